@@ -1,0 +1,89 @@
+"""Entries that later requests recall."""
+
+import time
+from typing import Literal
+
+from ..core import checks
+from ..core.change import Change
+from ..core.errors import InvalidInput, InvalidOption
+from ..core.events import MemoryForgotten, MemoryWritten
+from ..core.records import Memory
+from ..runtime.agent import Agent
+from ..runtime.memory import namespace_memories, session_memories
+from ..runtime.runtime import Runtime
+from ..runtime.worker import new_id
+from .handle import Session, check_id, commit, runtime_of, state_of, worker_of
+
+
+async def write_memory(session: Session, text: str, *, scope: Literal["session", "agent"] = "session") -> Memory:
+    """Keep an entry for this session, or with `scope="agent"` for all of its agent's in its namespace."""
+    worker = worker_of(runtime_of(session))
+    checks.one_of(scope, "scope", ("session", "agent"))
+    text = checks.text(text, "memory", worker.limits.memory_chars, "memory_chars")
+    created = (await state_of(session)).created
+    if created.agent in worker.agents and worker.agents[created.agent].memory == "off":
+        raise InvalidOption(f'Agent {created.agent!r} has memory="off", so nothing would recall this.')
+    memory_id = new_id("memory_", size=8)
+
+    def write(change: Change) -> Memory:
+        change.add(MemoryWritten(memory_id=memory_id, text=text))
+        return session_memories(change.state)[0]
+
+    if scope == "session":
+        return await commit(session, write)
+    if created.namespace is None:
+        raise InvalidOption(f"Session {session.id!r} has no namespace to share a memory in. Give one to start.")
+    memory = Memory(
+        id=memory_id,
+        text=text,
+        created=time.time(),
+        agent=created.agent,
+        session_id=session.id,
+        namespace=created.namespace,
+    )
+    await worker.store.guard(worker.store.raw.put_memory(memory))
+    return memory
+
+
+async def memories(
+    source: Session | Runtime, *, agent: str | Agent | None = None, namespace: str | None = None
+) -> list[Memory]:
+    """Newest first: a session's own and its namespace's, or, for a runtime, those of one namespace."""
+    runtime, place, found = await _locate(source, agent, namespace)
+    if place:
+        for captured in (False, True):
+            found += await namespace_memories(runtime._worker.store, *place, None, captured=captured)
+    return sorted(found, key=lambda memory: memory.created, reverse=True)
+
+
+async def forget_memory(
+    source: Session | Runtime, memory_id: str, *, agent: str | Agent | None = None, namespace: str | None = None
+) -> bool:
+    """Remove one of the entries that `memories` lists. `False` if there is no such entry."""
+
+    def forget(change: Change) -> bool:
+        if found := any(entry.memory_id == memory_id for entry in change.state.memories):
+            change.add(MemoryForgotten(memory_id=memory_id))
+        return found
+
+    runtime, place, _ = await _locate(source, agent, namespace)
+    memory_id, store = check_id(runtime._worker, memory_id, "memory id"), runtime._worker.store
+    if isinstance(source, Session) and await commit(source, forget):
+        return True
+    return place is not None and await store.guard(store.raw.delete_memory(*place, memory_id))
+
+
+async def _locate(
+    source: Session | Runtime, agent: str | Agent | None, namespace: str | None
+) -> tuple[Runtime, tuple[str, str] | None, list[Memory]]:
+    """The runtime, the agent and namespace if there is one, and the session's own entries."""
+    if isinstance(source, Runtime):
+        worker = worker_of(source)
+        name = agent.name if isinstance(agent, Agent) else agent or next(iter(worker.agents), None)
+        return source, (check_id(worker, name, "agent"), check_id(worker, namespace, "namespace")), []
+    if agent is not None or namespace is not None:
+        raise InvalidInput("A session sees only its own agent and namespace. Pass the runtime to name another.")
+    state = await state_of(source)
+    created = state.created
+    place = None if created.namespace is None else (created.agent, created.namespace)
+    return source.runtime, place, session_memories(state)

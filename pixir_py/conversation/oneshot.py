@@ -1,0 +1,43 @@
+"""Two calls that need no runtime and store nothing."""
+
+from collections.abc import Mapping
+from typing import Any, Unpack
+
+from ..core.errors import ProviderError
+from ..providers.protocol import Provider, Reply
+from ..runtime.agent import Agent
+from ..runtime.runtime import open_runtime
+from .options import TurnOptions
+from .sessions import start
+from .turns import run
+from .waiting import OnEvent, TurnResult
+
+
+async def run_once(
+    agent: Agent,
+    prompt: str,
+    *,
+    on_event: OnEvent | None = None,
+    idle_timeout: float | None = None,
+    **options: Unpack[TurnOptions],
+) -> TurnResult:
+    """One whole turn, tools included. Nothing of it runs on after this returns."""
+    async with open_runtime([agent], store="memory:", shutdown_grace=0) as runtime:
+        return await run(await start(runtime), prompt, on_event=on_event, idle_timeout=idle_timeout, **options)
+
+
+async def complete(
+    model: str | Provider,
+    prompt: str,
+    *,
+    instructions: str = "",
+    provider_opts: Mapping[str, Any] | None = None,
+    on_event: OnEvent | None = None,
+) -> Reply:
+    """One model request, with no tools. Raises `ProviderError`."""
+    agent = Agent("once", model, instructions=instructions, provider_opts=provider_opts or {}, max_iterations=1)
+    result = await run_once(agent, prompt, on_event=on_event)
+    for event in result.events:
+        if event.type == "assistant_message":
+            return Reply(event.text, finish=event.finish, usage=event.usage, reasoning=event.reasoning)
+    raise ProviderError(result.explain(), result.error.code if result.error else result.status)

@@ -1,0 +1,59 @@
+"""The options of `send`, `resume` and `decide`: checked, then split into what is stored and what is not."""
+
+from collections.abc import Mapping
+from typing import Any, TypedDict
+
+from ..core.errors import InvalidOption
+from ..core.limits import Budget, Limits
+from ..core.options import Checkpoint, Options, PermissionMode, check_provider_opts
+from ..providers.names import check_model
+from ..providers.protocol import Provider
+from ..runtime.agent import Asker, check_kind
+from ..runtime.setup import Extras
+
+
+class LiveOptions(TypedDict, total=False):
+    """Never stored."""
+
+    context: Any
+    asker: Asker | None
+    provider: Provider | None
+
+
+class TurnOptions(LiveOptions, total=False):
+    model: str | None
+    provider_opts: Mapping[str, Any] | None
+    max_iterations: int | None
+    permission_mode: PermissionMode | None
+    dry_run: bool | None
+    checkpoint: Checkpoint | None
+    budget: Budget | None
+
+
+def live_options(options: Mapping[str, Any]) -> Extras:
+    _refuse_unknown(options, LiveOptions.__optional_keys__)
+    extras = Extras(**options)
+    check_kind(extras.asker, "asker", callable(extras.asker), "a function")
+    if extras.provider is not None:
+        fits = isinstance(extras.provider, Provider)
+        check_kind(extras.provider, "provider", fits, 'a provider object (a name goes in model="…")')
+    return extras
+
+
+def turn_options(options: Mapping[str, Any], limits: Limits) -> tuple[Options, Extras]:
+    _refuse_unknown(options, TurnOptions.__optional_keys__)
+    data = {name: value for name, value in options.items() if value is not None}
+    extras = live_options({name: data.pop(name) for name in LiveOptions.__optional_keys__ & data.keys()})
+    if "model" in data:
+        check_model(data["model"])
+        if extras.provider is not None:
+            raise InvalidOption("Give model or provider, not both.")
+    if "provider_opts" in data:
+        data["provider_opts"] = check_provider_opts(data["provider_opts"], limits.metadata_bytes)
+    check_kind(data.get("budget"), "budget", isinstance(data.get("budget"), Budget), "a Budget")
+    return Options(**data, given=extras.given()), extras
+
+
+def _refuse_unknown(options: Mapping[str, Any], known: frozenset[str]) -> None:
+    if unknown := options.keys() - known:
+        raise InvalidOption(f"There is no option {min(unknown)!r} here. The options are: {', '.join(sorted(known))}.")

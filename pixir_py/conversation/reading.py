@@ -1,0 +1,114 @@
+"""Looking at sessions, without changing them."""
+
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from typing import Any, get_args
+
+import trio
+
+from ..core import checks
+from ..core.errors import InvalidInput, SessionNotFound
+from ..core.events import DurableEvent, Event
+from ..core.messages import Message
+from ..core.records import SessionInfo, SessionStatus
+from ..core.replay import Replay, journal
+from ..core.state import State
+from ..runtime.agent import Agent, check_kind
+from ..runtime.bus import Topic
+from ..runtime.log import read_events
+from ..runtime.runtime import Runtime
+from ..runtime.session import SessionTask
+from ..runtime.subscription import Subscription
+from ..stores.protocol import Query
+from .handle import Session, check_id, in_task, runtime_of, state_of, worker_of
+
+
+async def history(session: Session) -> list[Message]:
+    """The messages so far, one for each tool result. Instructions are not among them."""
+    return (await state_of(session)).history()
+
+
+async def get(runtime: Runtime, id: str) -> SessionInfo:
+    """A session's summary, or `SessionNotFound`. It starts no task and reads no log."""
+    worker = worker_of(runtime)
+    page = await worker.store.guard(worker.store.raw.read(check_id(worker, id), 0, 0))
+    if page is None:
+        raise SessionNotFound.of(id)
+    return page.info
+
+
+async def list_sessions(
+    runtime: Runtime,
+    *,
+    status: SessionStatus | None = None,
+    agent: str | Agent | None = None,
+    metadata: Mapping[str, Any] | None = None,
+    limit: int | None = None,
+    before: SessionInfo | None = None,
+) -> list[SessionInfo]:
+    """Summaries, the most recently created first. It starts no task and reads no log.
+
+    `metadata` matches the sessions that have each of these keys with this value. For pages, give a
+    `limit`, and pass each page's last summary as `before` to get the next.
+    """
+    worker = worker_of(runtime)
+    checks.one_of(status, "status", (*get_args(SessionStatus), None))
+    check_kind(agent, "agent", isinstance(agent, str | Agent), "an agent or its name")
+    check_kind(before, "before", isinstance(before, SessionInfo), "a summary from the previous page")
+    if limit is not None:
+        checks.number(limit, "limit", least=0, whole=True)
+    query = Query(
+        status=status,
+        agent=agent.name if isinstance(agent, Agent) else agent,
+        metadata=checks.json_object(metadata or {}, "metadata", worker.limits.metadata_bytes),
+        limit=limit,
+        before=before,
+    )
+    return await worker.store.guard(worker.store.raw.list_sessions(query))
+
+
+@asynccontextmanager
+async def subscribe(source: Session | Runtime, *, after: int | None = None) -> AsyncIterator[AsyncIterator[Event]]:
+    """`async with subscribe(…) as events: async for event in events`.
+
+    For a session, `after=N` replays from seq N + 1 and goes on live; `None` starts now, with the
+    draft so far. Nothing is missed, however slow the reader. For a runtime, it gives all of this
+    worker's events through a bounded buffer, and `events_dropped` when that overflows.
+    """
+    if isinstance(source, Runtime):
+        worker = worker_of(source)
+        if after is not None:
+            raise InvalidInput("Only a session has a cursor. Subscribe to one, or leave out `after`.")
+        with worker.bus.feed(worker.limits.buffered_events) as feed:
+            await trio.lowlevel.checkpoint()
+            yield feed
+        return
+
+    async def look(task: SessionTask) -> tuple[int, Topic]:
+        return (await task.read()).seq, task.log.topic
+
+    worker = worker_of(runtime_of(source))
+    if after is not None:
+        checks.number(after, "after", least=0, whole=True)
+    worker.bus.watch(source.id)
+    try:
+        seq, topic = await in_task(source, look)
+        if after is not None and after > seq:
+            raise InvalidInput(f"Session {source.id!r} ends at seq {seq}, so {after} is not a cursor of its log.")
+        yield Subscription(topic, worker.store, seq if after is None else after)
+    finally:
+        worker.bus.unwatch(source.id)
+
+
+async def replay(session: Session) -> Replay:
+    """The log as data: its events, what became of each tool call, and the pending reviews."""
+
+    async def look(task: SessionTask) -> tuple[State, bool]:
+        return await task.read(), task.log.orphaned
+
+    state, orphaned = await in_task(session, look)
+    store = session.runtime._worker.store
+    timeline: list[DurableEvent] = []
+    while len(timeline) < state.seq:
+        timeline += await read_events(store, session.id, state.created.log, len(timeline), state.seq)
+    return Replay(timeline, journal(timeline, orphaned=orphaned), list(state.reviews()))

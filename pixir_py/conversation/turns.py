@@ -1,0 +1,167 @@
+"""Sending turns, and steering, interrupting and resuming them."""
+
+from typing import Unpack, get_args
+
+import trio
+
+from ..core import checks, inputs
+from ..core.change import Change
+from ..core.errors import SessionBusy, TurnNotDone
+from ..core.events import TurnEnded, TurnQueued
+from ..core.inputs import IfBusy, PendingInput, Receipt
+from ..runtime import claims
+from ..runtime.session import SessionTask
+from ..runtime.setup import Setup
+from ..runtime.worker import new_id
+from .handle import Session, check_id, commit, in_task, runtime_of, state_of, worker_of
+from .options import LiveOptions, TurnOptions, live_options, turn_options
+from .reading import subscribe
+from .waiting import OnEvent, TurnResult, check_waiting, wait
+
+_ANSWER_SECONDS = 2.0  # beyond the time that an owner gives its tools to stop
+
+
+async def send(
+    session: Session,
+    prompt: str,
+    *,
+    if_busy: IfBusy = "reject",
+    request_id: str | None = None,
+    **options: Unpack[TurnOptions],
+) -> Receipt:
+    """Hand in a prompt, without waiting for the model. Unless the receipt says `busy`, it is stored.
+
+    If cancelled, the prompt is wholly accepted, and then runs, or wholly absent.
+
+    Args:
+        if_busy: While a turn is open: `"reject"` the prompt, `"queue"` it as a turn of its own,
+            `"steer"` the open turn with it, or `"interrupt"` that turn and go next.
+        request_id: A repeat with the same id stores nothing, and is told the original turn.
+    """
+    worker = worker_of(runtime_of(session))
+    checks.one_of(if_busy, "if_busy", get_args(IfBusy))
+    stored, extras = turn_options(options, worker.limits)
+    event = TurnQueued(
+        prompt=checks.text(prompt, "prompt", worker.limits.prompt_chars, "prompt_chars"),
+        input_id=new_id(size=6),
+        worker=worker.id,
+        options=stored,
+        request_id=None if request_id is None else check_id(worker, request_id, "request_id"),
+    )
+
+    async def work(task: SessionTask) -> tuple[Receipt, tuple[int, int] | None]:
+        def plan(change: Change) -> Receipt:
+            worker.refuse_if_closing()
+            task.turns.held[event.input_id] = Setup(worker, worker.agent(change.state.created.agent), stored, extras)
+            return inputs.send(change, event, if_busy, worker.limits.queued_inputs)
+
+        if if_busy == "interrupt":
+            await task.refresh()  # stopping a turn cannot be taken back, so first rule out a duplicate
+        receipt = await task.commit(plan)
+        return receipt, _interrupting(task) if if_busy == "interrupt" and receipt.status == "started" else None
+
+    receipt, unanswered = await in_task(session, work)
+    if unanswered:
+        await _see_interrupt_through(session, *unanswered)
+    return receipt
+
+
+async def run(
+    session: Session,
+    prompt: str,
+    *,
+    if_busy: IfBusy = "reject",
+    request_id: str | None = None,
+    on_event: OnEvent | None = None,
+    idle_timeout: float | None = 120,
+    **options: Unpack[TurnOptions],
+) -> TurnResult:
+    """`send`, then `wait` for that turn. Raises `SessionBusy` where `send` would say `busy`."""
+    check_waiting(on_event, idle_timeout)
+    sent = await send(session, prompt, if_busy=if_busy, request_id=request_id, **options)
+    if sent.status == "busy":
+        advice = 'Wait for it, or send with if_busy="queue".' if if_busy == "reject" else "Its queue is full: wait."
+        raise SessionBusy(f"Session {session.id!r} has an open turn. {advice}")
+    return await wait(session, turn=sent.turn, on_event=on_event, idle_timeout=idle_timeout)
+
+
+async def chat(
+    session: Session,
+    prompt: str,
+    *,
+    if_busy: IfBusy = "reject",
+    request_id: str | None = None,
+    on_event: OnEvent | None = None,
+    idle_timeout: float | None = 120,
+    **options: Unpack[TurnOptions],
+) -> str:
+    """`run`, for the answer's text alone. Raises `TurnNotDone` unless the turn is `done`."""
+    result = await run(
+        session, prompt, if_busy=if_busy, request_id=request_id, on_event=on_event, idle_timeout=idle_timeout, **options
+    )
+    if result.status != "done":
+        raise TurnNotDone(result.explain(), result)
+    return result.text
+
+
+async def interrupt(session: Session, *, turn: int | None = None, clear_queue: bool = True) -> bool:
+    """End the open turn, or the given one, wherever it runs. Text streamed so far is kept.
+
+    Returns `True` once it has ended `interrupted`, and `False` if there was none or it ended first.
+    With `clear_queue`, queued turns end `interrupted` too, and unread steering is withdrawn.
+    """
+    if turn is not None:
+        checks.number(turn, "turn", least=1, whole=True)
+
+    async def work(task: SessionTask) -> tuple[bool, tuple[int, int] | None]:
+        number = await task.commit(lambda change: inputs.interrupt(change, turn, clear_queue=clear_queue))
+        unanswered = _interrupting(task)
+        return number is not None, unanswered if unanswered and unanswered[0] == number else None
+
+    found, unanswered = await in_task(session, work)
+    if unanswered:
+        await _see_interrupt_through(session, *unanswered)
+    return found
+
+
+def _interrupting(task: SessionTask) -> tuple[int, int] | None:
+    """The turn that its owner has been asked to end, and the seq at which it still had not."""
+    state = task.log.state
+    return (state.turn.number, state.seq) if state and state.turn and state.turn.interrupting else None
+
+
+async def _see_interrupt_through(session: Session, number: int, after: int) -> None:
+    """Another worker owns the turn. If it does not end it, we do, and the log fences it out."""
+
+    def take_over(change: Change) -> None:
+        if change.state.turn and change.state.turn.number == number:
+            inputs.take_and_end(change)
+
+    with trio.move_on_after(session.runtime.limits.cancel_seconds + _ANSWER_SECONDS):
+        async with subscribe(session, after=after) as events:
+            async for event in events:
+                if isinstance(event, TurnEnded) and event.turn == number:
+                    return
+                if event.type == "turn_orphaned":
+                    break
+    await commit(session, take_over)
+
+
+async def resume(session: Session, **options: Unpack[LiveOptions]) -> int:
+    """Claim a hibernated or orphaned turn, and return its number while it goes on.
+
+    Raises `NothingToResume`, or `MissingOption` if the turn had a `context` or a `provider` and
+    gets none. Finished steps are not repeated.
+    """
+    runtime = runtime_of(session)
+    return await claims.resume(worker_of(runtime), runtime._registry, session.id, live_options(options))
+
+
+async def pending_inputs(session: Session) -> list[PendingInput]:
+    """The steering and the queued prompts that the model has not been given, in the order it will get them."""
+    return inputs.pending_inputs(await state_of(session))
+
+
+async def withdraw(session: Session, input_id: str) -> bool:
+    """Take back a pending input. `False` if it is too late. A queued turn ends `interrupted`."""
+    return await commit(session, lambda change: inputs.withdraw(change, input_id))

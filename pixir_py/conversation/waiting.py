@@ -1,0 +1,187 @@
+"""Waiting for a turn to stop, on the bus."""
+
+import inspect
+import math
+import time
+from collections.abc import Callable
+from typing import Any, Literal
+
+import trio
+from attrs import field, frozen
+
+from ..core import checks
+from ..core import events as e
+from ..core.errors import NothingToResume, NoTurn, PixirError, SessionNotFound, StoreError
+from ..core.messages import Finish, TurnError, Usage
+from ..core.state import State
+from ..runtime import claims
+from ..runtime.agent import check_kind
+from ..runtime.bus import Topic
+from ..runtime.session import SessionTask
+from ..runtime.setup import Extras
+from ..runtime.subscription import Subscription
+from .handle import Session, in_task, runtime_of, worker_of
+
+TurnStatus = Literal["done", "error", "interrupted", "timeout", "hibernated", "waiting", "orphaned"]
+OnEvent = Callable[[e.Event], object]
+
+_WHAT_NEXT = {
+    "done": "is done.",
+    "interrupted": "was interrupted.",
+    "timeout": "went silent, and is still open. Wait again, or interrupt it.",
+    "hibernated": "is hibernated. Resume it.",
+    "waiting": "is waiting for a review. Decide it.",
+    "orphaned": "has lost its worker. Resume it, or send a new prompt.",
+}
+
+
+@frozen(kw_only=True)
+class TurnResult:
+    status: TurnStatus
+    turn: int
+    text: str = ""
+    """The turn's last assistant message."""
+    finish: Finish | None = None
+    """Why that message ended: `"length"` at the token limit, `"refusal"` if the model declined."""
+    error: TurnError | None = None
+    usage: Usage = Usage()
+    events: list[e.Event] = field(factory=list, repr=False)
+    """All that `on_event` was shown."""
+    value: Any = None
+
+    def explain(self) -> str:
+        """One line on how the turn stopped, and what to do next."""
+        return self.error.message if self.error else f"Turn {self.turn} {_WHAT_NEXT[self.status]}"
+
+
+def check_waiting(on_event: object, idle_timeout: object) -> None:
+    check_kind(on_event, "on_event", callable(on_event), "a function")
+    if idle_timeout is not None:
+        checks.number(idle_timeout, "idle_timeout", least=0)
+
+
+async def wait(
+    session: Session, *, turn: int | None = None, on_event: OnEvent | None = None, idle_timeout: float | None = 120
+) -> TurnResult:
+    """Wait until a turn stops: by default the newest that was accepted. Raises `NoTurn`.
+
+    `on_event`, plain or async, sees the turn from its start, however late the wait begins.
+    After `idle_timeout` seconds of silence the status is `timeout`; that clock stands still during
+    tools, askers and `on_event`. A time-out, a cancellation or an error in `on_event` leaves the
+    turn running. So does `StoreError`, which means that the turn is waiting for its store.
+    """
+    worker = worker_of(runtime_of(session))
+    check_waiting(on_event, idle_timeout)
+    if turn is not None and (isinstance(turn, bool) or not isinstance(turn, int)):
+        checks.number(turn, "turn", least=1, whole=True)
+
+    async def look(task: SessionTask) -> tuple[State, Topic]:
+        state = task.log.state
+        # Of a turn that we are running, anything newer will reach us on the bus.
+        ours = task.turns.effects and state and state.turn and state.turn.number == turn
+        return state if ours and state else await task.read(), task.log.topic
+
+    worker.bus.watch(session.id)
+    try:
+        state, topic = await in_task(session, look)
+        count = len(state.turn_seqs)
+        number = count if turn is None else turn
+        if not 1 <= number <= count:
+            found = f"turns 1 to {count}, and no turn {number}" if count else "no turn yet. Send a prompt first"
+            raise NoTurn(f"Session {session.id!r} has {found}.")
+        waiter = _Waiter(session, state, topic, number, math.inf if idle_timeout is None else idle_timeout)
+        return waiter.result(await waiter.follow(on_event))
+    finally:
+        worker.bus.unwatch(session.id)
+
+
+class _Waiter:
+    def __init__(self, session: Session, state: State, topic: Topic, number: int, idle_timeout: float) -> None:
+        self._session, self._topic, self._number, self._idle_timeout = session, topic, number, idle_timeout
+        self._worker, self._registry = session.runtime._worker, session.runtime._registry
+        self._subscription = Subscription(topic, self._worker.store, state.turn_seqs[number - 1] - 1)
+        self._events: list[e.Event] = []
+        # A pause from before the wait began counts only if the turn was still in it.
+        self._began = state.seq
+        self._paused = state.turn.paused if state.turn and state.turn.number == number else None
+
+    async def follow(self, on_event: OnEvent | None) -> TurnStatus:
+        while True:
+            event = self._subscription.poll()
+            if event is None:
+                if stopped := await self._wait_for_more():
+                    return stopped
+                continue
+            if event.turn == self._number and event.type != "turn_queued":
+                self._events.append(event)
+                if on_event and (called := on_event(event)) is not None and inspect.isawaitable(called):
+                    await called
+            if event.type != "text_delta" and (stopped := await self._stop_at(event)):
+                return stopped
+
+    async def _stop_at(self, event: e.Event) -> TurnStatus | None:
+        if event.turn == self._number and (
+            event.type == "turn_ended" or (event.type == "turn_paused" and (event.seq or 0) > self._began)
+        ):
+            return event.status
+        if event.seq == self._began:
+            return self._paused
+        if event.type == "store_failing":
+            raise StoreError(f"{event.message} Turn {self._number} is still open, and goes on when it is back.")
+        if event.type == "turn_orphaned" and not await self._adopted():
+            return "orphaned"
+        return None
+
+    async def _adopted(self) -> bool:
+        if not self._worker.auto_resume:
+            return False
+        try:
+            extras = Extras(variables=self._worker.variables)
+            await claims.resume(self._worker, self._registry, self._session.id, extras)
+        except PixirError as error:
+            return isinstance(error, NothingToResume)  # another worker was first
+        return True
+
+    async def _wait_for_more(self) -> TurnStatus | None:
+        deadline = trio.current_time() + self._idle_timeout if self._subscription.caught_up else math.inf
+        while True:
+            with trio.move_on_at(deadline):
+                if await self._subscription.more():
+                    return None
+                if self._registry.closed:
+                    return "orphaned"
+                raise SessionNotFound.of(self._session.id)
+            if not self._subscription.exhausted:
+                return None
+            draft, now = self._topic.draft, trio.current_time()
+            deadline = (draft.active if draft else -math.inf) + self._idle_timeout
+            if deadline <= now:
+                if not await self._someone_is_at_work():
+                    return "timeout" if self._subscription.exhausted else None
+                if not self._subscription.exhausted:
+                    return None
+                deadline = now + max(self._idle_timeout, 1.0)
+
+    async def _someone_is_at_work(self) -> bool:
+        task = self._registry.tasks.get(self._session.id)
+        state = task.log.state if task else await in_task(self._session, SessionTask.read)
+        if state is None or state.turn is None or state.turn.paused:
+            return False
+        ours = state.owner == self._worker.id
+        # Another worker may be frozen, and never report its tool's time-out.
+        now = -math.inf if ours else time.time()
+        running = [call.started for call in state.turn.calls.values() if call.status == "running" and call.started]
+        return state.turn.count("asking") > 0 or any(x.timeout is None or now < x.time + x.timeout for x in running)
+
+    def result(self, status: TurnStatus) -> TurnResult:
+        replies = [event for event in self._events if event.type == "assistant_message"]
+        last = self._events[-1] if self._events else None
+        return TurnResult(
+            status=status,
+            turn=self._number,
+            text=replies[-1].text if replies else "",
+            finish=replies[-1].finish if replies else None,
+            error=last.error if last and last.type == "turn_ended" else None,
+            usage=sum((reply.usage for reply in replies), Usage()),
+            events=self._events,
+        )

@@ -1,0 +1,34 @@
+"""A change in the making: the events of one append, and the state that they would lead to."""
+
+from attrs import evolve
+
+from .events import DurableEvent, SessionCreated
+from .fold import apply
+from .state import State
+
+
+class Change:
+    """Nothing here is true until it is appended. On a conflict it is thrown away and made again."""
+
+    def __init__(self, state: State, now: float, *, worker: str, orphaned: bool = False) -> None:
+        self.state = state
+        self.now = now
+        self.worker = worker
+        self.orphaned = orphaned
+        """The turn that was open at first has lost its worker."""
+        self.events: list[DurableEvent] = []
+
+    @classmethod
+    def creating(cls, event: SessionCreated, *, worker: str) -> "Change":
+        change = cls(apply(None, event), event.time, worker=worker)
+        change.events.append(event)
+        return change
+
+    def add(self, *events: DurableEvent) -> None:
+        """Number the events and fold them. One that names no turn belongs to the open turn."""
+        for event in events:
+            state = self.state
+            turn = event.turn or (state.turn.number if state.turn else None)
+            event = evolve(event, session_id=state.id, seq=state.seq + 1, turn=turn, time=self.now)
+            self.state = apply(state, event)
+            self.events.append(event)

@@ -1,0 +1,137 @@
+"""Every error that the package raises. Each has a stable `code`, and its message says what to do."""
+
+from typing import Any
+
+
+class PixirError(Exception):
+    """The base of all our errors."""
+
+    code = "error"
+
+    @property
+    def message(self) -> str:
+        return str(self.args[0])
+
+    def __str__(self) -> str:
+        return self.message
+
+
+class InvalidInput(PixirError, ValueError):
+    """An argument cannot be used. Nothing was stored."""
+
+    code = "invalid_input"
+
+
+class InvalidOption(InvalidInput):
+    """An option or a setting is unknown, or has a bad value. Nothing was stored."""
+
+    code = "invalid_option"
+
+
+class InputTooLarge(InvalidInput):
+    """An id, a prompt or metadata is over its limit. Nothing was stored."""
+
+    code = "input_too_large"
+
+
+class MissingOption(PixirError):
+    """The turn was given a `context` or a `provider`, and cannot go on without one."""
+
+    code = "missing_option"
+
+
+class UnknownAgent(PixirError):
+    """This runtime has no agent of that name."""
+
+    code = "unknown_agent"
+
+
+class SessionNotFound(PixirError):
+    """The store has no such session, or it was deleted."""
+
+    code = "session_not_found"
+
+    @classmethod
+    def of(cls, session_id: str) -> "SessionNotFound":
+        return cls(f"There is no session {session_id!r}. Check the id and the store, or create the session.")
+
+
+class SessionBusy(PixirError):
+    """A turn is open. Nothing was stored."""
+
+    code = "session_busy"
+
+
+class SessionCrashed(PixirError):
+    """The session's task crashed while it handled this call. The log is intact."""
+
+    code = "session_crashed"
+
+
+class NoTurn(PixirError):
+    """The session has no such turn."""
+
+    code = "no_turn"
+
+
+class TurnNotDone(PixirError):
+    """The turn stopped without an answer. `result` is its `TurnResult`."""
+
+    code = "turn_not_done"
+
+    def __init__(self, message: str, result: Any) -> None:
+        super().__init__(message, result)
+        self.result = result
+
+
+class NothingToResume(PixirError):
+    """The session has no hibernated or orphaned turn."""
+
+    code = "nothing_to_resume"
+
+
+class UnknownReview(PixirError):
+    """The session has no such review, or its turn ended with no decision."""
+
+    code = "unknown_review"
+
+
+class AlreadyDecided(PixirError):
+    """The review has the opposite decision, and the first one stands."""
+
+    code = "already_decided"
+
+
+class RuntimeClosed(PixirError):
+    """The `open_runtime` block has been left."""
+
+    code = "runtime_closed"
+
+    def __init__(self, message: str = "The runtime is closed. Call it inside its `async with` block.") -> None:
+        super().__init__(message)
+
+
+class StoreError(PixirError):
+    """The store is locked, full or out of reach. Trying again later may work."""
+
+    code = "store_unavailable"
+
+
+class CorruptLog(PixirError):
+    """A log, or the file that should hold it, is damaged. It was left as it is."""
+
+    code = "corrupt_log"
+
+
+class UnsupportedVersion(PixirError):
+    """A newer release wrote this. It was left as it is."""
+
+    code = "unsupported_version"
+
+
+class ProviderError(PixirError):
+    """A model request failed. In a turn this becomes `result.error`."""
+
+    def __init__(self, message: str, code: str = "unavailable") -> None:
+        super().__init__(message, code)
+        self.code = code

@@ -1,0 +1,251 @@
+"""Everything that can happen in a session. docs/events.md describes each type and the stored form."""
+
+from typing import Any, ClassVar, Literal
+
+from attrs import field, frozen
+from cattrs import Converter
+
+from .messages import Finish, ToolCall, TurnError, Usage
+from .options import Options
+
+_plain = Converter(unstruct_collection_overrides={tuple: list})
+
+Outcome = Literal["finished", "not_run", "unknown"]
+Ending = Literal["done", "error", "interrupted"]
+Pause = Literal["hibernated", "waiting"]
+
+
+@frozen(kw_only=True)
+class BaseEvent:
+    session_id: str = ""
+    turn: int | None = None
+    seq: int | None = None
+    """The place in the log: 1, 2, 3 without gaps. `None` for a live event, which is never stored."""
+    time: float = 0.0
+    """Seconds since the epoch. Order is by `seq` alone."""
+
+    def to_json(self) -> dict[str, Any]:
+        """A plain dict of `type` and every attribute."""
+        return {"type": self.type, **_plain.unstructure(self)}  # type: ignore[attr-defined]
+
+
+# Durable events: the session
+
+
+@frozen(kw_only=True)
+class SessionCreated(BaseEvent):
+    type: ClassVar[Literal["session_created"]] = "session_created"
+    log: str
+    agent: str
+    workspace: str
+    instructions: str = ""
+    metadata: dict[str, Any] = field(factory=dict)
+    namespace: str | None = None
+
+
+@frozen(kw_only=True)
+class MemoryWritten(BaseEvent):
+    type: ClassVar[Literal["memory_written"]] = "memory_written"
+    memory_id: str
+    text: str
+
+
+@frozen(kw_only=True)
+class MemoryForgotten(BaseEvent):
+    type: ClassVar[Literal["memory_forgotten"]] = "memory_forgotten"
+    memory_id: str
+
+
+# Durable events: input, which any worker may append
+
+
+@frozen(kw_only=True)
+class TurnQueued(BaseEvent):
+    type: ClassVar[Literal["turn_queued"]] = "turn_queued"
+    prompt: str
+    input_id: str
+    worker: str
+    options: Options = Options()
+    request_id: str | None = None
+    first: bool = False
+
+
+@frozen(kw_only=True)
+class TurnSteered(BaseEvent):
+    type: ClassVar[Literal["turn_steered"]] = "turn_steered"
+    prompt: str
+    input_id: str
+    request_id: str | None = None
+
+
+@frozen(kw_only=True)
+class InputWithdrawn(BaseEvent):
+    type: ClassVar[Literal["input_withdrawn"]] = "input_withdrawn"
+    input_id: str
+
+
+@frozen(kw_only=True)
+class InterruptRequested(BaseEvent):
+    type: ClassVar[Literal["interrupt_requested"]] = "interrupt_requested"
+
+
+@frozen(kw_only=True)
+class ReviewDecided(BaseEvent):
+    type: ClassVar[Literal["review_decided"]] = "review_decided"
+    review_id: str
+    approved: bool
+    note: str | None = None
+    by: str | None = None
+
+
+# Durable events: claims, and the progress that only the newest claim's worker appends
+
+
+@frozen(kw_only=True)
+class TurnStarted(BaseEvent):
+    type: ClassVar[Literal["turn_started"]] = "turn_started"
+    prompt: str
+    input_id: str
+    worker: str
+    options: Options = Options()
+    request_id: str | None = None
+
+
+@frozen(kw_only=True)
+class TurnClaimed(BaseEvent):
+    type: ClassVar[Literal["turn_claimed"]] = "turn_claimed"
+    worker: str
+
+
+@frozen(kw_only=True)
+class UserMessage(BaseEvent):
+    type: ClassVar[Literal["user_message"]] = "user_message"
+    text: str
+    input_id: str
+
+
+@frozen(kw_only=True)
+class RequestStarted(BaseEvent):
+    type: ClassVar[Literal["request_started"]] = "request_started"
+
+
+@frozen(kw_only=True)
+class AssistantMessage(BaseEvent):
+    type: ClassVar[Literal["assistant_message"]] = "assistant_message"
+    text: str = ""
+    reasoning: str = ""
+    tool_calls: tuple[ToolCall, ...] = ()
+    finish: Finish = "stop"
+    usage: Usage = Usage()
+    origin: str = ""
+    opaque: dict[str, Any] | None = field(default=None, repr=False)
+
+
+@frozen(kw_only=True)
+class ReviewRequested(BaseEvent):
+    type: ClassVar[Literal["review_requested"]] = "review_requested"
+    review_id: str
+    call_id: str
+    tool: str
+    arguments: dict[str, Any]
+    expires_in: float | None = None
+
+
+@frozen(kw_only=True)
+class ReviewParked(BaseEvent):
+    type: ClassVar[Literal["review_parked"]] = "review_parked"
+    review_id: str
+
+
+@frozen(kw_only=True)
+class ToolStarted(BaseEvent):
+    type: ClassVar[Literal["tool_started"]] = "tool_started"
+    call_id: str
+    tool: str
+    arguments: dict[str, Any]
+    timeout: float | None = None
+    repeatable: bool = False
+
+
+@frozen(kw_only=True)
+class ToolResult(BaseEvent):
+    type: ClassVar[Literal["tool_result"]] = "tool_result"
+    call_id: str
+    tool: str
+    text: str
+    is_error: bool = False
+    outcome: Outcome = "finished"
+
+
+@frozen(kw_only=True)
+class TurnPaused(BaseEvent):
+    type: ClassVar[Literal["turn_paused"]] = "turn_paused"
+    status: Pause
+
+
+@frozen(kw_only=True)
+class TurnEnded(BaseEvent):
+    type: ClassVar[Literal["turn_ended"]] = "turn_ended"
+    status: Ending
+    error: TurnError | None = None
+
+
+# Live events
+
+
+@frozen(kw_only=True)
+class TextDelta(BaseEvent):
+    type: ClassVar[Literal["text_delta"]] = "text_delta"
+    text: str
+
+
+@frozen(kw_only=True)
+class ReasoningDelta(BaseEvent):
+    type: ClassVar[Literal["reasoning_delta"]] = "reasoning_delta"
+    text: str
+
+
+@frozen(kw_only=True)
+class DraftReset(BaseEvent):
+    type: ClassVar[Literal["draft_reset"]] = "draft_reset"
+
+
+@frozen(kw_only=True)
+class TurnOrphaned(BaseEvent):
+    type: ClassVar[Literal["turn_orphaned"]] = "turn_orphaned"
+
+
+@frozen(kw_only=True)
+class StoreFailing(BaseEvent):
+    type: ClassVar[Literal["store_failing"]] = "store_failing"
+    message: str
+
+
+@frozen(kw_only=True)
+class EventsDropped(BaseEvent):
+    type: ClassVar[Literal["events_dropped"]] = "events_dropped"
+    count: int
+
+
+DurableEvent = (
+    SessionCreated
+    | MemoryWritten
+    | MemoryForgotten
+    | TurnQueued
+    | TurnSteered
+    | InputWithdrawn
+    | InterruptRequested
+    | ReviewDecided
+    | TurnStarted
+    | TurnClaimed
+    | UserMessage
+    | RequestStarted
+    | AssistantMessage
+    | ReviewRequested
+    | ReviewParked
+    | ToolStarted
+    | ToolResult
+    | TurnPaused
+    | TurnEnded
+)
+Event = DurableEvent | TextDelta | ReasoningDelta | DraftReset | TurnOrphaned | StoreFailing | EventsDropped

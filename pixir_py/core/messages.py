@@ -1,0 +1,97 @@
+"""What a conversation is made of, in a form that belongs to no provider."""
+
+import re
+from typing import Any, Literal
+
+from attrs import field, frozen
+
+from . import jsonio
+
+Role = Literal["user", "assistant", "tool"]
+Finish = Literal["stop", "tool_calls", "length", "refusal", "interrupted"]
+
+
+@frozen
+class Usage:
+    """Tokens, as the provider reports them. The input includes the cached, and the output the reasoning."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cached_tokens: int = 0
+    cache_write_tokens: int = 0
+    reasoning_tokens: int = 0
+
+    @property
+    def total_tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            self.cached_tokens + other.cached_tokens,
+            self.cache_write_tokens + other.cache_write_tokens,
+            self.reasoning_tokens + other.reasoning_tokens,
+        )
+
+
+@frozen
+class ToolCall:
+    """A model's wish to run a tool. `arguments` is the text that it wrote, which may not be JSON."""
+
+    name: str
+    arguments: str = "{}"
+    id: str = field(default="", kw_only=True)
+    """Ours, given when the reply is recorded: unique, and the same after every resume."""
+    provider_id: str = field(default="", kw_only=True)
+    """The provider's, unless it has used that one before."""
+    cut: bool = field(default=False, kw_only=True)
+    """The reply reached its token limit before the arguments were whole."""
+    opaque: dict[str, Any] | None = field(default=None, kw_only=True, repr=False)
+    """Signatures and the like, which go back unchanged to the provider that made them."""
+
+    @property
+    def wire_name(self) -> str:
+        """A model may invent a name that its own API would refuse in a later request."""
+        return re.sub("[^a-zA-Z0-9_-]", "_", self.name[:64]) or "unnamed"
+
+    def parse(self) -> dict[str, Any]:
+        """The arguments as a fresh dict, or `ValueError` with a reason that the model can read."""
+        if self.cut:
+            raise ValueError("the arguments were cut off by the output token limit")
+        try:
+            parsed = jsonio.copy_plain(jsonio.loads(self.arguments.strip() or "{}"))
+        except ValueError as error:
+            raise ValueError(f"the arguments are not valid JSON ({error})") from None
+        if not isinstance(parsed, dict):
+            raise ValueError("the arguments must be a JSON object")
+        return parsed
+
+
+@frozen
+class Message:
+    """One entry of a session's history."""
+
+    role: Role
+    text: str = ""
+    tool_calls: tuple[ToolCall, ...] = field(default=(), kw_only=True)
+    call_id: str = field(default="", kw_only=True)
+    """For a tool's result: the `id` of the call that it answers."""
+    is_error: bool = field(default=False, kw_only=True)
+    reasoning: str = field(default="", kw_only=True, repr=False)
+    origin: str = field(default="", kw_only=True, repr=False)
+    """The server and model that wrote it. Reasoning and `opaque` go back to no other."""
+    opaque: dict[str, Any] | None = field(default=None, kw_only=True, repr=False)
+    encoded: dict[str, bytes] = field(init=False, factory=dict, eq=False, repr=False)
+    """A provider's cache of this message on the wire, so that a long history is encoded once."""
+
+
+@frozen
+class TurnError:
+    """Why a turn ended as `error`."""
+
+    code: str
+    message: str
+
+    def __str__(self) -> str:
+        return self.message

@@ -1,0 +1,73 @@
+"""`next_step`: what the owner of a turn records now.
+
+Every effect begins as an event (`request_started`, `tool_started`, `review_requested`), so the
+answer is always a list of events. It is empty while the turn waits for an effect's outcome.
+"""
+
+from . import events as e
+from .messages import TurnError
+from .permissions import advance_call, not_run, unknown
+from .rules import Rules
+from .state import State, Turn
+
+_KEEPS_DYING = TurnError(
+    "too_many_takeovers",
+    "The turn's worker stopped again each time that it was resumed. Look for a tool that kills the process.",
+)
+
+
+def next_step(state: State, rules: Rules) -> list[e.DurableEvent]:
+    turn = state.turn
+    if turn is None or turn.paused:
+        return []
+    if turn.interrupting:
+        return end_turn(turn, "interrupted")
+    if turn.takeovers > rules.max_takeovers:
+        return end_turn(turn, "error", _KEEPS_DYING)
+    if turn.request:
+        return []
+    if turn.calls:
+        return _tool_step(turn, rules)
+    if turn.answer is not None and not turn.inbox:
+        return end_turn(turn, "done")
+    if error := rules.exhausted(state):
+        return end_turn(turn, "error", error)
+    first = rules.checkpoint == "after_prompt" and turn.spent.requests == 0
+    if (first or rules.checkpoint == "each_step") and not turn.past_checkpoint:
+        return [e.TurnPaused(status="hibernated")]
+    return [*_deliver_input(turn), e.RequestStarted()]
+
+
+def _tool_step(turn: Turn, rules: Rules) -> list[e.DurableEvent]:
+    if rules.checkpoint in ("before_tools", "each_step") and not turn.past_checkpoint:
+        return [e.TurnPaused(status="hibernated")]
+    events = [event for call in turn.calls.values() if (event := advance_call(call, rules))]
+    if events or turn.count("running", "asking"):
+        return events
+    return [e.TurnPaused(status="waiting")]
+
+
+def end_turn(turn: Turn, status: e.Ending, error: TurnError | None = None) -> list[e.DurableEvent]:
+    """End the turn wherever it stands: every call gets its result, and unread input joins the history."""
+    why = "the turn was interrupted" if status == "interrupted" else "the turn failed"
+    results = [
+        unknown(call.call, f"{why} while it ran") if call.started else not_run(call.call, f"{why} first.")
+        for call in turn.calls.values()
+        if call.status != "finished"
+    ]
+    return [*results, *_deliver_input(turn), e.TurnEnded(status=status, error=error)]
+
+
+def _deliver_input(turn: Turn) -> list[e.DurableEvent]:
+    return [e.UserMessage(text=steered.prompt, input_id=steered.input_id) for steered in turn.inbox]
+
+
+def start_queued(queued: e.TurnQueued, worker: str) -> e.TurnStarted:
+    return e.TurnStarted(
+        turn=queued.turn,
+        prompt=queued.prompt,
+        input_id=queued.input_id,
+        worker=worker,
+        options=queued.options,
+        request_id=queued.request_id,
+    )

@@ -1,0 +1,176 @@
+"""A Chat Completions stream as a reply, with the departures of the compatible servers."""
+
+from typing import Any
+
+from attrs import define, field
+
+from ...core import jsonio
+from ...core.messages import Finish, ToolCall, Usage
+from ..decoder import Decoder, tokens
+from ..failures import Failure, from_body
+from ..protocol import Reply, ReplyStream
+
+_FINISH: dict[str, Finish] = {"length": "length", "model_length": "length", "content_filter": "refusal"}
+_GROWING = ("text", "summary", "signature", "data")
+_OVERHEAD = 32  # counted for each call and each detail, so that empty ones cannot pile up for ever
+
+
+@define
+class _Call:
+    id: str = ""
+    name: str = ""
+    arguments: list[str] = field(factory=list)
+    extra: Any = None
+
+
+class ChatDecoder(Decoder):
+    def __init__(self, stream: ReplyStream, origin: str, max_chars: int) -> None:
+        super().__init__(stream, origin, max_chars)
+        self._text: list[str] = []
+        self._reasoning: list[str] = []
+        self._calls: list[_Call] = []
+        self._by_index: dict[object, _Call] = {}
+        self._details: list[dict[str, Any]] = []
+        self._wants_reasoning_back = self._refused = False
+        self._reason = ""
+        self._usage: Any = None
+
+    def on_done(self) -> None:
+        self.finished = self.ended = True  # a few servers give no finish reason
+
+    def on_event(self, event: Any) -> None:
+        if isinstance(event, list) or event.get("error") or event.get("object") == "error":
+            raise from_body(event)
+        if usage := event.get("usage") or (event.get("x_groq") or {}).get("usage"):
+            self._usage = usage  # some servers repeat it: keep the last, never add
+        for choice in event.get("choices") or ():
+            if choice.get("index"):
+                continue
+            if delta := choice.get("delta") or choice.get("message"):
+                self._on_delta(delta)
+            if reason := choice.get("finish_reason"):
+                if reason in ("error", "insufficient_system_resource"):
+                    stopped = Failure("unavailable", f"the reply ended with {reason!r}", retry=True)
+                    raise from_body(choice) if choice.get("error") else stopped
+                self._reason, self.finished = str(reason), True
+
+    def _on_delta(self, delta: dict[str, Any]) -> None:
+        content = delta.get("content")
+        if len(delta) > (content is not None):
+            self._on_extras(delta)
+        if isinstance(content, list):
+            for part in content:
+                if part.get("type") == "thinking":
+                    for thought in part["thinking"]:
+                        self._on_reasoning(thought.get("text"))
+                else:
+                    self._on_text(part.get("text"))
+        else:
+            self._on_text(content)
+
+    def _on_extras(self, delta: dict[str, Any]) -> None:
+        if delta.get("reasoning_content") is not None:
+            self._wants_reasoning_back = True
+        self._on_reasoning(delta.get("reasoning_content") or delta.get("reasoning"))
+        for detail in delta.get("reasoning_details") or ():
+            self._on_detail(detail)
+        if delta.get("refusal"):
+            self._refused = True
+            self._on_text(delta["refusal"])
+        for piece in delta.get("tool_calls") or ():
+            self._on_call(piece)
+
+    def _on_text(self, piece: object) -> None:
+        if piece:
+            self._text.append(text := self.count(piece))
+            self.stream.text(text)
+
+    def _on_reasoning(self, piece: object) -> None:
+        if piece:
+            self._reasoning.append(text := self.count(piece))
+            self.stream.reasoning(text)
+
+    def _on_detail(self, piece: dict[str, Any]) -> None:
+        """Pieces of one detail follow each other under one type and index. Encrypted ones come whole."""
+        last = self._details[-1] if self._details else None
+        same = last and all(last.get(name) == piece.get(name) for name in ("type", "index"))
+        if not last or not same or "data" in piece or (last.get("signature") and piece.get("text")):
+            self._details.append(last := {})
+            self.size += _OVERHEAD
+        for name, value in piece.items():
+            if name in _GROWING:
+                last.setdefault(name, []).extend([self.count(value)] if value else [])
+            elif last.get(name) is None:
+                last[name] = value
+                self.size += 0 if value is None else len(name) + len(str(value))
+
+    def _on_call(self, piece: dict[str, Any]) -> None:
+        function = piece.get("function") or {}
+        index, id, name = piece.get("index"), piece.get("id"), function.get("name")
+        call = self._calls[-1] if index is None and self._calls else self._by_index.get(index)
+        # With no index, or the same one for every call, only a new id or name shows a new call.
+        if call is None or (name and call.name and self._begins_another(call, piece, function)):
+            self._calls.append(call := _Call())
+            self._by_index[index] = call
+            self.size += _OVERHEAD
+        if id and not call.id:
+            call.id = self.count(str(id))
+        if name and not call.name:
+            call.name = self.count(name)
+        if arguments := function.get("arguments"):
+            text = arguments if isinstance(arguments, str) else jsonio.dumps(arguments).decode()
+            call.arguments.append(self.count(text))
+        if extra := piece.get("extra_content"):
+            call.extra = extra
+            self.count(str(extra))
+        self.stream.progress()
+
+    @staticmethod
+    def _begins_another(call: _Call, piece: dict[str, Any], function: dict[str, Any]) -> bool:
+        """Some servers repeat the id and the name on every piece of one call."""
+        if function["name"] != call.name or (piece.get("id") and call.id and piece["id"] != call.id):
+            return True
+        if not call.arguments:
+            return piece.get("index") is None and not piece.get("id")
+        opens = isinstance(function.get("arguments"), dict) or str(function.get("arguments")).startswith("{")
+        return opens and call.arguments[-1].rstrip().endswith("}") and _is_json("".join(call.arguments))
+
+    def reply(self) -> Reply:
+        finish = _FINISH.get(self._reason) or ("refusal" if self._refused else "tool_calls" if self._calls else "stop")
+        opaque: dict[str, Any] = {"reasoning_content": True} if self._wants_reasoning_back else {}
+        if self._details:
+            opaque["reasoning_details"] = [
+                {name: "".join(value) if name in _GROWING else value for name, value in detail.items()}
+                for detail in self._details
+            ]
+        usage = self._usage
+        return Reply(
+            "".join(self._text),
+            reasoning="".join(self._reasoning),
+            tool_calls=[self._finish_call(call, finish) for call in self._calls],
+            finish=finish,
+            usage=Usage(
+                tokens(usage, "prompt_tokens"),
+                tokens(usage, "completion_tokens"),
+                tokens(usage, "prompt_tokens_details", "cached_tokens") or tokens(usage, "prompt_cache_hit_tokens"),
+                tokens(usage, "prompt_tokens_details", "cache_write_tokens"),
+                tokens(usage, "completion_tokens_details", "reasoning_tokens"),
+            ),
+            origin=self.origin,
+            opaque=opaque or None,
+        )
+
+    def _finish_call(self, call: _Call, finish: Finish) -> ToolCall:
+        arguments = "".join(call.arguments)
+        # At the token limit, empty arguments would pass for a call with no parameters.
+        cut = finish == "length" and call is self._calls[-1] and not _is_json(arguments)
+        opaque = {"extra_content": call.extra} if call.extra else None
+        return ToolCall(call.name, arguments, provider_id=call.id, cut=cut, opaque=opaque)
+
+
+def _is_json(text: str) -> bool:
+    try:
+        jsonio.loads(text)
+    except ValueError:
+        return False
+    return True

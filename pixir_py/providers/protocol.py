@@ -1,0 +1,66 @@
+"""What a provider must do: one method, from a request to a reply."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol, runtime_checkable
+
+from attrs import field, frozen
+
+from ..core.errors import ProviderError
+from ..core.limits import Limits
+from ..core.messages import Finish, Message, ToolCall, Usage
+
+
+@frozen
+class ToolSpec:
+    """A tool as the model sees it. `parameters` is a JSON Schema."""
+
+    name: str
+    description: str
+    parameters: dict[str, Any]
+
+
+@frozen(kw_only=True)
+class Request:
+    messages: Sequence[Message]
+    """Every tool call in it is followed by its result."""
+    instructions: str = ""
+    tools: Sequence[ToolSpec] = ()
+    options: Mapping[str, Any] = field(factory=dict)
+    """The `provider_opts` of the agent and the turn."""
+    max_reply_chars: int = Limits().reply_chars
+
+
+@frozen
+class Reply:
+    text: str = ""
+    tool_calls: Sequence[ToolCall] = field(default=(), kw_only=True)
+    finish: Finish = field(default="stop", kw_only=True)
+    usage: Usage = field(default=Usage(), kw_only=True)
+    reasoning: str = field(default="", kw_only=True)
+    origin: str = field(default="", kw_only=True)
+    opaque: dict[str, Any] | None = field(default=None, kw_only=True)
+
+
+class ReplyStream(Protocol):
+    """Where a provider puts a reply as it arrives. No method waits."""
+
+    def text(self, delta: str, /) -> None: ...
+
+    def reasoning(self, delta: str, /) -> None: ...
+
+    def progress(self) -> None:
+        """Something arrived that is not shown, such as part of a tool call."""
+
+    def reset(self) -> None:
+        """Drop what was streamed: the request is about to be tried again."""
+
+
+@runtime_checkable
+class Provider(Protocol):
+    async def complete(self, request: Request, stream: ReplyStream) -> Reply:
+        """Ask the model once, or raise `ProviderError`. An interrupt arrives as a cancellation."""
+
+
+def reply_too_large(limit: int, unit: str = "characters", setting: str = "reply_chars") -> ProviderError:
+    message = f"The model's reply is over the limit of {limit:,} {unit}."
+    return ProviderError(f"{message} Cap its output tokens, or raise Limits.{setting}.", "reply_too_large")

@@ -1,0 +1,44 @@
+"""Server-sent events: bytes in, the data of each event out."""
+
+_BOM = b"\xef\xbb\xbf"
+
+
+class EventParser:
+    """Works on bytes, where only CR and LF end a line and a split character does no harm."""
+
+    def __init__(self) -> None:
+        self._line = bytearray()
+        self._data: list[bytes] = []
+        self._data_size = 0
+        self._after_cr = False
+
+    @property
+    def buffered(self) -> int:
+        """The bytes held for an event that has not ended."""
+        return len(self._line) + self._data_size
+
+    def feed(self, chunk: bytes) -> list[bytes]:
+        if not chunk:
+            return []
+        skip_lf, self._after_cr = self._after_cr and chunk[0] == 10, chunk[-1] == 13
+        lines = (chunk[1:] if skip_lf else chunk).splitlines()
+        unfinished = b"" if chunk[-1] in (10, 13) else lines.pop()
+        if lines and self._line:
+            lines[0] = bytes(self._line) + lines[0]
+            self._line.clear()
+        self._line += unfinished
+
+        events = []
+        for line in lines:
+            if not line:
+                if self._data:
+                    events.append(b"\n".join(self._data))
+                    self._data, self._data_size = [], 0
+            elif (line := line.removeprefix(_BOM)).startswith(b"data:"):
+                self._data.append(line[5:].removeprefix(b" "))
+                self._data_size += len(line)
+        return events
+
+    def close(self) -> list[bytes]:
+        """The last event, if the server did not end it with a blank line."""
+        return self.feed(b"\n\n\n")

@@ -1,0 +1,1 @@
+"""Sessions as supervised trio tasks. docs/architecture.md is the map."""

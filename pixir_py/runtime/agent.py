@@ -1,0 +1,72 @@
+"""An agent: a frozen value. A log holds its name, never its code or its keys."""
+
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from typing import Any, Literal, get_args
+
+from attrs import field, frozen
+
+from ..core import checks
+from ..core.errors import InvalidInput, InvalidOption
+from ..core.limits import Budget, Limits
+from ..core.options import Checkpoint, PermissionMode, check_provider_opts
+from ..core.records import Review
+from ..providers.names import check_model
+from ..providers.protocol import Provider
+from ..tools.tool import Tool
+
+Answer = Literal["allow", "deny", "defer"]
+Asker = Callable[[Review], Answer | Awaitable[Answer]]
+MemoryMode = Literal["manual", "auto", "off"]
+
+
+def _as_tools(tools: Iterable[Callable[..., Any]]) -> tuple[Tool[..., Any], ...]:
+    return tuple(one if isinstance(one, Tool) else Tool(one) for one in tools)
+
+
+def _as_opts(opts: Mapping[str, Any]) -> dict[str, Any]:
+    return check_provider_opts(opts, Limits().metadata_bytes)
+
+
+def check_kind(value: object, name: str, fits: bool, wanted: str) -> None:
+    if value is not None and not fits:
+        raise InvalidOption(f"{name} must be {wanted}, not {type(value).__name__}.")
+
+
+@frozen(eq=False)
+class Agent:
+    """A model, its instructions and its tools, with the defaults of its turns."""
+
+    name: str
+    model: str | Provider
+    """`"provider:model"`, or a provider object."""
+    instructions: str = field(default="", kw_only=True)
+    tools: tuple[Tool[..., Any], ...] = field(default=(), kw_only=True, converter=_as_tools)
+    provider_opts: dict[str, Any] = field(factory=dict, kw_only=True, converter=_as_opts)
+    max_iterations: int = field(default=50, kw_only=True, validator=checks.at_least(1, whole=True))
+    permission_mode: PermissionMode = field(
+        default="auto", kw_only=True, validator=checks.among(*get_args(PermissionMode))
+    )
+    asker: Asker | None = field(default=None, kw_only=True)
+    dry_run: bool = field(default=False, kw_only=True, validator=checks.among(True, False))
+    checkpoint: Checkpoint | None = field(
+        default=None, kw_only=True, validator=checks.among(*get_args(Checkpoint), None)
+    )
+    budget: Budget | None = field(default=None, kw_only=True)
+    """For each turn."""
+    session_budget: Budget | None = field(default=None, kw_only=True)
+    memory: MemoryMode = field(default="manual", kw_only=True, validator=checks.among(*get_args(MemoryMode)))
+    memory_limit: int = field(default=20, kw_only=True, validator=checks.at_least(1, whole=True))
+    """How many entries a request recalls."""
+
+    def __attrs_post_init__(self) -> None:
+        if not isinstance(self.name, str) or not self.name.isprintable() or not self.name:
+            raise InvalidInput(f"An agent's name must be a line of text, not {self.name!r}.")
+        if not isinstance(self.model, Provider):
+            check_model(self.model)
+        check_kind(self.instructions, "instructions", isinstance(self.instructions, str), "a string")
+        check_kind(self.asker, "asker", callable(self.asker), "a function")
+        for name, budget in ("budget", self.budget), ("session_budget", self.session_budget):
+            check_kind(budget, name, isinstance(budget, Budget), "a Budget")
+        names = [tool.name for tool in self.tools]
+        if twice := {name for name in names if names.count(name) > 1}:
+            raise InvalidInput(f"Agent {self.name!r} has two tools named {min(twice)!r}. Rename one.")

@@ -1,0 +1,82 @@
+"""The effects of `tool_started` and `review_requested`. Whatever users' code does, the outcome is an event."""
+
+from pathlib import Path
+
+import trio
+
+from ..core import jsonio
+from ..core.events import ReviewDecided, ReviewParked, ToolResult
+from ..core.failures import describe
+from ..core.messages import ToolCall
+from ..core.permissions import not_run
+from ..core.records import Review
+from ..core.state import State
+from ..tools.context import ToolContext
+from ..tools.output import cap, render
+from ..tools.tool import ToolError
+from .setup import Extras, Setup
+from .worker import Worker, logger, must_pass
+
+
+async def run_tool(setup: Setup, state: State, call: ToolCall, scope: trio.CancelScope, lock: trio.Lock) -> ToolResult:
+    worker = setup.worker
+    assert state.turn
+    if worker.context_for and setup.extras.context is None:
+        async with lock:  # parallel calls share one context
+            problem = await make_context(worker, state, setup.extras)
+        if problem or setup.extras.missing(setup.options):
+            return not_run(call, f"its context could not be made ({problem or 'context_for returned None'}).")
+    returned = False
+    context = ToolContext(
+        context=setup.extras.context,
+        metadata=jsonio.copy_plain(state.created.metadata),
+        session_id=state.id,
+        turn=state.turn.number,
+        call_id=call.id,
+        workspace=Path(state.created.workspace),
+        is_cancelled=lambda: scope.cancel_called and not returned,
+    )
+    try:
+        value = await worker.call(setup.tools[call.name].bind(call.parse(), context))
+        returned = True
+        text, is_error = render(value), False
+    except BaseException as error:
+        if must_pass(error):
+            raise
+        logger.info("Tool %r of session %r raised.", call.name, state.id, exc_info=True)
+        text, is_error = str(error) if isinstance(error, ToolError) else describe(error), True
+        if returned:
+            text = f"The tool ran, but its result cannot be shown as text ({text})."
+    text = jsonio.join_surrogates(cap(text, worker.limits.tool_output_chars))
+    return ToolResult(call_id=call.id, tool=call.name, text=text, is_error=is_error)
+
+
+async def make_context(worker: Worker, state: State, extras: Extras) -> str | None:
+    """Fill in `extras.context` from `context_for`. Returns what went wrong, if anything."""
+    try:
+        if worker.context_for and extras.context is None:
+            extras.context = await worker.call(worker.context_for, state.info())
+    except BaseException as error:
+        if must_pass(error):
+            raise
+        logger.exception("context_for raised for session %r.", state.id)
+        return type(error).__name__
+    return None
+
+
+async def ask_person(setup: Setup, review: Review) -> ReviewDecided | ReviewParked:
+    assert setup.asker
+    note = None
+    try:
+        answer = await setup.worker.call(setup.asker, review)
+        if not isinstance(answer, str) or answer not in ("allow", "deny", "defer"):
+            logger.error('An asker returned %.80r, not "allow", "deny" or "defer", so the call is denied.', answer)
+            answer, note = "deny", "The asker gave no clear answer."
+    except BaseException as error:
+        if must_pass(error):
+            raise
+        logger.exception("An asker raised, so the call is denied.")
+        answer, note = "deny", "The asker failed."
+    if answer == "defer":
+        return ReviewParked(review_id=review.id)
+    return ReviewDecided(review_id=review.id, approved=answer == "allow", note=note, by="asker")

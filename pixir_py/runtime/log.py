@@ -1,0 +1,117 @@
+"""One session's log, as one worker knows it: the state never runs ahead of the store."""
+
+import time
+from collections.abc import Sequence
+
+import trio
+
+from ..core import codec
+from ..core.change import Change
+from ..core.errors import SessionNotFound, StoreError
+from ..core.events import DurableEvent
+from ..core.fold import IllegalEvent, apply
+from ..core.state import State
+from ..stores.protocol import Conflict, Page
+from .guard import GuardedStore
+from .worker import Worker, new_id
+
+PAGE = 200
+_RETRY_DELAYS = (0.0, 0.05, 0.2, 0.8)
+
+
+def decode_page(page: Page, after: int) -> list[DurableEvent]:
+    """The events of a page that was asked for from `after + 1` on."""
+    if not page.records and page.info.seq > after:
+        raise codec.damaged(f"Event {after + 1} of session {page.info.id!r}", "it is missing")
+    return [codec.decode_event(record, page.info.id, seq) for seq, record in enumerate(page.records, after + 1)]
+
+
+async def read_events(store: GuardedStore, session_id: str, log: str, after: int, upto: int) -> list[DurableEvent]:
+    """The next few events after `after`, and at least one."""
+    page = await store.guard(store.raw.read(session_id, after, min(PAGE, upto - after)))
+    if page is None or page.info.log != log:
+        raise SessionNotFound.of(session_id)
+    return decode_page(page, after)
+
+
+class Log:
+    def __init__(self, worker: Worker, session_id: str) -> None:
+        self._worker, self._store, self._id = worker, worker.store, session_id
+        self.topic = worker.bus.topic(session_id)
+        self.state: State | None = None
+        """`None` before the first read, and if there is no such session."""
+        self.unsure: Sequence[bytes] = ()
+        """The records of an append that failed, but may have landed."""
+        self._dead_worker: str | None = None
+
+    @property
+    def orphaned(self) -> bool:
+        """As of the last read."""
+        return self._dead_worker is not None and self.state is not None and self.state.owner == self._dead_worker
+
+    def begin(self) -> Change:
+        if self.state is None:
+            raise SessionNotFound.of(self._id)
+        return Change(self.state, time.time(), worker=self._worker.id, orphaned=self.orphaned)
+
+    async def refresh(self) -> None:
+        """Read and publish what others have appended."""
+        while True:
+            after = self.state.seq if self.state else 0
+            page = await self._store.guard(self._store.raw.read(self._id, after, PAGE))
+            if self.topic.log and (page is None or page.info.log != self.topic.log):
+                self.forget()
+                continue
+            if page is None:
+                return
+            if page.info.seq < after:
+                raise codec.damaged(f"Session {self._id!r}", f"it had {after} events and now has {page.info.seq}")
+            for event, record in zip(decode_page(page, after), page.records, strict=True):
+                try:
+                    self.state = apply(self.state, event)
+                except IllegalEvent as error:
+                    raise codec.damaged(f"Event {event.seq} of session {self._id!r}", str(error)) from None
+                self.topic.publish(event, page.info.log, own=record in self.unsure)
+            if after + len(page.records) >= page.info.seq:
+                self._dead_worker = page.info.worker if page.info.status == "orphaned" else None
+                return
+
+    def forget(self) -> None:
+        """The session was deleted. One made again under its id is another session."""
+        self.topic.close()
+        self.state, self.topic = None, self._worker.bus.topic(self._id)
+
+    async def append(self, change: Change, *, deadline: float) -> bool:
+        """Store the change, then believe and publish it. `False` if another worker was first.
+
+        A write that fails is tried again until `deadline`. The same bytes go each time, so one
+        that landed unseen is recognised, and nothing is doubled.
+        """
+        append_id = new_id(size=6)
+        records = [codec.encode_event(event, append_id) for event in change.events]
+        info = change.state.info()
+        delays, failed = iter(_RETRY_DELAYS), False
+        while True:
+            try:
+                if not (failed and await self._landed(info.seq - len(records), records[0])):
+                    await self._store.guard(self._store.raw.append(info, records))
+                break
+            except Conflict:
+                self.unsure = records if failed else self.unsure
+                if failed and await self._landed(info.seq - len(records), records[0]):
+                    break
+                return False
+            except StoreError:
+                self.unsure, failed = records, True
+                if (delay := next(delays, None)) is None or trio.current_time() + delay > deadline:
+                    raise
+                await trio.sleep(delay)
+        # Log first: a subscriber must never see what a restart would forget.
+        self.state, self.unsure = change.state, ()
+        for event in change.events:
+            self.topic.publish(event, info.log, own=True)
+        return True
+
+    async def _landed(self, after: int, first: bytes) -> bool:
+        page = await self._store.guard(self._store.raw.read(self._id, after, 1))
+        return page is not None and list(page.records) == [first]

@@ -1,0 +1,85 @@
+"""The turn loop: which turn this worker runs in a session, and what it records next."""
+
+import time
+from collections.abc import Callable
+
+from ..core.change import Change
+from ..core.events import TurnOrphaned, TurnQueued
+from ..core.messages import TurnError
+from ..core.state import State
+from ..core.steps import end_turn, next_step, start_queued
+from .effects import Effects
+from .log import Log
+from .memory import Recall
+from .setup import Extras, Setup
+from .worker import Worker
+
+_CRASHED = TurnError("session_crashed", "The session's task crashed; the pixir_py logger has the cause. Send again.")
+
+
+class Turns:
+    def __init__(self, worker: Worker, wake: Callable[[Exception | None], None]) -> None:
+        self._worker, self._wake = worker, wake
+        self._recall = Recall()
+        self.held: dict[str, Setup] = {}
+        """By `input_id`, the turns that this worker runs or may have to run."""
+        self.effects: Effects | None = None
+
+    def advance(self, change: Change) -> None:
+        """Add all that can be recorded with no effect in between, so that it takes one append."""
+        if self.effects:
+            self.effects.record(change)
+        while True:
+            state = change.state
+            if state.turn is None and state.queue:
+                change.add(start_queued(state.queue[0], self._runner(state, state.queue[0])))
+            elif state.turn is None or state.owner != self._worker.id:
+                return
+            elif (setup := self.held.get(state.turn.input_id)) is None:
+                # Ours by the log, but the task that ran it is gone.
+                change.add(*end_turn(state.turn, "error", _CRASHED))
+            elif self._worker.closing and not (self.effects and self.effects.claim == state.turn.claim):
+                return
+            elif events := next_step(state, setup.rules):
+                change.add(*events)
+            else:
+                return
+
+    def follow(self, log: Log) -> None:
+        """Bring the effects in line with the stored state."""
+        state = log.state
+        turn = state.turn if state and state.owner == self._worker.id else None
+        if self.effects and (turn is None or turn.claim != self.effects.claim):
+            self.drop()
+        if state and turn and (turn.request or turn.calls) and turn.input_id in self.held:
+            if self.effects is None:
+                self.effects = Effects(self.held[turn.input_id], turn.claim, log.topic, self._recall, self._wake)
+            self.effects.follow(state)
+        if self.held and not log.unsure:
+            wanted = {queued.input_id for queued in state.queue} if state else set()
+            self.held = {id: x for id, x in self.held.items() if id in wanted or (turn and id == turn.input_id)}
+        if log.orphaned and state and state.turn:
+            log.topic.announce(TurnOrphaned(session_id=state.id, turn=state.turn.number, time=time.time()))
+
+    def drop(self) -> None:
+        if self.effects:
+            self.effects.cancel()
+            self.effects = None
+
+    def abandon(self) -> None:
+        """After a crash: the turn that was running must end, and not start over."""
+        if self.effects:
+            self.held = {id: setup for id, setup in self.held.items() if setup is not self.effects.setup}
+        self.drop()
+
+    def _runner(self, state: State, queued: TurnQueued) -> str:
+        """A queued turn that we cannot run as it was meant goes to the worker that accepted it."""
+        worker = self._worker
+        agent = worker.agents.get(state.created.agent)
+        if queued.worker == worker.id:
+            return worker.id
+        lacking = set(queued.options.given) - ({"context"} if worker.context_for else set())
+        if agent is None or lacking or worker.closing:
+            return queued.worker
+        self.held[queued.input_id] = Setup(worker, agent, queued.options, Extras(variables=worker.variables))
+        return worker.id

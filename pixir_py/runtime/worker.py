@@ -1,0 +1,101 @@
+"""What the sessions of one runtime share."""
+
+import contextvars
+import functools
+import inspect
+import logging
+import math
+import os
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any, TypeVar
+
+import trio
+from attrs import define, field
+
+from ..core.errors import RuntimeClosed, UnknownAgent
+from ..core.failures import holds
+from ..core.limits import Limits
+from ..core.records import SessionInfo
+from ..providers.connections import Connections
+from ..providers.names import make_provider
+from ..providers.protocol import Provider
+from ..tools.tool import is_async
+from .agent import Agent
+from .bus import Bus
+from .guard import GuardedStore
+
+logger = logging.getLogger("pixir_py")
+
+T = TypeVar("T")
+
+ContextFor = Callable[[SessionInfo], object]
+
+
+def new_id(prefix: str = "", size: int = 10) -> str:
+    return prefix + os.urandom(size).hex()
+
+
+def must_pass(error: BaseException) -> bool:
+    """Anything else that users' code raises is a failure of that code, `SystemExit` included."""
+    return holds(error, (trio.Cancelled, KeyboardInterrupt, GeneratorExit))
+
+
+@define(eq=False, kw_only=True)
+class Worker:
+    id: str
+    agents: Mapping[str, Agent]
+    limits: Limits
+    store: GuardedStore
+    nursery: trio.Nursery
+    context_for: ContextFor | None
+    auto_resume: bool
+    closing: bool = False
+    """No new turn may start."""
+    bus: Bus = field(factory=Bus)
+    connections: Connections = field(factory=Connections)
+    variables: contextvars.Context = field(factory=contextvars.copy_context)
+    """Those of `open_runtime`'s caller: a session's task must not keep those of the request that loaded it."""
+    model_slots: trio.CapacityLimiter | None = field(init=False)
+    provider_named: Callable[[str], Provider] = field(init=False)
+    _threads: trio.CapacityLimiter = field(init=False)
+    _unlimited: trio.CapacityLimiter = field(init=False, factory=lambda: trio.CapacityLimiter(math.inf))
+
+    def __attrs_post_init__(self) -> None:
+        cap = self.limits.model_requests
+        self.model_slots = None if cap is None else trio.CapacityLimiter(cap)
+        self.provider_named = functools.lru_cache(256)(make_provider)
+        self._threads = trio.CapacityLimiter(self.limits.tool_threads)
+
+    def refuse_if_closing(self) -> None:
+        if self.closing:
+            raise RuntimeClosed("The runtime is shutting down, and starts no turn. Use another worker.")
+
+    def agent(self, name: str) -> Agent:
+        if name not in self.agents:
+            known = ", ".join(map(repr, self.agents)) or "none"
+            raise UnknownAgent(f"This runtime has no agent {name!r} (it has {known}). Pass it to open_runtime.")
+        return self.agents[name]
+
+    def spawn(self, variables: contextvars.Context, work: Callable[[], Awaitable[None]], name: str) -> None:
+        """Start a task in the runtime's nursery, with a copy of these context variables."""
+        variables.run(lambda: self.nursery.start_soon(work, name=name))
+
+    async def call(self, function: Callable[..., T | Awaitable[T]], *args: Any) -> T:
+        """Call a user's function, in a thread unless it is async. If cancelled, the thread is abandoned."""
+        if is_async(function):
+            result = function(*args)
+        else:
+            # The slot is the task's, not the thread's, so that stuck threads cannot use up all slots.
+            async with self._threads:
+                result = await trio.to_thread.run_sync(
+                    _in_thread, function, args, abandon_on_cancel=True, limiter=self._unlimited
+                )
+            (result,) = result
+        return await result if inspect.isawaitable(result) else result
+
+
+def _in_thread(function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+    try:
+        return (function(*args),)  # in a tuple, or trio would refuse a plain wrapper of an async function
+    except (KeyboardInterrupt, GeneratorExit, StopIteration) as error:  # here these are the function's own
+        raise RuntimeError(f"the function raised {type(error).__name__}") from error

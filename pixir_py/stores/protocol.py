@@ -1,0 +1,104 @@
+"""What a store must do. `pixir_py.testing.check_store` holds one to it.
+
+A store keeps records, which are opaque UTF-8 bytes, and beside each log the `SessionInfo` that
+came with its last append. It never reads a record.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
+from typing import Any, Protocol, runtime_checkable
+
+from attrs import field, frozen
+
+from ..core.records import Memory, SessionInfo, SessionStatus
+
+
+class Conflict(Exception):
+    """The log is not where the append expected it. Nothing was written."""
+
+
+@frozen
+class Page:
+    """Some records of a log, and the whole log's summary at the same instant."""
+
+    info: SessionInfo
+    records: Sequence[bytes]
+
+
+@frozen(kw_only=True)
+class Query:
+    """Which sessions to list. Every condition that is set must hold."""
+
+    status: SessionStatus | None = None
+    agent: str | None = None
+    metadata: Mapping[str, Any] = field(factory=dict)
+    review_due: float | None = None
+    """Has a pending review that expires by this time. Infinity asks for any pending review."""
+    before: SessionInfo | None = None
+    limit: int | None = None
+
+    def matches(self, info: SessionInfo) -> bool:
+        due = info.review_due
+        return (
+            self.status in (None, info.status)
+            and self.agent in (None, info.agent)
+            and all(key in info.metadata and _same(info.metadata[key], x) for key, x in self.metadata.items())
+            and (self.review_due is None or (due is not None and due <= self.review_due))
+            and (self.before is None or (info.created, info.log) < (self.before.created, self.before.log))
+        )
+
+
+def _same(a: object, b: object) -> bool:
+    return a == b and isinstance(a, bool) == isinstance(b, bool)
+
+
+class Connection(Protocol):
+    """One worker's way into a store. Many tasks use it at once.
+
+    A method that cannot reach the data raises `StoreError`. Summaries come back as they were
+    appended, except that `running` becomes `orphaned` when `info.worker` is no longer connected.
+    """
+
+    async def append(self, info: SessionInfo, records: Sequence[bytes]) -> None:
+        """Add records so that the log ends at `info.seq`, and keep `info`. Return once that is durable.
+
+        Raise `Conflict` unless the session's log is `info.log` and ends just before these records;
+        the first records of a log need a free id. After any other error, or a cancellation, the
+        append is wholly there or wholly absent.
+        """
+
+    async def read(self, session_id: str, after: int, limit: int) -> Page | None:
+        """Up to `limit` records from seq `after + 1` on, or `None` if there is no such session.
+
+        A page may be shorter, to bound its size, but holds a record if there is one and `limit` allows.
+        """
+
+    async def list_sessions(self, query: Query) -> list[SessionInfo]:
+        """The matching sessions, by `(created, log)`, highest first."""
+
+    async def delete(self, session_id: str) -> None:
+        """Remove the session, if there is one."""
+
+    async def changes(self) -> Collection[str] | None:
+        """Wait, then name the sessions that others have changed or orphaned since the last call.
+
+        `None` means "any of them". Naming too many is harmless, so the least that works is to
+        sleep a moment and return `None`. One task at a time calls this, and only while it matters.
+        """
+
+    async def put_memory(self, memory: Memory) -> None:
+        """Keep an entry under its agent and namespace, in place of any there with the same id."""
+
+    async def list_memories(self, agent: str, namespace: str, limit: int | None, *, captured: bool) -> list[Memory]:
+        """The captured or the written entries of one agent and namespace, by `(created, id)`, highest first."""
+
+    async def delete_memory(self, agent: str, namespace: str, memory_id: str) -> bool:
+        """Remove an entry, and say whether it was there."""
+
+
+@runtime_checkable
+class Store(Protocol):
+    """A place for logs. Any number of workers may be connected to it."""
+
+    def connect(self, worker: str) -> AbstractAsyncContextManager[Connection]:
+        """The worker counts as alive until it leaves this block or its process dies."""

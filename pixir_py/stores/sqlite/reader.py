@@ -1,0 +1,149 @@
+"""The reading connection, which never waits for a writer. Everything here runs in a thread."""
+
+import contextlib
+import logging
+import sqlite3
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from attrs import evolve, frozen
+
+from ...core import codec, jsonio
+from ...core.errors import CorruptLog, UnsupportedVersion
+from ...core.records import Memory, SessionInfo
+from ..presence import Presence
+from ..protocol import Page, Query
+from .database import explain, key, select_sessions, transaction, unkey
+
+logger = logging.getLogger("pixir_py")
+
+_PAGE_BYTES = 4_000_000
+_MANY_CHANGES = 10_000
+
+
+@frozen
+class ReadPage:
+    session_id: str
+    after: int
+    limit: int
+
+
+Read = ReadPage | Callable[[], object]
+
+
+class Reader:
+    def __init__(self, db: sqlite3.Connection, path: Path, presence: Presence) -> None:
+        self._db, self._path, self._presence = db, path, presence
+        # Only a worker found dead *before* a snapshot makes an orphan in it. One found dead
+        # afterwards may have ended its turn in between.
+        self._dead: set[str] = set()
+        self._position, self._deletions = self._marks()
+        self._others = presence.others()
+
+    def run(self, batch: list[Read]) -> list[object]:
+        wanted = [read for read in batch if isinstance(read, ReadPage)]
+        found = self._attempt(lambda: self._pages(wanted)) if wanted else []
+        pages = iter(found if isinstance(found, list) else [found] * len(wanted))
+        return [next(pages) if isinstance(read, ReadPage) else self._attempt(read) for read in batch]
+
+    def _attempt(self, read: Callable[..., object], *args: object) -> object:
+        try:
+            return read(*args)
+        except Exception as error:
+            return explain(error, self._path)
+
+    def _pages(self, reads: list[ReadPage]) -> list[object]:
+        while True:
+            with transaction(self._db):
+                rows = select_sessions(self._db, "worker, CAST(info AS TEXT)", [r.session_id for r in reads])
+                if not self._find_dead(worker for worker, _ in rows.values()):
+                    return [self._attempt(self._page, read, rows.get(read.session_id)) for read in reads]
+
+    def _find_dead(self, workers: Iterable[str | None]) -> bool:
+        dead = {worker for worker in set(workers) - self._dead if worker and not self._presence.is_alive(worker)}
+        self._dead |= dead
+        return bool(dead)
+
+    def _info(self, session_id: str, record: str) -> SessionInfo:
+        info = codec.decode(record, SessionInfo, f"The summary of session {session_id!r}")
+        return evolve(info, status="orphaned") if info.status == "running" and info.worker in self._dead else info
+
+    def _page(self, read: ReadPage, row: list[str] | None) -> Page | None:
+        if row is None:
+            return None
+        info = self._info(read.session_id, row[1])
+        records: list[bytes] = []
+        if read.limit and info.seq > read.after:
+            sql = "SELECT CAST(body AS BLOB) FROM pixir_events WHERE log = ? AND seq > ? ORDER BY seq LIMIT ?"
+            size = 0
+            with contextlib.closing(self._db.execute(sql, (info.log, read.after, read.limit))) as rows:
+                for (record,) in rows:
+                    records.append(record)
+                    if (size := size + len(record)) > _PAGE_BYTES:
+                        break
+        return Page(info, records)
+
+    def list_sessions(self, query: Query) -> list[SessionInfo]:
+        running = self._db.execute("SELECT DISTINCT worker FROM pixir_sessions WHERE status = 'running'")
+        self._find_dead(worker for (worker,) in running.fetchall())
+        found: list[SessionInfo] = []
+        with contextlib.closing(self._db.execute(*self._listing(query))) as rows:
+            for id, record in rows:
+                if len(found) == query.limit:
+                    break
+                try:
+                    info = self._info(unkey(id), record)
+                except (CorruptLog, UnsupportedVersion) as error:
+                    logger.warning("Left out of the listing: %s", error)
+                    continue
+                if query.matches(info):
+                    found.append(info)
+        return found
+
+    def _listing(self, query: Query) -> tuple[str, list[object]]:
+        """SQL narrows the rows down; `Query.matches` has the last word."""
+        conditions: list[tuple[str, list[object]]] = [("1", [])]
+        if query.status == "orphaned":
+            dead = jsonio.dumps(sorted(self._dead)).decode()
+            conditions.append(("status = 'running' AND worker IN (SELECT value FROM json_each(?))", [dead]))
+        elif query.status:
+            conditions.append(("status = ?", [query.status]))
+        if query.agent is not None:
+            conditions.append(("agent = ?", [key(query.agent)]))
+        if query.before:
+            conditions.append(("(created, log) < (?, ?)", [query.before.created, query.before.log]))
+        for value in query.metadata.values():
+            if isinstance(value, str) and value.isascii() and value.isprintable():
+                conditions.append(("instr(info, ?)", [jsonio.dumps(value).decode()]))
+        index = ""
+        if query.review_due is not None:
+            conditions.append(("review_due <= ?", [query.review_due]))
+            index = "INDEXED BY pixir_sessions_by_review"
+        where = " AND ".join(condition for condition, _ in conditions)
+        sql = f"SELECT id, info FROM pixir_sessions {index} WHERE {where} ORDER BY created DESC, log DESC"
+        return sql, [value for _, values in conditions for value in values]
+
+    def _marks(self) -> tuple[int, int]:
+        sql = "SELECT (SELECT coalesce(max(position), 0) FROM pixir_events), deletions FROM pixir_meta"
+        position, deletions = self._db.execute(sql).fetchone()
+        return position, deletions
+
+    def changes(self) -> list[str] | None:
+        changed = None
+        with transaction(self._db):
+            position, deletions = self._marks()
+            # A deletion leaves no row to find, and lets positions be used again.
+            if deletions == self._deletions and position - self._position <= _MANY_CHANGES:
+                sql = """SELECT id FROM pixir_sessions
+                    WHERE log IN (SELECT log FROM pixir_events WHERE position > ?) AND writer != ?"""
+                changed = [unkey(id) for (id,) in self._db.execute(sql, (self._position, self._presence.worker))]
+        others = self._presence.others()  # after the snapshot, so that it holds every writer seen there
+        died = self._others - others
+        self._others, self._position, self._deletions = others, position, deletions
+        return None if died else changed
+
+    def list_memories(self, agent: str, namespace: str, limit: int | None, captured: bool) -> list[Memory]:
+        sql = """SELECT body FROM pixir_memories WHERE agent = ? AND namespace = ? AND captured = ?
+            ORDER BY created DESC, id DESC LIMIT ?"""
+        rows = self._db.execute(sql, (key(agent), key(namespace), captured, -1 if limit is None else limit))
+        return [codec.decode(body, Memory, f"A memory of agent {agent!r}") for (body,) in rows.fetchall()]

@@ -1,0 +1,87 @@
+"""The SQLite store as trio sees it: two connections, each behind a batching thread."""
+
+import os
+from collections.abc import AsyncIterator, Collection, Sequence
+from contextlib import ExitStack, asynccontextmanager, closing
+from functools import partial
+from pathlib import Path
+from typing import cast
+
+import trio
+
+from ...core.failures import unwrapped
+from ...core.records import Memory, SessionInfo
+from ..batching import Batcher
+from ..presence import Presence
+from ..protocol import Connection, Page, Query
+from . import database
+from .reader import Read, Reader, ReadPage
+from .writer import Append, Write, Writer
+
+_POLL_SECONDS = 0.1
+
+
+class SQLiteStore:
+    """One database file, which any number of processes on one machine may share."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        # Resolved, so that every route to the file finds the same folder of worker locks.
+        self.path = Path(path).expanduser().resolve()
+
+    @asynccontextmanager
+    async def connect(self, worker: str) -> AsyncIterator[Connection]:
+        opened = ExitStack()
+        limiter = trio.CapacityLimiter(1)
+        try:
+            connection = await trio.to_thread.run_sync(self._open, opened, worker, limiter=limiter)
+            with unwrapped():
+                async with trio.open_nursery() as nursery:
+                    nursery.start_soon(connection.writes.serve)
+                    nursery.start_soon(connection.reads.serve)
+                    yield connection
+                    nursery.cancel_scope.cancel()
+        finally:
+            with trio.CancelScope(shield=True):  # the last connection to close writes a checkpoint
+                await trio.to_thread.run_sync(opened.close, limiter=limiter)
+
+    def _open(self, opened: ExitStack, worker: str) -> "_SQLiteConnection":
+        try:
+            database.create_privately(self.path)
+            writing = opened.enter_context(closing(database.connect(self.path)))
+            reading = opened.enter_context(closing(database.connect(self.path)))
+            presence = opened.enter_context(closing(Presence(Path(f"{self.path}-workers"), worker)))
+            return _SQLiteConnection(Writer(writing, self.path, worker), Reader(reading, self.path, presence))
+        except Exception as error:
+            raise database.explain(error, self.path) from None
+
+
+class _SQLiteConnection:
+    def __init__(self, writer: Writer, reader: Reader) -> None:
+        self._writer, self._reader = writer, reader
+        self.writes: Batcher[Write] = Batcher(writer.run)
+        self.reads: Batcher[Read] = Batcher(reader.run)
+
+    async def append(self, info: SessionInfo, records: Sequence[bytes]) -> None:
+        await self.writes.submit(Append(info, records))
+
+    async def read(self, session_id: str, after: int, limit: int) -> Page | None:
+        return cast(Page | None, await self.reads.submit(ReadPage(session_id, after, limit)))
+
+    async def list_sessions(self, query: Query) -> list[SessionInfo]:
+        return list(await self.reads.submit(partial(self._reader.list_sessions, query)))
+
+    async def delete(self, session_id: str) -> None:
+        await self.writes.submit(partial(self._writer.delete, session_id))
+
+    async def changes(self) -> Collection[str] | None:
+        await trio.sleep(_POLL_SECONDS)
+        return cast("list[str] | None", await self.reads.submit(self._reader.changes))
+
+    async def put_memory(self, memory: Memory) -> None:
+        await self.writes.submit(partial(self._writer.put_memory, memory))
+
+    async def list_memories(self, agent: str, namespace: str, limit: int | None, *, captured: bool) -> list[Memory]:
+        return list(await self.reads.submit(partial(self._reader.list_memories, agent, namespace, limit, captured)))
+
+    async def delete_memory(self, agent: str, namespace: str, memory_id: str) -> bool:
+        return bool(await self.writes.submit(partial(self._writer.delete_memory, agent, namespace, memory_id)))

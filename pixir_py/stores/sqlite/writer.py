@@ -1,0 +1,93 @@
+"""The writing connection. Everything here runs in a thread, a batch to a transaction."""
+
+import sqlite3
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from attrs import frozen
+
+from ...core import codec
+from ...core.errors import StoreError
+from ...core.records import Memory, SessionInfo
+from ..protocol import Conflict
+from .database import chunks, explain, is_busy, key, select_sessions, transaction
+
+_SESSION_ROW = "(?,?,?,?,?,?,?,?,?,CAST(? AS TEXT))"
+_UPSERT = """INSERT INTO pixir_sessions VALUES {} ON CONFLICT (id) DO UPDATE SET
+    seq = excluded.seq, status = excluded.status, worker = excluded.worker,
+    review_due = excluded.review_due, writer = excluded.writer, info = excluded.info"""
+
+
+@frozen
+class Append:
+    info: SessionInfo
+    records: Sequence[bytes]
+
+
+Write = Append | Callable[[], object]
+
+
+class Writer:
+    def __init__(self, db: sqlite3.Connection, path: Path, worker: str) -> None:
+        self._db, self._path, self._worker = db, path, worker
+        self._inode = path.stat().st_ino
+
+    def run(self, batch: list[Write]) -> list[object]:
+        try:
+            self._check_file()
+            with transaction(self._db, "BEGIN IMMEDIATE"):
+                appended = iter(self._append([write for write in batch if isinstance(write, Append)]))
+                return [next(appended) if isinstance(write, Append) else write() for write in batch]
+        except Exception as error:
+            if len(batch) > 1 and not is_busy(error):  # one bad write must not fail its neighbours
+                return [self.run([write])[0] for write in batch]
+            return [explain(error, self._path) for _ in batch]
+
+    def _check_file(self) -> None:
+        """SQLite would go on committing to a file that has no name any more."""
+        if not self._path.exists() or self._path.stat().st_ino != self._inode:
+            raise StoreError(f"The store {self._path} was moved or deleted while in use. Put it back, or restart.")
+
+    def _append(self, appends: list[Append]) -> list[Conflict | None]:
+        ends = select_sessions(self._db, "log, seq", [append.info.id for append in appends])
+        answers: list[Conflict | None] = []
+        sessions: list[tuple[object, ...]] = []
+        events: list[tuple[object, ...]] = []
+        for append in appends:
+            info = append.info
+            before = info.seq - len(append.records)
+            if ends.get(info.id) != ([info.log, before] if before else None):
+                answers.append(Conflict())
+                continue
+            answers.append(None)
+            ends[info.id] = [info.log, info.seq]
+            fixed = (key(info.id), info.log, key(info.agent), info.created)
+            sessions.append(
+                (*fixed, info.seq, info.status, info.worker, info.review_due, self._worker, codec.encode(info))
+            )
+            events += [(info.log, seq, record) for seq, record in enumerate(append.records, before + 1)]
+        self._insert(_UPSERT, _SESSION_ROW, sessions)
+        self._insert("INSERT INTO pixir_events VALUES {}", "(NULL,?,?,CAST(? AS TEXT))", events)
+        return answers
+
+    def _insert(self, statement: str, marks: str, rows: list[tuple[object, ...]]) -> None:
+        for chunk in chunks(rows):
+            values = [value for row in chunk for value in row]
+            self._db.execute(statement.format(",".join([marks] * len(chunk))), values)
+
+    def delete(self, session_id: str) -> None:
+        id = (key(session_id),)
+        self._db.execute("DELETE FROM pixir_events WHERE log IN (SELECT log FROM pixir_sessions WHERE id = ?)", id)
+        self._db.execute("DELETE FROM pixir_sessions WHERE id = ?", id)
+        self._db.execute("UPDATE pixir_meta SET deletions = deletions + 1")
+
+    def put_memory(self, memory: Memory) -> None:
+        place = (key(memory.agent), key(memory.namespace or ""), key(memory.id))
+        self._db.execute(
+            "INSERT OR REPLACE INTO pixir_memories VALUES (?,?,?,?,?,CAST(? AS TEXT))",
+            (*place, memory.captured, memory.created, codec.encode(memory)),
+        )
+
+    def delete_memory(self, agent: str, namespace: str, memory_id: str) -> bool:
+        sql = "DELETE FROM pixir_memories WHERE agent = ? AND namespace = ? AND id = ?"
+        return self._db.execute(sql, (key(agent), key(namespace), key(memory_id))).rowcount > 0

@@ -1,0 +1,21 @@
+"""From a store URL to a store."""
+
+import re
+
+from ..core.errors import InvalidOption
+from .memory import MemoryStore
+from .protocol import Store
+from .sqlite import SQLiteStore
+
+
+def resolve_store(store: str | Store) -> Store:
+    if isinstance(store, Store):
+        return store
+    if not isinstance(store, str):
+        raise InvalidOption(f'store must be a URL such as "sqlite:PATH" or a Store, not {type(store).__name__}.')
+    if store in ("memory:", "sqlite::memory:"):
+        return MemoryStore()
+    if store.startswith("sqlite:") and store != "sqlite:":
+        return SQLiteStore(store.removeprefix("sqlite:"))
+    shown = re.sub(r":.+", ":…", store, flags=re.DOTALL)  # the rest may hold a password
+    raise InvalidOption(f'The store {shown!r} is not one that this release knows. Use "sqlite:PATH" or "memory:".')

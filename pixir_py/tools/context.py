@@ -1,0 +1,27 @@
+"""What a tool may know of the call that it is serving."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from attrs import field, frozen
+
+
+@frozen(kw_only=True)
+class ToolContext:
+    """Annotate a parameter with this to receive one. The model never sees that parameter."""
+
+    context: Any = None
+    """The caller's own object, as given to `send` or made by `context_for`."""
+    metadata: dict[str, Any] = field(factory=dict)
+    session_id: str = ""
+    turn: int = 0
+    call_id: str = ""
+    """Unique, and the same if the call is run again after a crash: use it as an idempotency key."""
+    workspace: Path = field(factory=Path.cwd)
+    _is_cancelled: Callable[[], bool] = field(default=lambda: False, repr=False)
+
+    @property
+    def cancelled(self) -> bool:
+        """The result is no longer wanted. A plain function cannot be stopped, so it should check this."""
+        return self._is_cancelled()

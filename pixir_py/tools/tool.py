@@ -1,0 +1,125 @@
+"""`@tool`: a function, and what the runtime may assume about running it."""
+
+import functools
+import inspect
+import logging
+import math
+import re
+from collections.abc import Callable
+from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack, overload
+
+from ..core import checks
+from ..core.errors import InvalidInput, InvalidOption
+from .context import ToolContext
+from .parameters import Parameters
+
+logger = logging.getLogger("pixir_py")
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+Predicate = Callable[[dict[str, Any]], object]
+
+
+class ToolError(Exception):
+    """Raise this in a tool to give the model an error in your own words, with no exception's name."""
+
+
+class Tool(Generic[P, R]):
+    """What `@tool` makes. Calling it calls the function, so that it is as easy to test as before."""
+
+    def __init__(
+        self,
+        function: Callable[P, R],
+        *,
+        name: str | None = None,
+        description: str | None = None,
+        read_only: bool = False,
+        idempotent: bool = False,
+        review: bool | Predicate = False,
+        review_expiry: float | None = None,
+        timeout: float | None = 600,
+    ) -> None:
+        if not callable(function) or inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise InvalidInput(f"A tool must be a function that returns its result, not {function!r}.")
+        self.name: str = name or getattr(getattr(function, "func", function), "__name__", type(function).__name__)
+        if not re.fullmatch("[a-zA-Z0-9_-]{1,64}", self.name):
+            raise InvalidInput(
+                f"Models accept tool names of up to 64 ASCII letters, digits, _ and -, not {self.name!r}. "
+                "Give one with @tool(name=…)."
+            )
+        if not isinstance(review, bool) and (not callable(review) or is_async(review)):
+            raise InvalidOption("review must be True, False or a plain function of the arguments.")
+        for label, seconds in ("timeout", timeout), ("review_expiry", review_expiry):
+            if seconds is not None:
+                checks.number(seconds, label, least=0)
+        functools.update_wrapper(self, function, updated=())
+        self._parameters = Parameters(function, self.name)
+        self._review = review
+        self.function = function
+        self.description = self._parameters.description if description is None else description
+        self.schema = self._parameters.schema
+        self.read_only, self.idempotent = bool(read_only), bool(idempotent)
+        self.timeout = None if timeout == math.inf else timeout
+        self.review_expiry = None if review_expiry == math.inf else review_expiry
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self.function(*args, **kwargs)
+
+    def __repr__(self) -> str:
+        return f"<Tool {self.name}>"
+
+    def validate(self, arguments: dict[str, Any]) -> None:
+        """Raises `ValueError` with a reason that the model can read."""
+        self._parameters.convert(arguments)
+
+    def needs_review(self, arguments: dict[str, Any]) -> bool:
+        if isinstance(self._review, bool):
+            return self._review
+        try:
+            return bool(self._review(dict(arguments)))
+        except Exception:
+            logger.exception("The review predicate of tool %r raised, so the call is reviewed.", self.name)
+            return True
+
+    def bind(self, arguments: dict[str, Any], context: ToolContext) -> Callable[[], object]:
+        """The call, ready to make."""
+        args, kwargs = self._parameters.bind(arguments, context)
+        return functools.partial(self.function, *args, **kwargs)
+
+
+def is_async(function: object) -> bool:
+    while isinstance(function, functools.partial):
+        function = function.func
+    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
+
+
+class _Settings(TypedDict, total=False):
+    name: str
+    description: str
+    read_only: bool
+    idempotent: bool
+    review: bool | Predicate
+    review_expiry: float | None
+    timeout: float | None
+
+
+@overload
+def tool(function: Callable[P, R], /, **settings: Unpack[_Settings]) -> Tool[P, R]: ...
+@overload
+def tool(**settings: Unpack[_Settings]) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
+def tool(function: Callable[P, R] | None = None, /, **settings: Unpack[_Settings]) -> Any:
+    """Make a tool of a plain or async function. The model sees its type hints and its docstring.
+
+    Args:
+        name: In place of the function's.
+        description: In place of the docstring.
+        read_only: It changes nothing, so it runs in every permission mode and may be run again.
+        idempotent: Running it twice does no harm, so a call cut short by a crash is run again.
+        review: A person must approve each call, or each for whose arguments this returns true.
+        review_expiry: Seconds after which a review with no decision is denied.
+        timeout: Seconds after which the call is cancelled, and its outcome is unknown.
+    """
+    if function is None:
+        return lambda function: Tool(function, **settings)
+    return Tool(function, **settings)
