@@ -9,6 +9,7 @@ from ..core.errors import InvalidInput, InvalidOption
 from ..core.events import MemoryForgotten, MemoryWritten
 from ..core.records import Memory
 from ..runtime.agent import Agent
+from ..runtime.guard import guard
 from ..runtime.memory import namespace_memories, session_memories
 from ..runtime.runtime import Runtime
 from ..runtime.worker import new_id
@@ -41,7 +42,7 @@ async def write_memory(session: Session, text: str, *, scope: Literal["session",
         session_id=session.id,
         namespace=created.namespace,
     )
-    await worker.store.guard(worker.store.raw.put_memory(memory))
+    await guard(worker.store.put_memory(memory))
     return memory
 
 
@@ -70,7 +71,7 @@ async def forget_memory(
     memory_id, store = check_id(runtime._worker, memory_id, "memory id"), runtime._worker.store
     if isinstance(source, Session) and await commit(source, forget):
         return True
-    return place is not None and await store.guard(store.raw.delete_memory(*place, memory_id))
+    return place is not None and await guard(store.delete_memory(*place, memory_id))
 
 
 async def _locate(

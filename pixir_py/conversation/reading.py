@@ -15,6 +15,7 @@ from ..core.replay import Replay, journal
 from ..core.state import State
 from ..runtime.agent import Agent, check_kind
 from ..runtime.bus import Topic
+from ..runtime.guard import guard
 from ..runtime.log import read_events
 from ..runtime.runtime import Runtime
 from ..runtime.session import SessionTask
@@ -31,7 +32,7 @@ async def history(session: Session) -> list[Message]:
 async def get(runtime: Runtime, id: str) -> SessionInfo:
     """A session's summary, or `SessionNotFound`. It starts no task and reads no log."""
     worker = worker_of(runtime)
-    page = await worker.store.guard(worker.store.raw.read(check_id(worker, id), 0, 0))
+    page = await guard(worker.store.read(check_id(worker, id), 0, 0))
     if page is None:
         raise SessionNotFound.of(id)
     return page.info
@@ -64,7 +65,7 @@ async def list_sessions(
         limit=limit,
         before=before,
     )
-    return await worker.store.guard(worker.store.raw.list_sessions(query))
+    return await guard(worker.store.list_sessions(query))
 
 
 @asynccontextmanager

@@ -8,6 +8,7 @@ from ..core import checks
 from ..core.events import ReviewDecided
 from ..core.records import Review
 from ..runtime import claims
+from ..runtime.guard import guard
 from ..runtime.runtime import Runtime
 from ..stores.protocol import Query
 from .handle import Session, check_id, runtime_of, worker_of
@@ -19,7 +20,7 @@ async def pending_reviews(source: Session | Runtime) -> list[Review]:
     """The reviews of one session, or of the whole store, oldest first. It reads no log."""
     if isinstance(source, Runtime):
         store = worker_of(source).store
-        sessions = await store.guard(store.raw.list_sessions(Query(review_due=math.inf)))
+        sessions = await guard(store.list_sessions(Query(review_due=math.inf)))
     else:
         sessions = [await get(runtime_of(source), source.id)]
     now = time.time()

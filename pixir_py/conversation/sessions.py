@@ -11,6 +11,7 @@ from ..core.change import Change
 from ..core.errors import CorruptLog, InvalidInput, SessionNotFound, UnknownAgent
 from ..core.events import SessionCreated
 from ..runtime.agent import Agent
+from ..runtime.guard import guard
 from ..runtime.runtime import Runtime
 from ..runtime.session import Exit, SessionTask
 from ..runtime.worker import Worker, new_id
@@ -108,7 +109,7 @@ async def delete(session: Session) -> None:
 
     async def remove(task: SessionTask) -> None:
         store = task.worker.store
-        await store.guard(store.raw.delete(session.id))
+        await guard(store.delete(session.id))
         task.release()
         task.log.forget()
         task.exit = "deleted"

@@ -4,6 +4,7 @@ import inspect
 import math
 import time
 from collections.abc import Callable
+from contextlib import closing
 from typing import Any, Literal
 
 import trio
@@ -16,6 +17,7 @@ from ..core.messages import Finish, TurnError, Usage
 from ..core.state import State
 from ..runtime import claims
 from ..runtime.agent import check_kind
+from ..runtime.alarms import Alarm
 from ..runtime.bus import Topic
 from ..runtime.session import SessionTask
 from ..runtime.setup import Extras
@@ -90,7 +92,8 @@ async def wait(
             found = f"turns 1 to {count}, and no turn {number}" if count else "no turn yet. Send a prompt first"
             raise NoTurn(f"Session {session.id!r} has {found}.")
         waiter = _Waiter(session, state, topic, number, math.inf if idle_timeout is None else idle_timeout)
-        return waiter.result(await waiter.follow(on_event))
+        with closing(waiter.alarm):
+            return waiter.result(await waiter.follow(on_event))
     finally:
         worker.bus.unwatch(session.id)
 
@@ -100,6 +103,7 @@ class _Waiter:
         self._session, self._topic, self._number, self._idle_timeout = session, topic, number, idle_timeout
         self._worker, self._registry = session.runtime._worker, session.runtime._registry
         self._subscription = Subscription(topic, self._worker.store, state.turn_seqs[number - 1] - 1)
+        self.alarm = Alarm(self._worker.alarms, self._subscription.wake)
         self._events: list[e.Event] = []
         # A pause from before the wait began counts only if the turn was still in it.
         self._began = state.seq
@@ -143,24 +147,24 @@ class _Waiter:
         return True
 
     async def _wait_for_more(self) -> TurnStatus | None:
-        deadline = trio.current_time() + self._idle_timeout if self._subscription.caught_up else math.inf
+        subscription, since = self._subscription, trio.current_time()
         while True:
-            with trio.move_on_at(deadline):
-                if await self._subscription.more():
-                    return None
+            self.alarm.ring_by(since + self._idle_timeout)
+            if not await subscription.more():
                 if self._registry.closed:
                     return "orphaned"
                 raise SessionNotFound.of(self._session.id)
-            if not self._subscription.exhausted:
+            if not subscription.exhausted:
                 return None
-            draft, now = self._topic.draft, trio.current_time()
-            deadline = (draft.active if draft else -math.inf) + self._idle_timeout
-            if deadline <= now:
-                if not await self._someone_is_at_work():
-                    return "timeout" if self._subscription.exhausted else None
-                if not self._subscription.exhausted:
+            now, draft = trio.current_time(), self._topic.draft
+            since = max(since, draft.active) if draft else since
+            if now >= since + self._idle_timeout:
+                at_work = await self._someone_is_at_work()
+                if not subscription.exhausted:
                     return None
-                deadline = now + max(self._idle_timeout, 1.0)
+                if not at_work:
+                    return "timeout"
+                since = now + 1  # the work's end is an event, which wakes us
 
     async def _someone_is_at_work(self) -> bool:
         task = self._registry.tasks.get(self._session.id)

@@ -6,7 +6,7 @@ appends them, so a bug cannot write a log that would not load.
 
 from typing import Any
 
-from attrs import evolve
+from msgspec.structs import replace
 
 from . import events as e
 from .messages import Message
@@ -25,7 +25,7 @@ def apply(state: State | None, event: e.DurableEvent) -> State:
             raise IllegalEvent("a log must begin with session_created")
         return State(created=event, updated=event.time)
     _require(event.seq == state.seq + 1, "events must be numbered without gaps")
-    return evolve(state, seq=state.seq + 1, updated=event.time, **_changes(state, event))
+    return replace(state, seq=state.seq + 1, updated=event.time, **_changes(state, event))
 
 
 def _changes(state: State, event: e.DurableEvent) -> Changes:
@@ -50,13 +50,13 @@ def _turn_changes(state: State, turn: Turn, event: e.DurableEvent) -> Changes:
     match event:
         case e.RequestStarted():
             _require(not turn.calls and not turn.request, "a request must follow the step before it")
-            return {"turn": evolve(turn, request=event.seq, working_since=event.time)}
+            return {"turn": replace(turn, request=event.seq, working_since=event.time)}
         case e.AssistantMessage():
             return _reply(state, turn, event)
         case e.ToolStarted():
             _require(event.repeatable or not _call(turn, event.call_id).started, "a call must start only once")
             turn = _move(turn, event.call_id, ("new", "decided", "lost"), "running", started=event)
-            return {"turn": evolve(turn, working_since=turn.working_since or event.time)}
+            return {"turn": replace(turn, working_since=turn.working_since or event.time)}
         case e.ToolResult():
             return _result(state, turn, event)
         case e.ReviewRequested():
@@ -67,17 +67,17 @@ def _turn_changes(state: State, turn: Turn, event: e.DurableEvent) -> Changes:
             turn = _move(turn, _reviewed(turn, event.review_id), ("asking", "parked"), "decided", decision=event)
             return {"turn": turn, "decisions": state.decisions.plus(event)}
         case e.TurnSteered():
-            return {"turn": evolve(turn, inbox=(*turn.inbox, event)), **_remember_request(state, event)}
+            return {"turn": replace(turn, inbox=(*turn.inbox, event)), **_remember_request(state, event)}
         case e.InputWithdrawn():
             return {"turn": _take_input(turn, event.input_id)}
         case e.UserMessage():
             _require(not turn.calls, "input must not come between a call and its result")
-            turn = evolve(_take_input(turn, event.input_id), answer=None)
+            turn = replace(_take_input(turn, event.input_id), answer=None)
             return {"turn": turn, "messages": state.messages.plus(Message("user", event.text))}
         case e.InterruptRequested():
-            return {"turn": evolve(turn, interrupting=True)}
+            return {"turn": replace(turn, interrupting=True)}
         case e.TurnPaused():
-            return {"turn": evolve(turn, paused=event.status, past_checkpoint=True)}
+            return {"turn": replace(turn, paused=event.status, past_checkpoint=True)}
         case e.TurnClaimed():
             return {"turn": _claim(turn, event)}
     raise IllegalEvent(f"{event.type} cannot stand here")
@@ -121,8 +121,8 @@ def _end(state: State, event: e.TurnEnded) -> Changes:
 
 
 def _claim(turn: Turn, event: e.TurnClaimed) -> Turn:
-    calls = {id: evolve(c, status="lost") if c.status == "running" else c for id, c in turn.calls.items()}
-    return evolve(
+    calls = {id: replace(c, status="lost") if c.status == "running" else c for id, c in turn.calls.items()}
+    return replace(
         turn,
         worker=event.worker,
         claim=event.seq or 0,
@@ -138,7 +138,7 @@ def _reply(state: State, turn: Turn, event: e.AssistantMessage) -> Changes:
     _require(turn.request is not None, "a reply must follow a request")
     calls = {call.id: Call(call) for call in event.tool_calls}
     _require(len(calls) == len(event.tool_calls), "calls must have ids of their own")
-    turn = evolve(
+    turn = replace(
         turn,
         request=None,
         calls=calls,
@@ -165,13 +165,13 @@ def _result(state: State, turn: Turn, event: e.ToolResult) -> Changes:
     unfinished: tuple[CallStatus, ...] = ("new", "asking", "parked", "decided", "running", "lost")
     turn = _move(turn, event.call_id, unfinished, "finished", result=message)
     if event.outcome == "finished" and turn.takeovers:
-        turn = evolve(turn, takeovers=0)
+        turn = replace(turn, takeovers=0)
     if not turn.count("running"):
-        turn = evolve(turn, spent=turn.spent + Spent(seconds=_worked(turn, event.time)), working_since=None)
+        turn = replace(turn, spent=turn.spent + Spent(seconds=_worked(turn, event.time)), working_since=None)
     results = [call.result for call in turn.calls.values() if call.result]
     if len(results) < len(turn.calls):
         return {"turn": turn}
-    return {"turn": evolve(turn, calls={}, past_checkpoint=False), "messages": state.messages.plus(*results)}
+    return {"turn": replace(turn, calls={}, past_checkpoint=False), "messages": state.messages.plus(*results)}
 
 
 def _worked(turn: Turn, now: float) -> float:
@@ -190,13 +190,13 @@ def _reviewed(turn: Turn, review_id: str) -> str:
 def _move(turn: Turn, call_id: str, before: tuple[CallStatus, ...], after: CallStatus, **fields: Any) -> Turn:
     call = _call(turn, call_id)
     _require(call.status in before, f"a call that is {call.status} must not become {after}")
-    return evolve(turn, calls={**turn.calls, call_id: evolve(call, status=after, **fields)})
+    return replace(turn, calls={**turn.calls, call_id: replace(call, status=after, **fields)})
 
 
 def _take_input(turn: Turn, input_id: str) -> Turn:
     inbox = tuple(steered for steered in turn.inbox if steered.input_id != input_id)
     _require(len(inbox) < len(turn.inbox), "an input must be taken only once")
-    return evolve(turn, inbox=inbox)
+    return replace(turn, inbox=inbox)
 
 
 def _require(condition: bool, rule: str) -> None:

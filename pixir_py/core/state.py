@@ -1,8 +1,11 @@
-"""What a log adds up to. Values only: `fold.apply` makes each from the one before."""
+"""What a log adds up to. Values only: `fold.apply` makes each from the one before.
+
+They are msgspec structs because every event copies some, which takes attrs far longer.
+"""
 
 from typing import Literal
 
-from attrs import field, frozen
+from msgspec import Struct, field
 
 from .chain import Chain
 from .events import (
@@ -31,8 +34,7 @@ CallStatus = Literal[
 ]
 
 
-@frozen
-class Call:
+class Call(Struct, frozen=True):
     """One tool call of the newest reply."""
 
     call: ToolCall
@@ -47,8 +49,7 @@ class Call:
         return self.status in ("asking", "parked")
 
 
-@frozen
-class Spent:
+class Spent(Struct, frozen=True):
     """What counts against a budget."""
 
     usage: Usage = Usage()
@@ -59,8 +60,7 @@ class Spent:
         return Spent(self.usage + other.usage, self.requests + other.requests, self.seconds + other.seconds)
 
 
-@frozen(kw_only=True)
-class Turn:
+class Turn(Struct, frozen=True, kw_only=True):
     """The open turn."""
 
     number: int
@@ -73,7 +73,7 @@ class Turn:
     paused: Pause | None = None
     request: int | None = None
     """The seq of the `request_started` that has no reply yet."""
-    calls: dict[str, Call] = field(factory=dict)
+    calls: dict[str, Call] = field(default_factory=dict)
     """The newest reply's calls, until each has a result."""
     inbox: tuple[TurnSteered, ...] = ()
     answer: str | None = None
@@ -89,12 +89,11 @@ class Turn:
         return sum(call.status in statuses for call in self.calls.values())
 
 
-@frozen(kw_only=True)
-class State:
+class State(Struct, frozen=True, kw_only=True):
     created: SessionCreated
     seq: int = 1
     updated: float
-    messages: Chain[Message] = field(factory=Chain)
+    messages: Chain[Message] = field(default_factory=Chain)
     """Never ends between a call and its result: a batch's results join it together, in call order."""
     turn: Turn | None = None
     queue: tuple[TurnQueued, ...] = ()
@@ -102,11 +101,11 @@ class State:
     spent: Spent = Spent()
     """By the turns that have ended."""
     memories: tuple[MemoryWritten, ...] = ()
-    turn_seqs: Chain[int] = field(factory=Chain)
+    turn_seqs: Chain[int] = field(default_factory=Chain)
     """For each turn, the seq of the event that accepted it."""
-    requests: Chain[tuple[str, int]] = field(factory=Chain)
+    requests: Chain[tuple[str, int]] = field(default_factory=Chain)
     """Each `request_id`, with its turn."""
-    decisions: Chain[ReviewDecided] = field(factory=Chain)
+    decisions: Chain[ReviewDecided] = field(default_factory=Chain)
 
     @property
     def id(self) -> str:

@@ -15,6 +15,7 @@ import httpx
 import trio
 
 from ..core.errors import ProviderError
+from .transport import DirectTransport
 
 _IDLE_SECONDS = 20.0
 _ONE_CONNECTION = httpx.Limits(max_connections=1, keepalive_expiry=_IDLE_SECONDS)
@@ -24,12 +25,12 @@ _Origin = tuple[str, str, int | None]
 
 class Connections:
     def __init__(self) -> None:
-        self._free: dict[_Origin, deque[tuple[float, httpx.AsyncHTTPTransport]]] = {}
-        self._routes: dict[_Origin, tuple[ssl.SSLContext, str | None]] = {}
+        self._free: dict[_Origin, deque[tuple[float, httpx.AsyncBaseTransport]]] = {}
+        self._routes: dict[_Origin, tuple[ssl.SSLContext | None, str | None]] = {}
         self._routing = trio.Lock()
         self._freed = trio.Event()
 
-    async def take(self, url: httpx.URL) -> httpx.AsyncHTTPTransport:
+    async def take(self, url: httpx.URL) -> httpx.AsyncBaseTransport:
         origin = (url.scheme, url.host, url.port)
         if free := self._free.get(origin):
             return free.pop()[1]
@@ -40,7 +41,11 @@ class Connections:
                         limiter = trio.CapacityLimiter(1)
                         self._routes[origin] = await trio.to_thread.run_sync(_route, url, limiter=limiter)
             tls, proxy = self._routes[origin]
-            return httpx.AsyncHTTPTransport(verify=tls, proxy=proxy, limits=_ONE_CONNECTION)
+            if proxy is None:
+                return DirectTransport(tls)
+            return httpx.AsyncHTTPTransport(
+                verify=tls or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), proxy=proxy, limits=_ONE_CONNECTION
+            )
         except (OSError, ValueError, ImportError, httpx.InvalidURL) as error:
             # Only the kind of error: its text may quote a proxy's password.
             raise ProviderError(
@@ -49,7 +54,7 @@ class Connections:
                 "configuration",
             ) from None
 
-    def give_back(self, url: httpx.URL, lane: httpx.AsyncHTTPTransport) -> None:
+    def give_back(self, url: httpx.URL, lane: httpx.AsyncBaseTransport) -> None:
         origin = (url.scheme, url.host, url.port)
         self._free.setdefault(origin, deque()).append((trio.current_time(), lane))
         self._freed.set()
@@ -73,14 +78,14 @@ class Connections:
                     await free.popleft()[1].aclose()
 
 
-def _route(url: httpx.URL) -> tuple[ssl.SSLContext, str | None]:
+def _route(url: httpx.URL) -> tuple[ssl.SSLContext | None, str | None]:
     proxies = urllib.request.getproxies()
     proxy = proxies.get(url.scheme) or proxies.get("all")
     if proxy and urllib.request.proxy_bypass(url.netloc.decode()):
         proxy = None
     if proxy and "://" not in proxy:
         proxy = f"http://{proxy}"
-    return httpx.create_ssl_context() if url.scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), proxy
+    return httpx.create_ssl_context() if url.scheme == "https" else None, proxy
 
 
 current: ContextVar[Connections] = ContextVar("pixir_py.connections")

@@ -30,15 +30,14 @@ class Decoder(ABC):
     def feed(self, chunk: bytes) -> None:
         """Raises `Failure` for an error in the stream."""
         events = self._parser.feed(chunk)
-        held = self._parser.buffered
         if events:
             self._opening = None
-        elif self._opening is not None:
+            for data in events:
+                self._read(data)
+            return
+        if self._opening is not None:
             self._opening += chunk
-            held = len(self._opening)
-        for data in events:
-            self._read(data)
-        if held > self._max_chars * _BYTES_PER_CHAR + _ENVELOPE:
+        if max(self._parser.buffered, len(self._opening or b"")) > self._max_chars * _BYTES_PER_CHAR + _ENVELOPE:
             raise reply_too_large(self._max_chars)
 
     def close(self) -> Reply:
@@ -60,7 +59,7 @@ class Decoder(ABC):
     def _read(self, data: bytes) -> None:
         if self.ended or not data:
             return
-        if data.rstrip() == b"[DONE]":
+        if data.startswith(b"[DONE]"):
             self.on_done()
             return
         try:

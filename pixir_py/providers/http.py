@@ -115,14 +115,18 @@ class HTTPProvider(ABC):
         return decoder.close()
 
     async def _read(self, response: httpx.Response, decoder: Decoder, scope: trio.CancelScope, end: float) -> None:
-        size, patience = 0, self._idle_timeout
+        size, patience, renew_at = 0, self._idle_timeout, 0.0
+        now = trio.lowlevel.current_clock().current_time
         async with _chunks(response) as chunks:
             async for chunk in chunks:
                 decoder.feed(chunk)
-                wait = _CLOSE_SECONDS if decoder.ended else _USAGE_SECONDS if decoder.finished else patience
-                if decoder.size != size or wait < patience:
-                    size, patience = decoder.size, min(wait, patience)
-                    scope.deadline = min(end, trio.current_time() + patience)
+                if decoder.finished and (wait := _CLOSE_SECONDS if decoder.ended else _USAGE_SECONDS) < patience:
+                    patience = wait
+                elif decoder.size == size or now() < renew_at:
+                    continue
+                # Moving a deadline costs more than decoding a delta, so it moves in steps of a hundredth.
+                size, renew_at = decoder.size, now() + patience / 100
+                scope.deadline = min(end, renew_at + patience)
 
 
 def _chunks(response: httpx.Response) -> aclosing[AsyncGenerator[bytes]]:

@@ -8,6 +8,7 @@ from ..core.errors import MissingOption, NothingToResume, PixirError
 from ..core.records import SessionInfo
 from ..stores.protocol import Query
 from . import claims
+from .guard import guard
 from .registry import Registry
 from .setup import Extras
 from .worker import Worker, logger
@@ -23,7 +24,7 @@ async def watch(worker: Worker, registry: Registry) -> None:
         while not bus.watched:
             await bus.first_watch.park()
         try:
-            changed = await worker.store.raw.changes()
+            changed = await worker.store.changes()
         except Exception:
             logger.debug("The store could not say what changed.", exc_info=True)
             await trio.sleep(_SWEEP_SECONDS)
@@ -56,9 +57,9 @@ class Sweeper:
         store, found = self._worker.store, []
         try:
             if self._worker.auto_resume:
-                found += await store.guard(store.raw.list_sessions(Query(status="orphaned")))
+                found += await guard(store.list_sessions(Query(status="orphaned")))
             if self._expires:
-                found += await store.guard(store.raw.list_sessions(Query(review_due=time.time())))
+                found += await guard(store.list_sessions(Query(review_due=time.time())))
         except PixirError as error:
             logger.warning("Could not look for stopped turns: %s", error)
             return

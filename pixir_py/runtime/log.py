@@ -11,8 +11,8 @@ from ..core.errors import SessionNotFound, StoreError
 from ..core.events import DurableEvent
 from ..core.fold import IllegalEvent, apply
 from ..core.state import State
-from ..stores.protocol import Conflict, Page
-from .guard import GuardedStore
+from ..stores.protocol import Conflict, Connection, Page
+from .guard import guard
 from .worker import Worker, new_id
 
 PAGE = 200
@@ -26,9 +26,9 @@ def decode_page(page: Page, after: int) -> list[DurableEvent]:
     return [codec.decode_event(record, page.info.id, seq) for seq, record in enumerate(page.records, after + 1)]
 
 
-async def read_events(store: GuardedStore, session_id: str, log: str, after: int, upto: int) -> list[DurableEvent]:
+async def read_events(store: Connection, session_id: str, log: str, after: int, upto: int) -> list[DurableEvent]:
     """The next few events after `after`, and at least one."""
-    page = await store.guard(store.raw.read(session_id, after, min(PAGE, upto - after)))
+    page = await guard(store.read(session_id, after, min(PAGE, upto - after)))
     if page is None or page.info.log != log:
         raise SessionNotFound.of(session_id)
     return decode_page(page, after)
@@ -58,7 +58,7 @@ class Log:
         """Read and publish what others have appended."""
         while True:
             after = self.state.seq if self.state else 0
-            page = await self._store.guard(self._store.raw.read(self._id, after, PAGE))
+            page = await guard(self._store.read(self._id, after, PAGE))
             if self.topic.log and (page is None or page.info.log != self.topic.log):
                 self.forget()
                 continue
@@ -94,7 +94,7 @@ class Log:
         while True:
             try:
                 if not (failed and await self._landed(info.seq - len(records), records[0])):
-                    await self._store.guard(self._store.raw.append(info, records))
+                    await guard(self._store.append(info, records))
                 break
             except Conflict:
                 self.unsure = records if failed else self.unsure
@@ -113,5 +113,5 @@ class Log:
         return True
 
     async def _landed(self, after: int, first: bytes) -> bool:
-        page = await self._store.guard(self._store.raw.read(self._id, after, 1))
+        page = await guard(self._store.read(self._id, after, 1))
         return page is not None and list(page.records) == [first]

@@ -6,6 +6,8 @@ from typing import Any, Generic, TypeVar
 import trio
 from attrs import define, field
 
+from .alarms import Alarm, Alarms
+
 T = TypeVar("T")
 
 
@@ -25,9 +27,10 @@ class Call(Generic[T]):
 class Mailbox:
     """First in, first out. It is bounded by its callers, each of whom waits for its answer."""
 
-    def __init__(self) -> None:
+    def __init__(self, alarms: Alarms) -> None:
         self._calls: dict[Call[Any], None] = {}
         self._reader = trio.lowlevel.ParkingLot()
+        self.alarm = Alarm(alarms, self.wake)
 
     def __bool__(self) -> bool:
         return bool(self._calls)
@@ -54,5 +57,6 @@ class Mailbox:
         self._reader.unpark()
 
     async def wait(self, deadline: float) -> None:
-        with trio.move_on_at(deadline):
-            await self._reader.park()
+        """Until a call, a `wake` or the deadline, or perhaps less."""
+        self.alarm.ring_by(deadline)
+        await self._reader.park()

@@ -98,6 +98,7 @@ class Registry:
         del self.tasks[task.id]
         self._on_idle(task, False)
         task.release()
+        task.mailbox.alarm.close()
         self.closed |= reason == "shutdown"
         topic, state = task.log.topic, task.log.state
         if reason == "crashed" or (state and state.owner == self._worker.id):

@@ -15,7 +15,6 @@ from ..stores.protocol import Store
 from ..stores.urls import resolve_store
 from .agent import Agent, check_kind
 from .background import Sweeper, watch
-from .guard import GuardedStore
 from .registry import Registry
 from .worker import ContextFor, Worker, new_id
 
@@ -73,13 +72,14 @@ async def open_runtime(
                     id=worker_id,
                     agents=named,
                     limits=limits,
-                    store=GuardedStore(connection, limits.store_seconds),
+                    store=connection,
                     nursery=nursery,
                     context_for=context_for,
                     auto_resume=auto_resume,
                 )
                 registry = Registry(worker)
                 try:
+                    nursery.start_soon(worker.alarms.serve)
                     nursery.start_soon(worker.connections.serve)
                     nursery.start_soon(watch, worker, registry)
                     await nursery.start(Sweeper(worker, registry).serve)

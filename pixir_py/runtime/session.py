@@ -25,7 +25,7 @@ Exit = Literal["stopped", "unloaded", "deleted", "crashed", "shutdown"]
 class SessionTask:
     def __init__(self, worker: Worker, session_id: str, on_idle: Callable[["SessionTask", bool], None]) -> None:
         self.worker, self.id = worker, session_id
-        self.mailbox = Mailbox()
+        self.mailbox = Mailbox(worker.alarms)
         self.log = Log(worker, session_id)
         self.turns = Turns(worker, self._on_effect_over)
         self.current: Call[Any] | None = None
@@ -60,10 +60,13 @@ class SessionTask:
     async def _idled_out(self) -> bool:
         deadline = trio.current_time() + self.worker.limits.idle_seconds
         self._on_idle(self, True)
-        if not self.exit:
+        while self._is_idle() and not self.exit and trio.current_time() < deadline:
             await self.mailbox.wait(deadline)
         self._on_idle(self, False)
-        return trio.current_time() >= deadline and not self.mailbox and self._due == math.inf
+        return self._is_idle()
+
+    def _is_idle(self) -> bool:
+        return not self.mailbox and self._due == math.inf
 
     def poke(self, *, stale: bool = False) -> None:
         """Have the task look at its turn. `stale`: another worker may have appended."""

@@ -7,8 +7,8 @@ import trio
 
 from ..core.errors import SessionNotFound
 from ..core.events import AssistantMessage, DraftReset, DurableEvent, Event, ReasoningDelta, TextDelta
+from ..stores.protocol import Connection
 from .bus import Topic, ends_draft
-from .guard import GuardedStore
 from .log import read_events
 
 _BURST = 256
@@ -17,7 +17,7 @@ _BURST = 256
 class Subscription:
     """Iteration ends when the session is deleted or the runtime closes. Cancelling it loses no event."""
 
-    def __init__(self, topic: Topic, store: GuardedStore, after: int) -> None:
+    def __init__(self, topic: Topic, store: Connection, after: int) -> None:
         self._topic, self._store = topic, store
         self._cursor = after
         self._ready: deque[Event] = deque()
@@ -63,14 +63,14 @@ class Subscription:
             self._advance(keeping_up=True)
         return True
 
-    @property
-    def caught_up(self) -> bool:
-        return self._cursor >= self._topic.seq
+    def wake(self) -> None:
+        """Make `more` return."""
+        self._topic.readers.unpark_all()
 
     @property
     def exhausted(self) -> bool:
         """There is nothing to do but wait."""
-        return not (self._ready or self._advance() or self._topic.closed) and self.caught_up
+        return not (self._ready or self._advance() or self._topic.closed) and self._cursor >= self._topic.seq
 
     def _advance(self, *, keeping_up: bool = False) -> bool:
         topic = self._topic

@@ -19,10 +19,11 @@ from ..core.records import SessionInfo
 from ..providers.connections import Connections
 from ..providers.names import make_provider
 from ..providers.protocol import Provider
+from ..stores.protocol import Connection
 from ..tools.tool import is_async
 from .agent import Agent
+from .alarms import Alarms
 from .bus import Bus
-from .guard import GuardedStore
 
 logger = logging.getLogger("pixir_py")
 
@@ -45,12 +46,13 @@ class Worker:
     id: str
     agents: Mapping[str, Agent]
     limits: Limits
-    store: GuardedStore
+    store: Connection
     nursery: trio.Nursery
     context_for: ContextFor | None
     auto_resume: bool
     closing: bool = False
     """No new turn may start."""
+    alarms: Alarms = field(factory=Alarms)
     bus: Bus = field(factory=Bus)
     connections: Connections = field(factory=Connections)
     variables: contextvars.Context = field(factory=contextvars.copy_context)

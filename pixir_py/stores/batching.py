@@ -4,17 +4,17 @@ from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypeVar
 
 import trio
-from attrs import define, field
 
 from ..core.errors import StoreError
 
 T = TypeVar("T")
 
 
-@define(eq=False)
-class _Ticket:
-    done: trio.Event = field(factory=trio.Event)
-    answer: Any = None
+class _Batch(Generic[T]):
+    def __init__(self) -> None:
+        self.requests: dict[object, T] = {}
+        self.answers: dict[object, object] = {}
+        self.done = trio.Event()
 
 
 class Batcher(Generic[T]):
@@ -22,49 +22,48 @@ class Batcher(Generic[T]):
 
     def __init__(self, work: Callable[[list[T]], Sequence[object]]) -> None:
         self._work = work
-        self._waiting: dict[_Ticket, T] = {}
-        self._wake = trio.Event()
+        self._next: _Batch[T] = _Batch()
+        self._idle = trio.lowlevel.ParkingLot()
         self._closed = False
 
     async def submit(self, request: T) -> Any:
         """If cancelled, the request is either never run, or run whole with nobody told."""
         if self._closed:
             raise StoreError("The store is closed.")
-        ticket = _Ticket()
-        self._waiting[ticket] = request
-        self._wake.set()
+        batch, ticket = self._next, object()
+        batch.requests[ticket] = request
+        self._idle.unpark()
         try:
-            await ticket.done.wait()
+            await batch.done.wait()
         finally:
-            self._waiting.pop(ticket, None)
-        if isinstance(ticket.answer, Exception):
-            raise ticket.answer
-        return ticket.answer
+            del batch.requests[ticket]
+        answer = batch.answers[ticket] if ticket in batch.answers else StoreError("The store is closed.")
+        if isinstance(answer, Exception):
+            raise answer
+        return answer
 
     async def serve(self) -> None:
         # A limiter of our own: the application's threads must not starve the store.
         limiter = trio.CapacityLimiter(1)
-        batch: dict[_Ticket, T] = {}
+        batch = self._next
         try:
             while True:
-                await self._wake.wait()
-                batch, self._waiting, self._wake = self._waiting, {}, trio.Event()
-                if batch:
-                    _answer(batch, await trio.to_thread.run_sync(self._run, [*batch.values()], limiter=limiter))
+                while not self._next.requests:
+                    await self._idle.park()
+                batch, self._next = self._next, _Batch()
+                tickets, requests = list(batch.requests), list(batch.requests.values())
+                answers = await trio.to_thread.run_sync(self._run, requests, limiter=limiter)
+                batch.answers = dict(zip(tickets, answers, strict=True))
+                batch.done.set()
+                batch = self._next  # an idle store holds on to no answers
+                del requests, answers
         finally:
             self._closed = True
-            for left in (batch, self._waiting):
-                _answer(left, [StoreError("The store is closed.") for _ in left])
+            batch.done.set()
+            self._next.done.set()
 
     def _run(self, requests: list[T]) -> Sequence[object]:
         try:
             return self._work(requests)
         except Exception as error:
             return [error] * len(requests)
-
-
-def _answer(batch: dict[_Ticket, T], answers: Sequence[object]) -> None:
-    for ticket, answer in zip(batch, answers, strict=True):
-        ticket.answer = answer
-        ticket.done.set()
-    batch.clear()

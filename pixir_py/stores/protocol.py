@@ -55,7 +55,7 @@ def _same(a: object, b: object) -> bool:
 class Connection(Protocol):
     """One worker's way into a store. Many tasks use it at once.
 
-    A method that cannot reach the data raises `StoreError`. Summaries come back as they were
+    A method that cannot reach the data raises `StoreError`, in bounded time. Summaries come back as they were
     appended, except that `running` becomes `orphaned` when `info.worker` is no longer connected.
     """
 
