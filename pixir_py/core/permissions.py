@@ -20,7 +20,7 @@ def advance_call(call: Call, rules: Rules) -> DurableEvent | None:
         case "lost":
             # Both the code that started it and the code that would repeat it must allow that.
             if tool and call.started and call.started.repeatable and _repeatable(tool):
-                return _start(call.call, tool, call.started.arguments)
+                return _start(call.call, tool, call.call.parse())
             return unknown(call.call, "its worker stopped while it ran")
         case "new" | "decided":
             return _admit(call, tool, rules)

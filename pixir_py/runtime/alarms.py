@@ -1,7 +1,7 @@
 """One timer for a whole runtime.
 
 Sessions and waiters park many times a turn, each time with a deadline that is almost never
-reached. A cancel scope for each was a fifth of the runtime's own CPU; an alarm that is only ever
+reached. A cancel scope for each costs more than the parking does; an alarm that is only ever
 moved earlier costs a comparison.
 """
 

@@ -2,9 +2,9 @@
 
 from contextlib import nullcontext
 
-from attrs import evolve
+from attrs import astuple, evolve
 
-from ..core import checks, jsonio
+from ..core import jsonio
 from ..core.errors import PixirError, ProviderError
 from ..core.events import AssistantMessage, TurnEnded
 from ..core.failures import describe
@@ -50,9 +50,14 @@ async def ask_model(setup: Setup, state: State, draft: Draft, recall: Recall) ->
 
 def _as_event(reply: Reply, state: State, limits: Limits) -> AssistantMessage:
     """Checked here, on the way in: a log must never hold what would not load."""
-    if not isinstance(reply, Reply) or not isinstance(reply.usage, Usage) or not isinstance(reply.origin, str):
+    if not (
+        isinstance(reply, Reply)
+        and isinstance(reply.usage, Usage)
+        and isinstance(reply.origin, str)
+        and reply.finish in ("stop", "tool_calls", "length", "refusal")
+        and all(type(count) is int for count in astuple(reply.usage))
+    ):
         raise ProviderError(f"The provider returned {reply!r:.200}, which is not a whole Reply.", "provider_crashed")
-    checks.one_of(reply.finish, "Reply.finish", ("stop", "tool_calls", "length", "refusal"))
     if len(reply.tool_calls) > limits.reply_tool_calls:
         raise reply_too_large(limits.reply_tool_calls, "tool calls", "reply_tool_calls")
     if len(reply.text) + len(reply.reasoning) + sum(len(c.arguments) for c in reply.tool_calls) > limits.reply_chars:

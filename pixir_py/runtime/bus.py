@@ -83,7 +83,7 @@ class Topic:
         self.recent.append(event)
         if self.draft and ends_draft(event, self.draft.turn):
             if event.type != "assistant_message":
-                self.draft.reset()
+                self.draft.discard()
             self.draft.open, self.draft = False, None
         if own:
             self.bus.broadcast(event)
@@ -142,7 +142,11 @@ class Draft:
     def reset(self) -> None:
         self.progress()
         self._held = dict.fromkeys(self._held, "")
-        if (self.texts or self.thoughts) and self.open:
+        if self.open:
+            self.discard()
+
+    def discard(self) -> None:
+        if self.texts or self.thoughts:
             # New lists: a subscriber tells a reset by their identity.
             self.texts, self.thoughts = [], []
             topic = self._topic

@@ -1,5 +1,6 @@
 """The effects of `tool_started` and `review_requested`. Whatever users' code does, the outcome is an event."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import trio
@@ -18,7 +19,9 @@ from .setup import Extras, Setup
 from .worker import Worker, logger, must_pass
 
 
-async def run_tool(setup: Setup, state: State, call: ToolCall, scope: trio.CancelScope, lock: trio.Lock) -> ToolResult:
+async def run_tool(
+    setup: Setup, state: State, call: ToolCall, cancelled: Callable[[], bool], lock: trio.Lock
+) -> ToolResult:
     worker = setup.worker
     assert state.turn
     if worker.context_for and setup.extras.context is None:
@@ -34,7 +37,7 @@ async def run_tool(setup: Setup, state: State, call: ToolCall, scope: trio.Cance
         turn=state.turn.number,
         call_id=call.id,
         workspace=Path(state.created.workspace),
-        is_cancelled=lambda: scope.cancel_called and not returned,
+        is_cancelled=lambda: cancelled() and not returned,
     )
     try:
         value = await worker.call(setup.tools[call.name].bind(call.parse(), context))

@@ -34,6 +34,12 @@ class _Effect:
     outcome: e.DurableEvent | None = None
     deadline: float = math.inf
     when_late: e.DurableEvent | None = None
+    cancelled: bool = False
+    """For a tool's thread, which cannot ask the scope."""
+
+    def cancel(self) -> None:
+        self.cancelled = True
+        self.scope.cancel()
 
 
 def _under_way(turn: Turn) -> dict[int, Call | None]:
@@ -65,7 +71,7 @@ class Effects:
         assert state.turn
         wanted = _under_way(state.turn)
         for seq in self._effects.keys() - wanted.keys():
-            self._effects.pop(seq).scope.cancel()
+            self._effects.pop(seq).cancel()
         if self.ending is None:
             for seq, call in wanted.items():
                 if seq not in self._effects:
@@ -85,7 +91,7 @@ class Effects:
             if (timeout := call.started.timeout) is not None:
                 effect.deadline = trio.current_time() + timeout
                 effect.when_late = unknown(call.call, f"it timed out after {timeout:g} seconds")
-            self._spawn(effect, run_tool, setup, state, call.call, effect.scope, self._context_lock)
+            self._spawn(effect, run_tool, setup, state, call.call, lambda: effect.cancelled, self._context_lock)
         else:
             review = state.review_of(call)
             if review.expires is not None:
@@ -125,7 +131,7 @@ class Effects:
         for effect in self._effects.values():
             if effect.outcome is None and effect.deadline <= now:
                 effect.outcome = effect.when_late
-                effect.scope.cancel()
+                effect.cancel()
         if self._budget and self._budget[0] <= now:
             await self.halt("error", self._budget[1])
 
@@ -133,7 +139,7 @@ class Effects:
         if self._draft:
             self._draft.open = False
         for effect in self._effects.values():
-            effect.scope.cancel()
+            effect.cancel()
 
     async def halt(self, status: e.Ending, error: TurnError | None = None) -> None:
         """Cancel everything, and give it a moment to clean up or to hand in a result."""

@@ -98,8 +98,7 @@ class SessionTask:
             if self._stale or self.log.unsure:
                 await self.refresh()
                 self.log.unsure = ()
-            while self.log.state and not await self._try_commit(self.log.begin(), deadline=-math.inf):
-                await self.refresh()
+            await self._advance(deadline=-math.inf)
             if self._failing_since is not None:
                 self._failing_since = self.log.topic.notice = None
             self._follow()
@@ -110,6 +109,10 @@ class SessionTask:
             self.log.topic.close(error)
             self.release()
             self.log = Log(self.worker, self.id)
+
+    async def _advance(self, *, deadline: float) -> None:
+        while self.log.state and not await self._try_commit(self.log.begin(), deadline=deadline):
+            await self.refresh()
 
     def _back_off(self, error: StoreError) -> None:
         now = trio.current_time()
@@ -149,6 +152,8 @@ class SessionTask:
         fresh = state is None or state.owner not in (None, self.worker.id) or bool(self.log.unsure)
         if fresh:
             await self.refresh()
+        if self.turns.is_abandoned(self.log.state):
+            await self._advance(deadline=self.deadline)
         while True:
             change = self.log.begin()
             try:

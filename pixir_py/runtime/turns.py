@@ -35,15 +35,18 @@ class Turns:
                 change.add(start_queued(state.queue[0], self._runner(state, state.queue[0])))
             elif state.turn is None or state.owner != self._worker.id:
                 return
-            elif (setup := self.held.get(state.turn.input_id)) is None:
-                # Ours by the log, but the task that ran it is gone.
+            elif self.is_abandoned(state):
                 change.add(*end_turn(state.turn, "error", _CRASHED))
             elif self._worker.closing and not (self.effects and self.effects.claim == state.turn.claim):
                 return
-            elif events := next_step(state, setup.rules):
+            elif events := next_step(state, self.held[state.turn.input_id].rules):
                 change.add(*events)
             else:
                 return
+
+    def is_abandoned(self, state: State | None) -> bool:
+        """The turn is ours by the log, but the task that ran it is gone."""
+        return bool(state and state.turn and state.owner == self._worker.id and state.turn.input_id not in self.held)
 
     def follow(self, log: Log) -> None:
         """Bring the effects in line with the stored state."""

@@ -1,0 +1,7 @@
+"""Tools for testing programs that use pixir_py, and stores written for it. See docs/testing.md."""
+
+from .check_store import check_store
+from .script import Hang, ScriptedProvider, call
+from .server import ModelServer, Raw, serve_model
+
+__all__ = ["Hang", "ModelServer", "Raw", "ScriptedProvider", "call", "check_store", "serve_model"]

@@ -22,7 +22,8 @@ class Parameters:
         gap = "\n\n" if doc.blank_after_short_description else "\n"
         self.description = gap.join(filter(None, (doc.short_description, doc.long_description)))
         self._context_names: list[str] = []
-        self._parameters = list(inspect.signature(function).parameters.values())
+        bound = getattr(function, "keywords", {})  # by a partial: the model must neither see nor replace these
+        self._parameters = [p for p in inspect.signature(function).parameters.values() if p.name not in bound]
         try:
             self._struct = msgspec.defstruct(name, self._fields(target), kw_only=True, forbid_unknown_fields=True)
             self.schema = json_schema(self._struct)

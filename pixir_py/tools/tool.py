@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable
 from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack, overload
 
-from ..core import checks
+from ..core import checks, jsonio
 from ..core.errors import InvalidInput, InvalidOption
 from .context import ToolContext
 from .parameters import Parameters
@@ -77,7 +77,7 @@ class Tool(Generic[P, R]):
         if isinstance(self._review, bool):
             return self._review
         try:
-            return bool(self._review(dict(arguments)))
+            return bool(self._review(jsonio.copy_plain(arguments)))
         except Exception:
             logger.exception("The review predicate of tool %r raised, so the call is reviewed.", self.name)
             return True

@@ -1,0 +1,55 @@
+"""Printing text that came from users, models and tools. It must stay text."""
+
+import enum
+import json
+import re
+import sys
+from collections.abc import Sequence
+from datetime import datetime
+
+# C0 and C1 controls but tab and newline, the controls that reorder text, and lone surrogates.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+class Exit(enum.IntEnum):
+    DONE = 0
+    ERROR = 1
+    USAGE = 2
+    BUSY = 3
+    STOPPED = 4
+    INTERRUPTED = 130
+    PIPE_CLOSED = 141
+
+
+def safe(text: str) -> str:
+    """Control characters as visible escapes."""
+    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def one_line(text: str, width: int | None = None) -> str:
+    line = safe(text).replace("\n", "\\n").replace("\t", "\\t")
+    return line if width is None or len(line) <= width else line[: width - 1] + "…"
+
+
+def note(text: str) -> None:
+    """A line for the person, kept apart from the output that a script reads."""
+    print(one_line(text), file=sys.stderr, flush=True)
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value), flush=True)
+
+
+def show_arguments(arguments: object) -> str:
+    return json.dumps(arguments, ensure_ascii=False)
+
+
+def clock(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds).strftime("%Y-%m-%d %H:%M:%S")
+
+
+def print_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    lines = [[one_line(str(cell)) for cell in row] for row in (header, *rows)]
+    widths = [min(40, max(map(len, column))) for column in zip(*lines, strict=True)]
+    for line in lines:
+        print("  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip())

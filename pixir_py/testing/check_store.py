@@ -1,0 +1,262 @@
+"""The rules of the store protocol, as checks that any store can be put through."""
+
+import math
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import trio
+from attrs import evolve
+
+from ..core.failures import unwrapped
+from ..core.messages import Usage
+from ..core.records import Memory, Review, SessionInfo
+from ..stores.protocol import Conflict, Connection, Query, Store
+
+Check = Callable[[Store], Awaitable[None]]
+
+_CHECKS: list[Check] = []
+_AWKWARD = [
+    "a:b",
+    "a_b",
+    "a/b",
+    "A_B",
+    "../x",
+    "CON",
+    "x" * 512,
+    "é" * 512,
+    "a\0b",
+    "a\0c",
+    "\ud800",
+    "\udc00",
+    " ",
+    "%",
+]
+_NOTICE_SECONDS = 10
+
+
+async def check_store(make_store: Callable[[], Store]) -> None:
+    """Raise `AssertionError`, naming the rule, if a store breaks one. Each `make_store()` must be empty."""
+    for check in _CHECKS:
+        try:
+            await check(make_store())
+        except Exception as error:
+            raise AssertionError(f"The store breaks a rule: {check.__doc__} ({error!r})") from error
+
+
+def _check(function: Check) -> Check:
+    _CHECKS.append(function)
+    return function
+
+
+def _same(found: object, wanted: object) -> None:
+    if found != wanted:
+        raise AssertionError(f"expected {wanted!r:.300}, found {found!r:.300}")
+
+
+def _info(id: str = "s", seq: int = 1, **fields: Any) -> SessionInfo:
+    log = f"{hash(id) % 2**64:016x}"
+    defaults: dict[str, Any] = {"agent": "a", "status": "new", "created": 1.5, "updated": 2.5, "log": log}
+    return SessionInfo(id=id, seq=seq, **defaults | fields)
+
+
+def _records(*numbers: int) -> list[bytes]:
+    return [f'{{"seq":{number},"text":"é\u2028\x85\\u0000\\ud800"}}'.encode() for number in numbers]
+
+
+async def _try(connection: Connection, info: SessionInfo, records: list[bytes]) -> bool:
+    try:
+        await connection.append(info, records)
+    except Conflict:
+        return False
+    return True
+
+
+async def _whole(connection: Connection, id: str = "s", after: int = 0) -> list[bytes] | None:
+    records: list[bytes] = []
+    while page := await connection.read(id, after + len(records), 1000):
+        if not page.records:
+            return records
+        records += page.records
+        _same(after + len(records) <= page.info.seq, True)
+    return None
+
+
+async def _summary(connection: Connection, id: str = "s") -> SessionInfo | None:
+    page = await connection.read(id, 0, 0)
+    return page.info if page else None
+
+
+async def _ids(connection: Connection, **conditions: Any) -> list[str]:
+    return [info.id for info in await connection.list_sessions(Query(**conditions))]
+
+
+@_check
+async def _reads_back(store: Store) -> None:
+    """Records and summaries come back as they were appended, to a later connection too."""
+    review = Review(id="r", session_id="s", turn=1, call_id="c", tool="t", arguments={"n": 10**30}, requested=1.0)
+    info = _info(seq=3, metadata={"k": ["\ud800\0", 1.5, None]}, usage=Usage(1, 2), reviews=(review,), namespace="n")
+    async with store.connect("one") as connection:
+        _same(await connection.read("s", 0, 10), None)
+        await connection.append(_info(), _records(1))
+        await connection.append(info, _records(2, 3))
+    async with store.connect("two") as connection:
+        _same(await _whole(connection), _records(1, 2, 3))
+        _same(await _summary(connection), info)
+        _same(await connection.list_sessions(Query()), [info])
+
+
+@_check
+async def _pages(store: Store) -> None:
+    """A read starts after its cursor, and gives no more than its limit."""
+    async with store.connect("one") as connection:
+        await connection.append(_info(seq=300), _records(*range(1, 301)))
+        for after, limit, wanted in (0, 0, ()), (0, 1, (1,)), (9, 1, (10,)), (300, 5, ()), (999, 5, ()):
+            page = await connection.read("s", after, limit)
+            _same(page and (list(page.records), page.info.seq), (_records(*wanted), 300))
+        _same(await _whole(connection, after=7), _records(*range(8, 301)))
+
+
+@_check
+async def _fences(store: Store) -> None:
+    """An append lands only at the end of its own log, and one that is refused changes nothing."""
+    async with store.connect("one") as one, store.connect("two") as two:
+        _same(await _try(one, _info(seq=2), _records(2)), False)
+        _same(await _whole(one), None)
+        await one.append(_info(seq=2), _records(1, 2))
+        for info, records in [
+            (_info(), _records(9)),
+            (_info(log="0" * 16), _records(9)),
+            (_info(seq=2), _records(9)),
+            (_info(seq=3), _records(8, 9)),
+            (_info(seq=4), _records(9)),
+            (_info(seq=3, log="0" * 16), _records(9)),
+        ]:
+            _same(await _try(two, evolve(info, status="error"), records), False)
+        _same((await _whole(two), await _summary(two)), (_records(1, 2), _info(seq=2)))
+        await two.append(_info(seq=3), _records(3))
+        _same(await _try(one, _info(seq=3), _records(9)), False)
+
+
+@_check
+async def _races(store: Store) -> None:
+    """Of the appends that race for one place, exactly one lands, whole."""
+    winners: list[int] = []
+
+    async def race(connection: Connection, seq: int, mark: int) -> None:
+        if await _try(connection, _info(seq=seq), _records(mark, mark)):
+            winners.append(mark)
+
+    async with store.connect("one") as one, store.connect("two") as two:
+        for seq in range(2, 12, 2):
+            with unwrapped():
+                async with trio.open_nursery() as nursery:
+                    for mark in range(10):
+                        nursery.start_soon(race, two if mark % 2 else one, seq, mark)
+            _same(len(winners), seq // 2)
+        _same(await _whole(one), _records(*(mark for mark in winners for _ in "ab")))
+
+
+@_check
+async def _ids_stay_apart(store: Store) -> None:
+    """Any text is an id, and different ids are different sessions."""
+    async with store.connect("one") as connection:
+        for number, id in enumerate(_AWKWARD):
+            await connection.append(_info(id), _records(number))
+        for number, id in enumerate(_AWKWARD):
+            _same((await _whole(connection, id), await _summary(connection, id)), (_records(number), _info(id)))
+        _same(sorted(await _ids(connection)), sorted(_AWKWARD))
+
+
+@_check
+async def _lists(store: Store) -> None:
+    """A listing is filtered, ordered and paged as the query says."""
+    review = Review(id="r", session_id="c", turn=1, call_id="c", tool="t", arguments={}, requested=1.0)
+    infos = [
+        _info("a", created=1.0, metadata={"user": "u1", "n": 1}),
+        _info("d", created=3.0, log="2" * 16, status="waiting", reviews=(evolve(review, expires=50.0),)),
+        _info("b", created=2.0, agent="other", status="finished", metadata={"user": "u2", "n": True}),
+        _info("c", created=3.0, log="1" * 16, status="waiting", reviews=(review,), metadata={"other": "u1"}),
+    ]
+    async with store.connect("one") as connection:
+        for info in infos:
+            await connection.append(info, _records(1))
+        for conditions, wanted in [
+            ({}, "dcba"),
+            ({"limit": 2}, "dc"),
+            ({"limit": 2, "before": infos[1]}, "cb"),
+            ({"status": "waiting"}, "dc"),
+            ({"agent": "other"}, "b"),
+            ({"metadata": {"user": "u1"}, "limit": 1}, "a"),
+            ({"metadata": {"n": 1}}, "a"),
+            ({"review_due": math.inf}, "dc"),
+            ({"review_due": 50.0}, "d"),
+            ({"review_due": 49.0}, ""),
+        ]:
+            _same((conditions, await _ids(connection, **conditions)), (conditions, list(wanted)))  # type: ignore[arg-type]
+        await connection.append(evolve(infos[1], seq=2, status="finished", reviews=()), _records(2))
+        _same(
+            (await _ids(connection, review_due=math.inf), await _ids(connection, status="finished")),
+            (["c"], ["d", "b"]),
+        )
+
+
+@_check
+async def _deletes(store: Store) -> None:
+    """A deleted session is gone, takes no append, and leaves its id free."""
+    async with store.connect("one") as one, store.connect("two") as two:
+        await one.append(_info(seq=2), _records(1, 2))
+        await one.append(_info("kept"), _records(1))
+        await two.delete("s")
+        await two.delete("s")
+        _same((await _whole(one), await _ids(one)), (None, ["kept"]))
+        _same(await _try(one, _info(seq=3), _records(3)), False)
+        await two.append(_info(seq=2, log="0" * 16), _records(8, 9))
+        _same(await _try(one, _info(seq=3), _records(3)), False)
+        _same(await _whole(one), _records(8, 9))
+
+
+async def _noticed(connection: Connection) -> None:
+    with trio.fail_after(_NOTICE_SECONDS):
+        while (changed := await connection.changes()) is not None and "s" not in changed:
+            await trio.lowlevel.checkpoint()
+
+
+@_check
+async def _orphans(store: Store) -> None:
+    """A running turn is orphaned once its worker is gone, and others are told of appends, deaths and deletions."""
+    async with store.connect("watcher") as watcher:
+        async with store.connect("owner") as owner:
+            await owner.append(info := _info(status="running", worker="owner"), _records(1))
+            await _noticed(watcher)
+            _same((await _summary(watcher), await _summary(owner)), (info, info))
+            _same((await _ids(watcher, status="running"), await _ids(watcher, status="orphaned")), (["s"], []))
+        await _noticed(watcher)
+        _same(await _summary(watcher), evolve(info, status="orphaned"))
+        _same((await _ids(watcher, status="running"), await _ids(watcher, status="orphaned")), ([], ["s"]))
+        async with store.connect("other") as other:
+            await other.delete("s")
+            await _noticed(watcher)
+
+
+@_check
+async def _remembers(store: Store) -> None:
+    """Memories are kept by agent and namespace, and no namespace sees another's."""
+
+    def entry(id: str, created: float, **fields: Any) -> Memory:
+        return Memory(
+            **{"agent": "a", "namespace": "n", **fields}, id=id, text="\ud800", created=created, session_id="s"
+        )
+
+    old, new, captured = entry("old", 1.0), entry("new", 2.0), entry("captured", 3.0, captured=True)
+    strangers = [entry("old", 4.0, agent="b"), *(entry("old", 4.0, namespace=name) for name in _AWKWARD)]
+    async with store.connect("one") as connection:
+        for memory in new, evolve(old, text="replaced"), old, captured, *strangers:
+            await connection.put_memory(memory)
+    async with store.connect("two") as connection:
+        _same(await connection.list_memories("a", "n", None, captured=False), [new, old])
+        _same(await connection.list_memories("a", "n", 1, captured=False), [new])
+        _same(await connection.list_memories("a", "n", None, captured=True), [captured])
+        _same([await connection.delete_memory("a", "n", "old") for _ in "ab"], [True, False])
+        _same(await connection.list_memories("a", "n", None, captured=False), [new])
+        for memory in strangers:
+            _same(await connection.list_memories(memory.agent, memory.namespace or "", None, captured=False), [memory])

@@ -1,0 +1,51 @@
+import os
+import queue
+import threading
+
+import pytest
+import trio
+from hypothesis import settings
+
+from pixir_py.testing import serve_model
+from tests.support import STORES, echo
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=100)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def isolated(request, monkeypatch, tmp_path):
+    """No test sees the developer's keys, proxies or folder. Only the live ones keep their server."""
+    monkeypatch.chdir(tmp_path)
+    if not request.node.get_closest_marker("live"):
+        for name in list(os.environ):
+            if name.upper().endswith(("_PROXY", "_API_KEY", "_BASE_URL")) or name.startswith("PIXIR_"):
+                monkeypatch.delenv(name)
+
+
+@pytest.fixture(params=["memory", "sqlite"])
+def store(request, tmp_path):
+    """Each kind of store, as an object that several runtimes can share."""
+    return STORES[request.param](tmp_path)
+
+
+@pytest.fixture
+def model(monkeypatch):
+    """A model server in a thread, named in the environment. It takes `steps` first, and then echoes."""
+    steps, started = [], queue.Queue()
+
+    async def serve():
+        async with serve_model(lambda request: steps.pop(0) if steps else echo(request)) as server:
+            with trio.CancelScope() as scope:
+                started.put((server, scope, trio.lowlevel.current_trio_token()))
+                await trio.sleep_forever()
+
+    thread = threading.Thread(target=trio.run, args=(serve,))
+    thread.start()
+    server, scope, token = started.get(timeout=60)
+    server.steps = steps
+    monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+    monkeypatch.setenv("PIXIR_MODEL", "openai:scripted")
+    yield server
+    token.run_sync_soon(scope.cancel)
+    thread.join()

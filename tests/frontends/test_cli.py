@@ -1,0 +1,133 @@
+import io
+import json
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from pixir_py.frontends.cli import main
+from pixir_py.testing import Hang, Raw
+from tests.providers.support import delta, stream
+
+APP = ("--agents", "tests.processes.app:agent")
+
+
+@pytest.fixture
+def cli(capsys, monkeypatch):
+    """The command, run in this process: its exit code, and what it wrote."""
+    monkeypatch.setattr(sys, "path", list(sys.path))
+
+    def run(*args, stdin=b""):
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin)))
+        return (main(args), *capsys.readouterr())
+
+    return run
+
+
+def asking():
+    command = [sys.executable, "-m", "pixir_py", "ask", "hi", "--session", "s"]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+
+
+def objects(out):
+    return [json.loads(line) for line in out.splitlines()]
+
+
+def test_ask_sessions_and_show(cli, model):
+    assert cli("ask", "one", "--session", "s") == (0, "re: one\n", "")
+    code, out, _ = cli(
+        "ask", "--session", "s", "--json", "--model", "openai:other", stdin=b"\xef\xbb\xbftwo\r\nlines\r\n"
+    )
+    assert (code, objects(out)[-1]["status"], model.requests[-1]["model"]) == (0, "done", "other")
+    assert cli("sessions")[1].splitlines()[1].split()[:4] == ["s", "assistant", "finished", "2"]
+    assert [info["id"] for info in objects(cli("sessions", "--json")[1])] == ["s"]
+    assert [m["text"] for m in objects(cli("show", "s", "--json")[1])] == [
+        "one",
+        "re: one",
+        "two\nlines",
+        "re: two\nlines",
+    ]
+    assert "assistant:\n  re: one\n" in cli("show", "s")[1]
+
+
+def test_a_retry_leaves_no_stray_text_in_a_pipe(cli, model):
+    model.steps.append(stream(delta(content="false start"), then="cut"))
+    assert cli("ask", "hi")[:2] == (0, "re: hi\n")
+
+
+def test_control_characters_never_reach_the_terminal(cli, model):
+    nasty = "\x1b]0;title\x07\x9b2J\r\u202e"
+    outputs = [
+        cli(*args) for args in (["ask", nasty, "--session", nasty], ["sessions"], ["show", nasty], ["replay", nasty])
+    ]
+    for code, out, err in outputs:
+        assert code == 0 and "\\x1b]0;title" in out and not set(out + err) & set("\x1b\x07\x9b\r\u202e")
+
+
+@pytest.mark.parametrize(
+    ("args", "code", "words"),
+    [
+        (["ask", "hi"], 2, "PIXIR_MODEL"),
+        (["ask", "hi", "--model", "gpt"], 2, "provider:model"),
+        (["ask", "--model", "openai:x"], 2, "no prompt"),
+        (["ask", "hi", "--agents", "nowhere:agent"], 2, "cannot be loaded"),
+        (["show", "s"], 1, "no store"),
+        (["sessions", "--store", "chat.db"], 2, "sqlite:PATH"),
+        (["sessions"], 0, "No sessions"),
+        (["resume", "s"], 2, "--agents"),
+    ],
+)
+def test_a_mistake_gives_one_line_and_leaves_nothing(cli, tmp_path, args, code, words):
+    found, out, err = cli(*args)
+    assert (found, out, err.count("\n"), list(tmp_path.iterdir())) == (code, "", 1, []) and words in err
+
+
+def test_a_failed_turn_and_a_busy_session_have_their_own_exit_codes(cli, model):
+    model.steps.append(Raw.error(404, "No such model"))
+    code, out, err = cli("ask", "hi")
+    assert (code, out, err.count("\n")) == (1, "", 1) and "Check the model's name" in err
+    model.steps.append(Hang("half"))
+    with asking() as process:
+        assert process.stdout.read(4) == b"half"
+        assert cli("ask", "hi", "--session", "s")[0] == 3
+        assert cli("interrupt", "s")[::2] == (0, "Interrupted.\n")
+        assert process.wait() == 130
+    assert cli("show", "nope")[0] == 1
+
+
+@pytest.mark.parametrize(("how", "code"), [("ctrl-c", 130), ("closed pipe", 141)])
+def test_leaving_in_mid_answer_interrupts_the_turn_and_keeps_the_session(cli, model, how, code):
+    model.steps.append(Hang("half"))
+    with asking() as process:
+        if how == "ctrl-c":
+            assert process.stdout.read(4) == b"half"
+            process.send_signal(signal.SIGINT)
+        else:
+            process.stdout.close()
+        assert process.wait() == code and b"Traceback" not in process.stderr.read()
+    assert objects(cli("sessions", "--json")[1])[0]["status"] == "finished"
+    assert [m["text"] for m in objects(cli("show", "s", "--json")[1])] == ["hi", "half"]
+
+
+def test_a_review_from_the_command_line(cli):
+    code, _, err = cli("ask", "refund", "--session", "s", *APP)
+    (review,) = objects(cli("reviews", "--json")[1])
+    assert code == 4 and review["id"] in err and review["id"] in cli("reviews", "s")[1]
+    assert "pixir-py resume s" in cli("approve", review["id"], "--by", "lead")[2]
+    assert (cli("approve", "s", review["id"])[0], cli("deny", "s", review["id"])[0]) == (0, 1)
+    assert not Path("effects.txt").exists()
+    assert cli("resume", "s", *APP)[:2] == (0, "re: refund\n")
+    assert cli("resume", "s", *APP)[0] == 1
+    assert Path("effects.txt").read_text() == "refund\n"
+    assert "approved by lead" in cli("replay", "s")[1]
+
+    cli("ask", "refund", "--session", "s", *APP)
+    (review,) = objects(cli("reviews", "--json")[1])
+    code, out, err = cli("deny", review["id"], "--note", "Not twice.", *APP)
+    assert (code, out) == (0, "re: refund\n") and "Not twice." in err
+    assert [x["status"] for x in json.loads(cli("replay", "s", "--json")[1])["journal"]] == [
+        "finished",
+        "not_run",
+    ]

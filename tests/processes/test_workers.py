@@ -1,0 +1,172 @@
+"""Real processes on one store, and real `kill -9`."""
+
+import json
+import signal
+import subprocess
+import sys
+from collections import Counter
+from contextlib import asynccontextmanager
+from itertools import count
+from pathlib import Path
+
+import pytest
+import trio
+
+from pixir_py import Limits, NoTurn, conversation, open_runtime
+from tests.processes import app
+from tests.support import assert_deltas_add_up, python, status, texts, timeline, until
+
+
+@pytest.fixture(params=["sqlite:chat.db"])
+def url(request):
+    return request.param
+
+
+class Process:
+    def __init__(self, process):
+        self.process = process
+
+    async def line(self):
+        line = b""
+        with trio.fail_after(60):
+            while not line.endswith(b"\n"):
+                line += await self.process.stdout.receive_some(1) or pytest.fail("the worker ended")
+        return line.decode().strip()
+
+    async def kill(self):
+        self.process.kill()
+        await self.process.wait()
+
+
+@asynccontextmanager
+async def worker(*args):
+    process = await trio.lowlevel.open_process(
+        [sys.executable, app.__file__, *args], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    )
+    try:
+        yield Process(process)
+    finally:
+        process.kill()
+        with trio.CancelScope(shield=True):
+            await process.wait()
+            await process.stdio.aclose()
+
+
+@asynccontextmanager
+async def here(url, **settings):
+    async with open_runtime([app.agent], store=url, **settings) as runtime:
+        yield await conversation.start(runtime, id="s", create=True)
+
+
+def effects():
+    return Counter(Path("effects.txt").read_text().split() if Path("effects.txt").exists() else [])
+
+
+async def test_a_worker_killed_at_every_append_in_turn_repeats_no_effect(url, monkeypatch, tmp_path):
+    for edge in count(1):
+        (folder := tmp_path / str(edge)).mkdir()
+        monkeypatch.chdir(folder)
+        code, printed, errors = await python(app.__file__, url, "send", "work", edge)
+        assert code in (0, -signal.SIGKILL), errors
+        async with here(url) as session:
+            if await status(session) == "orphaned":
+                await conversation.resume(session)
+            try:
+                result = await conversation.wait(session)
+            except NoTurn:
+                assert "sent" not in printed and not effects()
+                continue
+            assert result.text == "re: work"
+            journal = (await conversation.replay(session)).journal
+        assert [call.arguments["name"] for call in journal] == list("abcd")
+        for call in journal:
+            times = effects()[call.arguments["name"]]
+            assert (call.status, times) in (
+                [("finished", 1), ("finished", 2)]
+                if call.tool == "put"
+                else [("finished", 1), ("unknown", 0), ("unknown", 1)]
+            )
+        if code == 0:
+            break
+    assert edge >= 13
+
+
+async def test_after_kill_9_the_turn_is_orphaned_at_once_and_the_next_send_goes_on(url):
+    async with here(url) as session, worker(url, "send", "block") as other:
+        assert {await other.line(), await other.line()} == {"sent", "blocked"}
+        await until(session, "tool_result")
+        assert (await conversation.send(session, "early")).status == "busy"
+        await other.kill()
+        assert await status(session) == (await conversation.wait(session)).status == "orphaned"
+        assert await conversation.chat(session, "next") == "re: next"
+        blocked, paid = (await texts(session))[2:4]
+        assert (blocked[:15], paid, effects()) == ("Outcome unknown", "a", {"block": 1, "a": 1})
+
+
+async def test_a_waiter_with_auto_resume_just_sees_the_turn_finish(url):
+    async with here(url, auto_resume=True) as session, worker(url, "send", "block") as other:
+        assert {await other.line(), await other.line()} == {"sent", "blocked"}
+
+        async def on_event(event):
+            if event.type == "tool_result" and other.process.returncode is None:
+                await other.kill()
+
+        result = await conversation.wait(session, on_event=on_event)
+        assert (result.text, effects()) == ("re: block", {"block": 1, "a": 1})
+        assert_deltas_add_up(result.events)
+
+
+async def test_a_forked_child_does_not_keep_a_dead_worker_alive(url):
+    async with here(url) as session, worker(url, "fork") as other:
+        assert await other.line() == "sent"
+        await other.kill()
+        assert (await conversation.wait(session)).status == "orphaned"
+
+
+async def test_a_turn_that_keeps_killing_its_worker_ends_as_an_error(url):
+    codes = [(await python(app.__file__, url, *args))[0] for args in [("send", "poison"), *[("auto",)] * 4]]
+    assert (codes, effects()) == ([-signal.SIGKILL] * 4 + [0], {"poison": 4})
+    async with here(url) as session:
+        assert (await conversation.wait(session)).error.code == "too_many_takeovers"
+        assert await conversation.chat(session, "next") == "re: next"
+
+
+async def race(*racers):
+    assert [await racer.line() for racer in racers] == ["ready"] * len(racers)
+    for racer in racers:
+        await racer.process.stdin.send_all(b"go\n")
+    return [Counter(json.loads(await racer.line())) for racer in racers]
+
+
+async def test_of_two_processes_that_send_at_once_one_starts_and_a_third_can_interrupt(url):
+    async with worker(url, "race-sends") as one, worker(url, "race-sends") as two:
+        assert sum(await race(one, two), Counter()) == {"started": 1, "busy": 39}
+        async with here(url) as session:
+            assert await conversation.interrupt(session)
+            assert (await texts(session))[0] == "hang"
+        assert [await one.line(), await two.line()] == ["interrupted"] * 2
+
+
+@pytest.mark.parametrize("second", ["yes", "no"])
+async def test_many_deciders_in_two_processes_run_the_tool_at_most_once(url, second):
+    assert (await python(app.__file__, url, "send", "refund"))[1].split() == ["sent", "waiting"]
+    async with worker(url, "race-decisions", "yes") as one, worker(url, "race-decisions", second) as two:
+        outcomes = await race(one, two)
+        assert [await one.line(), await two.line()] == ["done"] * 2
+    won, lost = {"accepted": 20}, {"already_decided": 20}
+    assert outcomes in ([[won, won]] if second == "yes" else [[won, lost], [lost, won]])
+    assert effects() == ({"refund": 1} if outcomes[0] == won else {})
+
+
+async def test_a_frozen_worker_that_wakes_after_a_takeover_writes_nothing(url):
+    async with here(url, limits=Limits(cancel_seconds=0)) as session, worker(url, "send", "block") as other:
+        assert {await other.line(), await other.line()} == {"sent", "blocked"}
+        await until(session, "tool_result")
+        other.process.send_signal(signal.SIGSTOP)
+        assert await conversation.interrupt(session)
+        await conversation.chat(session, "next")
+        before = await timeline(session)
+        await other.process.stdin.aclose()  # its tool returns as soon as it wakes
+        other.process.send_signal(signal.SIGCONT)
+        assert (await other.line(), await other.process.wait()) == ("interrupted", 0)
+        assert await timeline(session) == before

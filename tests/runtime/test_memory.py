@@ -1,0 +1,82 @@
+import pytest
+
+from pixir_py import Agent, InputTooLarge, InvalidInput, InvalidOption, ProviderError, conversation, open_runtime
+from pixir_py.testing import ScriptedProvider
+from tests.support import chatting, echo
+
+
+async def recalled(session, model):
+    await conversation.chat(session, "hi")
+    return [line[2:] for line in model.requests[-1].instructions.splitlines() if line.startswith("- ")]
+
+
+async def test_a_sessions_memory_is_recalled_listed_and_forgotten(store):
+    async with chatting(store=store) as (session, _):
+        tea = await conversation.write_memory(session, "likes tea")
+        await conversation.write_memory(session, "lives in Oslo")
+    async with chatting(store=store, instructions="Be brief.") as (session, model):
+        assert await recalled(session, model) == ["likes tea", "lives in Oslo"]
+        assert await recalled(await conversation.start(session.runtime), model) == []
+        assert (await conversation.memories(session))[1] == tea
+        assert [await conversation.forget_memory(session, tea.id) for _ in "ab"] == [True, False]
+        assert await recalled(session, model) == ["lives in Oslo"]
+        assert [m.role for m in await conversation.history(session)] == ["user", "assistant"] * 2
+
+
+async def test_a_namespace_is_shared_by_one_agents_sessions_and_no_others(store):
+    model = ScriptedProvider(echo)
+    async with open_runtime([Agent("a", model), Agent("b", model)], store=store) as runtime:
+        writer, same, stranger, other_agent, nobody = [
+            await conversation.start(runtime, agent=agent, namespace=namespace)
+            for agent, namespace in [("a", "u1"), ("a", "u1"), ("a", "u2"), ("b", "u1"), ("a", None)]
+        ]
+        entry = await conversation.write_memory(writer, "likes tea", scope="agent")
+        await conversation.delete(writer)
+        assert [await recalled(s, model) for s in (same, stranger, other_agent, nobody)] == [["likes tea"], [], [], []]
+        assert not await conversation.forget_memory(stranger, entry.id)
+        assert await conversation.memories(runtime, namespace="u1") == [entry]
+        assert await conversation.forget_memory(runtime, entry.id, agent="a", namespace="u1")
+        assert await recalled(same, model) == []
+        with pytest.raises(InvalidOption, match="namespace"):
+            await conversation.write_memory(nobody, "lost", scope="agent")
+        with pytest.raises(InvalidInput):
+            await conversation.memories(stranger, namespace="u1")
+        with pytest.raises(InputTooLarge):
+            await conversation.write_memory(same, "x" * 10_001)
+
+
+async def test_only_the_newest_entries_are_recalled():
+    async with chatting(memory_limit=3, start={"namespace": "u"}) as (session, model):
+        for number in range(6):
+            await conversation.write_memory(session, str(number), scope=("session", "agent")[number % 2])
+        assert await recalled(session, model) == ["3", "4", "5"]
+
+
+async def test_capture_keeps_finished_turns_and_leaves_the_prompt_cache_alone(store):
+    async with chatting(store=store, memory="auto", memory_limit=2, start={"namespace": "u"}) as (session, model):
+        other = await conversation.start(session.runtime, namespace="u")
+        await conversation.run(other, "fails", provider=ScriptedProvider([ProviderError("no")]))
+        await conversation.chat(other, "I like tea")
+        assert [m.text for m in await conversation.memories(session)] == ["User: I like tea\nAssistant: re: I like tea"]
+        blocks = []
+        for number in range(11):
+            await conversation.chat(session, f"mine {number}")
+            blocks.append(model.requests[-1].instructions)
+            await conversation.chat(other, f"theirs {number}")
+        assert len(set(blocks[:10])) == 1 and "I like tea" in blocks[0]
+        assert "theirs 9" in blocks[10] and "mine" not in blocks[10]
+
+        for entry in await conversation.memories(session):
+            await conversation.forget_memory(session, entry.id)
+        assert await recalled(session, model) == []
+
+
+async def test_manual_captures_nothing_and_off_recalls_nothing(store):
+    async with chatting(store=store, start={"namespace": "u"}) as (session, _):
+        await conversation.chat(session, "hi")
+        assert await conversation.memories(session) == []
+        await conversation.write_memory(session, "kept")
+    async with chatting(store=store, memory="off") as (session, model):
+        assert await recalled(session, model) == []
+        with pytest.raises(InvalidOption, match="off"):
+            await conversation.write_memory(session, "refused")

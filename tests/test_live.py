@@ -1,0 +1,48 @@
+"""Against the real server that PIXIR_MODEL names: `make test-live`. Small models make little sense, so check form."""
+
+import os
+
+import pytest
+
+from pixir_py import Agent, conversation, open_runtime, tool
+from tests.support import assert_deltas_add_up, texts
+
+pytestmark = pytest.mark.live
+
+
+@tool
+def get_weather(city: str) -> str:
+    """Get the weather in a city."""
+    return "Sunny"
+
+
+def live(tokens=40, **settings):
+    agent = Agent("live", os.environ["PIXIR_MODEL"], provider_opts={"temperature": 0, "max_tokens": tokens}, **settings)
+    return open_runtime([agent], store="sqlite:chat.db")
+
+
+async def test_text_streams():
+    async with live() as runtime:
+        result = await conversation.run(await conversation.start(runtime), "Say a sentence about the sea.")
+    assert result.status == "done" and result.usage.input_tokens > 0 < result.usage.output_tokens
+    assert sum(event.type == "text_delta" for event in result.events) > 1
+    assert_deltas_add_up(result.events)
+
+
+async def test_a_tool_round_trip():
+    async with live(tools=[get_weather]) as runtime:
+        session = await conversation.start(runtime)
+        assert await conversation.chat(session, "What is the weather in Paris? Use the get_weather tool.")
+        assert "Sunny" in await texts(session)
+
+
+async def test_an_interrupt_and_then_a_restart():
+    async with live(tokens=500) as runtime:
+        session = await conversation.start(runtime, id="s", create=True)
+        stop = lambda event: event.type == "text_delta" and conversation.interrupt(session)  # noqa: E731
+        result = await conversation.run(session, "Tell a very long story.", on_event=stop)
+        assert result.status == "interrupted" and result.text
+    async with live() as runtime:
+        session = await conversation.start(runtime, id="s")
+        assert await conversation.chat(session, "Say hello.")
+        assert (await texts(session))[1] == result.text

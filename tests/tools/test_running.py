@@ -1,0 +1,195 @@
+import asyncio
+import dataclasses
+import datetime
+import decimal
+import itertools
+import math
+import threading
+
+import pytest
+import trio
+
+from pixir_py import Limits, ToolCall, ToolContext, ToolError, conversation, tool
+from pixir_py.testing import call
+from tests.support import Gate, add, chatting, echo, texts, until
+
+CYCLE = []
+CYCLE.append(CYCLE)
+
+
+@dataclasses.dataclass
+class Row:
+    when: datetime.date
+    tags: set
+
+
+class Hostile(Exception):
+    def __str__(self):
+        raise RuntimeError
+
+
+async def outcome(step, *tools, **settings):
+    async with chatting([step, "fine"], tools=tools, **settings) as (session, _):
+        result = await conversation.run(session, "go")
+    assert result.text == "fine"
+    return next(event for event in result.events if event.type == "tool_result")
+
+
+@pytest.mark.parametrize(
+    ("value", "text"),
+    [
+        ("as it is", "as it is"),
+        (None, "null"),
+        ({"é": [1, True]}, '{"é": [1, true]}'),
+        (b"bytes", "bytes"),
+        (b"\xff\x00", "[2 bytes of binary data]"),
+        (datetime.datetime(2026, 1, 2, 3, 4), "2026-01-02T03:04:00"),
+        (decimal.Decimal("1.10"), "1.10"),
+        ([math.nan, math.inf], "[NaN, Infinity]"),
+        (10**30, "1" + "0" * 30),
+        (Row(datetime.date(2026, 1, 2), {1}), '{"when": "2026-01-02", "tags": [1]}'),
+        ({(1, 2): 3}, "{(1, 2): 3}"),
+        pytest.param(CYCLE, None, id="cycle"),
+        pytest.param(10**5000, None, id="huge"),
+        pytest.param(Hostile(), None, id="hostile"),
+        pytest.param(itertools.count(), None, id="endless"),
+    ],
+)
+async def test_any_result_becomes_text_or_an_error(value, text):
+    result = await outcome(call("give"), tool(lambda: value, name="give"))
+    assert result.is_error == (text is None)
+    assert result.text == text or (text is None and result.text.startswith("The tool ran, but"))
+
+
+@pytest.mark.parametrize(
+    ("error", "text"),
+    [
+        (KeyError("k"), "KeyError: 'k'"),
+        (ToolError("No such order."), "No such order."),
+        (SystemExit(2), "SystemExit: 2"),
+        (asyncio.CancelledError(), "CancelledError"),
+        (ExceptionGroup("g", [ValueError("a"), OSError("b")]), "ValueError: a; OSError: b"),
+        (Hostile(), "Hostile"),
+        (StopIteration(), "RuntimeError"),
+    ],
+)
+@pytest.mark.parametrize("threaded", [False, True])
+async def test_any_exception_becomes_a_result(error, text, threaded):
+    def plain():
+        raise error
+
+    async def coroutine():
+        raise error
+
+    result = await outcome(call("fail"), tool(plain if threaded else coroutine, name="fail"))
+    assert result.is_error and result.text.startswith(text)
+
+
+@pytest.mark.parametrize(
+    ("step", "reason"),
+    [
+        (call("add", a=1), "missing required field `b`"),
+        (call("add", a=1, b="two"), "Expected `int`, got `str` - at `$.b`"),
+        (call("add", a=1, b=2, c=3), "unknown field `c`"),
+        (call("subtract"), "no tool named 'subtract'. The tools are: add"),
+        (ToolCall("add", '{"a": 1, "b'), "not valid JSON"),
+        (ToolCall("add", '{"a": NaN, "b": 1}'), "not valid JSON"),
+        (ToolCall("add", '{"a": 1e999, "b": 1}'), "not valid JSON"),
+        pytest.param(ToolCall("add", '{"a": ' + "[" * 100_000), "not valid JSON", id="deep"),
+        (ToolCall("add", "[1, 2]"), "must be a JSON object"),
+        (ToolCall("add", "", cut=True), "cut off"),
+    ],
+)
+async def test_a_bad_call_does_not_run_and_the_model_is_told_why(step, reason):
+    result = await outcome(step, add)
+    assert (result.is_error, result.outcome) == (True, "not_run") and reason in result.text
+
+
+async def test_output_is_capped_head_and_tail():
+    result = await outcome(call("big"), tool(lambda: "A" + "x" * 40_000_000 + "Z", name="big"))
+    assert len(result.text) <= 100_000 and (result.text[0], result.text[-1]) == ("A", "Z") and "left out" in result.text
+
+
+async def test_calls_run_at_once_and_their_results_keep_the_order_of_the_calls():
+    barrier, first_done = threading.Barrier(3, timeout=30), threading.Event()
+
+    @tool
+    def meet(number: int) -> int:
+        barrier.wait()
+        first_done.set() if number == 2 else first_done.wait(30)
+        return number
+
+    async with chatting([[call("meet", number=n) for n in range(3)], "ok"], tools=[meet]) as (session, _):
+        await conversation.chat(session, "go")
+        assert (await texts(session))[2:5] == ["0", "1", "2"]
+
+
+async def test_a_plain_wrapper_of_an_async_function_is_awaited():
+    assert (await outcome(call("wrapped"), tool(lambda: add(1, 2), name="wrapped"))).text == "3"
+
+
+@pytest.mark.parametrize("shielded", [False, True])
+async def test_a_timeout_gives_an_unknown_outcome(autojump_clock, shielded):
+    @tool(timeout=5)
+    async def slow() -> str:
+        with trio.CancelScope(shield=shielded):
+            await trio.sleep(1000)
+        return "late"
+
+    async with chatting([call("slow"), echo], tools=[slow]) as (session, _):
+        assert "timed out after 5 seconds" in await conversation.chat(session, "go")
+        assert trio.current_time() == pytest.approx(5)
+        await trio.sleep(2000)
+        assert "late" not in await texts(session)
+
+
+@pytest.mark.parametrize(("cleanup", "text", "took"), [(1, "saved", 1), (1000, "Outcome unknown", 2)])
+async def test_an_interrupt_waits_a_moment_for_a_tool_that_resists(autojump_clock, cleanup, text, took):
+    @tool
+    async def stubborn() -> str:
+        with trio.CancelScope(shield=True):
+            await trio.sleep(cleanup)
+        return "saved"
+
+    async with chatting([call("stubborn"), "fine"], tools=[stubborn]) as (session, _):
+        await conversation.send(session, "go")
+        await until(session, "tool_started")
+        assert await conversation.interrupt(session)
+        assert trio.current_time() == pytest.approx(took)
+        assert (await texts(session))[2].startswith(text)
+        assert await conversation.chat(session, "next") == "fine"
+
+
+async def test_a_stuck_thread_holds_up_no_interrupt_no_other_tool_and_no_shutdown():
+    entered, release, left, seen = threading.Event(), threading.Event(), threading.Event(), []
+
+    @tool
+    def stuck(ctx: ToolContext) -> str:
+        entered.set()
+        release.wait(60)
+        seen.append(ctx.cancelled)
+        left.set()
+        return "late"
+
+    tools = [stuck, tool(lambda: "free", name="other")]
+    async with chatting([call("stuck"), call("other"), echo], tools=tools, limits=Limits(tool_threads=1)) as (
+        session,
+        _,
+    ):
+        await conversation.send(session, "go")
+        await trio.to_thread.run_sync(entered.wait)
+        assert await conversation.interrupt(session)
+        assert await conversation.chat(session, "next") == "re: free"
+    assert seen == []
+    release.set()
+    await trio.to_thread.run_sync(left.wait)
+    assert seen == [True]
+
+
+async def test_tool_started_is_stored_before_the_tool_runs(store):
+    gate = Gate()
+    async with chatting([call("gate")], store=store, tools=[gate.tool()]) as (session, _):
+        await conversation.send(session, "go")
+        await gate.reached.wait()
+        async with store.connect("inspector") as connection:
+            assert b'"tool_started"' in (await connection.read("s", 0, 100)).records[-1]
