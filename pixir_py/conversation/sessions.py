@@ -90,13 +90,11 @@ def _agent_name(worker: Worker, agent: str | Agent | None) -> str:
 async def stop(session: Session) -> None:
     """Interrupt the session's turns and end its task. The log stays, and the next call loads it again."""
 
-    async def end(task: SessionTask) -> bool:
+    async def end(task: SessionTask) -> None:
         task.exit = "stopped"
-        return not task.turns.held
 
     await interrupt(session)
-    while not await in_task(session, end):  # a send came in between
-        await interrupt(session)
+    await in_task(session, end)
 
 
 async def monitor(session: Session) -> Exit:
