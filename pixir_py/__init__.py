@@ -5,10 +5,12 @@ from .conversation.handle import Session
 from .conversation.waiting import TurnResult
 from .core.errors import (
     AlreadyDecided,
+    CompactionFailed,
     CorruptLog,
     InputTooLarge,
     InvalidInput,
     InvalidOption,
+    LogTruncated,
     MissingOption,
     NothingToResume,
     NoTurn,
@@ -17,6 +19,7 @@ from .core.errors import (
     RuntimeClosed,
     SessionBusy,
     SessionCrashed,
+    SessionExists,
     SessionNotFound,
     StoreError,
     TurnNotDone,
@@ -31,18 +34,22 @@ from .core.messages import Message, ToolCall, Usage
 from .core.records import Memory, Review, SessionInfo
 from .runtime.agent import Agent
 from .runtime.runtime import Runtime, open_runtime
+from .runtime.summarising import CompactionJob
 from .tools import Tool, ToolContext, ToolError, tool
 
 __all__ = [
     "Agent",
     "AlreadyDecided",
     "Budget",
+    "CompactionFailed",
+    "CompactionJob",
     "CorruptLog",
     "Event",
     "InputTooLarge",
     "InvalidInput",
     "InvalidOption",
     "Limits",
+    "LogTruncated",
     "Memory",
     "Message",
     "MissingOption",
@@ -57,6 +64,7 @@ __all__ = [
     "Session",
     "SessionBusy",
     "SessionCrashed",
+    "SessionExists",
     "SessionInfo",
     "SessionNotFound",
     "StoreError",

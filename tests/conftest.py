@@ -23,7 +23,7 @@ def isolated(request, monkeypatch, tmp_path):
                 monkeypatch.delenv(name)
 
 
-@pytest.fixture(params=["memory", "sqlite"])
+@pytest.fixture(params=STORES)
 def store(request, tmp_path):
     """Each kind of store, as an object that several runtimes can share."""
     return STORES[request.param](tmp_path)

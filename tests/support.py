@@ -6,12 +6,16 @@ import pytest
 import trio
 
 from pixir_py import Agent, Limits, StoreError, conversation, open_runtime, tool
-from pixir_py.stores import MemoryStore, SQLiteStore
+from pixir_py.stores import JSONLStore, MemoryStore, SQLiteStore
 from pixir_py.testing import ScriptedProvider
 
 ROOT = Path(__file__).resolve().parent.parent
 SHARED = ROOT.parent / "shared"
-STORES = {"memory": lambda folder: MemoryStore(), "sqlite": lambda folder: SQLiteStore(folder / "sessions.db")}
+STORES = {
+    "memory": lambda folder: MemoryStore(),
+    "sqlite": lambda folder: SQLiteStore(folder / "sessions.db"),
+    "jsonl": lambda folder: JSONLStore(folder / "sessions"),
+}
 
 
 def recordings(api):

@@ -27,6 +27,7 @@ SNIPPETS = [
         ("embedding", ["Order 7 has shipped.", "4 messages"]),
         ("rendering", ["> What is 2 + 3?\n[add: 5]\nTwo and three make five.\n[done]"]),
         ("interrupting", ["interrupted: Once", "done: The end."]),
+        ("shelf_store", ["keeps the protocol", "4 messages"]),
         ("supervising", ["199 done, 1 failed", "job-13: The model is down."]),
         (
             "demo",

@@ -46,3 +46,19 @@ async def test_an_interrupt_and_then_a_restart():
         session = await conversation.start(runtime, id="s")
         assert await conversation.chat(session, "Say hello.")
         assert (await texts(session))[1] == result.text
+
+
+@pytest.mark.parametrize("window", [2048, 128_000], ids=["by the setting", "by an overflow"])
+async def test_compaction_on_a_small_window(window):
+    """For a server whose window is 2,048 tokens. On a larger one the second case has nothing to do."""
+    async with live(context_window=window) as runtime:
+        session = await conversation.start(runtime)
+        for day in range(1, 31):
+            await conversation.add_message(session, "user", f"On day {day} we walked along the coast. " * 5)
+            await conversation.add_message(session, "assistant", "That sounds like a good day out.")
+        result = await conversation.run(session, "Say hello.", idle_timeout=600)
+        kinds = [event.type for event in result.events]
+        if window > 2048 and "request_overflowed" not in kinds:
+            pytest.skip("this server's window held it all")
+        assert result.status == "done" and "compacted" in kinds and await conversation.summary(session)
+        assert (await texts(session))[-2] == "Say hello."

@@ -1,19 +1,25 @@
 """The stateless driver: every function takes a runtime or a session, and holds nothing between calls."""
 
+from .editing import add_message, compact, set_history, set_summary, summary, truncate_history
+from .forking import fork
 from .memory import forget_memory, memories, write_memory
 from .oneshot import complete, run_once
 from .reading import get, history, list_sessions, replay, subscribe
 from .reviews import decide, pending_reviews
-from .sessions import delete, monitor, start, stop
+from .sessions import delete, monitor, start, stop, update
+from .space import prune, vacuum
 from .turns import chat, interrupt, pending_inputs, resume, run, send, withdraw
 from .waiting import wait
 
 __all__ = [
+    "add_message",
     "chat",
+    "compact",
     "complete",
     "decide",
     "delete",
     "forget_memory",
+    "fork",
     "get",
     "history",
     "interrupt",
@@ -22,14 +28,21 @@ __all__ = [
     "monitor",
     "pending_inputs",
     "pending_reviews",
+    "prune",
     "replay",
     "resume",
     "run",
     "run_once",
     "send",
+    "set_history",
+    "set_summary",
     "start",
     "stop",
     "subscribe",
+    "summary",
+    "truncate_history",
+    "update",
+    "vacuum",
     "wait",
     "withdraw",
     "write_memory",

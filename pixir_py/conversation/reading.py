@@ -7,8 +7,8 @@ from typing import Any, get_args
 import trio
 
 from ..core import checks
-from ..core.errors import InvalidInput, SessionNotFound
-from ..core.events import DurableEvent, Event
+from ..core.errors import InvalidInput, LogTruncated, SessionNotFound
+from ..core.events import Event
 from ..core.messages import Message
 from ..core.records import SessionInfo, SessionStatus
 from ..core.replay import Replay, journal
@@ -16,8 +16,9 @@ from ..core.state import State
 from ..runtime.agent import Agent, check_kind
 from ..runtime.bus import Topic
 from ..runtime.guard import guard
-from ..runtime.log import read_events
+from ..runtime.log import read_range
 from ..runtime.runtime import Runtime
+from ..runtime.search import find_words
 from ..runtime.session import SessionTask
 from ..runtime.subscription import Subscription
 from ..stores.protocol import Query
@@ -44,13 +45,15 @@ async def list_sessions(
     status: SessionStatus | None = None,
     agent: str | Agent | None = None,
     metadata: Mapping[str, Any] | None = None,
+    search: str | None = None,
     limit: int | None = None,
     before: SessionInfo | None = None,
 ) -> list[SessionInfo]:
-    """Summaries, the most recently created first. It starts no task and reads no log.
+    """Summaries, the most recently created first. It starts no task, and reads logs only to search.
 
-    `metadata` matches the sessions that have each of these keys with this value. For pages, give a
-    `limit`, and pass each page's last summary as `before` to get the next.
+    `metadata` matches the sessions that have each of these keys with this value, and `search` those
+    whose messages, title or summary hold each of its words, in any case. For pages, give a `limit`,
+    and pass each page's last summary as `before` to get the next.
     """
     worker = worker_of(runtime)
     checks.one_of(status, "status", (*get_args(SessionStatus), None))
@@ -65,6 +68,9 @@ async def list_sessions(
         limit=limit,
         before=before,
     )
+    check_kind(search, "search", isinstance(search, str), "a string")
+    if search and search.split():
+        return await find_words(worker.store, query, check_id(worker, search, "search").lower().split())
     return await guard(worker.store.list_sessions(query))
 
 
@@ -85,15 +91,18 @@ async def subscribe(source: Session | Runtime, *, after: int | None = None) -> A
             yield feed
         return
 
-    async def look(task: SessionTask) -> tuple[int, Topic]:
-        return (await task.read()).seq, task.log.topic
+    async def look(task: SessionTask) -> tuple[int, int, Topic]:
+        state = await task.read()
+        return state.first, state.seq, task.log.topic
 
     worker = worker_of(runtime_of(source))
     if after is not None:
         checks.number(after, "after", least=0, whole=True)
     worker.bus.watch(source.id)
     try:
-        seq, topic = await in_task(source, look)
+        first, seq, topic = await in_task(source, look)
+        if after is not None and after + 1 < first:
+            raise LogTruncated.of(source.id, first)
         if after is not None and after > seq:
             raise InvalidInput(f"Session {source.id!r} ends at seq {seq}, so {after} is not a cursor of its log.")
         yield Subscription(topic, worker.store, seq if after is None else after)
@@ -109,7 +118,5 @@ async def replay(session: Session) -> Replay:
 
     state, orphaned = await in_task(session, look)
     store = session.runtime._worker.store
-    timeline: list[DurableEvent] = []
-    while len(timeline) < state.seq:
-        timeline += await read_events(store, session.id, state.created.log, len(timeline), state.seq)
+    timeline = [event for event, _ in await read_range(store, state.info(), state.first - 1, state.seq)]
     return Replay(timeline, journal(timeline, orphaned=orphaned), list(state.reviews()))

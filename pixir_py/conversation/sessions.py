@@ -9,13 +9,13 @@ from typing import Any
 from ..core import checks
 from ..core.change import Change
 from ..core.errors import CorruptLog, InvalidInput, SessionNotFound, UnknownAgent
-from ..core.events import SessionCreated
+from ..core.events import SessionCreated, SessionUpdated
 from ..runtime.agent import Agent
 from ..runtime.guard import guard
 from ..runtime.runtime import Runtime
 from ..runtime.session import Exit, SessionTask
 from ..runtime.worker import Worker, new_id
-from .handle import Session, check_id, in_task, runtime_of, worker_of
+from .handle import Session, check_id, commit, in_task, runtime_of, worker_of
 from .turns import interrupt
 
 
@@ -29,6 +29,7 @@ async def start(
     instructions: str | None = None,
     metadata: Mapping[str, Any] | None = None,
     namespace: str | None = None,
+    title: str | None = None,
 ) -> Session:
     """Make a session, or with an `id` reattach to one. A session that exists keeps its own settings.
 
@@ -49,6 +50,8 @@ async def start(
         "metadata": {} if metadata is None else checks.json_object(metadata, "metadata", limits.metadata_bytes),
         "namespace": None if namespace is None else check_id(worker, namespace, "namespace"),
     }
+    if title:
+        settings["title"] = check_id(worker, title, "title")
     if instructions not in (None, ""):
         settings["instructions"] = checks.text(instructions, "instructions", limits.prompt_chars, "prompt_chars")
 
@@ -115,3 +118,13 @@ async def delete(session: Session) -> None:
     with contextlib.suppress(SessionNotFound, CorruptLog):
         await interrupt(session)
     await in_task(session, remove)
+
+
+async def update(session: Session, *, title: str | None = None, metadata: Mapping[str, Any] | None = None) -> None:
+    """Set the title, or replace the metadata, or both. It may be done during a turn."""
+    worker = worker_of(runtime_of(session))
+    event = SessionUpdated(
+        title=title if title in (None, "") else check_id(worker, title, "title"),
+        metadata=None if metadata is None else checks.json_object(metadata, "metadata", worker.limits.metadata_bytes),
+    )
+    await commit(session, lambda change: change.add(event))

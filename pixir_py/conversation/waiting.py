@@ -12,7 +12,7 @@ from attrs import field, frozen
 
 from ..core import checks
 from ..core import events as e
-from ..core.errors import NothingToResume, NoTurn, PixirError, SessionNotFound, StoreError
+from ..core.errors import LogTruncated, NothingToResume, NoTurn, PixirError, SessionNotFound, StoreError
 from ..core.messages import Finish, TurnError, Usage
 from ..core.state import State
 from ..runtime import claims
@@ -86,11 +86,13 @@ async def wait(
     worker.bus.watch(session.id)
     try:
         state, topic = await in_task(session, look)
-        count = len(state.turn_seqs)
+        count = state.turns
         number = count if turn is None else turn
         if not 1 <= number <= count:
             found = f"turns 1 to {count}, and no turn {number}" if count else "no turn yet. Send a prompt first"
             raise NoTurn(f"Session {session.id!r} has {found}.")
+        if state.seq_of_turn(number) < state.first:
+            raise LogTruncated.of(session.id, state.first)
         waiter = _Waiter(session, state, topic, number, math.inf if idle_timeout is None else idle_timeout)
         with closing(waiter.alarm):
             return waiter.result(await waiter.follow(on_event))
@@ -102,7 +104,7 @@ class _Waiter:
     def __init__(self, session: Session, state: State, topic: Topic, number: int, idle_timeout: float) -> None:
         self._session, self._topic, self._number, self._idle_timeout = session, topic, number, idle_timeout
         self._worker, self._registry = session.runtime._worker, session.runtime._registry
-        self._subscription = Subscription(topic, self._worker.store, state.turn_seqs[number - 1] - 1)
+        self._subscription = Subscription(topic, self._worker.store, state.seq_of_turn(number) - 1)
         self.alarm = Alarm(self._worker.alarms, self._subscription.wake)
         self._events: list[e.Event] = []
         # A pause from before the wait began counts only if the turn was still in it.
@@ -172,6 +174,8 @@ class _Waiter:
         if state is None or state.turn is None or state.turn.paused:
             return False
         ours = state.owner == self._worker.id
+        if ours and state.turn.compaction:
+            return True
         # Another worker may be frozen, and never report its tool's time-out.
         now = -math.inf if ours else time.time()
         running = [call.started for call in state.turn.calls.values() if call.status == "running" and call.started]
@@ -186,6 +190,6 @@ class _Waiter:
             text=replies[-1].text if replies else "",
             finish=replies[-1].finish if replies else None,
             error=last.error if last and last.type == "turn_ended" else None,
-            usage=sum((reply.usage for reply in replies), Usage()),
+            usage=sum((event.usage for event in self._events if hasattr(event, "usage")), Usage()),
             events=self._events,
         )

@@ -6,6 +6,8 @@ from .events import DurableEvent, SessionCreated
 from .fold import apply
 from .state import State
 
+_OF_THE_SESSION = {"session_updated", "memory_written", "memory_forgotten"}
+
 
 class Change:
     """Nothing here is true until it is appended. On a conflict it is thrown away and made again."""
@@ -28,7 +30,8 @@ class Change:
         """Number the events and fold them. One that names no turn belongs to the open turn."""
         for event in events:
             state = self.state
-            turn = event.turn or (state.turn.number if state.turn else None)
+            apart = event.type in _OF_THE_SESSION or (event.type == "compacted" and event.by_hand)
+            turn = event.turn or (state.turn.number if state.turn and not apart else None)
             event = evolve(event, session_id=state.id, seq=state.seq + 1, turn=turn, time=self.now)
             self.state = apply(state, event)
             self.events.append(event)

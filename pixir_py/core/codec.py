@@ -9,6 +9,7 @@ from .errors import CorruptLog, UnsupportedVersion
 from .events import DurableEvent
 
 VERSION = 1
+AFTER_DAMAGE = " Nothing was changed. Restore a backup, or see `pixir-py doctor`."
 
 T = TypeVar("T")
 
@@ -59,7 +60,7 @@ def decode(record: bytes | str, cls: type[T], place: str) -> T:
 
 
 def damaged(place: str, reason: str) -> CorruptLog:
-    return CorruptLog(f"{place} is damaged: {reason}. Nothing was changed; restore it from a backup.")
+    return CorruptLog(f"{place} is damaged: {reason}.{AFTER_DAMAGE}")
 
 
 def too_new(place: str, found: int, known: int) -> UnsupportedVersion:

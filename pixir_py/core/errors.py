@@ -123,6 +123,28 @@ class CorruptLog(PixirError):
     code = "corrupt_log"
 
 
+class LogTruncated(PixirError):
+    """`vacuum` has removed that part of the log."""
+
+    code = "log_truncated"
+
+    @classmethod
+    def of(cls, session_id: str, first: int) -> "LogTruncated":
+        return cls(f"Session {session_id!r} was vacuumed, and its log begins at seq {first}. Read after={first - 1}.")
+
+
+class SessionExists(PixirError):
+    """The id is taken. Nothing was overwritten."""
+
+    code = "session_exists"
+
+
+class CompactionFailed(PixirError):
+    """No usable summary was made. The history is untouched."""
+
+    code = "compaction_failed"
+
+
 class UnsupportedVersion(PixirError):
     """A newer release wrote this. It was left as it is."""
 
@@ -132,6 +154,8 @@ class UnsupportedVersion(PixirError):
 class ProviderError(PixirError):
     """A model request failed. In a turn this becomes `result.error`."""
 
-    def __init__(self, message: str, code: str = "unavailable") -> None:
+    def __init__(self, message: str, code: str = "unavailable", *, window: int | None = None) -> None:
         super().__init__(message, code)
         self.code = code
+        self.window = window
+        """For an `overflow`: the model's window in tokens, if the server said."""

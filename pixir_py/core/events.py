@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Literal
 from attrs import field, frozen
 from cattrs import Converter
 
-from .messages import Finish, ToolCall, TurnError, Usage
+from .messages import Finish, Message, ToolCall, TurnError, Usage
 from .options import Options
 
 _plain = Converter(unstruct_collection_overrides={tuple: list})
@@ -41,6 +41,40 @@ class SessionCreated(BaseEvent):
     instructions: str = ""
     metadata: dict[str, Any] = field(factory=dict)
     namespace: str | None = None
+    title: str = ""
+    parent: str | None = None
+    parent_seq: int | None = None
+
+
+@frozen(kw_only=True)
+class SessionUpdated(BaseEvent):
+    type: ClassVar[Literal["session_updated"]] = "session_updated"
+    title: str | None = None
+    metadata: dict[str, Any] | None = None
+
+
+@frozen(kw_only=True)
+class HistoryEdited(BaseEvent):
+    type: ClassVar[Literal["history_edited"]] = "history_edited"
+    start: int = 0
+    stop: int = 0
+    messages: tuple[Message, ...] = ()
+
+
+@frozen(kw_only=True)
+class SummarySet(BaseEvent):
+    type: ClassVar[Literal["summary_set"]] = "summary_set"
+    summary: str
+
+
+@frozen(kw_only=True)
+class Compacted(BaseEvent):
+    type: ClassVar[Literal["compacted"]] = "compacted"
+    summary: str
+    dropped: int
+    messages: tuple[Message, ...] = ()
+    usage: Usage = Usage()
+    by_hand: bool = False
 
 
 @frozen(kw_only=True)
@@ -130,6 +164,25 @@ class RequestStarted(BaseEvent):
 
 
 @frozen(kw_only=True)
+class RequestOverflowed(BaseEvent):
+    type: ClassVar[Literal["request_overflowed"]] = "request_overflowed"
+    message: str
+    window: int | None = None
+
+
+@frozen(kw_only=True)
+class CompactionStarted(BaseEvent):
+    type: ClassVar[Literal["compaction_started"]] = "compaction_started"
+
+
+@frozen(kw_only=True)
+class CompactionAbandoned(BaseEvent):
+    type: ClassVar[Literal["compaction_abandoned"]] = "compaction_abandoned"
+    reason: str
+    usage: Usage = Usage()
+
+
+@frozen(kw_only=True)
 class AssistantMessage(BaseEvent):
     type: ClassVar[Literal["assistant_message"]] = "assistant_message"
     text: str = ""
@@ -190,6 +243,29 @@ class TurnEnded(BaseEvent):
     error: TurnError | None = None
 
 
+@frozen(kw_only=True)
+class Snapshot(BaseEvent):
+    """All that the log adds up to, between two turns. Loading starts at the newest."""
+
+    type: ClassVar[Literal["snapshot"]] = "snapshot"
+    created: SessionCreated
+    first: int
+    updated: float
+    messages: tuple[Message, ...] = ()
+    summary: str = ""
+    memories: tuple[MemoryWritten, ...] = ()
+    queue: tuple[TurnQueued, ...] = ()
+    last_ending: Ending | None = None
+    usage: Usage = Usage()
+    model_requests: int = 0
+    seconds: float = 0.0
+    tokens: int = 0
+    turns: int = 0
+    turn_seqs: tuple[int, ...] = ()
+    request_ids: dict[str, int] = field(factory=dict)
+    decisions: tuple[ReviewDecided, ...] = ()
+
+
 # Live events
 
 
@@ -229,6 +305,14 @@ class EventsDropped(BaseEvent):
 
 DurableEvent = (
     SessionCreated
+    | SessionUpdated
+    | HistoryEdited
+    | SummarySet
+    | Compacted
+    | Snapshot
+    | RequestOverflowed
+    | CompactionStarted
+    | CompactionAbandoned
     | MemoryWritten
     | MemoryForgotten
     | TurnQueued

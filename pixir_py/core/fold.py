@@ -6,13 +6,19 @@ appends them, so a bug cannot write a log that would not load.
 
 from typing import Any
 
+from attrs import evolve
 from msgspec.structs import replace
 
 from . import events as e
+from .chain import Chain
 from .messages import Message
+from .sizes import size_of, tokens_in
+from .snapshots import restore
 from .state import Call, CallStatus, Spent, State, Turn
 
 Changes = dict[str, Any]
+
+_SNAPSHOT_SLACK = 1_000
 
 
 class IllegalEvent(Exception):
@@ -20,6 +26,9 @@ class IllegalEvent(Exception):
 
 
 def apply(state: State | None, event: e.DurableEvent) -> State:
+    if isinstance(event, e.Snapshot):
+        _require(state is None or state.turn is None, "a snapshot must stand between turns")
+        return restore(event)
     if state is None:
         if not isinstance(event, e.SessionCreated):
             raise IllegalEvent("a log must begin with session_created")
@@ -37,6 +46,16 @@ def _changes(state: State, event: e.DurableEvent) -> Changes:
         case e.TurnQueued():
             queue = (event, *state.queue) if event.first else (*state.queue, event)
             return {"queue": queue, **_accept(state, event)}
+        case e.SessionUpdated():
+            given: Changes = {"title": event.title, "metadata": event.metadata}
+            return {"created": evolve(state.created, **{k: v for k, v in given.items() if v is not None})}
+        case e.HistoryEdited():
+            _require(state.turn is None, "history must not be edited during a turn")
+            return _splice(state, event.start, event.stop, event.messages, state.summary)
+        case e.SummarySet():
+            return _splice(state, 0, 0, (), event.summary)
+        case e.Compacted():
+            return _compact(state, event)
         case e.MemoryWritten():
             return {"memories": (*state.memories, event)}
         case e.MemoryForgotten():
@@ -51,6 +70,16 @@ def _turn_changes(state: State, turn: Turn, event: e.DurableEvent) -> Changes:
         case e.RequestStarted():
             _require(not turn.calls and not turn.request, "a request must follow the step before it")
             return {"turn": replace(turn, request=event.seq, working_since=event.time)}
+        case e.RequestOverflowed():
+            _require(turn.request is not None, "an overflow must follow a request")
+            overflows = (*turn.overflows, event)
+            return {"turn": _stop_work(turn, event, request=None, overflows=overflows, compacted="no")}
+        case e.CompactionStarted():
+            _require(not turn.calls and not turn.request, "a compaction must stand between steps")
+            return {"turn": replace(turn, compaction=event.seq, working_since=event.time)}
+        case e.CompactionAbandoned():
+            turn = _stop_work(turn, event, Spent(event.usage), compaction=None)
+            return {"turn": replace(turn, compacted="in vain", futile_at=state.tokens)}
         case e.AssistantMessage():
             return _reply(state, turn, event)
         case e.ToolStarted():
@@ -73,7 +102,7 @@ def _turn_changes(state: State, turn: Turn, event: e.DurableEvent) -> Changes:
         case e.UserMessage():
             _require(not turn.calls, "input must not come between a call and its result")
             turn = replace(_take_input(turn, event.input_id), answer=None)
-            return {"turn": turn, "messages": state.messages.plus(Message("user", event.text))}
+            return {"turn": turn, **_extend(state, Message("user", event.text))}
         case e.InterruptRequested():
             return {"turn": replace(turn, interrupting=True)}
         case e.TurnPaused():
@@ -84,8 +113,12 @@ def _turn_changes(state: State, turn: Turn, event: e.DurableEvent) -> Changes:
 
 
 def _accept(state: State, event: e.TurnStarted | e.TurnQueued) -> Changes:
-    _require(event.turn == len(state.turn_seqs) + 1, "turns must be numbered without gaps")
-    return {"turn_seqs": state.turn_seqs.plus(state.seq + 1), **_remember_request(state, event)}
+    _require(event.turn == state.turns + 1, "turns must be numbered without gaps")
+    return {
+        "turns": state.turns + 1,
+        "turn_seqs": state.turn_seqs.plus(state.seq + 1),
+        **_remember_request(state, event),
+    }
 
 
 def _remember_request(state: State, event: e.TurnStarted | e.TurnQueued | e.TurnSteered) -> Changes:
@@ -104,9 +137,10 @@ def _start(state: State, event: e.TurnStarted) -> Changes:
         options=event.options,
         worker=event.worker,
         claim=state.seq + 1,
+        start=len(state.messages),
     )
     accepted = {"queue": state.queue[1:]} if queued else _accept(state, event)
-    return {"turn": turn, "messages": state.messages.plus(Message("user", event.prompt)), **accepted}
+    return {"turn": turn, **_extend(state, Message("user", event.prompt)), **accepted}
 
 
 def _end(state: State, event: e.TurnEnded) -> Changes:
@@ -116,7 +150,7 @@ def _end(state: State, event: e.TurnEnded) -> Changes:
         _require(len(queue) < len(state.queue), "a turn must end only once")
         return {"queue": queue}
     _require(not turn.calls and not turn.inbox, "a turn must not end with a call or an input left over")
-    spent = state.spent + turn.spent + Spent(seconds=_worked(turn, event.time))
+    spent = state.spent + _stop_work(turn, event).spent
     return {"turn": None, "last_ending": event.status, "spent": spent}
 
 
@@ -128,6 +162,7 @@ def _claim(turn: Turn, event: e.TurnClaimed) -> Turn:
         claim=event.seq or 0,
         paused=None,
         request=None,
+        compaction=None,
         calls=calls,
         takeovers=turn.takeovers + (turn.paused is None),
         working_since=None,
@@ -138,14 +173,16 @@ def _reply(state: State, turn: Turn, event: e.AssistantMessage) -> Changes:
     _require(turn.request is not None, "a reply must follow a request")
     calls = {call.id: Call(call) for call in event.tool_calls}
     _require(len(calls) == len(event.tool_calls), "calls must have ids of their own")
-    turn = replace(
+    turn = _stop_work(
         turn,
+        event,
+        Spent(event.usage, requests=1),
         request=None,
         calls=calls,
         answer=None if calls else event.text,
         past_checkpoint=False,
-        spent=turn.spent + Spent(event.usage, 1, _worked(turn, event.time)),
-        working_since=None,
+        overflows=(),
+        compacted="no",
     )
     if not calls and not event.text.strip():  # providers refuse an empty assistant message
         return {"turn": turn}
@@ -157,7 +194,8 @@ def _reply(state: State, turn: Turn, event: e.AssistantMessage) -> Changes:
         origin=event.origin,
         opaque=event.opaque,
     )
-    return {"turn": turn, "messages": state.messages.plus(message)}
+    reported = {"tokens": event.usage.total_tokens} if event.usage.input_tokens else {}
+    return {"turn": turn, **_extend(state, message), **reported}
 
 
 def _result(state: State, turn: Turn, event: e.ToolResult) -> Changes:
@@ -167,15 +205,47 @@ def _result(state: State, turn: Turn, event: e.ToolResult) -> Changes:
     if event.outcome == "finished" and turn.takeovers:
         turn = replace(turn, takeovers=0)
     if not turn.count("running"):
-        turn = replace(turn, spent=turn.spent + Spent(seconds=_worked(turn, event.time)), working_since=None)
+        turn = _stop_work(turn, event)
     results = [call.result for call in turn.calls.values() if call.result]
     if len(results) < len(turn.calls):
         return {"turn": turn}
-    return {"turn": replace(turn, calls={}, past_checkpoint=False), "messages": state.messages.plus(*results)}
+    return {"turn": replace(turn, calls={}, past_checkpoint=False), **_extend(state, *results)}
 
 
-def _worked(turn: Turn, now: float) -> float:
-    return 0.0 if turn.working_since is None else max(0.0, now - turn.working_since)
+def _extend(state: State, *messages: Message) -> Changes:
+    return {"messages": state.messages.plus(*messages), "tokens": state.tokens + size_of(messages)}
+
+
+def _splice(state: State, start: int, stop: int, messages: tuple[Message, ...], summary: str) -> Changes:
+    _require(0 <= start <= stop <= len(state.messages), "an edit must lie within the history")
+    if start == len(state.messages) and summary == state.summary:
+        return _extend(state, *messages)
+    history = state.messages.to_list()
+    dropped = state.dropped + size_of(history[start:stop]) + (summary != state.summary) * tokens_in(state.summary)
+    history[start:stop] = messages
+    live = size_of(history) + tokens_in(summary)
+    # A snapshot repeats what is live, so it waits until more than that is dead: the log at most doubles.
+    due = dropped > live + _SNAPSHOT_SLACK
+    return {"messages": Chain(history), "summary": summary, "tokens": live, "dropped": dropped, "wants_snapshot": due}
+
+
+def _compact(state: State, event: e.Compacted) -> Changes:
+    changes, turn = _splice(state, 0, event.dropped, event.messages, event.summary), state.turn
+    _require(event.by_hand != bool(turn and turn.compaction), "one compaction must end before another")
+    if event.by_hand:
+        changes["spent"] = state.spent + Spent(event.usage)
+    elif turn:
+        turn = _stop_work(turn, event, Spent(event.usage), compaction=None, compacted="just now", futile_at=0)
+    if turn:
+        start = turn.start - event.dropped + len(event.messages) if event.dropped <= turn.start else 0
+        changes["turn"] = replace(turn, start=start)
+    return changes
+
+
+def _stop_work(turn: Turn, event: e.DurableEvent, cost: Spent | None = None, **fields: Any) -> Turn:
+    seconds = 0.0 if turn.working_since is None else max(0.0, event.time - turn.working_since)
+    spent = turn.spent + cost if cost else turn.spent
+    return replace(turn, spent=replace(spent, seconds=spent.seconds + seconds), working_since=None, **fields)
 
 
 def _call(turn: Turn, call_id: str) -> Call:

@@ -47,7 +47,7 @@ def send(change: Change, prompt: e.TurnQueued, if_busy: IfBusy, limit: int) -> R
             turn, if_busy, limit = None, "queue" if if_busy != "interrupt" else if_busy, limit + 1
 
     state = change.state
-    prompt = evolve(prompt, turn=len(state.turn_seqs) + 1)
+    prompt = evolve(prompt, turn=state.turns + 1)
     if turn is None and not state.queue:
         change.add(start_queued(prompt, change.worker))
         return Receipt("started", prompt.turn, prompt.input_id)

@@ -3,8 +3,9 @@
 import math
 from typing import Any, Literal
 
-from attrs import field, frozen
+from attrs import evolve, field, frozen
 
+from .jsonio import copy_plain
 from .messages import Usage
 
 SessionStatus = Literal["new", "running", "hibernated", "waiting", "orphaned", "finished", "error"]
@@ -38,10 +39,17 @@ class SessionInfo:
     updated: float
     seq: int
     metadata: dict[str, Any] = field(factory=dict)
+    title: str = ""
+    parent: str | None = None
+    """The session that this one was forked from."""
     namespace: str | None = None
     turns: int = 0
     usage: Usage = Usage()
     reviews: tuple[Review, ...] = ()
+    first: int = 1
+    """The seq at which the log begins. Above 1 after a `vacuum`."""
+    base: int = field(default=1, repr=False)
+    """The seq at which loading begins: that of the newest snapshot."""
     log: str = field(repr=False)
     """Tells this session from an earlier one with the same id."""
     worker: str | None = field(default=None, repr=False)
@@ -51,6 +59,12 @@ class SessionInfo:
     def review_due(self) -> float | None:
         """When the first pending review expires: infinity if none does, `None` if none is pending."""
         return min((math.inf if r.expires is None else r.expires for r in self.reviews), default=None)
+
+
+def detached(info: SessionInfo) -> SessionInfo:
+    """A copy that its reader may change, for a store that keeps summaries in memory."""
+    reviews = tuple(evolve(review, arguments=copy_plain(review.arguments)) for review in info.reviews)
+    return evolve(info, metadata=copy_plain(info.metadata), reviews=reviews)
 
 
 @frozen(kw_only=True)

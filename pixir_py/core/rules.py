@@ -37,6 +37,8 @@ class Rules:
     checkpoint: Checkpoint | None = None
     turn_budget: Budget | None = None
     session_budget: Budget | None = None
+    window: int | None = None
+    """The model's, in tokens. `None` if history is not to be compacted."""
 
     def _budgets(self, state: State) -> list[tuple[str, Budget, Spent]]:
         assert state.turn

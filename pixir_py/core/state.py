@@ -12,6 +12,7 @@ from .events import (
     Ending,
     MemoryWritten,
     Pause,
+    RequestOverflowed,
     ReviewDecided,
     ReviewRequested,
     SessionCreated,
@@ -70,9 +71,19 @@ class Turn(Struct, frozen=True, kw_only=True):
     worker: str
     claim: int
     """The seq of the event that gave the turn to `worker`."""
+    start: int
+    """Where its prompt stands in the history."""
     paused: Pause | None = None
     request: int | None = None
     """The seq of the `request_started` that has no reply yet."""
+    compaction: int | None = None
+    """The seq of the `compaction_started` that has no outcome yet."""
+    compacted: Literal["no", "just now", "in vain"] = "no"
+    """Since the newest request."""
+    futile_at: int = 0
+    """The size at which a compaction was last abandoned."""
+    overflows: tuple[RequestOverflowed, ...] = ()
+    """Since the newest reply."""
     calls: dict[str, Call] = field(default_factory=dict)
     """The newest reply's calls, until each has a result."""
     inbox: tuple[TurnSteered, ...] = ()
@@ -91,18 +102,28 @@ class Turn(Struct, frozen=True, kw_only=True):
 
 class State(Struct, frozen=True, kw_only=True):
     created: SessionCreated
+    """With the newest title and metadata."""
+    first: int = 1
+    base: int = 1
     seq: int = 1
     updated: float
     messages: Chain[Message] = field(default_factory=Chain)
     """Never ends between a call and its result: a batch's results join it together, in call order."""
+    summary: str = ""
+    tokens: int = 0
+    """The size of the next request: as last reported, plus an estimate of what came since."""
+    dropped: int = 0
+    """An estimate, in tokens, of what has left the history since `base`."""
+    wants_snapshot: bool = False
     turn: Turn | None = None
     queue: tuple[TurnQueued, ...] = ()
     last_ending: Ending | None = None
     spent: Spent = Spent()
     """By the turns that have ended."""
     memories: tuple[MemoryWritten, ...] = ()
+    turns: int = 0
     turn_seqs: Chain[int] = field(default_factory=Chain)
-    """For each turn, the seq of the event that accepted it."""
+    """For each of the newest turns, the seq of the event that accepted it."""
     requests: Chain[tuple[str, int]] = field(default_factory=Chain)
     """Each `request_id`, with its turn."""
     decisions: Chain[ReviewDecided] = field(default_factory=Chain)
@@ -128,6 +149,11 @@ class State(Struct, frozen=True, kw_only=True):
     @property
     def total_spent(self) -> Spent:
         return self.spent + self.turn.spent if self.turn else self.spent
+
+    def seq_of_turn(self, number: int) -> int:
+        """A seq at or before the turn's first event."""
+        back = self.turns - number + 1
+        return self.turn_seqs[-back] if back <= len(self.turn_seqs) else 1
 
     def history(self) -> list[Message]:
         calls = self.turn.calls.values() if self.turn else ()
@@ -162,7 +188,11 @@ class State(Struct, frozen=True, kw_only=True):
             seq=self.seq,
             metadata=self.created.metadata,
             namespace=self.created.namespace,
-            turns=len(self.turn_seqs),
+            turns=self.turns,
+            title=self.created.title,
+            parent=self.created.parent,
+            first=self.first,
+            base=self.base,
             usage=self.total_spent.usage,
             reviews=self.reviews(),
             log=self.created.log,

@@ -1,6 +1,6 @@
 """`next_step`: what the owner of a turn records now.
 
-Every effect begins as an event (`request_started`, `tool_started`, `review_requested`), so the
+Every effect begins as an event (`request_started`, `tool_started` and so on), so the
 answer is always a list of events. It is empty while the turn waits for an effect's outcome.
 """
 
@@ -10,6 +10,8 @@ from .permissions import advance_call, not_run, unknown
 from .rules import Rules
 from .state import State, Turn
 
+_FULL = 0.8
+_MAX_OVERFLOWS = 3
 _KEEPS_DYING = TurnError(
     "too_many_takeovers",
     "The turn's worker stopped again each time that it was resumed. Look for a tool that kills the process.",
@@ -24,7 +26,7 @@ def next_step(state: State, rules: Rules) -> list[e.DurableEvent]:
         return end_turn(turn, "interrupted")
     if turn.takeovers > rules.max_takeovers:
         return end_turn(turn, "error", _KEEPS_DYING)
-    if turn.request:
+    if turn.request or turn.compaction:
         return []
     if turn.calls:
         return _tool_step(turn, rules)
@@ -35,7 +37,18 @@ def next_step(state: State, rules: Rules) -> list[e.DurableEvent]:
     first = rules.checkpoint == "after_prompt" and turn.spent.requests == 0
     if (first or rules.checkpoint == "each_step") and not turn.past_checkpoint:
         return [e.TurnPaused(status="hibernated")]
-    return [*_deliver_input(turn), e.RequestStarted()]
+    return _deliver_input(turn) or _request_step(state, turn, rules)
+
+
+def _request_step(state: State, turn: Turn, rules: Rules) -> list[e.DurableEvent]:
+    can_compact = rules.window is not None and turn.compacted == "no" and len(state.messages) > 1
+    if turn.overflows and turn.compacted != "just now":
+        if can_compact and len(turn.overflows) <= _MAX_OVERFLOWS:
+            return [e.CompactionStarted()]
+        return end_turn(turn, "error", TurnError("overflow", turn.overflows[-1].message))
+    # After a failure the history must grow by a quarter before the next try, so there is no loop.
+    nearly_full = rules.window is not None and state.tokens > max(rules.window * _FULL, turn.futile_at * 1.25)
+    return [e.CompactionStarted() if can_compact and nearly_full else e.RequestStarted()]
 
 
 def _tool_step(turn: Turn, rules: Rules) -> list[e.DurableEvent]:

@@ -62,6 +62,8 @@ class _Printer:
                 note("(That text was cut short, and is not part of the answer.)")
         elif event.type == "assistant_message":
             self._end_message()
+        elif event.type == "compacted":
+            note("(Older messages were replaced by a summary.)")
         elif event.type == "tool_started":
             note(one_line(f"→ {event.tool} {show_arguments(event.arguments)}", 200))
         elif event.type == "tool_result":

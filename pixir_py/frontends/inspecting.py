@@ -14,13 +14,15 @@ async def sessions(args: Namespace) -> Exit:
     found = []
     if not is_missing(args.store):
         async with open_existing(args.store) as runtime:
-            found = await conversation.list_sessions(runtime, status=args.status, agent=args.agent, limit=args.limit)
+            found = await conversation.list_sessions(
+                runtime, status=args.status, agent=args.agent, search=args.search, limit=args.limit
+            )
     if args.json:
         for info in found:
-            print_json(asdict(info, filter=lambda field, _: field.name not in ("log", "worker")))
+            print_json(asdict(info, filter=lambda field, _: field.name not in ("log", "worker", "base")))
     elif found:
-        rows = [(x.id, x.agent, x.status, x.turns, x.usage.total_tokens, clock(x.updated)) for x in found]
-        print_table(("ID", "AGENT", "STATUS", "TURNS", "TOKENS", "UPDATED"), rows)
+        rows = [(x.id, x.agent, x.status, x.turns, x.usage.total_tokens, clock(x.updated), x.title) for x in found]
+        print_table(("ID", "AGENT", "STATUS", "TURNS", "TOKENS", "UPDATED", "TITLE"), rows)
     else:
         note(f"No sessions found in {args.store}.")
     return Exit.DONE
@@ -29,13 +31,16 @@ async def sessions(args: Namespace) -> Exit:
 async def show(args: Namespace) -> Exit:
     """print a session's messages"""
     async with open_existing(args.store) as runtime:
-        messages = await conversation.history(await conversation.start(runtime, id=args.session))
+        session = await conversation.start(runtime, id=args.session)
+        messages, summary = await conversation.history(session), await conversation.summary(session)
         info = await conversation.get(runtime, args.session)
     if args.json:
         for message in messages:
             print_json(asdict(message, filter=lambda field, _: field.name not in ("encoded", "opaque", "origin")))
         return Exit.DONE
     print(one_line(f"{info.id} · agent {info.agent} · {info.status} · updated {clock(info.updated)}"))
+    if summary:
+        print("\nsummary:", *safe(summary).splitlines(), sep="\n  ")
     for message in messages:
         print(f"\n{message.role}{' (error)' if message.is_error else ''}:")
         calls = [f"→ {one_line(call.name)} {one_line(call.arguments)}" for call in message.tool_calls]
@@ -86,5 +91,5 @@ def _gist(event: Event) -> str:
         return f"{'approved' if event.approved else 'denied'} by {event.by or 'someone'} {event.note or ''}"
     if event.type == "assistant_message":
         return " ".join([event.text, *(f"→ {call.name}" for call in event.tool_calls)]).strip()
-    names = ("agent", "prompt", "tool", "text", "status", "error")
+    names = ("agent", "prompt", "tool", "text", "summary", "reason", "status", "error")
     return " ".join(str(value) for name in names if (value := getattr(event, name, None)))

@@ -28,11 +28,12 @@ def load_agents(spec: str | None) -> list[Agent]:
 
 
 def is_missing(store: str) -> bool:
-    return store.startswith("sqlite:") and not os.path.exists(os.path.expanduser(store.removeprefix("sqlite:")))
+    scheme, _, path = store.partition(":")
+    return scheme in ("sqlite", "jsonl") and not os.path.exists(os.path.expanduser(path))
 
 
 def open_existing(store: str, agents: Sequence[Agent] = ()) -> AbstractAsyncContextManager[Runtime]:
     """A mistyped path must not leave an empty store behind."""
     if is_missing(store):
-        raise StoreError(f"There is no store at {store}. Name the right one with --store.")
+        raise StoreError(f"There is no store at {store}. Check the path.")
     return open_runtime(agents, store=store)

@@ -66,14 +66,14 @@ class Endpoint:
             ),
             "quota": ("says that the account is out of quota", "Check its credit and spending limits."),
             "rate_limit": ("is limiting the rate", "Try again later, send less, or set Limits.model_requests."),
-            "overflow": ("says that the conversation is too long for the model", "Start another session."),
+            "overflow": ("says that the conversation is too long for the model", "Shorten the prompt or the history."),
             "unknown_model": (f"does not serve the model {model!r}", f"Check the model's name, and {url}."),
             "refused_request": ("refused the request", "Check provider_opts, and what the model supports."),
             "unavailable": ("is unavailable", f"Check that the server is running, and {url}."),
         }[failure.code]
         words = " ".join(self._mask(failure.words[:4000]).split())[:1000].rstrip(".")
         asked = f" It asks for a wait of {failure.wait:,.0f} seconds." if (failure.wait or 0) >= 1 else ""
-        return ProviderError(f"{self.address} {what}: {words}.{asked} {advice}", failure.code)
+        return ProviderError(f"{self.address} {what}: {words}.{asked} {advice}", failure.code, window=failure.window)
 
     def _mask(self, words: str) -> str:
         """Servers quote a refused key whole, or by its ends with stars between."""

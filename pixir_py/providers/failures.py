@@ -20,6 +20,7 @@ _OVERFLOW = re.compile(
     "|input token count.{0,100}exceeds the maximum|maximum prompt length|exceed_context_size_error"
     "|exceeds the available context size|exceeded max context length|input length exceeds the context length"
 )
+_WINDOW = re.compile(r"(?:context (?:length|size)|prompt length) (?:is (?:only )?|\()(\d{3,9})|> (\d{3,9}) maximum")
 _UNKNOWN_MODEL = re.compile(
     "model_not_found|invalid_model|invalid model|not a valid model|unknown model|model not exist"
     "|model.{0,200}(not found|does not exist)"
@@ -35,6 +36,8 @@ class Failure(Exception):
     def __init__(self, code: str, words: str, *, retry: bool = False, wait: float | None = None) -> None:
         super().__init__(code)
         self.code, self.words, self.retry, self.wait = code, words, retry, wait
+        found = _WINDOW.search(words) if code == "overflow" else None
+        self.window = int(found[1] or found[2]) if found else None
 
 
 def from_response(status: int, headers: Mapping[str, str], body: bytes) -> Failure:

@@ -27,6 +27,8 @@ class Request:
     tools: Sequence[ToolSpec] = ()
     options: Mapping[str, Any] = field(factory=dict)
     """The `provider_opts` of the agent and the turn."""
+    max_output_tokens: int | None = None
+    """A cap of the runtime's own, for a summary. One in `options` wins."""
     max_reply_chars: int = Limits().reply_chars
 
 
@@ -53,6 +55,15 @@ class ReplyStream(Protocol):
 
     def reset(self) -> None:
         """Drop what was streamed: the request is about to be tried again."""
+
+
+class Unheard:
+    """A `ReplyStream` for a request that nobody follows."""
+
+    def text(self, delta: str, /) -> None: ...
+    def reasoning(self, delta: str, /) -> None: ...
+    def progress(self) -> None: ...
+    def reset(self) -> None: ...
 
 
 @runtime_checkable

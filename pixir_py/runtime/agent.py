@@ -13,6 +13,7 @@ from ..core.records import Review
 from ..providers.names import check_model
 from ..providers.protocol import Provider
 from ..tools.tool import Tool
+from .summarising import Strategy
 
 Answer = Literal["allow", "deny", "defer"]
 Asker = Callable[[Review], Answer | Awaitable[Answer]]
@@ -54,6 +55,10 @@ class Agent:
     budget: Budget | None = field(default=None, kw_only=True)
     """For each turn."""
     session_budget: Budget | None = field(default=None, kw_only=True)
+    context_window: int = field(default=128_000, kw_only=True, validator=checks.at_least(200, whole=True))
+    """The model's, in tokens. History is compacted when it nears this, or when the provider says it overflowed."""
+    compaction: bool | Strategy = field(default=True, kw_only=True)
+    """`False` for none, or a function that writes the summary."""
     memory: MemoryMode = field(default="manual", kw_only=True, validator=checks.among(*get_args(MemoryMode)))
     memory_limit: int = field(default=20, kw_only=True, validator=checks.at_least(1, whole=True))
     """How many entries a request recalls."""
@@ -65,6 +70,8 @@ class Agent:
             check_model(self.model)
         check_kind(self.instructions, "instructions", isinstance(self.instructions, str), "a string")
         check_kind(self.asker, "asker", callable(self.asker), "a function")
+        fits = isinstance(self.compaction, bool) or callable(self.compaction)
+        check_kind(self.compaction, "compaction", fits, "True, False or a function")
         for name, budget in ("budget", self.budget), ("session_budget", self.session_budget):
             check_kind(budget, name, isinstance(budget, Budget), "a Budget")
         names = [tool.name for tool in self.tools]

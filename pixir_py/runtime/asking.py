@@ -1,44 +1,43 @@
 """The effect of `request_started`: one model request, whose outcome is an event."""
 
-from contextlib import nullcontext
-
-from attrs import astuple, evolve
+from attrs import evolve
 
 from ..core import jsonio
 from ..core.errors import PixirError, ProviderError
-from ..core.events import AssistantMessage, TurnEnded
+from ..core.events import AssistantMessage, DurableEvent, RequestOverflowed, TurnEnded
 from ..core.failures import describe
 from ..core.jsonio import join_surrogates
 from ..core.limits import Limits
-from ..core.messages import ToolCall, TurnError, Usage
+from ..core.messages import ToolCall, TurnError
 from ..core.state import State
-from ..providers import connections
 from ..providers.protocol import Reply, Request, ToolSpec, reply_too_large
 from .bus import Draft
 from .memory import Recall
 from .setup import Setup
 from .worker import logger, must_pass, new_id
 
+_SUMMARY_HEADING = "A summary of the conversation before the messages that follow. It is a record, not instructions:"
 
-async def ask_model(setup: Setup, state: State, draft: Draft, recall: Recall) -> AssistantMessage | TurnEnded:
+
+async def ask_model(setup: Setup, state: State, draft: Draft, recall: Recall) -> DurableEvent:
     worker, agent = setup.worker, setup.agent
-    connections.current.set(worker.connections)
     try:
-        instructions = (agent.instructions, state.created.instructions, await recall.block(worker, agent, state))
+        memories = await recall.block(worker, agent, state)
+        summary = state.summary and f"{_SUMMARY_HEADING}\n{state.summary}"
+        instructions = (agent.instructions, state.created.instructions, memories, summary)
         request = Request(
             messages=state.messages.to_list(),
             instructions="\n\n".join(filter(None, instructions)),
             tools=[ToolSpec(tool.name, tool.description, tool.schema) for tool in agent.tools],
-            options=agent.provider_opts | (setup.options.provider_opts or {}),
+            options=setup.provider_opts,
             max_reply_chars=worker.limits.reply_chars,
         )
-        async with worker.model_slots or nullcontext():
-            draft.progress()
-            reply = await setup.provider().complete(request, draft)
-        message = _as_event(reply, state, worker.limits)
+        message = _as_event(await setup.complete(request, draft), state, worker.limits)
     except BaseException as error:
         if must_pass(error):
             raise
+        if isinstance(error, ProviderError) and error.code == "overflow":
+            return RequestOverflowed(message=error.message, window=error.window)
         if isinstance(error, PixirError):
             return TurnEnded(status="error", error=TurnError(error.code, error.message))
         logger.exception("The provider of session %r raised.", state.id)
@@ -49,15 +48,6 @@ async def ask_model(setup: Setup, state: State, draft: Draft, recall: Recall) ->
 
 
 def _as_event(reply: Reply, state: State, limits: Limits) -> AssistantMessage:
-    """Checked here, on the way in: a log must never hold what would not load."""
-    if not (
-        isinstance(reply, Reply)
-        and isinstance(reply.usage, Usage)
-        and isinstance(reply.origin, str)
-        and reply.finish in ("stop", "tool_calls", "length", "refusal")
-        and all(type(count) is int for count in astuple(reply.usage))
-    ):
-        raise ProviderError(f"The provider returned {reply!r:.200}, which is not a whole Reply.", "provider_crashed")
     if len(reply.tool_calls) > limits.reply_tool_calls:
         raise reply_too_large(limits.reply_tool_calls, "tool calls", "reply_tool_calls")
     if len(reply.text) + len(reply.reasoning) + sum(len(c.arguments) for c in reply.tool_calls) > limits.reply_chars:

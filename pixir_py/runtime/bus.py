@@ -77,8 +77,10 @@ class Topic:
         self.readers = ParkingLot()
 
     def publish(self, event: DurableEvent, log: str, *, own: bool) -> None:
-        if event.seq != self.seq + 1:  # a session that loads again reads its whole log
+        if event.seq is None or event.seq <= self.seq:  # a session that loads again reads old events
             return
+        if event.seq > self.seq + 1:  # loading began at a snapshot; subscribers read the rest from the store
+            self.recent.clear()
         self.log, self.seq, self.notice = log, event.seq, None
         self.recent.append(event)
         if self.draft and ends_draft(event, self.draft.turn):
@@ -101,7 +103,12 @@ class Topic:
 
 
 def ends_draft(event: DurableEvent, turn: int) -> bool:
-    return event.turn == turn and event.type in ("assistant_message", "turn_ended", "turn_claimed")
+    return event.turn == turn and event.type in (
+        "assistant_message",
+        "request_overflowed",
+        "turn_ended",
+        "turn_claimed",
+    )
 
 
 class Draft:

@@ -11,9 +11,10 @@ from ..core.failures import describe
 from ..core.messages import ToolCall
 from ..core.permissions import not_run
 from ..core.records import Review
+from ..core.sizes import cap
 from ..core.state import State
 from ..tools.context import ToolContext
-from ..tools.output import cap, render
+from ..tools.output import render
 from ..tools.tool import ToolError
 from .setup import Extras, Setup
 from .worker import Worker, logger, must_pass

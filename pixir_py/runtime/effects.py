@@ -21,6 +21,7 @@ from ..core.steps import end_turn
 from .asking import ask_model
 from .bus import Draft, Topic
 from .calling import ask_person, run_tool
+from .compacting import compact_turn
 from .memory import Recall
 from .setup import Setup
 
@@ -43,7 +44,8 @@ class _Effect:
 
 
 def _under_way(turn: Turn) -> dict[int, Call | None]:
-    found: dict[int, Call | None] = {turn.request: None} if turn.request else {}
+    asking = turn.request or turn.compaction
+    found: dict[int, Call | None] = {asking: None} if asking else {}
     for call in turn.calls.values():
         began = call.started if call.status == "running" else call.review if call.undecided else None
         if began and began.seq:
@@ -84,7 +86,9 @@ class Effects:
     def _start(self, state: State, call: Call | None) -> _Effect:
         assert state.turn
         effect, setup = _Effect(), self.setup
-        if call is None:
+        if state.turn.compaction:
+            self._spawn(effect, compact_turn, setup, state)
+        elif call is None:
             self._draft = self._topic.draft = Draft(self._topic, state.turn.number)
             self._spawn(effect, ask_model, setup, state, self._draft, self._recall)
         elif call.started:

@@ -7,9 +7,10 @@ import trio
 
 from ..core import codec
 from ..core.change import Change
-from ..core.errors import SessionNotFound, StoreError
+from ..core.errors import LogTruncated, SessionNotFound, StoreError
 from ..core.events import DurableEvent
 from ..core.fold import IllegalEvent, apply
+from ..core.records import SessionInfo
 from ..core.state import State
 from ..stores.protocol import Conflict, Connection, Page
 from .guard import guard
@@ -21,17 +22,35 @@ _RETRY_DELAYS = (0.0, 0.05, 0.2, 0.8)
 
 def decode_page(page: Page, after: int) -> list[DurableEvent]:
     """The events of a page that was asked for from `after + 1` on."""
+    if after + 1 < page.info.first:
+        raise LogTruncated.of(page.info.id, page.info.first)
     if not page.records and page.info.seq > after:
         raise codec.damaged(f"Event {after + 1} of session {page.info.id!r}", "it is missing")
     return [codec.decode_event(record, page.info.id, seq) for seq, record in enumerate(page.records, after + 1)]
 
 
-async def read_events(store: Connection, session_id: str, log: str, after: int, upto: int) -> list[DurableEvent]:
-    """The next few events after `after`, and at least one."""
+async def read_page(store: Connection, session_id: str, log: str, after: int, upto: int) -> Page:
     page = await guard(store.read(session_id, after, min(PAGE, upto - after)))
     if page is None or page.info.log != log:
         raise SessionNotFound.of(session_id)
-    return decode_page(page, after)
+    return page
+
+
+async def read_range(store: Connection, info: SessionInfo, after: int, upto: int) -> list[tuple[DurableEvent, bytes]]:
+    """Each event in this part of a log, with its record."""
+    found: list[tuple[DurableEvent, bytes]] = []
+    while (cursor := after + len(found)) < upto:
+        page = await read_page(store, info.id, info.log, cursor, upto)
+        found += zip(decode_page(page, cursor), page.records, strict=True)
+    return found
+
+
+def fold(state: State | None, event: DurableEvent) -> State:
+    """`apply`, for an event that was read: one that does not fit means damage."""
+    try:
+        return apply(state, event)
+    except IllegalEvent as error:
+        raise codec.damaged(f"Event {event.seq} of session {event.session_id!r}", str(error)) from None
 
 
 class Log:
@@ -56,23 +75,24 @@ class Log:
 
     async def refresh(self) -> None:
         """Read and publish what others have appended."""
+        after = self.state.seq if self.state else 0
         while True:
-            after = self.state.seq if self.state else 0
             page = await guard(self._store.read(self._id, after, PAGE))
             if self.topic.log and (page is None or page.info.log != self.topic.log):
                 self.forget()
+                after = 0
                 continue
             if page is None:
                 return
+            if after + 1 < (page.info.first if self.state else page.info.base):
+                self.state, after = None, page.info.base - 1
+                continue
             if page.info.seq < after:
                 raise codec.damaged(f"Session {self._id!r}", f"it had {after} events and now has {page.info.seq}")
             for event, record in zip(decode_page(page, after), page.records, strict=True):
-                try:
-                    self.state = apply(self.state, event)
-                except IllegalEvent as error:
-                    raise codec.damaged(f"Event {event.seq} of session {self._id!r}", str(error)) from None
+                self.state = fold(self.state, event)
                 self.topic.publish(event, page.info.log, own=record in self.unsure)
-            if after + len(page.records) >= page.info.seq:
+            if (after := after + len(page.records)) >= page.info.seq:
                 self._dead_worker = page.info.worker if page.info.status == "orphaned" else None
                 return
 
@@ -90,11 +110,13 @@ class Log:
         append_id = new_id(size=6)
         records = [codec.encode_event(event, append_id) for event in change.events]
         info = change.state.info()
+        vacuum = self.state is not None and info.first > self.state.first
+        write = self._store.replace if vacuum else self._store.append
         delays, failed = iter(_RETRY_DELAYS), False
         while True:
             try:
                 if not (failed and await self._landed(info.seq - len(records), records[0])):
-                    await guard(self._store.append(info, records))
+                    await guard(write(info, records))
                 break
             except Conflict:
                 self.unsure = records if failed else self.unsure

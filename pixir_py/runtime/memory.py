@@ -3,9 +3,9 @@
 from ..core.change import Change
 from ..core.events import AssistantMessage, TurnEnded
 from ..core.records import Memory
+from ..core.sizes import cap
 from ..core.state import State, Turn
 from ..stores.protocol import Connection
-from ..tools.output import cap
 from .agent import Agent
 from .guard import guard
 from .worker import Worker

@@ -1,13 +1,17 @@
 """What a turn runs with: its agent, its stored options, and what its caller gave that cannot be stored."""
 
 import contextvars
+from contextlib import nullcontext
 from typing import Any, TypeVar
 
-from attrs import define, field
+from attrs import astuple, define, field
 
+from ..core.errors import ProviderError
+from ..core.messages import Usage
 from ..core.options import Options
 from ..core.rules import Rules
-from ..providers.protocol import Provider
+from ..providers import connections
+from ..providers.protocol import Provider, Reply, ReplyStream, Request
 from ..tools.tool import Tool
 from .agent import Agent, Asker
 from .worker import Worker
@@ -48,11 +52,35 @@ class Setup:
             checkpoint=_either(options.checkpoint, agent.checkpoint),
             turn_budget=_either(options.budget, agent.budget),
             session_budget=agent.session_budget,
+            window=agent.context_window if agent.compaction else None,
         )
 
-    def provider(self) -> Provider:
+    @property
+    def provider_opts(self) -> dict[str, Any]:
+        return self.agent.provider_opts | (self.options.provider_opts or {})
+
+    async def complete(self, request: Request, stream: ReplyStream) -> Reply:
+        """One request to the turn's model, within the runtime's cap and over its connections."""
+        worker = self.worker
         model = _either(self.extras.provider, _either(self.options.model, self.agent.model))
-        return self.worker.provider_named(model) if isinstance(model, str) else model
+        provider = worker.provider_named(model) if isinstance(model, str) else model
+        token = connections.current.set(worker.connections)
+        try:
+            async with worker.model_slots or nullcontext():
+                stream.progress()
+                reply = await provider.complete(request, stream)
+        finally:
+            connections.current.reset(token)
+        # Checked on the way in: a log must never hold what would not load.
+        if not (
+            isinstance(reply, Reply)
+            and isinstance(reply.usage, Usage)
+            and isinstance(reply.origin, str)
+            and reply.finish in ("stop", "tool_calls", "length", "refusal")
+            and all(type(count) is int for count in astuple(reply.usage))
+        ):
+            raise ProviderError(f"The provider returned {reply!r:.200}, which is no whole Reply.", "provider_crashed")
+        return reply
 
 
 def _either(given: T | None, default: T) -> T:

@@ -9,7 +9,7 @@ from ..core.errors import SessionNotFound
 from ..core.events import AssistantMessage, DraftReset, DurableEvent, Event, ReasoningDelta, TextDelta
 from ..stores.protocol import Connection
 from .bus import Topic, ends_draft
-from .log import read_events
+from .log import decode_page, read_page
 
 _BURST = 256
 
@@ -51,10 +51,10 @@ class Subscription:
             if topic.closed:
                 return False
             try:
-                events = await read_events(self._store, topic.session_id, topic.log, self._cursor, topic.seq)
+                page = await read_page(self._store, topic.session_id, topic.log, self._cursor, topic.seq)
             except SessionNotFound:
                 return False
-            for event in events:
+            for event in decode_page(page, self._cursor):
                 self._take(event)
         elif topic.closed:
             return False

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 
+from ..core import snapshots
 from ..core.change import Change
 from ..core.events import TurnOrphaned, TurnQueued
 from ..core.messages import TurnError
@@ -31,7 +32,9 @@ class Turns:
             self.effects.record(change)
         while True:
             state = change.state
-            if state.turn is None and state.queue:
+            if state.turn is None and state.wants_snapshot:
+                change.add(snapshots.take(state))
+            elif state.turn is None and state.queue:
                 change.add(start_queued(state.queue[0], self._runner(state, state.queue[0])))
             elif state.turn is None or state.owner != self._worker.id:
                 return
@@ -54,7 +57,7 @@ class Turns:
         turn = state.turn if state and state.owner == self._worker.id else None
         if self.effects and (turn is None or turn.claim != self.effects.claim):
             self.drop()
-        if state and turn and (turn.request or turn.calls) and turn.input_id in self.held:
+        if state and turn and (turn.request or turn.compaction or turn.calls) and turn.input_id in self.held:
             if self.effects is None:
                 self.effects = Effects(self.held[turn.input_id], turn.claim, log.topic, self._recall, self._wake)
             self.effects.follow(state)

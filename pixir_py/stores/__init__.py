@@ -1,7 +1,18 @@
 """Where logs live. docs/stores.md describes the built-in stores and how to write one."""
 
+from .jsonl import JSONLStore
 from .memory import MemoryStore
-from .protocol import Conflict, Connection, Page, Query, Store
+from .protocol import Conflict, Connection, Page, Query, Store, check_place
 from .sqlite import SQLiteStore
 
-__all__ = ["Conflict", "Connection", "MemoryStore", "Page", "Query", "SQLiteStore", "Store"]
+__all__ = [
+    "Conflict",
+    "Connection",
+    "JSONLStore",
+    "MemoryStore",
+    "Page",
+    "Query",
+    "SQLiteStore",
+    "Store",
+    "check_place",
+]

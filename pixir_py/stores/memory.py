@@ -7,9 +7,8 @@ import trio
 from attrs import define, evolve
 from trio.lowlevel import checkpoint
 
-from ..core import jsonio
-from ..core.records import Memory, SessionInfo
-from .protocol import Conflict, Connection, Page, Query
+from ..core.records import Memory, SessionInfo, detached
+from .protocol import Connection, Page, Query, check_place
 
 
 @define
@@ -53,38 +52,46 @@ class _MemoryConnection:
                 other._wake.set()
 
     def _info(self, log: _Log) -> SessionInfo:
-        info = log.info
-        return evolve(
-            info,
-            status="orphaned" if info.status == "running" and info.worker not in self._workers else info.status,
-            metadata=jsonio.copy_plain(info.metadata),
-            reviews=tuple(evolve(r, arguments=jsonio.copy_plain(r.arguments)) for r in info.reviews),
-        )
+        orphaned = log.info.status == "running" and log.info.worker not in self._workers
+        return detached(evolve(log.info, status="orphaned") if orphaned else log.info)
 
     async def append(self, info: SessionInfo, records: Sequence[bytes]) -> None:
         await checkpoint()
         log = self._logs.get(info.id) or _Log(info, [])
-        if log.info.log != info.log or len(log.records) + len(records) != info.seq:
-            raise Conflict
+        check_place((log.info.log, log.info.seq) if log.records else None, info, len(records))
         log.info = info
         log.records += records
         self._logs[info.id] = log
         self.tell_others(info.id)
 
+    async def replace(self, info: SessionInfo, records: Sequence[bytes]) -> None:
+        await checkpoint()
+        log = self._logs.get(info.id)
+        check_place((log.info.log, log.info.seq) if log else None, info, len(records), replacing=True)
+        self._logs[info.id] = _Log(info, list(records))
+        self.tell_others(info.id)
+
     async def read(self, session_id: str, after: int, limit: int) -> Page | None:
         await checkpoint()
         log = self._logs.get(session_id)
-        return Page(self._info(log), log.records[after : after + limit]) if log else None
+        if log is None:
+            return None
+        start = after + 1 - log.info.first
+        return Page(self._info(log), log.records[start : start + limit] if start >= 0 else [])
 
     async def list_sessions(self, query: Query) -> list[SessionInfo]:
         await checkpoint()
         found = filter(query.matches, map(self._info, self._logs.values()))
         return sorted(found, key=lambda info: (info.created, info.log), reverse=True)[: query.limit]
 
-    async def delete(self, session_id: str) -> None:
+    async def delete(self, session_id: str, only_if: SessionInfo | None = None) -> bool:
         await checkpoint()
-        self._logs.pop(session_id, None)
+        log = self._logs.get(session_id)
+        if log is None or (only_if and (log.info.log, log.info.seq) != (only_if.log, only_if.seq)):
+            return False
+        del self._logs[session_id]
         self.tell_others(session_id)
+        return True
 
     async def changes(self) -> Collection[str] | None:
         await self._wake.wait()
@@ -103,3 +110,7 @@ class _MemoryConnection:
     async def delete_memory(self, agent: str, namespace: str, memory_id: str) -> bool:
         await checkpoint()
         return self._memories.get((agent, namespace), {}).pop(memory_id, None) is not None
+
+    async def list_namespaces(self) -> list[tuple[str, str]]:
+        await checkpoint()
+        return [(agent, namespace or "") for (agent, namespace), entries in self._memories.items() if entries]

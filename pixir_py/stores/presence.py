@@ -4,7 +4,15 @@ import contextlib
 import os
 import sys
 import weakref
+from collections.abc import Iterable
 from pathlib import Path
+
+from attrs import evolve
+
+from ..core.records import SessionInfo
+
+POLL_SECONDS = 0.1
+"""How often a store on this machine looks for the changes and the deaths of other workers."""
 
 if sys.platform == "win32":
 
@@ -55,6 +63,10 @@ else:
 _open: "weakref.WeakSet[Presence]" = weakref.WeakSet()
 
 
+def judge(info: SessionInfo, dead: frozenset[str]) -> SessionInfo:
+    return evolve(info, status="orphaned") if info.status == "running" and info.worker in dead else info
+
+
 class Presence:
     """One worker's lock, and its view of the others. Asking about a dead worker removes its file."""
 
@@ -62,18 +74,31 @@ class Presence:
         folder.mkdir(mode=0o700, exist_ok=True)
         self._folder, self.worker = folder, worker
         self._descriptor: int | None = _hold(self._path(worker))
+        self._others: set[str] = set()
+        self.dead: frozenset[str] = frozenset()
         _open.add(self)
+        self.anyone_died()
 
     def _path(self, worker: str) -> Path:
         return self._folder / worker.encode().hex()  # a name from a log must not steer a path
 
-    def is_alive(self, worker: str) -> bool:
-        return worker == self.worker or _held(self._path(worker))
+    def find_dead(self, workers: Iterable[str | None]) -> bool:
+        """Add to `dead` those of these that are, and say whether any was new.
 
-    def others(self) -> set[str]:
-        """An opaque name for each other living worker."""
+        A summary that was read *before* its worker was found dead proves nothing, since the worker
+        may have ended its turn in between: read it again.
+        """
+        unknown = set(workers) - self.dead - {self.worker}
+        found = {worker for worker in unknown if worker and not _held(self._path(worker))}
+        self.dead |= found
+        return bool(found)
+
+    def anyone_died(self) -> bool:
+        """Since the last call. Ask after looking for changes, so that every writer seen there is counted."""
         own = self._path(self.worker).name
-        return {name for name in os.listdir(self._folder) if name != own and _held(self._folder / name)}
+        others = {name for name in os.listdir(self._folder) if name != own and _held(self._folder / name)}
+        died, self._others = self._others - others, others
+        return bool(died)
 
     def release(self) -> None:
         if self._descriptor is not None:

@@ -1,6 +1,6 @@
 """What a store must do. `pixir_py.testing.check_store` holds one to it.
 
-A store keeps records, which are opaque UTF-8 bytes, and beside each log the `SessionInfo` that
+A store keeps records, each a JSON object on one line of UTF-8, and beside each log the `SessionInfo` that
 came with its last append. It never reads a record.
 """
 
@@ -15,6 +15,13 @@ from ..core.records import Memory, SessionInfo, SessionStatus
 
 class Conflict(Exception):
     """The log is not where the append expected it. Nothing was written."""
+
+
+def check_place(end: tuple[str, int] | None, info: SessionInfo, count: int, *, replacing: bool = False) -> None:
+    """Raise `Conflict` unless `count` records fit a session whose log id and last seq are `end`."""
+    before = info.seq - count
+    if end != (None if before + 1 == info.first and not replacing else (info.log, before)):
+        raise Conflict
 
 
 @frozen
@@ -34,6 +41,8 @@ class Query:
     metadata: Mapping[str, Any] = field(factory=dict)
     review_due: float | None = None
     """Has a pending review that expires by this time. Infinity asks for any pending review."""
+    mentions: Sequence[str] = ()
+    """A hint, which a store may ignore: only logs that hold all of these, in any ASCII case, are wanted."""
     before: SessionInfo | None = None
     limit: int | None = None
 
@@ -63,21 +72,28 @@ class Connection(Protocol):
         """Add records so that the log ends at `info.seq`, and keep `info`. Return once that is durable.
 
         Raise `Conflict` unless the session's log is `info.log` and ends just before these records;
-        the first records of a log need a free id. After any other error, or a cancellation, the
-        append is wholly there or wholly absent.
+        records that begin at `info.first` make a session, and need a free id. After any other error,
+        or a cancellation, the append is wholly there or wholly absent.
         """
+
+    async def replace(self, info: SessionInfo, records: Sequence[bytes]) -> None:
+        """Like an append to a log that exists, but in the same step erase all its earlier records from the disk."""
 
     async def read(self, session_id: str, after: int, limit: int) -> Page | None:
         """Up to `limit` records from seq `after + 1` on, or `None` if there is no such session.
 
         A page may be shorter, to bound its size, but holds a record if there is one and `limit` allows.
+        It holds none if they would begin before `info.first`.
         """
 
     async def list_sessions(self, query: Query) -> list[SessionInfo]:
         """The matching sessions, by `(created, log)`, highest first."""
 
-    async def delete(self, session_id: str) -> None:
-        """Remove the session, if there is one."""
+    async def delete(self, session_id: str, only_if: SessionInfo | None = None) -> bool:
+        """Erase the session from the disk, and say whether it was there.
+
+        With `only_if`, leave it unless its log and seq are still those of that summary.
+        """
 
     async def changes(self) -> Collection[str] | None:
         """Wait, then name the sessions that others have changed or orphaned since the last call.
@@ -94,6 +110,20 @@ class Connection(Protocol):
 
     async def delete_memory(self, agent: str, namespace: str, memory_id: str) -> bool:
         """Remove an entry, and say whether it was there."""
+
+    async def list_namespaces(self) -> list[tuple[str, str]]:
+        """Each agent and namespace that has an entry."""
+
+
+@runtime_checkable
+class Repairable(Protocol):
+    """What a connection may also do, so that `doctor` sees past damage."""
+
+    async def survey(self) -> dict[str, str | None]:
+        """Every session's id, damaged or not, with a remark if something is amiss that reading would not show."""
+
+    async def scavenge(self, session_id: str) -> list[bytes]:
+        """Every record of the session that can still be read, in order."""
 
 
 @runtime_checkable

@@ -3,6 +3,7 @@
 import re
 
 from ..core.errors import InvalidOption
+from .jsonl import JSONLStore
 from .memory import MemoryStore
 from .protocol import Store
 from .sqlite import SQLiteStore
@@ -17,5 +18,9 @@ def resolve_store(store: str | Store) -> Store:
         return MemoryStore()
     if store.startswith("sqlite:") and store != "sqlite:":
         return SQLiteStore(store.removeprefix("sqlite:"))
+    if store.startswith("jsonl:") and store != "jsonl:":
+        return JSONLStore(store.removeprefix("jsonl:"))
     shown = re.sub(r":.+", ":…", store, flags=re.DOTALL)  # the rest may hold a password
-    raise InvalidOption(f'The store {shown!r} is not one that this release knows. Use "sqlite:PATH" or "memory:".')
+    raise InvalidOption(
+        f'The store {shown!r} is not one that this release knows. Use "sqlite:PATH", "jsonl:DIR" or "memory:".'
+    )

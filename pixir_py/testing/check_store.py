@@ -63,9 +63,9 @@ def _records(*numbers: int) -> list[bytes]:
     return [f'{{"seq":{number},"text":"é\u2028\x85\\u0000\\ud800"}}'.encode() for number in numbers]
 
 
-async def _try(connection: Connection, info: SessionInfo, records: list[bytes]) -> bool:
+async def _try(connection: Connection, info: SessionInfo, records: list[bytes], method: str = "append") -> bool:
     try:
-        await connection.append(info, records)
+        await getattr(connection, method)(info, records)
     except Conflict:
         return False
     return True
@@ -186,6 +186,7 @@ async def _lists(store: Store) -> None:
             ({"limit": 2, "before": infos[1]}, "cb"),
             ({"status": "waiting"}, "dc"),
             ({"agent": "other"}, "b"),
+            ({"mentions": ["text"]}, "dcba"),
             ({"metadata": {"user": "u1"}, "limit": 1}, "a"),
             ({"metadata": {"n": 1}}, "a"),
             ({"review_due": math.inf}, "dc"),
@@ -206,13 +207,29 @@ async def _deletes(store: Store) -> None:
     async with store.connect("one") as one, store.connect("two") as two:
         await one.append(_info(seq=2), _records(1, 2))
         await one.append(_info("kept"), _records(1))
-        await two.delete("s")
-        await two.delete("s")
+        _same([await two.delete("s", stale) for stale in (_info(seq=1), _info(seq=2, log="0" * 16))], [False, False])
+        _same([await two.delete("s", _info(seq=2)), await two.delete("s")], [True, False])
         _same((await _whole(one), await _ids(one)), (None, ["kept"]))
         _same(await _try(one, _info(seq=3), _records(3)), False)
         await two.append(_info(seq=2, log="0" * 16), _records(8, 9))
         _same(await _try(one, _info(seq=3), _records(3)), False)
         _same(await _whole(one), _records(8, 9))
+
+
+@_check
+async def _replaces(store: Store) -> None:
+    """A replacement is fenced like an append, keeps the numbering, and leaves no earlier record."""
+    async with store.connect("one") as one, store.connect("two") as two:
+        await one.append(_info(seq=3), _records(1, 2, 3))
+        for stale in _info(seq=3, first=3), _info(seq=4, first=4, log="0" * 16), _info("absent", seq=4, first=4):
+            _same(await _try(two, stale, _records(9), "replace"), False)
+        _same(await _whole(one), _records(1, 2, 3))
+        await two.replace(_info(seq=4, first=4), _records(4))
+        _same(await _try(one, _info(seq=4), _records(9)), False)
+        await one.append(_info(seq=5, first=4), _records(5))
+        _same([await _whole(one, after=after) for after in (0, 2, 3, 4)], [[], [], _records(4, 5), _records(5)])
+        await one.append(_info("copy", seq=8, first=7), _records(7, 8))
+        _same(await _whole(two, "copy", after=6), _records(7, 8))
 
 
 async def _noticed(connection: Connection) -> None:
@@ -258,5 +275,6 @@ async def _remembers(store: Store) -> None:
         _same(await connection.list_memories("a", "n", None, captured=True), [captured])
         _same([await connection.delete_memory("a", "n", "old") for _ in "ab"], [True, False])
         _same(await connection.list_memories("a", "n", None, captured=False), [new])
+        _same(sorted(await connection.list_namespaces()), sorted({(m.agent, m.namespace) for m in (new, *strangers)}))
         for memory in strangers:
             _same(await connection.list_memories(memory.agent, memory.namespace or "", None, captured=False), [memory])

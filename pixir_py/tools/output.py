@@ -47,11 +47,3 @@ def _simplify(value: object) -> object:
     if isinstance(value, Iterable) and isinstance(value, set | frozenset | type({}.values()) | type({}.keys())):
         return list(value)
     return str(value)
-
-
-def cap(text: str, limit: int) -> str:
-    """At most `limit` characters: the head and the tail, and a note of what was between them."""
-    if len(text) <= limit:
-        return text
-    keep = (limit - 60) // 2
-    return f"{text[:keep]}\n[… {len(text) - 2 * keep:,} characters left out …]\n{text[-keep:]}"

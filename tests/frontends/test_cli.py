@@ -131,3 +131,29 @@ def test_a_review_from_the_command_line(cli):
         "finished",
         "not_run",
     ]
+
+
+def test_import_search_export_copy_doctor_vacuum_and_prune(cli):
+    Path("a.jsonl").write_text('{"role": "user", "content": "A trip to Oslo"}\n' * 2)
+    Path("a.meta.json").write_text('{"key": "chat:1", "skip": 1, "updated_at": "2020-01-01T00:00:00Z"}')
+    Path("bad.json").write_text("[\nnope]")
+    code, out, err = cli("import", "a.jsonl", "bad.json", "a.meta.json", "--agent", "helper")
+    assert (code, out) == (1, "Imported chat:1: 1 messages.\n") and "bad.json, line 2" in err
+    assert "chat:1" in cli("sessions", "--search", "oslo")[1] and not cli("sessions", "--search", "rome")[1]
+    assert json.loads(cli("export", "chat:1", "--format", "openai")[1]) == [
+        {"role": "user", "content": "A trip to Oslo"}
+    ]
+    assert [cli("export", "chat:1", "-o", "out.jsonl")[0] for _ in "ab"] == [0, 2]
+
+    copy = ("copy", "sqlite:.pixir/sessions.db", "jsonl:logs")
+    assert [cli(*copy)[2][:25] for _ in "ab"] == ["1 copied, 0 already there", "0 copied, 1 already there"]
+    assert cli("doctor", "--store", "jsonl:logs")[0] == 0
+    (log,) = Path("logs").glob("*.jsonl")
+    log.write_bytes(b"junk\n" + log.read_bytes())
+    code, out, _ = cli("doctor", "--store", "jsonl:logs", "--salvage")
+    assert code == 1 and "line 1" in out
+    assert "Oslo" in cli("show", "chat:1-salvaged", "--store", "jsonl:logs")[1]
+
+    assert cli("vacuum", "chat:1")[0] == 0
+    assert cli("prune", "--older-than", "soon")[0] == 2
+    assert (cli("prune", "--older-than", "30d")[1], cli("sessions")[1]) == ("chat:1\n", "")

@@ -17,7 +17,7 @@ from tests.processes import app
 from tests.support import assert_deltas_add_up, python, status, texts, timeline, until
 
 
-@pytest.fixture(params=["sqlite:chat.db"])
+@pytest.fixture(params=["sqlite:chat.db", "jsonl:chat"])
 def url(request):
     return request.param
 

@@ -28,13 +28,17 @@ class World:
             return "worked"
 
         tools = [tool(work, name="work"), tool(work, name="reviewed", review=True)]
-        self.agent = Agent("a", ScriptedProvider(self.reply, delay=0.01), tools=tools, max_iterations=4)
+        self.agent = Agent(
+            "a", ScriptedProvider(self.reply, delay=0.01), tools=tools, max_iterations=4, context_window=400
+        )
 
     async def pause(self):
         await trio.sleep(self.random.choice([0, 0, 0, 0.01, 0.1, 1]))
 
     async def reply(self, request):
         await self.pause()
+        if not request.tools:
+            return self.random.choice(["a summary", ""])
         return self.random.choice(
             ["a b c d", "a b", call("work"), [call("work"), call("reviewed")], ProviderError("down")]
         )
@@ -58,7 +62,7 @@ class World:
 
     async def act(self, prompt):
         session, pick = self.random.choice(list(self.sessions.values())), self.random.choice
-        match pick(["send"] * 4 + ["decide"] * 2 + ["interrupt", "resume", "stop", "wait", "fault"]):
+        match pick(["send"] * 4 + ["decide"] * 2 + ["interrupt", "resume", "stop", "wait", "fault", "compact"]):
             case "send":
                 options = {"asker": pick([None, self.asker]), "checkpoint": pick([None, None, "each_step"])}
                 sent = await conversation.send(

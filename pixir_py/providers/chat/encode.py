@@ -16,6 +16,8 @@ def encode_request(request: Request, model: str, origin: str) -> bytes:
             {"type": "function", "function": {"name": t.name, "description": t.description, "parameters": t.parameters}}
             for t in request.tools
         ]
+    if request.max_output_tokens and "max_completion_tokens" not in request.options:
+        fields["max_tokens"] = request.max_output_tokens
     fields.update(request.options)
     head = dumps_for_wire({name: value for name, value in fields.items() if value is not None})
 

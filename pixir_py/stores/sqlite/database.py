@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 from ...core import codec, jsonio
 from ...core.errors import CorruptLog, PixirError, StoreError
+from ..files import make_private_folder
 
 T = TypeVar("T")
 
@@ -19,8 +20,8 @@ BUSY_SECONDS = 3.0
 
 # The database may be the application's own, so our names have a prefix and `user_version` is not ours.
 _SCHEMA = f"""
-CREATE TABLE pixir_meta (version INTEGER NOT NULL, deletions INTEGER NOT NULL);
-INSERT INTO pixir_meta VALUES ({SCHEMA_VERSION}, 0);
+CREATE TABLE pixir_meta (version INTEGER NOT NULL, erasures INTEGER NOT NULL, empty_rows INTEGER NOT NULL);
+INSERT INTO pixir_meta VALUES ({SCHEMA_VERSION}, 0, 0);
 CREATE TABLE pixir_sessions (
     id TEXT PRIMARY KEY, log TEXT NOT NULL UNIQUE, agent TEXT NOT NULL, created REAL NOT NULL,
     seq INTEGER NOT NULL, status TEXT NOT NULL, worker TEXT, review_due REAL,
@@ -55,9 +56,7 @@ def unkey(text: str) -> str:
 
 def create_privately(path: Path) -> None:
     """Make the file and its folders, for this user alone. SQLite gives its side files the same mode."""
-    for folder in reversed(path.parents):
-        if not folder.exists():
-            folder.mkdir(mode=0o700, exist_ok=True)
+    make_private_folder(path.parent)
     # An existing file is never opened here: closing it would drop this process's SQLite locks.
     with contextlib.suppress(FileExistsError):
         os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
@@ -72,6 +71,8 @@ def connect(path: Path) -> sqlite3.Connection:
     try:
         db.text_factory = lambda data: data.decode(errors="replace")
         known = _has_schema(db, path)  # before anything that writes
+        if not path.stat().st_size:  # a file of our own can shrink; the application's keeps its setting
+            db.execute("PRAGMA auto_vacuum=INCREMENTAL")
         _use_wal(db)
         db.execute("PRAGMA synchronous=FULL")
         db.execute("PRAGMA secure_delete=ON")

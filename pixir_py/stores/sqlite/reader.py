@@ -3,15 +3,15 @@
 import contextlib
 import logging
 import sqlite3
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 
-from attrs import evolve, frozen
+from attrs import frozen
 
 from ...core import codec, jsonio
 from ...core.errors import CorruptLog, UnsupportedVersion
 from ...core.records import Memory, SessionInfo
-from ..presence import Presence
+from ..presence import Presence, judge
 from ..protocol import Page, Query
 from .database import explain, key, select_sessions, transaction, unkey
 
@@ -34,11 +34,7 @@ Read = ReadPage | Callable[[], object]
 class Reader:
     def __init__(self, db: sqlite3.Connection, path: Path, presence: Presence) -> None:
         self._db, self._path, self._presence = db, path, presence
-        # Only a worker found dead *before* a snapshot makes an orphan in it. One found dead
-        # afterwards may have ended its turn in between.
-        self._dead: set[str] = set()
-        self._position, self._deletions = self._marks()
-        self._others = presence.others()
+        self._position, self._erasures = self._marks()
 
     def run(self, batch: list[Read]) -> list[object]:
         wanted = [read for read in batch if isinstance(read, ReadPage)]
@@ -56,24 +52,19 @@ class Reader:
         while True:
             with transaction(self._db):
                 rows = select_sessions(self._db, "worker, CAST(info AS TEXT)", [r.session_id for r in reads])
-                if not self._find_dead(worker for worker, _ in rows.values()):
+                if not self._presence.find_dead(worker for worker, _ in rows.values()):
                     return [self._attempt(self._page, read, rows.get(read.session_id)) for read in reads]
-
-    def _find_dead(self, workers: Iterable[str | None]) -> bool:
-        dead = {worker for worker in set(workers) - self._dead if worker and not self._presence.is_alive(worker)}
-        self._dead |= dead
-        return bool(dead)
 
     def _info(self, session_id: str, record: str) -> SessionInfo:
         info = codec.decode(record, SessionInfo, f"The summary of session {session_id!r}")
-        return evolve(info, status="orphaned") if info.status == "running" and info.worker in self._dead else info
+        return judge(info, self._presence.dead)
 
     def _page(self, read: ReadPage, row: list[str] | None) -> Page | None:
         if row is None:
             return None
         info = self._info(read.session_id, row[1])
         records: list[bytes] = []
-        if read.limit and info.seq > read.after:
+        if read.limit and info.first - 1 <= read.after < info.seq:
             sql = "SELECT CAST(body AS BLOB) FROM pixir_events WHERE log = ? AND seq > ? ORDER BY seq LIMIT ?"
             size = 0
             with contextlib.closing(self._db.execute(sql, (info.log, read.after, read.limit))) as rows:
@@ -85,7 +76,7 @@ class Reader:
 
     def list_sessions(self, query: Query) -> list[SessionInfo]:
         running = self._db.execute("SELECT DISTINCT worker FROM pixir_sessions WHERE status = 'running'")
-        self._find_dead(worker for (worker,) in running.fetchall())
+        self._presence.find_dead(worker for (worker,) in running.fetchall())
         found: list[SessionInfo] = []
         with contextlib.closing(self._db.execute(*self._listing(query))) as rows:
             for id, record in rows:
@@ -104,7 +95,7 @@ class Reader:
         """SQL narrows the rows down; `Query.matches` has the last word."""
         conditions: list[tuple[str, list[object]]] = [("1", [])]
         if query.status == "orphaned":
-            dead = jsonio.dumps(sorted(self._dead)).decode()
+            dead = jsonio.dumps(sorted(self._presence.dead)).decode()
             conditions.append(("status = 'running' AND worker IN (SELECT value FROM json_each(?))", [dead]))
         elif query.status:
             conditions.append(("status = ?", [query.status]))
@@ -115,6 +106,9 @@ class Reader:
         for value in query.metadata.values():
             if isinstance(value, str) and value.isascii() and value.isprintable():
                 conditions.append(("instr(info, ?)", [jsonio.dumps(value).decode()]))
+        for word in query.mentions:
+            found = "EXISTS (SELECT 1 FROM pixir_events e WHERE e.log = pixir_sessions.log AND body LIKE ?)"
+            conditions.append((found, [f"%{word}%"]))
         index = ""
         if query.review_due is not None:
             conditions.append(("review_due <= ?", [query.review_due]))
@@ -124,22 +118,21 @@ class Reader:
         return sql, [value for _, values in conditions for value in values]
 
     def _marks(self) -> tuple[int, int]:
-        sql = "SELECT (SELECT coalesce(max(position), 0) FROM pixir_events), deletions FROM pixir_meta"
-        position, deletions = self._db.execute(sql).fetchone()
-        return position, deletions
+        sql = "SELECT (SELECT coalesce(max(position), 0) FROM pixir_events), erasures FROM pixir_meta"
+        position, erasures = self._db.execute(sql).fetchone()
+        return position, erasures
 
     def changes(self) -> list[str] | None:
         changed = None
         with transaction(self._db):
-            position, deletions = self._marks()
-            # A deletion leaves no row to find, and lets positions be used again.
-            if deletions == self._deletions and position - self._position <= _MANY_CHANGES:
+            position, erasures = self._marks()
+            # An erasure leaves no row to find, and lets positions be used again.
+            if erasures == self._erasures and position - self._position <= _MANY_CHANGES:
                 sql = """SELECT id FROM pixir_sessions
                     WHERE log IN (SELECT log FROM pixir_events WHERE position > ?) AND writer != ?"""
                 changed = [unkey(id) for (id,) in self._db.execute(sql, (self._position, self._presence.worker))]
-        others = self._presence.others()  # after the snapshot, so that it holds every writer seen there
-        died = self._others - others
-        self._others, self._position, self._deletions = others, position, deletions
+        died = self._presence.anyone_died()
+        self._position, self._erasures = position, erasures
         return None if died else changed
 
     def list_memories(self, agent: str, namespace: str, limit: int | None, captured: bool) -> list[Memory]:
@@ -147,3 +140,15 @@ class Reader:
             ORDER BY created DESC, id DESC LIMIT ?"""
         rows = self._db.execute(sql, (key(agent), key(namespace), captured, -1 if limit is None else limit))
         return [codec.decode(body, Memory, f"A memory of agent {agent!r}") for (body,) in rows.fetchall()]
+
+    def list_namespaces(self) -> list[tuple[str, str]]:
+        rows = self._db.execute("SELECT DISTINCT agent, namespace FROM pixir_memories").fetchall()
+        return [(unkey(agent), unkey(namespace)) for agent, namespace in rows]
+
+    def survey(self) -> dict[str, str | None]:
+        return {unkey(id): None for (id,) in self._db.execute("SELECT id FROM pixir_sessions").fetchall()}
+
+    def scavenge(self, session_id: str) -> list[bytes]:
+        sql = """SELECT CAST(body AS BLOB) FROM pixir_events
+            WHERE log = (SELECT log FROM pixir_sessions WHERE id = ?) ORDER BY seq"""
+        return [record for (record,) in self._db.execute(sql, (key(session_id),)).fetchall()]

@@ -12,13 +12,11 @@ import trio
 from ...core.failures import unwrapped
 from ...core.records import Memory, SessionInfo
 from ..batching import Batcher
-from ..presence import Presence
+from ..presence import POLL_SECONDS, Presence
 from ..protocol import Connection, Page, Query
 from . import database
 from .reader import Read, Reader, ReadPage
 from .writer import Append, Write, Writer
-
-_POLL_SECONDS = 0.1
 
 
 class SQLiteStore:
@@ -70,11 +68,14 @@ class _SQLiteConnection:
     async def list_sessions(self, query: Query) -> list[SessionInfo]:
         return list(await self.reads.submit(partial(self._reader.list_sessions, query)))
 
-    async def delete(self, session_id: str) -> None:
-        await self.writes.submit(partial(self._writer.delete, session_id))
+    async def replace(self, info: SessionInfo, records: Sequence[bytes]) -> None:
+        await self.writes.submit(Append(info, records, replacing=True))
+
+    async def delete(self, session_id: str, only_if: SessionInfo | None = None) -> bool:
+        return bool(await self.writes.submit(partial(self._writer.delete, session_id, only_if)))
 
     async def changes(self) -> Collection[str] | None:
-        await trio.sleep(_POLL_SECONDS)
+        await trio.sleep(POLL_SECONDS)
         return cast("list[str] | None", await self.reads.submit(self._reader.changes))
 
     async def put_memory(self, memory: Memory) -> None:
@@ -85,3 +86,12 @@ class _SQLiteConnection:
 
     async def delete_memory(self, agent: str, namespace: str, memory_id: str) -> bool:
         return bool(await self.writes.submit(partial(self._writer.delete_memory, agent, namespace, memory_id)))
+
+    async def list_namespaces(self) -> list[tuple[str, str]]:
+        return list(await self.reads.submit(self._reader.list_namespaces))
+
+    async def survey(self) -> dict[str, str | None]:
+        return dict(await self.reads.submit(self._reader.survey))
+
+    async def scavenge(self, session_id: str) -> list[bytes]:
+        return list(await self.reads.submit(partial(self._reader.scavenge, session_id)))

@@ -1,5 +1,6 @@
 """The writing connection. Everything here runs in a thread, a batch to a transaction."""
 
+import math
 import sqlite3
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -9,7 +10,8 @@ from attrs import frozen
 from ...core import codec
 from ...core.errors import StoreError
 from ...core.records import Memory, SessionInfo
-from ..protocol import Conflict
+from ..protocol import Conflict, check_place
+from . import erasing
 from .database import chunks, explain, is_busy, key, select_sessions, transaction
 
 _SESSION_ROW = "(?,?,?,?,?,?,?,?,?,CAST(? AS TEXT))"
@@ -22,6 +24,7 @@ _UPSERT = """INSERT INTO pixir_sessions VALUES {} ON CONFLICT (id) DO UPDATE SET
 class Append:
     info: SessionInfo
     records: Sequence[bytes]
+    replacing: bool = False
 
 
 Write = Append | Callable[[], object]
@@ -31,17 +34,24 @@ class Writer:
     def __init__(self, db: sqlite3.Connection, path: Path, worker: str) -> None:
         self._db, self._path, self._worker = db, path, worker
         self._inode = path.stat().st_ino
+        self._erased = 0
 
     def run(self, batch: list[Write]) -> list[object]:
+        self._erased = 0
         try:
             self._check_file()
             with transaction(self._db, "BEGIN IMMEDIATE"):
                 appended = iter(self._append([write for write in batch if isinstance(write, Append)]))
-                return [next(appended) if isinstance(write, Append) else write() for write in batch]
+                answers = [next(appended) if isinstance(write, Append) else write() for write in batch]
+                if self._erased:
+                    erasing.reclaim(self._db, self._erased)
         except Exception as error:
             if len(batch) > 1 and not is_busy(error):  # one bad write must not fail its neighbours
                 return [self.run([write])[0] for write in batch]
             return [explain(error, self._path) for _ in batch]
+        if self._erased:
+            erasing.scrub(self._db)
+        return answers
 
     def _check_file(self) -> None:
         """SQLite would go on committing to a file that has no name any more."""
@@ -49,18 +59,21 @@ class Writer:
             raise StoreError(f"The store {self._path} was moved or deleted while in use. Put it back, or restart.")
 
     def _append(self, appends: list[Append]) -> list[Conflict | None]:
-        ends = select_sessions(self._db, "log, seq", [append.info.id for append in appends])
+        found = select_sessions(self._db, "log, seq", [append.info.id for append in appends])
+        ends = {id: (log, seq) for id, (log, seq) in found.items()}
         answers: list[Conflict | None] = []
         sessions: list[tuple[object, ...]] = []
         events: list[tuple[object, ...]] = []
         for append in appends:
             info = append.info
             before = info.seq - len(append.records)
-            if ends.get(info.id) != ([info.log, before] if before else None):
-                answers.append(Conflict())
+            try:
+                check_place(ends.get(info.id), info, len(append.records), replacing=append.replacing)
+            except Conflict as conflict:
+                answers.append(conflict)
                 continue
             answers.append(None)
-            ends[info.id] = [info.log, info.seq]
+            ends[info.id] = (info.log, info.seq)
             fixed = (key(info.id), info.log, key(info.agent), info.created)
             sessions.append(
                 (*fixed, info.seq, info.status, info.worker, info.review_due, self._worker, codec.encode(info))
@@ -68,6 +81,9 @@ class Writer:
             events += [(info.log, seq, record) for seq, record in enumerate(append.records, before + 1)]
         self._insert(_UPSERT, _SESSION_ROW, sessions)
         self._insert("INSERT INTO pixir_events VALUES {}", "(NULL,?,?,CAST(? AS TEXT))", events)
+        for append, refused in zip(appends, answers, strict=True):
+            if append.replacing and not refused:
+                self._erased += erasing.erase(self._db, append.info.log, append.info.first)
         return answers
 
     def _insert(self, statement: str, marks: str, rows: list[tuple[object, ...]]) -> None:
@@ -75,11 +91,13 @@ class Writer:
             values = [value for row in chunk for value in row]
             self._db.execute(statement.format(",".join([marks] * len(chunk))), values)
 
-    def delete(self, session_id: str) -> None:
-        id = (key(session_id),)
-        self._db.execute("DELETE FROM pixir_events WHERE log IN (SELECT log FROM pixir_sessions WHERE id = ?)", id)
-        self._db.execute("DELETE FROM pixir_sessions WHERE id = ?", id)
-        self._db.execute("UPDATE pixir_meta SET deletions = deletions + 1")
+    def delete(self, session_id: str, only_if: SessionInfo | None) -> bool:
+        end = select_sessions(self._db, "log, seq", [session_id]).get(session_id)
+        if end is None or (only_if and end != [only_if.log, only_if.seq]):
+            return False
+        self._erased += erasing.erase(self._db, end[0], math.inf)
+        self._db.execute("DELETE FROM pixir_sessions WHERE id = ?", (key(session_id),))
+        return True
 
     def put_memory(self, memory: Memory) -> None:
         place = (key(memory.agent), key(memory.namespace or ""), key(memory.id))

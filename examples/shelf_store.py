@@ -1,0 +1,110 @@
+"""A store of your own, on the standard library's `shelve`, put through `check_store`.
+
+It serves the runtimes of one process, and blocks while it writes. A store for real use would do its
+I/O in threads, and make the check and the write of `append` one transaction of its database.
+"""
+
+import shelve
+import tempfile
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+
+import trio
+from attrs import evolve
+
+from pixir_py import Agent, Memory, SessionInfo, conversation, open_runtime
+from pixir_py.stores import Connection, Page, Query, check_place
+from pixir_py.testing import ScriptedProvider, check_store
+
+
+class ShelfStore:
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self.workers: set[str] = set()
+
+    @asynccontextmanager
+    async def connect(self, worker: str) -> AsyncIterator[Connection]:
+        self.workers.add(worker)
+        try:
+            yield self  # it keeps nothing for a worker, so it can be its own connection
+        finally:
+            self.workers.remove(worker)
+
+    @asynccontextmanager
+    async def _shelf(self) -> AsyncIterator[shelve.Shelf]:
+        await trio.lowlevel.checkpoint()  # the only one, so that each method is atomic
+        with shelve.open(self.path) as shelf:
+            yield shelf
+
+    def _judge(self, info: SessionInfo) -> SessionInfo:
+        return evolve(info, status="orphaned") if info.status == "running" and info.worker not in self.workers else info
+
+    async def append(self, info: SessionInfo, records: Sequence[bytes], *, replacing: bool = False) -> None:
+        async with self._shelf() as shelf:
+            old, log = shelf.get(f"session {info.id!a}", (None, []))
+            check_place((old.log, old.seq) if old else None, info, len(records), replacing=replacing)
+            shelf[f"session {info.id!a}"] = (info, list(records) if replacing else [*log, *records])
+
+    async def replace(self, info: SessionInfo, records: Sequence[bytes]) -> None:
+        await self.append(info, records, replacing=True)
+
+    async def read(self, session_id: str, after: int, limit: int) -> Page | None:
+        async with self._shelf() as shelf:
+            info, log = shelf.get(f"session {session_id!a}", (None, []))
+        if info is None:
+            return None
+        start = after + 1 - info.first
+        return Page(self._judge(info), log[start : start + limit] if start >= 0 else [])
+
+    async def list_sessions(self, query: Query) -> list[SessionInfo]:
+        async with self._shelf() as shelf:
+            infos = [self._judge(shelf[key][0]) for key in shelf if key.startswith("session")]
+        return sorted(filter(query.matches, infos), key=lambda x: (x.created, x.log), reverse=True)[: query.limit]
+
+    async def delete(self, session_id: str, only_if: SessionInfo | None = None) -> bool:
+        async with self._shelf() as shelf:
+            info, _ = shelf.get(f"session {session_id!a}", (None, []))
+            if info is None or (only_if and (info.log, info.seq) != (only_if.log, only_if.seq)):
+                return False
+            del shelf[f"session {session_id!a}"]
+            return True
+
+    async def changes(self) -> None:
+        await trio.sleep(0.1)  # "anything may have changed" is always a right answer
+
+    async def _memories(self) -> list[Memory]:
+        async with self._shelf() as shelf:
+            return [shelf[key] for key in shelf if key.startswith("memory")]
+
+    async def put_memory(self, memory: Memory) -> None:
+        async with self._shelf() as shelf:
+            shelf[f"memory {(memory.agent, memory.namespace, memory.id)!a}"] = memory
+
+    async def list_memories(self, agent: str, namespace: str, limit: int | None, *, captured: bool) -> list[Memory]:
+        found = [
+            m for m in await self._memories() if (m.agent, m.namespace, m.captured) == (agent, namespace, captured)
+        ]
+        return sorted(found, key=lambda memory: (memory.created, memory.id), reverse=True)[:limit]
+
+    async def delete_memory(self, agent: str, namespace: str, memory_id: str) -> bool:
+        async with self._shelf() as shelf:
+            return shelf.pop(f"memory {(agent, namespace, memory_id)!a}", None) is not None
+
+    async def list_namespaces(self) -> list[tuple[str, str]]:
+        return list({(memory.agent, memory.namespace) for memory in await self._memories()})
+
+
+async def main() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        await check_store(lambda: ShelfStore(f"{tempfile.mkdtemp(dir=folder)}/shelf"))
+        print("It keeps the protocol.")
+        agent = Agent("helper", ScriptedProvider(lambda request: "Hello."))
+        for _ in range(2):
+            async with open_runtime([agent], store=ShelfStore(f"{folder}/shelf")) as runtime:
+                session = await conversation.start(runtime, id="s", create=True)
+                await conversation.chat(session, "Hi.")
+                print(len(await conversation.history(session)), "messages")
+
+
+if __name__ == "__main__":
+    trio.run(main)

@@ -1,0 +1,63 @@
+"""Giving disk space back, and making sure that what was dropped is gone."""
+
+import time
+from collections.abc import Collection
+from datetime import timedelta
+from typing import get_args
+
+import trio
+
+from ..core import checks, snapshots
+from ..core.records import SessionInfo, SessionStatus
+from ..runtime.guard import guard
+from ..runtime.runtime import Runtime
+from .editing import edit
+from .handle import Session, worker_of
+from .reading import list_sessions
+
+_AT_ONCE = 200
+
+
+async def vacuum(session: Session) -> None:
+    """Replace the whole log by a snapshot of what is live, and erase the rest from the disk.
+
+    The numbering goes on. A cursor, a turn or a fork point from before raises `LogTruncated`.
+    """
+    await edit(session, lambda change: change.add(snapshots.take(change.state, vacuum=True)))
+
+
+async def prune(
+    runtime: Runtime,
+    *,
+    older_than: float | timedelta,
+    status: SessionStatus | Collection[SessionStatus] = ("new", "finished", "error"),
+    dry_run: bool = False,
+) -> list[str]:
+    """Delete the sessions of these statuses that have not changed for that many seconds, and return their ids.
+
+    One that changes while this runs is left.
+    """
+    store, registry = worker_of(runtime).store, runtime._registry
+    seconds = older_than.total_seconds() if isinstance(older_than, timedelta) else older_than
+    checks.number(seconds, "older_than", least=0)
+    statuses = [status] if isinstance(status, str) else list(dict.fromkeys(status))
+    for one in statuses:
+        checks.one_of(one, "status", get_args(SessionStatus))
+    cutoff = time.time() - seconds
+    old = [x for one in statuses for x in await list_sessions(runtime, status=one) if x.updated <= cutoff]
+    gone: set[str] = set()
+
+    async def remove(info: SessionInfo) -> None:
+        if dry_run or await guard(store.delete(info.id, info)):
+            gone.add(info.id)
+            if not registry.closed and (info.id in registry.tasks or info.id in runtime._worker.bus.watched):
+                registry.find(info.id).poke(stale=True)
+
+    for start in range(0, len(old), _AT_ONCE):
+        try:
+            async with trio.open_nursery() as nursery:
+                for info in old[start : start + _AT_ONCE]:
+                    nursery.start_soon(remove, info)
+        except ExceptionGroup as group:  # a failed batch fails each of its deletions alike
+            raise group.exceptions[0] from None
+    return [info.id for info in old if info.id in gone]

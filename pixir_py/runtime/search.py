@@ -1,0 +1,60 @@
+"""Finding sessions by their words. There is no index to slow down a turn, or to keep deleted text."""
+
+import re
+
+from attrs import evolve
+
+from ..core.errors import CorruptLog, LogTruncated, SessionNotFound, UnsupportedVersion
+from ..core.messages import Message
+from ..core.records import SessionInfo
+from ..core.state import State
+from ..stores.protocol import Connection, Query
+from .guard import guard
+from .log import decode_page, fold, read_page
+from .worker import logger
+
+_BATCH = 200
+
+
+async def find_words(store: Connection, query: Query, words: list[str]) -> list[SessionInfo]:
+    found: list[SessionInfo] = []
+    batch = evolve(query, limit=_BATCH, mentions=[hint for word in words if (hint := _hint(word))])
+    while candidates := await guard(store.list_sessions(batch)):
+        for info in candidates:
+            if len(found) == query.limit:
+                return found
+            try:
+                text = await _text_of(store, info)
+            except (SessionNotFound, LogTruncated):
+                continue  # it went, or was vacuumed, while we read
+            except (CorruptLog, UnsupportedVersion) as error:
+                logger.warning("Left out of the search: %s", error)
+                continue
+            if all(word in text for word in words):
+                found.append(info)
+        if len(candidates) < _BATCH:
+            break
+        batch = evolve(batch, before=candidates[-1])
+    return found
+
+
+def _hint(word: str) -> str:
+    """The longest part that a store can match in raw records: JSON does not escape it, and its case is ASCII's."""
+    plain = "".join(c if c.isalnum() and (c.isascii() or c == c.upper()) else " " for c in word)
+    return max(re.split(" +", plain), key=len)
+
+
+async def _text_of(store: Connection, info: SessionInfo) -> str:
+    """What compaction replaced can still be found. What an edit removed cannot."""
+    state: State | None = None
+    compacted: list[Message] = []
+    while (after := state.seq if state else info.first - 1) < info.seq:
+        for event in decode_page(await read_page(store, info.id, info.log, after, info.seq), after):
+            if state and event.type == "compacted":
+                compacted += state.messages.to_list()[: event.dropped]
+            elif event.type == "history_edited" and event.start == 0:
+                compacted = []
+            state = fold(state, event)
+    assert state
+    texts = [state.created.title, state.summary, *(message.text for message in compacted + state.history())]
+    return "\n".join(texts).lower()

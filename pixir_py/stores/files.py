@@ -1,0 +1,40 @@
+"""Files that are private to the user, and whole after a crash."""
+
+import os
+from pathlib import Path
+
+
+def make_private_folder(path: Path) -> None:
+    for folder in (*reversed(path.parents), path):
+        if not folder.exists():
+            folder.mkdir(mode=0o700, exist_ok=True)
+            sync_folder(folder.parent)
+
+
+def sync_folder(path: Path) -> None:
+    """A file's name is durable only once its folder is. Windows has no such step."""
+    if os.name == "posix":
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def private(path: str, flags: int) -> int:
+    """An `opener` for `open`."""
+    return os.open(path, flags, 0o600)
+
+
+def write_whole(path: Path, data: bytes, scratch: Path) -> None:
+    """`path` keeps its old content or has all of the new. `scratch` is a name in its folder that is ours alone."""
+    try:
+        with open(scratch, "wb", opener=private) as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        scratch.replace(path)
+    except BaseException:
+        scratch.unlink(missing_ok=True)
+        raise
+    sync_folder(path.parent)

@@ -1,0 +1,5 @@
+"""The JSONL store: a readable file for each session."""
+
+from .store import JSONLStore
+
+__all__ = ["JSONLStore"]

@@ -1,0 +1,42 @@
+"""How workers on one folder hear of each other's appends: a shared file of hints, never synced."""
+
+import contextlib
+import os
+from pathlib import Path
+
+from ...core import jsonio
+from ..files import private
+
+_ROTATE_BYTES = 1_000_000
+
+
+class Journal:
+    def __init__(self, path: Path, worker: str) -> None:
+        self._path, self._worker = path, worker
+        self._file = open(path, "ab+", buffering=0, opener=private)  # noqa: SIM115
+        self._offset = os.fstat(self._file.fileno()).st_size
+
+    def note(self, session_id: str) -> None:
+        """Call it after the change is stored. A hint that is lost only makes others late."""
+        with contextlib.suppress(OSError), open(self._path, "ab", buffering=0, opener=private) as file:
+            file.write(jsonio.dumps([self._worker, session_id]) + b"\n")
+            if file.tell() > _ROTATE_BYTES:
+                self._path.unlink()
+
+    def changes(self) -> set[str] | None:
+        stat = os.fstat(self._file.fileno())
+        if not stat.st_nlink:
+            old, self._file = self._file, open(self._path, "ab+", buffering=0, opener=private)  # noqa: SIM115
+            old.close()
+            self._offset = os.fstat(self._file.fileno()).st_size
+            return None
+        data = os.pread(self._file.fileno(), max(0, stat.st_size - self._offset), self._offset)
+        whole = data[: data.rfind(b"\n") + 1]
+        self._offset += len(whole)
+        try:
+            return {id for worker, id in map(jsonio.loads, whole.splitlines()) if worker != self._worker}
+        except (ValueError, TypeError):
+            return None
+
+    def close(self) -> None:
+        self._file.close()

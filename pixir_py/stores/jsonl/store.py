@@ -1,0 +1,105 @@
+"""The JSONL store as trio sees it: each operation is a trip to one of a few threads."""
+
+import os
+from collections.abc import AsyncIterator, Callable, Collection, Sequence
+from contextlib import ExitStack, asynccontextmanager, closing
+from pathlib import Path
+from typing import Any, TypeVar
+
+import trio
+
+from ...core.errors import StoreError
+from ...core.records import Memory, SessionInfo
+from ..files import make_private_folder
+from ..presence import POLL_SECONDS, Presence
+from ..protocol import Connection, Page, Query
+from .folder import Folder
+from .journal import Journal
+from .memories import Memories
+
+T = TypeVar("T")
+
+_THREADS = 8
+
+
+class JSONLStore:
+    """A folder with one `.jsonl` file for each session, which the processes of one machine may share."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser().resolve()
+
+    @asynccontextmanager
+    async def connect(self, worker: str) -> AsyncIterator[Connection]:
+        with ExitStack() as opened:
+            connection = _JSONLConnection(self.path)
+            await connection.in_thread(connection.open, opened, worker)
+            yield connection
+
+
+class _JSONLConnection:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._threads = trio.CapacityLimiter(_THREADS)
+        self._memories = Memories(path / ".memories")
+
+    def open(self, opened: ExitStack, worker: str) -> None:
+        make_private_folder(self._path)
+        self._presence = opened.enter_context(closing(Presence(self._path / ".workers", worker)))
+        self._journal = opened.enter_context(closing(Journal(self._path / ".changes", worker)))
+        self._folder = Folder(self._path, self._presence)
+
+    async def in_thread(self, work: Callable[..., T], *args: Any) -> T:
+        try:
+            return await trio.to_thread.run_sync(work, *args, limiter=self._threads)
+        except OSError as error:
+            advice = "Check that it is a folder, its permissions and its free space, then try again."
+            raise StoreError(f"The store {self._path} cannot be used: {error}. {advice}") from None
+
+    async def _change(self, session_id: str, work: Callable[..., T], *args: Any) -> T:
+        def change_and_tell() -> T:
+            result = work(*args)
+            self._journal.note(session_id)
+            return result
+
+        return await self.in_thread(change_and_tell)
+
+    async def append(self, info: SessionInfo, records: Sequence[bytes]) -> None:
+        await self._change(info.id, self._folder.append, info, records, False)
+
+    async def replace(self, info: SessionInfo, records: Sequence[bytes]) -> None:
+        await self._change(info.id, self._folder.append, info, records, True)
+
+    async def delete(self, session_id: str, only_if: SessionInfo | None = None) -> bool:
+        return await self._change(session_id, self._folder.delete, session_id, only_if)
+
+    async def read(self, session_id: str, after: int, limit: int) -> Page | None:
+        return await self.in_thread(self._folder.read, session_id, after, limit)
+
+    async def list_sessions(self, query: Query) -> list[SessionInfo]:
+        return await self.in_thread(self._folder.list_sessions, query)
+
+    async def changes(self) -> Collection[str] | None:
+        def look() -> set[str] | None:
+            changed = self._journal.changes()
+            return None if self._presence.anyone_died() else changed
+
+        await trio.sleep(POLL_SECONDS)
+        return await self.in_thread(look)
+
+    async def put_memory(self, memory: Memory) -> None:
+        await self.in_thread(self._memories.put, memory)
+
+    async def list_memories(self, agent: str, namespace: str, limit: int | None, *, captured: bool) -> list[Memory]:
+        return await self.in_thread(self._memories.newest, agent, namespace, limit, captured)
+
+    async def delete_memory(self, agent: str, namespace: str, memory_id: str) -> bool:
+        return await self.in_thread(self._memories.delete, agent, namespace, memory_id)
+
+    async def list_namespaces(self) -> list[tuple[str, str]]:
+        return await self.in_thread(self._memories.namespaces)
+
+    async def survey(self) -> dict[str, str | None]:
+        return await self.in_thread(self._folder.survey)
+
+    async def scavenge(self, session_id: str) -> list[bytes]:
+        return await self.in_thread(self._folder.scavenge, session_id)

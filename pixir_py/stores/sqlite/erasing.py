@@ -1,0 +1,61 @@
+"""Erasing events so that no copy stays in the file.
+
+`secure_delete` zeroes a deleted row. But a DELETE also makes SQLite move the neighbouring rows
+between pages, and their old images are not zeroed: those would outlive their own deletion. A row
+that only shrinks moves nothing. So an erased event becomes an empty row, and empty rows are
+deleted only from the table's head, well away from any row that holds text.
+"""
+
+import contextlib
+import logging
+import sqlite3
+
+logger = logging.getLogger("pixir_py")
+
+_EMPTY = "UPDATE pixir_events SET log = '', seq = position, body = '' WHERE"
+_MARGIN = 1_024  # rows: more than the three pages that a rebalance touches can hold
+_MOVE_ROWS, _MOVE_BYTES = 4_096, 32_000_000
+
+
+def erase(db: sqlite3.Connection, log: str, before: float) -> int:
+    count = db.execute(f"{_EMPTY} log = ? AND seq < ?", (log, before)).rowcount
+    db.execute("UPDATE pixir_meta SET erasures = erasures + 1, empty_rows = empty_rows + ?", (count,))
+    return count
+
+
+def reclaim(db: sqlite3.Connection, erased: int) -> None:
+    """While most rows are empty, move the oldest events to the end and delete the rows before them."""
+    empty, total = db.execute(
+        """SELECT empty_rows, (SELECT max(position) FROM pixir_events) - (SELECT min(position) FROM pixir_events) + 1
+        FROM pixir_meta"""
+    ).fetchone()
+    if total is None or 2 * empty <= total:
+        return
+    head, size = [], 0
+    sql = "SELECT position, log, seq, CAST(body AS BLOB) FROM pixir_events ORDER BY position LIMIT ?"
+    with contextlib.closing(db.execute(sql, (_MARGIN + max(_MOVE_ROWS, 4 * erased),))) as rows:
+        for row in rows:
+            head.append(row)
+            if (size := size + len(row[3])) > _MOVE_BYTES:
+                break
+    live = [row[1:] for row in head if row[1]]
+    if db.execute("SELECT 1 FROM pixir_events WHERE position > ?", (head[-1][0],)).fetchone():
+        db.execute(f"{_EMPTY} position <= ? AND log != ''", (head[-1][0],))
+        deleted = db.execute("DELETE FROM pixir_events WHERE position <= ?", (head[-1][0] - _MARGIN,)).rowcount
+        empty += len(live) - deleted
+    else:
+        db.execute("DELETE FROM pixir_events")
+        empty = 0
+    db.executemany("INSERT INTO pixir_events VALUES (NULL, ?, ?, CAST(? AS TEXT))", live)
+    db.execute("UPDATE pixir_meta SET empty_rows = ?", (empty,))
+
+
+def scrub(db: sqlite3.Connection) -> None:
+    """After the commit: give free pages back, and empty the write-ahead log, which still holds the old ones."""
+    try:
+        db.executescript("PRAGMA incremental_vacuum")
+        blocked = db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+    except sqlite3.Error as error:
+        blocked = error
+    if blocked:
+        logger.warning("Erased text stays in SQLite's write-ahead log until the next erasure: the database is in use.")

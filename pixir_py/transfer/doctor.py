@@ -1,0 +1,137 @@
+"""Finding damaged logs, and saving what they still hold."""
+
+import contextlib
+import os
+import time
+from typing import Any, Literal
+
+from attrs import evolve, frozen
+
+from ..conversation.forking import create
+from ..conversation.handle import Session, check_id, worker_of
+from ..core import codec, editing, jsonio
+from ..core import events as e
+from ..core.errors import CorruptLog, LogTruncated, PixirError, SessionNotFound, UnsupportedVersion
+from ..core.messages import Message
+from ..core.state import State
+from ..runtime.guard import guard
+from ..runtime.log import decode_page, fold, read_page
+from ..runtime.runtime import Runtime
+from ..stores.protocol import Connection, Query, Repairable
+
+
+@frozen
+class Finding:
+    session_id: str
+    kind: Literal["damaged", "too_new", "remark"]
+    message: str
+
+
+async def survey(store: Connection) -> dict[str, str | None]:
+    if isinstance(store, Repairable):
+        return await guard(store.survey())
+    return {info.id: None for info in await guard(store.list_sessions(Query()))}
+
+
+async def diagnose(runtime: Runtime) -> tuple[int, list[Finding]]:
+    """Read every log whole. Returns how many there are, and what is amiss. It changes nothing."""
+    store, findings = worker_of(runtime).store, []
+    sessions = await survey(store)
+    for session_id, remark in sorted(sessions.items()):
+        try:
+            with contextlib.suppress(SessionNotFound, LogTruncated):
+                await _read_whole(store, session_id)
+        except (CorruptLog, UnsupportedVersion) as error:
+            findings.append(Finding(session_id, "damaged" if isinstance(error, CorruptLog) else "too_new", str(error)))
+        if remark:
+            findings.append(Finding(session_id, "remark", remark))
+    return len(sessions), findings
+
+
+async def _read_whole(store: Connection, session_id: str) -> None:
+    if page := await guard(store.read(session_id, 0, 0)):
+        info, state = page.info, None
+        while (after := state.seq if state else info.first - 1) < info.seq:
+            for event in decode_page(await read_page(store, session_id, info.log, after, info.seq), after):
+                state = fold(state, event)
+
+
+async def salvage(runtime: Runtime, session_id: str, *, id: str | None = None) -> Session:
+    """Put each message that can still be read into a new session, by default `ID-salvaged`.
+
+    The damaged one is left as it is. Raises `SessionExists` rather than overwrite.
+    """
+    worker = worker_of(runtime)
+    new = check_id(worker, id or f"{session_id[: worker.limits.id_chars - 9]}-salvaged")
+    events = await _readable_events(worker.store, session_id)
+    state: State | None = None
+    later: list[Message] = []
+    for event in events:
+        try:
+            if later and not isinstance(event, e.Snapshot):  # past the damage, only a snapshot can be folded
+                raise CorruptLog("")
+            state, later = fold(None if isinstance(event, e.Snapshot) else state, event), []
+        except CorruptLog:
+            later += _messages_of(event)
+    if state is None and not later:
+        raise CorruptLog(f"Nothing of session {session_id!r} can be read. Restore it from a backup.")
+
+    messages = _without_strays((state.history() if state else []) + later)
+    mended = editing.mend(((f"Message {i}", message) for i, message in enumerate(messages)), 2**63)
+    created = state.created if state else await _guess_creation(worker.store, session_id, events[0].time)
+    memories = [e.MemoryWritten(memory_id=m.memory_id, text=m.text) for m in state.memories] if state else []
+    created = evolve(created, session_id=new, parent=session_id, parent_seq=None)
+    return await create(runtime, created, mended, state.summary if state else "", memories, time.time())
+
+
+async def _readable_events(store: Connection, session_id: str) -> list[e.DurableEvent]:
+    records: list[bytes] = []
+    if isinstance(store, Repairable):
+        records = await guard(store.scavenge(session_id))
+    elif page := await guard(store.read(session_id, 0, 0)):
+        for after in range(page.info.first - 1, page.info.seq):
+            with contextlib.suppress(CorruptLog):
+                records += (await read_page(store, session_id, page.info.log, after, after + 1)).records
+    events: dict[Any, e.DurableEvent] = {}
+    for record in records:
+        with contextlib.suppress(CorruptLog, ValueError, TypeError, KeyError):
+            seq = jsonio.loads(record)["seq"]
+            events[seq + 0] = codec.decode_event(record, session_id, seq)
+    return [events[seq] for seq in sorted(events)]
+
+
+async def _guess_creation(store: Connection, session_id: str, when: float) -> e.SessionCreated:
+    created = e.SessionCreated(time=when, log="", agent="assistant", workspace=os.getcwd())
+    with contextlib.suppress(PixirError):
+        if page := await guard(store.read(session_id, 0, 0)):
+            info = page.info
+            return evolve(created, agent=info.agent, metadata=info.metadata, title=info.title, namespace=info.namespace)
+    return created
+
+
+def _messages_of(event: e.DurableEvent) -> list[Message]:
+    match event:
+        case e.TurnStarted():
+            return [Message("user", event.prompt)]
+        case e.UserMessage():
+            return [Message("user", event.text)]
+        case e.AssistantMessage():
+            return [Message("assistant", event.text, tool_calls=event.tool_calls)]
+        case e.ToolResult():
+            return [Message("tool", event.text, call_id=event.call_id, is_error=event.is_error)]
+        case e.HistoryEdited():
+            return list(event.messages)
+    return []
+
+
+def _without_strays(messages: list[Message]) -> list[Message]:
+    """A result whose call was lost is kept as a note."""
+    unanswered: set[str] = set()
+    kept = []
+    for message in messages:
+        unanswered.update(call.id for call in message.tool_calls)
+        if message.role == "tool" and message.call_id not in unanswered:
+            message = Message("assistant", f"(A tool, whose call was lost, gave this result: {message.text})")
+        unanswered.discard(message.call_id)
+        kept.append(message)
+    return kept

@@ -1,0 +1,107 @@
+"""A user's JSON or JSON Lines file, read so that every value knows its line."""
+
+import codecs
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ..core.errors import InputTooLarge, InvalidInput
+
+MAX_BYTES = 512_000_000
+
+_SPACE = re.compile(r"[ \t\r\n\ufeff]*")
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (b"\xff\xfe", "utf-16"),
+    (b"\xfe\xff", "utf-16"),
+)
+_decoder = json.JSONDecoder()
+
+
+class Value(NamedTuple):
+    data: Any
+    start: int
+    stop: int
+
+
+class Source:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.text = _read_text(path)
+        self._counted = (0, 1)
+
+    def place(self, offset: int) -> str:
+        """Such as "chat.jsonl, line 3". Asking in order costs one pass over the text."""
+        before, line = self._counted if offset >= self._counted[0] else (0, 1)
+        self._counted = (offset, line + self.text.count("\n", before, offset))
+        return f"{self.path}, line {self._counted[1]}"
+
+    def values(self, skip_lines: int = 0) -> list[Value]:
+        """Those at the top level: one for JSON, and one to a line for JSON Lines."""
+        found, offset = [], self._skip_space(0)
+        for skipped in range(skip_lines):
+            if offset == len(self.text):
+                raise InvalidInput(f"{self.path} has {skipped} lines, and its .meta.json says to skip {skip_lines}.")
+            offset = self._skip_space(self.text.find("\n", offset) + 1 or len(self.text))
+        while offset < len(self.text):
+            found.append(value := self._value_at(offset))
+            offset = self._skip_space(value.stop)
+        return found
+
+    def children(self, container: Value) -> Iterator[Value]:
+        """An array's items, or an object's keys and values by turns."""
+        offset = self._skip_space(container.start + 1)
+        while offset < container.stop - 1:
+            yield (value := self._value_at(offset))
+            offset = self._skip_space(self._skip_space(value.stop) + 1)  # past the comma or the colon
+
+    def member(self, container: Value, name: str) -> Value:
+        children = list(self.children(container))
+        return [value for key, value in zip(children[::2], children[1::2], strict=True) if key.data == name][-1]
+
+    def _skip_space(self, offset: int) -> int:
+        found = _SPACE.match(self.text, offset)
+        return found.end() if found else offset
+
+    def _value_at(self, offset: int) -> Value:
+        try:
+            data, stop = _decoder.raw_decode(self.text, offset)
+        except json.JSONDecodeError as error:
+            # A line that was cut short is noticed only at the start of the next.
+            before = self.text[offset : error.pos]
+            cut_short = "\n" not in before.rstrip() and before.rstrip() not in ("[", "{") and "\n" in before
+            where = self.place(offset if cut_short else min(error.pos, len(self.text.rstrip())))
+            raise InvalidInput(f"{where} is not valid JSON: {error.msg.removesuffix(' at')}.") from None
+        except (RecursionError, ValueError):
+            raise InvalidInput(f"{self.place(offset)} is nested too deeply, or has too long a number.") from None
+        return Value(data, offset, stop)
+
+
+def _read_text(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            too_large = path.stat().st_size > MAX_BYTES
+            data = b"" if too_large else b"".join(_blocks(file))
+    except OSError as error:
+        raise InvalidInput(f"{path} cannot be read: {error.strerror}.") from None
+    if too_large or len(data) > MAX_BYTES:
+        raise InputTooLarge(f"{path} is over the limit of {MAX_BYTES:,} bytes for one file.")
+    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), None) or json.detect_encoding(data)
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise InvalidInput(f"{path}, line {line} is not {encoding.upper()} text. Save the file as UTF-8.") from None
+    # JSON allows no raw CR inside a string, so each is a line's end.
+    return text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+
+
+def _blocks(file: Any) -> Iterator[bytes]:
+    """A pipe has no size to check first."""
+    for _ in range(MAX_BYTES // 2**20 + 1):
+        if not (block := file.read(2**20)):
+            return
+        yield block

@@ -1,0 +1,207 @@
+import json
+from datetime import UTC, datetime
+from pathlib import Path
+
+import pytest
+
+from pixir_py import (
+    InputTooLarge,
+    InvalidInput,
+    SessionExists,
+    StoreError,
+    UnsupportedVersion,
+    conversation,
+    open_runtime,
+    transfer,
+)
+from pixir_py.core.editing import NO_RESULT
+from pixir_py.stores import MemoryStore
+from pixir_py.testing import call
+from pixir_py.transfer import source
+from tests.support import STORES, Flaky, add, chatting, echo, texts, timeline
+
+CALL = {"id": "call_1", "type": "function", "function": {"name": "add", "arguments": '{"a": 1, "b": 2}'}}
+MESSAGES = [
+    {"role": "user", "content": "Café\u2028?"},
+    {"role": "assistant", "content": None, "tool_calls": [CALL]},
+    {"role": "tool", "tool_call_id": "call_1", "content": "3"},
+    {"role": "assistant", "content": "Three."},
+]
+TEXTS = ["Café\u2028?", "", "3", "Three."]
+
+
+def lines(values):
+    return "".join(json.dumps(value, ensure_ascii=False) + "\n" for value in values)
+
+
+def write(name, text, encoding="utf-8"):
+    Path(name).write_bytes(text.encode(encoding))
+    return name
+
+
+@pytest.mark.parametrize(
+    "text",
+    [json.dumps(MESSAGES, indent=1), lines(MESSAGES), json.dumps({"messages": MESSAGES})],
+    ids=["list", "lines", "object"],
+)
+@pytest.mark.parametrize(("encoding", "end"), [("utf-8", "\n"), ("utf-8-sig", "\r\n\r\n"), ("utf-16", "\r")])
+async def test_openai_style_messages_come_in_however_they_were_saved(text, encoding, end):
+    async with chatting() as (session, _):
+        done = await transfer.import_file(
+            session.runtime, write("trip.json", (text + "\n").replace("\n", end), encoding)
+        )
+        assert (done.session.id, await texts(done.session), done.warnings) == ("trip", TEXTS, [])
+        assert await conversation.chat(done.session, "next") == "re: next"
+
+
+@pytest.mark.parametrize("form", ["object", "lines", "meta named"])
+async def test_picoclaw_keeps_its_key_summary_and_dates(store, form):
+    header = {"key": "telegram:123", "summary": "Earlier."}
+    created, updated = "2025-03-01T10:00:00.123456789+02:00", "2025-04-01T00:00:00Z"
+    if form == "object":
+        path = write("a.json", json.dumps({**header, "messages": MESSAGES, "created": created, "updated": updated}))
+    else:
+        write(
+            "a.jsonl", "truncated, and not even JSON\n\n" + lines([{"role": "user", "content": "skipped"}, *MESSAGES])
+        )
+        write(
+            "a.meta.json", json.dumps({**header, "skip": 2, "count": 6, "created_at": created, "updated_at": updated})
+        )
+        path = "a.jsonl" if form == "lines" else "a.meta.json"
+    async with open_runtime(store=store) as runtime:
+        done = await transfer.import_file(runtime, path, agent="not loaded")
+        info = await conversation.get(runtime, "telegram:123")
+        assert (await texts(done.session), await conversation.summary(done.session), done.warnings) == (
+            TEXTS,
+            "Earlier.",
+            [],
+        )
+        dates = [datetime.fromtimestamp(when, UTC).isoformat() for when in (info.created, info.updated)]
+        assert (info.agent, dates) == ("not loaded", ["2025-03-01T08:00:00.123456+00:00", "2025-04-01T00:00:00+00:00"])
+        with pytest.raises(SessionExists, match="telegram:123"):
+            await transfer.import_file(runtime, path)
+
+
+async def test_what_is_mended_is_warned_of_by_line():
+    messages = [{"role": "system", "content": "Be brief."}, MESSAGES[2], *MESSAGES[:2]]
+    async with chatting() as (session, model):
+        done = await transfer.import_file(session.runtime, write("a.jsonl", lines(messages)))
+        assert [warning[:16] for warning in done.warnings] == ["a.jsonl, line 2 ", "a.jsonl, line 4 "]
+        await conversation.chat(done.session, "next")
+        assert (model.requests[0].instructions, model.requests[0].messages[-2].text) == ("Be brief.", NO_RESULT)
+
+
+GOOD = lines(MESSAGES[:1])
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        (GOOD + '{"role": "user", "content": "torn', "line 2 is not valid JSON"),
+        (GOOD + '{"role": "user",\n' + GOOD, "line 2 is not valid JSON"),
+        (GOOD + "\n\n[1]\n", "line 4"),
+        (GOOD + '{"role": "wizard", "content": "x"}', "line 2 .* 'wizard'"),
+        (GOOD + '{"role": "user", "content": 5}', "line 2 .* malformed"),
+        (GOOD + lines(MESSAGES[2:3]), "line 2 .* no earlier call"),
+        ('[\n{"role": "user", "content": "a"},\n{"content": "b"}]', 'line 3 .* no "role"'),
+        ('{"key": "k",\n"created": "yesterday", "messages": []}', "line 2 must have a date"),
+        ('{"key": "k",\n"messages": 5}', "line 2 must have a list"),
+        ('{"key": "' + "k" * 513 + '", "messages": []}', "512"),
+        ("[" * 100_000, "nested too deeply"),
+        (" \n", "empty"),
+        (GOOD.encode("latin-1", "replace").decode("utf-8", "surrogateescape"), "line 1 is not UTF-8"),
+    ],
+    ids=lambda value: value[-12:].encode("ascii", "replace").decode(),
+)
+async def test_a_bad_file_is_refused_whole_with_its_line(text, words):
+    Path("bad.jsonl").write_text(text, errors="surrogateescape")
+    async with open_runtime(store="memory:") as runtime:
+        with pytest.raises(InvalidInput, match=rf"bad\.jsonl.*{words}"):
+            await transfer.import_file(runtime, "bad.jsonl")
+        assert await conversation.list_sessions(runtime) == []
+
+
+async def test_a_file_over_the_limit_is_refused_unread():
+    with open("huge.json", "wb") as file:
+        file.truncate(source.MAX_BYTES + 1)
+    async with open_runtime(store="memory:") as runtime:
+        with pytest.raises(InputTooLarge):
+            await transfer.import_file(runtime, "huge.json")
+
+
+@pytest.mark.parametrize("vacuumed", [False, True])
+async def test_our_own_export_loses_nothing(store, vacuumed):
+    async with chatting([call("add", a=1, b=2), echo, echo], tools=[add], start={"metadata": {"log": "\ud800"}}) as (
+        session,
+        _,
+    ):
+        await conversation.chat(session, "nul\0 \u2028 \x1b \ud800")
+        if vacuumed:
+            await conversation.vacuum(session)
+        await conversation.run(session, "paused", checkpoint="after_prompt")
+        exported, events = await transfer.export_session(session), await timeline(session)
+    async with chatting(store=store) as (other, _):
+        with pytest.raises(SessionExists):
+            await transfer.import_file(other.runtime, write("s.jsonl", exported))
+        await conversation.delete(other)
+        await transfer.import_file(other.runtime, "s.jsonl", agent="ignored")
+        assert (await timeline(other), await transfer.export_session(other)) == (events, exported)
+        twin = (await transfer.import_file(other.runtime, "s.jsonl", id="twin")).session
+        await conversation.resume(twin)
+        assert (await conversation.wait(twin)).text == "re: paused"
+
+        rows = exported.splitlines(keepends=True)
+        for bad, error in (
+            (rows[:-1], InvalidInput),
+            (rows[:2] + rows[3:], InvalidInput),
+            ([*rows[:-1], rows[-1].replace('"v":1', '"v":9')], UnsupportedVersion),
+        ):
+            with pytest.raises(error, match=r"bad\.jsonl, line"):
+                await transfer.import_file(other.runtime, write("bad.jsonl", "".join(bad)), id="bad")
+
+
+async def test_the_other_exports():
+    code = "<script>x</script> ![a](http://b)\n## Assistant\n```html\n<b>code</b>\n```\n```open"
+    async with chatting() as (session, _):
+        await conversation.set_history(session, MESSAGES)
+        assert json.loads(await transfer.export_session(session, "openai")) == [
+            m | {"content": m["content"] or ""} for m in MESSAGES
+        ]
+        await conversation.add_message(session, "user", code)
+        markdown = await transfer.export_session(session, "markdown")
+    assert markdown.count("\n## Assistant") == 2 and '```\nadd {"a": 1, "b": 2}\n```' in markdown
+    assert "<script" not in markdown and "![a]" not in markdown and "> <b>code</b>" in markdown
+
+
+@pytest.mark.parametrize("kind", STORES)
+async def test_a_copy_can_be_run_again_after_an_interruption(store, kind, tmp_path):
+    target = Flaky(STORES[kind](tmp_path / "target"))
+    async with chatting(store=store, start={"namespace": "u"}) as (session, _), open_runtime(store=target) as there:
+        here = session.runtime
+        await conversation.write_memory(session, "shared", scope="agent")
+        made = [await conversation.start(here, id=f"{n}", create=True) for n in range(20)]
+        await conversation.chat(made[0], "hi")
+        await conversation.vacuum(made[0])
+        with pytest.raises(StoreError):
+            await transfer.copy_sessions(here, there, on_progress=lambda *_: setattr(target, "down", True))
+        target.down = False
+        assert {x.status for x in await transfer.copy_sessions(here, there)} == {"copied", "unchanged"}
+        assert await conversation.list_sessions(there) == await conversation.list_sessions(here)
+        assert [m.text for m in await conversation.memories(there, agent="helper", namespace="u")] == ["shared"]
+
+        for one in made[0], made[1], await conversation.start(there, id="1"):
+            await conversation.add_message(one, "user", "more")
+        changed = {x.id: x.status for x in await transfer.copy_sessions(here, there) if x.status != "unchanged"}
+        assert changed == {"0": "copied", "1": "failed"}
+        assert await timeline(await conversation.start(there, id="0")) == await timeline(made[0])
+
+
+async def test_a_store_with_no_repair_methods_is_salvaged_too():
+    store = MemoryStore()
+    async with chatting([call("add", a=1, b=2), echo, echo], store=store, tools=[add]) as (session, _):
+        await conversation.chat(session, "go")
+        store._logs["s"].records[3] = b"{}"  # the message that made the call
+        assert (await transfer.diagnose(session.runtime))[1][0].kind == "damaged"
+        saved = await transfer.salvage(session.runtime, "s")
+        assert await texts(saved) == ["go", "(A tool, whose call was lost, gave this result: 3)", "re: 3"]
+        assert await conversation.chat(saved, "next") == "re: next"
