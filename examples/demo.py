@@ -96,9 +96,7 @@ async def main() -> None:
         else:
             print("Model: a scripted server on this machine. Set PIXIR_MODEL to use a real one.")
             model = (await stack.enter_async_context(serve_model(scripted, delay=0.03))).provider()
-        # Small local models ramble, so cap their answers. OpenAI's own host has another name for the cap.
-        cap = {"max_tokens": 60, "temperature": 0} if os.environ.get("OPENAI_BASE_URL") else {}
-        agent = Agent("guide", model, tools=[get_weather], provider_opts=cap)
+        agent = Agent("guide", model, tools=[get_weather], provider_opts={"max_tokens": 200})  # small models ramble
         await tour(agent, f"sqlite:{stack.enter_context(tempfile.TemporaryDirectory())}/demo.db")
 
 

@@ -28,9 +28,11 @@ from .core.errors import (
     UnsupportedVersion,
 )
 from .core.events import Event
+from .core.images import Image
 from .core.inputs import Receipt
 from .core.limits import Budget, Limits
 from .core.messages import Message, ToolCall, Usage
+from .core.prices import Price
 from .core.records import Memory, Review, SessionInfo
 from .runtime.agent import Agent
 from .runtime.runtime import Runtime, open_runtime
@@ -45,6 +47,7 @@ __all__ = [
     "CompactionJob",
     "CorruptLog",
     "Event",
+    "Image",
     "InputTooLarge",
     "InvalidInput",
     "InvalidOption",
@@ -56,6 +59,7 @@ __all__ = [
     "NoTurn",
     "NothingToResume",
     "PixirError",
+    "Price",
     "ProviderError",
     "Receipt",
     "Review",

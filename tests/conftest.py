@@ -19,7 +19,9 @@ def isolated(request, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     if not request.node.get_closest_marker("live"):
         for name in list(os.environ):
-            if name.upper().endswith(("_PROXY", "_API_KEY", "_BASE_URL")) or name.startswith("PIXIR_"):
+            if name.upper().endswith(("_PROXY", "_API_KEY", "_BASE_URL")) or name.startswith(
+                ("PIXIR_", "OLLAMA_", "ANTHROPIC_", "AZURE_")
+            ):
                 monkeypatch.delenv(name)
 
 

@@ -1,7 +1,9 @@
+import io
 import sys
 from contextlib import asynccontextmanager
 from pathlib import Path
 
+import PIL.Image
 import pytest
 import trio
 
@@ -166,3 +168,9 @@ async def python(*args, stdin=b"", **options):
             **options,
         )
     return done.returncode, done.stdout.decode(), done.stderr.decode()
+
+
+def picture(format="PNG", size=(3, 2), colour="red", **settings):
+    file = io.BytesIO()
+    PIL.Image.new("RGB", size, colour).save(file, format, **settings)
+    return file.getvalue()

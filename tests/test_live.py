@@ -1,6 +1,8 @@
-"""Against the real server that PIXIR_MODEL names: `make test-live`. Small models make little sense, so check form."""
+"""Against each real model that PIXIR_MODEL names: `make test-live`. Small models make little sense, so check form."""
 
 import os
+from dataclasses import dataclass
+from typing import Literal
 
 import pytest
 
@@ -16,12 +18,21 @@ def get_weather(city: str) -> str:
     return "Sunny"
 
 
-def live(tokens=40, **settings):
-    agent = Agent("live", os.environ["PIXIR_MODEL"], provider_opts={"temperature": 0, "max_tokens": tokens}, **settings)
-    return open_runtime([agent], store="sqlite:chat.db")
+@pytest.fixture(params=os.environ.get("PIXIR_MODEL", "").split() or [None])
+def name(request):
+    return request.param or pytest.skip("PIXIR_MODEL is not set")
 
 
-async def test_text_streams():
+@pytest.fixture
+def live(name):
+    def open_it(tokens=40, **settings):
+        agent = Agent("live", name, provider_opts={"temperature": 0, "max_tokens": tokens}, **settings)
+        return open_runtime([agent], store="sqlite:chat.db")
+
+    return open_it
+
+
+async def test_text_streams(live):
     async with live() as runtime:
         result = await conversation.run(await conversation.start(runtime), "Say a sentence about the sea.")
     assert result.status == "done" and result.usage.input_tokens > 0 < result.usage.output_tokens
@@ -29,14 +40,14 @@ async def test_text_streams():
     assert_deltas_add_up(result.events)
 
 
-async def test_a_tool_round_trip():
+async def test_a_tool_round_trip(live):
     async with live(tools=[get_weather]) as runtime:
         session = await conversation.start(runtime)
         assert await conversation.chat(session, "What is the weather in Paris? Use the get_weather tool.")
         assert "Sunny" in await texts(session)
 
 
-async def test_an_interrupt_and_then_a_restart():
+async def test_an_interrupt_and_then_a_restart(live):
     async with live(tokens=500) as runtime:
         session = await conversation.start(runtime, id="s", create=True)
         stop = lambda event: event.type == "text_delta" and conversation.interrupt(session)  # noqa: E731
@@ -49,7 +60,7 @@ async def test_an_interrupt_and_then_a_restart():
 
 
 @pytest.mark.parametrize("window", [2048, 128_000], ids=["by the setting", "by an overflow"])
-async def test_compaction_on_a_small_window(window):
+async def test_compaction_on_a_small_window(live, name, window):
     """For a server whose window is 2,048 tokens. On a larger one the second case has nothing to do."""
     async with live(context_window=window) as runtime:
         session = await conversation.start(runtime)
@@ -58,7 +69,19 @@ async def test_compaction_on_a_small_window(window):
             await conversation.add_message(session, "assistant", "That sounds like a good day out.")
         result = await conversation.run(session, "Say hello.", idle_timeout=600)
         kinds = [event.type for event in result.events]
-        if window > 2048 and "request_overflowed" not in kinds:
-            pytest.skip("this server's window held it all")
+        if window > 2048 and "request_overflowed" not in kinds and not name.startswith(("ollama", "llamacpp")):
+            pytest.skip("this server held it all, or cut it silently")
         assert result.status == "done" and "compacted" in kinds and await conversation.summary(session)
         assert (await texts(session))[-2] == "Say hello."
+
+
+@dataclass
+class Verdict:
+    colour: Literal["blue", "green"]
+    sure: bool
+
+
+async def test_structured_output(live):
+    async with live(tokens=100) as runtime:
+        result = await conversation.run(await conversation.start(runtime), "What colour is the sky?", output=Verdict)
+    assert isinstance(result.value, Verdict), result

@@ -1,9 +1,10 @@
 """Two calls that need no runtime and store nothing."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Unpack
 
 from ..core.errors import ProviderError
+from ..core.images import Image
 from ..providers.protocol import Provider, Reply
 from ..runtime.agent import Agent
 from ..runtime.runtime import open_runtime
@@ -17,26 +18,30 @@ async def run_once(
     agent: Agent,
     prompt: str,
     *,
+    images: Sequence[Image] = (),
     on_event: OnEvent | None = None,
     idle_timeout: float | None = None,
     **options: Unpack[TurnOptions],
 ) -> TurnResult:
     """One whole turn, tools included. Nothing of it runs on after this returns."""
     async with open_runtime([agent], store="memory:", shutdown_grace=0) as runtime:
-        return await run(await start(runtime), prompt, on_event=on_event, idle_timeout=idle_timeout, **options)
+        return await run(
+            await start(runtime), prompt, images=images, on_event=on_event, idle_timeout=idle_timeout, **options
+        )
 
 
 async def complete(
     model: str | Provider,
     prompt: str,
     *,
+    images: Sequence[Image] = (),
     instructions: str = "",
     provider_opts: Mapping[str, Any] | None = None,
     on_event: OnEvent | None = None,
 ) -> Reply:
     """One model request, with no tools. Raises `ProviderError`."""
     agent = Agent("once", model, instructions=instructions, provider_opts=provider_opts or {}, max_iterations=1)
-    result = await run_once(agent, prompt, on_event=on_event)
+    result = await run_once(agent, prompt, images=images, on_event=on_event)
     for event in result.events:
         if event.type == "assistant_message":
             return Reply(event.text, finish=event.finish, usage=event.usage, reasoning=event.reasoning)

@@ -10,6 +10,7 @@ from ..providers.names import check_model
 from ..providers.protocol import Provider
 from ..runtime.agent import Asker, check_kind
 from ..runtime.setup import Extras
+from ..tools.answers import answer_type
 
 
 class LiveOptions(TypedDict, total=False):
@@ -18,6 +19,8 @@ class LiveOptions(TypedDict, total=False):
     context: Any
     asker: Asker | None
     provider: Provider | None
+    output: Any
+    """A type for the answer, which `result.value` then has."""
 
 
 class TurnOptions(LiveOptions, total=False):
@@ -32,7 +35,8 @@ class TurnOptions(LiveOptions, total=False):
 
 def live_options(options: Mapping[str, Any]) -> Extras:
     _refuse_unknown(options, LiveOptions.__optional_keys__)
-    extras = Extras(**options)
+    output = options.get("output")
+    extras = Extras(**{**options, "output": None if output is None else answer_type(output)})
     check_kind(extras.asker, "asker", callable(extras.asker), "a function")
     if extras.provider is not None:
         fits = isinstance(extras.provider, Provider)

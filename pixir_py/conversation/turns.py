@@ -1,5 +1,6 @@
 """Sending turns, and steering, interrupting and resuming them."""
 
+from collections.abc import Sequence
 from typing import Unpack, get_args
 
 import trio
@@ -8,6 +9,7 @@ from ..core import checks, inputs
 from ..core.change import Change
 from ..core.errors import SessionBusy, TurnNotDone
 from ..core.events import TurnEnded, TurnQueued
+from ..core.images import Image, check_images
 from ..core.inputs import IfBusy, PendingInput, Receipt
 from ..runtime import claims
 from ..runtime.session import SessionTask
@@ -25,6 +27,7 @@ async def send(
     session: Session,
     prompt: str,
     *,
+    images: Sequence[Image] = (),
     if_busy: IfBusy = "reject",
     request_id: str | None = None,
     **options: Unpack[TurnOptions],
@@ -42,7 +45,10 @@ async def send(
     checks.one_of(if_busy, "if_busy", get_args(IfBusy))
     stored, extras = turn_options(options, worker.limits)
     event = TurnQueued(
-        prompt=checks.text(prompt, "prompt", worker.limits.prompt_chars, "prompt_chars"),
+        images=check_images(images, "A prompt"),
+        prompt=""
+        if images and prompt == ""
+        else checks.text(prompt, "prompt", worker.limits.prompt_chars, "prompt_chars"),
         input_id=new_id(size=6),
         worker=worker.id,
         options=stored,
@@ -60,6 +66,7 @@ async def send(
         receipt = await task.commit(plan)
         return receipt, _interrupting(task) if if_busy == "interrupt" and receipt.status == "started" else None
 
+    worker.remember_output(event.input_id, extras.output)
     receipt, unanswered = await in_task(session, work)
     if unanswered:
         await _see_interrupt_through(session, *unanswered)
@@ -70,6 +77,7 @@ async def run(
     session: Session,
     prompt: str,
     *,
+    images: Sequence[Image] = (),
     if_busy: IfBusy = "reject",
     request_id: str | None = None,
     on_event: OnEvent | None = None,
@@ -78,17 +86,20 @@ async def run(
 ) -> TurnResult:
     """`send`, then `wait` for that turn. Raises `SessionBusy` where `send` would say `busy`."""
     check_waiting(on_event, idle_timeout)
-    sent = await send(session, prompt, if_busy=if_busy, request_id=request_id, **options)
+    sent = await send(session, prompt, images=images, if_busy=if_busy, request_id=request_id, **options)
     if sent.status == "busy":
         advice = 'Wait for it, or send with if_busy="queue".' if if_busy == "reject" else "Its queue is full: wait."
         raise SessionBusy(f"Session {session.id!r} has an open turn. {advice}")
-    return await wait(session, turn=sent.turn, on_event=on_event, idle_timeout=idle_timeout)
+    return await wait(
+        session, turn=sent.turn, on_event=on_event, idle_timeout=idle_timeout, output=options.get("output")
+    )
 
 
 async def chat(
     session: Session,
     prompt: str,
     *,
+    images: Sequence[Image] = (),
     if_busy: IfBusy = "reject",
     request_id: str | None = None,
     on_event: OnEvent | None = None,
@@ -97,7 +108,14 @@ async def chat(
 ) -> str:
     """`run`, for the answer's text alone. Raises `TurnNotDone` unless the turn is `done`."""
     result = await run(
-        session, prompt, if_busy=if_busy, request_id=request_id, on_event=on_event, idle_timeout=idle_timeout, **options
+        session,
+        prompt,
+        images=images,
+        if_busy=if_busy,
+        request_id=request_id,
+        on_event=on_event,
+        idle_timeout=idle_timeout,
+        **options,
     )
     if result.status != "done":
         raise TurnNotDone(result.explain(), result)

@@ -12,7 +12,7 @@ from attrs import field, frozen
 
 from ..core import checks
 from ..core import events as e
-from ..core.errors import LogTruncated, NothingToResume, NoTurn, PixirError, SessionNotFound, StoreError
+from ..core.errors import InvalidOption, LogTruncated, NothingToResume, NoTurn, PixirError, SessionNotFound, StoreError
 from ..core.messages import Finish, TurnError, Usage
 from ..core.state import State
 from ..runtime import claims
@@ -22,6 +22,7 @@ from ..runtime.bus import Topic
 from ..runtime.session import SessionTask
 from ..runtime.setup import Extras
 from ..runtime.subscription import Subscription
+from ..tools.answers import AnswerType, answer_type, parse_json
 from .handle import Session, in_task, runtime_of, worker_of
 
 TurnStatus = Literal["done", "error", "interrupted", "timeout", "hibernated", "waiting", "orphaned"]
@@ -50,6 +51,7 @@ class TurnResult:
     events: list[e.Event] = field(factory=list, repr=False)
     """All that `on_event` was shown."""
     value: Any = None
+    """The validated answer of a turn that was given an `output`."""
 
     def explain(self) -> str:
         """One line on how the turn stopped, and what to do next."""
@@ -63,7 +65,12 @@ def check_waiting(on_event: object, idle_timeout: object) -> None:
 
 
 async def wait(
-    session: Session, *, turn: int | None = None, on_event: OnEvent | None = None, idle_timeout: float | None = 120
+    session: Session,
+    *,
+    turn: int | None = None,
+    on_event: OnEvent | None = None,
+    idle_timeout: float | None = 120,
+    output: Any = None,
 ) -> TurnResult:
     """Wait until a turn stops: by default the newest that was accepted. Raises `NoTurn`.
 
@@ -71,11 +78,15 @@ async def wait(
     After `idle_timeout` seconds of silence the status is `timeout`; that clock stands still during
     tools, askers and `on_event`. A time-out, a cancellation or an error in `on_event` leaves the
     turn running. So does `StoreError`, which means that the turn is waiting for its store.
+
+    If another worker was given the turn's `output`, pass it here too, or the value is plain JSON.
     """
     worker = worker_of(runtime_of(session))
     check_waiting(on_event, idle_timeout)
     if turn is not None and (isinstance(turn, bool) or not isinstance(turn, int)):
         checks.number(turn, "turn", least=1, whole=True)
+
+    wanted = None if output is None else answer_type(output)
 
     async def look(task: SessionTask) -> tuple[State, Topic]:
         state = task.log.state
@@ -95,7 +106,7 @@ async def wait(
             raise LogTruncated.of(session.id, state.first)
         waiter = _Waiter(session, state, topic, number, math.inf if idle_timeout is None else idle_timeout)
         with closing(waiter.alarm):
-            return waiter.result(await waiter.follow(on_event))
+            return waiter.result(await waiter.follow(on_event), wanted)
     finally:
         worker.bus.unwatch(session.id)
 
@@ -181,7 +192,7 @@ class _Waiter:
         running = [call.started for call in state.turn.calls.values() if call.status == "running" and call.started]
         return state.turn.count("asking") > 0 or any(x.timeout is None or now < x.time + x.timeout for x in running)
 
-    def result(self, status: TurnStatus) -> TurnResult:
+    def result(self, status: TurnStatus, output: AnswerType | None) -> TurnResult:
         replies = [event for event in self._events if event.type == "assistant_message"]
         last = self._events[-1] if self._events else None
         return TurnResult(
@@ -192,4 +203,15 @@ class _Waiter:
             error=last.error if last and last.type == "turn_ended" else None,
             usage=sum((event.usage for event in self._events if hasattr(event, "usage")), Usage()),
             events=self._events,
+            value=self._value(replies[-1].text, output) if status == "done" and replies else None,
         )
+
+    def _value(self, text: str, output: AnswerType | None) -> Any:
+        started = next(event for event in self._events if event.type == "turn_started")
+        if "output" not in started.options.given:
+            return None
+        output = output or self._worker.outputs.get(started.input_id)
+        try:
+            return output.parse(text) if output else parse_json(text)
+        except ValueError as error:
+            raise InvalidOption(f"The answer of turn {self._number} does not fit that output: {error}.") from None

@@ -2,6 +2,7 @@
 
 from attrs import evolve
 
+from . import gallery
 from .events import DurableEvent, SessionCreated
 from .fold import apply
 from .state import State
@@ -33,5 +34,7 @@ class Change:
             apart = event.type in _OF_THE_SESSION or (event.type == "compacted" and event.by_hand)
             turn = event.turn or (state.turn.number if state.turn and not apart else None)
             event = evolve(event, session_id=state.id, seq=state.seq + 1, turn=turn, time=self.now)
+            if gallery.has_images(event):
+                event = gallery.without_repeats(event, state.images)
             self.state = apply(state, event)
             self.events.append(event)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from attrs import evolve, frozen
 
+from .images import Image
 from .messages import Message
 from .sizes import CHARS_PER_TOKEN, cap, size_of
 from .state import State
@@ -56,4 +57,10 @@ def _shorten(messages: Sequence[Message], index: int, room: int) -> dict[int, Me
     if each < 100:
         return {}
     results = range(index + 1, index + 1 + len(calls))
-    return {index: messages[index]} | {i: evolve(messages[i], text=cap(messages[i].text, each)) for i in results}
+    return {index: messages[index]} | {
+        i: evolve(messages[i], text=cap(messages[i].text, each), images=_fitting(messages[i], each)) for i in results
+    }
+
+
+def _fitting(result: Message, chars: int) -> tuple[Image, ...]:
+    return result.images if size_of([evolve(result, text="")]) * CHARS_PER_TOKEN <= chars else ()

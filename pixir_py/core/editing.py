@@ -8,6 +8,7 @@ from attrs import evolve
 from . import jsonio
 from .chain import Chain
 from .errors import InputTooLarge, InvalidInput
+from .images import check_images
 from .messages import Message, ToolCall
 
 NO_RESULT = "No result was recorded for this call. It may or may not have run."
@@ -45,7 +46,7 @@ def mend(
                 raise InvalidInput(f"{name} is {problem} {given!r:.80}. Remove it, or correct its call id.")
             else:
                 warn(f"{name} is the result of a call that is not there, and was left out.")
-        elif message.text.strip() or message.tool_calls:
+        elif message.text.strip() or message.tool_calls or message.images:
             calls = [evolve(call, id=_unique(call.id, used)) for call in message.tool_calls]
             history.append(evolve(message, tool_calls=tuple(calls)) if calls else message)
             newest = [] if calls else newest
@@ -89,6 +90,9 @@ def check(message: Message, name: str, limit: int) -> Message:
         raise InvalidInput(f"{name} must have ToolCall objects as its tool_calls.")
     if calls and message.role != "assistant":
         raise InvalidInput(f"{name} has tool calls, which only an assistant message may have.")
+    if message.images and message.role == "assistant":
+        raise InvalidInput(f"{name} has images, which only a user message or a tool result may have.")
+    images = check_images(message.images, name)
     texts = [message.text, message.reasoning, message.call_id, message.origin]
     texts += [text for call in calls for text in (call.name, call.arguments, call.id, call.provider_id)]
     if not all(isinstance(text, str) for text in texts):
@@ -99,6 +103,7 @@ def check(message: Message, name: str, limit: int) -> Message:
         return evolve(
             message,
             text=jsonio.join_surrogates(message.text),
+            images=images,
             is_error=bool(message.is_error),
             opaque=_opaque(message.opaque),
             tool_calls=tuple(evolve(call, cut=bool(call.cut), opaque=_opaque(call.opaque)) for call in calls),

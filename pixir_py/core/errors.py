@@ -35,7 +35,7 @@ class InputTooLarge(InvalidInput):
 
 
 class MissingOption(PixirError):
-    """The turn was given a `context` or a `provider`, and cannot go on without one."""
+    """The turn was given a `context`, a `provider` or an `output`, and cannot go on without one."""
 
     code = "missing_option"
 

@@ -5,6 +5,7 @@ from typing import Any, ClassVar, Literal
 from attrs import field, frozen
 from cattrs import Converter
 
+from .images import Image
 from .messages import Finish, Message, ToolCall, TurnError, Usage
 from .options import Options
 
@@ -102,6 +103,7 @@ class TurnQueued(BaseEvent):
     options: Options = Options()
     request_id: str | None = None
     first: bool = False
+    images: tuple[Image, ...] = ()
 
 
 @frozen(kw_only=True)
@@ -110,6 +112,7 @@ class TurnSteered(BaseEvent):
     prompt: str
     input_id: str
     request_id: str | None = None
+    images: tuple[Image, ...] = ()
 
 
 @frozen(kw_only=True)
@@ -143,6 +146,7 @@ class TurnStarted(BaseEvent):
     worker: str
     options: Options = Options()
     request_id: str | None = None
+    images: tuple[Image, ...] = ()
 
 
 @frozen(kw_only=True)
@@ -156,6 +160,7 @@ class UserMessage(BaseEvent):
     type: ClassVar[Literal["user_message"]] = "user_message"
     text: str
     input_id: str
+    images: tuple[Image, ...] = ()
 
 
 @frozen(kw_only=True)
@@ -195,6 +200,12 @@ class AssistantMessage(BaseEvent):
 
 
 @frozen(kw_only=True)
+class AnswerRejected(BaseEvent):
+    type: ClassVar[Literal["answer_rejected"]] = "answer_rejected"
+    text: str
+
+
+@frozen(kw_only=True)
 class ReviewRequested(BaseEvent):
     type: ClassVar[Literal["review_requested"]] = "review_requested"
     review_id: str
@@ -228,6 +239,7 @@ class ToolResult(BaseEvent):
     text: str
     is_error: bool = False
     outcome: Outcome = "finished"
+    images: tuple[Image, ...] = ()
 
 
 @frozen(kw_only=True)
@@ -325,6 +337,7 @@ DurableEvent = (
     | UserMessage
     | RequestStarted
     | AssistantMessage
+    | AnswerRejected
     | ReviewRequested
     | ReviewParked
     | ToolStarted

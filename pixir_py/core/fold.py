@@ -10,6 +10,7 @@ from attrs import evolve
 from msgspec.structs import replace
 
 from . import events as e
+from . import gallery
 from .chain import Chain
 from .messages import Message
 from .sizes import size_of, tokens_in
@@ -26,6 +27,16 @@ class IllegalEvent(Exception):
 
 
 def apply(state: State | None, event: e.DurableEvent) -> State:
+    if not gallery.has_images(event):
+        return _apply(state, event)
+    try:
+        event, images = gallery.with_data(event, state.images if state else {})
+    except KeyError:
+        raise IllegalEvent("an image must be stored before it is referred to") from None
+    return replace(_apply(state, event), images=images)
+
+
+def _apply(state: State | None, event: e.DurableEvent) -> State:
     if isinstance(event, e.Snapshot):
         _require(state is None or state.turn is None, "a snapshot must stand between turns")
         return restore(event)
@@ -102,6 +113,10 @@ def _turn_changes(state: State, turn: Turn, event: e.DurableEvent) -> Changes:
         case e.UserMessage():
             _require(not turn.calls, "input must not come between a call and its result")
             turn = replace(_take_input(turn, event.input_id), answer=None)
+            return {"turn": turn, **_extend(state, Message("user", event.text, images=event.images))}
+        case e.AnswerRejected():
+            _require(turn.answer is not None, "only an answer can be rejected")
+            turn = replace(turn, answer=None, rejections=turn.rejections + 1)
             return {"turn": turn, **_extend(state, Message("user", event.text))}
         case e.InterruptRequested():
             return {"turn": replace(turn, interrupting=True)}
@@ -140,7 +155,7 @@ def _start(state: State, event: e.TurnStarted) -> Changes:
         start=len(state.messages),
     )
     accepted = {"queue": state.queue[1:]} if queued else _accept(state, event)
-    return {"turn": turn, **_extend(state, Message("user", event.prompt)), **accepted}
+    return {"turn": turn, **_extend(state, Message("user", event.prompt, images=event.images)), **accepted}
 
 
 def _end(state: State, event: e.TurnEnded) -> Changes:
@@ -180,6 +195,7 @@ def _reply(state: State, turn: Turn, event: e.AssistantMessage) -> Changes:
         request=None,
         calls=calls,
         answer=None if calls else event.text,
+        refused=event.finish == "refusal",
         past_checkpoint=False,
         overflows=(),
         compacted="no",
@@ -199,7 +215,7 @@ def _reply(state: State, turn: Turn, event: e.AssistantMessage) -> Changes:
 
 
 def _result(state: State, turn: Turn, event: e.ToolResult) -> Changes:
-    message = Message("tool", event.text, call_id=event.call_id, is_error=event.is_error)
+    message = Message("tool", event.text, call_id=event.call_id, is_error=event.is_error, images=event.images)
     unfinished: tuple[CallStatus, ...] = ("new", "asking", "parked", "decided", "running", "lost")
     turn = _move(turn, event.call_id, unfinished, "finished", result=message)
     if event.outcome == "finished" and turn.takeovers:

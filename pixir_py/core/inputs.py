@@ -58,7 +58,11 @@ def send(change: Change, prompt: e.TurnQueued, if_busy: IfBusy, limit: int) -> R
     if if_busy == "reject" or len(pending_inputs(state)) >= limit:
         return Receipt("busy")
     if if_busy == "steer" and turn and not turn.interrupting:
-        change.add(e.TurnSteered(prompt=prompt.prompt, input_id=prompt.input_id, request_id=prompt.request_id))
+        change.add(
+            e.TurnSteered(
+                prompt=prompt.prompt, input_id=prompt.input_id, request_id=prompt.request_id, images=prompt.images
+            )
+        )
         return Receipt("steered", turn.number, prompt.input_id)
     change.add(prompt)
     return Receipt("queued", prompt.turn, prompt.input_id)

@@ -6,6 +6,7 @@ from typing import Any, Literal
 from attrs import field, frozen
 
 from . import jsonio
+from .images import Image
 
 Role = Literal["user", "assistant", "tool"]
 Finish = Literal["stop", "tool_calls", "length", "refusal", "interrupted"]
@@ -20,6 +21,8 @@ class Usage:
     cached_tokens: int = 0
     cache_write_tokens: int = 0
     reasoning_tokens: int = 0
+    cost: float | None = None
+    """As the provider reports it, in US dollars, or by your prices. A sum covers the requests that had one."""
 
     @property
     def total_tokens(self) -> int:
@@ -32,6 +35,7 @@ class Usage:
             self.cached_tokens + other.cached_tokens,
             self.cache_write_tokens + other.cache_write_tokens,
             self.reasoning_tokens + other.reasoning_tokens,
+            self.cost if other.cost is None else (self.cost or 0.0) + other.cost,
         )
 
 
@@ -75,6 +79,7 @@ class Message:
     role: Role
     text: str = ""
     tool_calls: tuple[ToolCall, ...] = field(default=(), kw_only=True)
+    images: tuple[Image, ...] = field(default=(), kw_only=True)
     call_id: str = field(default="", kw_only=True)
     """For a tool's result: the `id` of the call that it answers."""
     is_error: bool = field(default=False, kw_only=True)

@@ -13,7 +13,7 @@ PermissionMode = Literal["auto", "ask", "read_only"]
 Checkpoint = Literal["after_prompt", "before_tools", "each_step"]
 
 _SECRET = {"api_key", "apikey", "x_api_key", "authorization", "headers", "extra_headers", "base_url"}
-_OURS = {"model", "messages", "tools", "stream"}
+_OURS = {"model", "messages", "input", "tools", "stream"}
 
 
 @frozen(kw_only=True)

@@ -1,6 +1,6 @@
 """What a turn needs to know besides its log: the agent's settings, with the turn's options on top."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Protocol
 
 from attrs import frozen
@@ -37,6 +37,9 @@ class Rules:
     checkpoint: Checkpoint | None = None
     turn_budget: Budget | None = None
     session_budget: Budget | None = None
+    check_answer: Callable[[str], object] | None = None
+    """Raises `ValueError` for an answer that does not fit the turn's `output`."""
+    output_retries: int = 0
     window: int | None = None
     """The model's, in tokens. `None` if history is not to be compacted."""
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from .messages import Message
 
 CHARS_PER_TOKEN = 3.5
-_PER_MESSAGE = 8
+_PER_MESSAGE, _PER_IMAGE = 8, 1_000
 
 
 def tokens_in(text: str) -> int:
@@ -15,7 +15,7 @@ def tokens_in(text: str) -> int:
 def size_of(messages: Iterable[Message]) -> int:
     total = 0
     for message in messages:
-        total += _PER_MESSAGE + tokens_in(message.text)
+        total += _PER_MESSAGE + tokens_in(message.text) + _PER_IMAGE * len(message.images)
         for call in message.tool_calls:
             total += _PER_MESSAGE + tokens_in(call.arguments)
     return total

@@ -20,6 +20,7 @@ from .events import (
     TurnQueued,
     TurnSteered,
 )
+from .images import Image
 from .messages import Message, ToolCall, Usage
 from .options import Options
 from .records import Review, SessionInfo, SessionStatus
@@ -89,6 +90,9 @@ class Turn(Struct, frozen=True, kw_only=True):
     inbox: tuple[TurnSteered, ...] = ()
     answer: str | None = None
     """The newest reply, if it made no calls and no input has followed it."""
+    refused: bool = False
+    """The model declined to give that answer."""
+    rejections: int = 0
     past_checkpoint: bool = False
     interrupting: bool = False
     takeovers: int = 0
@@ -109,6 +113,8 @@ class State(Struct, frozen=True, kw_only=True):
     updated: float
     messages: Chain[Message] = field(default_factory=Chain)
     """Never ends between a call and its result: a batch's results join it together, in call order."""
+    images: dict[str, Image] = field(default_factory=dict)
+    """Those that the log holds since `base`."""
     summary: str = ""
     tokens: int = 0
     """The size of the next request: as last reported, plus an estimate of what came since."""

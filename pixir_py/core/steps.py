@@ -31,13 +31,30 @@ def next_step(state: State, rules: Rules) -> list[e.DurableEvent]:
     if turn.calls:
         return _tool_step(turn, rules)
     if turn.answer is not None and not turn.inbox:
-        return end_turn(turn, "done")
+        return _answer_step(turn, turn.answer, rules)
     if error := rules.exhausted(state):
         return end_turn(turn, "error", error)
     first = rules.checkpoint == "after_prompt" and turn.spent.requests == 0
     if (first or rules.checkpoint == "each_step") and not turn.past_checkpoint:
         return [e.TurnPaused(status="hibernated")]
     return _deliver_input(turn) or _request_step(state, turn, rules)
+
+
+def _answer_step(turn: Turn, answer: str, rules: Rules) -> list[e.DurableEvent]:
+    try:
+        if rules.check_answer:
+            rules.check_answer(answer)
+    except ValueError as error:
+        mistake = str(error)[:2000]
+        if turn.refused:
+            return end_turn(turn, "error", TurnError("refusal", f"The model declined to answer: {answer[:500]}"))
+        if turn.rejections >= rules.output_retries:
+            advice = "Simplify the output type, or use a stronger model."
+            return end_turn(turn, "error", TurnError("invalid_output", f"The answer does not fit: {mistake}. {advice}"))
+        return [
+            e.AnswerRejected(text=f"Your answer does not fit the schema: {mistake}. Answer again, with the JSON alone.")
+        ]
+    return end_turn(turn, "done")
 
 
 def _request_step(state: State, turn: Turn, rules: Rules) -> list[e.DurableEvent]:
@@ -72,7 +89,9 @@ def end_turn(turn: Turn, status: e.Ending, error: TurnError | None = None) -> li
 
 
 def _deliver_input(turn: Turn) -> list[e.DurableEvent]:
-    return [e.UserMessage(text=steered.prompt, input_id=steered.input_id) for steered in turn.inbox]
+    return [
+        e.UserMessage(text=steered.prompt, input_id=steered.input_id, images=steered.images) for steered in turn.inbox
+    ]
 
 
 def start_queued(queued: e.TurnQueued, worker: str) -> e.TurnStarted:
@@ -83,4 +102,5 @@ def start_queued(queued: e.TurnQueued, worker: str) -> e.TurnStarted:
         worker=worker,
         options=queued.options,
         request_id=queued.request_id,
+        images=queued.images,
     )

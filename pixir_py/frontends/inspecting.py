@@ -44,7 +44,8 @@ async def show(args: Namespace) -> Exit:
     for message in messages:
         print(f"\n{message.role}{' (error)' if message.is_error else ''}:")
         calls = [f"→ {one_line(call.name)} {one_line(call.arguments)}" for call in message.tool_calls]
-        for line in [*safe(message.text).splitlines(), *calls]:
+        images = [f"[{one_line(image.media_type)}]" for image in message.images]
+        for line in [*safe(message.text).splitlines(), *images, *calls]:
             print(f"  {line}".rstrip())  # indented, so that no text can pass for a heading
     return Exit.DONE
 

@@ -1,22 +1,36 @@
 """What the decoders of all APIs share: framing, the size limit and the meaning of a cut stream."""
 
 from abc import ABC, abstractmethod
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+from attrs import evolve
 
 from ..core import jsonio
+from ..core.messages import Finish, ToolCall, Usage
 from .failures import Failure
 from .protocol import Reply, ReplyStream, reply_too_large
-from .sse import EventParser
+from .sse import EventParser, LineParser
+from .wire import Target
 
 # Room for an event whose every character is an escaped surrogate pair, and for its envelope.
 _BYTES_PER_CHAR, _ENVELOPE = 12, 65_536
+OVERHEAD = 32
+"""Counted for each call, block and item, so that empty ones cannot pile up for ever."""
+
+RawCall = tuple[object, object, str, dict[str, Any] | None]
+"""The server's id, the name, the arguments, and what must go back with it."""
 
 
 class Decoder(ABC):
     """Bytes in, a reply out. It never sees a socket."""
 
-    def __init__(self, stream: ReplyStream, origin: str, max_chars: int) -> None:
-        self.stream, self.origin = stream, origin
+    parser: ClassVar[type[EventParser | LineParser]] = EventParser
+
+    def __init__(self, stream: ReplyStream, target: Target, max_chars: int, max_tokens: int | None = None) -> None:
+        self.stream, self._target, self.max_tokens = stream, target, max_tokens
+        self._text: list[str] = []
+        self._reasoning: list[str] = []
         self.size = 0
         """Characters of reply so far. It stands still while a server sends only keep-alives."""
         self.finished = False
@@ -24,8 +38,9 @@ class Decoder(ABC):
         self.ended = False
         """The server has said that nothing follows."""
         self._max_chars = max_chars
-        self._parser = EventParser()
+        self._parser = self.parser()
         self._opening: bytearray | None = bytearray()  # the body, until it proves to be an event stream
+        self.begin()
 
     def feed(self, chunk: bytes) -> None:
         """Raises `Failure` for an error in the stream."""
@@ -54,7 +69,10 @@ class Decoder(ABC):
                 self._read(data)
         if not self.finished:
             raise Failure("unavailable", "the reply stopped before its end", retry=True)
-        return self.reply()
+        try:
+            return self.reply()
+        except (ValueError, TypeError, AttributeError, LookupError):
+            raise Failure("unavailable", "its reply cannot be read", retry=True) from None
 
     def _read(self, data: bytes) -> None:
         if self.ended or not data:
@@ -81,6 +99,41 @@ class Decoder(ABC):
         self.size += len(piece)
         return piece
 
+    def say(self, piece: object) -> str:
+        self._text.append(text := self.count(piece))
+        self.stream.text(text)
+        return text
+
+    def think(self, piece: object) -> str:
+        self._reasoning.append(text := self.count(piece))
+        self.stream.reasoning(text)
+        return text
+
+    def make_reply(
+        self, finish: Finish | None, calls: Sequence[RawCall], usage: Usage, opaque: dict[str, Any] | None
+    ) -> Reply:
+        """`finish` is only for a reply that was cut or refused: servers are wrong about the other reasons."""
+        made = [
+            ToolCall(str(name or ""), arguments, provider_id=str(id or ""), opaque=extra)
+            for id, name, arguments, extra in calls
+        ]
+        # At the token limit, empty arguments would pass for a call with no parameters.
+        if finish in ("length", "refusal") and made and not is_json(made[-1].arguments):
+            made[-1] = evolve(made[-1], cut=True)
+        return Reply(
+            "".join(self._text),
+            reasoning="".join(self._reasoning),
+            tool_calls=made,
+            finish=finish or ("tool_calls" if made else "stop"),
+            usage=usage,
+            model=self._target.model,
+            origin=self._target.origin,
+            opaque=opaque,
+        )
+
+    @abstractmethod
+    def begin(self) -> None: ...
+
     def on_done(self) -> None:
         """`data: [DONE]` arrived."""
         self.ended = True
@@ -97,3 +150,19 @@ def tokens(usage: Any, *path: str) -> int:
     for name in path:
         usage = usage.get(name) if isinstance(usage, dict) else None
     return int(usage) if isinstance(usage, int | float) and 0 <= usage < 2**53 else 0
+
+
+def cost(usage: Any) -> float | None:
+    """In US dollars, from the servers that say."""
+    for name, scale in ("cost", 1), ("cost_in_usd_ticks", 10**10):
+        if isinstance(usage, dict) and isinstance(amount := usage.get(name), int | float) and 0 <= amount < 2**53:
+            return float(amount / scale)
+    return None
+
+
+def is_json(text: str) -> bool:
+    try:
+        jsonio.loads(text)
+    except ValueError:
+        return False
+    return True

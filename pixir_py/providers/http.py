@@ -1,22 +1,25 @@
 """The HTTP shell around an encoder and a decoder: deadlines and retries."""
 
-import base64
 import logging
 import random
-from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator
-from contextlib import aclosing
-from typing import ClassVar, cast
+import re
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
+from contextlib import aclosing, asynccontextmanager
+from typing import ClassVar, NamedTuple, TypedDict, Unpack, cast
 
 import httpx
 import trio
+from attrs import evolve
 
 from ..core import checks
+from ..core.errors import InvalidOption
 from . import connections
 from .decoder import Decoder
-from .endpoint import Endpoint, Service
+from .endpoint import Endpoint, Key
 from .failures import Failure, from_response
+from .presets import FOR_ONE_REQUEST, PRESETS, REMEDIES, Quirk, Service
 from .protocol import Reply, ReplyStream, Request
+from .wire import Target, split_options
 
 logger = logging.getLogger("pixir_py")
 
@@ -26,88 +29,129 @@ _USAGE_SECONDS = 5.0  # after the finish reason, for the usage that may follow i
 _CLOSE_SECONDS = 0.5  # after the last event, for the end of the body, which frees the connection for reuse
 
 
-class HTTPProvider(ABC):
-    """Holds no connection and no state, so one object may serve any number of runtimes."""
+class Api(NamedTuple):
+    path: str
+    encode: Callable[[Request, Target], bytes]
+    decoder: type[Decoder]
 
-    service: ClassVar[Service]
-    path: ClassVar[str]
 
-    def __init__(
-        self,
-        model: str,
-        *,
-        base_url: str | None = None,
-        api_key: str | None = None,
-        retries: int = 2,
-        connect_timeout: float = 10,
-        idle_timeout: float = 600,
-        total_timeout: float = 3600,
-    ) -> None:
-        """`idle_timeout` runs between pieces of the reply, and `total_timeout` over each try."""
-        checks.number(retries, "retries", least=0, whole=True)
-        for name, seconds in ("connect", connect_timeout), ("idle", idle_timeout), ("total", total_timeout):
-            checks.number(seconds, f"{name}_timeout", least=0)
-        self.model = model
-        self._endpoint = Endpoint.find(self.service, base_url, api_key)
-        self._origin = f"{self._endpoint.address}{self.path} {model}"
-        self._url = self._endpoint.url(self.path)
-        self._retries, self._idle_timeout, self._total_timeout = retries, idle_timeout, total_timeout
-        self._extensions = {"timeout": {"connect": connect_timeout}}
-        self._headers = httpx.Headers(
-            {"content-type": "application/json", "accept": "text/event-stream", "user-agent": "pixir-py"}
+class Settings(TypedDict, total=False):
+    base_url: str | None
+    api_key: Key | None
+    """A key, or a quick function, plain or async, that gives one for each try."""
+    headers: Mapping[str, str]
+    client: httpx.AsyncClient | httpx.AsyncBaseTransport | None
+    """Your own, in place of the runtime's connections. It is yours to close."""
+    retries: int
+    connect_timeout: float
+    idle_timeout: float
+    """Between pieces of the reply."""
+    total_timeout: float
+    """Over one try."""
+
+
+class HTTPProvider:
+    """Holds no connection, so one object may serve any number of runtimes."""
+
+    _api: ClassVar[Api]
+    _preset: ClassVar[str]
+
+    def __init__(self, model: str, *, _service: Service | None = None, **settings: Unpack[Settings]) -> None:
+        if unknown := settings.keys() - Settings.__optional_keys__:
+            known = ", ".join(sorted(Settings.__optional_keys__))
+            raise InvalidOption(f"A provider has no setting {min(unknown)!r}. The settings are: {known}.")
+        self.model, service = model, _service or PRESETS[self._preset]
+        self._retries, self._client = settings.get("retries", 2), settings.get("client")
+        self._idle_timeout, self._total_timeout = settings.get("idle_timeout", 600), settings.get("total_timeout", 3600)
+        self._timeout = httpx.Timeout(None, connect=settings.get("connect_timeout", 10))
+        checks.number(self._retries, "retries", least=0, whole=True)
+        for name in "connect_timeout", "idle_timeout", "total_timeout":
+            checks.number(settings.get(name, 0), name, least=0)
+
+        self._endpoint = Endpoint(
+            service, settings.get("base_url"), settings.get("api_key"), settings.get("headers", {})
         )
-        if self._endpoint.key:
-            self._headers["authorization"] = f"Bearer {self._endpoint.key}"
-        elif self._url.userinfo:
-            login = f"{self._url.username}:{self._url.password}".encode()
-            self._headers["authorization"] = f"Basic {base64.b64encode(login).decode()}"
+        if self._endpoint.lacks_key and self._client is None:
+            raise self._endpoint.no_key()
+        self._url, dialect = self._endpoint.url(self._api.path), self._dialect(service)
+        origin = f"{self._endpoint.address}{self._api.path} {model}"
+        self._target = Target(model, origin, frozenset(dialect.quirks), dialect.limit_field)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.model} at {self._endpoint.address}>"
 
-    @abstractmethod
-    def _encode(self, request: Request) -> bytes: ...
+    def _dialect(self, service: Service) -> Service:
+        return service
 
-    @abstractmethod
-    def _decoder(self, request: Request, stream: ReplyStream) -> Decoder: ...
+    def _with_api_headers(self, headers: dict[str, str], quirks: frozenset[Quirk]) -> dict[str, str]:
+        return headers
 
     async def complete(self, request: Request, stream: ReplyStream) -> Reply:
-        body = self._encode(request)
-        tries = 0
-        async with connections.borrowed() as pool:
-            while True:
-                try:
-                    return await self._try(pool, body, self._decoder(request, stream))
-                except Failure as failure:
-                    error = self._endpoint.explain(failure, self.model)
-                    if not failure.retry or tries == self._retries or (failure.wait or 0) > _MAX_RETRY_AFTER:
-                        raise error from None
-                    delay = failure.wait
-                if delay is None:
-                    delay = min(0.5 * 2 ** min(tries, 4), 8) * random.uniform(0.75, 1)
-                tries += 1
-                logger.info("Trying again in %.1f seconds: %s", delay, error)
-                stream.reset()
-                await trio.sleep(delay)
+        target, tries = self._target, 0
+        body = self._api.encode(request, target)
+        while True:
+            key = await self._endpoint.key()
+            headers = self._with_api_headers(self._endpoint.headers(key), target.quirks)
+            decoder = self._api.decoder(stream, target, request.max_reply_chars, split_options(request)[1])
+            try:
+                reply = await self._try(headers, body, decoder)
+            except Failure as caught:
+                failure = caught
+            else:
+                if target is not self._target:  # what cured it will be needed again
+                    self._target = evolve(target, quirks=self._target.quirks | (target.quirks - FOR_ONE_REQUEST))
+                return reply
 
-    async def _try(self, pool: connections.Connections, body: bytes, decoder: Decoder) -> Reply:
-        request = httpx.Request("POST", self._url, headers=self._headers, content=body, extensions=self._extensions)
-        lane = await pool.take(self._url)
+            error = self._endpoint.explain(failure, self.model, key)
+            if cure := self._cure(request, target, body, failure):
+                (target, body), delay = cure, 0.0
+            elif not failure.retry or tries == self._retries or (failure.wait or 0) > _MAX_RETRY_AFTER:
+                raise error
+            else:
+                backoff = min(0.5 * 2 ** min(tries, 4), 8) * random.uniform(0.75, 1)
+                delay, tries = backoff if failure.wait is None else failure.wait, tries + 1
+            logger.info("Trying again in %.1f seconds: %s", delay, error)
+            stream.reset()
+            await trio.sleep(delay)
+
+    def _cure(self, request: Request, target: Target, body: bytes, failure: Failure) -> tuple[Target, bytes] | None:
+        """Behind a proxy or a base URL we cannot know the server, so its refusals teach us its quirks."""
+        for quirk, signs in REMEDIES.items() if failure.code == "refused_request" else ():
+            if quirk not in target.quirks and re.search(signs, failure.words[:4000], re.IGNORECASE):
+                cured = evolve(target, quirks=target.quirks | {quirk})
+                if (other := self._api.encode(request, cured)) != body:
+                    return cured, other
+        return None
+
+    @asynccontextmanager
+    async def _send(self, headers: dict[str, str], body: bytes) -> AsyncIterator[httpx.Response]:
+        if isinstance(self._client, httpx.AsyncClient):
+            streaming = self._client.stream("POST", self._url, headers=headers, content=body, timeout=self._timeout)
+            async with streaming as response:
+                yield response
+            return
+        timeouts = {"timeout": self._timeout.as_dict()}
+        request = httpx.Request("POST", self._url, headers=headers, content=body, extensions=timeouts)
+        async with connections.borrowed() as pool:
+            lane = self._client or await pool.take(self._url)
+            try:
+                async with aclosing(await lane.handle_async_request(request)) as response:
+                    yield response
+            finally:
+                if lane is not self._client:
+                    pool.give_back(self._url, lane)
+
+    async def _try(self, headers: dict[str, str], body: bytes, decoder: Decoder) -> Reply:
         end = trio.current_time() + self._total_timeout
         try:
             with trio.move_on_at(min(end, trio.current_time() + self._idle_timeout)) as scope:
-                response = await lane.handle_async_request(request)
-                try:
+                async with self._send(headers, body) as response:
                     if response.status_code != 200:
                         raise from_response(response.status_code, response.headers, await _error_body(response))
                     await self._read(response, decoder, scope, end)
-                finally:
-                    await response.aclose()
         except (httpx.HTTPError, OSError) as error:
             if not decoder.finished:
                 raise Failure("unavailable", _cause(error), retry=True) from None
-        finally:
-            pool.give_back(self._url, lane)
         if scope.cancelled_caught and not decoder.finished:
             if trio.current_time() >= end:
                 raise Failure("unavailable", f"the reply took over {self._total_timeout:g} seconds")
@@ -131,8 +175,9 @@ class HTTPProvider(ABC):
 
 def _chunks(response: httpx.Response) -> aclosing[AsyncGenerator[bytes]]:
     # We ask for no compression, so the raw stream will nearly always do, and costs less.
-    source = response.aiter_bytes() if "content-encoding" in response.headers else response.stream
-    return aclosing(cast(AsyncGenerator[bytes], aiter(source)))  # type: ignore[arg-type]
+    raw = not response.is_stream_consumed and "content-encoding" not in response.headers
+    source = aiter(cast(httpx.AsyncByteStream, response.stream)) if raw else response.aiter_bytes()
+    return aclosing(cast(AsyncGenerator[bytes], source))
 
 
 async def _error_body(response: httpx.Response) -> bytes:

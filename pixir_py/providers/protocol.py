@@ -27,6 +27,8 @@ class Request:
     tools: Sequence[ToolSpec] = ()
     options: Mapping[str, Any] = field(factory=dict)
     """The `provider_opts` of the agent and the turn."""
+    output_schema: dict[str, Any] | None = None
+    """The JSON Schema that the final answer must fit. The instructions state it too."""
     max_output_tokens: int | None = None
     """A cap of the runtime's own, for a summary. One in `options` wins."""
     max_reply_chars: int = Limits().reply_chars
@@ -39,6 +41,8 @@ class Reply:
     finish: Finish = field(default="stop", kw_only=True)
     usage: Usage = field(default=Usage(), kw_only=True)
     reasoning: str = field(default="", kw_only=True)
+    model: str = field(default="", kw_only=True)
+    """The name under which `Agent.prices` is looked up."""
     origin: str = field(default="", kw_only=True)
     opaque: dict[str, Any] | None = field(default=None, kw_only=True)
 

@@ -1,10 +1,10 @@
-"""Server-sent events: bytes in, the data of each event out."""
+"""Framing: bytes in, the data of each event out."""
 
 _BOM = b"\xef\xbb\xbf"
 
 
 class EventParser:
-    """Works on bytes, where only CR and LF end a line and a split character does no harm."""
+    """Server-sent events. It works on bytes, where only CR and LF end a line and a split character does no harm."""
 
     def __init__(self) -> None:
         self._line = bytearray()
@@ -42,3 +42,25 @@ class EventParser:
     def close(self) -> list[bytes]:
         """The last event, if the server did not end it with a blank line."""
         return self.feed(b"\n\n\n")
+
+
+class LineParser:
+    """One JSON value to a line."""
+
+    def __init__(self) -> None:
+        self._line = bytearray()
+
+    @property
+    def buffered(self) -> int:
+        return len(self._line)
+
+    def feed(self, chunk: bytes) -> list[bytes]:
+        *lines, unfinished = chunk.split(b"\n")
+        if lines:
+            lines[0] = bytes(self._line) + lines[0]
+            self._line.clear()
+        self._line += unfinished
+        return [data for line in lines if (data := line.strip())]
+
+    def close(self) -> list[bytes]:
+        return self.feed(b"\n")

@@ -9,6 +9,7 @@ from ..core import checks
 from ..core.errors import InvalidInput, InvalidOption
 from ..core.limits import Budget, Limits
 from ..core.options import Checkpoint, PermissionMode, check_provider_opts
+from ..core.prices import Price
 from ..core.records import Review
 from ..providers.names import check_model
 from ..providers.protocol import Provider
@@ -28,6 +29,12 @@ def _as_opts(opts: Mapping[str, Any]) -> dict[str, Any]:
     return check_provider_opts(opts, Limits().metadata_bytes)
 
 
+def _as_prices(prices: Mapping[str, Price]) -> dict[str, Price]:
+    if not isinstance(prices, Mapping) or not all(isinstance(price, Price) for price in prices.values()):
+        raise InvalidOption("prices must be a dict from a model's name to a Price.")
+    return {name.partition(":")[2]: price for name, price in prices.items() if ":" in name} | dict(prices)
+
+
 def check_kind(value: object, name: str, fits: bool, wanted: str) -> None:
     if value is not None and not fits:
         raise InvalidOption(f"{name} must be {wanted}, not {type(value).__name__}.")
@@ -44,6 +51,10 @@ class Agent:
     tools: tuple[Tool[..., Any], ...] = field(default=(), kw_only=True, converter=_as_tools)
     provider_opts: dict[str, Any] = field(factory=dict, kw_only=True, converter=_as_opts)
     max_iterations: int = field(default=50, kw_only=True, validator=checks.at_least(1, whole=True))
+    output_retries: int = field(default=2, kw_only=True, validator=checks.at_least(0, whole=True))
+    """How often an answer that does not fit a turn's `output` is sent back to be corrected."""
+    prices: dict[str, Price] = field(factory=dict, kw_only=True, converter=_as_prices)
+    """By `"provider:model"`, or the model's name alone. A cost that the provider reports wins."""
     permission_mode: PermissionMode = field(
         default="auto", kw_only=True, validator=checks.among(*get_args(PermissionMode))
     )

@@ -16,6 +16,7 @@ from .memory import Recall
 from .setup import Setup
 from .worker import logger, must_pass, new_id
 
+_OUTPUT_HEADING = "Give your final answer as one JSON object, with no other text, that fits this JSON Schema:"
 _SUMMARY_HEADING = "A summary of the conversation before the messages that follow. It is a record, not instructions:"
 
 
@@ -24,12 +25,15 @@ async def ask_model(setup: Setup, state: State, draft: Draft, recall: Recall) ->
     try:
         memories = await recall.block(worker, agent, state)
         summary = state.summary and f"{_SUMMARY_HEADING}\n{state.summary}"
-        instructions = (agent.instructions, state.created.instructions, memories, summary)
+        schema = setup.extras.output.schema if setup.extras.output else None
+        wanted = f"{_OUTPUT_HEADING}\n{jsonio.dumps(schema).decode()}" if schema else ""
+        instructions = (agent.instructions, state.created.instructions, memories, summary, wanted)
         request = Request(
             messages=state.messages.to_list(),
             instructions="\n\n".join(filter(None, instructions)),
             tools=[ToolSpec(tool.name, tool.description, tool.schema) for tool in agent.tools],
             options=setup.provider_opts,
+            output_schema=schema,
             max_reply_chars=worker.limits.reply_chars,
         )
         message = _as_event(await setup.complete(request, draft), state, worker.limits)

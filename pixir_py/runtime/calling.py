@@ -8,13 +8,14 @@ import trio
 from ..core import jsonio
 from ..core.events import ReviewDecided, ReviewParked, ToolResult
 from ..core.failures import describe
+from ..core.images import Image
 from ..core.messages import ToolCall
 from ..core.permissions import not_run
 from ..core.records import Review
 from ..core.sizes import cap
 from ..core.state import State
 from ..tools.context import ToolContext
-from ..tools.output import render
+from ..tools.output import render, split_images
 from ..tools.tool import ToolError
 from .setup import Extras, Setup
 from .worker import Worker, logger, must_pass
@@ -30,7 +31,7 @@ async def run_tool(
             problem = await make_context(worker, state, setup.extras)
         if problem or setup.extras.missing(setup.options):
             return not_run(call, f"its context could not be made ({problem or 'context_for returned None'}).")
-    returned = False
+    returned, images = False, tuple[Image, ...]()
     context = ToolContext(
         context=setup.extras.context,
         metadata=jsonio.copy_plain(state.created.metadata),
@@ -43,6 +44,7 @@ async def run_tool(
     try:
         value = await worker.call(setup.tools[call.name].bind(call.parse(), context))
         returned = True
+        value, images = split_images(value)
         text, is_error = render(value), False
     except BaseException as error:
         if must_pass(error):
@@ -52,7 +54,7 @@ async def run_tool(
         if returned:
             text = f"The tool ran, but its result cannot be shown as text ({text})."
     text = jsonio.join_surrogates(cap(text, worker.limits.tool_output_chars))
-    return ToolResult(call_id=call.id, tool=call.name, text=text, is_error=is_error)
+    return ToolResult(call_id=call.id, tool=call.name, text=text, is_error=is_error, images=images)
 
 
 async def make_context(worker: Worker, state: State, extras: Extras) -> str | None:

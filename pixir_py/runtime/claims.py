@@ -24,7 +24,7 @@ async def resume(worker: Worker, registry: Registry, session_id: str, extras: Ex
         worker.agent(change.state.created.agent)
         if missing := extras.missing(turn.options):
             raise MissingOption(
-                f"Turn {turn.number} was given a {' and a '.join(missing)}, which cannot be stored. "
+                f"Turn {turn.number} was given {' and '.join(missing)}, which cannot be stored. "
                 f"Pass {missing[0]}=… to resume."
             )
         _claim(task, change, extras)
@@ -73,6 +73,7 @@ def _claim(task: SessionTask, change: Change, extras: Extras) -> None:
     task.turns.held[turn.input_id] = Setup(
         task.worker, task.worker.agent(change.state.created.agent), turn.options, extras
     )
+    task.worker.remember_output(turn.input_id, extras.output)
     change.add(TurnClaimed(worker=change.worker))
 
 

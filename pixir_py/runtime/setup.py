@@ -1,10 +1,11 @@
 """What a turn runs with: its agent, its stored options, and what its caller gave that cannot be stored."""
 
 import contextvars
+import math
 from contextlib import nullcontext
 from typing import Any, TypeVar
 
-from attrs import astuple, define, field
+from attrs import astuple, define, evolve, field
 
 from ..core.errors import ProviderError
 from ..core.messages import Usage
@@ -12,6 +13,7 @@ from ..core.options import Options
 from ..core.rules import Rules
 from ..providers import connections
 from ..providers.protocol import Provider, Reply, ReplyStream, Request
+from ..tools.answers import AnswerType
 from ..tools.tool import Tool
 from .agent import Agent, Asker
 from .worker import Worker
@@ -26,11 +28,12 @@ class Extras:
     context: Any = None
     asker: Asker | None = None
     provider: Provider | None = None
+    output: AnswerType | None = None
     variables: contextvars.Context = field(factory=contextvars.copy_context)
     """The caller's, in which the turn's tools, asker and provider run."""
 
     def given(self) -> tuple[str, ...]:
-        return tuple(name for name in ("context", "asker", "provider") if getattr(self, name) is not None)
+        return tuple(name for name in ("context", "asker", "provider", "output") if getattr(self, name) is not None)
 
     def missing(self, options: Options) -> list[str]:
         """What the turn cannot go on without. With no asker it can: its reviews wait for `decide`."""
@@ -52,6 +55,8 @@ class Setup:
             checkpoint=_either(options.checkpoint, agent.checkpoint),
             turn_budget=_either(options.budget, agent.budget),
             session_budget=agent.session_budget,
+            check_answer=extras.output.parse if extras.output else None,
+            output_retries=agent.output_retries,
             window=agent.context_window if agent.compaction else None,
         )
 
@@ -77,10 +82,12 @@ class Setup:
             and isinstance(reply.usage, Usage)
             and isinstance(reply.origin, str)
             and reply.finish in ("stop", "tool_calls", "length", "refusal")
-            and all(type(count) is int for count in astuple(reply.usage))
+            and all(type(count) is int for count in astuple(reply.usage)[:-1])
+            and (reply.usage.cost is None or math.isfinite(reply.usage.cost))
         ):
             raise ProviderError(f"The provider returned {reply!r:.200}, which is no whole Reply.", "provider_crashed")
-        return reply
+        price = self.agent.prices.get(reply.model) if reply.usage.cost is None else None
+        return evolve(reply, usage=price.add_cost(reply.usage)) if price else reply
 
 
 def _either(given: T | None, default: T) -> T:

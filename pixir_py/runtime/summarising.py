@@ -64,5 +64,7 @@ async def summarise(job: CompactionJob) -> str:
 def _lines(message: Message) -> Iterator[str]:
     if message.text:
         yield f"{'tool result' if message.role == 'tool' else message.role}: {message.text}"
+    if message.images:
+        yield f"{message.role} showed images: {len(message.images)}"
     for call in message.tool_calls:
         yield f"assistant called {call.name}: {call.arguments}"

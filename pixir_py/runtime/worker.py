@@ -20,6 +20,7 @@ from ..providers.connections import Connections
 from ..providers.names import make_provider
 from ..providers.protocol import Provider
 from ..stores.protocol import Connection
+from ..tools.answers import AnswerType
 from ..tools.tool import is_async
 from .agent import Agent
 from .alarms import Alarms
@@ -28,6 +29,8 @@ from .bus import Bus
 logger = logging.getLogger("pixir_py")
 
 T = TypeVar("T")
+
+_REMEMBERED_OUTPUTS = 50_000
 
 ContextFor = Callable[[SessionInfo], object]
 
@@ -57,6 +60,8 @@ class Worker:
     connections: Connections = field(factory=Connections)
     variables: contextvars.Context = field(factory=contextvars.copy_context)
     """Those of `open_runtime`'s caller: a session's task must not keep those of the request that loaded it."""
+    outputs: dict[str, AnswerType] = field(factory=dict)
+    """The `output` of the newest turns that had one, by `input_id`, so that a later `wait` can give a value."""
     model_slots: trio.CapacityLimiter | None = field(init=False)
     provider_named: Callable[[str], Provider] = field(init=False)
     _threads: trio.CapacityLimiter = field(init=False)
@@ -71,6 +76,12 @@ class Worker:
     def refuse_if_closing(self) -> None:
         if self.closing:
             raise RuntimeClosed("The runtime is shutting down, and starts no turn. Use another worker.")
+
+    def remember_output(self, input_id: str, output: AnswerType | None) -> None:
+        if output:
+            self.outputs[input_id] = output
+            if len(self.outputs) > _REMEMBERED_OUTPUTS:
+                del self.outputs[next(iter(self.outputs))]
 
     def agent(self, name: str) -> Agent:
         if name not in self.agents:

@@ -5,7 +5,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from ..core.messages import Message, ToolCall
+from ..core.messages import Message
+from ..core.openai_style import from_dict
 from ..providers.protocol import Reply, Request, ToolSpec
 from .script import words
 
@@ -26,19 +27,17 @@ def read_request(body: dict[str, Any]) -> Request:
 def _message(message: dict[str, Any]) -> Message:
     if message["role"] not in ("user", "assistant", "tool"):
         raise ValueError(f"the role {message['role']!r} cannot stand here")
-    calls = tuple(_call(call) for call in message.get("tool_calls", ()))
-    return Message(
-        message["role"], message.get("content", ""), tool_calls=calls, call_id=message.get("tool_call_id", "")
-    )
+    for call in message.get("tool_calls", ()):
+        _check(call)
+    return from_dict(message, "A message")
 
 
-def _call(call: dict[str, Any]) -> ToolCall:
+def _check(call: dict[str, Any]) -> None:
     name, arguments = call["function"]["name"], call["function"]["arguments"]
     if not re.fullmatch("[a-zA-Z0-9_-]{1,64}", name) or len(call["id"]) > 40:
         raise ValueError("a call's name or id has a form that is not allowed")
     if not isinstance(json.loads(arguments), dict):
         raise ValueError("a call's arguments are not a JSON object")
-    return ToolCall(name, arguments, id=call["id"])
 
 
 def _event(delta: dict[str, Any], finish: str | None = None) -> bytes:

@@ -70,7 +70,11 @@ def find_fault(messages: Sequence[Message]) -> str | None:
             continue
         if unanswered:
             return f"message {index} comes before every call has its result"
-        if not message.tool_calls and not (message.text.strip() if message.role == "assistant" else message.text):
+        if (
+            not message.tool_calls
+            and not message.images
+            and not (message.text.strip() if message.role == "assistant" else message.text)
+        ):
             return f"message {index} is empty"
         for one in message.tool_calls:
             if not one.id or one.id in seen:

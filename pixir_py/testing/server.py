@@ -12,7 +12,7 @@ from attrs import field, frozen
 
 from ..core.errors import ProviderError
 from ..core.failures import unwrapped
-from ..providers.chat import OpenAIChat
+from ..providers.apis import OpenAIChat
 from ..providers.protocol import Reply
 from . import chat_wire
 from .script import Hang, Player, Script, find_fault
@@ -70,7 +70,7 @@ class ModelServer:
                 http.start_next_cycle()
 
     async def _answer(self, head: h11.Request, data: bytes) -> Raw:
-        if not head.target.partition(b"?")[0].endswith(b"/v1/chat/completions"):
+        if not head.target.partition(b"?")[0].endswith(b"/chat/completions"):
             return Raw.error(404, "There is nothing at this path.")
         self.headers.append({name.decode(): value.decode() for name, value in head.headers})
         try:

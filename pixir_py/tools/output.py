@@ -9,6 +9,18 @@ from collections.abc import Iterable, Iterator, Mapping
 import attrs
 import msgspec
 
+from ..core.images import Image, check_images
+
+
+def split_images(value: object) -> tuple[object, tuple[Image, ...]]:
+    """A result may be an image, or a list that has some among its items."""
+    items = [value] if isinstance(value, Image) else value if isinstance(value, list | tuple) else []
+    images = [item for item in items if isinstance(item, Image)]
+    if not images:
+        return value, ()
+    rest = "\n".join(render(item) for item in items if not isinstance(item, Image))
+    return rest or "(see the image)", check_images(images, "A result")
+
 
 def render(value: object) -> str:
     """Text stays as it is, and the rest becomes JSON. Raises for what has no such form, such as a cycle."""
@@ -18,7 +30,9 @@ def render(value: object) -> str:
         return str.__str__(value)  # a plain str, even from a subclass
     try:
         return json.dumps(value, ensure_ascii=False, default=_simplify)
-    except TypeError:  # a key that JSON cannot have
+    except TypeError as error:
+        if "keys must be" not in str(error):
+            raise
         return str(value)
 
 
@@ -28,6 +42,8 @@ def _simplify(value: object) -> object:
             return bytes(value).decode()
         except UnicodeDecodeError:
             return f"[{len(bytes(value)):,} bytes of binary data]"
+    if isinstance(value, Image):
+        raise TypeError("an image must be the result itself, or an item of a list that is")
     if isinstance(value, datetime.date | datetime.time):
         return value.isoformat()
     if isinstance(value, enum.Enum):

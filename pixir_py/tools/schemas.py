@@ -57,6 +57,9 @@ def json_schema(cls: Any) -> dict[str, Any]:
             return node
         # A title repeats a name at a cost in tokens. A *property* called "title" is a dict, and stays.
         untitled = {key: value for key, value in node.items() if key != "title" or not isinstance(value, str)}
+        if "enum" in node and "type" not in node and isinstance(node["enum"], list):  # some servers insist on one
+            kinds = {type(choice) for choice in node["enum"]}
+            untitled |= {"type": "string"} if kinds == {str} else {"type": "integer"} if kinds == {int} else {}
         return {key: value if key == "default" else inline(value, within) for key, value in untitled.items()}
 
     schema: dict[str, Any] = inline(root, ())

@@ -120,7 +120,7 @@ def _messages_of(event: e.DurableEvent) -> list[Message]:
         case e.ToolResult():
             return [Message("tool", event.text, call_id=event.call_id, is_error=event.is_error)]
         case e.HistoryEdited():
-            return list(event.messages)
+            return [evolve(m, images=tuple(image for image in m.images if image.base64)) for m in event.messages]
     return []
 
 

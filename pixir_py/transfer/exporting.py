@@ -45,6 +45,7 @@ def _markdown(state: State) -> str:
         else:
             blocks += [f"## {message.role.title()}", *([_quoted(message.text)] if message.text else [])]
             blocks += [_fenced(f"{call.name} {call.arguments}") for call in message.tool_calls]
+        blocks += [f"(an {image.media_type})" for image in message.images]
     return "\n\n".join(blocks)
 
 

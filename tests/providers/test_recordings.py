@@ -1,15 +1,19 @@
 """Real replies of real servers, read in place."""
 
 import json
+import random
+from itertools import pairwise
 
+import httpx
 import pytest
 
 from pixir_py import conversation
 from pixir_py.providers.failures import Failure, from_response
-from pixir_py.testing import Raw, serve_model
-from tests.providers.support import Sink, bytewise, decode
+from tests.providers.support import APIS, Sink, Wire, bytewise, decode
 from tests.support import chatting, recordings
 
+ALL = [*recordings("chat"), *recordings("responses"), *recordings("anthropic")]
+FINISH = {"length": "length", "max_tokens": "length", "max_output_tokens": "length"}
 CODES = {
     "context-length": "overflow",
     "context-overflow": "overflow",
@@ -18,6 +22,7 @@ CODES = {
     "unauthorized": "authentication",
     "tool-regular-error": "unknown_model",
     "mistral-blocking-error": "unknown_model",
+    "model-name-suggestion": "unknown_model",
     "venice-model": "unknown_model",
 }
 
@@ -27,46 +32,62 @@ def load(path):
     return about, about["expected"], path.with_suffix(".sse").read_bytes()
 
 
-def opaque_of(details):
-    return [value for detail in details for name in ("signature", "data") if (value := detail.get(name))]
+def opaque_in(value):
+    """Signatures and encrypted reasoning, in order, wherever they stand."""
+    if isinstance(value, dict):
+        own = [value[name] for name in ("signature", "data", "encrypted_content") if isinstance(value.get(name), str)]
+        return [*filter(None, own), *opaque_in(list(value.values()))]
+    return [found for item in value for found in opaque_in(item)] if isinstance(value, list) else []
 
 
-@pytest.mark.parametrize("split", [lambda body: [body], bytewise], ids=["whole", "bytewise"])
-@pytest.mark.parametrize("path", recordings("chat"))
-def test_it_decodes_to_the_expected_result(path, split):
-    (about, expected, body), sink = load(path), Sink()
-    if expected["error"]:
-        with pytest.raises(Failure) as caught:
-            if about["status"] != 200:
-                raise from_response(about["status"], about["headers"], body)
-            decode(split(body), sink=sink)
-        code = next((code for part, code in CODES.items() if part in path.name), "refused_request")
-        assert (caught.value.code, caught.value.retry) == (code, False)
-        assert expected["error"]["message"] in caught.value.words
-    else:
-        reply = decode(split(body), sink=sink)
-        assert (reply.text, reply.reasoning) == (expected["text"] + expected["refusal"], expected["reasoning"])
-        assert reply.finish == ("refusal" if expected["refusal"] else expected["finish_reason"])
-        calls = [(call.provider_id, call.name, call.arguments) for call in reply.tool_calls]
-        assert calls == [(call["id"], call["name"], call["raw_arguments"]) for call in expected["tool_calls"]]
-        assert opaque_of((reply.opaque or {}).get("reasoning_details", [])) == expected["opaque"]
-        for name, count in expected["usage"].items():
-            assert getattr(reply.usage, name) == (count or 0)
-    assert ("".join(sink.texts), "".join(sink.thoughts)) == (
-        expected["text"] + expected["refusal"],
-        expected["reasoning"],
-    )
+def in_random_pieces(body):
+    cuts = [0, *sorted(random.Random(body).choices(range(len(body)), k=40)), len(body)]
+    return [body[start:stop] for start, stop in pairwise(cuts)]
 
 
-@pytest.mark.parametrize("path", recordings("chat"))
-async def test_the_session_goes_on_and_signed_reasoning_goes_back_after_a_restart(path):
+@pytest.mark.parametrize("path", ALL)
+def test_it_decodes_to_the_expected_result_however_it_is_split(path):
     about, expected, body = load(path)
-    async with serve_model([Raw(body, about["status"], about["headers"]), "fine"]) as server:
-        async with chatting(server.provider(), store="sqlite:chat.db") as (session, _):
-            result = await conversation.run(session, "go", max_iterations=1)
-        async with chatting(server.provider(), store="sqlite:chat.db") as (session, _):
-            assert await conversation.chat(session, "next") == "fine"
+    decoder, text = APIS[about["api"]]._api.decoder, expected["text"] + expected["refusal"]
+    for pieces in [body], bytewise(body), in_random_pieces(body):
+        sink = Sink()
+        if expected["error"]:
+            with pytest.raises(Failure) as caught:
+                if about["status"] != 200:
+                    raise from_response(about["status"], about["headers"], body)
+                decode(pieces, decoder, sink)
+            code = next((code for part, code in CODES.items() if part in path.name), "refused_request")
+            assert (caught.value.code, caught.value.retry) == (code, False)
+            assert expected["error"]["message"] in caught.value.words
+        else:
+            reply = decode(pieces, decoder, sink)
+            usual = "refusal" if expected["refusal"] else "tool_calls" if expected["tool_calls"] else "stop"
+            assert (reply.text, reply.reasoning) == (text, expected["reasoning"])
+            assert reply.finish == FINISH.get(expected["finish_reason"], usual)
+            calls = [(call.provider_id, call.name, call.arguments) for call in reply.tool_calls]
+            assert calls == [(call["id"], call["name"], call["raw_arguments"]) for call in expected["tool_calls"]]
+            assert opaque_in(reply.opaque) == expected["opaque"]
+            for name, count in expected["usage"].items():
+                assert getattr(reply.usage, name) == (count or 0)
+            assert (reply.usage.cost is not None) == (
+                b'"cost":' in body.rpartition(b'"usage"')[2] or b"usd_ticks" in body
+            )
+        assert ("".join(sink.texts), "".join(sink.thoughts)) == (text, expected["reasoning"])
+
+
+@pytest.mark.parametrize("path", ALL)
+async def test_the_session_goes_on_and_signed_reasoning_goes_back_after_a_restart_and_an_edit(path):
+    about, expected, body = load(path)
+    wire = Wire(about["api"], httpx.Response(about["status"], headers=about["headers"], content=body))
+    async with chatting(wire.provider(), store="sqlite:chat.db") as (session, _):
+        result = await conversation.run(session, "go", max_iterations=1)
+        await conversation.set_history(
+            session, [{"role": "user", "content": "edited"}, *(await conversation.history(session))[1:]]
+        )
+        await conversation.vacuum(session)
+    async with chatting(wire.provider(), store="sqlite:chat.db") as (session, _):
+        assert await conversation.chat(session, "next") == "fine"
     assert result.text == expected["text"] + expected["refusal"]
     if expected["error"]:
         assert " ".join(expected["error"]["message"].split()).rstrip(".") in result.error.message
-    assert opaque_of(server.requests[1]["messages"][1].get("reasoning_details", [])) == expected["opaque"]
+    assert opaque_in(wire.bodies[-1]) == expected["opaque"]

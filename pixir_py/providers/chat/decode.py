@@ -5,14 +5,13 @@ from typing import Any
 from attrs import define, field
 
 from ...core import jsonio
-from ...core.messages import Finish, ToolCall, Usage
-from ..decoder import Decoder, tokens
+from ...core.messages import Finish, Usage
+from ..decoder import OVERHEAD, Decoder, RawCall, cost, is_json, tokens
 from ..failures import Failure, from_body
-from ..protocol import Reply, ReplyStream
+from ..protocol import Reply
 
 _FINISH: dict[str, Finish] = {"length": "length", "model_length": "length", "content_filter": "refusal"}
 _GROWING = ("text", "summary", "signature", "data")
-_OVERHEAD = 32  # counted for each call and each detail, so that empty ones cannot pile up for ever
 
 
 @define
@@ -24,10 +23,7 @@ class _Call:
 
 
 class ChatDecoder(Decoder):
-    def __init__(self, stream: ReplyStream, origin: str, max_chars: int) -> None:
-        super().__init__(stream, origin, max_chars)
-        self._text: list[str] = []
-        self._reasoning: list[str] = []
+    def begin(self) -> None:
         self._calls: list[_Call] = []
         self._by_index: dict[object, _Call] = {}
         self._details: list[dict[str, Any]] = []
@@ -82,13 +78,11 @@ class ChatDecoder(Decoder):
 
     def _on_text(self, piece: object) -> None:
         if piece:
-            self._text.append(text := self.count(piece))
-            self.stream.text(text)
+            self.say(piece)
 
     def _on_reasoning(self, piece: object) -> None:
         if piece:
-            self._reasoning.append(text := self.count(piece))
-            self.stream.reasoning(text)
+            self.think(piece)
 
     def _on_detail(self, piece: dict[str, Any]) -> None:
         """Pieces of one detail follow each other under one type and index. Encrypted ones come whole."""
@@ -96,7 +90,7 @@ class ChatDecoder(Decoder):
         same = last and all(last.get(name) == piece.get(name) for name in ("type", "index"))
         if not last or not same or "data" in piece or (last.get("signature") and piece.get("text")):
             self._details.append(last := {})
-            self.size += _OVERHEAD
+            self.size += OVERHEAD
         for name, value in piece.items():
             if name in _GROWING:
                 last.setdefault(name, []).extend([self.count(value)] if value else [])
@@ -112,7 +106,7 @@ class ChatDecoder(Decoder):
         if call is None or (name and call.name and self._begins_another(call, piece, function)):
             self._calls.append(call := _Call())
             self._by_index[index] = call
-            self.size += _OVERHEAD
+            self.size += OVERHEAD
         if id and not call.id:
             call.id = self.count(str(id))
         if name and not call.name:
@@ -133,10 +127,9 @@ class ChatDecoder(Decoder):
         if not call.arguments:
             return piece.get("index") is None and not piece.get("id")
         opens = isinstance(function.get("arguments"), dict) or str(function.get("arguments")).startswith("{")
-        return opens and call.arguments[-1].rstrip().endswith("}") and _is_json("".join(call.arguments))
+        return opens and call.arguments[-1].rstrip().endswith("}") and is_json("".join(call.arguments))
 
     def reply(self) -> Reply:
-        finish = _FINISH.get(self._reason) or ("refusal" if self._refused else "tool_calls" if self._calls else "stop")
         opaque: dict[str, Any] = {"reasoning_content": True} if self._wants_reasoning_back else {}
         if self._details:
             opaque["reasoning_details"] = [
@@ -144,33 +137,17 @@ class ChatDecoder(Decoder):
                 for detail in self._details
             ]
         usage = self._usage
-        return Reply(
-            "".join(self._text),
-            reasoning="".join(self._reasoning),
-            tool_calls=[self._finish_call(call, finish) for call in self._calls],
-            finish=finish,
-            usage=Usage(
-                tokens(usage, "prompt_tokens"),
-                tokens(usage, "completion_tokens"),
-                tokens(usage, "prompt_tokens_details", "cached_tokens") or tokens(usage, "prompt_cache_hit_tokens"),
-                tokens(usage, "prompt_tokens_details", "cache_write_tokens"),
-                tokens(usage, "completion_tokens_details", "reasoning_tokens"),
-            ),
-            origin=self.origin,
-            opaque=opaque or None,
+        counted = Usage(
+            tokens(usage, "prompt_tokens"),
+            tokens(usage, "completion_tokens"),
+            tokens(usage, "prompt_tokens_details", "cached_tokens") or tokens(usage, "prompt_cache_hit_tokens"),
+            tokens(usage, "prompt_tokens_details", "cache_write_tokens"),
+            tokens(usage, "completion_tokens_details", "reasoning_tokens"),
+            cost(usage),
         )
-
-    def _finish_call(self, call: _Call, finish: Finish) -> ToolCall:
-        arguments = "".join(call.arguments)
-        # At the token limit, empty arguments would pass for a call with no parameters.
-        cut = finish == "length" and call is self._calls[-1] and not _is_json(arguments)
-        opaque = {"extra_content": call.extra} if call.extra else None
-        return ToolCall(call.name, arguments, provider_id=call.id, cut=cut, opaque=opaque)
-
-
-def _is_json(text: str) -> bool:
-    try:
-        jsonio.loads(text)
-    except ValueError:
-        return False
-    return True
+        calls: list[RawCall] = [
+            (call.id, call.name, "".join(call.arguments), {"extra_content": call.extra} if call.extra else None)
+            for call in self._calls
+        ]
+        finish = _FINISH.get(self._reason) or ("refusal" if self._refused else None)
+        return self.make_reply(finish, calls, counted, opaque or None)

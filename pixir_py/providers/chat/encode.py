@@ -1,77 +1,105 @@
 """A request as Chat Completions JSON."""
 
-import hashlib
 from collections.abc import Sequence
 from typing import Any
 
+from ...core.images import Image
 from ...core.jsonio import dumps_for_wire
 from ...core.messages import Message, ToolCall
+from .. import wire
 from ..protocol import Request
+from ..wire import Target
+
+_CACHE_MARK = {"cache_control": {"type": "ephemeral"}}
+_NO_SIGNATURE = {"extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}}
 
 
-def encode_request(request: Request, model: str, origin: str) -> bytes:
-    fields: dict[str, Any] = {"model": model, "stream": True, "stream_options": {"include_usage": True}}
-    if request.tools:
-        fields["tools"] = [
-            {"type": "function", "function": {"name": t.name, "description": t.description, "parameters": t.parameters}}
-            for t in request.tools
-        ]
-    if request.max_output_tokens and "max_completion_tokens" not in request.options:
-        fields["max_tokens"] = request.max_output_tokens
-    fields.update(request.options)
-    head = dumps_for_wire({name: value for name, value in fields.items() if value is not None})
-
+def encode_request(request: Request, target: Target) -> bytes:
+    options, limit = wire.split_options(request)
+    schema = wire.native_schema(request, target)
+    # A server that we do not know gets the cap under the name that its user chose.
+    chosen = "max_completion_tokens" in request.options and not target.limit_field
+    fields = {
+        "model": target.model,
+        "stream": True,
+        "stream_options": None if "no_stream_options" in target.quirks else {"include_usage": True},
+        "tools": [{"type": "function", "function": tool} for tool in wire.function_tools(request)] or None,
+        "response_format": schema and {"type": "json_schema", "json_schema": wire.openai_format(schema)},
+        "max_completion_tokens" if chosen else target.limit_field or "max_tokens": limit,
+        **options,
+    }
     history = request.messages
-    pieces = [message.encoded.get(origin) or _encode(history, i, origin) for i, message in enumerate(history)]
+    pieces = wire.encode_each(history, target, _encode)
+    marking = "cache_marks" in target.quirks and target.model.startswith("anthropic/")
+    if marking and history[-1].text:
+        pieces[-1] = dumps_for_wire(_marked(_encode(history, len(history) - 1, target)[0]))
+    if "no_user_after_tool" in target.quirks or any(message.images for message in history):
+        _close_batches(history, pieces, target)
     if request.instructions:
-        pieces.insert(0, dumps_for_wire({"role": "system", "content": request.instructions}))
-    return b"".join((head[:-1], b',"messages":[', b",".join(pieces), b"]}"))
+        system = {"role": "user" if "no_system_role" in target.quirks else "system", "content": request.instructions}
+        pieces.insert(0, dumps_for_wire(_marked(system) if marking else system))
+    return wire.assemble(fields, "messages", pieces)
 
 
-def _encode(history: Sequence[Message], index: int, origin: str) -> bytes:
+def _marked(fields: dict[str, Any]) -> dict[str, Any]:
+    content = fields["content"]
+    first, *rest = [{"type": "text", "text": content}] if isinstance(content, str) else content
+    return fields | {"content": [first | _CACHE_MARK, *rest]}
+
+
+def _close_batches(history: Sequence[Message], pieces: list[bytes], target: Target) -> None:
+    """A result is text only, so its images follow in a user message, after all the results."""
+    images: list[Image] = []
+    for index, message in enumerate(history):
+        if message.role != "tool":
+            continue
+        images += message.images
+        following = history[index + 1].role if index + 1 < len(history) else None
+        if following == "tool":
+            continue
+        extra: list[dict[str, Any]] = []
+        if "no_user_after_tool" in target.quirks and (images or following == "user"):
+            extra.append({"role": "assistant", "content": wire.GO_ON})
+        if images:
+            extra.append({"role": "user", "content": _content("The images in those tool results:", images, target)})
+        pieces[index] = b",".join([pieces[index], *map(dumps_for_wire, extra)])
+        images = []
+
+
+def _content(text: str, images: Sequence[Image], target: Target) -> object:
+    if not images:
+        return text
+    if "no_images" in target.quirks:
+        return f"{text}\n[Images that this model cannot see: {len(images)}.]"
+    parts = [{"type": "image_url", "image_url": {"url": image.url}} for image in images]
+    return [{"type": "text", "text": text}, *parts] if text else parts
+
+
+def _encode(history: Sequence[Message], index: int, target: Target) -> list[dict[str, Any]]:
     message = history[index]
-    fields: dict[str, Any] = {"role": message.role, "content": message.text}
-    if message.role == "assistant":
-        fields = _assistant(message, origin)
-    elif message.role == "tool":
-        while history[index].role == "tool":
-            index -= 1
-        call = next(call for call in history[index].tool_calls if call.id == message.call_id)
-        fields["tool_call_id"] = _wire_id(call, history[index].origin == origin)
-    message.encoded.clear()  # keep one encoding, however many models a session goes through
-    encoded = message.encoded[origin] = dumps_for_wire(fields)
-    return encoded
+    if message.role == "user":
+        return [{"role": "user", "content": _content(message.text, message.images, target)}]
+    if message.role == "tool":
+        call_id = wire.wire_id(*wire.call_of(history, index), target)
+        return [{"role": "tool", "content": message.text, "tool_call_id": call_id}]
 
-
-def _assistant(message: Message, origin: str) -> dict[str, Any]:
-    native = message.origin == origin
     fields: dict[str, Any] = {"role": "assistant"}
     if message.text.strip():
         fields["content"] = message.text
     if message.tool_calls:
-        fields["tool_calls"] = [_call(call, native) for call in message.tool_calls]
-    # One server demands a reasoning field that another refuses, so it goes back only whence it came.
-    if native and message.opaque:
+        fields["tool_calls"] = [_call(message, call, target) for call in message.tool_calls]
+        if "reasoning_content" in target.quirks:
+            fields["reasoning_content"] = ""
+    if target.wrote(message) and message.opaque:
         if message.opaque.get("reasoning_content"):
             fields["reasoning_content"] = message.reasoning
         if details := message.opaque.get("reasoning_details"):
             fields["reasoning_details"] = details
-    return fields
+    return [fields]
 
 
-def _call(call: ToolCall, native: bool) -> dict[str, Any]:
-    try:
-        call.parse()
-        arguments = call.arguments.strip() or "{}"
-    except ValueError:
-        arguments = "{}"  # servers parse these, and would refuse every later request
-    function = {"name": call.wire_name, "arguments": arguments}
-    signed = (call.opaque or {}) if native else {}
-    return {"id": _wire_id(call, native), "type": "function", "function": function, **signed}
-
-
-def _wire_id(call: ToolCall, native: bool) -> str:
-    """A server gets its own id back, since signatures may name it. Else nine characters, which all accept."""
-    if native and call.provider_id:
-        return call.provider_id
-    return hashlib.blake2s(call.id.encode(errors="replace")).hexdigest()[:9]
+def _call(message: Message, call: ToolCall, target: Target) -> dict[str, Any]:
+    excused = _NO_SIGNATURE if "thought_signature" in target.quirks and call is message.tool_calls[0] else {}
+    signed = (call.opaque or {}) if target.wrote(message) else excused
+    function = {"name": call.wire_name, "arguments": wire.arguments_text(call)}
+    return {"id": wire.wire_id(message, call, target), "type": "function", "function": function, **signed}

@@ -1,0 +1,22 @@
+"""Cost, for providers that do not report it."""
+
+from attrs import evolve, field, frozen
+
+from .checks import at_least
+from .messages import Usage
+
+
+@frozen(kw_only=True)
+class Price:
+    """For a million tokens. Cached and cache-writing input cost as other input unless they are given."""
+
+    input: float = field(validator=at_least(0))
+    output: float = field(validator=at_least(0))
+    cached: float | None = field(default=None, validator=at_least(0, optional=True))
+    cache_write: float | None = field(default=None, validator=at_least(0, optional=True))
+
+    def add_cost(self, usage: Usage) -> Usage:
+        cost = usage.input_tokens * self.input + usage.output_tokens * self.output
+        for count, price in (usage.cached_tokens, self.cached), (usage.cache_write_tokens, self.cache_write):
+            cost += 0 if price is None else count * (price - self.input)
+        return evolve(usage, cost=cost / 1_000_000)

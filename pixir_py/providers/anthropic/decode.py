@@ -1,0 +1,85 @@
+"""A Messages stream as a reply."""
+
+from typing import Any
+
+from attrs import define, field
+
+from ...core import jsonio
+from ...core.messages import Finish, Usage
+from ..decoder import OVERHEAD, Decoder, tokens
+from ..failures import from_body
+from ..protocol import Reply
+
+_FINISH: dict[str, Finish] = {"max_tokens": "length", "model_context_window_exceeded": "length", "refusal": "refusal"}
+
+
+@define
+class _Block:
+    start: dict[str, Any]
+    pieces: list[str] = field(factory=list)
+    signature: list[str] = field(factory=list)
+
+
+class AnthropicDecoder(Decoder):
+    def begin(self) -> None:
+        self._blocks: dict[object, _Block] = {}
+        self._usage: dict[str, Any] = {}
+        self._reason = ""
+
+    def on_event(self, event: Any) -> None:
+        kind = event.get("type")
+        if kind == "content_block_delta":
+            self._on_delta(self._blocks[event["index"]], event["delta"])
+        elif kind == "content_block_start":
+            self._on_start(event["index"], event["content_block"])
+        elif kind in ("message_start", "message_delta", "message"):
+            message = event.get("message") or event
+            # A running total, which overwrites field by field.
+            self._usage |= {name: count for name, count in (message.get("usage") or {}).items() if count is not None}
+            self._reason = str((event.get("delta") or message).get("stop_reason") or self._reason)
+            for index, block in enumerate(message.get("content") or ()):
+                self._on_start(index, block)
+        elif kind == "error" or event.get("error"):
+            raise from_body(event)
+        if kind in ("message_stop", "message"):
+            self.finished = self.ended = True
+
+    def _on_start(self, index: object, start: dict[str, Any]) -> None:
+        block = self._blocks[index] = _Block(start)
+        self.size += OVERHEAD + len(str(start.get("data", ""))) + len(str(start.get("input", "")))
+        self._on_delta(block, start)
+
+    def _on_delta(self, block: _Block, delta: dict[str, Any]) -> None:
+        if text := delta.get("text"):
+            block.pieces.append(self.say(text))
+        elif thinking := delta.get("thinking"):
+            block.pieces.append(self.think(thinking))
+        elif arguments := delta.get("partial_json"):
+            block.pieces.append(self.count(arguments))
+            self.stream.progress()
+        if signature := delta.get("signature"):
+            block.signature.append(self.count(signature))
+
+    def reply(self) -> Reply:
+        parts: list[dict[str, Any]] = []
+        calls = []
+        for block in self._blocks.values():
+            kind, content = block.start.get("type"), "".join(block.pieces)
+            if kind == "text":
+                parts.append({"text": len(jsonio.join_surrogates(content))})
+            elif kind == "tool_use":
+                whole = jsonio.dumps(block.start["input"]).decode() if block.start.get("input") else ""
+                calls.append((block.start.get("id"), block.start.get("name"), content or whole, None))
+                parts.append({"call": True})
+            elif kind == "redacted_thinking":
+                parts.append({"reasoning": {"type": kind, "data": block.start.get("data")}})
+            elif kind == "thinking" and block.signature:  # an unsigned one would be refused
+                parts.append({"reasoning": {"type": kind, "thinking": content, "signature": "".join(block.signature)}})
+        usage = self._usage
+        cached, written = tokens(usage, "cache_read_input_tokens"), tokens(usage, "cache_creation_input_tokens")
+        thought = tokens(usage, "output_tokens_details", "thinking_tokens")
+        counted = Usage(
+            tokens(usage, "input_tokens") + cached + written, tokens(usage, "output_tokens"), cached, written, thought
+        )
+        opaque = {"parts": parts} if any("reasoning" in part for part in parts) else None
+        return self.make_reply(_FINISH.get(self._reason), calls, counted, opaque)

@@ -1,0 +1,92 @@
+"""A request as Messages JSON."""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import Any
+
+from ...core.jsonio import dumps_for_wire
+from ...core.messages import Message, ToolCall
+from .. import wire
+from ..protocol import Request
+from ..wire import Target
+
+_DEFAULT_LIMIT = 8_192
+_CACHE = {"type": "ephemeral"}
+_FILLER = dumps_for_wire({"role": "user", "content": [{"type": "text", "text": wire.GO_ON}]})
+
+
+def encode_request(request: Request, target: Target) -> bytes:
+    options, limit = wire.split_options(request)
+    thinking, cache = options.get("thinking") or {}, options.get("cache_control", _CACHE)
+    schema = wire.native_schema(request, target)
+    if schema and (strict := wire.strict_schema(schema)):
+        options["output_config"] = {
+            "format": {"type": "json_schema", "schema": strict},
+            **options.get("output_config", {}),
+        }
+    if "drop_unbound_thinking" in target.quirks and "no_reasoning" not in target.quirks:
+        options["thinking"] = {
+            "type": "adaptive",
+            **thinking,
+            "block_binding": {"prefix_mismatch_behavior": "drop_block"},
+        }
+    # The cap includes thinking, and must be above its budget. A cap of the user's own is theirs to get right.
+    budget = thinking.get("budget_tokens") or 0
+    system = {"type": "text", "text": request.instructions, **({"cache_control": cache} if cache else {})}
+    fields = {
+        "model": target.model,
+        "stream": True,
+        "max_tokens": limit if limit and limit != request.max_output_tokens else (limit or _DEFAULT_LIMIT) + budget,
+        # This mark follows the conversation's end. The one on the system text outlives a compaction's cut.
+        "cache_control": cache,
+        "system": [system] if request.instructions.strip() else None,
+        "tools": [{"name": t.name, "description": t.description, "input_schema": t.parameters} for t in request.tools]
+        or None,
+        **options,
+    }
+    blocks = wire.encode_each(request.messages, target, _blocks)
+    return wire.assemble(fields, "messages", _messages(request.messages, blocks))
+
+
+def _messages(history: Sequence[Message], blocks: list[bytes]) -> Iterator[bytes]:
+    """Roles take turns, the user's first. Two replies stay apart, since their thinking must not be merged."""
+    users_turn = True
+    for replies, group in groupby(zip(history, blocks, strict=True), lambda pair: pair[0].role == "assistant"):
+        if not replies:
+            yield b'{"role":"user","content":[%b]}' % b",".join(content for _, content in group)
+            users_turn = False
+            continue
+        for _, content in group:
+            if users_turn:
+                yield _FILLER
+            yield b'{"role":"assistant","content":[%b]}' % content
+            users_turn = True
+
+
+def _blocks(history: Sequence[Message], index: int, target: Target) -> list[dict[str, Any]]:
+    message = history[index]
+    if message.role == "assistant":
+        return [_reply_block(message, part, content, target) for part, content in wire.layout(message, target)]
+    blocks: list[dict[str, Any]] = [{"type": "text", "text": message.text}] if message.text.strip() else []
+    for image in message.images:
+        blocks.append(
+            {"type": "image", "source": {"type": "base64", "media_type": image.media_type, "data": image.base64}}
+        )
+    blocks = blocks or [{"type": "text", "text": "(empty)"}]
+    if message.role == "user":
+        return blocks
+    result = {
+        "type": "tool_result",
+        "tool_use_id": wire.wire_id(*wire.call_of(history, index), target),
+        "content": blocks,
+    }
+    return [result | {"is_error": True} if message.is_error else result]
+
+
+def _reply_block(
+    message: Message, part: dict[str, Any], content: str | ToolCall | None, target: Target
+) -> dict[str, Any]:
+    if isinstance(content, ToolCall):
+        call_id = wire.wire_id(message, content, target)
+        return {"type": "tool_use", "id": call_id, "name": content.wire_name, "input": wire.arguments_of(content)}
+    return dict(part["reasoning"]) if content is None else {"type": "text", "text": content}

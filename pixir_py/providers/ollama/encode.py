@@ -1,0 +1,55 @@
+"""A request as JSON for Ollama's /api/chat."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ...core.jsonio import dumps_for_wire
+from ...core.messages import Message
+from .. import wire
+from ..protocol import Request
+from ..wire import Target
+
+_TOP_LEVEL = ("think", "keep_alive", "format", "truncate", "shift", "logprobs", "top_logprobs")
+
+
+def encode_request(request: Request, target: Target) -> bytes:
+    options, limit = wire.split_options(request)
+    top = {name: options.pop(name) for name in _TOP_LEVEL if name in options}
+    nested = options.pop("options", None) or {}
+    sampling = {"num_predict": limit, **options, **nested}
+    fields = {
+        "model": target.model,
+        "stream": True,
+        "truncate": False,
+        "shift": False,
+        "tools": [{"type": "function", "function": tool} for tool in wire.function_tools(request)] or None,
+        "format": wire.native_schema(request, target),
+        "options": {name: value for name, value in sampling.items() if value is not None} or None,
+        **top,
+    }
+    pieces = wire.encode_each(request.messages, target, _encode)
+    if request.instructions:
+        pieces.insert(0, dumps_for_wire({"role": "system", "content": request.instructions}))
+    return wire.assemble(fields, "messages", pieces)
+
+
+def _encode(history: Sequence[Message], index: int, target: Target) -> list[dict[str, Any]]:
+    """Results may be matched by their order alone, which in our history is that of the calls."""
+    message = history[index]
+    fields: dict[str, Any] = {"role": message.role, "content": message.text}
+    if message.images:
+        fields["images"] = [image.base64 for image in message.images]
+    if message.role == "tool":
+        asker, call = wire.call_of(history, index)
+        fields |= {"tool_name": call.wire_name, "tool_call_id": wire.wire_id(asker, call, target)}
+    if message.tool_calls:
+        fields["tool_calls"] = [
+            {
+                "id": wire.wire_id(message, call, target),
+                "function": {"name": call.wire_name, "arguments": wire.arguments_of(call)},
+            }
+            for call in message.tool_calls
+        ]
+    if message.reasoning and target.wrote(message):
+        fields["thinking"] = message.reasoning
+    return [fields]

@@ -1,0 +1,114 @@
+"""Where each provider is found, and how it departs from its API. Data only."""
+
+from typing import Literal
+
+from attrs import frozen
+
+Api = Literal["chat", "responses", "anthropic", "ollama"]
+Quirk = Literal[
+    "no_stream_options",  # it refuses the field, and reports usage unasked
+    "no_encrypted_reasoning",  # it refuses to be asked for any
+    "short_ids",  # call ids must be nine letters or digits
+    "no_user_after_tool",
+    "no_system_role",
+    "no_images",
+    "no_format",  # it cannot be held to a JSON Schema
+    "no_format_with_tools",  # it refuses both at once, or then never calls a tool
+    "reasoning_content",  # a message with calls must have that field, even if it is empty
+    "thought_signature",  # a call must have one, or the word that excuses it
+    "cache_marks",  # its Anthropic models cache only when asked
+    "drop_unbound_thinking",  # it ties thinking to all that came before, and must be told to let go
+    "no_reasoning",  # it refused the reasoning that we sent back
+]
+
+
+@frozen
+class Service:
+    api: Api
+    base_url: str
+    """Empty if it has no address of its own."""
+    url_variables: tuple[str, ...]
+    key_variables: tuple[str, ...]
+    key_header: str = "authorization"
+    needs_key: bool = True
+    """At its own address."""
+    limit_field: str = "max_tokens"
+    """Its name for the cap on output tokens, in Chat Completions."""
+    quirks: tuple[Quirk, ...] = ()
+
+
+def _chat(name: str, base_url: str, *quirks: Quirk, needs_key: bool = True, other_key: str = "") -> Service:
+    keys = tuple(filter(None, (f"{name}_API_KEY", other_key)))
+    return Service("chat", base_url, (f"{name}_BASE_URL",), keys, needs_key=needs_key, quirks=quirks)
+
+
+_OPENAI = ("https://api.openai.com/v1", ("OPENAI_BASE_URL",), ("OPENAI_API_KEY",))
+
+PRESETS = {
+    "openai-chat": Service("chat", *_OPENAI, limit_field="max_completion_tokens"),
+    "openai-responses": Service("responses", *_OPENAI),
+    "anthropic": Service(
+        "anthropic",
+        "https://api.anthropic.com",
+        ("ANTHROPIC_BASE_URL",),
+        ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
+        key_header="x-api-key",
+    ),
+    "ollama": Service(
+        "ollama",
+        "http://localhost:11434",
+        ("OLLAMA_HOST", "OLLAMA_BASE_URL"),
+        ("OLLAMA_API_KEY",),
+        needs_key=False,
+        quirks=("no_format_with_tools",),
+    ),
+    "azure": Service(
+        "chat",
+        "",
+        ("AZURE_OPENAI_ENDPOINT",),
+        ("AZURE_OPENAI_API_KEY",),
+        key_header="api-key",
+        limit_field="max_completion_tokens",
+    ),
+    "xai": Service("responses", "https://api.x.ai/v1", ("XAI_BASE_URL",), ("XAI_API_KEY",)),
+    "openrouter": _chat("OPENROUTER", "https://openrouter.ai/api/v1", "cache_marks", "no_format_with_tools"),
+    "groq": _chat("GROQ", "https://api.groq.com/openai/v1", "no_format_with_tools"),
+    "deepseek": _chat("DEEPSEEK", "https://api.deepseek.com", "reasoning_content", "no_format", "no_images"),
+    "mistral": _chat(
+        "MISTRAL",
+        "https://api.mistral.ai/v1",
+        "no_stream_options",
+        "short_ids",
+        "no_user_after_tool",
+        "no_format_with_tools",
+    ),
+    "gemini": _chat(
+        "GEMINI",
+        "https://generativelanguage.googleapis.com/v1beta/openai",
+        "thought_signature",
+        "no_format_with_tools",
+        other_key="GOOGLE_API_KEY",
+    ),
+    "vllm": _chat("VLLM", "http://localhost:8000/v1", "no_format_with_tools", needs_key=False),
+    "llamacpp": _chat("LLAMACPP", "http://localhost:8080/v1", "no_format_with_tools", needs_key=False),
+}
+
+COMPATIBLE = Service("chat", *_OPENAI, limit_field="", quirks=("no_format_with_tools",))
+"""What is assumed of a Chat Completions server that we do not know."""
+
+REMEDIES: dict[Quirk, str] = {
+    "drop_unbound_thinking": "bound to a different conversation",
+    "no_encrypted_reasoning": "encrypted content is not supported",
+    "no_reasoning": "bound to a different conversation|block_binding|thinking-binding|invalid .?signature"
+    "|encrypted.content|of type 'reasoning'|required 'reasoning' item",
+    "no_stream_options": "stream_options",
+    "no_system_role": "does not support 'system'|system role not supported",
+    "no_user_after_tool": "role 'user' after role 'tool'",
+    "short_ids": "with a length of 9|length 9",
+    "reasoning_content": "reasoning_content.{0,80}must be passed back|missing .?reasoning_content",
+    "thought_signature": "missing a thought.signature",
+    "no_format": r"response_format|json_schema|output_config\.format|text\.format|structured output|output format",
+}
+"""The words of a refusal that one of the quirks would cure. The request is made again with it."""
+
+FOR_ONE_REQUEST: frozenset[Quirk] = frozenset({"no_reasoning", "no_format"})

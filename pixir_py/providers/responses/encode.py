@@ -1,0 +1,69 @@
+"""A request as Responses JSON. The history is ours: the server is told to store nothing."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ...core.messages import Message, ToolCall
+from .. import wire
+from ..protocol import Request
+from ..wire import Target
+
+
+def encode_request(request: Request, target: Target) -> bytes:
+    options, limit = wire.split_options(request)
+    if schema := wire.native_schema(request, target):
+        options["text"] = {"format": {"type": "json_schema", **wire.openai_format(schema)}, **options.get("text", {})}
+    if effort := options.pop("reasoning_effort", None):
+        options["reasoning"] = {"effort": effort, **options.get("reasoning", {})}
+    fields = {
+        "model": target.model,
+        "stream": True,
+        "store": False,
+        "include": None if "no_encrypted_reasoning" in target.quirks else ["reasoning.encrypted_content"],
+        "instructions": request.instructions or None,
+        "max_output_tokens": limit,
+        "tools": [{"type": "function", **tool, "strict": False} for tool in wire.function_tools(request)] or None,
+        **options,
+    }
+    return wire.assemble(fields, "input", wire.encode_each(request.messages, target, _items))
+
+
+def _items(history: Sequence[Message], index: int, target: Target) -> list[dict[str, Any]]:
+    message = history[index]
+    if message.role == "assistant":
+        return _reply_items(message, target)
+    content: object = message.text
+    if message.images:
+        images = [{"type": "input_image", "image_url": image.url, "detail": "auto"} for image in message.images]
+        content = [{"type": "input_text", "text": message.text}, *images] if message.text else images
+    if message.role == "user":
+        return [{"role": "user", "content": content}]
+    call_id = wire.wire_id(*wire.call_of(history, index), target)
+    return [{"type": "function_call_output", "call_id": call_id, "output": content}]
+
+
+def _reply_items(message: Message, target: Target) -> list[dict[str, Any]]:
+    """Reasoning and the item after it go together, tied by that item's id, or neither has the other's mark."""
+    items: list[dict[str, Any]] = []
+    held: list[dict[str, Any]] = []
+    reasoned = False
+    for part, content in wire.layout(message, target):
+        if content is None:
+            held.append(part["reasoning"])
+            continue
+        if isinstance(content, ToolCall):
+            call = {"call_id": wire.wire_id(message, content, target), "arguments": wire.arguments_text(content)}
+            item: dict[str, Any] = {"type": "function_call", "name": content.wire_name, **call}
+        else:
+            item = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": content}]}
+            item |= {"phase": part["phase"]} if part.get("phase") else {}
+        if held and part.get("after") == held[-1].get("id"):
+            items += held
+            reasoned = True
+        elif part.get("after"):
+            reasoned = False
+        if reasoned and part.get("id"):
+            item |= {"id": part["id"], "status": "completed"}
+        items.append(item)
+        held = []
+    return items

@@ -1,0 +1,161 @@
+"""What the encoders of all APIs share. An encoder is a pure function from a request and a target to bytes."""
+
+import base64
+import hashlib
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+from attrs import frozen
+
+from ..core.jsonio import dumps_for_wire
+from ..core.messages import Message, ToolCall
+from .presets import Quirk
+from .protocol import Request
+
+GO_ON = "(continue)"
+"""Stands in for a message that an API insists on, and the history lacks."""
+
+_LIMIT_NAMES = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+_UNCHECKED = {
+    *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "minLength", "maxLength"),
+    *("minItems", "maxItems", "uniqueItems", "pattern", "format", "default", "contentEncoding"),
+}
+_PORTABLE = {"type", "enum", "const", "description", "required", "additionalProperties"}
+
+
+@frozen
+class Target:
+    model: str
+    origin: str
+    quirks: frozenset[Quirk] = frozenset()
+    limit_field: str = "max_tokens"
+
+    def wrote(self, message: Message) -> bool:
+        """Only then do its ids, reasoning and signatures go back: one server demands what another refuses."""
+        return message.origin == self.origin and "no_reasoning" not in self.quirks
+
+
+def split_options(request: Request) -> tuple[dict[str, Any], int | None]:
+    """The options, and apart from them the cap on output tokens, under whichever API's name it came."""
+    options = dict(request.options)
+    limits = [limit for name in _LIMIT_NAMES if (limit := options.pop(name, None)) is not None]
+    return options, limits[0] if limits else request.max_output_tokens
+
+
+def encode_each(
+    history: Sequence[Message], target: Target, encode: Callable[[Sequence[Message], int, Target], Any]
+) -> list[bytes]:
+    """Each message as the items of a JSON list, without the brackets. It is encoded once, and remembers."""
+    key = " ".join([target.origin, *sorted(target.quirks - {"no_format"})])
+
+    def fill(index: int) -> bytes:
+        cache = history[index].encoded
+        cache.clear()  # keep one encoding, however many models a session goes through
+        cache[key] = dumps_for_wire(encode(history, index, target))[1:-1]
+        return cache[key]
+
+    return [message.encoded.get(key) or fill(index) for index, message in enumerate(history)]
+
+
+def assemble(fields: dict[str, Any], name: str, pieces: Iterable[bytes]) -> bytes:
+    head = dumps_for_wire({key: value for key, value in fields.items() if value is not None})
+    return b"".join((head[:-1], b',"', name.encode(), b'":[', b",".join(pieces), b"]}"))
+
+
+def call_of(history: Sequence[Message], index: int) -> tuple[Message, ToolCall]:
+    """The message and the call that the result at `index` answers."""
+    call_id = history[index].call_id
+    while history[index].role == "tool":
+        index -= 1
+    return history[index], next(call for call in history[index].tool_calls if call.id == call_id)
+
+
+def wire_id(message: Message, call: ToolCall, target: Target) -> str:
+    """A server gets its own id back, since signatures may name it. Else nine characters, which all accept."""
+    own = call.provider_id if message.origin == target.origin else ""
+    if own and ("short_ids" not in target.quirks or re.fullmatch("[a-zA-Z0-9]{9}", own)):
+        return own
+    digest = hashlib.blake2s(call.id.encode(errors="surrogatepass")).digest()
+    return base64.b64encode(digest, b"xy").decode()[:9]
+
+
+def arguments_of(call: ToolCall) -> dict[str, Any]:
+    """Servers parse these, and after broken ones would refuse every later request."""
+    try:
+        return call.parse()
+    except ValueError:
+        return {}
+
+
+def arguments_text(call: ToolCall) -> str:
+    return call.arguments if arguments_of(call) else "{}"
+
+
+def layout(message: Message, target: Target) -> Iterator[tuple[dict[str, Any], str | ToolCall | None]]:
+    """A reply's parts in their first order, each with what its decoder noted: text, a call, or reasoning (`None`).
+
+    `opaque["parts"]` has `{"text": LENGTH}`, `{"call": true}` and `{"reasoning": ITEM}`. For another
+    server's message, or one that was edited, it is the text and then the calls.
+    """
+    parts = (message.opaque or {}).get("parts", []) if target.wrote(message) else []
+    lengths = [part["text"] for part in parts if "text" in part]
+    if sum("call" in part for part in parts) != len(message.tool_calls) or bool(lengths) < bool(message.text):
+        parts = [{"text": len(message.text)}, *({"call": True} for _ in message.tool_calls)]
+    elif sum(lengths) != len(message.text):
+        lengths = [len(message.text)] + [0] * len(lengths)
+        parts = [part | {"text": lengths.pop(0)} if "text" in part else part for part in parts]
+    calls, offset = iter(message.tool_calls), 0
+    for part in parts:
+        if "text" not in part:
+            yield part, next(calls) if "call" in part else None
+        elif (text := message.text[offset : (offset := offset + part["text"])]).strip():
+            yield part, text
+
+
+def native_schema(request: Request, target: Target) -> dict[str, Any] | None:
+    """The output's schema, if this server can be held to it now. The instructions state it in any case."""
+    unable = "no_format" in target.quirks or ("no_format_with_tools" in target.quirks and request.tools)
+    return None if unable else request.output_schema
+
+
+def strict_schema(schema: dict[str, Any]) -> dict[str, Any] | None:
+    """The schema as the strict modes take it, or `None` for one that is open or recursive.
+
+    Every property is required and no other is allowed. Bounds are left out, and checked by us.
+    """
+    try:
+        return _strict(schema)
+    except ValueError:
+        return None
+
+
+def _strict(node: Any) -> dict[str, Any]:
+    if not isinstance(node, dict) or not node.keys() & {"type", "anyOf"}:
+        raise ValueError
+    strict: dict[str, Any] = {}
+    for name, value in node.items():
+        if name == "properties":
+            strict[name] = {key: _strict(inner) for key, inner in value.items()}
+        elif name in ("items", "anyOf"):
+            strict[name] = [_strict(inner) for inner in value] if name == "anyOf" else _strict(value)
+        elif name in _PORTABLE:
+            strict[name] = value
+        elif name not in _UNCHECKED:
+            raise ValueError
+    if node.get("type") == "object":
+        if "properties" not in node or node.get("additionalProperties"):
+            raise ValueError
+        strict |= {"required": list(node["properties"]), "additionalProperties": False}
+    elif node.get("type") == "array" and "items" not in node:
+        raise ValueError
+    return strict
+
+
+def openai_format(schema: dict[str, Any]) -> dict[str, Any]:
+    strict = strict_schema(schema)
+    return {"name": "answer", "schema": strict or schema, "strict": strict is not None}
+
+
+def function_tools(request: Request) -> list[dict[str, Any]]:
+    return [{"name": t.name, "description": t.description, "parameters": t.parameters} for t in request.tools]
