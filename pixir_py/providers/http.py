@@ -17,7 +17,7 @@ from . import connections
 from .decoder import Decoder
 from .endpoint import Endpoint, Key
 from .failures import Failure, from_response
-from .presets import FOR_ONE_REQUEST, PRESETS, REMEDIES, Quirk, Service
+from .presets import FOR_ONE_REQUEST, PRESETS, REMEDIES, SERVERS, Quirk, Service
 from .protocol import Reply, ReplyStream, Request
 from .wire import Target, split_options
 
@@ -148,6 +148,8 @@ class HTTPProvider:
                 async with self._send(headers, body) as response:
                     if response.status_code != 200:
                         raise from_response(response.status_code, response.headers, await _error_body(response))
+                    if (quirk := SERVERS.get(response.headers.get("server", ""))) and quirk not in self._target.quirks:
+                        self._target = evolve(self._target, quirks=self._target.quirks | {quirk})
                     await self._read(response, decoder, scope, end)
         except (httpx.HTTPError, OSError) as error:
             if not decoder.finished:

@@ -14,6 +14,7 @@ Quirk = Literal[
     "no_images",
     "no_format",  # it cannot be held to a JSON Schema
     "no_format_with_tools",  # it refuses both at once, or then never calls a tool
+    "chat_format",  # on Responses it ignores the format, but heeds that of Chat Completions
     "reasoning_content",  # a message with calls must have that field, even if it is empty
     "thought_signature",  # a call must have one, or the word that excuses it
     "cache_marks",  # its Anthropic models cache only when asked
@@ -110,5 +111,8 @@ REMEDIES: dict[Quirk, str] = {
     "no_format": r"response_format|json_schema|output_config\.format|text\.format|structured output|output format",
 }
 """The words of a refusal that one of the quirks would cure. The request is made again with it."""
+
+SERVERS: dict[str, Quirk] = {"llama.cpp": "chat_format"}
+"""Quirks that no refusal shows, by the `Server` header of a reply."""
 
 FOR_ONE_REQUEST: frozenset[Quirk] = frozenset({"no_reasoning", "no_format"})

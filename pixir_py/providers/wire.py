@@ -47,7 +47,7 @@ def encode_each(
     history: Sequence[Message], target: Target, encode: Callable[[Sequence[Message], int, Target], Any]
 ) -> list[bytes]:
     """Each message as the items of a JSON list, without the brackets. It is encoded once, and remembers."""
-    key = " ".join([target.origin, *sorted(target.quirks - {"no_format"})])
+    key = " ".join([target.origin, *sorted(target.quirks - {"no_format", "chat_format"})])
 
     def fill(index: int) -> bytes:
         cache = history[index].encoded

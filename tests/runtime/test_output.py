@@ -2,6 +2,7 @@ import dataclasses
 from typing import Annotated, Literal, TypedDict
 
 import attrs
+import httpx
 import msgspec
 import pydantic
 import pytest
@@ -125,3 +126,11 @@ async def test_an_open_schema_is_not_strict_and_a_local_server_keeps_its_tools()
         False,
         False,
     )
+
+
+async def test_llama_cpp_is_held_to_the_schema_once_it_has_named_itself():
+    prose = httpx.Response(200, content=says("responses", "Oslo."), headers={"server": "llama.cpp"})
+    wire = Wire("responses", prose, says("responses", GOOD))
+    async with chatting(wire.provider()) as (session, _):
+        assert (await conversation.run(session, "go", output=City)).value == City("Oslo", 7)
+    assert ["response_format" in body for body in wire.bodies] == [False, True]

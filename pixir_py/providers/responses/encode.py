@@ -13,6 +13,8 @@ def encode_request(request: Request, target: Target) -> bytes:
     options, limit = wire.split_options(request)
     if schema := wire.native_schema(request, target):
         options["text"] = {"format": {"type": "json_schema", **wire.openai_format(schema)}, **options.get("text", {})}
+        if "chat_format" in target.quirks:
+            options["response_format"] = {"type": "json_schema", "json_schema": wire.openai_format(schema)}
     if effort := options.pop("reasoning_effort", None):
         options["reasoning"] = {"effort": effort, **options.get("reasoning", {})}
     fields = {
