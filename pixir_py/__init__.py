@@ -1,88 +1,24 @@
-"""A durable runtime for conversations with an LLM agent."""
+"""A durable runtime for conversations with an LLM agent. Its names are listed in `_public`."""
 
-from . import conversation
-from .conversation.handle import Session
-from .conversation.waiting import TurnResult
-from .core.errors import (
-    AlreadyDecided,
-    CompactionFailed,
-    CorruptLog,
-    InputTooLarge,
-    InvalidInput,
-    InvalidOption,
-    LogTruncated,
-    MissingOption,
-    NothingToResume,
-    NoTurn,
-    PixirError,
-    ProviderError,
-    RuntimeClosed,
-    SessionBusy,
-    SessionCrashed,
-    SessionExists,
-    SessionNotFound,
-    StoreError,
-    TurnNotDone,
-    UnknownAgent,
-    UnknownReview,
-    UnsupportedVersion,
-)
-from .core.events import Event
-from .core.images import Image
-from .core.inputs import Receipt
-from .core.limits import Budget, Limits
-from .core.messages import Message, ToolCall, Usage
-from .core.prices import Price
-from .core.records import Memory, Review, SessionInfo
-from .runtime.agent import Agent
-from .runtime.runtime import Runtime, open_runtime
-from .runtime.summarising import CompactionJob
-from .tools import Tool, ToolContext, ToolError, tool
+import importlib
+from typing import TYPE_CHECKING
 
-__all__ = [
-    "Agent",
-    "AlreadyDecided",
-    "Budget",
-    "CompactionFailed",
-    "CompactionJob",
-    "CorruptLog",
-    "Event",
-    "Image",
-    "InputTooLarge",
-    "InvalidInput",
-    "InvalidOption",
-    "Limits",
-    "LogTruncated",
-    "Memory",
-    "Message",
-    "MissingOption",
-    "NoTurn",
-    "NothingToResume",
-    "PixirError",
-    "Price",
-    "ProviderError",
-    "Receipt",
-    "Review",
-    "Runtime",
-    "RuntimeClosed",
-    "Session",
-    "SessionBusy",
-    "SessionCrashed",
-    "SessionExists",
-    "SessionInfo",
-    "SessionNotFound",
-    "StoreError",
-    "Tool",
-    "ToolCall",
-    "ToolContext",
-    "ToolError",
-    "TurnNotDone",
-    "TurnResult",
-    "UnknownAgent",
-    "UnknownReview",
-    "UnsupportedVersion",
-    "Usage",
-    "conversation",
-    "open_runtime",
-    "tool",
-]
+if TYPE_CHECKING:
+    from . import conversation as conversation
+    from ._public import *  # noqa: F403
+else:
+
+    def __getattr__(name):
+        """The runtime loads when a name is first used, so that `pixir-py --help` does not wait for it."""
+        if name == "__all__":
+            return [*importlib.import_module("._public", __name__).__all__, "conversation"]
+        if name == "conversation":
+            return importlib.import_module(".conversation", __name__)
+        if name[0].isupper() or name in ("open_runtime", "tool"):
+            public = importlib.import_module("._public", __name__)
+            if name in public.__all__:
+                return globals().setdefault(name, getattr(public, name))
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__():
+        return __getattr__("__all__")

@@ -31,7 +31,8 @@ def usable_window(state: State, window: int) -> int:
 def plan_cut(state: State, window: int) -> Cut | None:
     """`None` if nothing can go."""
     messages = state.messages.to_list()
-    room = window // _KEPT_SHARE if state.turn else min(window // _KEPT_SHARE, size_of(messages) // 2)
+    # Never more than half, so that it makes headway even where our estimate is far below the true count.
+    room = min(window // _KEPT_SHARE, size_of(messages) // 2)
     start = state.turn.start if state.turn else len(messages)
     cut, size = len(messages), 0
     for index in reversed(range(len(messages))):

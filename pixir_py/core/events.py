@@ -299,6 +299,13 @@ class DraftReset(BaseEvent):
 
 
 @frozen(kw_only=True)
+class ToolProgress(BaseEvent):
+    type: ClassVar[Literal["tool_progress"]] = "tool_progress"
+    call_id: str
+    text: str
+
+
+@frozen(kw_only=True)
 class TurnOrphaned(BaseEvent):
     type: ClassVar[Literal["turn_orphaned"]] = "turn_orphaned"
 
@@ -345,4 +352,6 @@ DurableEvent = (
     | TurnPaused
     | TurnEnded
 )
-Event = DurableEvent | TextDelta | ReasoningDelta | DraftReset | TurnOrphaned | StoreFailing | EventsDropped
+Event = (
+    DurableEvent | TextDelta | ReasoningDelta | DraftReset | ToolProgress | TurnOrphaned | StoreFailing | EventsDropped
+)

@@ -7,6 +7,8 @@ from .messages import ToolCall
 from .rules import Rules, ToolRules
 from .state import Call
 
+_NOBODY = "the call was denied, because it needs permission and nobody can be asked."
+
 
 def advance_call(call: Call, rules: Rules) -> DurableEvent | None:
     """The next event of one call, or `None` if it is finished or waits for something."""
@@ -41,13 +43,18 @@ def _admit(state: Call, tool: ToolRules | None, rules: Rules) -> DurableEvent:
         return not_run(call, "the call was denied, because this turn may use only read-only tools.")
     if not tool.read_only and rules.dry_run:
         return not_run(call, "this is a dry run, in which only read-only tools run.")
-    if state.decision:
+    verdict = tool.verdict(arguments)
+    if verdict == "deny":
+        return not_run(call, "the call was denied by one of the user's rules.")
+    if state.decision or verdict == "allow":
         return _start(call, tool, arguments)
-    if not tool.needs_review(arguments):
+    if verdict == "ask" and rules.permission_mode == "ask" and not rules.has_asker:
+        return not_run(call, _NOBODY)
+    if verdict is None and not tool.needs_review(arguments):
         if tool.read_only or rules.permission_mode == "auto":
             return _start(call, tool, arguments)
         if not rules.has_asker:
-            return not_run(call, "the call was denied, because it needs permission and nobody can be asked.")
+            return not_run(call, _NOBODY)
     return ReviewRequested(
         review_id=call.id.replace("call_", "review_"),
         call_id=call.id,

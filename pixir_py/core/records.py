@@ -40,6 +40,7 @@ class SessionInfo:
     seq: int
     metadata: dict[str, Any] = field(factory=dict)
     title: str = ""
+    workspace: str = ""
     parent: str | None = None
     """The session that this one was forked from."""
     namespace: str | None = None

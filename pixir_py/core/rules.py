@@ -1,7 +1,7 @@
 """What a turn needs to know besides its log: the agent's settings, with the turn's options on top."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 from attrs import frozen
 
@@ -9,6 +9,8 @@ from .limits import Budget
 from .messages import TurnError
 from .options import Checkpoint, PermissionMode
 from .state import Spent, State
+
+Verdict = Literal["allow", "deny", "ask"]
 
 
 class ToolRules(Protocol):
@@ -23,6 +25,7 @@ class ToolRules(Protocol):
     @property
     def review_expiry(self) -> float | None: ...
     def validate(self, arguments: dict[str, Any], /) -> object: ...
+    def verdict(self, arguments: dict[str, Any], /) -> Verdict | None: ...
     def needs_review(self, arguments: dict[str, Any], /) -> bool: ...
 
 

@@ -196,6 +196,7 @@ class State(Struct, frozen=True, kw_only=True):
             namespace=self.created.namespace,
             turns=self.turns,
             title=self.created.title,
+            workspace=self.created.workspace,
             parent=self.created.parent,
             first=self.first,
             base=self.base,

@@ -10,7 +10,6 @@ from .terminal import Exit, clock, note, one_line, print_json, print_table, safe
 
 
 async def sessions(args: Namespace) -> Exit:
-    """list sessions, newest first"""
     found = []
     if not is_missing(args.store):
         async with open_existing(args.store) as runtime:
@@ -29,7 +28,6 @@ async def sessions(args: Namespace) -> Exit:
 
 
 async def show(args: Namespace) -> Exit:
-    """print a session's messages"""
     async with open_existing(args.store) as runtime:
         session = await conversation.start(runtime, id=args.session)
         messages, summary = await conversation.history(session), await conversation.summary(session)
@@ -51,7 +49,6 @@ async def show(args: Namespace) -> Exit:
 
 
 async def reviews(args: Namespace) -> Exit:
-    """list the tool calls that wait for a decision"""
     async with open_existing(args.store) as runtime:
         source = runtime if args.session is None else await conversation.start(runtime, id=args.session)
         found = await conversation.pending_reviews(source)
@@ -67,7 +64,6 @@ async def reviews(args: Namespace) -> Exit:
 
 
 async def replay(args: Namespace) -> Exit:
-    """print a session's timeline, and what became of each tool call"""
     async with open_existing(args.store) as runtime:
         story = await conversation.replay(await conversation.start(runtime, id=args.session))
     if args.json:

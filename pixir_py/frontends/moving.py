@@ -13,7 +13,6 @@ _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
 
 async def import_(args: Namespace) -> Exit:
-    """make sessions from our own exports, OpenAI-style messages or PicoClaw files"""
     # A pattern such as sessions/* names both files of a PicoClaw pair.
     files = [
         x for x in dict.fromkeys(args.files) if not (x.endswith(".meta.json") and x[:-10] + ".jsonl" in args.files)
@@ -41,7 +40,6 @@ async def import_(args: Namespace) -> Exit:
 
 
 async def export(args: Namespace) -> Exit:
-    """write a session as lossless JSONL, OpenAI-style messages or Markdown"""
     async with open_existing(args.store) as runtime:
         data = (await transfer.export_session(await conversation.start(runtime, id=args.session), args.format)).encode()
     if args.output is None:
@@ -60,7 +58,6 @@ def _write_new(path: str, data: bytes) -> None:
 
 
 async def copy(args: Namespace) -> Exit:
-    """copy sessions from one store to another; run it again to go on"""
     done = 0
 
     def show(copied: transfer.Copied, total: int) -> None:
@@ -83,7 +80,6 @@ async def copy(args: Namespace) -> Exit:
 
 
 async def doctor(args: Namespace) -> Exit:
-    """read every log and report damage"""
     async with open_existing(args.store) as runtime:
         count, findings = await transfer.diagnose(runtime)
         for finding in findings:
@@ -105,14 +101,12 @@ async def doctor(args: Namespace) -> Exit:
 
 
 async def vacuum(args: Namespace) -> Exit:
-    """erase from the disk what a session's history no longer holds"""
     async with open_existing(args.store) as runtime:
         await conversation.vacuum(await conversation.start(runtime, id=args.session))
     return Exit.DONE
 
 
 async def prune(args: Namespace) -> Exit:
-    """delete old sessions"""
     if not (age := re.fullmatch(r"(\d{1,9})([smhdw])", args.older_than)):
         raise InvalidInput(f"--older-than must be a number and a unit, such as 30d or 12h, not {args.older_than!r}.")
     statuses = {"status": args.status} if args.status else {}

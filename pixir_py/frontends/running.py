@@ -1,49 +1,29 @@
 """The commands that start, continue or end a turn."""
 
 import getpass
-import os
 import shlex
 import sys
 from argparse import Namespace
 
-from .. import Agent, InvalidInput, SessionBusy, SessionNotFound, UnknownReview, conversation, open_runtime
+from .. import InvalidInput, SessionBusy, UnknownReview, conversation, open_runtime
 from .following import follow
-from .loading import is_missing, load_agents, open_existing
+from .loading import agents_for, load_agents, open_existing
 from .terminal import Exit, note, print_json
 
 
 async def ask(args: Namespace) -> Exit:
-    """send a prompt and print the answer"""
-    agents = load_agents(args.agents) or [await _plain_agent(args)]
+    agents, session_id = await agents_for(args, read_only=args.permission_mode == "read_only")
     prompt = _read_prompt(args.prompt)
     async with open_runtime(agents, store=args.store) as runtime:
-        session = await conversation.start(runtime, id=args.session, create=True)
-        sent = await conversation.send(session, prompt, model=args.model)
+        session = await conversation.start(runtime, id=session_id, create=True)
+        sent = await conversation.send(session, prompt, model=args.model, permission_mode=args.permission_mode)
         if sent.status == "busy":
             status = (await conversation.get(runtime, session.id)).status
             raise SessionBusy(f"Session {session.id!r} is {status}. Wait for its turn to end, or interrupt it.")
         code = await follow(session, sent.turn, as_json=args.json)
-    if args.session is None and not args.json and code == Exit.DONE and args.store != "memory:":
+    if session_id is None and not args.json and code == Exit.DONE and args.store != "memory:":
         note(f"To go on: --session {session.id}")
     return code
-
-
-async def _plain_agent(args: Namespace) -> Agent:
-    """An agent with no tools, under the name that the session knows."""
-    model = args.model or os.environ.get("PIXIR_MODEL")
-    if not model:
-        raise InvalidInput("No model is set. Pass --model openai:gpt-4.1-mini, or set PIXIR_MODEL.")
-    agent = Agent("assistant", model)
-    if args.session is not None and not is_missing(args.store):
-        async with open_existing(args.store) as runtime:
-            try:
-                name = (await conversation.get(runtime, args.session)).agent
-            except SessionNotFound:
-                return agent
-        if name != agent.name:
-            note(f"Answering without the tools and instructions of agent {name!r}; --agents would supply them.")
-            return Agent(name, model)
-    return agent
 
 
 def _read_prompt(given: str | None) -> str:
@@ -64,12 +44,10 @@ def _read_prompt(given: str | None) -> str:
 
 
 async def approve(args: Namespace) -> Exit:
-    """approve a review; with --agents, go on with its turn"""
     return await _decide(args, approved=True)
 
 
 async def deny(args: Namespace) -> Exit:
-    """deny a review; with --agents, go on with its turn"""
     return await _decide(args, approved=False)
 
 
@@ -106,7 +84,6 @@ def _login() -> str | None:
 
 
 async def resume(args: Namespace) -> Exit:
-    """go on with a hibernated or orphaned turn"""
     if args.agents is None:
         raise InvalidInput("A turn needs its agent to go on. Name it with --agents MODULE:NAME.")
     async with open_existing(args.store, load_agents(args.agents)) as runtime:
@@ -115,7 +92,6 @@ async def resume(args: Namespace) -> Exit:
 
 
 async def interrupt(args: Namespace) -> Exit:
-    """end a session's open turn, wherever it runs"""
     async with open_existing(args.store) as runtime:
         session = await conversation.start(runtime, id=args.session)
         ended = await conversation.interrupt(session, clear_queue=not args.keep_queue)

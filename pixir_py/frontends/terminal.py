@@ -27,7 +27,8 @@ def safe(text: str) -> str:
 
 
 def one_line(text: str, width: int | None = None) -> str:
-    line = safe(text).replace("\n", "\\n").replace("\t", "\\t")
+    """Nothing in it is invisible, so it is fit to ask an approval with."""
+    line = text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
     return line if width is None or len(line) <= width else line[: width - 1] + "…"
 
 

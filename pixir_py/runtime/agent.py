@@ -10,10 +10,11 @@ from ..core.errors import InvalidInput, InvalidOption
 from ..core.limits import Budget, Limits
 from ..core.options import Checkpoint, PermissionMode, check_provider_opts
 from ..core.prices import Price
-from ..core.records import Review
+from ..core.records import Review, SessionInfo
 from ..providers.names import check_model
 from ..providers.protocol import Provider
 from ..tools.tool import Tool
+from ..tools.toolsets import Toolset
 from .summarising import Strategy
 
 Answer = Literal["allow", "deny", "defer"]
@@ -23,6 +24,13 @@ MemoryMode = Literal["manual", "auto", "off"]
 
 def _as_tools(tools: Iterable[Callable[..., Any]]) -> tuple[Tool[..., Any], ...]:
     return tuple(one if isinstance(one, Tool) else Tool(one) for one in tools)
+
+
+def _as_toolsets(toolsets: Iterable[Toolset]) -> tuple[Toolset, ...]:
+    found = tuple(toolsets) if isinstance(toolsets, Iterable) else (None,)
+    if not all(isinstance(one, Toolset) for one in found):
+        raise InvalidOption("toolsets must be a list of servers, such as MCPServer objects.")
+    return found
 
 
 def _as_opts(opts: Mapping[str, Any]) -> dict[str, Any]:
@@ -47,8 +55,11 @@ class Agent:
     name: str
     model: str | Provider
     """`"provider:model"`, or a provider object."""
-    instructions: str = field(default="", kw_only=True)
+    instructions: str | Callable[[SessionInfo], str | Awaitable[str]] = field(default="", kw_only=True)
+    """A function, plain or async, is called with the session's summary before each request."""
     tools: tuple[Tool[..., Any], ...] = field(default=(), kw_only=True, converter=_as_tools)
+    toolsets: tuple[Toolset, ...] = field(default=(), kw_only=True, converter=_as_toolsets)
+    """Servers that supply more tools, such as `MCPServer`."""
     provider_opts: dict[str, Any] = field(factory=dict, kw_only=True, converter=_as_opts)
     max_iterations: int = field(default=50, kw_only=True, validator=checks.at_least(1, whole=True))
     output_retries: int = field(default=2, kw_only=True, validator=checks.at_least(0, whole=True))
@@ -79,7 +90,12 @@ class Agent:
             raise InvalidInput(f"An agent's name must be a line of text, not {self.name!r}.")
         if not isinstance(self.model, Provider):
             check_model(self.model)
-        check_kind(self.instructions, "instructions", isinstance(self.instructions, str), "a string")
+        check_kind(
+            self.instructions,
+            "instructions",
+            isinstance(self.instructions, str) or callable(self.instructions),
+            "a string or a function",
+        )
         check_kind(self.asker, "asker", callable(self.asker), "a function")
         fits = isinstance(self.compaction, bool) or callable(self.compaction)
         check_kind(self.compaction, "compaction", fits, "True, False or a function")

@@ -23,15 +23,18 @@ _SUMMARY_HEADING = "A summary of the conversation before the messages that follo
 async def ask_model(setup: Setup, state: State, draft: Draft, recall: Recall) -> DurableEvent:
     worker, agent = setup.worker, setup.agent
     try:
+        own = (
+            await worker.call(agent.instructions, state.info()) if callable(agent.instructions) else agent.instructions
+        )
         memories = await recall.block(worker, agent, state)
         summary = state.summary and f"{_SUMMARY_HEADING}\n{state.summary}"
         schema = setup.extras.output.schema if setup.extras.output else None
         wanted = f"{_OUTPUT_HEADING}\n{jsonio.dumps(schema).decode()}" if schema else ""
-        instructions = (agent.instructions, state.created.instructions, memories, summary, wanted)
+        instructions = (own, state.created.instructions, memories, summary, wanted)
         request = Request(
             messages=state.messages.to_list(),
             instructions="\n\n".join(filter(None, instructions)),
-            tools=[ToolSpec(tool.name, tool.description, tool.schema) for tool in agent.tools],
+            tools=[ToolSpec(tool.name, tool.description, tool.schema) for tool in setup.tools.values()],
             options=setup.provider_opts,
             output_schema=schema,
             max_reply_chars=worker.limits.reply_chars,

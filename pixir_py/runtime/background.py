@@ -1,12 +1,16 @@
-"""The two tasks that look at the store without being asked."""
+"""The tasks of a runtime that belong to no session."""
 
 import time
+from collections.abc import Sequence
+from typing import Any
 
 import trio
 
 from ..core.errors import MissingOption, NothingToResume, PixirError
 from ..core.records import SessionInfo
 from ..stores.protocol import Query
+from ..tools.tool import Tool
+from ..tools.toolsets import Toolset
 from . import claims
 from .guard import guard
 from .registry import Registry
@@ -32,6 +36,27 @@ async def watch(worker: Worker, registry: Registry) -> None:
         for session_id in list(bus.watched) if changed is None else changed:
             if not registry.closed and (session_id in bus.watched or session_id in registry.tasks):
                 registry.find(session_id).poke(stale=True)
+
+
+async def open_toolsets(worker: Worker) -> None:
+    """Return once each has offered its tools, or failed to, so that the first turn has them."""
+
+    async def serve(toolset: Toolset, settled: trio.Event) -> None:
+        def offer(tools: Sequence[Tool[..., Any]]) -> None:
+            worker.offered[toolset] = tools
+            settled.set()
+
+        try:
+            await toolset.serve(offer)
+        except Exception:
+            logger.exception("The toolset %r crashed.", toolset)
+        settled.set()
+
+    opening = {toolset: trio.Event() for agent in worker.agents.values() for toolset in agent.toolsets}
+    for toolset, settled in opening.items():
+        worker.nursery.start_soon(serve, toolset, settled)
+    for settled in opening.values():
+        await settled.wait()
 
 
 class Sweeper:

@@ -70,6 +70,8 @@ class Topic:
         self.recent: deque[DurableEvent] = deque(maxlen=_RECENT)
         """The log's last events, so that a subscriber that keeps up never reads the store."""
         self.draft: Draft | None = None
+        self.progress: tuple[tuple[int, int, Event], ...] = ()
+        """The newest `tool_progress` events, each after its number and the seq that it followed."""
         self.notice: Event | None = None
         """A live event that stays true until the next durable one: an orphaned turn, or a failing store."""
         self.closed = False
@@ -89,6 +91,12 @@ class Topic:
             self.draft.open, self.draft = False, None
         if own:
             self.bus.broadcast(event)
+        self.readers.unpark_all()
+
+    def report(self, event: Event) -> None:
+        number = self.progress[-1][0] + 1 if self.progress else 1
+        self.progress = (*self.progress[-_RECENT:], (number, self.seq, event))
+        self.bus.broadcast(event)
         self.readers.unpark_all()
 
     def announce(self, notice: Event) -> None:

@@ -1,12 +1,15 @@
 """The effects of `tool_started` and `review_requested`. Whatever users' code does, the outcome is an event."""
 
+import threading
+import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 import trio
 
 from ..core import jsonio
-from ..core.events import ReviewDecided, ReviewParked, ToolResult
+from ..core.events import ReviewDecided, ReviewParked, ToolProgress, ToolResult
 from ..core.failures import describe
 from ..core.images import Image
 from ..core.messages import ToolCall
@@ -17,12 +20,15 @@ from ..core.state import State
 from ..tools.context import ToolContext
 from ..tools.output import render, split_images
 from ..tools.tool import ToolError
+from .bus import Topic
 from .setup import Extras, Setup
 from .worker import Worker, logger, must_pass
 
+_PROGRESS_CHARS = 8_000
+
 
 async def run_tool(
-    setup: Setup, state: State, call: ToolCall, cancelled: Callable[[], bool], lock: trio.Lock
+    setup: Setup, state: State, call: ToolCall, cancelled: Callable[[], bool], lock: trio.Lock, topic: Topic
 ) -> ToolResult:
     worker = setup.worker
     assert state.turn
@@ -32,7 +38,19 @@ async def run_tool(
         if problem or setup.extras.missing(setup.options):
             return not_run(call, f"its context could not be made ({problem or 'context_for returned None'}).")
     returned, images = False, tuple[Image, ...]()
+    token, thread, turn = trio.lowlevel.current_trio_token(), threading.get_ident(), state.turn.number
+
+    def progress(text: str) -> None:
+        if threading.get_ident() != thread:
+            with suppress(trio.RunFinishedError):
+                token.run_sync_soon(progress, str(text))
+        elif not returned and not cancelled():
+            shown = str(text)[-_PROGRESS_CHARS:]
+            topic.report(ToolProgress(session_id=state.id, turn=turn, time=time.time(), call_id=call.id, text=shown))
+
     context = ToolContext(
+        store_path=worker.store_path,
+        progress=progress,
         context=setup.extras.context,
         metadata=jsonio.copy_plain(state.created.metadata),
         session_id=state.id,

@@ -95,7 +95,9 @@ class Effects:
             if (timeout := call.started.timeout) is not None:
                 effect.deadline = trio.current_time() + timeout
                 effect.when_late = unknown(call.call, f"it timed out after {timeout:g} seconds")
-            self._spawn(effect, run_tool, setup, state, call.call, lambda: effect.cancelled, self._context_lock)
+            self._spawn(
+                effect, run_tool, setup, state, call.call, lambda: effect.cancelled, self._context_lock, self._topic
+            )
         else:
             review = state.review_of(call)
             if review.expires is not None:

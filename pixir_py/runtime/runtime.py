@@ -14,7 +14,7 @@ from ..core.limits import Limits
 from ..stores.protocol import Store
 from ..stores.urls import resolve_store
 from .agent import Agent, check_kind
-from .background import Sweeper, watch
+from .background import Sweeper, open_toolsets, watch
 from .registry import Registry
 from .worker import ContextFor, Worker, new_id
 
@@ -55,7 +55,7 @@ async def open_runtime(
     Args:
         agents: The first is the default of new sessions. With none, sessions can be read and
             reviews decided, but no turn runs.
-        store: `"sqlite:PATH"`, `"memory:"` or a store object.
+        store: `"sqlite:PATH"`, `"jsonl:DIR"`, `"memory:"` or a store object.
         auto_resume: Take up the turns of dead workers.
         context_for: Makes the `context` of a turn that has none, from its session's summary.
     """
@@ -65,7 +65,8 @@ async def open_runtime(
     named = _by_name(agents)
     worker_id = new_id(f"{os.getpid()}-", size=6)
 
-    async with resolve_store(store).connect(worker_id) as connection:
+    resolved = resolve_store(store)
+    async with resolved.connect(worker_id) as connection:
         with unwrapped():
             async with trio.open_nursery() as nursery:
                 worker = Worker(
@@ -76,12 +77,14 @@ async def open_runtime(
                     nursery=nursery,
                     context_for=context_for,
                     auto_resume=auto_resume,
+                    store_path=getattr(resolved, "path", None),
                 )
                 registry = Registry(worker)
                 try:
                     nursery.start_soon(worker.alarms.serve)
                     nursery.start_soon(worker.connections.serve)
                     nursery.start_soon(watch, worker, registry)
+                    await open_toolsets(worker)
                     await nursery.start(Sweeper(worker, registry).serve)
                     yield Runtime(worker, registry)
                     worker.closing = True

@@ -44,6 +44,8 @@ class Setup:
     def __init__(self, worker: Worker, agent: Agent, options: Options, extras: Extras) -> None:
         self.worker, self.agent, self.options, self.extras = worker, agent, options, extras
         self.tools: dict[str, Tool[..., Any]] = {tool.name: tool for tool in agent.tools}
+        for toolset in agent.toolsets:
+            self.tools |= {tool.name: tool for tool in worker.offered.get(toolset, ()) if tool.name not in self.tools}
         self.asker = _either(extras.asker, agent.asker)
         self.rules = Rules(
             tools=self.tools,

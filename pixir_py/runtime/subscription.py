@@ -22,6 +22,7 @@ class Subscription:
         self._cursor = after
         self._ready: deque[Event] = deque()
         self._notice: Event | None = None
+        self._progress = 0
         # How much of which draft was passed on: the draft's own lists, and a count for each.
         self._texts: list[str] = []
         self._thoughts: list[str] = []
@@ -74,6 +75,11 @@ class Subscription:
 
     def _advance(self, *, keeping_up: bool = False) -> bool:
         topic = self._topic
+        if topic.progress and topic.progress[-1][0] > self._progress:
+            for number, after, event in topic.progress:
+                if number > self._progress and after <= self._cursor:
+                    self._progress = number
+                    self._ready += [event] if after == self._cursor else []
         if behind := topic.seq - self._cursor:
             if behind <= len(topic.recent):
                 self._take(topic.recent[-behind])

@@ -6,7 +6,8 @@ import inspect
 import logging
 import math
 import os
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, TypeVar
 
 import trio
@@ -21,7 +22,8 @@ from ..providers.names import make_provider
 from ..providers.protocol import Provider
 from ..stores.protocol import Connection
 from ..tools.answers import AnswerType
-from ..tools.tool import is_async
+from ..tools.tool import Tool, is_async
+from ..tools.toolsets import Toolset
 from .agent import Agent
 from .alarms import Alarms
 from .bus import Bus
@@ -53,6 +55,8 @@ class Worker:
     nursery: trio.Nursery
     context_for: ContextFor | None
     auto_resume: bool
+    store_path: Path | None
+    offered: dict[Toolset, Sequence[Tool[..., Any]]] = field(factory=dict)
     closing: bool = False
     """No new turn may start."""
     alarms: Alarms = field(factory=Alarms)

@@ -1,6 +1,8 @@
-"""Functions that a model may call. docs/tools.md describes them."""
+"""Functions that a model may call. See docs/tools.md and docs/workspace.md."""
 
 from .context import ToolContext
+from .mcp import MCPServer, load_mcp_servers
 from .tool import Tool, ToolError, tool
+from .workspace import workspace_tools
 
-__all__ = ["Tool", "ToolContext", "ToolError", "tool"]
+__all__ = ["MCPServer", "Tool", "ToolContext", "ToolError", "load_mcp_servers", "tool", "workspace_tools"]

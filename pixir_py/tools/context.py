@@ -19,6 +19,10 @@ class ToolContext:
     call_id: str = ""
     """Unique, and the same if the call is run again after a crash: use it as an idempotency key."""
     workspace: Path = field(factory=Path.cwd)
+    store_path: Path | None = None
+    """Where the session store is, if it is on this disk."""
+    progress: Callable[[str], None] = field(default=lambda text: None, repr=False)
+    """Shows text to subscribers, as a live `tool_progress` event. It never waits, and any thread may call it."""
     _is_cancelled: Callable[[], bool] = field(default=lambda: False, repr=False)
 
     @property

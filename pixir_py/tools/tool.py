@@ -10,6 +10,7 @@ from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack, overload
 
 from ..core import checks, jsonio
 from ..core.errors import InvalidInput, InvalidOption
+from ..core.rules import Verdict
 from .context import ToolContext
 from .parameters import Parameters
 
@@ -39,6 +40,7 @@ class Tool(Generic[P, R]):
         review: bool | Predicate = False,
         review_expiry: float | None = None,
         timeout: float | None = 600,
+        rule: Callable[[dict[str, Any]], Verdict | None] | None = None,
     ) -> None:
         if not callable(function) or inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise InvalidInput(f"A tool must be a function that returns its result, not {function!r}.")
@@ -55,7 +57,7 @@ class Tool(Generic[P, R]):
                 checks.number(seconds, label, least=0)
         functools.update_wrapper(self, function, updated=())
         self._parameters = Parameters(function, self.name)
-        self._review = review
+        self._review, self._rule = review, rule
         self.function = function
         self.description = self._parameters.description if description is None else description
         self.schema = self._parameters.schema
@@ -72,6 +74,10 @@ class Tool(Generic[P, R]):
     def validate(self, arguments: dict[str, Any]) -> None:
         """Raises `ValueError` with a reason that the model can read."""
         self._parameters.convert(arguments)
+
+    def verdict(self, arguments: dict[str, Any]) -> Verdict | None:
+        """What the user's own rules say, which comes before `review` and the permission mode."""
+        return self._rule(arguments) if self._rule else None
 
     def needs_review(self, arguments: dict[str, Any]) -> bool:
         if isinstance(self._review, bool):

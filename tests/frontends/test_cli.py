@@ -8,10 +8,11 @@ from pathlib import Path
 import pytest
 
 from pixir_py.frontends.cli import main
-from pixir_py.testing import Hang, Raw
+from pixir_py.testing import Hang, Raw, call
 from tests.providers.support import delta, stream
 
 APP = ("--agents", "tests.processes.app:agent")
+AUTO = ("--permission-mode", "auto")
 
 
 @pytest.fixture
@@ -41,7 +42,7 @@ def test_ask_sessions_and_show(cli, model):
         "ask", "--session", "s", "--json", "--model", "openai:other", stdin=b"\xef\xbb\xbftwo\r\nlines\r\n"
     )
     assert (code, objects(out)[-1]["status"], model.requests[-1]["model"]) == (0, "done", "other")
-    assert cli("sessions")[1].splitlines()[1].split()[:4] == ["s", "assistant", "finished", "2"]
+    assert cli("sessions")[1].splitlines()[1].split()[:4] == ["s", "build", "finished", "2"]
     assert [info["id"] for info in objects(cli("sessions", "--json")[1])] == ["s"]
     assert [m["text"] for m in objects(cli("show", "s", "--json")[1])] == [
         "one",
@@ -76,6 +77,8 @@ def test_control_characters_never_reach_the_terminal(cli, model):
         (["show", "s"], 1, "no store"),
         (["sessions", "--store", "chat.db"], 2, "sqlite:PATH"),
         (["sessions"], 0, "No sessions"),
+        ([], 2, "needs a terminal"),
+        (["ask", "hi", "--model", "openai:x", "-c"], 2, "no session to continue"),
         (["resume", "s"], 2, "--agents"),
     ],
 )
@@ -112,7 +115,7 @@ def test_leaving_in_mid_answer_interrupts_the_turn_and_keeps_the_session(cli, mo
 
 
 def test_a_review_from_the_command_line(cli):
-    code, _, err = cli("ask", "refund", "--session", "s", *APP)
+    code, _, err = cli("ask", "refund", "--session", "s", *APP, *AUTO)
     (review,) = objects(cli("reviews", "--json")[1])
     assert code == 4 and review["id"] in err and review["id"] in cli("reviews", "s")[1]
     assert "pixir-py resume s" in cli("approve", review["id"], "--by", "lead")[2]
@@ -123,7 +126,7 @@ def test_a_review_from_the_command_line(cli):
     assert Path("effects.txt").read_text() == "refund\n"
     assert "approved by lead" in cli("replay", "s")[1]
 
-    cli("ask", "refund", "--session", "s", *APP)
+    cli("ask", "refund", "--session", "s", *APP, *AUTO)
     (review,) = objects(cli("reviews", "--json")[1])
     code, out, err = cli("deny", review["id"], "--note", "Not twice.", *APP)
     assert (code, out) == (0, "re: refund\n") and "Not twice." in err
@@ -157,3 +160,19 @@ def test_import_search_export_copy_doctor_vacuum_and_prune(cli):
     assert cli("vacuum", "chat:1")[0] == 0
     assert cli("prune", "--older-than", "soon")[0] == 2
     assert (cli("prune", "--older-than", "30d")[1], cli("sessions")[1]) == ("chat:1\n", "")
+
+
+def test_ask_is_read_only_unless_a_flag_says_otherwise(cli, model):
+    Path("a").write_text("old")
+    for flags, content in ([], "old"), (["--permission-mode", "ask"], "old"), (["--permission-mode", "auto"], "new"):
+        model.steps.append([call("write", path="a", content="new"), call("read", path="AGENTS.md")])
+        code, out, err = cli("ask", "change it", "--session", "s", *flags)
+        assert (code, Path("a").read_text()) == (0, content) and "→ read" in err and "\x1b" not in out + err
+    assert cli("ask", "more", "--continue")[0] == 0 and len(model.requests[-1]["messages"]) == 17
+
+
+def test_help_does_not_load_the_runtime():
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "pixir_py", "--help"], capture_output=True, text=True, check=True
+    )
+    assert "chat" in done.stdout and not any(name in done.stderr for name in ("trio", "httpx", "attr", "rich"))

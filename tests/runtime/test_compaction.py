@@ -195,3 +195,13 @@ async def test_another_strategy_can_be_plugged_in():
 )
 def test_the_window_is_learnt_from_an_overflow(words, window):
     assert from_body({"error": {"message": words}}, 400).window == window
+
+
+@pytest.mark.parametrize(
+    "sign", [Reply("ok", usage=Usage(120_000, 1)), ProviderError("Too long.", "overflow", window=128_000)]
+)
+async def test_the_providers_word_counts_for_more_than_our_estimate(sign):
+    async with chatting([sign, "A summary.", "fine", "fine"]) as (session, _):
+        await fill(session, 2)
+        assert [(await conversation.run(session, prompt)).status for prompt in "ab"] == ["done", "done"]
+        assert await conversation.summary(session) == "A summary."

@@ -1,0 +1,86 @@
+"""The names of the package, apart so that they are imported on first use."""
+
+from .conversation.handle import Session
+from .conversation.waiting import TurnResult
+from .core.errors import (
+    AlreadyDecided,
+    CompactionFailed,
+    CorruptLog,
+    InputTooLarge,
+    InvalidInput,
+    InvalidOption,
+    LogTruncated,
+    MissingOption,
+    NothingToResume,
+    NoTurn,
+    PixirError,
+    ProviderError,
+    RuntimeClosed,
+    SessionBusy,
+    SessionCrashed,
+    SessionExists,
+    SessionNotFound,
+    StoreError,
+    TurnNotDone,
+    UnknownAgent,
+    UnknownReview,
+    UnsupportedVersion,
+)
+from .core.events import Event
+from .core.images import Image
+from .core.inputs import Receipt
+from .core.limits import Budget, Limits
+from .core.messages import Message, ToolCall, Usage
+from .core.prices import Price
+from .core.records import Memory, Review, SessionInfo
+from .runtime.agent import Agent
+from .runtime.runtime import Runtime, open_runtime
+from .runtime.summarising import CompactionJob
+from .tools import Tool, ToolContext, ToolError, tool
+
+__all__ = [
+    "Agent",
+    "AlreadyDecided",
+    "Budget",
+    "CompactionFailed",
+    "CompactionJob",
+    "CorruptLog",
+    "Event",
+    "Image",
+    "InputTooLarge",
+    "InvalidInput",
+    "InvalidOption",
+    "Limits",
+    "LogTruncated",
+    "Memory",
+    "Message",
+    "MissingOption",
+    "NoTurn",
+    "NothingToResume",
+    "PixirError",
+    "Price",
+    "ProviderError",
+    "Receipt",
+    "Review",
+    "Runtime",
+    "RuntimeClosed",
+    "Session",
+    "SessionBusy",
+    "SessionCrashed",
+    "SessionExists",
+    "SessionInfo",
+    "SessionNotFound",
+    "StoreError",
+    "Tool",
+    "ToolCall",
+    "ToolContext",
+    "ToolError",
+    "TurnNotDone",
+    "TurnResult",
+    "UnknownAgent",
+    "UnknownReview",
+    "UnsupportedVersion",
+    "Usage",
+    "open_runtime",
+    "tool",
+]

@@ -1,0 +1,22 @@
+"""Tools that work in a session's folder. docs/workspace.md describes them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ..tool import Tool
+
+
+def workspace_tools(
+    *, read_only: bool = False, allow: Sequence[str] = (), deny: Sequence[str] = (), wrapper: Sequence[str] = ()
+) -> list[Tool[..., Any]]:
+    """`read`, `ls`, `glob` and `grep`, and unless `read_only`, `write`, `edit` and `bash`.
+
+    Args:
+        allow: Prefixes of commands that run unasked. Once there are any, every other command is asked.
+        deny: Prefixes of commands that never run.
+        wrapper: A command to put in front of the shell, such as a sandbox. `{workspace}` in it is filled in.
+    """
+    from . import files, finding, shell  # only programs that use them pay for importing them
+
+    looking: list[Tool[..., Any]] = [files.read, finding.ls, finding.glob, finding.grep]
+    return looking if read_only else [*looking, files.write, files.edit, shell.make_bash(allow, deny, wrapper)]

@@ -1,0 +1,121 @@
+"""Listing and searching, as far as `.gitignore` allows."""
+
+import contextlib
+import os
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from pathlib import Path
+
+import regex
+from pathspec import GitIgnoreSpec
+
+from ..context import ToolContext
+from ..tool import ToolError, tool
+from .files import load
+from .paths import is_store, resolve, root_of
+
+_MAX_RESULTS = 500
+_SECONDS_PER_LINE = 1.0
+
+_Ignores = list[tuple[Path, GitIgnoreSpec]]
+
+
+def _with_rules_of(folder: Path, ignores: _Ignores) -> _Ignores:
+    file, patterns = folder / ".gitignore", GitIgnoreSpec.from_lines([])
+    if not file.is_file() or file.is_symlink():
+        return ignores
+    with contextlib.suppress(OSError, ToolError):
+        for line in load(file, ".gitignore").lines():
+            with contextlib.suppress(ValueError):  # git passes over a malformed line too
+                patterns += GitIgnoreSpec.from_lines([line])
+    return [*ignores, (folder, patterns)]
+
+
+def _is_ignored(path: Path, is_folder: bool, ignores: _Ignores) -> bool:
+    for folder, patterns in reversed(ignores):  # the nearest file that has a word on it decides
+        verdict = patterns.check_file(path.relative_to(folder).as_posix() + "/" * is_folder).include
+        if verdict is not None:
+            return verdict
+    return False
+
+
+def _walk(ctx: ToolContext, path: str, *, deep: bool) -> Iterator[tuple[Path, bool]]:
+    """Each entry, and whether it is a folder. Links are listed, and never followed."""
+    root, start = root_of(ctx), resolve(ctx, path)
+    if not start.exists():
+        raise ToolError(f"There is no {path}.")
+    if not start.is_dir():
+        yield start, False
+        return
+    ignores: _Ignores = []
+    for parent in reversed(start.parents):
+        ignores = _with_rules_of(parent, ignores) if parent.is_relative_to(root) else ignores
+    folders = [(start, ignores)]
+    while folders and not ctx.cancelled:
+        folder, ignores = folders.pop()
+        ignores, inner = _with_rules_of(folder, ignores), []
+        with contextlib.suppress(OSError), os.scandir(folder) as entries:
+            for entry in sorted(entries, key=lambda entry: entry.name):
+                found, is_folder = Path(entry.path), entry.is_dir(follow_symlinks=False)
+                if (
+                    entry.name not in (".git", ".pixir")
+                    and not is_store(ctx, found)
+                    and not _is_ignored(found, is_folder, ignores)
+                ):
+                    yield found, is_folder
+                    inner += [(found, ignores)] if is_folder and deep else []
+        folders += reversed(inner)
+
+
+def _files(ctx: ToolContext, path: str, pattern: str) -> Iterator[tuple[Path, str]]:
+    root, start = root_of(ctx), resolve(ctx, path)
+    wanted = GitIgnoreSpec.from_lines([pattern.removeprefix("./")])
+    for found, is_folder in _walk(ctx, path, deep=True):
+        if not is_folder and (found == start or wanted.match_file(found.relative_to(start).as_posix())):
+            yield found, found.relative_to(root).as_posix()
+
+
+def _report(results: Iterable[str]) -> str:
+    found = list(islice(results, _MAX_RESULTS + 1))
+    if len(found) > _MAX_RESULTS:
+        found[-1] = f"(There are more than {_MAX_RESULTS}. Narrow it down.)"
+    return "\n".join(found) or "(Nothing was found.)"
+
+
+@tool(read_only=True)
+def ls(ctx: ToolContext, path: str = ".") -> str:
+    """List a folder."""
+    return _report(found.name + "/" * is_folder for found, is_folder in _walk(ctx, path, deep=False))
+
+
+@tool(read_only=True)
+def glob(ctx: ToolContext, pattern: str, path: str = ".") -> str:
+    """Find files by a pattern such as *.py or src/**/test_*."""
+    return _report(name for _, name in _files(ctx, path, pattern))
+
+
+@tool(read_only=True, timeout=120)
+def grep(ctx: ToolContext, pattern: str, path: str = ".", glob: str = "*") -> str:
+    """Find the lines that match a regular expression."""
+    try:
+        # Unlike `re`, this can time out and lets go of the GIL: a model's pattern must not stall other sessions.
+        search = regex.compile(pattern).search
+    except regex.error as error:
+        raise ToolError(f"The pattern is not a regular expression: {error}.") from None
+
+    def matches() -> Iterator[str]:
+        for found, name in _files(ctx, path, glob):
+            try:
+                lines = load(found, name).lines() if found.is_file() and not found.is_symlink() else []
+            except (OSError, ToolError, UnicodeError):
+                continue  # binary, huge or unreadable
+            for number, line in enumerate(lines, 1):
+                if ctx.cancelled:
+                    return
+                if search(line, timeout=_SECONDS_PER_LINE, concurrent=True):
+                    yield f"{name}:{number}:{line[:300]}"
+
+    try:
+        return _report(matches())
+    except TimeoutError:
+        raise ToolError("The pattern takes too long to match. Simplify it.") from None

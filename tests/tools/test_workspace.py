@@ -1,0 +1,282 @@
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+import trio
+
+from pixir_py import InvalidOption, ToolContext, ToolError, agents, conversation
+from pixir_py.testing import ScriptedProvider, call
+from pixir_py.tools import workspace_tools
+from pixir_py.tools.workspace.commands import CommandRules
+from tests.support import chatting, echo, picture, texts, until
+
+TOOLS = {tool.name: tool for tool in workspace_tools()}
+
+
+@pytest.fixture(autouse=True)
+def workspace(isolated, tmp_path, monkeypatch):
+    (tmp_path / "work").mkdir()
+    monkeypatch.chdir(tmp_path / "work")
+
+
+def use(name, **arguments):
+    return TOOLS[name].bind(arguments, ToolContext())()
+
+
+def make(**files):
+    for name, content in files.items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
+
+
+def test_reading_by_lines_with_limits():
+    make(
+        a=b"\xef\xbb\xbfone\r\ntwo\xe2\x80\xa8\x0c\r\nthree",
+        long="x\n" * 2001,
+        blob=b"\0\1",
+        empty="",
+        **{"p.png": picture()},
+    )
+    assert use("read", path="a") == "1\tone\n2\ttwo\u2028\x0c\n3\tthree"
+    assert use("read", path="a", start=3, end=99) == "3\tthree"
+    assert use("read", path="long").endswith("Go on with start=2001.)") and "empty" in use("read", path="empty")
+    assert use("read", path="p.png").media_type == "image/png"
+    os.mkfifo("pipe")
+    for arguments in {"path": "blob"}, {"path": "pipe"}, {"path": "nope"}, {"path": "."}, {"path": "a", "start": 4}:
+        with pytest.raises(ToolError):
+            use("read", **arguments)
+
+
+@pytest.mark.parametrize(
+    "path",
+    ["../secret", "../work2/secret", "link", "out/secret", "dangling", "sub/../../secret", "/etc/hostname", "a\0"],
+)
+def test_no_file_tool_leaves_the_workspace(tmp_path, path):
+    make(**{"../secret": "hidden", "../work2/secret": "hidden", "sub/a": "a"})
+    for name, target in ("link", "../secret"), ("out", ".."), ("dangling", "../made"):
+        os.symlink(target, name)
+    extra = {
+        "write": {"content": "x"},
+        "edit": {"old": "hidden", "new": "x"},
+        "glob": {"pattern": "*"},
+        "grep": {"pattern": "."},
+    }
+    for name in "read", "write", "edit", "ls", "glob", "grep":
+        with pytest.raises(ToolError, match=r"outside the workspace|not a path"):
+            use(name, path=path, **extra.get(name, {}))
+    assert (use("grep", pattern="hidden"), (tmp_path / "secret").read_text()) == ("(Nothing was found.)", "hidden")
+    assert not (tmp_path / "made").exists()
+
+
+@pytest.mark.parametrize(
+    ("store", "path"),
+    [("sqlite:s.db", "s.db"), ("sqlite:s.db", "s.db-wal"), ("sqlite:s.db", "link"), ("jsonl:logs", "logs/new.jsonl")],
+)
+async def test_no_file_tool_touches_the_store(store, path):
+    os.symlink("s.db", "link")
+    script = [[call("write", path=path, content="x"), call("read", path=path), call("grep", pattern="needle")], "ok"]
+    async with chatting(script, store=store, tools=TOOLS.values()) as (session, _):
+        await conversation.chat(session, "needle")
+        assert ["session store" in text or "Nothing" in text for text in (await texts(session))[2:5]] == [True] * 3
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        (b"x\none\ntwo\ny", b"x\n1\n\xc3\xa9\n2\ny"),
+        (b"\xef\xbb\xbfx\r\none\r\ntwo\r\ny\r\n", b"\xef\xbb\xbfx\r\n1\r\n\xc3\xa9\r\n2\r\ny\r\n"),
+        (b"caf\xe9\none\ntwo", b"caf\xe9\n1\n\xe9\n2"),
+        (b"\xc3\xa9\xff\none\ntwo", b"\xc3\xa9\xff\n1\n\xc3\xa9\n2"),
+        (b"a\nb\r\none\r\ntwo\nc\r", b"a\nb\r\n1\r\n\xc3\xa9\r\n2\nc\r"),
+        ("one\r\ntwo".encode("utf-16"), "1\r\né\r\n2".encode("utf-16")),
+    ],
+)
+def test_an_edit_leaves_all_else_byte_for_byte(before, after):
+    make(a=before)
+    os.chmod("a", 0o751)
+    use("edit", path="a", old="one\ntwo", new="1\né\n2")
+    assert (Path("a").read_bytes(), os.stat("a").st_mode & 0o777, os.listdir()) == (after, 0o751, ["a"])
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [("z", "", "nowhere"), ("aa", "", "several places"), ("", "x", "empty"), ("é", "€", "cannot hold")],
+)
+def test_an_edit_that_cannot_be_made_says_so(old, new, words):
+    make(a=b"aaa\xe9")
+    with pytest.raises(ToolError, match=words):
+        use("edit", path="a", old=old, new=new)
+    assert Path("a").read_bytes() == b"aaa\xe9"
+
+
+def test_a_write_that_fails_leaves_the_old_file(monkeypatch):
+    use("write", path="new/folder/a", content="old")
+    monkeypatch.setattr(os, "fsync", lambda _: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        use("write", path="new/folder/a", content="new")
+    assert [(path.name, path.read_text()) for path in Path("new/folder").iterdir()] == [("a", "old")]
+
+
+async def test_parallel_edits_to_one_file_all_land():
+    make(a="".join(f"<{n}>" for n in range(30)))
+    async with chatting(
+        [[call("edit", path="a", old=f"<{n}>", new="x") for n in range(30)], "ok"], tools=TOOLS.values()
+    ) as (session, _):
+        await conversation.chat(session, "go")
+    assert Path("a").read_text() == "x" * 30
+
+
+def test_finding_follows_gitignore_as_git_does():
+    ignores = {".gitignore": "\ufeff*.log\r\n\r\nbuild/\r\n/top.py\r\n!\r\n", "src/.gitignore": "!keep.log\ngen_*\n"}
+    make(
+        **ignores,
+        **dict.fromkeys(
+            ["a.py", "top.py", "x.log", "build/b.py", "src/top.py", "src/keep.log", "src/gen_c.py", "src/d/e.py"],
+            "needle\n",
+        ),
+    )
+    subprocess.run(["git", "init", "-q"], check=True)
+    listed = subprocess.run(
+        ["git", "ls-files", "-o", "--exclude-standard"], capture_output=True, text=True, check=True
+    ).stdout
+    assert sorted(use("glob", pattern="*").split()) == sorted(listed.split())
+    assert use("glob", pattern="src/**/*.py").split() == ["src/top.py", "src/d/e.py"]
+    assert use("ls", path="src").split() == [".gitignore", "d/", "keep.log", "top.py"]
+    assert use("grep", pattern="ne+dle", path="src", glob="*.log") == "src/keep.log:1:needle"
+
+
+@pytest.mark.parametrize(("pattern", "words"), [("(", "not a regular expression"), (r"(a|aa)+\1$", "too long")])
+def test_a_bad_or_endless_pattern_is_an_error(monkeypatch, pattern, words):
+    monkeypatch.setattr("pixir_py.tools.workspace.finding._SECONDS_PER_LINE", 0.01)
+    make(a="a" * 100 + "!")
+    with pytest.raises(ToolError, match=words):
+        use("grep", pattern=pattern)
+
+
+async def test_bash_has_no_input_and_no_keys_and_reports_failure(monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "hunter2")
+    assert await use("bash", command="cat; pwd; echo key=$OPENAI_API_KEY >&2") == f"{os.getcwd()}\nkey="
+    with pytest.raises(ToolError, match=r"bad \ufffd\n\[Exit code 3"):
+        await use("bash", command=r"printf 'bad \xff'; exit 3")
+
+
+async def test_bash_reads_to_the_end_and_keeps_the_head_and_the_tail():
+    text = await use("bash", command="echo first; head -c 5000000 /dev/zero | tr '\\0' x; echo; echo last")
+    assert (text[:6], text[-5:]) == ("first\n", "\nlast") and "left out" in text and 90_000 < len(text) <= 100_000
+    with pytest.raises(ToolError, match="Timed out"):
+        await use("bash", command="yes", timeout=0.1)
+
+
+async def gone(pid):
+    with trio.fail_after(30):
+        while subprocess.run(["ps", "-o", "stat=", "-p", pid], capture_output=True, text=True).stdout.strip("Zs+ \n"):
+            await trio.sleep(0.01)
+    return True
+
+
+async def test_a_child_that_keeps_the_pipe_open_does_not_hold_the_call():
+    assert await gone(await use("bash", command="sleep 100 & echo $!"))
+
+
+async def test_bash_streams_its_output_and_an_interrupt_ends_its_whole_group():
+    command = "trap '' TERM; (sleep 100 & echo $! $$; wait) | cat"
+    async with chatting([call("bash", command=command), echo], tools=TOOLS.values()) as (session, _):
+        await conversation.send(session, "go")
+        progress = await until(session, "tool_progress")
+        assert await conversation.interrupt(session)
+        assert [await gone(pid) for pid in progress.text.split()] == [True, True] and progress.seq is None
+
+
+async def test_a_wrapper_goes_in_front_of_the_shell():
+    bash = workspace_tools(wrapper=["env", "WHERE={workspace}"])[-1]
+    assert await bash(ToolContext(), "echo $WHERE") == os.getcwd()
+
+
+@pytest.mark.parametrize(
+    ("command", "with_allow", "deny_only"),
+    [
+        ("git status", "allow", None),
+        ("git  'sta'tus -s *.py && ls | ls; ls \"a;b\"\n", "allow", None),
+        ("git statusx", "ask", None),
+        ("git status; touch x", "ask", None),
+        ("git status & touch x", "ask", None),
+        ("git status\ntouch x", "ask", None),
+        ("./git status", "ask", None),
+        *[
+            (f"git status {tail}", "ask", "ask")
+            for tail in ("$(touch x)", "`touch x`", "> x", "<(touch x)", '"$X"', "'open", "{a,b}", "# ' \ntouch x #'")
+        ],
+        *[(command, "ask", "ask") for command in ("X=1 git status", "r? x", "git p*", "bash -c 'touch x'", "r\\\nm x")],
+        *[
+            (c, "deny", "deny")
+            for c in (
+                "git status; rm -rf x",
+                "X=1 rm x",
+                "/bin/rm x",
+                "r''m x",
+                "$'rm' x",
+                "\\rm x",
+                "sudo -u a rm x",
+                "ls $(rm x)",
+                "git push -f",
+            )
+        ],
+    ],
+)
+def test_rules(command, with_allow, deny_only):
+    assert [CommandRules(allow, ["rm", "git push"])({"command": command}) for allow in (["git status", "ls"], [])] == [
+        with_allow,
+        deny_only,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("command", "mode", "outcome"),
+    [
+        ("touch a", "ask", "ran"),
+        ("touch a", "read_only", "denied"),
+        ("touch a; rm b", "auto", "denied"),
+        ("touch a; pwd", "auto", "waiting"),
+        ("touch a; pwd", "ask", "denied"),
+    ],
+)
+async def test_rules_come_right_after_read_only(command, mode, outcome):
+    async with chatting([call("bash", command=command), echo], tools=workspace_tools(allow=["touch"], deny=["rm"])) as (
+        session,
+        _,
+    ):
+        result = await conversation.run(session, "go", permission_mode=mode)
+    assert ("ran" if Path("a").exists() else "denied" if "denied" in result.text else result.status) == outcome
+    with pytest.raises(InvalidOption):
+        workspace_tools(allow="ls")
+
+
+@pytest.mark.parametrize(("make_agent", "count"), [(agents.build, 7), (agents.plan, 4)])
+async def test_the_ready_agents_read_agents_md(make_agent, count):
+    model = ScriptedProvider(echo)
+    make(**{"AGENTS.md": "\ufeffUse tabs.\r\n", "../secret": "hidden"})
+    await conversation.run_once(make_agent(model), "hi")
+    os.remove("AGENTS.md")
+    os.symlink("../secret", "AGENTS.md")
+    await conversation.run_once(make_agent(model), "hi")
+    first, second = model.requests
+    assert (first.instructions.endswith("\n\nUse tabs."), len(first.tools), "hidden" in second.instructions) == (
+        True,
+        count,
+        False,
+    )
+
+
+async def test_a_thread_can_report_progress():
+    def slow(ctx: ToolContext) -> str:
+        ctx.progress("half")
+        return "done"
+
+    async with chatting([call("slow"), "ok"], tools=[slow]) as (session, _):
+        events = (await conversation.run(session, "go")).events
+    assert [event.type for event in events if event.type.startswith("tool")] == [
+        "tool_started",
+        "tool_progress",
+        "tool_result",
+    ]
