@@ -2,10 +2,13 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test test-live lint
+.PHONY: demo serve test test-live lint
 
 demo: $(VENV)/.base
 	@$(BIN)/python examples/demo.py
+
+serve: $(VENV)/.server
+	$(BIN)/pixir-py serve --agents examples.serving:shop --store memory: --open
 
 test: $(VENV)/.test
 	$(BIN)/pytest -q -n auto --maxprocesses 4
@@ -27,6 +30,6 @@ $(VENV)/.base: pyproject.toml
 	$(BIN)/pip install -q -e .
 	@touch $@
 
-$(VENV)/.test $(VENV)/.lint: $(VENV)/.%: $(VENV)/.base
+$(VENV)/.test $(VENV)/.lint $(VENV)/.server: $(VENV)/.%: $(VENV)/.base
 	$(BIN)/pip install -q -e '.[$*]'
 	@touch $@

@@ -45,6 +45,13 @@ def _parser() -> argparse.ArgumentParser:
     ask.add_argument("prompt", nargs="?", help="read from standard input if left out, or -")
     command("chatting.watch", "follow a session, wherever it runs", "session")
 
+    serve = command("serving.serve", "serve the HTTP API and the console", "agents", "no json")
+    serve.add_argument("--host", default="127.0.0.1", help="default: 127.0.0.1")
+    serve.add_argument("--port", type=int, default=8000, help="default: 8000; 0 takes a free one")
+    serve.add_argument("--grace", type=float, default=10, metavar="SECONDS", help="for running turns, on SIGTERM")
+    serve.add_argument("--open", action="store_true", help="open the console in a browser, where there is a screen")
+    serve.add_argument("--auto-resume", action="store_true", help="take up the turns of dead workers")
+
     sessions = command("inspecting.sessions", "list sessions, newest first")
     sessions.add_argument("--status", choices=_STATUSES)
     sessions.add_argument("--agent", metavar="NAME")

@@ -211,6 +211,12 @@ class Feed:
             if self._closed:
                 raise StopAsyncIteration
             await self._reader.park()
+        return self._take()
+
+    def poll(self) -> Event | None:
+        return self._take() if self._events else None
+
+    def _take(self) -> Event:
         if self._dropped:
             count, self._dropped = self._dropped, 0
             return EventsDropped(count=count, time=time.time())

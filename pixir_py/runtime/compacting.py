@@ -1,5 +1,8 @@
 """The effect of `compaction_started`: a summary for the older part of a history."""
 
+import threading
+from functools import partial
+
 from ..core.compaction import plan_cut, usable_window
 from ..core.errors import PixirError
 from ..core.events import Compacted, CompactionAbandoned
@@ -25,6 +28,7 @@ async def compact(setup: Setup, state: State) -> Compacted | CompactionAbandoned
     window = usable_window(state, setup.agent.context_window)
     if (cut := plan_cut(state, window)) is None:
         return None
+    thread = threading.get_ident()
     summary_tokens = min(window // 8, _MAX_SUMMARY_TOKENS)
 
     async def complete(instructions: str, text: str) -> Reply:
@@ -35,7 +39,10 @@ async def compact(setup: Setup, state: State) -> Compacted | CompactionAbandoned
             max_output_tokens=max(summary_tokens, min(window // 16, _MAX_REPLY_TOKENS)),
             max_reply_chars=setup.worker.limits.reply_chars,
         )
-        return await setup.complete(request, Unheard())
+        ask = partial(setup.complete, request, Unheard())
+        host = setup.worker.host
+        # A user's strategy may be running on the user's own loop.
+        return await (host.run_here(ask) if host and threading.get_ident() != thread else ask())
 
     job = CompactionJob(cut.older, state.summary, int(summary_tokens * CHARS_PER_TOKEN), window, complete)
     strategy = setup.agent.compaction

@@ -112,6 +112,7 @@ class Log:
         info = change.state.info()
         vacuum = self.state is not None and info.first > self.state.first
         write = self._store.replace if vacuum else self._store.append
+        began = trio.current_time()
         delays, failed = iter(_RETRY_DELAYS), False
         while True:
             try:
@@ -128,6 +129,8 @@ class Log:
                 if (delay := next(delays, None)) is None or trio.current_time() + delay > deadline:
                     raise
                 await trio.sleep(delay)
+        self._worker.appends += 1
+        self._worker.append_seconds += trio.current_time() - began
         # Log first: a subscriber must never see what a restart would forget.
         self.state, self.unsure = change.state, ()
         for event in change.events:

@@ -21,6 +21,20 @@ from .worker import ContextFor, Worker, new_id
 DEFAULT_STORE = "sqlite:.pixir/sessions.db"
 
 
+@frozen(kw_only=True)
+class Stats:
+    """This worker now. The counts and the means are since it opened."""
+
+    sessions_loaded: int
+    turns_running: int
+    appends: int
+    commits: int
+    commit_batch: float
+    """Appends for each commit."""
+    commit_delay: float
+    """Seconds from an append's start until it is durable."""
+
+
 @frozen(eq=False)
 class Runtime:
     """One worker. Hand it to the functions of `conversation`."""
@@ -35,6 +49,19 @@ class Runtime:
     @property
     def limits(self) -> Limits:
         return self._worker.limits
+
+    def stats(self) -> Stats:
+        """It never waits, and any thread may call it."""
+        worker, tasks = self._worker, list(self._registry.tasks.values())
+        commits = getattr(worker.store, "commits", worker.appends)
+        return Stats(
+            sessions_loaded=len(tasks),
+            turns_running=sum(task.turns.effects is not None for task in tasks),
+            appends=worker.appends,
+            commits=commits,
+            commit_batch=worker.appends / max(commits, 1),
+            commit_delay=worker.append_seconds / max(worker.appends, 1),
+        )
 
 
 @asynccontextmanager

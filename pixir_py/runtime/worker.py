@@ -27,6 +27,8 @@ from ..tools.toolsets import Toolset
 from .agent import Agent
 from .alarms import Alarms
 from .bus import Bus
+from .host import Host, is_ours
+from .host import current as current_host
 
 logger = logging.getLogger("pixir_py")
 
@@ -57,6 +59,9 @@ class Worker:
     auto_resume: bool
     store_path: Path | None
     offered: dict[Toolset, Sequence[Tool[..., Any]]] = field(factory=dict)
+    host: Host | None = field(factory=current_host.get)
+    appends: int = 0
+    append_seconds: float = 0.0
     closing: bool = False
     """No new turn may start."""
     alarms: Alarms = field(factory=Alarms)
@@ -108,7 +113,11 @@ class Worker:
                     _in_thread, function, args, abandon_on_cancel=True, limiter=self._unlimited
                 )
             (result,) = result
-        return await result if inspect.isawaitable(result) else result
+        if not inspect.isawaitable(result):
+            return result
+        if self.host and not is_ours(result):
+            return await self.host.run_there(result, self.limits.cancel_seconds)
+        return await result
 
 
 def _in_thread(function: Callable[..., Any], args: tuple[Any, ...]) -> Any:

@@ -25,6 +25,7 @@ class Batcher(Generic[T]):
         self._next: _Batch[T] = _Batch()
         self._idle = trio.lowlevel.ParkingLot()
         self._closed = False
+        self.batches = 0
 
     async def submit(self, request: T) -> Any:
         """If cancelled, the request is either never run, or run whole with nobody told."""
@@ -53,6 +54,7 @@ class Batcher(Generic[T]):
                 batch, self._next = self._next, _Batch()
                 tickets, requests = list(batch.requests), list(batch.requests.values())
                 answers = await trio.to_thread.run_sync(self._run, requests, limiter=limiter)
+                self.batches += 1
                 batch.answers = dict(zip(tickets, answers, strict=True))
                 batch.done.set()
                 batch = self._next  # an idle store holds on to no answers

@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 from contextlib import asynccontextmanager
+from itertools import count
 
 import trio
 
@@ -132,5 +133,20 @@ async def main(store, command, argument="", edge="0"):
         print((await conversation.wait(session)).status, flush=True)
 
 
+def kill_at_every_edge(store):
+    """Forks a worker for each edge, in a folder of its own, until one lives to the end."""
+    for edge in count(1):
+        os.mkdir(str(edge))
+        if (pid := os.fork()) == 0:
+            os.chdir(str(edge))
+            with open("printed.txt", "w") as sys.stdout:
+                trio.run(main, store, "send", "work", edge)
+            os._exit(0)
+        code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+        print(code, flush=True)
+        if code != -signal.SIGKILL:
+            return
+
+
 if __name__ == "__main__":
-    trio.run(main, *sys.argv[1:])
+    kill_at_every_edge(sys.argv[1]) if sys.argv[2] == "edges" else trio.run(main, *sys.argv[1:])

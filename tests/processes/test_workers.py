@@ -6,7 +6,6 @@ import subprocess
 import sys
 from collections import Counter
 from contextlib import asynccontextmanager
-from itertools import count
 from pathlib import Path
 
 import pytest
@@ -63,11 +62,11 @@ def effects():
 
 
 async def test_a_worker_killed_at_every_append_in_turn_repeats_no_effect(url, monkeypatch, tmp_path):
-    for edge in count(1):
-        (folder := tmp_path / str(edge)).mkdir()
-        monkeypatch.chdir(folder)
-        code, printed, errors = await python(app.__file__, url, "send", "work", edge)
-        assert code in (0, -signal.SIGKILL), errors
+    _, codes, errors = await python(app.__file__, url, "edges")
+    assert (codes.split()[-2:], errors) == (["-9", "0"], "")
+    for edge in range(1, len(codes.split()) + 1):
+        monkeypatch.chdir(tmp_path / str(edge))
+        printed = Path("printed.txt").read_text()
         async with here(url) as session:
             if await status(session) == "orphaned":
                 await conversation.resume(session)
@@ -86,8 +85,6 @@ async def test_a_worker_killed_at_every_append_in_turn_repeats_no_effect(url, mo
                 if call.tool == "put"
                 else [("finished", 1), ("unknown", 0), ("unknown", 1)]
             )
-        if code == 0:
-            break
     assert edge >= 13
 
 

@@ -59,6 +59,10 @@ class _SQLiteConnection:
         self.writes: Batcher[Write] = Batcher(writer.run)
         self.reads: Batcher[Read] = Batcher(reader.run)
 
+    @property
+    def commits(self) -> int:
+        return self.writes.batches
+
     async def append(self, info: SessionInfo, records: Sequence[bytes]) -> None:
         await self.writes.submit(Append(info, records))
 

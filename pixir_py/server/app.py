@@ -1,0 +1,144 @@
+"""The ASGI app: finding the route, checking the caller, and turning errors into JSON."""
+
+import inspect
+from collections.abc import Callable, Collection
+from importlib.resources import files
+from urllib.parse import unquote_to_bytes
+
+from attrs import frozen
+from starlette.requests import ClientDisconnect, HTTPConnection, Request
+from starlette.responses import Response
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from .. import InputTooLarge, InvalidInput, PixirError, Runtime
+from . import openapi, streams
+from .access import Authenticate, Caller, is_foreign
+from .operations import ROUTES, Operations
+from .replies import HEADERS, Refused, as_body, error_body, loads, reply, status_of
+
+_STATIC = {
+    "": ("index.html", "text/html"),
+    "console.css": ("console.css", "text/css"),
+    "console.js": ("console.js", "text/javascript"),
+    "client.js": ("client.js", "text/javascript"),
+}
+_POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
+    "base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+)
+
+
+def create_app(
+    runtime: Runtime | Callable[[], Runtime],
+    authenticate: Authenticate,
+    *,
+    allowed_origins: Collection[str] = (),
+    max_body_bytes: int = 5_000_000,
+) -> ASGIApp:
+    """An app that holds no conversation state. On asyncio, give it a runtime from `pixir_py.aio`.
+
+    Args:
+        runtime: Or a function that gives it, for one that is opened after the app is mounted.
+        authenticate: `bearer(token)`, or a function, plain or async, from a request to a `Caller` or `None`.
+        allowed_origins: Other sites whose pages may call it.
+    """
+    return _App(runtime, authenticate, frozenset(allowed_origins), max_body_bytes)
+
+
+@frozen
+class _App:
+    runtime: Runtime | Callable[[], Runtime]
+    authenticate: Authenticate
+    origins: frozenset[str]
+    max_body: int
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":
+            for phase in "startup", "shutdown":
+                await receive()
+                await send({"type": f"lifespan.{phase}.complete"})
+            return
+        if scope["type"] == "websocket":
+            await receive()
+        try:
+            response = await self._serve(HTTPConnection(scope), receive, send)
+        except PixirError as error:
+            response = reply(status_of(error), error_body(error))
+        except ClientDisconnect:
+            return
+        if response and scope["type"] == "websocket":
+            await send({"type": "websocket.close", "code": 1008})
+        elif response:
+            await response(scope, receive, send)
+
+    async def _serve(self, connection: HTTPConnection, receive: Receive, send: Send) -> Response | None:
+        method, parts = connection.scope.get("method", "WEBSOCKET"), _segments(connection)
+        if method == "GET" and parts == ["healthz"]:
+            return reply(200, {"ok": True})
+        if method == "GET" and len(parts) == 1 and parts[0] in _STATIC:
+            name, kind = _STATIC[parts[0]]
+            content = files(__package__).joinpath("console", name).read_bytes()
+            return Response(content, 200, HEADERS | {"content-security-policy": _POLICY}, kind)
+
+        ops = Operations(
+            self.runtime if isinstance(self.runtime, Runtime) else self.runtime(), await self._caller(connection)
+        )
+        if method == "GET" and parts == ["openapi.json"]:
+            return reply(200, openapi.describe(connection.scope.get("root_path", "")))
+        if method in ("GET", "WEBSOCKET") and (found := _match("/sessions/{id}/events", parts)):
+            if method == "GET":
+                await streams.server_sent(ops, found[0], connection, receive, send)
+            else:
+                await streams.websocket(ops, found[0], connection, receive, send, self.max_body)
+            return None
+        routes = [
+            (verb, name, body, found) for verb, path, name, body in ROUTES if (found := _match(path, parts)) is not None
+        ]
+        for verb, name, body, found in routes:
+            if verb == method:
+                query = {key: value for key, value in connection.query_params.items() if key != "id"}
+                given = loads(await self._body(Request(connection.scope, receive))) if method == "POST" else query
+                return reply(*await getattr(ops, name)(as_body(given, body, strict=method == "POST"), *found))
+        raise Refused("method_not_allowed" if routes else "not_found", "There is no such route. See /openapi.json.")
+
+    async def _caller(self, connection: HTTPConnection) -> Caller:
+        if is_foreign(connection, self.origins):
+            raise Refused("forbidden", "Another site's page may not use this server.")
+        answer = self.authenticate(connection)
+        caller = await answer if inspect.isawaitable(answer) else answer
+        if not isinstance(caller, Caller):
+            raise Refused("unauthorized", "The credentials are missing or wrong. Send Authorization: Bearer TOKEN.")
+        return caller
+
+    async def _body(self, request: Request) -> bytes:
+        body, declared = bytearray(), request.headers.get("content-length", "")
+        too_large = InputTooLarge(f"The body is over the limit of {self.max_body:,} bytes.")
+        if declared.isdecimal() and int(declared[:20]) > self.max_body:
+            raise too_large
+        async for chunk in request.stream():
+            body += chunk
+            if len(body) > self.max_body:
+                raise too_large
+        return bytes(body)
+
+
+def _segments(connection: HTTPConnection) -> list[str]:
+    """From the raw path, in which an id's `%2F` is not yet a slash. An id that no path can carry comes as `-?id=…`."""
+    scope, root = connection.scope, connection.scope.get("root_path", "").rstrip("/")
+    raw = (scope.get("raw_path") or scope["path"].encode()).partition(b"?")[0]
+    mounted = unquote_to_bytes(raw).startswith(root.encode() + b"/")
+    try:
+        parts = [unquote_to_bytes(part).decode(errors="surrogatepass") for part in raw.split(b"/")]
+    except UnicodeDecodeError:
+        raise InvalidInput("The path is not percent-encoded UTF-8.") from None
+    parts = parts[1 + (root.count("/") if mounted else 0) :]
+    if parts[:2] == ["sessions", "-"] and "id" in connection.query_params:
+        parts[1] = connection.query_params["id"]
+    return parts
+
+
+def _match(pattern: str, parts: list[str]) -> list[str] | None:
+    wanted = pattern.split("/")[1:]
+    if len(wanted) != len(parts) or any(x[0] != "{" and x != part for x, part in zip(wanted, parts, strict=True)):
+        return None
+    return [part for x, part in zip(wanted, parts, strict=True) if x[0] == "{"]

@@ -1,0 +1,130 @@
+"""A session's events, as server-sent events or over a WebSocket. Each is read only when it can be sent."""
+
+import contextlib
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from typing import Any
+
+import anyio
+from starlette.requests import HTTPConnection
+from starlette.types import Receive, Send
+
+from .. import Event, InvalidInput, PixirError, Session
+from .cursor import Cursor
+from .operations import ROUTES, Operations
+from .replies import HEADERS, as_body, dumps, error_body, loads, status_of
+
+KEEP_ALIVE_SECONDS = 15.0
+
+_COMMANDS = {name: body for _, _, name, body in ROUTES if name in ("send", "interrupt", "resume", "fork", "decide")}
+
+
+@asynccontextmanager
+async def _subscribed(
+    ops: Operations, id: str, connection: HTTPConnection
+) -> AsyncIterator[tuple[AsyncIterator[Event], Cursor]]:
+    info = await ops.visible(id)
+    cursor = Cursor(connection.headers.get("last-event-id") or connection.query_params.get("after") or str(info.seq))
+    async with ops.api.subscribe(Session(ops.runtime, id), after=cursor.seq) as events:
+        yield events, cursor
+
+
+async def _until_one_ends(*works: Callable[[], Awaitable[None]]) -> None:
+    async def run(work: Callable[[], Awaitable[None]]) -> None:
+        with contextlib.suppress(OSError):  # the client has gone
+            await work()
+        group.cancel_scope.cancel()
+
+    async with anyio.create_task_group() as group:
+        for work in works:
+            group.start_soon(run, work)
+
+
+async def _pump(
+    events: AsyncIterator[Event], cursor: Cursor, write: Callable[[str, dict[str, Any]], Awaitable[None]]
+) -> None:
+    try:
+        async for event in events:
+            for id, fields in cursor.advance(event):
+                await write(id, fields)
+    except PixirError as error:
+        await write(cursor.id, {"type": "error", **error_body(error)})
+
+
+async def server_sent(ops: Operations, id: str, connection: HTTPConnection, receive: Receive, send: Send) -> None:
+    lock = anyio.Lock(fast_acquire=True)
+
+    async def write(text: str) -> None:
+        async with lock:
+            await send({"type": "http.response.body", "body": text.encode(), "more_body": True})
+
+    async def keep_alive() -> None:
+        while True:
+            await anyio.sleep(KEEP_ALIVE_SECONDS)
+            await write(": keep-alive\n\n")
+
+    async def until_gone() -> None:
+        while (await receive())["type"] != "http.disconnect":
+            pass
+
+    async with _subscribed(ops, id, connection) as (events, cursor):
+        headers = HEADERS | {"content-type": "text/event-stream", "x-accel-buffering": "no"}
+        await send(
+            {
+                "type": "http.response.start",
+                "status": 200,
+                "headers": [(k.encode(), v.encode()) for k, v in headers.items()],
+            }
+        )
+        await write(": connected\n\n")
+        await _until_one_ends(
+            lambda: _pump(events, cursor, lambda id, fields: write(f"id: {id}\ndata: {dumps(fields)}\n\n")),
+            keep_alive,
+            until_gone,
+        )
+    with contextlib.suppress(OSError):
+        await send({"type": "http.response.body", "body": b""})
+
+
+async def websocket(
+    ops: Operations, id: str, connection: HTTPConnection, receive: Receive, send: Send, limit: int
+) -> None:
+    lock, gone = anyio.Lock(fast_acquire=True), False
+
+    async def write(value: dict[str, Any]) -> None:
+        async with lock:
+            await send({"type": "websocket.send", "text": dumps(value)})
+
+    async def take_commands() -> None:
+        nonlocal gone
+        while (message := await receive())["type"] == "websocket.receive":
+            await write(await _command(ops, id, message.get("text") or message.get("bytes") or "", limit))
+        gone = True
+
+    async with _subscribed(ops, id, connection) as (events, cursor):
+        offered = connection.scope.get("subprotocols", ())
+        await send(
+            {"type": "websocket.accept", "subprotocol": "pixir" if "pixir" in offered else next(iter(offered), None)}
+        )
+        await _until_one_ends(
+            lambda: _pump(events, cursor, lambda id, fields: write({**fields, "id": id})), take_commands
+        )
+    if not gone:
+        with contextlib.suppress(OSError, RuntimeError):
+            await send({"type": "websocket.close", "code": 1000})
+
+
+async def _command(ops: Operations, id: str, data: str | bytes, limit: int) -> dict[str, Any]:
+    ref = None
+    try:
+        fields = loads(data) if len(data) <= limit else None
+        if not isinstance(fields, dict):
+            raise InvalidInput(f"A command must be a JSON object of up to {limit:,} bytes.")
+        ref, name = fields.pop("ref", None), str(fields.pop("command", None))
+        if name not in _COMMANDS:
+            raise InvalidInput(f'"command" must be one of: {", ".join(_COMMANDS)}.')
+        more = [fields.pop("review_id", None)] if name == "decide" else []
+        status, body = await getattr(ops, name)(as_body(fields, _COMMANDS[name]), id, *more)
+    except PixirError as error:
+        status, body = status_of(error), error_body(error)
+    return {"type": "reply", "ref": ref, "status": status, "body": body}

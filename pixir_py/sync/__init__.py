@@ -1,0 +1,9 @@
+"""`open_runtime` and `conversation` as blocking calls, for scripts, Django and notebooks. See docs/bridges.md."""
+
+from ..bridges.wrapping import blocking_runtime
+from ..runtime import runtime as _native
+from . import conversation
+
+__all__ = ["conversation", "open_runtime"]
+
+open_runtime = blocking_runtime(_native.open_runtime)

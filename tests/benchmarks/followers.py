@@ -1,0 +1,79 @@
+"""1,000 clients, each following its own session's stream through `pixir-py serve`. Linux only.
+
+python -m tests.benchmarks.followers
+"""
+
+import json
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import trio
+
+from pixir_py import Agent
+from pixir_py.testing import ScriptedProvider
+
+CLIENTS, TEXT = 1000, " word" * 49
+agent = Agent("bench", ScriptedProvider(lambda request: request.messages[-1].text + TEXT, delay=0.05))
+
+
+async def request(port, method, path, body=""):
+    stream = await trio.open_tcp_stream("127.0.0.1", port)
+    head = f"{method} {path} HTTP/1.0\r\nhost: h\r\nauthorization: Bearer t\r\ncontent-length: {len(body)}\r\n\r\n"
+    await stream.send_all((head + body).encode())
+    return stream, await stream.receive_some()
+
+
+async def client(port, name, connected, everyone, whole):
+    await (await request(port, "POST", "/sessions", json.dumps({"id": name})))[0].aclose()
+    stream, data = await request(port, "GET", f"/sessions/{name}/events?after=0")
+    connected.append(name)
+    if len(connected) == CLIENTS:
+        everyone.set()
+    await everyone.wait()
+    await (await request(port, "POST", f"/sessions/{name}/turns", json.dumps({"prompt": name})))[0].aclose()
+    async with stream:
+        while b'"turn_ended"' not in data or not data.endswith(b"\n\n"):
+            data += await stream.receive_some() or sys.exit("A stream ended early.")
+    events = [json.loads(line[6:]) for line in data.split(b"\n") if line.startswith(b"data: ")]
+    whole.append("".join(event["text"] for event in events if event["type"] == "text_delta") == name + TEXT)
+
+
+async def crowd(port):
+    connected, everyone, whole = [], trio.Event(), []
+    with trio.fail_after(120):
+        async with trio.open_nursery() as nursery:
+            for number in range(CLIENTS):
+                nursery.start_soon(client, port, f"s{number}", connected, everyone, whole)
+    return sum(whole)
+
+
+def peak_mb(pid):
+    return int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]) // 1024
+
+
+if __name__ == "__main__":
+    resource.setrlimit(resource.RLIMIT_NOFILE, (4096, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
+    with tempfile.TemporaryDirectory() as folder:
+        serve = [
+            "serve",
+            "--agents",
+            "tests.benchmarks.followers:agent",
+            "--port",
+            "0",
+            "--store",
+            f"sqlite:{folder}/s.db",
+        ]
+        with subprocess.Popen(
+            [sys.executable, "-m", "pixir_py", *serve], stdout=subprocess.PIPE, env={**os.environ, "PIXIR_TOKEN": "t"}
+        ) as server:
+            try:
+                port = int(server.stdout.readline().rsplit(b":", 1)[1].strip(b"/\n"))
+                idle = peak_mb(server.pid)
+                whole, peak = trio.run(crowd, port), peak_mb(server.pid)
+                print(f"{whole} of {CLIENTS} texts whole; {idle} MB at the start, {peak} MB at the peak")
+            finally:
+                server.kill()

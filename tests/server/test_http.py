@@ -1,0 +1,282 @@
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+from contextlib import asynccontextmanager, contextmanager
+from functools import partial
+from urllib.parse import quote
+
+import httpx
+import hypercorn.trio
+import pytest
+import trio
+from hypothesis import given
+from hypothesis import strategies as st
+from starlette.applications import Starlette
+from starlette.routing import Mount
+from websockets.exceptions import InvalidStatus
+from websockets.sync.client import connect
+
+from pixir_py import ToolContext, conversation, tool
+from pixir_py.core import events as e
+from pixir_py.providers import Reply
+from pixir_py.server import Caller, bearer, create_app, streams
+from pixir_py.server.cursor import Cursor
+from pixir_py.testing import Hang, call
+from tests.support import ROOT, Gate, chatting, echo
+
+AUTH = {"authorization": "Bearer secret"}
+
+
+@asynccontextmanager
+async def serving(script=echo, authenticate=None, **settings):
+    """Mounted in Starlette, on trio, behind a real socket."""
+    async with chatting(script, **settings) as (session, _), trio.open_nursery() as nursery:
+        app = Starlette(
+            routes=[Mount("/at", create_app(session.runtime, authenticate or bearer("secret"), max_body_bytes=9000))]
+        )
+        config, stop = hypercorn.Config(), trio.Event()
+        config.bind, config.graceful_timeout = ["127.0.0.1:0"], 0.1
+        (url,) = await nursery.start(partial(hypercorn.trio.serve, app, config, shutdown_trigger=stop.wait))
+        async with httpx.AsyncClient(base_url=f"{url}/at", headers=AUTH, timeout=60) as client:
+            yield client, session
+        stop.set()
+
+
+def code(response):
+    return response.status_code, response.json()["error"]["code"]
+
+
+async def read(client, path, stop, **headers):
+    """Events and their ids, up to one for which `stop` holds."""
+    found, id = [], None
+    async with client.stream("GET", path, headers=headers) as response:
+        held = ""
+        chunks = response.aiter_text()
+        async for chunk in chunks:
+            *lines, held = (held + chunk).split("\n")
+            for line in lines:
+                id = line[4:] if line.startswith("id: ") else id
+                found += [json.loads(line[6:])] if line.startswith("data: ") else []
+                if line.startswith("data: ") and stop(found):
+                    return found, id
+
+
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:Async generator:ResourceWarning"
+)  # httpx's, when a stream is left early
+
+
+async def test_the_routes():
+    async with serving([Hang("half"), echo]) as (client, _):
+        made = [(await client.post("/sessions", json={"id": "t", "metadata": {"a": 1}})).json() for _ in "ab"]
+        assert made[0] == made[1] and made[0]["metadata"] == {"a": 1} and "workspace" not in made[0]
+        sent = await client.post("/sessions/t/turns", json={"prompt": "go \u2028", "request_id": "r"})
+        assert (sent.status_code, sent.json()["turn"]) == (202, 1)
+        assert (await client.post("/sessions/t/turns", json={"prompt": "go", "request_id": "r"})).json()[
+            "status"
+        ] == "duplicate"
+        assert code(await client.post("/sessions/t/turns", json={"prompt": "go"})) == (409, "session_busy")
+        await read(client, "/sessions/t/events?after=0", lambda found: found[-1]["type"] == "text_delta")
+        assert (await client.get("/sessions/t")).json()["status"] == "running"  # the reader's leaving stopped nothing
+        assert (await client.post("/sessions/t/interrupt")).json() == {"interrupted": True}
+        assert code(await client.post("/sessions/t/resume")) == (409, "nothing_to_resume")
+        fork = (await client.post("/sessions/t/fork")).json()
+        assert [m["text"] for m in (await client.get(f"/sessions/{fork['id']}/history")).json()] == [
+            "go \u2028",
+            "half",
+        ]
+        assert [x["id"] for x in (await client.get("/sessions", params={"before": fork["id"], "limit": 1})).json()] == [
+            "t"
+        ]
+        assert (await client.delete("/sessions/t")).status_code == 204
+        assert code(await client.get("/sessions/t/events")) == (404, "session_not_found")
+        assert len((await client.get("/openapi.json")).json()["paths"]) == 11
+
+
+async def test_any_id_has_a_way_in():
+    async with serving() as (client, _):
+        for id in "a/b", "a/history", "50% ?#", "é\0", "-", "..":
+            await client.post("/sessions", json={"id": id})
+            assert (await client.get("/sessions/-", params={"id": id})).json()["id"] == id
+            assert id == ".." or (await client.get(f"/sessions/{quote(id, safe='')}")).json()["id"] == id
+
+
+async def test_what_is_refused():
+    async with serving() as (client, session):
+        for path in "/sessions", "/reviews", "/openapi.json", "/sessions/s/events", "/nope":
+            assert code(await client.get(path, headers={"authorization": "Bearer wrong"})) == (401, "unauthorized")
+        for path in "/healthz", "/", "/console.js":
+            assert (await client.get(path, headers={"authorization": ""})).status_code == 200
+        assert code(await client.get("/sessions", headers={"origin": "http://other.example"})) == (403, "forbidden")
+        for name in "workspace", "model", "provider_opts", "permission_mode", "context", "instructions":
+            assert code(await client.post("/sessions", json={name: "x"})) == (400, "invalid_input")
+            assert code(await client.post("/sessions/s/turns", json={"prompt": "go", name: "x"})) == (
+                400,
+                "invalid_input",
+            )
+        for body in b"{", b"[]", b"[" * 8000, b'{"prompt": 1}', b'{"prompt": ""}', b"\xff":
+            assert (await client.post("/sessions/s/turns", content=body)).status_code == 400
+        assert code(await client.post("/sessions/s/turns", json={"prompt": "x" * 9000})) == (413, "input_too_large")
+        assert code(await client.get("/sessions/s/events?after=x")) == (400, "invalid_input")
+        assert (code(await client.put("/sessions"))[0], await conversation.history(session)) == (405, [])
+
+
+async def test_an_applications_own_check_keeps_callers_apart():
+    @tool(review=True)
+    async def pay(ctx: ToolContext) -> str:
+        return ctx.context
+
+    async def authenticate(request):
+        name = request.headers["x-user"]
+        return (
+            Caller(name=name, may_review=True, context="for one")
+            if name == "lead"
+            else Caller(metadata={"owner": name})
+        )
+
+    one, two, lead = ({"x-user": name} for name in ("one", "two", "lead"))
+    async with serving([call("pay"), echo], authenticate, tools=[pay]) as (client, _):
+        await client.post("/sessions", json={"id": "t", "metadata": {"owner": "two"}}, headers=one)
+        await client.post("/sessions/t/turns", json={"prompt": "go"}, headers=one)
+        await read(client, "/sessions/t/events?after=0", lambda found: found[-1]["type"] == "turn_paused", **one)
+        assert [len((await client.get("/sessions", headers=who)).json()) for who in (one, two)] == [1, 0]
+        for method, rest in (
+            ("GET", ""),
+            ("GET", "/history"),
+            ("GET", "/events"),
+            ("DELETE", ""),
+            ("POST", "/fork"),
+            ("POST", "/interrupt"),
+        ):
+            assert code(await client.request(method, f"/sessions/t{rest}", headers=two)) == (404, "session_not_found")
+        assert code(await client.post("/sessions", json={"id": "t"}, headers=two)) == (409, "session_exists")
+        assert (await client.get("/reviews", headers=one)).json() == []
+        (review,) = (await client.get("/reviews", headers=lead)).json()
+        decide = partial(client.post, f"/sessions/t/reviews/{review['id']}")
+        assert code(await decide(json={"approve": True}, headers=one)) == (403, "forbidden")
+        assert (await decide(json={"approve": True}, headers=lead)).status_code == 200
+        assert code(await decide(json={"approve": False}, headers=lead)) == (409, "already_decided")
+        found, _ = await read(
+            client, "/sessions/t/events?after=0", lambda found: found[-1]["type"] == "turn_ended", **one
+        )
+        assert found[-2]["text"] == "re: for one"
+
+
+async def test_a_reconnect_in_mid_message_and_keep_alives(monkeypatch):
+    class Halves:
+        async def complete(self, request, stream):
+            stream.text("one 😀")
+            return Reply(await gate())
+
+    monkeypatch.setattr(streams, "KEEP_ALIVE_SECONDS", 0.01)
+    gate = Gate("one 😀 two")
+    async with serving(Halves()) as (client, session):
+        await conversation.send(session, "go")
+        first, id = await read(client, "/sessions/s/events?after=0", lambda found: found[-1]["type"] == "text_delta")
+        async with client.stream("GET", "/sessions/s/events", headers={"last-event-id": id}) as response:
+            async for chunk in response.aiter_text():
+                assert "data:" not in chunk
+                if "keep-alive" in chunk:
+                    break
+        gate.opened.set()
+        rest, _ = await read(
+            client,
+            "/sessions/s/events?after=0",
+            lambda found: found[-1]["type"] == "turn_ended",
+            **{"last-event-id": id},
+        )
+    assert [x["text"] for x in first + rest if x["type"] == "text_delta"] == ["one 😀", " two"]
+    assert [x["seq"] for x in first + rest if x["seq"]] == [1, 2, 3, 4, 5]
+
+
+@given(
+    st.text("ab", max_size=3),
+    st.text("ab", max_size=3),
+    st.lists(st.text("ab", min_size=1, max_size=2), max_size=4),
+    st.text("ab", max_size=3),
+)
+def test_whatever_became_of_the_draft_the_client_ends_with_the_message(had, had_thought, pieces, thought):
+    def deltas(thought, texts):
+        return [
+            *([e.ReasoningDelta(text=thought)] if thought else []),
+            *(e.TextDelta(text=text) for text in texts if text),
+        ]
+
+    before = Cursor("3")
+    sent = [fields for event in deltas(had_thought, [had]) for _, fields in before.advance(event)]
+    after, shown = Cursor(before.id), {"text_delta": "", "reasoning_delta": ""}
+    sent += [
+        fields for event in [*deltas(thought, pieces), e.AssistantMessage(seq=4)] for _, fields in after.advance(event)
+    ]
+    for fields in sent[:-1]:
+        shown = (
+            dict.fromkeys(shown, "")
+            if fields["type"] == "draft_reset"
+            else shown | {fields["type"]: shown[fields["type"]] + fields["text"]}
+        )
+    assert (*shown.values(), after.id) == ("".join(pieces), thought, "4")
+
+
+@contextmanager
+def served(*args, **environment):
+    command = [sys.executable, "-m", "pixir_py", "serve", "--agents", "examples.serving:shop", "--port", "0", *args]
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, text=True, env={**os.environ, "PYTHONPATH": str(ROOT), **environment}
+    ) as process:
+        try:
+            yield process, process.stdout.readline().split()[-1]
+        finally:
+            process.kill()
+
+
+def test_a_websocket_and_a_sigterm_that_drains():
+    with served(PIXIR_TOKEN="secret") as (process, url):
+        assert url.startswith("http://127.0.0.1:") and "secret" not in url
+        httpx.post(f"{url}sessions", json={"id": "s"}, headers=AUTH)
+        address = f"ws{url[4:]}sessions/s/events"
+        for wrong in {}, {"additional_headers": AUTH, "origin": "http://other.example"}:
+            with pytest.raises(InvalidStatus):
+                connect(address, **wrong)
+        with connect(address, subprotocols=["pixir", "bearer.secret"]) as client:
+            client.send('{"command": "send", "ref": 1, "model": "x"}')
+            assert json.loads(client.recv())["status"] == 400
+            client.send('{"command": "send", "ref": 2, "prompt": "hi"}')
+            messages = [json.loads(client.recv())]
+            process.send_signal(signal.SIGTERM)
+            messages += map(json.loads, client)
+        assert (messages[-1]["type"], messages[-1]["status"], process.wait()) == ("turn_ended", "done", 0)
+        assert "".join(x["text"] for x in messages if x["type"] == "text_delta") == messages[-2]["text"]
+        assert [(x["ref"], x["status"]) for x in messages if x["type"] == "reply"] == [(2, 202)]
+
+
+def test_the_fastapi_example_under_uvicorn():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        command = [
+            sys.executable,
+            "-m",
+            "uvicorn",
+            "examples.fastapi_app:app",
+            "--app-dir",
+            str(ROOT),
+            "--fd",
+            str(listener.fileno()),
+        ]
+        with subprocess.Popen(
+            command, pass_fds=[listener.fileno()], env={**os.environ, "SHOP_TOKEN": "secret"}
+        ) as process:
+            try:
+                with httpx.Client(
+                    base_url=f"http://127.0.0.1:{listener.getsockname()[1]}", headers=AUTH, timeout=60
+                ) as client:
+                    assert client.post("/orders", params={"text": "Soup, please."}).json() == "Your soup is ready."
+                    client.post("/agent/sessions", json={"id": "a/b"})
+                    assert client.post("/agent/sessions/a%2Fb/turns", json={"prompt": "Soup."}).status_code == 202
+                    with client.stream("GET", "/agent/sessions/a%2Fb/events?after=0") as response:
+                        assert any('"turn_ended"' in line and '"done"' in line for line in response.iter_lines())
+                process.terminate()
+                assert process.wait(60) in (0, -signal.SIGTERM)
+            finally:
+                process.kill()
