@@ -16,6 +16,8 @@ from .. import InvalidInput, open_runtime
 from .loading import load_agents
 from .terminal import Exit, note
 
+_LAST_WRITES_SECONDS = 2.0
+
 
 async def serve(args: Namespace) -> Exit:
     try:
@@ -36,6 +38,10 @@ async def serve(args: Namespace) -> Exit:
     config = hypercorn.Config()
     config.bind, config.backlog, config.loglevel = [f"fd://{listener.detach()}"], 4096, "WARNING"
 
+    config.graceful_timeout = _LAST_WRITES_SECONDS
+    # hypercorn cannot cancel a write to a client that has stopped reading. By then the store is closed.
+    last_resort = threading.Timer(_LAST_WRITES_SECONDS + 1, os._exit, [Exit.DONE])
+
     with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
         async with trio.open_nursery() as nursery:
             # The server outlives the runtime, so that clients see the running turns end, and then their streams.
@@ -53,4 +59,6 @@ async def serve(args: Namespace) -> Exit:
                 await anext(signals)
                 note("Draining…")
             stopped.set()
+            last_resort.start()
+    last_resort.cancel()
     return Exit.DONE

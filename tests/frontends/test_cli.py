@@ -53,7 +53,8 @@ def test_ask_sessions_and_show(cli, model):
     assert "assistant:\n  re: one\n" in cli("show", "s")[1]
 
 
-def test_a_retry_leaves_no_stray_text_in_a_pipe(cli, model):
+def test_a_retry_leaves_no_stray_text_in_a_pipe(cli, model, monkeypatch):
+    monkeypatch.setattr("pixir_py.frontends.following._HOLD_SECONDS", 60)
     model.steps.append(stream(delta(content="false start"), then="cut"))
     assert cli("ask", "hi")[:2] == (0, "re: hi\n")
 

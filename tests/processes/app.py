@@ -48,7 +48,7 @@ def poison() -> None:
 @tool
 def block() -> None:
     mark("block")
-    print("blocked", flush=True)
+    os.write(1, b"blocked\n")  # in one piece: the main thread writes too
     sys.stdin.read()
 
 
@@ -104,7 +104,7 @@ async def main(store, command, argument="", edge="0"):
         session = await conversation.start(runtime, id="s", create=True)
         if command == "send":
             await conversation.send(session, argument)
-            print("sent", flush=True)
+            print("sent\n", end="", flush=True)
         elif command == "fork":
             await conversation.send(session, "hang")
             if os.fork() == 0:

@@ -123,7 +123,7 @@ async def test_sessions_that_come_and_go_leave_nothing_behind(tmp_path):
             assert tasks <= before[1] + 6 and descriptors <= before[0] + 2 * 20 + 10
             assert threading.active_count() <= threads + 4
             assert not session.runtime._worker.bus.watched and len(session.runtime._worker.bus.topics) <= 6
-    assert census()[0] == before[0]
+    assert census()[0] <= before[0]  # fewer, if an earlier test's thread has just ended
 
 
 async def test_a_failed_write_raises_and_memory_does_not_run_ahead(autojump_clock):

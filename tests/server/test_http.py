@@ -4,6 +4,7 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 from contextlib import asynccontextmanager, contextmanager
 from functools import partial
 from urllib.parse import quote
@@ -250,6 +251,22 @@ def test_a_websocket_and_a_sigterm_that_drains():
         assert (messages[-1]["type"], messages[-1]["status"], process.wait()) == ("turn_ended", "done", 0)
         assert "".join(x["text"] for x in messages if x["type"] == "text_delta") == messages[-2]["text"]
         assert [(x["ref"], x["status"]) for x in messages if x["type"] == "reply"] == [(2, 202)]
+
+
+def test_a_client_that_stalls_holds_up_neither_a_turn_nor_the_exit():
+    with served("--store", "memory:", PIXIR_TOKEN="secret") as (process, url), socket.socket() as stalled:
+        with httpx.Client(base_url=url, headers=AUTH, timeout=60) as client:
+            client.post("sessions", json={"id": "s"})
+            stalled.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1024)
+            stalled.connect(("127.0.0.1", client.base_url.port))
+            stalled.sendall(
+                b"GET /sessions/s/events?after=0 HTTP/1.1\r\nhost: h\r\nauthorization: Bearer secret\r\n\r\n"
+            )
+            client.post("sessions/s/turns", json={"prompt": "x" * 3_000_000})
+            while client.get("sessions/s").json()["status"] != "finished":
+                time.sleep(0.05)
+        process.terminate()
+        assert process.wait(60) == 0
 
 
 def test_the_fastapi_example_under_uvicorn():
