@@ -1,7 +1,6 @@
 """`pixir-py chat` and `pixir-py watch`."""
 
 import contextlib
-import getpass
 import os
 import shlex
 import signal
@@ -16,7 +15,7 @@ from ..providers import make_provider
 from .keyboard import INTERRUPT, LEAVE, Keyboard
 from .loading import agents_for, open_existing
 from .rendering import Renderer
-from .terminal import Exit, clock, note, one_line, print_json
+from .terminal import Exit, clock, login, note, one_line, print_json
 
 _COMMANDS = {
     "/sessions": "list this folder's sessions; with an id, switch to that one",
@@ -156,10 +155,7 @@ class _Chat:
         await self._decide(review, approve, reason)
 
     async def _decide(self, review: Review, approve: bool, reason: str | None) -> None:
-        by = None
-        with contextlib.suppress(KeyError, OSError):
-            by = getpass.getuser()
-        await conversation.decide(self.session, review.id, approve=approve, note=reason, by=by, asker=self._asker)
+        await conversation.decide(self.session, review.id, approve=approve, note=reason, by=login(), asker=self._asker)
 
     async def _switch(self, session: Session) -> None:
         info = await conversation.get(self._runtime, session.id)

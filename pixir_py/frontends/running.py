@@ -1,6 +1,5 @@
 """The commands that start, continue or end a turn."""
 
-import getpass
 import shlex
 import sys
 from argparse import Namespace
@@ -8,7 +7,7 @@ from argparse import Namespace
 from .. import InvalidInput, SessionBusy, UnknownReview, conversation, open_runtime
 from .following import follow
 from .loading import agents_for, load_agents, open_existing
-from .terminal import Exit, note, print_json
+from .terminal import Exit, login, note, print_json
 
 
 async def ask(args: Namespace) -> Exit:
@@ -61,7 +60,7 @@ async def _decide(args: Namespace, *, approved: bool) -> Exit:
                 raise UnknownReview(f"No review {args.review!r} is pending. `pixir-py reviews` lists those that are.")
         session = await conversation.start(runtime, id=session_id)
         before = await conversation.get(runtime, session_id)
-        await conversation.decide(session, args.review, approve=approved, note=args.note, by=args.by or _login())
+        await conversation.decide(session, args.review, approve=approved, note=args.note, by=args.by or login())
         note(f"{'Approved' if approved else 'Denied'} {args.review}.")
         info = await conversation.get(runtime, session_id)
         turn = next((review.turn for review in before.reviews if review.id == args.review), None)
@@ -74,13 +73,6 @@ async def _decide(args: Namespace, *, approved: bool) -> Exit:
     elif info.reviews:
         note(f"Reviews still pending in this session: {len(info.reviews)}.")
     return Exit.DONE
-
-
-def _login() -> str | None:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):
-        return None
 
 
 async def resume(args: Namespace) -> Exit:

@@ -1,6 +1,7 @@
 """Printing text that came from users, models and tools. It must stay text."""
 
 import enum
+import getpass
 import json
 import re
 import sys
@@ -43,6 +44,14 @@ def print_json(value: object) -> None:
 
 def show_arguments(arguments: object) -> str:
     return json.dumps(arguments, ensure_ascii=False)
+
+
+def login() -> str | None:
+    """Who is at this terminal, to record with a decision."""
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        return None
 
 
 def clock(seconds: float) -> str:

@@ -1,7 +1,7 @@
 """One session's log, as one worker knows it: the state never runs ahead of the store."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import trio
 
@@ -51,6 +51,19 @@ def fold(state: State | None, event: DurableEvent) -> State:
         return apply(state, event)
     except IllegalEvent as error:
         raise codec.damaged(f"Event {event.seq} of session {event.session_id!r}", str(error)) from None
+
+
+async def fold_whole(
+    store: Connection, info: SessionInfo, visit: Callable[[State | None, DurableEvent], None] = lambda *_: None
+) -> State:
+    """Fold a log from its first event, a page at a time. `visit` sees each event with the state before it."""
+    state: State | None = None
+    while (after := state.seq if state else info.first - 1) < info.seq:
+        for event in decode_page(await read_page(store, info.id, info.log, after, info.seq), after):
+            visit(state, event)
+            state = fold(state, event)
+    assert state
+    return state
 
 
 class Log:

@@ -5,12 +5,13 @@ import re
 from attrs import evolve
 
 from ..core.errors import CorruptLog, LogTruncated, SessionNotFound, UnsupportedVersion
+from ..core.events import DurableEvent
 from ..core.messages import Message
 from ..core.records import SessionInfo
 from ..core.state import State
 from ..stores.protocol import Connection, Query
 from .guard import guard
-from .log import decode_page, fold, read_page
+from .log import fold_whole
 from .worker import logger
 
 _BATCH = 200
@@ -46,15 +47,14 @@ def _hint(word: str) -> str:
 
 async def _text_of(store: Connection, info: SessionInfo) -> str:
     """What compaction replaced can still be found. What an edit removed cannot."""
-    state: State | None = None
     compacted: list[Message] = []
-    while (after := state.seq if state else info.first - 1) < info.seq:
-        for event in decode_page(await read_page(store, info.id, info.log, after, info.seq), after):
-            if state and event.type == "compacted":
-                compacted += state.messages.to_list()[: event.dropped]
-            elif event.type == "history_edited" and event.start == 0:
-                compacted = []
-            state = fold(state, event)
-    assert state
+
+    def keep_compacted(before: State | None, event: DurableEvent) -> None:
+        if before and event.type == "compacted":
+            compacted.extend(before.messages.to_list()[: event.dropped])
+        elif event.type == "history_edited" and event.start == 0:
+            compacted.clear()
+
+    state = await fold_whole(store, info, keep_compacted)
     texts = [state.created.title, state.summary, *(message.text for message in compacted + state.history())]
     return "\n".join(texts).lower()

@@ -15,7 +15,7 @@ from ..core.errors import CorruptLog, LogTruncated, PixirError, SessionNotFound,
 from ..core.messages import Message
 from ..core.state import State
 from ..runtime.guard import guard
-from ..runtime.log import decode_page, fold, read_page
+from ..runtime.log import fold, fold_whole, read_page
 from ..runtime.runtime import Runtime
 from ..stores.protocol import Connection, Query, Repairable
 
@@ -40,20 +40,13 @@ async def diagnose(runtime: Runtime) -> tuple[int, list[Finding]]:
     for session_id, remark in sorted(sessions.items()):
         try:
             with contextlib.suppress(SessionNotFound, LogTruncated):
-                await _read_whole(store, session_id)
+                if page := await guard(store.read(session_id, 0, 0)):
+                    await fold_whole(store, page.info)
         except (CorruptLog, UnsupportedVersion) as error:
             findings.append(Finding(session_id, "damaged" if isinstance(error, CorruptLog) else "too_new", str(error)))
         if remark:
             findings.append(Finding(session_id, "remark", remark))
     return len(sessions), findings
-
-
-async def _read_whole(store: Connection, session_id: str) -> None:
-    if page := await guard(store.read(session_id, 0, 0)):
-        info, state = page.info, None
-        while (after := state.seq if state else info.first - 1) < info.seq:
-            for event in decode_page(await read_page(store, session_id, info.log, after, info.seq), after):
-                state = fold(state, event)
 
 
 async def salvage(runtime: Runtime, session_id: str, *, id: str | None = None) -> Session:
