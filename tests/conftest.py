@@ -20,7 +20,7 @@ def isolated(request, monkeypatch, tmp_path):
     if not request.node.get_closest_marker("live"):
         for name in list(os.environ):
             if name.upper().endswith(("_PROXY", "_API_KEY", "_BASE_URL")) or name.startswith(
-                ("PIXIR_", "OLLAMA_", "ANTHROPIC_", "AZURE_")
+                ("PIXIR_", "OLLAMA_", "ANTHROPIC_", "AZURE_", "PG")
             ):
                 monkeypatch.delenv(name)
 

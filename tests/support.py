@@ -9,7 +9,9 @@ import trio
 
 from pixir_py import Agent, Limits, StoreError, conversation, open_runtime, tool
 from pixir_py.stores import JSONLStore, MemoryStore, SQLiteStore
+from pixir_py.stores.postgres import PostgresStore
 from pixir_py.testing import ScriptedProvider
+from tests import postgres
 
 ROOT = Path(__file__).resolve().parent.parent
 SHARED = ROOT.parent / "shared"
@@ -17,6 +19,7 @@ STORES = {
     "memory": lambda folder: MemoryStore(),
     "sqlite": lambda folder: SQLiteStore(folder / "sessions.db"),
     "jsonl": lambda folder: JSONLStore(folder / "sessions"),
+    "postgres": lambda folder: PostgresStore(postgres.url_for(folder)),
 }
 
 

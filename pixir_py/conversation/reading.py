@@ -98,16 +98,13 @@ async def subscribe(source: Session | Runtime, *, after: int | None = None) -> A
     worker = worker_of(runtime_of(source))
     if after is not None:
         checks.number(after, "after", least=0, whole=True)
-    worker.bus.watch(source.id)
-    try:
+    with worker.bus.listening(source.id):
         first, seq, topic = await in_task(source, look)
         if after is not None and after + 1 < first:
             raise LogTruncated.of(source.id, first)
         if after is not None and after > seq:
             raise InvalidInput(f"Session {source.id!r} ends at seq {seq}, so {after} is not a cursor of its log.")
         yield Subscription(topic, worker.store, seq if after is None else after)
-    finally:
-        worker.bus.unwatch(source.id)
 
 
 async def replay(session: Session) -> Replay:

@@ -19,6 +19,7 @@ from ..runtime import claims
 from ..runtime.agent import check_kind
 from ..runtime.alarms import Alarm
 from ..runtime.bus import Topic
+from ..runtime.guard import guard
 from ..runtime.session import SessionTask
 from ..runtime.setup import Extras
 from ..runtime.subscription import Subscription
@@ -28,6 +29,7 @@ from .handle import Session, in_task, runtime_of, worker_of
 TurnStatus = Literal["done", "error", "interrupted", "timeout", "hibernated", "waiting", "orphaned"]
 OnEvent = Callable[[e.Event], object]
 
+_ADOPTION_SECONDS = 5.0
 _WHAT_NEXT = {
     "done": "is done.",
     "interrupted": "was interrupted.",
@@ -94,8 +96,7 @@ async def wait(
         ours = task.turns.effects and state and state.turn and state.turn.number == turn
         return state if ours and state else await task.read(), task.log.topic
 
-    worker.bus.watch(session.id)
-    try:
+    with worker.bus.listening(session.id):
         state, topic = await in_task(session, look)
         count = state.turns
         number = count if turn is None else turn
@@ -107,8 +108,6 @@ async def wait(
         waiter = _Waiter(session, state, topic, number, math.inf if idle_timeout is None else idle_timeout)
         with closing(waiter.alarm):
             return waiter.result(await waiter.follow(on_event), wanted)
-    finally:
-        worker.bus.unwatch(session.id)
 
 
 class _Waiter:
@@ -117,6 +116,7 @@ class _Waiter:
         self._worker, self._registry = session.runtime._worker, session.runtime._registry
         self._subscription = Subscription(topic, self._worker.store, state.seq_of_turn(number) - 1)
         self.alarm = Alarm(self._worker.alarms, self._subscription.wake)
+        self._agent = state.created.agent
         self._events: list[e.Event] = []
         # A pause from before the wait began counts only if the turn was still in it.
         self._began = state.seq
@@ -145,7 +145,7 @@ class _Waiter:
             return self._paused
         if event.type == "store_failing":
             raise StoreError(f"{event.message} Turn {self._number} is still open, and goes on when it is back.")
-        if event.type == "turn_orphaned" and not await self._adopted():
+        if event.type == "turn_orphaned" and not (await self._adopted() or await self._adopted_elsewhere(event)):
             return "orphaned"
         return None
 
@@ -158,6 +158,15 @@ class _Waiter:
         except PixirError as error:
             return isinstance(error, NothingToResume)  # another worker was first
         return True
+
+    async def _adopted_elsewhere(self, notice: e.Event) -> bool:
+        """Give a worker that has the agent and `auto_resume` the time to take the turn."""
+        relay, topic = self._worker.relay, self._topic
+        if relay and not self._worker.closing and await guard(relay.store.is_offered(self._agent)):
+            with trio.move_on_after(_ADOPTION_SECONDS):
+                while topic.notice is notice and not topic.closed:
+                    await topic.readers.park()
+        return relay is not None and topic.notice is not notice
 
     async def _wait_for_more(self) -> TurnStatus | None:
         subscription, since = self._subscription, trio.current_time()

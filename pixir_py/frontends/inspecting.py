@@ -23,7 +23,9 @@ async def sessions(args: Namespace) -> Exit:
         rows = [(x.id, x.agent, x.status, x.turns, x.usage.total_tokens, clock(x.updated), x.title) for x in found]
         print_table(("ID", "AGENT", "STATUS", "TURNS", "TOKENS", "UPDATED", "TITLE"), rows)
     else:
-        note(f"No sessions found in {args.store}.")
+        note(
+            f"No sessions found in {'PostgreSQL' if args.store.startswith('postgres') else args.store}."
+        )  # no password
     return Exit.DONE
 
 

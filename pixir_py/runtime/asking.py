@@ -1,9 +1,10 @@
 """The effect of `request_started`: one model request, whose outcome is an event."""
 
+import trio
 from attrs import evolve
 
 from ..core import jsonio
-from ..core.errors import PixirError, ProviderError
+from ..core.errors import PixirError, ProviderError, StoreError
 from ..core.events import AssistantMessage, DurableEvent, RequestOverflowed, TurnEnded
 from ..core.failures import describe
 from ..core.jsonio import join_surrogates
@@ -26,7 +27,7 @@ async def ask_model(setup: Setup, state: State, draft: Draft, recall: Recall) ->
         own = (
             await worker.call(agent.instructions, state.info()) if callable(agent.instructions) else agent.instructions
         )
-        memories = await recall.block(worker, agent, state)
+        memories = await _recall(recall, setup, state)
         summary = state.summary and f"{_SUMMARY_HEADING}\n{state.summary}"
         schema = setup.extras.output.schema if setup.extras.output else None
         wanted = f"{_OUTPUT_HEADING}\n{jsonio.dumps(schema).decode()}" if schema else ""
@@ -52,6 +53,16 @@ async def ask_model(setup: Setup, state: State, draft: Draft, recall: Recall) ->
     if draft.open:
         draft.settle(message.text, message.reasoning)
     return message
+
+
+async def _recall(recall: Recall, setup: Setup, state: State) -> str:
+    """A turn waits for its store here as it does when it writes."""
+    while True:
+        try:
+            return await recall.block(setup.worker, setup.agent, state)
+        except StoreError as error:
+            logger.warning("Session %r is waiting for its store: %s", state.id, error)
+            await trio.sleep(1)
 
 
 def _as_event(reply: Reply, state: State, limits: Limits) -> AssistantMessage:

@@ -14,6 +14,7 @@ from ..tools.toolsets import Toolset
 from . import claims
 from .guard import guard
 from .registry import Registry
+from .relay import Relay
 from .setup import Extras
 from .worker import Worker, logger
 
@@ -36,6 +37,13 @@ async def watch(worker: Worker, registry: Registry) -> None:
         for session_id in list(bus.watched) if changed is None else changed:
             if not registry.closed and (session_id in bus.watched or session_id in registry.tasks):
                 registry.find(session_id).poke(stale=True)
+
+
+async def open_relay(worker: Worker, relay: Relay) -> None:
+    worker.nursery.start_soon(relay.keep_sending)
+    worker.nursery.start_soon(relay.keep_receiving)
+    if worker.auto_resume:
+        await guard(relay.store.offer(list(worker.agents)))
 
 
 async def open_toolsets(worker: Worker) -> None:

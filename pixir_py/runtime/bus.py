@@ -23,6 +23,8 @@ class Bus:
         self.feeds: set[Feed] = set()
         self.watched: Counter[str] = Counter()
         """The sessions in which another worker's appends matter now."""
+        self.listened: Counter[str] = Counter()
+        """Those of them that have a subscriber or a waiter."""
         self.first_watch = ParkingLot()
 
     def topic(self, session_id: str) -> "Topic":
@@ -36,9 +38,17 @@ class Bus:
         self.first_watch.unpark()
 
     def unwatch(self, session_id: str) -> None:
-        self.watched[session_id] -= 1
-        if not self.watched[session_id]:
-            del self.watched[session_id]
+        _count_down(self.watched, session_id)
+
+    @contextmanager
+    def listening(self, session_id: str) -> Iterator[None]:
+        self.watch(session_id)
+        self.listened[session_id] += 1
+        try:
+            yield
+        finally:
+            self.unwatch(session_id)
+            _count_down(self.listened, session_id)
 
     def broadcast(self, event: Event) -> None:
         for feed in self.feeds:
@@ -58,6 +68,12 @@ class Bus:
             topic.close()
         for feed in self.feeds:
             feed.close()
+
+
+def _count_down(counts: Counter[str], session_id: str) -> None:
+    counts[session_id] -= 1
+    if not counts[session_id]:
+        del counts[session_id]
 
 
 class Topic:
@@ -83,6 +99,8 @@ class Topic:
             return
         if event.seq > self.seq + 1:  # loading began at a snapshot; subscribers read the rest from the store
             self.recent.clear()
+            if self.draft:
+                self.draft.open, self.draft = False, None
         self.log, self.seq, self.notice = log, event.seq, None
         self.recent.append(event)
         if self.draft and ends_draft(event, self.draft.turn):
@@ -122,8 +140,10 @@ def ends_draft(event: DurableEvent, turn: int) -> bool:
 class Draft:
     """The assistant message that is streaming now: a provider's `ReplyStream`."""
 
-    def __init__(self, topic: Topic, turn: int) -> None:
-        self._topic, self.turn = topic, turn
+    def __init__(self, topic: Topic, turn: int, request: int, *, own: bool = True) -> None:
+        self._topic, self.turn, self.request = topic, turn, request
+        self.own = own
+        """It is not the copy of another worker's."""
         self.texts: list[str] = []
         self.thoughts: list[str] = []
         self.open = True
@@ -144,12 +164,15 @@ class Draft:
             if "\ud800" <= delta[-1:] <= "\udbff":
                 delta, self._held[kind] = delta[:-1], delta[-1]
         if delta and self.open:
-            parts.append(delta)
-            topic = self._topic
-            if topic.readers:
-                topic.readers.unpark_all()
-            if topic.bus.feeds:
-                topic.bus.broadcast(kind(session_id=topic.session_id, turn=self.turn, time=time.time(), text=delta))
+            self._append(kind, parts, delta)
+
+    def _append(self, kind: type[TextDelta | ReasoningDelta], parts: list[str], delta: str) -> None:
+        parts.append(delta)
+        topic = self._topic
+        if topic.readers:
+            topic.readers.unpark_all()
+        if topic.bus.feeds and self.own:
+            topic.bus.broadcast(kind(session_id=topic.session_id, turn=self.turn, time=time.time(), text=delta))
 
     def progress(self) -> None:
         self.active = trio.current_time()
@@ -165,18 +188,21 @@ class Draft:
             # New lists: a subscriber tells a reset by their identity.
             self.texts, self.thoughts = [], []
             topic = self._topic
-            topic.bus.broadcast(DraftReset(session_id=topic.session_id, turn=self.turn, time=time.time()))
+            if self.own:
+                topic.bus.broadcast(DraftReset(session_id=topic.session_id, turn=self.turn, time=time.time()))
             topic.readers.unpark_all()
 
     def settle(self, text: str, reasoning: str) -> None:
         """Make the deltas add up to the reply, whatever the provider streamed."""
         if not (text.startswith("".join(self.texts)) and reasoning.startswith("".join(self.thoughts))):
             self.reset()
-        for kind, parts, whole in (ReasoningDelta, self.thoughts, reasoning), (TextDelta, self.texts, text):
-            if rest := whole[sum(map(len, parts)) :]:
-                parts.append(rest)
-                session_id = self._topic.session_id
-                self._topic.bus.broadcast(kind(session_id=session_id, turn=self.turn, time=time.time(), text=rest))
+        self.extend(text[sum(map(len, self.texts)) :], reasoning[sum(map(len, self.thoughts)) :])
+
+    def extend(self, text: str, reasoning: str) -> None:
+        if reasoning:
+            self._append(ReasoningDelta, self.thoughts, reasoning)
+        if text:
+            self._append(TextDelta, self.texts, text)
 
 
 class Feed:

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -28,7 +28,13 @@ _PROGRESS_CHARS = 8_000
 
 
 async def run_tool(
-    setup: Setup, state: State, call: ToolCall, cancelled: Callable[[], bool], lock: trio.Lock, topic: Topic
+    setup: Setup,
+    state: State,
+    call: ToolCall,
+    cancelled: Callable[[], bool],
+    gate: Callable[[], Awaitable[None]],
+    lock: trio.Lock,
+    topic: Topic,
 ) -> ToolResult:
     worker = setup.worker
     assert state.turn
@@ -60,7 +66,7 @@ async def run_tool(
         is_cancelled=lambda: cancelled() and not returned,
     )
     try:
-        value = await worker.call(setup.tools[call.name].bind(call.parse(), context))
+        value = await worker.call(setup.tools[call.name].bind(call.parse(), context), gate=gate)
         returned = True
         value, images = split_images(value)
         text, is_error = render(value), False

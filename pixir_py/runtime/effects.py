@@ -7,6 +7,7 @@ and its outcome is kept until that is stored too. So a failed write is retried, 
 import math
 import time
 from collections.abc import Awaitable, Callable
+from typing import Protocol
 
 import trio
 from attrs import define, field
@@ -54,14 +55,20 @@ def _under_way(turn: Turn) -> dict[int, Call | None]:
     return found
 
 
+class Owner(Protocol):
+    """The session's task, as its effects know it."""
+
+    def on_effect_over(self, crash: Exception | None) -> None: ...
+
+    async def confirm(self) -> None: ...
+
+
 class Effects:
-    def __init__(
-        self, setup: Setup, claim: int, topic: Topic, recall: Recall, wake: Callable[[Exception | None], None]
-    ) -> None:
+    def __init__(self, setup: Setup, claim: int, topic: Topic, recall: Recall, owner: Owner) -> None:
         self.setup, self.claim = setup, claim
         self.ending: Ending | None = None
         """The interrupt flag: nothing more starts, and the turn is to end this way."""
-        self._topic, self._recall, self._wake = topic, recall, wake
+        self._topic, self._recall, self._owner = topic, recall, owner
         self._effects: dict[int, _Effect] = {}
         self._draft: Draft | None = None
         self._context_lock = trio.Lock()
@@ -89,15 +96,14 @@ class Effects:
         if state.turn.compaction:
             self._spawn(effect, compact_turn, setup, state)
         elif call is None:
-            self._draft = self._topic.draft = Draft(self._topic, state.turn.number)
+            self._draft = self._topic.draft = Draft(self._topic, state.turn.number, state.turn.request or 0)
             self._spawn(effect, ask_model, setup, state, self._draft, self._recall)
         elif call.started:
             if (timeout := call.started.timeout) is not None:
                 effect.deadline = trio.current_time() + timeout
                 effect.when_late = unknown(call.call, f"it timed out after {timeout:g} seconds")
-            self._spawn(
-                effect, run_tool, setup, state, call.call, lambda: effect.cancelled, self._context_lock, self._topic
-            )
+            shared = self._owner.confirm, self._context_lock, self._topic
+            self._spawn(effect, run_tool, setup, state, call.call, lambda: effect.cancelled, *shared)
         else:
             review = state.review_of(call)
             if review.expires is not None:
@@ -119,7 +125,7 @@ class Effects:
             except Exception as error:
                 crash = error
             effect.over.set()
-            self._wake(crash)
+            self._owner.on_effect_over(crash)
 
         # In the runtime's nursery, so that a tool that resists cancellation holds up nothing of ours.
         self.setup.worker.spawn(self.setup.extras.variables, run, work.__name__)

@@ -1,5 +1,6 @@
 """One session's log, as one worker knows it: the state never runs ahead of the store."""
 
+import math
 import time
 from collections.abc import Callable, Sequence
 
@@ -74,6 +75,8 @@ class Log:
         """`None` before the first read, and if there is no such session."""
         self.unsure: Sequence[bytes] = ()
         """The records of an append that failed, but may have landed."""
+        self.current_at = -math.inf
+        """A time at which `state` was the store's: when the newest read or append began."""
         self._dead_worker: str | None = None
 
     @property
@@ -90,6 +93,7 @@ class Log:
         """Read and publish what others have appended."""
         after = self.state.seq if self.state else 0
         while True:
+            began = trio.current_time()
             page = await guard(self._store.read(self._id, after, PAGE))
             if self.topic.log and (page is None or page.info.log != self.topic.log):
                 self.forget()
@@ -107,6 +111,7 @@ class Log:
                 self.topic.publish(event, page.info.log, own=record in self.unsure)
             if (after := after + len(page.records)) >= page.info.seq:
                 self._dead_worker = page.info.worker if page.info.status == "orphaned" else None
+                self.current_at = began
                 return
 
     def forget(self) -> None:
@@ -145,7 +150,7 @@ class Log:
         self._worker.appends += 1
         self._worker.append_seconds += trio.current_time() - began
         # Log first: a subscriber must never see what a restart would forget.
-        self.state, self.unsure = change.state, ()
+        self.state, self.unsure, self.current_at = change.state, (), began
         for event in change.events:
             self.topic.publish(event, info.log, own=True)
         return True

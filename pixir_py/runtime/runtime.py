@@ -14,7 +14,7 @@ from ..core.limits import Limits
 from ..stores.protocol import Store
 from ..stores.urls import resolve_store
 from .agent import Agent, check_kind
-from .background import Sweeper, open_toolsets, watch
+from .background import Sweeper, open_relay, open_toolsets, watch
 from .registry import Registry
 from .worker import ContextFor, Worker, new_id
 
@@ -82,7 +82,7 @@ async def open_runtime(
     Args:
         agents: The first is the default of new sessions. With none, sessions can be read and
             reviews decided, but no turn runs.
-        store: `"sqlite:PATH"`, `"jsonl:DIR"`, `"memory:"` or a store object.
+        store: `"sqlite:PATH"`, `"jsonl:DIR"`, `"postgresql://…"`, `"memory:"` or a store object.
         auto_resume: Take up the turns of dead workers.
         context_for: Makes the `context` of a turn that has none, from its session's summary.
     """
@@ -92,7 +92,7 @@ async def open_runtime(
     named = _by_name(agents)
     worker_id = new_id(f"{os.getpid()}-", size=6)
 
-    resolved = resolve_store(store)
+    resolved = resolve_store(store, limits.store_seconds)
     async with resolved.connect(worker_id) as connection:
         with unwrapped():
             async with trio.open_nursery() as nursery:
@@ -112,6 +112,8 @@ async def open_runtime(
                     nursery.start_soon(worker.connections.serve)
                     nursery.start_soon(watch, worker, registry)
                     await open_toolsets(worker)
+                    if worker.relay:
+                        await open_relay(worker, worker.relay)
                     await nursery.start(Sweeper(worker, registry).serve)
                     yield Runtime(worker, registry)
                     worker.closing = True

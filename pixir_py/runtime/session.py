@@ -21,13 +21,15 @@ T = TypeVar("T")
 
 Exit = Literal["stopped", "unloaded", "deleted", "crashed", "shutdown"]
 
+_TRUST_SECONDS = 0.5
+
 
 class SessionTask:
     def __init__(self, worker: Worker, session_id: str, on_idle: Callable[["SessionTask", bool], None]) -> None:
         self.worker, self.id = worker, session_id
         self.mailbox = Mailbox(worker.alarms)
         self.log = Log(worker, session_id)
-        self.turns = Turns(worker, self._on_effect_over)
+        self.turns = Turns(worker, self)
         self.current: Call[Any] | None = None
         self.exit: Exit | None = None
         """Set this to end the task as soon as it has nothing to do."""
@@ -36,7 +38,9 @@ class SessionTask:
         self._stale = False
         self._watching = False
         self._failing_since: float | None = None
+        self._failure: tuple[float, StoreError] | None = None  # the store's newest, and when
         self._crash: Exception | None = None
+        self._confirming = trio.lowlevel.ParkingLot()
 
     async def serve(self) -> Exit:
         """Returns with an empty mailbox, and no checkpoint after looking at it."""
@@ -74,16 +78,28 @@ class SessionTask:
         self._due = -math.inf
         self.mailbox.wake()
 
-    def _on_effect_over(self, crash: Exception | None) -> None:
+    def on_effect_over(self, crash: Exception | None) -> None:
         self._crash = self._crash or crash
         self.poke()
+
+    async def confirm(self) -> None:
+        """Before a tool starts. A worker that has been frozen may have lost the turn, and then this is cancelled."""
+        asked = trio.current_time()
+        while self.log.current_at < asked - _TRUST_SECONDS:
+            self.poke(stale=True)
+            await self._confirming.park()
 
     async def _answer(self, call: Call[Any]) -> None:
         self.current, self.exit = call, None
         try:
-            call.result = await call.work(self)
+            if self._failure and self._failure[0] >= self.deadline:  # it has spent its time behind others' tries
+                call.error = StoreError(self._failure[1].message)
+            else:
+                call.result = await call.work(self)
         except PixirError as error:
             call.error = error
+            if isinstance(error, StoreError):
+                self._failure = trio.current_time(), error
         self.current = None
         call.done.set()
         if self.log.unsure or (self.turns.effects and self.turns.effects.ending):
@@ -91,7 +107,7 @@ class SessionTask:
 
     async def _tend(self) -> None:
         """Record what the turn has to record. If the store fails, keep it all and come back."""
-        self._due = math.inf
+        self._due, began = math.inf, trio.current_time()
         try:
             if self.turns.effects:
                 await self.turns.effects.check_deadlines()
@@ -103,7 +119,7 @@ class SessionTask:
                 self._failing_since = self.log.topic.notice = None
             self._follow()
         except StoreError as error:
-            self._back_off(error)
+            self._back_off(error, began)
         except PixirError as error:  # the log cannot be read: nothing more can be recorded in it
             logger.error("Session %r cannot go on: %s", self.id, error)
             self.log.topic.close(error)
@@ -114,10 +130,11 @@ class SessionTask:
         while self.log.state and not await self._try_commit(self.log.begin(), deadline=deadline):
             await self.refresh()
 
-    def _back_off(self, error: StoreError) -> None:
+    def _back_off(self, error: StoreError, began: float) -> None:
         now = trio.current_time()
+        self._failure = now, error
         if self._failing_since is None:
-            self._failing_since = now
+            self._failing_since = began
             logger.warning("Session %r is waiting for its store: %s", self.id, error)
         waited = now - self._failing_since
         self._due = now + min(max(waited / 2, 0.02), 1.0)
@@ -199,6 +216,8 @@ class SessionTask:
     def _follow(self) -> None:
         self.turns.follow(self.log)
         self._watch(bool(self.turns.held))
+        if self._confirming and not self._stale:
+            self._confirming.unpark_all()
 
     def _watch(self, wanted: bool) -> None:
         if wanted != self._watching:

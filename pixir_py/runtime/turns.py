@@ -1,7 +1,6 @@
 """The turn loop: which turn this worker runs in a session, and what it records next."""
 
 import time
-from collections.abc import Callable
 
 from ..core import snapshots
 from ..core.change import Change
@@ -9,7 +8,7 @@ from ..core.events import TurnOrphaned, TurnQueued
 from ..core.messages import TurnError
 from ..core.state import State
 from ..core.steps import end_turn, next_step, start_queued
-from .effects import Effects
+from .effects import Effects, Owner
 from .log import Log
 from .memory import Recall
 from .setup import Extras, Setup
@@ -19,8 +18,8 @@ _CRASHED = TurnError("session_crashed", "The session's task crashed; the pixir_p
 
 
 class Turns:
-    def __init__(self, worker: Worker, wake: Callable[[Exception | None], None]) -> None:
-        self._worker, self._wake = worker, wake
+    def __init__(self, worker: Worker, owner: Owner) -> None:
+        self._worker, self._owner = worker, owner
         self._recall = Recall()
         self.held: dict[str, Setup] = {}
         """By `input_id`, the turns that this worker runs or may have to run."""
@@ -59,13 +58,22 @@ class Turns:
             self.drop()
         if state and turn and (turn.request or turn.compaction or turn.calls) and turn.input_id in self.held:
             if self.effects is None:
-                self.effects = Effects(self.held[turn.input_id], turn.claim, log.topic, self._recall, self._wake)
+                self.effects = Effects(self.held[turn.input_id], turn.claim, log.topic, self._recall, self._owner)
             self.effects.follow(state)
         if self.held and not log.unsure:
             wanted = {queued.input_id for queued in state.queue} if state else set()
             self.held = {id: x for id, x in self.held.items() if id in wanted or (turn and id == turn.input_id)}
-        if log.orphaned and state and state.turn:
-            log.topic.announce(TurnOrphaned(session_id=state.id, turn=state.turn.number, time=time.time()))
+        if state and state.turn and state.owner not in (None, self._worker.id):
+            self._follow_other(log, state, state.turn.number)
+
+    def _follow_other(self, log: Log, state: State, turn: int) -> None:
+        if log.orphaned:
+            log.topic.announce(TurnOrphaned(session_id=state.id, turn=turn, time=time.time()))
+            return
+        if isinstance(log.topic.notice, TurnOrphaned):  # its worker is back
+            log.topic.notice = None
+        if self._worker.relay:
+            self._worker.relay.follow(log.topic, state)
 
     def drop(self) -> None:
         if self.effects:

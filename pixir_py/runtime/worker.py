@@ -20,7 +20,7 @@ from ..core.records import SessionInfo
 from ..providers.connections import Connections
 from ..providers.names import make_provider
 from ..providers.protocol import Provider
-from ..stores.protocol import Connection
+from ..stores.protocol import Connection, Networked
 from ..tools.answers import AnswerType
 from ..tools.tool import Tool, is_async
 from ..tools.toolsets import Toolset
@@ -29,6 +29,7 @@ from .alarms import Alarms
 from .bus import Bus
 from .host import Host, is_ours
 from .host import current as current_host
+from .relay import Relay
 
 logger = logging.getLogger("pixir_py")
 
@@ -71,12 +72,14 @@ class Worker:
     """Those of `open_runtime`'s caller: a session's task must not keep those of the request that loaded it."""
     outputs: dict[str, AnswerType] = field(factory=dict)
     """The `output` of the newest turns that had one, by `input_id`, so that a later `wait` can give a value."""
+    relay: Relay | None = field(init=False)
     model_slots: trio.CapacityLimiter | None = field(init=False)
     provider_named: Callable[[str], Provider] = field(init=False)
     _threads: trio.CapacityLimiter = field(init=False)
     _unlimited: trio.CapacityLimiter = field(init=False, factory=lambda: trio.CapacityLimiter(math.inf))
 
     def __attrs_post_init__(self) -> None:
+        self.relay = Relay(self.store, self.bus, self.id) if isinstance(self.store, Networked) else None
         cap = self.limits.model_requests
         self.model_slots = None if cap is None else trio.CapacityLimiter(cap)
         self.provider_named = functools.lru_cache(256)(make_provider)
@@ -102,13 +105,22 @@ class Worker:
         """Start a task in the runtime's nursery, with a copy of these context variables."""
         variables.run(lambda: self.nursery.start_soon(work, name=name))
 
-    async def call(self, function: Callable[..., T | Awaitable[T]], *args: Any) -> T:
-        """Call a user's function, in a thread unless it is async. If cancelled, the thread is abandoned."""
+    async def call(
+        self, function: Callable[..., T | Awaitable[T]], *args: Any, gate: Callable[[], Awaitable[None]] | None = None
+    ) -> T:
+        """Call a user's function, in a thread unless it is async. If cancelled, the thread is abandoned.
+
+        `gate` is awaited at the last moment before the call.
+        """
         if is_async(function):
+            if gate:
+                await gate()
             result = function(*args)
         else:
             # The slot is the task's, not the thread's, so that stuck threads cannot use up all slots.
             async with self._threads:
+                if gate:
+                    await gate()
                 result = await trio.to_thread.run_sync(
                     _in_thread, function, args, abandon_on_cancel=True, limiter=self._unlimited
                 )

@@ -1,6 +1,7 @@
-"""Group commit: requests that arrive while a thread is at work share its next trip."""
+"""Group commit: requests that arrive while one batch is at work make up the next."""
 
-from collections.abc import Callable, Sequence
+import inspect
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, Generic, TypeVar
 
 import trio
@@ -18,10 +19,13 @@ class _Batch(Generic[T]):
 
 
 class Batcher(Generic[T]):
-    """Runs `work` in a thread, one batch at a time. It gives an answer or an exception for each request."""
+    """Runs `work` a batch at a time, in a thread unless it is async. It gives each an answer or an exception."""
 
-    def __init__(self, work: Callable[[list[T]], Sequence[object]]) -> None:
-        self._work = work
+    def __init__(self, work: Callable[[list[T]], Sequence[object] | Awaitable[Sequence[object]]]) -> None:
+        self._work: Callable[[list[T]], Any] = work
+        self._is_async = inspect.iscoroutinefunction(work)
+        # A limiter of our own: the application's threads must not starve the store.
+        self._limiter = trio.CapacityLimiter(1)
         self._next: _Batch[T] = _Batch()
         self._idle = trio.lowlevel.ParkingLot()
         self._closed = False
@@ -44,8 +48,6 @@ class Batcher(Generic[T]):
         return answer
 
     async def serve(self) -> None:
-        # A limiter of our own: the application's threads must not starve the store.
-        limiter = trio.CapacityLimiter(1)
         batch = self._next
         try:
             while True:
@@ -53,7 +55,7 @@ class Batcher(Generic[T]):
                     await self._idle.park()
                 batch, self._next = self._next, _Batch()
                 tickets, requests = list(batch.requests), list(batch.requests.values())
-                answers = await trio.to_thread.run_sync(self._run, requests, limiter=limiter)
+                answers = await self._run(requests)
                 self.batches += 1
                 batch.answers = dict(zip(tickets, answers, strict=True))
                 batch.done.set()
@@ -64,8 +66,10 @@ class Batcher(Generic[T]):
             batch.done.set()
             self._next.done.set()
 
-    def _run(self, requests: list[T]) -> Sequence[object]:
+    async def _run(self, requests: list[T]) -> Any:
         try:
-            return self._work(requests)
+            if self._is_async:
+                return await self._work(requests)
+            return await trio.to_thread.run_sync(self._work, requests, limiter=self._limiter)
         except Exception as error:
             return [error] * len(requests)

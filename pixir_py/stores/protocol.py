@@ -127,6 +127,23 @@ class Repairable(Protocol):
 
 
 @runtime_checkable
+class Networked(Protocol):
+    """What a connection may also do, so that text streams between workers and a waiter sits out a failover."""
+
+    async def post(self, messages: Mapping[str, bytes]) -> None:
+        """Send each worker its message, which is JSON of any size. Any may be lost."""
+
+    async def receive(self) -> bytes:
+        """Wait for the next message to this worker."""
+
+    async def offer(self, agents: Collection[str]) -> None:
+        """Make known that this worker takes up the orphaned turns of these agents."""
+
+    async def is_offered(self, agent: str) -> bool:
+        """Whether another living worker has offered that."""
+
+
+@runtime_checkable
 class Store(Protocol):
     """A place for logs. Any number of workers may be connected to it."""
 

@@ -9,7 +9,8 @@ from .protocol import Store
 from .sqlite import SQLiteStore
 
 
-def resolve_store(store: str | Store) -> Store:
+def resolve_store(store: str | Store, seconds: float = 15) -> Store:
+    """`seconds` is how long a store on a network waits for its server."""
     if isinstance(store, Store):
         return store
     if not isinstance(store, str):
@@ -20,7 +21,12 @@ def resolve_store(store: str | Store) -> Store:
         return SQLiteStore(store.removeprefix("sqlite:"))
     if store.startswith("jsonl:") and store != "jsonl:":
         return JSONLStore(store.removeprefix("jsonl:"))
-    shown = re.sub(r":.+", ":…", store, flags=re.DOTALL)  # the rest may hold a password
-    raise InvalidOption(
-        f'The store {shown!r} is not one that this release knows. Use "sqlite:PATH", "jsonl:DIR" or "memory:".'
-    )
+    if store.startswith(("postgresql:", "postgres:")):
+        try:
+            from .postgres import PostgresStore
+        except ImportError as error:
+            raise InvalidOption(f"PostgreSQL needs the extra: install pixir-py[postgres]. ({error})") from None
+        return PostgresStore(store, timeout=max(seconds, 1))
+    shown = re.sub(r"([:= ]).+", r"\1…", store, flags=re.DOTALL)  # the rest may hold a password
+    known = '"sqlite:PATH", "jsonl:DIR", "postgresql://…" or "memory:"'
+    raise InvalidOption(f"The store {shown!r} is not one that this release knows. Use {known}.")

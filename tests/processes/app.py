@@ -140,7 +140,7 @@ def kill_at_every_edge(store):
         if (pid := os.fork()) == 0:
             os.chdir(str(edge))
             with open("printed.txt", "w") as sys.stdout:
-                trio.run(main, store, "send", "work", edge)
+                trio.run(main, f"{store}{edge}", "send", "work", edge)
             os._exit(0)
         code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
         print(code, flush=True)

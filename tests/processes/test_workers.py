@@ -1,6 +1,7 @@
 """Real processes on one store, and real `kill -9`."""
 
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -12,18 +13,26 @@ import pytest
 import trio
 
 from pixir_py import Limits, NoTurn, conversation, open_runtime
+from tests import postgres
 from tests.processes import app
 from tests.support import assert_deltas_add_up, python, status, texts, timeline, until
 
 
-@pytest.fixture(params=["sqlite:chat.db", "jsonl:chat"])
-def url(request):
-    return request.param
+@pytest.fixture(params=["sqlite:chat.db", "jsonl:chat", "postgres"])
+def url(request, tmp_path):
+    return postgres.url_for(tmp_path) if request.param == "postgres" else request.param
+
+
+def outlive(url):
+    """Skip the wait for the leases of dead workers. test_failover.py sits it out."""
+    if url.startswith("postgres"):
+        table = f"{url.rpartition('=')[2]}.workers"
+        postgres.shared().sql(f"DELETE FROM {table} WHERE id NOT LIKE '{os.getpid()}-%'")
 
 
 class Process:
-    def __init__(self, process):
-        self.process = process
+    def __init__(self, process, url):
+        self.process, self.url = process, url
 
     async def line(self):
         line = b""
@@ -35,6 +44,7 @@ class Process:
     async def kill(self):
         self.process.kill()
         await self.process.wait()
+        outlive(self.url)
 
 
 @asynccontextmanager
@@ -43,7 +53,7 @@ async def worker(*args):
         [sys.executable, app.__file__, *args], stdin=subprocess.PIPE, stdout=subprocess.PIPE
     )
     try:
-        yield Process(process)
+        yield Process(process, args[0])
     finally:
         process.kill()
         with trio.CancelScope(shield=True):
@@ -67,7 +77,8 @@ async def test_a_worker_killed_at_every_append_in_turn_repeats_no_effect(url, mo
     for edge in range(1, len(codes.split()) + 1):
         monkeypatch.chdir(tmp_path / str(edge))
         printed = Path("printed.txt").read_text()
-        async with here(url) as session:
+        outlive(f"{url}{edge}")
+        async with here(f"{url}{edge}") as session:
             if await status(session) == "orphaned":
                 await conversation.resume(session)
             try:
@@ -121,7 +132,10 @@ async def test_a_forked_child_does_not_keep_a_dead_worker_alive(url):
 
 
 async def test_a_turn_that_keeps_killing_its_worker_ends_as_an_error(url):
-    codes = [(await python(app.__file__, url, *args))[0] for args in [("send", "poison"), *[("auto",)] * 4]]
+    codes = []
+    for args in [("send", "poison"), *[("auto",)] * 4]:
+        codes.append((await python(app.__file__, url, *args))[0])
+        outlive(url)
     assert (codes, effects()) == ([-signal.SIGKILL] * 4 + [0], {"poison": 4})
     async with here(url) as session:
         assert (await conversation.wait(session)).error.code == "too_many_takeovers"

@@ -12,7 +12,7 @@ from pixir_py.testing import Hang
 from tests.support import STORES, chatting, echo, onlooker, texts, timeline
 
 
-@pytest.fixture(params=[kind for kind in STORES if kind != "memory"])
+@pytest.fixture(params=["sqlite", "jsonl"])
 def on_disk(request, tmp_path):
     return STORES[request.param](tmp_path)
 

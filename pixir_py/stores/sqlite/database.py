@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import re
 import sqlite3
 import time
 from collections.abc import Iterator, Sequence
@@ -12,6 +11,7 @@ from typing import Any, TypeVar
 from ...core import codec, jsonio
 from ...core.errors import CorruptLog, PixirError, StoreError
 from ..files import make_private_folder
+from ..keys import key, unkey
 
 T = TypeVar("T")
 
@@ -40,18 +40,6 @@ CREATE TABLE pixir_memories (
 );
 CREATE INDEX pixir_memories_by_age ON pixir_memories (agent, namespace, captured, created, id)
 """
-
-_UNSAFE = re.compile("[\\\\\x00\ud800-\udfff]")
-_ESCAPED = re.compile(r"\\([0-9a-f]{4})")
-
-
-def key(text: str) -> str:
-    """Any text as a key: SQLite cannot hold a lone surrogate, and its functions stop at a NUL."""
-    return _UNSAFE.sub(lambda found: f"\\{ord(found[0]):04x}", text)
-
-
-def unkey(text: str) -> str:
-    return _ESCAPED.sub(lambda found: chr(int(found[1], 16)), text)
 
 
 def create_privately(path: Path) -> None:

@@ -11,9 +11,10 @@ from attrs import frozen
 from ...core import codec, jsonio
 from ...core.errors import CorruptLog, UnsupportedVersion
 from ...core.records import Memory, SessionInfo
+from ..keys import key, unkey
 from ..presence import Presence, judge
 from ..protocol import Page, Query
-from .database import explain, key, select_sessions, transaction, unkey
+from .database import explain, select_sessions, transaction
 
 logger = logging.getLogger("pixir_py")
 

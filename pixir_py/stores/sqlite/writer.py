@@ -10,9 +10,10 @@ from attrs import frozen
 from ...core import codec
 from ...core.errors import StoreError
 from ...core.records import Memory, SessionInfo
+from ..keys import key
 from ..protocol import Conflict, check_place
 from . import erasing
-from .database import chunks, explain, is_busy, key, select_sessions, transaction
+from .database import chunks, explain, is_busy, select_sessions, transaction
 
 _SESSION_ROW = "(?,?,?,?,?,?,?,?,?,CAST(? AS TEXT))"
 _UPSERT = """INSERT INTO pixir_sessions VALUES {} ON CONFLICT (id) DO UPDATE SET

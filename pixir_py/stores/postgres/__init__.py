@@ -1,0 +1,5 @@
+"""The PostgreSQL store. It needs the extra `postgres`."""
+
+from .store import PostgresStore
+
+__all__ = ["PostgresStore"]

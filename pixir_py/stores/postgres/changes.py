@@ -1,0 +1,59 @@
+"""What other workers have changed: at once by their hints, and for certain by polling."""
+
+from collections.abc import Collection
+
+import trio
+
+from ...core import jsonio
+from ..keys import unkey
+from .lease import DELETIONS_SECONDS
+from .link import Link
+from .signals import Signals
+
+POLL_SECONDS = 0.25
+_MANY = 10_000
+
+# Rows bear the id of the transaction that wrote them. New since the snapshot $2 are those of
+# transactions that it had not seen end, in whatever order they then committed.
+_SINCE = """SELECT id FROM {s}.TABLE WHERE writer <> $1 AND (
+    xact >= pg_snapshot_xmax($2) AND xact < pg_snapshot_xmax(pg_current_snapshot())
+    OR xact = ANY (ARRAY(SELECT pg_snapshot_xip($2))))"""
+POLL = f"""SELECT pg_current_snapshot(), to_json(ARRAY(SELECT id FROM {{s}}.workers)), to_json(ARRAY(
+    {_SINCE.replace("TABLE", "sessions")} UNION ALL {_SINCE.replace("TABLE", "deletions")} LIMIT {_MANY}))"""
+
+
+class Changes:
+    def __init__(self, link: Link, signals: Signals, worker: str) -> None:
+        self._link, self._signals, self._worker = link, signals, worker
+        self._snapshot, self._workers, self._polled = b"", set[str](), 0.0
+
+    async def begin(self) -> None:
+        self._polled = trio.current_time()
+        sql = "SELECT pg_current_snapshot(), to_json(ARRAY(SELECT id FROM {s}.workers))"
+        ((self._snapshot, workers),) = await self._link.ask(sql)
+        self._workers = set(jsonio.loads(workers))
+
+    async def wait(self) -> Collection[str] | None:
+        with trio.move_on_at(self._polled + POLL_SECONDS):
+            await self._signals.hinted.wait()
+        due = trio.current_time() >= self._polled + POLL_SECONDS
+        polled = await self._poll() if due else []
+        hints = self._signals.take_hints()
+        return None if hints is None or polled is None else [unkey(id) for id in hints.union(polled)]
+
+    async def _poll(self) -> list[str] | None:
+        began = trio.current_time()
+        if began - self._polled > DELETIONS_SECONDS / 2:
+            await self.begin()
+            return None
+        ((snapshot, living, changed),) = await self._link.ask(POLL, self._worker, self._snapshot)
+        workers, ids = set(jsonio.loads(living)), list(jsonio.loads(changed))
+        rewound = _horizon(snapshot) < _horizon(self._snapshot)  # another server has taken the primary's place
+        unsure = rewound or len(ids) == _MANY or not self._workers <= workers
+        unsure |= trio.current_time() - self._polled > DELETIONS_SECONDS
+        self._snapshot, self._workers, self._polled = snapshot, workers, began
+        return None if unsure else ids
+
+
+def _horizon(snapshot: bytes) -> int:
+    return int(snapshot.split(b":")[1])

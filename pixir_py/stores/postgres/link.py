@@ -1,0 +1,175 @@
+"""One connection to the server, which opens itself again when it has to.
+
+psycopg connects, in a thread. From there libpq's non-blocking calls run on trio, so a statement
+can be cancelled and given a deadline. Each statement is a transaction of its own: a frozen worker
+holds no lock, and a pooler in transaction mode has no state to lose.
+"""
+
+import math
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+
+import psycopg
+import trio
+from psycopg import pq
+
+from ...core import jsonio
+from ...core.errors import StoreError
+from .address import Address
+
+T = TypeVar("T")
+Row = list[Any]
+"""Each column's text as bytes, or `None`."""
+
+_PAUSE_SECONDS = 0.2
+# Lock time-out, serialisation failure, deadlock, and a server that has become a standby.
+_PASSING = ("55P03", "40001", "40P01", "25006")
+
+
+class Refused(StoreError):
+    """The server answered with an error, so the statement changed nothing."""
+
+    def __init__(self, message: str, state: str) -> None:
+        super().__init__(message)
+        self.state = state
+
+
+class Unreachable(StoreError):
+    """The statement was not sent."""
+
+
+class Unanswered(StoreError):
+    """The statement may or may not have taken effect."""
+
+
+class _Connection(psycopg.Connection[Any]):
+    def __del__(self, *_: object) -> None:
+        """One that opens after its caller has gone is simply closed."""
+
+
+class Link:
+    def __init__(self, address: Address, seconds: float, *, listening: bool = False) -> None:
+        self._address, self._seconds = address, seconds
+        self._settings: dict[str, Any] = address.listen_settings if listening else address.settings
+        self._connection: _Connection | None = None
+        self._lock = trio.Lock()
+        self._not_before = -math.inf
+
+    async def run(self, sql: str, *params: object) -> list[Row]:
+        """One try. `{s}` stands for the schema, and a parameter that is not text goes as JSON.
+
+        With no parameters, `sql` may be several statements, which make one transaction.
+        """
+        async with self._lock:
+            kind: type[StoreError] = Unreachable
+            with trio.move_on_after(self._seconds):
+                try:
+                    server = await self._open()
+                    kind = Unanswered
+                    return self._rows(await self._exchange(server, sql, params))
+                except Refused:
+                    raise
+                except (psycopg.Error, OSError) as error:
+                    self.close()
+                    raise self._failure(kind, str(error)) from None
+                except BaseException:
+                    self.close()
+                    raise
+            raise self._failure(kind, f"no answer in {self._seconds:g} seconds")
+
+    async def ask(self, sql: str, *params: object) -> list[Row]:
+        """A statement that is safe to repeat, tried until the deadline."""
+        return await self.persist(lambda: self.run(sql, *params), repeatable=True)
+
+    async def persist(self, attempt: Callable[[], Awaitable[T]], *, repeatable: bool) -> T:
+        """Wait out a restart. What is not `repeatable` is tried again only if it surely had no effect."""
+        failure = self._failure(Unanswered, f"no answer in {self._seconds:g} seconds")
+        with trio.move_on_after(self._seconds):
+            while True:
+                try:
+                    return await attempt()
+                except StoreError as error:
+                    passing = isinstance(error, Refused) and error.state in _PASSING
+                    if not (passing or isinstance(error, (Unreachable, Unanswered) if repeatable else Unreachable)):
+                        raise
+                    failure = error
+        raise failure
+
+    async def notifications(self) -> list[pq.PGnotify]:
+        """Wait for some, on a connection that has run `LISTEN`."""
+        assert self._connection
+        server = self._connection.pgconn
+        try:
+            while not (found := list(iter(server.notifies, None))):
+                await trio.lowlevel.wait_readable(server.socket)
+                server.consume_input()
+        except (psycopg.Error, OSError) as error:
+            self.close()
+            raise self._failure(Unreachable, str(error)) from None
+        return found
+
+    def close(self) -> None:
+        if self._connection:
+            self._connection.close()
+            self._connection = None
+
+    async def _open(self) -> pq.abc.PGconn:
+        try:
+            if self._connection:
+                server = self._connection.pgconn
+                for _ in range(2):  # a server that has hung up left its last words, and then the stream's end
+                    server.consume_input()
+                while server.notifies():  # a pooler may hand us those of others
+                    pass
+                return server
+        except psycopg.Error:
+            self.close()
+        await trio.sleep_until(self._not_before)
+        self._not_before = trio.current_time() + _PAUSE_SECONDS
+        self._connection = await trio.to_thread.run_sync(
+            lambda: _Connection.connect(**self._settings), abandon_on_cancel=True, limiter=trio.CapacityLimiter(1)
+        )
+        return self._connection.pgconn
+
+    async def _exchange(self, server: pq.abc.PGconn, sql: str, params: tuple[object, ...]) -> pq.abc.PGresult:
+        statement = sql.replace("{s}", f'"{self._address.schema}"').encode()
+        if params:
+            server.send_query_params(statement, [x.encode() if isinstance(x, str) else _json(x) for x in params])
+        else:
+            server.send_query(statement)
+        while server.flush():
+            await trio.lowlevel.wait_writable(server.socket)
+        results: list[pq.abc.PGresult] = []
+        while True:
+            while server.is_busy():
+                await trio.lowlevel.wait_readable(server.socket)
+                server.consume_input()
+            if (result := server.get_result()) is None:
+                return results[-1]
+            results.append(result)
+
+    def _rows(self, result: pq.abc.PGresult) -> list[Row]:
+        if result.status != pq.ExecStatus.FATAL_ERROR:
+            return [[result.get_value(row, n) for n in range(result.nfields)] for row in range(result.ntuples)]
+        # The primary message alone: its detail and context may quote a row.
+        state, severity, message = (
+            (result.error_field(field) or b"").decode(errors="replace")
+            for field in (
+                pq.DiagnosticField.SQLSTATE,
+                pq.DiagnosticField.SEVERITY_NONLOCALIZED,
+                pq.DiagnosticField.MESSAGE_PRIMARY,
+            )
+        )
+        if severity != "ERROR" or state.startswith("08"):
+            raise psycopg.OperationalError(message or "the connection was lost")
+        if state == "25006":
+            self.close()  # a new connection may find the new primary
+        raise Refused(self._address.mask(f"{self._address.name} refused a statement: {message} ({state})."), state)
+
+    def _failure(self, kind: type[StoreError], reason: str) -> StoreError:
+        reason = self._address.mask(" ".join(self._address.mask(reason).split()).rstrip("."))
+        return kind(f"{self._address.name} cannot be used: {reason}. Check the URL and the server, then try again.")
+
+
+def _json(value: object) -> bytes:
+    return value if isinstance(value, bytes) else jsonio.dumps(value)

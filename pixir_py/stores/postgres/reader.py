@@ -1,0 +1,133 @@
+"""Pages, listings and memories. No statement's work grows with the whole store."""
+
+import logging
+import re
+
+from attrs import evolve
+
+from ...core import codec
+from ...core.errors import CorruptLog, UnsupportedVersion
+from ...core.records import Memory, SessionInfo
+from ..batching import Batcher
+from ..keys import key, unkey
+from ..protocol import Page, Query
+from .link import Link, Row
+from .schema import labels, short
+
+logger = logging.getLogger("pixir_py")
+
+_PAGE_BYTES = 4_000_000
+_PAGES_AT_ONCE = 100
+_LISTED_AT_ONCE = 250
+
+# $1 is the worker that asks. It knows that it lives, even if its lease has lapsed.
+_ORPHANED = """(s.status = 'running' AND s.worker <> $1
+    AND NOT EXISTS (SELECT FROM {s}.workers w WHERE w.id = s.worker))"""
+_PAGES = f"""SELECT r.n, s.info, {_ORPHANED}, (
+    SELECT string_agg(body, E'\\n' ORDER BY seq) FROM (
+        SELECT seq, body, sum(octet_length(body)) OVER (ORDER BY seq) - octet_length(body) AS earlier
+        FROM {{s}}.events WHERE log = s.log AND seq > r.after AND seq <= r.after + r.count
+    ) e WHERE earlier <= {_PAGE_BYTES})
+    FROM json_to_recordset($2) AS r(n int, key text, after bigint, count bigint),
+    LATERAL (SELECT * FROM {{s}}.sessions WHERE key = r.key LIMIT 1) s"""
+
+
+class Reader:
+    def __init__(self, link: Link, scans: Link, worker: str) -> None:
+        """What may be slow goes over `scans`, so that no turn waits behind it."""
+        self._link, self._scans, self._worker = link, scans, worker
+        self.batcher: Batcher[tuple[str, int, int]] = Batcher(self._pages)
+
+    async def read(self, session_id: str, after: int, limit: int) -> Page | None:
+        wanted = (short(session_id), after, limit)
+        row: Row | None = await self._link.persist(lambda: self.batcher.submit(wanted), repeatable=True)
+        if row is None:
+            return None
+        info = _info(session_id, row[1], row[2])
+        return Page(info, row[3].split(b"\n") if row[3] and after + 1 >= info.first else [])
+
+    async def _pages(self, batch: list[tuple[str, int, int]]) -> list[object]:
+        wanted = [{"n": n, "key": key, "after": after, "count": count} for n, (key, after, count) in enumerate(batch)]
+        found: dict[int, Row] = {}
+        for start in range(0, len(batch), _PAGES_AT_ONCE):
+            rows = await self._link.run(_PAGES, self._worker, wanted[start : start + _PAGES_AT_ONCE])
+            found |= {int(row[0]): row for row in rows}
+        return [found.get(n) for n in range(len(batch))]
+
+    async def list_sessions(self, query: Query) -> list[SessionInfo]:
+        link = self._link if query.status == "orphaned" and not query.mentions else self._scans
+        before = (query.before.created, query.before.log) if query.before else None
+        size = min(query.limit or _LISTED_AT_ONCE, _LISTED_AT_ONCE)
+        found: list[SessionInfo] = []
+        while query.limit is None or len(found) < query.limit:
+            rows = await link.ask(*listing(query, self._worker, before, size))
+            for _, _, id, record, orphaned in rows:
+                try:
+                    if record and query.matches(info := _info(unkey(id.decode()), record, orphaned)):
+                        found.append(info)
+                except (CorruptLog, UnsupportedVersion) as error:
+                    logger.warning("Left out of the listing: %s", error)
+            if len(rows) < size:
+                break
+            before, size = (float(rows[-1][0]), rows[-1][1].decode()), _LISTED_AT_ONCE
+        return found[: query.limit]
+
+    async def list_memories(self, agent: str, namespace: str, limit: int | None, *, captured: bool) -> list[Memory]:
+        sql = """SELECT body FROM {s}.memories WHERE agent = $1 AND namespace = $2 AND captured = $3
+            ORDER BY created DESC, id DESC LIMIT $4"""
+        most = 2**62 if limit is None else min(limit, 2**62)
+        rows = await self._link.ask(sql, short(agent), short(namespace), captured, most)
+        return [codec.decode(body, Memory, f"A memory of agent {agent!r}") for (body,) in rows]
+
+    async def list_namespaces(self) -> list[tuple[str, str]]:
+        rows = await self._scans.ask("SELECT DISTINCT ON (agent, namespace) body FROM {s}.memories")
+        return [(x.agent, x.namespace or "") for x in (codec.decode(body, Memory, "A memory") for (body,) in rows)]
+
+    async def survey(self) -> dict[str, str | None]:
+        found: dict[str, str | None] = {}
+        sql, after = "SELECT key, id FROM {s}.sessions WHERE key > $1 ORDER BY key LIMIT 5000", b""
+        while rows := await self._scans.ask(sql, after):
+            found |= dict.fromkeys(unkey(id.decode()) for _, id in rows)
+            after = rows[-1][0]
+        return found
+
+    async def scavenge(self, session_id: str) -> list[bytes]:
+        sql = "SELECT body FROM {s}.events JOIN {s}.sessions USING (log) WHERE key = $1 ORDER BY events.seq"
+        return [body for (body,) in await self._scans.ask(sql, short(session_id))]
+
+
+def _info(session_id: str, record: bytes, orphaned: bytes) -> SessionInfo:
+    info = codec.decode(record, SessionInfo, f"The summary of session {session_id!r}")
+    return evolve(info, status="orphaned") if orphaned == b"t" else info
+
+
+def listing(query: Query, worker: str, before: tuple[float, str] | None, size: int) -> tuple[str, *tuple[object, ...]]:
+    """A statement and its parameters, for the next `size` candidates. `Query.matches` has the last word."""
+    params: list[object] = [worker]
+
+    def param(value: object) -> str:
+        params.append(value)
+        return f"${len(params)}"
+
+    source, order, conditions = "{s}.sessions s", "s", ["true"]
+    if wanted := labels(query.metadata):
+        source, order = "{s}.labels l JOIN {s}.sessions s USING (created, log)", "l"
+        conditions += [f"l.label = {param(wanted[0])}", *(f"{param(x)} = ANY (s.labels)" for x in wanted[1:16])]
+    if query.status:
+        conditions.append(_ORPHANED if query.status == "orphaned" else f"s.status = {param(query.status)}")
+    if query.agent is not None:
+        conditions.append(f"s.agent = {param(short(query.agent))}")
+    if query.review_due is not None:
+        conditions.append(f"s.review_due <= {param(repr(query.review_due))}")
+    if before:
+        conditions.append(f"({order}.created, {order}.log) < ({param(before[0])}, {param(before[1])})")
+    # Words are looked for in the candidates alone, so that each statement of a long search is short.
+    patterns = ["%" + re.sub(r"([\\%_])", r"\\\1", key(word)) + "%" for word in query.mentions]
+    mentions = [
+        f"(SELECT true FROM {{s}}.events WHERE log = s.log AND body ILIKE {param(x)} LIMIT 1)" for x in patterns
+    ]
+    sql = f"""SELECT created, log, id, CASE WHEN {" AND ".join(mentions) or "true"} THEN info END, {_ORPHANED}
+        FROM (SELECT s.* FROM {source} WHERE {" AND ".join(conditions)}
+            ORDER BY {order}.created DESC, {order}.log DESC LIMIT {size}) s
+        ORDER BY created DESC, log DESC"""
+    return sql, *params
