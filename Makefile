@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo serve test test-live lint
+.PHONY: demo serve test test-live lint chaos
 
 demo: $(VENV)/.base
 	@$(BIN)/python examples/demo.py
@@ -17,6 +17,10 @@ test: $(VENV)/.test
 test-live: $(VENV)/.test
 	@test -n "$$PIXIR_MODEL" || { echo "Set PIXIR_MODEL, such as openai:gpt-4.1-mini." >&2; exit 2; }
 	$(BIN)/pytest -q -m live
+
+# Needs PostgreSQL's server programs. Try ARGS=--help.
+chaos: $(VENV)/.test
+	$(BIN)/python -m tests.chaos $(ARGS)
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .

@@ -11,6 +11,7 @@ import trio
 
 import pixir_py
 from pixir_py.testing import call
+from tests import postgres
 from tests.support import ROOT, add, chatting, python
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -45,6 +46,14 @@ async def test_the_refund_is_approved_by_a_second_process_and_paid_once():
     asked, approved = [(await python(ROOT / "examples/refund.py", command))[1] for command in ("ask", "approve")]
     assert "waiting" in asked and "pays" not in asked
     assert approved.count("pays 50 euros") == 1 and approved.endswith("outcome: paid\n")
+
+
+async def test_a_stream_outlives_the_server_that_wrote_it(tmp_path, monkeypatch):
+    monkeypatch.setenv("PIXIR_STORE", postgres.url_for(tmp_path, lease=2))
+    code, printed, _ = await python(ROOT / "examples/failover.py")
+    before, _, after = printed.partition("[the second server takes the turn")
+    assert code == 0 and before.startswith("You said: Tell") and "is killed" in before
+    assert "You said: Tell me about yourself." in after and after.endswith("if you ask.\n[done]\n")
 
 
 @pytest.mark.parametrize("code", SNIPPETS)

@@ -69,10 +69,13 @@ agent = Agent("helper", ScriptedProvider(model), tools=[pay, put, refund, poison
 
 
 class Doomed:
-    """Kills the process at the nth edge of an append: odd is just before one, and even just after."""
+    """Kills the process at the nth edge of an append: odd is just before one, and even just after.
 
-    def __init__(self, store, edge):
-        self.store, self.left = resolve_store(store), edge
+    Or freezes it when tools are recorded as started, and have not yet begun.
+    """
+
+    def __init__(self, store, edge, freezing):
+        self.store, self.left, self.freezing = resolve_store(store), edge, freezing
 
     def pass_edge(self):
         self.left -= 1
@@ -87,6 +90,9 @@ class Doomed:
             async def append(info, records):
                 self.pass_edge()
                 await real(info, records)
+                if self.freezing and any(b'"tool_started"' in record for record in records):
+                    os.write(1, b"freezing\n")
+                    os.kill(os.getpid(), signal.SIGSTOP)
                 self.pass_edge()
 
             connection.append = append
@@ -99,10 +105,10 @@ async def ready():
 
 
 async def main(store, command, argument="", edge="0"):
-    settings = {"store": Doomed(store, int(edge)), "auto_resume": command == "auto"}
+    settings = {"store": Doomed(store, int(edge), command == "freeze"), "auto_resume": command == "auto"}
     async with open_runtime([agent], **settings) as runtime:
         session = await conversation.start(runtime, id="s", create=True)
-        if command == "send":
+        if command in ("send", "freeze"):
             await conversation.send(session, argument)
             print("sent\n", end="", flush=True)
         elif command == "fork":

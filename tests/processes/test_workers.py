@@ -15,7 +15,7 @@ import trio
 from pixir_py import Limits, NoTurn, conversation, open_runtime
 from tests import postgres
 from tests.processes import app
-from tests.support import assert_deltas_add_up, python, status, texts, timeline, until
+from tests.support import assert_deltas_add_up, onlooker, python, status, texts, timeline, until
 
 
 @pytest.fixture(params=["sqlite:chat.db", "jsonl:chat", "postgres"])
@@ -24,7 +24,7 @@ def url(request, tmp_path):
 
 
 def outlive(url):
-    """Skip the wait for the leases of dead workers. test_failover.py sits it out."""
+    """Skip the wait for the leases of dead workers. The last test here sits it out."""
     if url.startswith("postgres"):
         table = f"{url.rpartition('=')[2]}.workers"
         postgres.shared().sql(f"DELETE FROM {table} WHERE id NOT LIKE '{os.getpid()}-%'")
@@ -181,3 +181,22 @@ async def test_a_frozen_worker_that_wakes_after_a_takeover_writes_nothing(url):
         other.process.send_signal(signal.SIGCONT)
         assert (await other.line(), await other.process.wait()) == ("interrupted", 0)
         assert await timeline(session) == before
+
+
+@pytest.mark.parametrize("fate", [signal.SIGKILL, signal.SIGCONT])
+async def test_when_a_lease_lapses_one_worker_takes_over_and_the_old_one_starts_no_tool(tmp_path, fate):
+    url = postgres.url_for(tmp_path)
+    async with worker(postgres.url_for(tmp_path, lease=1), "freeze", "work") as old:
+        assert {await old.line(), await old.line()} == {"sent", "freezing"}
+        if fate == signal.SIGKILL:
+            old.process.kill()
+        watchful = postgres.url_for(tmp_path, lease=3)
+        async with here(url, auto_resume=True), here(url, auto_resume=True), onlooker(watchful) as session:
+            result = await conversation.wait(session)
+            before = await timeline(session)
+            assert (result.text, [event.type for event in before].count("turn_claimed")) == ("re: work", 1)
+            if fate == signal.SIGCONT:
+                old.process.send_signal(fate)
+                assert (await old.line(), await old.process.wait()) == ("done", 0)
+            # "a" and "c" have an unknown outcome, and "b" is idempotent.
+            assert (await timeline(session), effects()) == (before, {"b": 1, "d": 1})

@@ -15,11 +15,14 @@ _MANY = 10_000
 
 # Rows bear the id of the transaction that wrote them. New since the snapshot $2 are those of
 # transactions that it had not seen end, in whatever order they then committed.
-_SINCE = """SELECT id FROM {s}.TABLE WHERE writer <> $1 AND (
-    xact >= pg_snapshot_xmax($2) AND xact < pg_snapshot_xmax(pg_current_snapshot())
-    OR xact = ANY (ARRAY(SELECT pg_snapshot_xip($2))))"""
 POLL = f"""SELECT pg_current_snapshot(), to_json(ARRAY(SELECT id FROM {{s}}.workers)), to_json(ARRAY(
-    {_SINCE.replace("TABLE", "sessions")} UNION ALL {_SINCE.replace("TABLE", "deletions")} LIMIT {_MANY}))"""
+    SELECT id FROM (
+        SELECT pg_snapshot_xmax($2), pg_snapshot_xmax(pg_current_snapshot())
+        UNION ALL SELECT x, x FROM pg_snapshot_xip($2) x
+    ) AS new(low, high), LATERAL (
+        (SELECT id, writer FROM {{s}}.sessions WHERE xact BETWEEN low AND high ORDER BY xact)
+        UNION ALL SELECT id, writer FROM {{s}}.deletions WHERE xact BETWEEN low AND high
+    ) changed WHERE writer <> $1 LIMIT {_MANY}))"""
 
 
 class Changes:

@@ -91,9 +91,9 @@ class Link:
                 except StoreError as error:
                     passing = isinstance(error, Refused) and error.state in _PASSING
                     if not (passing or isinstance(error, (Unreachable, Unanswered) if repeatable else Unreachable)):
-                        raise
+                        raise StoreError(error.message) from None
                     failure = error
-        raise failure
+        raise StoreError(failure.message)
 
     async def notifications(self) -> list[pq.PGnotify]:
         """Wait for some, on a connection that has run `LISTEN`."""

@@ -23,7 +23,7 @@ _LISTED_AT_ONCE = 250
 # $1 is the worker that asks. It knows that it lives, even if its lease has lapsed.
 _ORPHANED = """(s.status = 'running' AND s.worker <> $1
     AND NOT EXISTS (SELECT FROM {s}.workers w WHERE w.id = s.worker))"""
-_PAGES = f"""SELECT r.n, s.info, {_ORPHANED}, (
+PAGES = f"""SELECT r.n, s.info, {_ORPHANED}, (
     SELECT string_agg(body, E'\\n' ORDER BY seq) FROM (
         SELECT seq, body, sum(octet_length(body)) OVER (ORDER BY seq) - octet_length(body) AS earlier
         FROM {{s}}.events WHERE log = s.log AND seq > r.after AND seq <= r.after + r.count
@@ -50,7 +50,7 @@ class Reader:
         wanted = [{"n": n, "key": key, "after": after, "count": count} for n, (key, after, count) in enumerate(batch)]
         found: dict[int, Row] = {}
         for start in range(0, len(batch), _PAGES_AT_ONCE):
-            rows = await self._link.run(_PAGES, self._worker, wanted[start : start + _PAGES_AT_ONCE])
+            rows = await self._link.run(PAGES, self._worker, wanted[start : start + _PAGES_AT_ONCE])
             found |= {int(row[0]): row for row in rows}
         return [found.get(n) for n in range(len(batch))]
 

@@ -89,9 +89,10 @@ class Signals:
                     logger.debug("A notification was not ours.", exc_info=True)
 
     def _deliver(self, channel: str, message: bytes) -> None:
-        if channel != self._channel:
+        if channel == self._channel_of(self._worker):
             self._inbox.append(message)
             self._receiver.unpark()
+        if channel != self._channel:  # a pooler may hand us another worker's
             return
         sender, ids = jsonio.loads(message)
         if sender != self._worker:

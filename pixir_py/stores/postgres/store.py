@@ -41,7 +41,10 @@ class PostgresStore:
             # A hung connection must be given up, and another made, well within the lease.
             pulse = opened.enter_context(closing(Link(self._address, min(max(self._address.lease / 3, 2), 10))))
             listening = opened.enter_context(closing(Link(self._address, self._timeout, listening=True)))
-            signals = Signals(pulse, listening, await schema.prepare(writes, self._address.name), worker)
+            try:
+                signals = Signals(pulse, listening, await schema.prepare(writes, self._address.name), worker)
+            except StoreError as error:  # a wrong URL fails at once
+                raise StoreError(error.message) from None
             lease, changes = Lease(pulse, worker, self._address.lease), Changes(reads, signals, worker)
             writer, reader = Writer(writes, worker, signals), Reader(reads, scans, worker)
             try:

@@ -1,0 +1,125 @@
+"""The workers, their clients, and an onlooker. Each writes what it did or was told to a journal, at once."""
+
+import json
+import logging
+import os
+import random
+from contextlib import suppress
+from pathlib import Path
+
+import trio
+
+from pixir_py import Agent, PixirError, StoreError, ToolContext, conversation, open_runtime, tool
+from pixir_py.providers import Reply
+from pixir_py.testing import ScriptedProvider, call
+
+
+def note(kind, **fields):
+    with open("journal.jsonl", "ab", buffering=0) as journal:
+        journal.write(json.dumps({"kind": kind, "pid": os.getpid(), **fields}).encode() + b"\n")
+
+
+@tool
+async def pay(ctx: ToolContext, prompt: str) -> str:
+    note("ran", session=ctx.session_id, call_id=ctx.call_id)
+    await trio.sleep(random.uniform(0, 0.2))
+    return prompt
+
+
+@tool
+def ship(ctx: ToolContext, prompt: str) -> str:
+    note("ran", session=ctx.session_id, call_id=ctx.call_id)
+    return prompt
+
+
+def model(request):
+    """No two replies are alike, so the pieces of one cannot pass for another's."""
+    last, text = request.messages[-1], " ".join(f"{random.randrange(1000)}é" for _ in range(8))
+    calls = [call("pay", prompt=last.text), call("ship", prompt=last.text)]
+    return Reply(text) if last.role == "tool" else Reply(text, tool_calls=calls, finish="tool_calls")
+
+
+class Viewer:
+    """Notes each durable event, and with a message the text that its deltas added up to."""
+
+    def __init__(self, name):
+        self.name, self.streamed, self.deltas, self.seq = name, "", 0, 0
+
+    def __call__(self, event):
+        if event.type == "text_delta":
+            self.streamed, self.deltas = self.streamed + event.text, self.deltas + 1
+        if event.seq:
+            place = {"viewer": self.name, "session": event.session_id, "seq": event.seq}
+            note("saw", **place, type=event.type, time=event.time, streamed=self.streamed, deltas=self.deltas)
+            self.seq = event.seq
+        if event.type in ("draft_reset", "assistant_message"):
+            self.streamed, self.deltas = "", 0
+
+
+async def until_exists(name):
+    while not Path(name).exists():
+        await trio.sleep(0.05)
+
+
+async def client(runtime, sessions):
+    while not Path("calm").exists():
+        request_id, mode = os.urandom(6).hex(), random.choice(["reject", "queue", "queue", "steer", "interrupt"])
+        try:
+            session = await conversation.start(runtime, id=f"s{random.randrange(sessions)}")
+            for _ in range(random.choice([1, 1, 2])):  # a double click
+                sent = await conversation.send(session, request_id, if_busy=mode, request_id=request_id)
+                note("told", session=session.id, request_id=request_id, status=sent.status, turn=sent.turn)
+            if random.random() < 0.1:
+                await trio.sleep(random.uniform(0, 0.5))
+                await conversation.interrupt(session)
+            if sent.turn:
+                result = await conversation.wait(session, turn=sent.turn, on_event=Viewer("waiter"))
+                note("waited", session=session.id, turn=sent.turn, status=result.status, text=result.text)
+        except PixirError as error:
+            note("failed", code=error.code, message=error.message)
+        await trio.sleep(random.uniform(0, 0.2))
+
+
+async def work(url, sessions, clients):
+    agent = Agent("chaos", ScriptedProvider(model, delay=0.03), tools=[pay, ship])
+    async with open_runtime([agent], store=url, auto_resume=True) as runtime, trio.open_nursery() as nursery:
+        for _ in range(clients):
+            nursery.start_soon(client, runtime, sessions)
+        await until_exists("done")
+        nursery.cancel_scope.cancel()
+
+
+async def look_on(url, sessions):
+    """It has no agent and is never killed, and follows every session from its first event to its last."""
+
+    async def follow(session, viewer):
+        with suppress(PixirError):  # the checker finds what it then missed
+            async with conversation.subscribe(session, after=0) as events:
+                while True:
+                    with suppress(StoreError):
+                        viewer(await anext(events))
+
+    async with open_runtime(store=url) as runtime, trio.open_nursery() as nursery:
+        viewers = {f"s{number}": Viewer("onlooker") for number in range(sessions)}
+        for name, viewer in viewers.items():
+            nursery.start_soon(follow, await conversation.start(runtime, id=name), viewer)
+        Path("watching").touch()
+        await until_exists("done")
+        with trio.move_on_after(float(Path("done").read_text())):
+            for info in await conversation.list_sessions(runtime):
+                while viewers[info.id].seq < info.seq:
+                    await trio.sleep(0.05)
+        nursery.cancel_scope.cancel()
+
+
+async def create(url, sessions):
+    async with open_runtime([Agent("chaos", ScriptedProvider([]))], store=url) as runtime:
+        for number in range(sessions):
+            await conversation.start(runtime, id=f"s{number}", create=True)
+
+
+def run(function, seed, *args):
+    random.seed(seed)
+    logging.basicConfig(filename="workers.log")
+    with suppress(StoreError):  # it started while the database was down, and is started again
+        trio.run(function, *args)
