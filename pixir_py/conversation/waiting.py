@@ -90,14 +90,8 @@ async def wait(
 
     wanted = None if output is None else answer_type(output)
 
-    async def look(task: SessionTask) -> tuple[State, Topic]:
-        state = task.log.state
-        # Of a turn that we are running, anything newer will reach us on the bus.
-        ours = task.turns.effects and state and state.turn and state.turn.number == turn
-        return state if ours and state else await task.read(), task.log.topic
-
     with worker.bus.listening(session.id):
-        state, topic = await in_task(session, look)
+        state, topic = await _look(session, turn)
         count = state.turns
         number = count if turn is None else turn
         if not 1 <= number <= count:
@@ -108,6 +102,26 @@ async def wait(
         waiter = _Waiter(session, state, topic, number, math.inf if idle_timeout is None else idle_timeout)
         with closing(waiter.alarm):
             return waiter.result(await waiter.follow(on_event), wanted)
+
+
+async def _look(session: Session, turn: int | None) -> tuple[State, Topic]:
+    """For a turn that runs here it goes past the mailbox, so that the wait begins before the reply does."""
+    task = session.runtime._registry.tasks.get(session.id)
+    if task and task.turns.effects and (state := task.log.state) and state.turn and not task.log.topic.notice:
+        topic = task.log.topic
+        if turn == state.turn.number:  # anything newer will reach us on the bus
+            await trio.lowlevel.checkpoint_if_cancelled()
+            return state, topic
+        page = await guard(task.worker.store.read(session.id, state.seq, 0))
+        if page and (page.info.log, page.info.turns) == (state.created.log, state.turns):
+            return state, topic
+
+    async def read(task: SessionTask) -> tuple[State, Topic]:
+        state = await task.read()
+        await task.retry()  # the store has answered, so a notice that it is failing may be out of date
+        return task.log.state or state, task.log.topic
+
+    return await in_task(session, read)
 
 
 class _Waiter:

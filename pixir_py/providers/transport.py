@@ -1,6 +1,6 @@
-"""An httpx transport for one direct HTTP/1.1 connection: h11 on a trio stream.
+"""An httpx transport for one direct HTTP/1.1 connection: llhttp's parser on a trio stream.
 
-httpx's own passes each chunk of a body through four generators, and each read and write through a
+httpx's own passes each chunk of a body through h11 and four generators, and each read and write through a
 cancel scope, which was half of a turn's CPU. This one hands over all that a read brought at once.
 Proxied requests still use httpx's.
 """
@@ -9,12 +9,72 @@ import contextlib
 import ssl
 from collections.abc import AsyncIterator
 
-import h11
+import httptools
 import httpx
 import trio
 
 _BROKEN = (OSError, trio.BrokenResourceError, trio.ClosedResourceError)
 _READ_BYTES = 65_536
+_FRAMING_BYTES = 100_000
+
+
+class _Parser:
+    """Bytes in, one response at a time out. The `on_` methods are httptools' callbacks."""
+
+    def __init__(self) -> None:
+        self.pieces: list[bytes] = []
+        self.on_body = self.pieces.append
+        self.error: str | None = None
+        """Kept until what came before it has been handed over: the reply may be whole."""
+        self._parser = httptools.HttpResponseParser(self)
+        self._parser.set_dangerous_leniencies(lenient_optional_cr_before_lf=True, lenient_spaces_after_chunk_size=True)
+        self.begin()
+
+    def begin(self) -> None:
+        self.status, self.headers = 0, list[tuple[bytes, bytes]]()
+        self.ended = self.reusable = False
+        self._framing = 0
+        self.pieces.clear()
+
+    def feed(self, data: bytes | bytearray) -> None:
+        if not data:
+            names = {name.lower() for name, _ in self.headers}
+            self.ended = bool(self.status) and not names & {b"content-length", b"transfer-encoding"}
+            self.error = "the server hung up " + ("in the middle of its answer" if self.status else "without an answer")
+            return
+        try:
+            self._parser.feed_data(data)
+        except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
+            self.error = f"the answer is not valid HTTP ({error})"
+        self._framing = 0 if self.pieces else self._framing + len(data)
+        if self._framing > _FRAMING_BYTES:
+            self.error = f"the answer has over {_FRAMING_BYTES:,} bytes of headers"
+
+    def on_message_begin(self) -> None:
+        if self.ended:
+            raise ValueError("a second response")
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        if not self.status:
+            self.headers.append((name, value.strip()))
+
+    def on_headers_complete(self) -> None:
+        if (status := self._parser.get_status_code()) >= 200:
+            self.status = status
+        else:
+            self.headers.clear()
+
+    def on_message_complete(self) -> None:
+        if self.status:
+            self.ended, self.reusable = True, self._parser.should_keep_alive()
+
+
+def _head(request: httpx.Request) -> bytes:
+    lines = [b"%b %b HTTP/1.1" % (request.method.encode(), request.url.raw_path), *map(b": ".join, request.headers.raw)]
+    head = b"\r\n".join([*lines, b"", b""])
+    if not head.count(b"\n") == head.count(b"\r") == len(lines) + 1:
+        raise httpx.LocalProtocolError("a header holds a line break")
+    return head
 
 
 class DirectTransport(httpx.AsyncBaseTransport):
@@ -24,21 +84,20 @@ class DirectTransport(httpx.AsyncBaseTransport):
         self._tls = tls
         self._socket: trio.socket.SocketType | None = None
         self._stream: trio.abc.Stream
-        self._http: h11.Connection
+        self._parser: _Parser
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         try:
             # An idle connection is readable only when the server has hung up.
             if self._socket is None or self._socket.is_readable():
                 await self._connect(request)
-            head = h11.Request(method=request.method, target=request.url.raw_path, headers=request.headers.raw)
-            pieces = [self._http.send(event) for event in (head, h11.Data(request.content), h11.EndOfMessage())]
+            parser = self._parser
+            parser.begin()
             with contextlib.suppress(trio.BrokenResourceError):  # it may have refused early, and said why
-                await self._stream.send_all(b"".join(filter(None, pieces)))
-            while not isinstance(event := self._next_event(), h11.Response):
-                if event is h11.NEED_DATA:
-                    await self._receive()
-            return httpx.Response(event.status_code, headers=list(event.headers), stream=_Body(self))
+                await self._stream.send_all(_head(request) + request.content)
+            while not parser.status:
+                await self._receive()
+            return httpx.Response(parser.status, headers=parser.headers, stream=_Body(self))
         except BaseException:
             self.disconnect()
             raise
@@ -58,43 +117,28 @@ class DirectTransport(httpx.AsyncBaseTransport):
             raise httpx.ConnectTimeout(f"no connection was made in {seconds:g} seconds") from None
         except _BROKEN as error:
             raise httpx.ConnectError(str(error)) from error
-        self._http = h11.Connection(h11.CLIENT, max_incomplete_event_size=100_000)
+        self._parser = _Parser()
 
     async def _receive(self) -> None:
+        if self._parser.error:
+            raise httpx.RemoteProtocolError(self._parser.error)
         try:
-            data = await self._stream.receive_some(_READ_BYTES)
+            self._parser.feed(await self._stream.receive_some(_READ_BYTES))
         except _BROKEN as error:
             raise httpx.ReadError(str(error)) from error
-        if not data and self._http.their_state is h11.SEND_RESPONSE:
-            raise httpx.RemoteProtocolError("the server hung up without an answer")
-        self._http.receive_data(bytes(data))
-
-    def _next_event(self) -> object:
-        try:
-            return self._http.next_event()
-        except h11.RemoteProtocolError as error:
-            raise httpx.RemoteProtocolError(str(error)) from None
 
     async def body(self) -> AsyncIterator[bytes]:
-        pieces: list[bytes | bytearray] = []
-        while True:
-            try:
-                while type(event := self._next_event()) is h11.Data:
-                    pieces.append(event.data)
-            except httpx.RemoteProtocolError:
-                yield b"".join(pieces)  # the reply may be whole, with only the body's end cut off
-                raise
-            if pieces:
-                yield b"".join(pieces)
-                pieces.clear()
-            if event is not h11.NEED_DATA:
-                return
-            await self._receive()
+        parser = self._parser
+        while parser.pieces or not parser.ended:
+            if parser.pieces:
+                chunk = b"".join(parser.pieces)
+                parser.pieces.clear()
+                yield chunk
+            else:
+                await self._receive()
 
     def end_response(self) -> None:
-        if self._http.our_state is h11.DONE and self._http.their_state is h11.DONE and not self._http.trailing_data[0]:
-            self._http.start_next_cycle()
-        else:
+        if self._parser.error or not self._parser.reusable:
             self.disconnect()
 
     def disconnect(self) -> None:

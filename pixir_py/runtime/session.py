@@ -126,6 +126,11 @@ class SessionTask:
             self.release()
             self.log = Log(self.worker, self.id)
 
+    async def retry(self) -> None:
+        """If the turn is waiting for its store, try that now."""
+        if self._failing_since is not None:
+            await self._tend()
+
     async def _advance(self, *, deadline: float) -> None:
         while self.log.state and not await self._try_commit(self.log.begin(), deadline=deadline):
             await self.refresh()

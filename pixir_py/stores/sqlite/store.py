@@ -1,4 +1,4 @@
-"""The SQLite store as trio sees it: two connections, each behind a batching thread."""
+"""The SQLite store as trio sees it: a writer and a reader, each behind a batching thread, and a peeker."""
 
 import os
 from collections.abc import AsyncIterator, Collection, Sequence
@@ -15,6 +15,7 @@ from ..batching import Batcher
 from ..presence import POLL_SECONDS, Presence
 from ..protocol import Connection, Page, Query
 from . import database
+from .peeker import Peeker
 from .reader import Read, Reader, ReadPage
 from .writer import Append, Write, Writer
 
@@ -45,17 +46,17 @@ class SQLiteStore:
     def _open(self, opened: ExitStack, worker: str) -> "_SQLiteConnection":
         try:
             database.create_privately(self.path)
-            writing = opened.enter_context(closing(database.connect(self.path)))
-            reading = opened.enter_context(closing(database.connect(self.path)))
+            writing, reading, peeking = (opened.enter_context(closing(database.connect(self.path))) for _ in "abc")
             presence = opened.enter_context(closing(Presence(Path(f"{self.path}-workers"), worker)))
-            return _SQLiteConnection(Writer(writing, self.path, worker), Reader(reading, self.path, presence))
+            writer, reader = Writer(writing, self.path, worker), Reader(reading, self.path, presence)
+            return _SQLiteConnection(writer, reader, Peeker(peeking, worker))
         except Exception as error:
             raise database.explain(error, self.path) from None
 
 
 class _SQLiteConnection:
-    def __init__(self, writer: Writer, reader: Reader) -> None:
-        self._writer, self._reader = writer, reader
+    def __init__(self, writer: Writer, reader: Reader, peeker: Peeker) -> None:
+        self._writer, self._reader, self._peeker = writer, reader, peeker
         self.writes: Batcher[Write] = Batcher(writer.run)
         self.reads: Batcher[Read] = Batcher(reader.run)
 
@@ -67,6 +68,9 @@ class _SQLiteConnection:
         await self.writes.submit(Append(info, records))
 
     async def read(self, session_id: str, after: int, limit: int) -> Page | None:
+        if after and (page := self._peeker.empty_page(session_id, after)):
+            await trio.lowlevel.checkpoint_if_cancelled()
+            return page
         return cast(Page | None, await self.reads.submit(ReadPage(session_id, after, limit)))
 
     async def list_sessions(self, query: Query) -> list[SessionInfo]:

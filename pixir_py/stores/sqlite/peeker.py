@@ -1,0 +1,29 @@
+"""The one read that is made on the event loop: has a loaded session anything new?
+
+Nearly every call asks that, the answer is one row that was just in use, and a hop to a thread costs
+ten times the lookup. It waits for no lock, and leaves all else, errors too, to the reader.
+"""
+
+import sqlite3
+
+from ...core import codec
+from ...core.errors import PixirError
+from ...core.records import SessionInfo
+from ..keys import key
+from ..protocol import Page
+
+_UNCHANGED = "SELECT CAST(info AS BLOB) FROM pixir_sessions WHERE id = ? AND seq = ? AND coalesce(worker, ?3) = ?3"
+
+
+class Peeker:
+    def __init__(self, db: sqlite3.Connection, worker: str) -> None:
+        db.execute("PRAGMA busy_timeout=0")
+        self._db, self._worker = db, worker
+
+    def empty_page(self, session_id: str, after: int) -> Page | None:
+        """The page after the log's end, if it ends there and no other worker's life is in question."""
+        try:
+            rows = self._db.execute(_UNCHANGED, (key(session_id), after, self._worker)).fetchall()
+            return Page(codec.decode(rows[0][0], SessionInfo, "A summary"), []) if rows else None
+        except (sqlite3.Error, PixirError):
+            return None
