@@ -5,10 +5,9 @@ from collections.abc import Collection
 from datetime import timedelta
 from typing import get_args
 
-import trio
-
 from ..core import checks, snapshots
 from ..core.records import SessionInfo, SessionStatus
+from ..runtime.fanout import for_each
 from ..runtime.guard import guard
 from ..runtime.runtime import Runtime
 from .editing import edit
@@ -53,11 +52,5 @@ async def prune(
             if not registry.closed and (info.id in registry.tasks or info.id in runtime._worker.bus.watched):
                 registry.find(info.id).poke(stale=True)
 
-    for start in range(0, len(old), _AT_ONCE):
-        try:
-            async with trio.open_nursery() as nursery:
-                for info in old[start : start + _AT_ONCE]:
-                    nursery.start_soon(remove, info)
-        except ExceptionGroup as group:  # a failed batch fails each of its deletions alike
-            raise group.exceptions[0] from None
+    await for_each(old, remove, at_once=_AT_ONCE)
     return [info.id for info in old if info.id in gone]

@@ -42,6 +42,8 @@ _WHAT_NEXT = {
 
 @frozen(kw_only=True)
 class TurnResult:
+    """How a turn stopped, and what it gave."""
+
     status: TurnStatus
     turn: int
     text: str = ""

@@ -12,6 +12,7 @@ from ..stores.protocol import Query
 from ..tools.tool import Tool
 from ..tools.toolsets import Toolset
 from . import claims
+from .fanout import for_each
 from .guard import guard
 from .registry import Registry
 from .relay import Relay
@@ -98,10 +99,7 @@ class Sweeper:
             return
         self._refused &= {(info.log, info.seq) for info in found}
         ours = [x for x in found if x.agent in self._worker.agents and (x.log, x.seq) not in self._refused]
-        for start in range(0, len(ours), _SWEEP_AT_ONCE):
-            async with trio.open_nursery() as nursery:
-                for info in ours[start : start + _SWEEP_AT_ONCE]:
-                    nursery.start_soon(self._take, info)
+        await for_each(ours, self._take, at_once=_SWEEP_AT_ONCE)
 
     async def _take(self, info: SessionInfo) -> None:
         worker, extras = self._worker, Extras()

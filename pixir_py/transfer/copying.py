@@ -3,11 +3,11 @@
 from collections.abc import Callable, Collection
 from typing import Literal
 
-import trio
 from attrs import evolve, frozen
 
 from ..conversation.handle import worker_of
-from ..core.errors import CorruptLog, LogTruncated, SessionNotFound, StoreError, UnsupportedVersion
+from ..core.errors import CorruptLog, LogTruncated, SessionNotFound, UnsupportedVersion
+from ..runtime.fanout import for_each
 from ..runtime.guard import guard
 from ..runtime.log import read_range
 from ..runtime.runtime import Runtime
@@ -19,6 +19,8 @@ _AT_ONCE = 16
 
 @frozen
 class Copied:
+    """What became of one session."""
+
     id: str
     status: Literal["copied", "unchanged", "failed"]
     problem: str | None = None
@@ -37,25 +39,19 @@ async def copy_sessions(
     """
     origin, destination = worker_of(source).store, worker_of(target).store
     wanted = list(await survey(origin) if ids is None else dict.fromkeys(ids))
-    left, results = iter(wanted), list[Copied]()
+    results: list[Copied] = []
 
-    async def work() -> None:
-        for session_id in left:
-            try:
-                result = await _copy(origin, destination, session_id)
-            except (CorruptLog, UnsupportedVersion, SessionNotFound, LogTruncated) as error:
-                result = Copied(session_id, "failed", error.message)
-            except Conflict:
-                result = Copied(session_id, "failed", f"The target has a different session {session_id!r}.")
-            results.append(result)
-            on_progress(result, len(wanted))
+    async def copy(session_id: str) -> None:
+        try:
+            result = await _copy(origin, destination, session_id)
+        except (CorruptLog, UnsupportedVersion, SessionNotFound, LogTruncated) as error:
+            result = Copied(session_id, "failed", error.message)
+        except Conflict:
+            result = Copied(session_id, "failed", f"The target has a different session {session_id!r}.")
+        results.append(result)
+        on_progress(result, len(wanted))
 
-    try:
-        async with trio.open_nursery() as nursery:
-            for _ in range(_AT_ONCE):
-                nursery.start_soon(work)
-    except* StoreError as group:
-        raise group.exceptions[0] from None
+    await for_each(wanted, copy, at_once=_AT_ONCE)
     for place in await guard(origin.list_namespaces()) if ids is None else ():
         for captured in False, True:
             there = set(await guard(destination.list_memories(*place, None, captured=captured)))

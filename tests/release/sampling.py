@@ -1,0 +1,119 @@
+"""Makes the stored samples of a new format version: `python -m tests.release.sampling NAME`. Old ones never change."""
+
+import json
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import attrs
+import trio
+
+from pixir_py import Agent, Budget, Image, ProviderError, ToolCall, Usage, conversation, open_runtime, tool
+from pixir_py.providers import Reply
+from pixir_py.stores import MemoryStore
+from pixir_py.testing import Hang, ScriptedProvider, call
+from pixir_py.transfer import copy_sessions, export_session
+from tests import postgres
+from tests.support import add, chatting, picture, until
+
+SAMPLES = Path(__file__).parent / "samples"
+ODD = "NUL \0, half an emoji \ud83d, a whole one 😀, \u2028 and \\"
+
+
+@tool(review=True, review_expiry=1e10)
+def refund(euros: int) -> str:
+    return f"Paid {euros}."
+
+
+def agent(script, **settings):
+    return Agent("helper", ScriptedProvider(script), tools=[add, refund], **settings)
+
+
+async def everything(runtime):
+    """One session that holds every type of event but the snapshot."""
+    metadata = {"user": "u1", "odd": ODD, "big": 10**30}
+    settings = {"workspace": "/srv/shop", "instructions": "Be brief.", "metadata": metadata, "namespace": "u1"}
+    session = await conversation.start(runtime, id="everything", create=True, **settings)
+
+    async def run(prompt, *script, **options):
+        return await conversation.run(session, prompt, provider=ScriptedProvider(script), **options)
+
+    await conversation.update(session, title="A sample")
+    await conversation.add_message(session, "user", "Earlier. " * 300)
+    await conversation.set_summary(session, "Before that, nothing.")
+    await conversation.write_memory(session, "Kept.")
+    await conversation.write_memory(session, f"Shared. {ODD}", scope="agent")
+    await conversation.forget_memory(session, (await conversation.write_memory(session, "Dropped.")).id)
+    calls = [ToolCall("add", '{"a": 2, "b": 3}', provider_id="call_0", opaque={"signature": "s"}), call("nothing")]
+    thought = Reply("Hm.", reasoning="Add.", tool_calls=calls, usage=Usage(9, 8, 7, 6, 5, 0.25), opaque={"k": [1]})
+    options = {"request_id": "r1", "provider_opts": {"temperature": 0}, "budget": Budget(tokens=10**6, seconds=60)}
+    await run(ODD, thought, "5", images=[Image.from_bytes(picture())], **options)
+    await run("A number?", "no", '{"value": 5}', output=int)
+    await run("Fail.", ProviderError("It is down.", "unavailable"))
+    overflow = ProviderError("Too long.", "overflow")
+    await run("Overflow.", overflow, ProviderError("It is down.", "unavailable"))
+    await conversation.compact(session, provider=ScriptedProvider(lambda request: "A summary."))
+
+    await conversation.send(session, "Hang.", provider=ScriptedProvider([Hang()]), checkpoint="after_prompt")
+    await conversation.withdraw(session, (await conversation.send(session, "Never mind.", if_busy="steer")).input_id)
+    await conversation.send(session, "Also this.", if_busy="steer")
+    await conversation.send(session, "Then this.", if_busy="queue")
+    await conversation.resume(session, provider=ScriptedProvider([Hang("So far")]))
+    await until(session, "text_delta", after=(await conversation.get(runtime, session.id)).seq)
+    await conversation.interrupt(session)
+
+    await conversation.run(session, "Refund.", asker=lambda review: "defer")
+    (review,) = await conversation.pending_reviews(session)
+    await conversation.decide(session, review.id, approve=True, by="a reviewer", note="Fine.")
+    await conversation.wait(session)
+    return session
+
+
+async def fill(store):
+    async with open_runtime(
+        [agent([call("refund", euros=5), "Done.", call("refund", euros=7)])], store=store
+    ) as runtime:
+        fork = await conversation.fork(await everything(runtime))
+        await conversation.vacuum(fork)
+        waiting = await conversation.start(runtime, id=f"waiting {ODD}", create=True, workspace="/srv/shop")
+        await conversation.run(waiting, "Refund.")
+    async with chatting([Hang()], store=store, start={"workspace": "/srv/shop"}) as (orphan, _):
+        await conversation.send(orphan, "Left running.")
+
+
+async def describe(session):
+    """All that a program can learn of a session, as JSON."""
+    info = await conversation.get(session.runtime, session.id)
+    found = {
+        "summary": attrs.asdict(info, filter=lambda field, _: field.repr),
+        "events": [event.to_json() for event in (await conversation.replay(session)).timeline],
+        "history": [attrs.asdict(x, filter=lambda field, _: field.eq) for x in await conversation.history(session)],
+        "memories": [attrs.asdict(memory) for memory in await conversation.memories(session)],
+    }
+    return json.loads(json.dumps(found))
+
+
+async def main(folder):
+    folder.mkdir(parents=True)
+    await fill(store := MemoryStore())
+    database = postgres.Postgres()
+    async with open_runtime(store=store) as source:
+        for url in f"sqlite:{folder}/sessions.db", f"jsonl:{folder}/jsonl", database.url("sample"):
+            async with open_runtime(store=url) as target:
+                await copy_sessions(source, target)
+        sessions = [await conversation.start(source, id=x.id) for x in await conversation.list_sessions(source)]
+        expected = {session.id: await describe(session) for session in sessions}
+        (folder / "export.jsonl").write_text(await export_session(sessions[-1]))
+    (folder / "expected.json").write_text(json.dumps(expected) + "\n")
+    dump = [postgres.program("pg_dump"), "--schema=sample", "--inserts", "--no-owner", database.url().partition("?")[0]]
+    script = subprocess.run(dump, check=True, capture_output=True).stdout.decode()
+    (folder / "postgres.sql").write_text(re.sub(r"(?m)^(--.*|\\\w+ \w+)?\n", "", script))
+    for transient in "sessions.db-workers", "jsonl/.workers":
+        shutil.rmtree(folder / transient)
+    (folder / "jsonl/.changes").unlink(missing_ok=True)
+
+
+if __name__ == "__main__":
+    trio.run(main, SAMPLES / sys.argv[1])
