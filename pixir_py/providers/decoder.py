@@ -15,6 +15,7 @@ from .wire import Target
 
 # Room for an event whose every character is an escaped surrogate pair, and for its envelope.
 _BYTES_PER_CHAR, _ENVELOPE = 12, 65_536
+_MALFORMED = (ValueError, TypeError, AttributeError, LookupError, RecursionError)
 OVERHEAD = 32
 """Counted for each call, block and item, so that empty ones cannot pile up for ever."""
 
@@ -71,7 +72,7 @@ class Decoder(ABC):
             raise Failure("unavailable", "the reply stopped before its end", retry=True)
         try:
             return self.reply()
-        except (ValueError, TypeError, AttributeError, LookupError):
+        except _MALFORMED:
             raise Failure("unavailable", "its reply cannot be read", retry=True) from None
 
     def _read(self, data: bytes) -> None:
@@ -86,10 +87,11 @@ class Decoder(ABC):
             except UnicodeDecodeError:
                 event = jsonio.loads(data.decode(errors="replace"))
             self.on_event(event)
-        except (ValueError, TypeError, AttributeError, LookupError):
+        except _MALFORMED:
             shown = data[:2000].decode(errors="replace")
             raise Failure("unavailable", f"it sent an event that cannot be read: {shown}", retry=True) from None
-        if self.size > self._max_chars:
+        # The runtime applies the exact limit. Our count has ids, names and signatures in it too.
+        if self.size > self._max_chars + self._max_chars // 8:
             raise reply_too_large(self._max_chars)
 
     def count(self, piece: object) -> str:
@@ -98,6 +100,10 @@ class Decoder(ABC):
             raise TypeError
         self.size += len(piece)
         return piece
+
+    def weigh(self, fields: dict[str, Any], *counted: str) -> None:
+        """Take a block or an item, whose `counted` fields are taken as text."""
+        self.size += sum(len(name) + len(str(value)) for name, value in fields.items() if name not in counted)
 
     def say(self, piece: object) -> str:
         self._text.append(text := self.count(piece))
@@ -114,7 +120,7 @@ class Decoder(ABC):
     ) -> Reply:
         """`finish` is only for a reply that was cut or refused: servers are wrong about the other reasons."""
         made = [
-            ToolCall(str(name or ""), arguments, provider_id=str(id or ""), opaque=extra)
+            ToolCall(str(name or ""), arguments, provider_id=str(id or ""), opaque=jsonio.copy_plain(extra))
             for id, name, arguments, extra in calls
         ]
         # At the token limit, empty arguments would pass for a call with no parameters.
@@ -128,7 +134,7 @@ class Decoder(ABC):
             usage=usage,
             model=self._target.model,
             origin=self._target.origin,
-            opaque=opaque,
+            opaque=jsonio.copy_plain(opaque),
         )
 
     @abstractmethod

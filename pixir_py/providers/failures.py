@@ -42,7 +42,7 @@ class Failure(Exception):
 
 def from_response(status: int, headers: Mapping[str, str], body: bytes) -> Failure:
     try:
-        parsed = jsonio.loads(body)
+        parsed = jsonio.copy_plain(jsonio.loads(body))
     except ValueError:
         parsed = body.decode(errors="replace")
     failure = from_body(parsed, status)

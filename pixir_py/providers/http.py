@@ -3,8 +3,9 @@
 import logging
 import random
 import re
+import zlib
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
-from contextlib import aclosing, asynccontextmanager
+from contextlib import aclosing, asynccontextmanager, suppress
 from typing import ClassVar, NamedTuple, TypedDict, Unpack, cast
 
 import httpx
@@ -24,7 +25,7 @@ from .wire import Target, split_options
 logger = logging.getLogger("pixir_py")
 
 _MAX_RETRY_AFTER = 120.0
-_ERROR_BYTES = 65_536
+_ERROR_BYTES = _INFLATED_BYTES = 65_536
 _USAGE_SECONDS = 5.0  # after the finish reason, for the usage that may follow it
 _CLOSE_SECONDS = 0.5  # after the last event, for the end of the body, which frees the connection for reuse
 
@@ -177,14 +178,31 @@ class HTTPProvider:
 
 def _chunks(response: httpx.Response) -> aclosing[AsyncGenerator[bytes]]:
     # We ask for no compression, so the raw stream will nearly always do, and costs less.
-    raw = not response.is_stream_consumed and "content-encoding" not in response.headers
+    encoding = response.headers.get("content-encoding", "").lower()
+    raw = not response.is_stream_consumed and encoding not in ("br", "zstd")
     source = aiter(cast(httpx.AsyncByteStream, response.stream)) if raw else response.aiter_bytes()
-    return aclosing(cast(AsyncGenerator[bytes], source))
+    chunks = aclosing(cast(AsyncGenerator[bytes], source))
+    return aclosing(_inflated(chunks)) if raw and encoding in ("gzip", "deflate") else chunks
+
+
+async def _inflated(source: aclosing[AsyncGenerator[bytes]]) -> AsyncGenerator[bytes]:
+    """httpx would unpack a chunk whole, however large it gets, and leave its source open when we stop early."""
+    inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)
+    async with source as chunks:
+        async for chunk in chunks:
+            try:
+                while piece := inflater.decompress(chunk, _INFLATED_BYTES):
+                    yield piece
+                    chunk = inflater.unconsumed_tail
+            except zlib.error as error:
+                raise httpx.DecodingError(str(error)) from None
+            if inflater.unused_data:
+                return
 
 
 async def _error_body(response: httpx.Response) -> bytes:
     body = bytearray()
-    with trio.move_on_after(_USAGE_SECONDS):
+    with trio.move_on_after(_USAGE_SECONDS), suppress(httpx.HTTPError):  # the status stands, even if the body is cut
         async with _chunks(response) as chunks:
             async for chunk in chunks:
                 body += chunk

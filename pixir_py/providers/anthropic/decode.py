@@ -46,7 +46,8 @@ class AnthropicDecoder(Decoder):
 
     def _on_start(self, index: object, start: dict[str, Any]) -> None:
         block = self._blocks[index] = _Block(start)
-        self.size += OVERHEAD + len(str(start.get("data", ""))) + len(str(start.get("input", "")))
+        self.size += OVERHEAD
+        self.weigh(start, "text", "thinking", "signature")
         self._on_delta(block, start)
 
     def _on_delta(self, block: _Block, delta: dict[str, Any]) -> None:

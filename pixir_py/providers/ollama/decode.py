@@ -28,8 +28,9 @@ class OllamaDecoder(Decoder):
         for call in message.get("tool_calls") or ():
             arguments = call["function"].get("arguments") or {}
             text = arguments if isinstance(arguments, str) else jsonio.dumps(arguments).decode()
-            self._calls.append((call.get("id"), call["function"].get("name"), self.count(text), None))
-            self.size += OVERHEAD
+            id, name = call.get("id"), call["function"].get("name")
+            self._calls.append((id, name, self.count(text), None))
+            self.size += OVERHEAD + len(str(id)) + len(str(name))
         if event.get("done"):
             self._last, self.finished, self.ended = event, True, True
 

@@ -11,6 +11,7 @@ from ..failures import from_body
 from ..protocol import Reply
 
 _KEPT = ("type", "id", "summary", "content", "encrypted_content")
+_TEXTS = ("summary", "content", "arguments")
 
 
 @define
@@ -38,6 +39,7 @@ class ResponsesDecoder(Decoder):
             self.stream.progress()
         elif kind == "output_item.added":
             self._item(event, "").fields = dict(event["item"])
+            self.weigh(event["item"], *_TEXTS)
         elif kind == "output_item.done":
             self._on_whole(self._item(event, ""), event["item"])
         elif kind == "error" or event.get("error"):
@@ -63,7 +65,7 @@ class ResponsesDecoder(Decoder):
     def _on_whole(self, item: _Item, fields: dict[str, Any]) -> None:
         """Reasoning is taken from here: the copy at the item's start may be partial, and the one at the end other."""
         item.fields, item.done = dict(fields), True
-        self.size += len(str(fields.get("encrypted_content") or ""))
+        self.weigh(fields, *_TEXTS)
         if fields.get("type") == "function_call" and fields.get("arguments"):
             item.pieces = [fields["arguments"] if item.pieces else self.count(fields["arguments"])]
         elif not item.pieces:  # nothing of it was streamed
