@@ -87,6 +87,7 @@ async def test_an_append_torn_at_any_byte_is_set_aside_whole():
         (lambda rows: [*rows[:3], rows[3].replace(b"re: one", b"re: 0ne"), *rows[4:]], 4, ["one", "two", "re: two"]),
         (lambda rows: [*rows[:3], b"\0\xff garbage\n", *rows[3:]], 4, ["one", "re: one", "two", "re: two"]),
         (lambda rows: [*rows[:4], *rows[3:]], 5, ["one", "re: one", "two", "re: two"]),
+        (lambda rows: [*rows, rows[4]], 10, ["one", "re: one", "two", "re: two"]),
         (lambda rows: [*rows[:7], b"x\n", b"y\n"], 8, ["one", "re: one", "two"]),
     ],
 )

@@ -99,7 +99,7 @@ class Folder:
                 if log is None or (end := log.end()) is None:
                     return None
                 wanted = limit and end.info.first - 1 <= after < end.info.seq
-                records = log.records(end.info, after, limit) if wanted else []
+                records = log.records(end, after, limit) if wanted else []
             if not self._newly_dead([end.info], dead):
                 return Page(judge(end.info, dead), records)
 

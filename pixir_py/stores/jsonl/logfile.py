@@ -58,7 +58,7 @@ class LogFile:
         metadata = codec.decode(source.summary if source and source.seq == seq else b"", SessionInfo, place).metadata
         return End(evolve(info, metadata=metadata), offset, seq)
 
-    def records(self, info: SessionInfo, after: int, limit: int) -> list[bytes]:
+    def records(self, end: End, after: int, limit: int) -> list[bytes]:
         found: list[bytes] = []
         size, seen, bad = 0, 0, None
         for offset, raw, line in self._forwards(self._before(after)):
@@ -71,9 +71,12 @@ class LogFile:
                 raise self._damage(*bad)
             elif line.seq != wanted:
                 raise codec.damaged(self._place(offset), f"event {wanted} should be there, and event {line.seq} is")
+            elif line.seq == end.info.seq and offset + len(raw) != end.offset:
+                # An old line at the file's end would hide what follows its original, and every later append.
+                raise codec.damaged(self._place(end.offset - 1), f"it repeats event {line.seq}")
             else:
                 found.append(line.record)
-                if len(found) == limit or line.seq == info.seq or (size := size + len(raw)) > _PAGE_BYTES:
+                if len(found) == limit or line.seq == end.info.seq or (size := size + len(raw)) > _PAGE_BYTES:
                     break
         return found
 
