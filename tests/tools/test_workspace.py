@@ -207,6 +207,7 @@ async def test_a_wrapper_goes_in_front_of_the_shell():
             (f"git status {tail}", "ask", "ask")
             for tail in ("$(touch x)", "`touch x`", "> x", "<(touch x)", '"$X"', "'open", "{a,b}", "# ' \ntouch x #'")
         ],
+        ("/usr/bin/git p?sh", "ask", "ask"),
         *[(command, "ask", "ask") for command in ("X=1 git status", "r? x", "git p*", "bash -c 'touch x'", "r\\\nm x")],
         *[
             (c, "deny", "deny")

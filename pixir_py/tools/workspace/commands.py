@@ -48,15 +48,19 @@ class CommandRules:
         indirect = _ASSIGNMENT.match(words[0]) or words[0].rpartition("/")[2] in _INDIRECT
         if indirect and any(self._denies(words[start : start + 32]) for start in range(1, len(words))):
             return "deny"
-        if any(expands < len(rule) and words[:expands] == rule[:expands] for rule in self._deny):
+        if any(expands < len(rule) and rule[:expands] in _spellings(words, expands) for rule in self._deny):
             return "ask"
         if any(len(rule) <= expands and words[: len(rule)] == rule for rule in self._allow):
             return "allow"
         return "ask" if indirect or expands == 0 else None
 
     def _denies(self, words: list[str]) -> bool:
-        named = [words[0].rpartition("/")[2], *words[1:]]
-        return any(rule in (words[: len(rule)], named[: len(rule)]) for rule in self._deny)
+        return any(rule in _spellings(words, len(rule)) for rule in self._deny)
+
+
+def _spellings(words: list[str], count: int) -> tuple[list[str], list[str]]:
+    """The first words as they are, and without the program's folder."""
+    return words[:count], [words[0].rpartition("/")[2], *words[1:count]][:count]
 
 
 def _prefixes(rules: Sequence[str]) -> list[list[str]]:
