@@ -19,16 +19,18 @@ def from_dict(fields: Mapping[str, Any], name: str) -> Message:
     try:
         calls = fields.get("tool_calls") or ([fields["function_call"]] if fields.get("function_call") else [])
         text, images = _content(fields.get("content", fields.get("text")), name)
+        if not isinstance(text := text or fields.get("refusal") or "", str):
+            raise TypeError
         return Message(
             "tool" if role == "function" else role,  # type: ignore[arg-type]
-            text or fields.get("refusal") or "",
+            text,
             images=images,
             tool_calls=tuple(_call(call) for call in calls),
             call_id=str(fields.get("tool_call_id") or ""),
             is_error=fields.get("is_error") is True,
             reasoning=fields.get("reasoning_content") or "",
         )
-    except (AttributeError, KeyError, TypeError):
+    except (AttributeError, KeyError, TypeError, RecursionError):
         raise InvalidInput(f'{name} has a malformed "content" or "tool_calls".') from None
 
 

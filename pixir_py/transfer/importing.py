@@ -18,7 +18,7 @@ from ..runtime.log import fold
 from ..runtime.runtime import Runtime
 from ..runtime.worker import new_id
 from ..stores.protocol import Conflict
-from . import foreign
+from . import foreign, vetting
 from .exporting import EXPORT_VERSION
 from .source import Source, Value
 
@@ -105,7 +105,10 @@ def _read_export(source: Source, values: list[Value], id: str | None) -> tuple[S
             if log and isinstance(created, dict) and "log" in created:
                 created["log"] = log
             records.append(jsonio.dumps(fields))
-            state = fold(state, codec.decode_event(records[-1], id or header["id"], seq))
+            vetting.check_value(event := codec.decode_event(records[-1], id or header["id"], seq))
+            state = fold(state, event)
+            if seq == last:
+                vetting.check_state(state)
         except (PixirError, ValueError) as error:
             kind = type(error) if getattr(error, "code", "") == "unsupported_version" else InvalidInput
             raise kind(f"{source.place(value.start)}: {str(error).removesuffix(codec.AFTER_DAMAGE)}") from None
