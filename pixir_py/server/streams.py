@@ -117,7 +117,8 @@ async def websocket(
 async def _command(ops: Operations, id: str, data: str | bytes, limit: int) -> dict[str, Any]:
     ref = None
     try:
-        fields = loads(data) if len(data) <= limit else None
+        size = len(data.encode(errors="replace") if isinstance(data, str) else data)
+        fields = loads(data) if size <= limit else None
         if not isinstance(fields, dict):
             raise InvalidInput(f"A command must be a JSON object of up to {limit:,} bytes.")
         ref, name = fields.pop("ref", None), str(fields.pop("command", None))
