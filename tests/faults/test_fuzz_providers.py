@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager, suppress
 
 import pytest
 import trio
-from hypothesis import given, note
+from hypothesis import assume, given, note
 from hypothesis import strategies as st
 
 from pixir_py import Agent, Message, ProviderError, conversation
@@ -84,7 +84,12 @@ def test_a_mutated_stream_gives_one_storable_reply_or_failure_however_it_is_spli
 @pytest.mark.parametrize("api", APIS)
 @fuzz(4, 600)
 async def test_a_mutated_stream_spoils_no_later_request(api, rng):
-    wire = Wire(api, mutated_stream(rng, api))
+    wire = Wire(api, body := mutated_stream(rng, api))
+    if not isinstance(reply := outcome(api, [body]), tuple):
+        # A server gets back the ids that it gave, so one that gives odd ids, or none, has other rules than these.
+        parts = (reply.opaque or {}).get("parts", []) if api == "responses" else []
+        assume(all(call.provider_id in ("", "c1") for call in reply.tool_calls))
+        assume(all("reasoning" in part or "id" in part for part in parts))
     result = await conversation.run_once(Agent("a", wire.provider(retries=0), tools=[add]), "go")
     assert result.status == "done" or result.error.code in CODES, result.error
 
