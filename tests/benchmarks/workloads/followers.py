@@ -1,14 +1,9 @@
-"""1,000 clients, each following its own session's stream through `pixir-py serve`. Linux only.
-
-python -m tests.benchmarks.followers
-"""
+"""1,000 clients, each following its own session's stream through `pixir-py serve`. Linux only."""
 
 import json
 import os
-import resource
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
 import trio
@@ -16,7 +11,10 @@ import trio
 from pixir_py import Agent
 from pixir_py.testing import ScriptedProvider
 
-CLIENTS, TEXT = 1000, " word" * 49
+from ..jobs import ROOT
+from ..report import target
+
+TEXT = " word" * 49
 agent = Agent("bench", ScriptedProvider(lambda request: request.messages[-1].text + TEXT, delay=0.05))
 
 
@@ -27,27 +25,29 @@ async def request(port, method, path, body=""):
     return stream, await stream.receive_some()
 
 
-async def client(port, name, connected, everyone, whole):
+async def client(port, name, clients, connected, everyone, whole):
     await (await request(port, "POST", "/sessions", json.dumps({"id": name})))[0].aclose()
     stream, data = await request(port, "GET", f"/sessions/{name}/events?after=0")
     connected.append(name)
-    if len(connected) == CLIENTS:
+    if len(connected) == clients:
         everyone.set()
     await everyone.wait()
     await (await request(port, "POST", f"/sessions/{name}/turns", json.dumps({"prompt": name})))[0].aclose()
     async with stream:
         while b'"turn_ended"' not in data or not data.endswith(b"\n\n"):
-            data += await stream.receive_some() or sys.exit("A stream ended early.")
+            if not (more := await stream.receive_some()):
+                raise EOFError("A stream ended early.")
+            data += more
     events = [json.loads(line[6:]) for line in data.split(b"\n") if line.startswith(b"data: ")]
     whole.append("".join(event["text"] for event in events if event["type"] == "text_delta") == name + TEXT)
 
 
-async def crowd(port):
+async def crowd(port, clients):
     connected, everyone, whole = [], trio.Event(), []
     with trio.fail_after(120):
         async with trio.open_nursery() as nursery:
-            for number in range(CLIENTS):
-                nursery.start_soon(client, port, f"s{number}", connected, everyone, whole)
+            for number in range(clients):
+                nursery.start_soon(client, port, f"s{number}", clients, connected, everyone, whole)
     return sum(whole)
 
 
@@ -55,25 +55,15 @@ def peak_mb(pid):
     return int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]) // 1024
 
 
-if __name__ == "__main__":
-    resource.setrlimit(resource.RLIMIT_NOFILE, (4096, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
-    with tempfile.TemporaryDirectory() as folder:
-        serve = [
-            "serve",
-            "--agents",
-            "tests.benchmarks.followers:agent",
-            "--port",
-            "0",
-            "--store",
-            f"sqlite:{folder}/s.db",
-        ]
-        with subprocess.Popen(
-            [sys.executable, "-m", "pixir_py", *serve], stdout=subprocess.PIPE, env={**os.environ, "PIXIR_TOKEN": "t"}
-        ) as server:
-            try:
-                port = int(server.stdout.readline().rsplit(b":", 1)[1].strip(b"/\n"))
-                idle = peak_mb(server.pid)
-                whole, peak = trio.run(crowd, port), peak_mb(server.pid)
-                print(f"{whole} of {CLIENTS} texts whole; {idle} MB at the start, {peak} MB at the peak")
-            finally:
-                server.kill()
+def run(folder, clients=1000):
+    serve = ["serve", "--agents", f"{__name__}:agent", "--port", "0", "--store", f"sqlite:{folder}/followers.db"]
+    command, env = [sys.executable, "-m", "pixir_py", *serve], {**os.environ, "PIXIR_TOKEN": "t"}
+    with subprocess.Popen(command, stdout=subprocess.PIPE, cwd=ROOT, env=env) as server:
+        try:
+            port = int(server.stdout.readline().rsplit(b":", 1)[1].strip(b"/\n"))
+            idle = peak_mb(server.pid)
+            whole, peak = trio.run(crowd, port, clients), peak_mb(server.pid)
+        finally:
+            server.kill()
+    rows = [["texts whole", whole], ["the server's MB at its start", idle], ["the server's MB at its peak", peak]]
+    return rows, [target("texts not whole", clients - whole, 0)]
