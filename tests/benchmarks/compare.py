@@ -13,6 +13,7 @@ import os
 import shlex
 import sys
 import textwrap
+import time
 from pathlib import Path
 from statistics import median
 
@@ -115,10 +116,11 @@ def main():
     order = [name for n in range(max(repeats.values())) for name in pythons if n < repeats[name] and name not in failed]
     for workload in args.workloads:
         for name in order:
+            start = time.monotonic()
             run = jobs.run_job(name, [*shlex.split(args.wrap), pythons[name]], limit=args.limit, **WORKLOADS[workload])
             results[name].setdefault(workload, []).append(run)
             failed += [name] if run["problem"] else []
-            print(f"{workload}, {name}: {run['problem'] or format(run['wall_s'], '.1f') + ' s'}", file=sys.stderr)
+            print(f"{workload}, {name}: {time.monotonic() - start:.0f} s", flaw([run]), file=sys.stderr)
 
     print(summary(results, infos))
     if args.json:

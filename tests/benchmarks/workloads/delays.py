@@ -24,6 +24,19 @@ def percentile(values, share):
     return sorted(values)[math.ceil(share * len(values)) - 1] if values else None
 
 
+class Rest(trio.abc.Instrument):
+    """The time that the event loop spends with nothing to do."""
+
+    seconds, since = 0, None
+
+    def before_io_wait(self, timeout):
+        self.since = time.monotonic()
+
+    def after_io_wait(self, timeout):
+        if timeout and self.since:
+            self.seconds += time.monotonic() - self.since
+
+
 class Crowd:
     def __init__(self, reply_seconds, seconds):
         self.reply_seconds, self.random = reply_seconds, random.Random(0)
@@ -74,23 +87,27 @@ async def measure(path, url, count, reply_seconds, seconds):
             for number, session in enumerate(sessions):
                 nursery.start_soon(crowd.keep_busy, session, number / count)
             await trio.sleep(reply_seconds)
+            trio.lowlevel.add_instrument(rest := Rest())
             cpu, wall = time.process_time(), time.monotonic()
             while time.monotonic() < crowd.end:
                 busy.append(runtime.stats().turns_running)
                 await trio.sleep(seconds / 20)
-            load = (time.process_time() - cpu) / (time.monotonic() - wall)
+            wall = time.monotonic() - wall
+            cores, load = (time.process_time() - cpu) / wall, 1 - rest.seconds / wall
             await trio.sleep(seconds / 10)  # so that the slowest of the last samples are not left out
             nursery.cancel_scope.cancel()
         await each(conversation.interrupt, sessions)
-    return crowd.samples, crowd.failed, sum(busy) / len(busy), load
+    return crowd.samples, crowd.failed, sum(busy) / len(busy), cores, load
 
 
 def run(folder, count=1000, delay=0.25, seconds=20):
     with model_server(delay=delay, stamp=1) as server:
-        samples, failed, busy, load = fresh(measure, folder / "delays.db", server.url, count, 50 * delay, seconds)
+        samples, failed, busy, cores, load = fresh(
+            measure, folder / "delays.db", server.url, count, 50 * delay, seconds
+        )
     rows = [["ms", "median", "99th", "longest", "samples"]]
     rows += [[name, *(percentile(found, x) for x in (0.5, 0.99, 1)), len(found)] for name, found in samples.items()]
     return rows, [
-        target("turns that failed", failed, 0, f"{busy:,.0f} turns were running, on average"),
-        target("share of a core used", load, 0.9, "above this, the delays are those of overload"),
+        target("turns that failed", failed, 0, f"{busy:,.0f} turns were running on average, on {cores:.2f} of a core"),
+        target("share of the time that the loop was busy", load, 0.9, "above this, the delays are those of overload"),
     ]

@@ -24,7 +24,7 @@ async def seed(path, url, count):
         async def copy(number):
             log = session_id(-number)[: len(page.info.log)]
             records = [record.replace(page.info.log.encode(), log.encode()) for record in page.records]
-            created = page.info.created - number
+            created = page.info.created + number / 1e6
             await store.append(evolve(page.info, id=session_id(number), log=log, created=created), records)
 
         await each(copy, range(1, count), at_once=2000)

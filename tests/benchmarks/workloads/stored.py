@@ -1,4 +1,4 @@
-"""10,000 against 100,000 stored sessions: a turn in each of 1,000 of them, and listing."""
+"""10,000 against 100,000 stored sessions: a turn in each of 1,000 of them, and listing in pages of 50."""
 
 import random
 import time
@@ -31,8 +31,8 @@ async def measure(path, url, count, picks):
         middle = await conversation.get(runtime, session_id(count // 2))
         page = min(50, count // 4)
         for label, query, found in (
-            (f"the newest {page}", {"limit": page}, page),
-            (f"{page} from the middle", {"limit": page, "before": middle}, page),
+            ("the newest page", {"limit": page}, page),
+            ("a page from the middle", {"limit": page, "before": middle}, page),
             ("by status, finding none", {"status": "waiting"}, 0),
             ("by metadata, finding none", {"metadata": {"user": "nobody"}}, 0),
             ("by words, finding none", {"search": "absent"}, 0),

@@ -1,0 +1,81 @@
+"""The benchmarks at a tiny size: their bookkeeping, never their timings."""
+
+import importlib
+import time
+from xml.etree import ElementTree
+
+import pytest
+import trio
+
+from . import chart, compare, jobs, scale
+from .targets import judge
+from .workloads import delays, idle, stalls, stored, subscribers
+from .workloads.stopwatch import watch
+
+
+def made_up(cpu, **more):
+    return {"problem": None, "turns": 500, "end_cpu_ms": cpu, **more}
+
+
+def test_a_run_is_counted_and_a_short_history_is_noticed():
+    settings = {"sessions": 2, "turns": 2, "tool": True, "deltas": 3}
+    run = jobs.run_job("pixir", **settings)
+    assert (run["problem"], run["turns"], run["server"]["requests"]) == (None, 4, 10)
+    assert "tool: CPU ms per turn" in compare.summary({"pixir": {"tool": [run]}}, {})
+    run["server"]["total_messages"] -= 1
+    assert "the server saw" in jobs.find_problem(settings, run)
+
+
+def test_the_floor_is_timed_turn_by_turn():
+    run = jobs.run_job("floor", turns=3, deltas=3)
+    assert (run["problem"], len(run["turn_cpu_ms"]), len(run["request_bytes"])) == (None, 3, 3)
+    assert run["request_bytes"] == sorted(set(run["request_bytes"]))
+
+
+def test_a_peer_that_fell_short_is_said_to_have():
+    results = {
+        "pixir": {"long": [made_up(3), made_up(4), made_up(50)]},
+        "floor": {"long": [made_up(2)]},
+        "openai_agents": {"long": [made_up(400)]},
+        "langgraph_agent": {"long": [made_up(80, stopped=True, turns=312)]},
+    }
+    assert [(one["value"], one["verdict"]) for one in judge(results)] == [(2, "MISSED"), (0.05, "met")]
+    assert "langgraph_agent, long: stopped at turn 312" in compare.summary(results, {})
+    svg = ElementTree.fromstring(chart.draw(results))
+    assert [float(bar.get("width")) / chart.BAR for bar in svg.iterfind("{*}rect[@class='peer']")] == [1, 0.2]
+    assert "stopped at turn 312" in "".join(svg.itertext())
+
+
+def test_a_faulty_run_of_ours_meets_no_target():
+    results = {"pixir": {"long": [made_up(1, problem="wrong reply")]}, "floor": {"long": [made_up(2)]}}
+    assert {one["verdict"] for one in judge(results)} == {"not measured"}
+
+
+def test_every_workload_can_be_imported():
+    assert all(callable(importlib.import_module(f".workloads.{name}", __package__).run) for name in scale.NAMES)
+
+
+@pytest.mark.parametrize(
+    ("workload", "sizes", "start"),
+    [
+        (stored, {"count": 40, "picks": 2}, [" ", 4, 40]),
+        (idle, {"count": 4, "loaded": 3, "seconds": 0.01}, ["sessions loaded", 0, 3, 3]),
+        (subscribers, {"counts": (1, 2, 3), "turns": 2, "delay": 0}, ["texts whole", 2, 4, 6]),
+        (delays, {"count": 2, "delay": 0.002, "seconds": 0.1}, [delays.DELTA]),
+        (stalls, {"turns": 10, "messages": 20, "result_bytes": 1000, "prompt_chars": 1000}, ["20 messages: compact"]),
+    ],
+    ids=["stored", "idle", "subscribers", "delays", "stalls"],
+)
+def test_a_workload_passes_its_own_checks(workload, sizes, start, tmp_path, monkeypatch):
+    monkeypatch.setattr(workload, "fresh", trio.run)
+    rows, targets = workload.run(tmp_path, **sizes)
+    assert start in [row[: len(start)] for row in rows]
+    assert all(one["verdict"] == "met" for one in targets if one["limit"] == 0)
+
+
+async def test_the_stopwatch_sees_a_block_that_never_yields():
+    rows = []
+    async with watch(rows, "asleep"):
+        time.sleep(0.01)
+    [(_, _, step, _, tick, _, _)] = rows
+    assert step >= 10 and tick >= 5  # lower bounds, which hold on any machine
