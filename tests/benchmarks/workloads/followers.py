@@ -44,7 +44,7 @@ async def client(port, name, clients, connected, everyone, whole):
 
 async def crowd(port, clients):
     connected, everyone, whole = [], trio.Event(), []
-    with trio.fail_after(120):
+    with trio.fail_after(300):
         async with trio.open_nursery() as nursery:
             for number in range(clients):
                 nursery.start_soon(client, port, f"s{number}", clients, connected, everyone, whole)
