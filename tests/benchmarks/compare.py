@@ -122,12 +122,12 @@ def main():
             failed += [name] if run["problem"] else []
             print(f"{workload}, {name}: {time.monotonic() - start:.0f} s", flaw([run]), file=sys.stderr)
 
-    print(summary(results, infos))
     if args.json:
         record = {"machine": report.machine(), "drivers": infos, "targets": judge(results), "runs": results}
         args.json.write_text(json.dumps(record) + "\n")
     if args.chart:
         args.chart.write_text(chart.draw(results))
+    print(summary(results, infos))
     return 1 if failed else 0
 
 
