@@ -24,7 +24,7 @@ NAMES = {
     "langgraph_delta": "LangGraph, DeltaChannel",
     "pydantic_ai_sqlite": "Pydantic AI",
 }
-WIDTH, LEFT, BAR, ROW = 720, 190, 360, 20
+WIDTH, LEFT, BAR, ROW = 720, 200, 330, 20
 STYLE = """<style>
 text{font:13px system-ui,sans-serif;fill:#1f2328}.bold{font-weight:600}.soft{fill:#59636e;font-weight:400}
 .page{fill:#fff;stroke:#d1d9e0}.ours{fill:#0969da}.floor{fill:#c3cad2}.peer{fill:#818b98}
