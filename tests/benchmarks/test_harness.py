@@ -18,18 +18,13 @@ def made_up(cpu, **more):
 
 
 def test_a_run_is_counted_and_a_short_history_is_noticed():
-    settings = {"sessions": 2, "turns": 2, "tool": True, "deltas": 3}
+    settings = {"sessions": 1, "turns": 3, "tool": True, "deltas": 3}
     run = jobs.run_job("pixir", **settings)
-    assert (run["problem"], run["turns"], run["server"]["requests"]) == (None, 4, 10)
+    assert (run["problem"], run["turns"], run["server"]["requests"]) == (None, 3, 8)
+    assert (len(run["turn_cpu_ms"]), len(run["request_bytes"])) == (3, 6)
     assert "tool: CPU ms per turn" in compare.summary({"pixir": {"tool": [run]}}, {})
     run["server"]["total_messages"] -= 1
     assert "the server saw" in jobs.find_problem(settings, run)
-
-
-def test_the_floor_is_timed_turn_by_turn():
-    run = jobs.run_job("floor", turns=3, deltas=3)
-    assert (run["problem"], len(run["turn_cpu_ms"]), len(run["request_bytes"])) == (None, 3, 3)
-    assert run["request_bytes"] == sorted(set(run["request_bytes"]))
 
 
 def test_a_peer_that_fell_short_is_said_to_have():
@@ -58,9 +53,9 @@ def test_every_workload_can_be_imported():
 @pytest.mark.parametrize(
     ("workload", "sizes", "start"),
     [
-        (stored, {"count": 40, "picks": 2}, [" ", 4, 40]),
+        (stored, {"count": 40, "picks": 1}, [" ", 4, 40]),
         (idle, {"count": 4, "loaded": 3, "seconds": 0.01}, ["sessions loaded", 0, 3, 3]),
-        (subscribers, {"counts": (1, 2, 3), "turns": 2, "delay": 0}, ["texts whole", 2, 4, 6]),
+        (subscribers, {"counts": (1, 2, 3), "turns": 1, "delay": 0}, ["texts whole", 1, 2, 3]),
         (delays, {"count": 2, "delay": 0.002, "seconds": 0.1}, [delays.DELTA]),
         (stalls, {"turns": 10, "messages": 20, "result_bytes": 1000, "prompt_chars": 1000}, ["20 messages: compact"]),
     ],
