@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo serve test test-live lint chaos
+.PHONY: demo serve test test-live lint chaos soak bench bench-scale
 
 demo: $(VENV)/.base
 	@$(BIN)/python examples/demo.py
@@ -21,6 +21,27 @@ test-live: $(VENV)/.test
 # Needs PostgreSQL's server programs. Try ARGS=--help.
 chaos: $(VENV)/.test
 	$(BIN)/python -m tests.chaos $(ARGS)
+
+soak: $(VENV)/.test
+	SOAK=1 $(BIN)/pytest -q -n auto --maxprocesses 4 tests/machine tests/faults tests/stores/test_postgres_plans.py
+	$(BIN)/python -m tests.machine.soak
+
+# The peers have a venv of their own, and we one with nothing but the base install.
+bench: .venv-base/.ready .venv-peers/.ready
+	.venv-base/bin/python -m tests.benchmarks.compare --peers .venv-peers/bin/python --repeat 5 --peer-repeat 1 $(ARGS)
+
+bench-scale: $(VENV)/.server
+	$(BIN)/python -m tests.benchmarks.scale $(ARGS)
+
+.venv-base/.ready: pyproject.toml
+	$(PYTHON) -m venv .venv-base
+	.venv-base/bin/pip install -q -e .
+	@touch $@
+
+.venv-peers/.ready: tests/benchmarks/peers.txt
+	$(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/pip install -q -r $<
+	@touch $@
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .

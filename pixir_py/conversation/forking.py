@@ -41,7 +41,7 @@ async def _state_at(session: Session, now: State, seq: int) -> State:
     if seq > now.seq:
         raise InvalidInput(f"Session {session.id!r} ends at seq {now.seq}, so it cannot be forked at {seq}.")
     if seq < now.first:
-        raise LogTruncated.of(session.id, now.first)
+        raise LogTruncated._of(session.id, now.first)
     after = (now.base if seq >= now.base else now.first) - 1
     state = None
     for event, _ in await read_range(session.runtime._worker.store, now.info(), after, seq):

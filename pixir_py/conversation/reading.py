@@ -35,7 +35,7 @@ async def get(runtime: Runtime, id: str) -> SessionInfo:
     worker = worker_of(runtime)
     page = await guard(worker.store.read(check_id(worker, id), 0, 0))
     if page is None:
-        raise SessionNotFound.of(id)
+        raise SessionNotFound._of(id)
     return page.info
 
 
@@ -101,7 +101,7 @@ async def subscribe(source: Session | Runtime, *, after: int | None = None) -> A
     with worker.bus.listening(source.id):
         first, seq, topic = await in_task(source, look)
         if after is not None and after + 1 < first:
-            raise LogTruncated.of(source.id, first)
+            raise LogTruncated._of(source.id, first)
         if after is not None and after > seq:
             raise InvalidInput(f"Session {source.id!r} ends at seq {seq}, so {after} is not a cursor of its log.")
         yield Subscription(topic, worker.store, seq if after is None else after)

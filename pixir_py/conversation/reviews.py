@@ -24,7 +24,7 @@ async def pending_reviews(source: Session | Runtime) -> list[Review]:
     else:
         sessions = [await get(runtime_of(source), source.id)]
     now = time.time()
-    reviews = [review for info in sessions for review in info.reviews if not review.expired(now)]
+    reviews = [review for info in sessions for review in info.reviews if not review._expired(now)]
     return sorted(reviews, key=lambda review: review.requested)
 
 

@@ -60,7 +60,7 @@ async def start(
             await task.refresh()
         while task.log.state is None:
             if id is not None and not create:
-                raise SessionNotFound.of(session_id)
+                raise SessionNotFound._of(session_id)
             event = SessionCreated(
                 session_id=session_id,
                 seq=1,

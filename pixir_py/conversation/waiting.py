@@ -100,7 +100,7 @@ async def wait(
             found = f"turns 1 to {count}, and no turn {number}" if count else "no turn yet. Send a prompt first"
             raise NoTurn(f"Session {session.id!r} has {found}.")
         if state.seq_of_turn(number) < state.first:
-            raise LogTruncated.of(session.id, state.first)
+            raise LogTruncated._of(session.id, state.first)
         waiter = _Waiter(session, state, topic, number, math.inf if idle_timeout is None else idle_timeout)
         with closing(waiter.alarm):
             return waiter.result(await waiter.follow(on_event), wanted)
@@ -191,7 +191,7 @@ class _Waiter:
             if not await subscription.more():
                 if self._registry.closed:
                     return "orphaned"
-                raise SessionNotFound.of(self._session.id)
+                raise SessionNotFound._of(self._session.id)
             if not subscription.exhausted:
                 return None
             now, draft = trio.current_time(), self._topic.draft

@@ -52,7 +52,7 @@ class SessionNotFound(PixirError):
     code = "session_not_found"
 
     @classmethod
-    def of(cls, session_id: str) -> "SessionNotFound":
+    def _of(cls, session_id: str) -> "SessionNotFound":
         return cls(f"There is no session {session_id!r}. Check the id and the store, or create the session.")
 
 
@@ -129,7 +129,7 @@ class LogTruncated(PixirError):
     code = "log_truncated"
 
     @classmethod
-    def of(cls, session_id: str, first: int) -> "LogTruncated":
+    def _of(cls, session_id: str, first: int) -> "LogTruncated":
         return cls(f"Session {session_id!r} was vacuumed, and its log begins at seq {first}. Read after={first - 1}.")
 
 

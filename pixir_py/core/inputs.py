@@ -130,7 +130,7 @@ def decide(change: Change, decision: e.ReviewDecided) -> bool:
 
 def expire_reviews(change: Change) -> bool:
     """Deny the reviews whose time is up. Returns whether there were any."""
-    expired = [review for review in change.state.reviews() if review.expired(change.now)]
+    expired = [review for review in change.state.reviews() if review._expired(change.now)]
     change.add(*(expiry(review.id) for review in expired))
     return bool(expired)
 

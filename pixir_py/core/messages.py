@@ -55,7 +55,7 @@ class ToolCall:
     """Signatures and the like, which go back unchanged to the provider that made them."""
 
     @property
-    def wire_name(self) -> str:
+    def _wire_name(self) -> str:
         """A model may invent a name that its own API would refuse in a later request."""
         return re.sub("[^a-zA-Z0-9_-]", "_", self.name[:64]) or "unnamed"
 

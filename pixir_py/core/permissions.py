@@ -36,21 +36,21 @@ def _admit(state: Call, tool: ToolRules | None, rules: Rules) -> DurableEvent:
         return not_run(call, f"there is no tool named {call.name!r:.80}. The tools are: {known}.")
     try:
         arguments = call.parse()
-        tool.validate(arguments)
+        tool._validate(arguments)
     except ValueError as error:
         return not_run(call, f"{str(error)[:2000]}. Correct that and call it again.")
     if not tool.read_only and rules.permission_mode == "read_only":
         return not_run(call, "the call was denied, because this turn may use only read-only tools.")
     if not tool.read_only and rules.dry_run:
         return not_run(call, "this is a dry run, in which only read-only tools run.")
-    verdict = tool.verdict(arguments)
+    verdict = tool._verdict(arguments)
     if verdict == "deny":
         return not_run(call, "the call was denied by one of the user's rules.")
     if state.decision or verdict == "allow":
         return _start(call, tool, arguments)
     if verdict == "ask" and rules.permission_mode == "ask" and not rules.has_asker:
         return not_run(call, _NOBODY)
-    if verdict is None and not tool.needs_review(arguments):
+    if verdict is None and not tool._needs_review(arguments):
         if tool.read_only or rules.permission_mode == "auto":
             return _start(call, tool, arguments)
         if not rules.has_asker:

@@ -15,7 +15,7 @@ class Price:
     cached: float | None = field(default=None, validator=at_least(0, optional=True))
     cache_write: float | None = field(default=None, validator=at_least(0, optional=True))
 
-    def add_cost(self, usage: Usage) -> Usage:
+    def _add_cost(self, usage: Usage) -> Usage:
         cost = usage.input_tokens * self.input + usage.output_tokens * self.output
         for count, price in (usage.cached_tokens, self.cached), (usage.cache_write_tokens, self.cache_write):
             cost += 0 if price is None else count * (price - self.input)

@@ -24,7 +24,7 @@ class Review:
     requested: float
     expires: float | None = None
 
-    def expired(self, now: float) -> bool:
+    def _expired(self, now: float) -> bool:
         return self.expires is not None and self.expires <= now
 
 

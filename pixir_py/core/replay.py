@@ -30,6 +30,8 @@ class Effect:
 
 @frozen
 class Replay:
+    """A log as data."""
+
     timeline: list[e.DurableEvent]
     journal: list[Effect]
     pending_reviews: list[Review]

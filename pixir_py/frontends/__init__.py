@@ -1,1 +1,1 @@
-"""Ways in for people. They use the public API and nothing else."""
+"""Private. Ways in for people. They use the public API and nothing else."""

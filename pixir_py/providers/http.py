@@ -24,6 +24,7 @@ from .wire import Target, split_options
 
 logger = logging.getLogger("pixir_py")
 
+_LONG_HISTORY = 5_000
 _MAX_RETRY_AFTER = 120.0
 _ERROR_BYTES = _INFLATED_BYTES = 65_536
 _USAGE_SECONDS = 5.0  # after the finish reason, for the usage that may follow it
@@ -89,7 +90,7 @@ class HTTPProvider:
 
     async def complete(self, request: Request, stream: ReplyStream) -> Reply:
         target, tries = self._target, 0
-        body = self._api.encode(request, target)
+        body = await self._encode(request, target)
         while True:
             key = await self._endpoint.key()
             headers = self._with_api_headers(self._endpoint.headers(key), target.quirks)
@@ -114,6 +115,12 @@ class HTTPProvider:
             logger.info("Trying again in %.1f seconds: %s", delay, error)
             stream.reset()
             await trio.sleep(delay)
+
+    async def _encode(self, request: Request, target: Target) -> bytes:
+        """A long history that has just been loaded has no encodings yet, and would hold up every session."""
+        if len(request.messages) > _LONG_HISTORY and not request.messages[-_LONG_HISTORY].encoded:
+            return await trio.to_thread.run_sync(self._api.encode, request, target, limiter=trio.CapacityLimiter(1))
+        return self._api.encode(request, target)
 
     def _cure(self, request: Request, target: Target, body: bytes, failure: Failure) -> tuple[Target, bytes] | None:
         """Behind a proxy or a base URL we cannot know the server, so its refusals teach us its quirks."""

@@ -21,6 +21,8 @@ class ToolSpec:
 
 @frozen(kw_only=True)
 class Request:
+    """What a provider is asked."""
+
     messages: Sequence[Message]
     """Every tool call in it is followed by its result."""
     instructions: str = ""
@@ -36,6 +38,8 @@ class Request:
 
 @frozen
 class Reply:
+    """What a provider answers."""
+
     text: str = ""
     tool_calls: Sequence[ToolCall] = field(default=(), kw_only=True)
     finish: Finish = field(default="stop", kw_only=True)
@@ -72,6 +76,8 @@ class Unheard:
 
 @runtime_checkable
 class Provider(Protocol):
+    """A model."""
+
     async def complete(self, request: Request, stream: ReplyStream) -> Reply:
         """Ask the model once, or raise `ProviderError`. An interrupt arrives as a cancellation."""
 

@@ -52,8 +52,8 @@ def encode_each(
     def fill(index: int) -> bytes:
         cache = history[index].encoded
         cache.clear()  # keep one encoding, however many models a session goes through
-        cache[key] = dumps_for_wire(encode(history, index, target))[1:-1]
-        return cache[key]
+        cache[key] = piece = dumps_for_wire(encode(history, index, target))[1:-1]
+        return piece
 
     return [message.encoded.get(key) or fill(index) for index, message in enumerate(history)]
 

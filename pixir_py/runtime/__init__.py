@@ -1,1 +1,1 @@
-"""Sessions as supervised trio tasks. docs/architecture.md is the map."""
+"""Private. Sessions as supervised trio tasks. docs/architecture.md is the map."""

@@ -18,7 +18,7 @@ from ..core.records import Review
 from ..core.sizes import cap
 from ..core.state import State
 from ..tools.context import ToolContext
-from ..tools.output import render, split_images
+from ..tools.output import render
 from ..tools.tool import ToolError
 from .bus import Topic
 from .setup import Extras, Setup
@@ -66,10 +66,9 @@ async def run_tool(
         is_cancelled=lambda: cancelled() and not returned,
     )
     try:
-        value = await worker.call(setup.tools[call.name].bind(call.parse(), context), gate=gate)
+        value = await worker.call(setup.tools[call.name]._bind(call.parse(), context), gate=gate)
         returned = True
-        value, images = split_images(value)
-        text, is_error = render(value), False
+        (text, images), is_error = await render(value), False
     except BaseException as error:
         if must_pass(error):
             raise

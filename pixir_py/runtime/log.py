@@ -18,22 +18,27 @@ from .guard import guard
 from .worker import Worker, new_id
 
 PAGE = 200
+_LARGE_BYTES = 1_000_000
 _RETRY_DELAYS = (0.0, 0.05, 0.2, 0.8)
 
 
-def decode_page(page: Page, after: int) -> list[DurableEvent]:
+async def decode_page(page: Page, after: int) -> list[DurableEvent]:
     """The events of a page that was asked for from `after + 1` on."""
     if after + 1 < page.info.first:
-        raise LogTruncated.of(page.info.id, page.info.first)
+        raise LogTruncated._of(page.info.id, page.info.first)
     if not page.records and page.info.seq > after:
         raise codec.damaged(f"Event {after + 1} of session {page.info.id!r}", "it is missing")
-    return [codec.decode_event(record, page.info.id, seq) for seq, record in enumerate(page.records, after + 1)]
+    events = (codec.decode_event(record, page.info.id, seq) for seq, record in enumerate(page.records, after + 1))
+    if sum(map(len, page.records)) < _LARGE_BYTES:
+        return list(events)
+    # One record can hold a whole history, and take long enough to hold up every session.
+    return await trio.to_thread.run_sync(list, events, abandon_on_cancel=True, limiter=trio.CapacityLimiter(1))
 
 
 async def read_page(store: Connection, session_id: str, log: str, after: int, upto: int) -> Page:
     page = await guard(store.read(session_id, after, min(PAGE, upto - after)))
     if page is None or page.info.log != log:
-        raise SessionNotFound.of(session_id)
+        raise SessionNotFound._of(session_id)
     return page
 
 
@@ -42,7 +47,7 @@ async def read_range(store: Connection, info: SessionInfo, after: int, upto: int
     found: list[tuple[DurableEvent, bytes]] = []
     while (cursor := after + len(found)) < upto:
         page = await read_page(store, info.id, info.log, cursor, upto)
-        found += zip(decode_page(page, cursor), page.records, strict=True)
+        found += zip(await decode_page(page, cursor), page.records, strict=True)
     return found
 
 
@@ -60,7 +65,7 @@ async def fold_whole(
     """Fold a log from its first event, a page at a time. `visit` sees each event with the state before it."""
     state: State | None = None
     while (after := state.seq if state else info.first - 1) < info.seq:
-        for event in decode_page(await read_page(store, info.id, info.log, after, info.seq), after):
+        for event in await decode_page(await read_page(store, info.id, info.log, after, info.seq), after):
             visit(state, event)
             state = fold(state, event)
     assert state
@@ -86,7 +91,7 @@ class Log:
 
     def begin(self) -> Change:
         if self.state is None:
-            raise SessionNotFound.of(self._id)
+            raise SessionNotFound._of(self._id)
         return Change(self.state, time.time(), worker=self._worker.id, orphaned=self.orphaned)
 
     async def refresh(self) -> None:
@@ -106,7 +111,7 @@ class Log:
                 continue
             if page.info.seq < after:
                 raise codec.damaged(f"Session {self._id!r}", f"it had {after} events and now has {page.info.seq}")
-            for event, record in zip(decode_page(page, after), page.records, strict=True):
+            for event, record in zip(await decode_page(page, after), page.records, strict=True):
                 self.state = fold(self.state, event)
                 self.topic.publish(event, page.info.log, own=record in self.unsure)
             if (after := after + len(page.records)) >= page.info.seq:

@@ -164,7 +164,7 @@ class SessionTask:
     async def read(self) -> State:
         await self.refresh()
         if self.log.state is None:
-            raise SessionNotFound.of(self.id)
+            raise SessionNotFound._of(self.id)
         return self.log.state
 
     async def commit(self, plan: Callable[[Change], T]) -> T:

@@ -89,7 +89,7 @@ class Setup:
         ):
             raise ProviderError(f"The provider returned {reply!r:.200}, which is no whole Reply.", "provider_crashed")
         price = self.agent.prices.get(reply.model) if reply.usage.cost is None else None
-        return evolve(reply, usage=price.add_cost(reply.usage)) if price else reply
+        return evolve(reply, usage=price._add_cost(reply.usage)) if price else reply
 
 
 def _either(given: T | None, default: T) -> T:

@@ -55,7 +55,7 @@ class Subscription:
                 page = await read_page(self._store, topic.session_id, topic.log, self._cursor, topic.seq)
             except SessionNotFound:
                 return False
-            for event in decode_page(page, self._cursor):
+            for event in await decode_page(page, self._cursor):
                 self._take(event)
         elif topic.closed:
             return False

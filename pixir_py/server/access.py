@@ -27,13 +27,13 @@ class Caller:
     namespace: str | None = None
     """For the memories of the sessions that they make."""
 
-    def sees(self, session: SessionInfo) -> bool:
+    def _sees(self, session: SessionInfo) -> bool:
         own = session.metadata
         same = all(key in own and (own[key], type(own[key])) == (x, type(x)) for key, x in self.metadata.items())
         return same and self.may_see(session)
 
-    def reviews(self, session: SessionInfo) -> bool:
-        return self.sees(session) and (self.may_review(session) if callable(self.may_review) else self.may_review)
+    def _reviews(self, session: SessionInfo) -> bool:
+        return self._sees(session) and (self.may_review(session) if callable(self.may_review) else self.may_review)
 
 
 Authenticate = Callable[[HTTPConnection], Caller | Awaitable[Caller | None] | None]

@@ -69,8 +69,8 @@ class Operations:
 
     async def visible(self, id: str) -> SessionInfo:
         info: SessionInfo = await self.api.get(self.runtime, id)
-        if not self.caller.sees(info):
-            raise SessionNotFound.of(id)
+        if not self.caller._sees(info):
+            raise SessionNotFound._of(id)
         return info
 
     async def session(self, id: str) -> Session:
@@ -146,12 +146,12 @@ class Operations:
         pending, allowed = await self.api.pending_reviews(self.runtime), set()
         for id in {review.session_id for review in pending}:
             with contextlib.suppress(SessionNotFound):
-                allowed |= {id} if self.caller.reviews(await self.visible(id)) else set()
+                allowed |= {id} if self.caller._reviews(await self.visible(id)) else set()
         return 200, [asdict(review) for review in pending if review.session_id in allowed]
 
     async def decide(self, body: Decision, id: str, review_id: str) -> Answer:
         """Approve or deny a tool call."""
-        if not self.caller.reviews(await self.visible(id)):
+        if not self.caller._reviews(await self.visible(id)):
             raise Forbidden("You may not decide this session's reviews.")
         decision = {"approve": body.approve, "note": body.note, "by": self.caller.name, "context": self.caller.context}
         await self.api.decide(Session(self.runtime, id), review_id, **decision)

@@ -2,7 +2,7 @@
 
 from .jsonl import JSONLStore
 from .memory import MemoryStore
-from .protocol import Conflict, Connection, Page, Query, Store, check_place
+from .protocol import Conflict, Connection, Page, Query, Repairable, Store, check_place
 from .sqlite import SQLiteStore
 
 __all__ = [
@@ -12,6 +12,7 @@ __all__ = [
     "MemoryStore",
     "Page",
     "Query",
+    "Repairable",
     "SQLiteStore",
     "Store",
     "check_place",

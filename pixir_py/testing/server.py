@@ -34,6 +34,8 @@ class Raw:
 
 
 class ModelServer:
+    """What `serve_model` yields."""
+
     def __init__(self, script: Script, delay: float, port: int) -> None:
         self._player, self._delay = Player(script), delay
         self.url = f"http://127.0.0.1:{port}/v1"

@@ -53,7 +53,7 @@ class MCPServer:
         if importlib.util.find_spec("mcp") is None:
             raise InvalidOption("MCP servers need the extra: install pixir-py[mcp].")
 
-    async def serve(self, offer: Offer) -> None:
+    async def _serve(self, offer: Offer) -> None:
         await _Link(self, offer).serve()
 
 
@@ -225,8 +225,8 @@ class _RemoteTool(Tool[..., Any]):
         self.schema = {"type": "object", "properties": {}, **listed.input_schema}
         self._call = functools.partial(call, listed.name)
 
-    def validate(self, arguments: dict[str, Any]) -> None:
+    def _validate(self, arguments: dict[str, Any]) -> None:
         pass
 
-    def bind(self, arguments: dict[str, Any], context: ToolContext) -> Callable[[], object]:
+    def _bind(self, arguments: dict[str, Any], context: ToolContext) -> Callable[[], object]:
         return functools.partial(self._call, arguments)

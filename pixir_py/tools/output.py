@@ -8,32 +8,51 @@ from collections.abc import Iterable, Iterator, Mapping
 
 import attrs
 import msgspec
+import trio
 
 from ..core.images import Image, check_images
 
+_LARGE_BYTES = 1_000_000
+_PIECES_AT_ONCE = 10_000
 
-def split_images(value: object) -> tuple[object, tuple[Image, ...]]:
+
+async def render(value: object) -> tuple[str, tuple[Image, ...]]:
     """A result may be an image, or a list that has some among its items."""
     items = [value] if isinstance(value, Image) else value if isinstance(value, list | tuple) else []
     images = [item for item in items if isinstance(item, Image)]
     if not images:
-        return value, ()
-    rest = "\n".join(render(item) for item in items if not isinstance(item, Image))
+        return await _as_text(value), ()
+    rest = "\n".join([await _as_text(item) for item in items if not isinstance(item, Image)])
     return rest or "(see the image)", check_images(images, "A result")
 
 
-def render(value: object) -> str:
+async def _as_text(value: object) -> str:
     """Text stays as it is, and the rest becomes JSON. Raises for what has no such form, such as a cycle."""
     if not isinstance(value, str | int | float | dict | list | tuple | None):
         value = _simplify(value)
     if isinstance(value, str):
         return str.__str__(value)  # a plain str, even from a subclass
+    encoder, pieces = json.JSONEncoder(ensure_ascii=False, default=_simplify), []
     try:
-        return json.dumps(value, ensure_ascii=False, default=_simplify)
+        if _is_small(value):
+            return encoder.encode(value)
+        for piece in encoder.iterencode(value):  # slower, but it lets other sessions run meanwhile
+            pieces.append(piece)
+            if len(pieces) % _PIECES_AT_ONCE == 0:
+                await trio.lowlevel.checkpoint()
+        return "".join(pieces)
     except TypeError as error:
         if "keys must be" not in str(error):
             raise
         return str(value)
+
+
+def _is_small(value: object) -> bool:
+    """msgspec only measures it, ten times as fast: its own JSON has NaN as null, and bytes in base64."""
+    try:
+        return len(msgspec.json.encode(value, enc_hook=lambda _: " " * 200)) < _LARGE_BYTES
+    except Exception:
+        return False
 
 
 def _simplify(value: object) -> object:

@@ -71,15 +71,15 @@ class Tool(Generic[P, R]):
     def __repr__(self) -> str:
         return f"<Tool {self.name}>"
 
-    def validate(self, arguments: dict[str, Any]) -> None:
+    def _validate(self, arguments: dict[str, Any]) -> None:
         """Raises `ValueError` with a reason that the model can read."""
         self._parameters.convert(arguments)
 
-    def verdict(self, arguments: dict[str, Any]) -> Verdict | None:
+    def _verdict(self, arguments: dict[str, Any]) -> Verdict | None:
         """What the user's own rules say, which comes before `review` and the permission mode."""
         return self._rule(arguments) if self._rule else None
 
-    def needs_review(self, arguments: dict[str, Any]) -> bool:
+    def _needs_review(self, arguments: dict[str, Any]) -> bool:
         if isinstance(self._review, bool):
             return self._review
         try:
@@ -88,7 +88,7 @@ class Tool(Generic[P, R]):
             logger.exception("The review predicate of tool %r raised, so the call is reviewed.", self.name)
             return True
 
-    def bind(self, arguments: dict[str, Any], context: ToolContext) -> Callable[[], object]:
+    def _bind(self, arguments: dict[str, Any], context: ToolContext) -> Callable[[], object]:
         """The call, ready to make."""
         args, kwargs = self._parameters.bind(arguments, context)
         return functools.partial(self.function, *args, **kwargs)

@@ -62,7 +62,7 @@ async def copy_sessions(
 
 async def _copy(origin: Connection, destination: Connection, session_id: str) -> Copied:
     if (page := await guard(origin.read(session_id, 0, 0))) is None:
-        raise SessionNotFound.of(session_id)
+        raise SessionNotFound._of(session_id)
     info = evolve(page.info, status="running") if page.info.status == "orphaned" else page.info
     after = info.first - 1
     if there := await guard(destination.read(session_id, 0, 0)):

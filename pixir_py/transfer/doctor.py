@@ -22,6 +22,8 @@ from ..stores.protocol import Connection, Query, Repairable
 
 @frozen
 class Finding:
+    """What is amiss with one session."""
+
     session_id: str
     kind: Literal["damaged", "too_new", "remark"]
     message: str

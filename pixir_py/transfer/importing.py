@@ -25,6 +25,8 @@ from .source import Source, Value
 
 @frozen
 class Imported:
+    """The new session, how many messages it has, and what was mended on the way."""
+
     session: Session
     messages: int
     warnings: list[str]

@@ -61,7 +61,7 @@ def nested(depth):
 
 
 def use(name, **arguments):
-    return TOOLS[name].bind(arguments, ToolContext())()
+    return TOOLS[name]._bind(arguments, ToolContext())()
 
 
 @case

@@ -43,7 +43,7 @@ class Person(pydantic.BaseModel):
 
 
 def run(made, **arguments):
-    return made.bind(arguments, ToolContext(session_id="s"))()
+    return made._bind(arguments, ToolContext(session_id="s"))()
 
 
 def test_the_schema_comes_from_hints_and_the_docstring():
@@ -100,7 +100,7 @@ def test_arguments_become_the_types_asked_for(hint, given, wanted, bad):
     made = tool(take)
     assert run(made, value=given) == wanted
     with pytest.raises(ValueError, match="value"):
-        made.validate({"value": bad})
+        made._validate({"value": bad})
     assert ("$ref" in str(made.schema)) == (hint is Tree)
 
 

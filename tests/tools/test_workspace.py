@@ -21,7 +21,7 @@ def workspace(isolated, tmp_path, monkeypatch):
 
 
 def use(name, **arguments):
-    return TOOLS[name].bind(arguments, ToolContext())()
+    return TOOLS[name]._bind(arguments, ToolContext())()
 
 
 def make(**files):

@@ -88,5 +88,5 @@ def _reply_block(
 ) -> dict[str, Any]:
     if isinstance(content, ToolCall):
         call_id = wire.wire_id(message, content, target)
-        return {"type": "tool_use", "id": call_id, "name": content.wire_name, "input": wire.arguments_of(content)}
+        return {"type": "tool_use", "id": call_id, "name": content._wire_name, "input": wire.arguments_of(content)}
     return dict(part["reasoning"]) if content is None else {"type": "text", "text": content}

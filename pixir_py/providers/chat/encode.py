@@ -101,5 +101,5 @@ def _encode(history: Sequence[Message], index: int, target: Target) -> list[dict
 def _call(message: Message, call: ToolCall, target: Target) -> dict[str, Any]:
     excused = _NO_SIGNATURE if "thought_signature" in target.quirks and call is message.tool_calls[0] else {}
     signed = (call.opaque or {}) if target.wrote(message) else excused
-    function = {"name": call.wire_name, "arguments": wire.arguments_text(call)}
+    function = {"name": call._wire_name, "arguments": wire.arguments_text(call)}
     return {"id": wire.wire_id(message, call, target), "type": "function", "function": function, **signed}

@@ -41,12 +41,12 @@ def _encode(history: Sequence[Message], index: int, target: Target) -> list[dict
         fields["images"] = [image.base64 for image in message.images]
     if message.role == "tool":
         asker, call = wire.call_of(history, index)
-        fields |= {"tool_name": call.wire_name, "tool_call_id": wire.wire_id(asker, call, target)}
+        fields |= {"tool_name": call._wire_name, "tool_call_id": wire.wire_id(asker, call, target)}
     if message.tool_calls:
         fields["tool_calls"] = [
             {
                 "id": wire.wire_id(message, call, target),
-                "function": {"name": call.wire_name, "arguments": wire.arguments_of(call)},
+                "function": {"name": call._wire_name, "arguments": wire.arguments_of(call)},
             }
             for call in message.tool_calls
         ]

@@ -55,7 +55,7 @@ def _reply_items(message: Message, target: Target) -> list[dict[str, Any]]:
             continue
         if isinstance(content, ToolCall):
             call = {"call_id": wire.wire_id(message, content, target), "arguments": wire.arguments_text(content)}
-            item: dict[str, Any] = {"type": "function_call", "name": content.wire_name, **call}
+            item: dict[str, Any] = {"type": "function_call", "name": content._wire_name, **call}
         else:
             item = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": content}]}
             item |= {"phase": part["phase"]} if part.get("phase") else {}

@@ -27,8 +27,8 @@ CREATE TABLE {s}.sessions (
     worker text, review_due float8, labels bigint[] NOT NULL, writer text NOT NULL, xact xid8 NOT NULL,
     info text NOT NULL
 );
-CREATE INDEX sessions_by_age ON {s}.sessions (created, log);
-CREATE INDEX sessions_by_agent ON {s}.sessions (agent, created, log);
+CREATE UNIQUE INDEX sessions_by_age ON {s}.sessions (created, log);
+CREATE UNIQUE INDEX sessions_by_agent ON {s}.sessions (agent, created, log);
 CREATE INDEX sessions_by_status ON {s}.sessions (status, created, log);
 CREATE INDEX sessions_by_review ON {s}.sessions (created, log, review_due) WHERE review_due IS NOT NULL;
 CREATE INDEX sessions_by_change ON {s}.sessions (xact);
