@@ -94,7 +94,7 @@ class Operations:
         query = {"status": body.status, "agent": body.agent, "search": body.search, "metadata": self.caller.metadata}
         while len(found) < body.limit:
             page = await self.api.list_sessions(self.runtime, **query, before=before, limit=min(body.limit, _PAGE))
-            found += filter(self.caller.sees, page)
+            found += filter(self.caller._sees, page)
             if len(page) < min(body.limit, _PAGE):
                 break
             before = page[-1]
