@@ -79,6 +79,8 @@ def _tool_step(turn: Turn, rules: Rules) -> list[e.DurableEvent]:
 
 def end_turn(turn: Turn, status: e.Ending, error: TurnError | None = None) -> list[e.DurableEvent]:
     """End the turn wherever it stands: every call gets its result, and unread input joins the history."""
+    if turn.interrupting:  # whoever asked for that is told `True`
+        status, error = "interrupted", None
     why = "the turn was interrupted" if status == "interrupted" else "the turn failed"
     results = [
         unknown(call.call, f"{why} while it ran") if call.started else not_run(call.call, f"{why} first.")
