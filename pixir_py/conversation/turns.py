@@ -1,13 +1,14 @@
 """Sending turns, and steering, interrupting and resuming them."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Unpack, get_args
 
 import trio
 
 from ..core import checks, inputs
 from ..core.change import Change
-from ..core.errors import SessionBusy, TurnNotDone
+from ..core.errors import LogTruncated, SessionBusy, TurnNotDone
 from ..core.events import TurnEnded, TurnQueued
 from ..core.images import Image, check_images
 from ..core.inputs import IfBusy, PendingInput, Receipt
@@ -155,7 +156,8 @@ async def _see_interrupt_through(session: Session, number: int, after: int) -> N
         if change.state.turn and change.state.turn.number == number:
             inputs.take_and_end(change)
 
-    with trio.move_on_after(session.runtime.limits.cancel_seconds + _ANSWER_SECONDS):
+    # A log is vacuumed only between turns, so then the turn has ended.
+    with trio.move_on_after(session.runtime.limits.cancel_seconds + _ANSWER_SECONDS), suppress(LogTruncated):
         async with subscribe(session, after=after) as events:
             async for event in events:
                 if isinstance(event, TurnEnded) and event.turn == number:
