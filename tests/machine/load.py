@@ -1,0 +1,138 @@
+"""What the soak's users do. Each visit is to one session, and checks every answer."""
+
+import itertools
+import time
+
+import trio
+
+from pixir_py import Agent, conversation, tool
+from pixir_py.testing import Hang, Raw, call
+from tests.support import assert_deltas_add_up
+
+
+@tool
+def multiply(a: int, b: int) -> int:
+    """Multiply two integers."""
+    time.sleep(0.001)
+    return a * b
+
+
+@tool(read_only=True)
+async def add(a: int, b: int) -> int:
+    """Add two integers."""
+    await trio.sleep(0.001)
+    return a + b
+
+
+@tool(review=True)
+async def refund() -> str:
+    """Give the money back."""
+    return "refunded"
+
+
+def agent(provider):
+    return Agent("helper", provider, tools=[multiply, add, refund], context_window=2_000)
+
+
+def script(request):
+    last = request.messages[-1]
+    if not request.tools:
+        return "A summary."
+    if last.role == "tool":
+        return " ".join(message.text for message in request.messages[-2:] if message.role == "tool")
+    steps = {
+        "calculate": [call("multiply", a=6, b=7), call("add", a=2, b=3)],
+        "refund": call("refund"),
+        "hang": Hang("Let me think"),
+        "fail": Raw.error(400, "That is not allowed."),
+    }
+    return steps.get(last.text, f"re: {last.text}")
+
+
+def expect(found, wanted):
+    if found != wanted:
+        raise AssertionError(f"expected {wanted!r:.200}, and got {found!r:.200}")
+
+
+async def chat(session, prompt="hello"):
+    expect(await conversation.chat(session, prompt), f"re: {prompt}")
+
+
+async def hang(session):
+    """Start a turn that goes on until it is interrupted."""
+    async with conversation.subscribe(session) as events:
+        sent = await conversation.send(session, "hang")
+        async for event in events:
+            if event.type == "text_delta":
+                return sent.turn
+
+
+# Each takes the session, and the same session on a second worker.
+
+
+async def uses_tools(session, _):
+    expect(await conversation.chat(session, "calculate"), "42 5")
+
+
+async def is_reviewed(session, remote):
+    expect((await conversation.run(session, "refund")).status, "waiting")
+    (review,) = await conversation.pending_reviews(remote)
+    await conversation.decide(remote, review.id, approve=True)
+    expect((await conversation.wait(remote)).text, "refunded")
+    expect(await conversation.chat(session, "refund", asker=lambda review: "allow"), "refunded")
+
+
+async def is_interrupted(session, remote):
+    for caller in session, remote:
+        await hang(session)
+        expect(await conversation.interrupt(caller), True)
+        expect((await conversation.wait(session)).status, "interrupted")
+
+
+async def queues(session, _):
+    await hang(session)
+    queued = [await conversation.send(session, prompt, if_busy="queue") for prompt in "ab"]
+    expect((await conversation.send(session, "also", if_busy="steer")).status, "steered")
+    expect(await conversation.chat(session, "now", if_busy="interrupt"), "re: now")
+    expect([(await conversation.wait(session, turn=one.turn)).text for one in queued], ["re: a", "re: b"])
+
+
+async def is_followed(session, remote):
+    async with conversation.subscribe(session) as near, conversation.subscribe(remote) as far:
+        await chat(session, "one two three four")
+        for events in near, far:
+            seen = [await anext(events)]
+            while seen[-1].type != "turn_ended":
+                seen.append(await anext(events))
+            assert_deltas_add_up(seen)
+
+
+async def is_forked(session, _):
+    await chat(session)
+    fork = await conversation.fork(session)
+    expect(await conversation.history(fork), await conversation.history(session))
+    await chat(fork)
+    await conversation.delete(fork)
+
+
+async def is_compacted(session, _):
+    for number in range(4):
+        await chat(session, f"{number}" + f" {'long' * 25}" * 12)
+    expect(await conversation.summary(session), "A summary.")
+    await conversation.compact(session)
+    await conversation.vacuum(session)
+    await chat(session)
+
+
+async def fails_and_stops(session, _):
+    expect((await conversation.run(session, "fail")).error.code, "refused_request")
+    await hang(session)
+    await conversation.stop(session)
+    await chat(session)
+
+
+VISITS = (uses_tools, is_reviewed, is_interrupted, queues, is_followed, is_forked, is_compacted, fails_and_stops)
+
+
+def visits_from(start):
+    return itertools.islice(itertools.cycle(VISITS), start, None)
