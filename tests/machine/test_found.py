@@ -1,0 +1,83 @@
+"""Bugs that the machine found."""
+
+from contextlib import asynccontextmanager
+
+import trio
+
+from pixir_py import StoreError, conversation
+from pixir_py.providers import Reply
+from pixir_py.testing import Hang
+from tests.support import chatting, onlooker, texts, together
+
+from .store import Disk, Link, NetworkedLink
+
+
+@asynccontextmanager
+async def two_workers():
+    """Session "s" on a worker whose model hangs, and on one with no agent, each with its link to the store."""
+    disk = Disk(seed=0, fault_rate=0, lag=0.1)
+    near_link, far_link = Link(disk), Link(disk)
+    async with chatting([Hang("so far")], store=near_link) as (near, _), onlooker(far_link) as far:
+        yield near, near_link, far, far_link
+
+
+async def test_a_turn_that_crashes_while_it_is_interrupted_ends_interrupted(autojump_clock):
+    async with two_workers() as (near, near_link, far, _):
+        await conversation.send(near, "go")
+        near_link.planned["write"].append("crashes")
+        assert await conversation.interrupt(far)
+        result = await conversation.wait(far)
+        assert (result.status, result.error, near_link.crashes["s"]) == ("interrupted", None, 1)
+
+
+async def test_an_interrupt_succeeds_though_the_end_of_its_turn_is_vacuumed_unseen(autojump_clock):
+    async with two_workers() as (near, _, far, far_link):
+
+        async def vacuum():
+            await trio.sleep(0.05)
+            far_link.freeze(1, suspected=False)
+            await conversation.wait(near)
+            await conversation.vacuum(near)
+
+        await conversation.send(near, "go")
+        assert await together(lambda: conversation.interrupt(far), vacuum) == [True, None]
+
+
+async def test_a_write_that_landed_unseen_and_was_vacuumed_is_not_doubled(autojump_clock):
+    async with two_workers() as (near, _, far, far_link):
+
+        async def vacuum():
+            await trio.sleep(0.01)
+            await conversation.vacuum(near)
+
+        far_link.planned["write"].append("lands, then fails")
+        far_link.planned["read"].append("fails")
+        error, _ = await together(lambda: conversation.add_message(far, "user", "once"), vacuum)
+        assert await texts(far) == ["once"]
+        assert isinstance(error, StoreError) and "may have landed" in error.message
+
+
+async def test_a_reset_that_is_lost_between_workers_does_not_splice_two_drafts(autojump_clock):
+    disk = Disk(seed=0, fault_rate=0, lag=0)
+    near_link, far_link = NetworkedLink(disk, loss=0), NetworkedLink(disk, loss=0)
+
+    class Retrying:
+        async def complete(self, request, stream):
+            stream.text("first")
+            await trio.sleep(0.7)
+            near_link.loss = 1
+            stream.reset()
+            await trio.sleep(0.1)
+            near_link.loss = 0
+            stream.text("second")
+            await trio.sleep(5)
+            return Reply("second")
+
+    async with chatting(Retrying(), store=near_link) as (near, _), onlooker(far_link) as far:
+        await conversation.send(near, "go")
+        events = (await conversation.wait(far)).events
+    assert [getattr(event, "text", event.type) for event in events if not event.seq] == [
+        "first",
+        "draft_reset",
+        "second",
+    ]
