@@ -21,7 +21,7 @@ from . import load
 
 USERS = len(load.VISITS)
 KEPT = 40
-SLACK = {"memory (MB)": 3, "objects": 2_000, "descriptors": 4, "threads": 4, "tasks": 8}
+SLACK = {"memory (MB)": 3, "objects": 2_000, "blocks": 10_000, "descriptors": 4, "threads": 4, "tasks": 8}
 
 
 def measure():
@@ -30,6 +30,7 @@ def measure():
     return {
         "memory (MB)": int(kilobytes) // 1024,
         "objects": len(gc.get_objects()),
+        "blocks": sys.getallocatedblocks(),  # also the strings and numbers that the collector does not track
         "descriptors": len(os.listdir("/dev/fd")),
         "threads": threading.active_count(),
         "tasks": trio.lowlevel.current_statistics().tasks_living,
