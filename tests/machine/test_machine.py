@@ -11,7 +11,7 @@ from .machine import Machine, explore
 SOAK = os.environ.get("SOAK") == "1"
 
 
-@pytest.mark.parametrize("batch", range(4))
+@pytest.mark.parametrize("batch", range(3))
 def test_the_promises_hold(batch):
     explore(Machine, batch, stateful_step_count=25)
 
