@@ -5,7 +5,7 @@ import sys
 from typing import NamedTuple
 
 import pytest
-from hypothesis import HealthCheck, seed, settings
+from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis import strategies as st
 from hypothesis.internal.conjecture.providers import HypothesisProvider
 from hypothesis.stateful import (
@@ -291,9 +291,16 @@ class Machine(RuleBasedStateMachine):
         self.world.advance(then)
 
 
-def explore(machine, batch, **options):
+def explore(machine, batch, *, steps, shrink=True):
     """Ten examples, decided by the batch's number. In a longer run, most would be variations of a few."""
-    chosen = settings(max_examples=10, database=None, deadline=None, suppress_health_check=list(HealthCheck), **options)
+    chosen = settings(
+        max_examples=10,
+        stateful_step_count=steps,
+        phases=[Phase.generate, Phase.shrink] if shrink else [Phase.generate],
+        database=None,
+        deadline=None,
+        suppress_health_check=list(HealthCheck),
+    )
     with pytest.MonkeyPatch.context() as patch:
         # Hypothesis would mix in constants from whichever of our modules other tests have imported.
         patch.setattr(HypothesisProvider, "_maybe_draw_constant", lambda *args, **options: None, raising=False)

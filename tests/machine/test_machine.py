@@ -4,7 +4,6 @@ import time
 from collections import Counter
 
 import pytest
-from hypothesis import Phase
 
 from .machine import Machine, explore
 
@@ -13,7 +12,7 @@ SOAK = os.environ.get("SOAK") == "1"
 
 @pytest.mark.parametrize("batch", range(3))
 def test_the_promises_hold(batch):
-    explore(Machine, batch, stateful_step_count=25)
+    explore(Machine, batch, steps=25)
 
 
 @pytest.mark.skipif(not SOAK, reason="it takes four minutes: set SOAK=1")
@@ -29,7 +28,7 @@ def test_the_promises_hold_for_long(capsys):
     deadline = time.monotonic() + 240
     while time.monotonic() < deadline:
         print("batch", batch := random.SystemRandom().randrange(10**9))
-        explore(Counting, batch, stateful_step_count=50)
+        explore(Counting, batch, steps=50)
         capsys.readouterr()
     with capsys.disabled():
         print("", *(f"{count:,} {name}" for name, count in made.items()), sep="\n")
@@ -44,7 +43,7 @@ def test_a_batch_goes_the_same_way_twice():
                 super().teardown()
                 found.extend(entry.event for entry in self.world.disk.entries)
 
-        explore(Keeping, 0, phases=[Phase.generate], stateful_step_count=5)
+        explore(Keeping, 0, shrink=False, steps=5)
         return found
 
     first = logs()

@@ -2,7 +2,6 @@
 
 import pytest
 from attrs import evolve
-from hypothesis import Phase
 from msgspec.structs import replace
 
 from pixir_py.core import snapshots, steps
@@ -84,4 +83,4 @@ def test_a_planted_bug_breaks_its_promise(promise, owner, name, bug, monkeypatch
     monkeypatch.setattr(owner, name, lambda *args, **options: bug(real, *args, **options))
     with pytest.raises(promises.Broken, match=f"^{promise.__name__}: "):
         for batch in range(100):
-            explore(Watching, batch, phases=[Phase.generate], stateful_step_count=15)
+            explore(Watching, batch, shrink=False, steps=15)
