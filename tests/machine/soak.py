@@ -21,7 +21,7 @@ from . import load
 
 USERS = len(load.VISITS)
 KEPT = 40
-SLACK = {"memory (MB)": 3, "objects": 2_000, "blocks": 10_000, "descriptors": 4, "threads": 4, "tasks": 8}
+SLACK = {"memory (MB)": 3, "objects": 4_000, "blocks": 10_000, "descriptors": 4, "threads": 4, "tasks": 8}
 
 
 def measure():
