@@ -10,8 +10,9 @@ demo: $(VENV)/.base
 serve: $(VENV)/.server
 	$(BIN)/pixir-py serve --agents examples.serving:shop --store memory: --open
 
+# Many tests wait for processes, and those start much sooner from cached bytecode.
 test: $(VENV)/.test
-	$(BIN)/pytest -q -n auto --maxprocesses 4
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -n 4 --dist worksteal
 
 # Needs PIXIR_MODEL, and that provider's own variables, such as OPENAI_BASE_URL.
 test-live: $(VENV)/.test
@@ -23,7 +24,7 @@ chaos: $(VENV)/.test
 	$(BIN)/python -m tests.chaos $(ARGS)
 
 soak: $(VENV)/.test
-	SOAK=1 $(BIN)/pytest -q -n auto --maxprocesses 4 tests/machine tests/faults tests/stores/test_postgres_plans.py
+	SOAK=1 $(BIN)/pytest -q -n 2 tests/machine tests/faults tests/stores/test_postgres_plans.py
 	$(BIN)/python -m tests.machine.soak
 
 # The peers have a venv of their own, and we one with nothing but the base install.

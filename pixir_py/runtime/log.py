@@ -162,4 +162,9 @@ class Log:
 
     async def _landed(self, after: int, first: bytes) -> bool:
         page = await guard(self._store.read(self._id, after, 1))
+        if page and page.info.first > after + 1:
+            raise StoreError(
+                f"A write failed, and session {self._id!r} was then vacuumed, so it may have landed. "
+                "Look before you repeat it."
+            )
         return page is not None and list(page.records) == [first]

@@ -5,8 +5,10 @@ lasts. The owner sends it whole, and then numbered additions. Any message may be
 makes the subscriber's worker ask for the whole again, and the stored reply settles all.
 """
 
+import itertools
 import logging
 import math
+from collections.abc import Iterator
 
 import msgspec
 import trio
@@ -39,7 +41,9 @@ class _Text(msgspec.Struct, tag="text"):
     log: str
     request: int
     number: int
-    """0 is the whole draft so far."""
+    """Never used twice by one worker, so that an addition fits only the text that it was meant for."""
+    follows: int | None
+    """`None` for the whole draft so far."""
     text: str
     reasoning: str
 
@@ -61,20 +65,21 @@ class _Follower:
 
     ask: _Ask
     heard: float = 0.0
-    number: int = -1
+    number: int | None = None
     texts: list[str] = field(factory=list)
     counts: tuple[int, int] = (0, 0)
     active: float = 0.0
 
-    def news(self, draft: Draft) -> _Text | None:
+    def news(self, draft: Draft, numbers: Iterator[int]) -> _Text | None:
         counts = len(draft.texts), len(draft.thoughts)
         if draft.texts is not self.texts:  # the first time, or after a reset
-            self.number, self.texts, self.counts = -1, draft.texts, (0, 0)
+            self.number, self.texts, self.counts = None, draft.texts, (0, 0)
         elif counts == self.counts and draft.active < self.active + _ASK_SECONDS:
             return None
         text, reasoning = "".join(draft.texts[self.counts[0] :]), "".join(draft.thoughts[self.counts[1] :])
-        self.number, self.counts, self.active = self.number + 1, counts, draft.active
-        return _Text(self.ask.session_id, self.ask.log, self.ask.request, self.number, text, reasoning)
+        follows, self.number = self.number, next(numbers)
+        self.counts, self.active = counts, draft.active
+        return _Text(self.ask.session_id, self.ask.log, self.ask.request, self.number, follows, text, reasoning)
 
 
 class Relay:
@@ -83,6 +88,7 @@ class Relay:
         self._mirrors: dict[str, _Mirror] = {}
         self._followers: dict[tuple[str, str], _Follower] = {}
         self._sender = trio.lowlevel.ParkingLot()
+        self._numbers = itertools.count()
 
     def follow(self, topic: Topic, state: State) -> None:
         """Have the topic show the draft of another worker's turn, if someone here is listening."""
@@ -128,7 +134,7 @@ class Relay:
             if topic is None or topic.log != ask.log or now > follower.heard + _FORGET_SECONDS:
                 del self._followers[place]
             elif (draft := topic.draft) and draft.own and draft.request == ask.request:
-                if text := follower.news(draft):
+                if text := follower.news(draft, self._numbers):
                     outbox.setdefault(ask.worker, []).append(text)
             elif topic.seq >= ask.request:  # else they have read our append before we heard that it landed
                 del self._followers[place]
@@ -157,9 +163,9 @@ class Relay:
         mirror = self._mirrors.get(note.session_id)
         if not (mirror and mirror.draft.open and (note.log, note.request) == (mirror.topic.log, mirror.draft.request)):
             return
-        if note.number == 0:
+        if note.follows is None:
             mirror.draft.settle(note.text, note.reasoning)
-        elif note.number - 1 == mirror.number:
+        elif note.follows == mirror.number:
             mirror.draft.extend(note.text, note.reasoning)
             mirror.draft.progress()
         else:
