@@ -45,6 +45,12 @@ class Server:
                 probe.bind(("127.0.0.1", self.port))
                 break
 
+    def write(self, name, content):
+        (self.folder / name).write_bytes(content)
+        (self.folder / name).chmod(0o600)
+        if self.user:
+            shutil.chown(self.folder / name, "nobody")
+
     def url(self, schema="pixir", port=None, **settings):
         query = "".join(f"{name}={value}&" for name, value in settings.items())
         return f"postgresql://postgres:{PASSWORD}@127.0.0.1:{port or self.port}/postgres?{query}schema={schema}"
@@ -79,11 +85,11 @@ class Server:
 
 
 class Postgres(Server):
-    def __init__(self, auth="trust", **settings):
+    def __init__(self, auth="trust", files=(), **settings):
         initdb = Path(program("initdb")).resolve()
         super().__init__()
-        (self.folder / "password").write_text(PASSWORD)
-        (self.folder / "password").chmod(0o644)
+        for name, content in {"password": PASSWORD.encode(), **dict(files)}.items():
+            self.write(name, content)
         options = ["-D", "data", "-U", "postgres", "-E", "UTF8", "--no-locale", "-N", "-A", auth, "--pwfile=password"]
         subprocess.run([initdb, *options], cwd=self.folder, check=True, capture_output=True, **self.user)
         settings = {"listen_addresses": "127.0.0.1", "port": self.port, "unix_socket_directories": "", **settings}
@@ -104,12 +110,12 @@ class Postgres(Server):
 def pgbouncer(postgres):
     """In transaction mode, with fewer connections to the server than one worker opens."""
     command, server = program("pgbouncer"), Server()
-    (server.folder / "pgbouncer.ini").write_text(
+    settings = (
         f"[databases]\npostgres = host=127.0.0.1 port={postgres.port} user=postgres password={PASSWORD}\n"
         f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {server.port}\nunix_socket_dir =\n"
         "auth_type = any\npool_mode = transaction\ndefault_pool_size = 2\n"
     )
-    (server.folder / "pgbouncer.ini").chmod(0o644)
+    server.write("pgbouncer.ini", settings.encode())
     server.command = [command, "pgbouncer.ini"]
     try:
         server.start()

@@ -72,8 +72,14 @@ class ToolCall:
         return parsed
 
 
+class _Cached:
+    """Room for a provider's encoding of a message, so that a long history is encoded once. It is no field."""
+
+    __slots__ = ("_wire",)
+
+
 @frozen
-class Message:
+class Message(_Cached):
     """One entry of a session's history."""
 
     role: Role
@@ -87,8 +93,6 @@ class Message:
     origin: str = field(default="", kw_only=True, repr=False)
     """The server and model that wrote it. Reasoning and `opaque` go back to no other."""
     opaque: dict[str, Any] | None = field(default=None, kw_only=True, repr=False)
-    encoded: dict[str, bytes] = field(init=False, factory=dict, eq=False, repr=False)
-    """A provider's cache of this message on the wire, so that a long history is encoded once."""
 
 
 @frozen

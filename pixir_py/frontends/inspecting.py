@@ -36,7 +36,7 @@ async def show(args: Namespace) -> Exit:
         info = await conversation.get(runtime, args.session)
     if args.json:
         for message in messages:
-            print_json(asdict(message, filter=lambda field, _: field.name not in ("encoded", "opaque", "origin")))
+            print_json(asdict(message, filter=lambda field, _: field.name not in ("opaque", "origin")))
         return Exit.DONE
     print(one_line(f"{info.id} · agent {info.agent} · {info.status} · updated {clock(info.updated)}"))
     if summary:

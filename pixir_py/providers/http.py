@@ -20,7 +20,7 @@ from .endpoint import Endpoint, Key
 from .failures import Failure, from_response
 from .presets import FOR_ONE_REQUEST, PRESETS, REMEDIES, SERVERS, Quirk, Service
 from .protocol import Reply, ReplyStream, Request
-from .wire import Target, split_options
+from .wire import Target, is_encoded, split_options
 
 logger = logging.getLogger("pixir_py")
 
@@ -118,7 +118,7 @@ class HTTPProvider:
 
     async def _encode(self, request: Request, target: Target) -> bytes:
         """A long history that has just been loaded has no encodings yet, and would hold up every session."""
-        if len(request.messages) > _LONG_HISTORY and not request.messages[-_LONG_HISTORY].encoded:
+        if len(request.messages) > _LONG_HISTORY and not is_encoded(request.messages[-_LONG_HISTORY]):
             return await trio.to_thread.run_sync(self._api.encode, request, target, limiter=trio.CapacityLimiter(1))
         return self._api.encode(request, target)
 

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import re
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -16,6 +17,7 @@ from .protocol import Request
 GO_ON = "(continue)"
 """Stands in for a message that an API insists on, and the history lacks."""
 
+_NOT_ENCODED = ("", b"")
 _LIMIT_NAMES = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 _UNCHECKED = {
     *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "minLength", "maxLength"),
@@ -47,15 +49,21 @@ def encode_each(
     history: Sequence[Message], target: Target, encode: Callable[[Sequence[Message], int, Target], Any]
 ) -> list[bytes]:
     """Each message as the items of a JSON list, without the brackets. It is encoded once, and remembers."""
-    key = " ".join([target.origin, *sorted(target.quirks - {"no_format", "chat_format"})])
+    key = sys.intern(" ".join([target.origin, *sorted(target.quirks - {"no_format", "chat_format"})]))
 
     def fill(index: int) -> bytes:
-        cache = history[index].encoded
-        cache.clear()  # keep one encoding, however many models a session goes through
-        cache[key] = piece = dumps_for_wire(encode(history, index, target))[1:-1]
+        piece = dumps_for_wire(encode(history, index, target))[1:-1]
+        object.__setattr__(history[index], "_wire", (key, piece))
         return piece
 
-    return [message.encoded.get(key) or fill(index) for index, message in enumerate(history)]
+    return [
+        wire[1] if (wire := getattr(message, "_wire", _NOT_ENCODED))[0] is key else fill(index)
+        for index, message in enumerate(history)
+    ]
+
+
+def is_encoded(message: Message) -> bool:
+    return hasattr(message, "_wire")
 
 
 def assemble(fields: dict[str, Any], name: str, pieces: Iterable[bytes]) -> bytes:

@@ -112,9 +112,7 @@ class Operations:
     async def history(self, body: Nothing, id: str) -> Answer:
         """A session's messages."""
         messages = await self.api.history(await self.session(id))
-        return 200, [
-            asdict(m, filter=lambda field, _: field.name not in ("encoded", "opaque", "origin")) for m in messages
-        ]
+        return 200, [asdict(m, filter=lambda field, _: field.name not in ("opaque", "origin")) for m in messages]
 
     async def send(self, body: NewTurn, id: str) -> Answer:
         """Send a prompt: 202 with a receipt, or 409 when the session is busy."""

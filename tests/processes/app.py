@@ -141,6 +141,7 @@ async def main(store, command, argument="", edge="0"):
 
 def kill_at_every_edge(store):
     """Forks a worker for each edge, in a folder of its own, until one lives to the end."""
+    resolve_store(store)  # its imports, once
     for edge in count(1):
         os.mkdir(str(edge))
         if (pid := os.fork()) == 0:
@@ -154,5 +155,9 @@ def kill_at_every_edge(store):
             return
 
 
+def run(*args):
+    trio.run(main, *args)
+
+
 if __name__ == "__main__":
-    kill_at_every_edge(sys.argv[1]) if sys.argv[2] == "edges" else trio.run(main, *sys.argv[1:])
+    kill_at_every_edge(sys.argv[1])

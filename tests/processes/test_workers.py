@@ -3,18 +3,16 @@
 import json
 import os
 import signal
-import subprocess
-import sys
 from collections import Counter
 from contextlib import asynccontextmanager
 from pathlib import Path
 
 import pytest
-import trio
 
 from pixir_py import Limits, NoTurn, conversation, open_runtime
 from tests import postgres
 from tests.processes import app
+from tests.processes.forking import forked
 from tests.support import assert_deltas_add_up, onlooker, python, status, texts, timeline, until
 
 
@@ -30,35 +28,14 @@ def outlive(url):
         postgres.shared().sql(f"DELETE FROM {table} WHERE id NOT LIKE '{os.getpid()}-%'")
 
 
-class Process:
-    def __init__(self, process, url):
-        self.process, self.url = process, url
-
-    async def line(self):
-        line = b""
-        with trio.fail_after(60):
-            while not line.endswith(b"\n"):
-                line += await self.process.stdout.receive_some(1) or pytest.fail("the worker ended")
-        return line.decode().strip()
-
-    async def kill(self):
-        self.process.kill()
-        await self.process.wait()
-        outlive(self.url)
+def worker(*args):
+    return forked(app.run, *args)
 
 
-@asynccontextmanager
-async def worker(*args):
-    process = await trio.lowlevel.open_process(
-        [sys.executable, app.__file__, *args], stdin=subprocess.PIPE, stdout=subprocess.PIPE
-    )
-    try:
-        yield Process(process, args[0])
-    finally:
-        process.kill()
-        with trio.CancelScope(shield=True):
-            await process.wait()
-            await process.stdio.aclose()
+async def kill(process, url):
+    process.signal(signal.SIGKILL)
+    await process.wait()
+    outlive(url)
 
 
 @asynccontextmanager
@@ -72,7 +49,7 @@ def effects():
 
 
 async def test_a_worker_killed_at_every_append_in_turn_repeats_no_effect(url, monkeypatch, tmp_path):
-    _, codes, errors = await python(app.__file__, url, "edges")
+    _, codes, errors = await python(app.__file__, url)
     assert (codes.split()[-2:], errors) == (["-9", "0"], "")
     for edge in range(1, len(codes.split()) + 1):
         monkeypatch.chdir(tmp_path / str(edge))
@@ -104,7 +81,7 @@ async def test_after_kill_9_the_turn_is_orphaned_at_once_and_the_next_send_goes_
         assert {await other.line(), await other.line()} == {"sent", "blocked"}
         await until(session, "tool_result")
         assert (await conversation.send(session, "early")).status == "busy"
-        await other.kill()
+        await kill(other, url)
         assert await status(session) == (await conversation.wait(session)).status == "orphaned"
         assert await conversation.chat(session, "next") == "re: next"
         blocked, paid = (await texts(session))[2:4]
@@ -116,8 +93,8 @@ async def test_a_waiter_with_auto_resume_just_sees_the_turn_finish(url):
         assert {await other.line(), await other.line()} == {"sent", "blocked"}
 
         async def on_event(event):
-            if event.type == "tool_result" and other.process.returncode is None:
-                await other.kill()
+            if event.type == "tool_result":
+                await kill(other, url)
 
         result = await conversation.wait(session, on_event=on_event)
         assert (result.text, effects()) == ("re: block", {"block": 1, "a": 1})
@@ -127,14 +104,15 @@ async def test_a_waiter_with_auto_resume_just_sees_the_turn_finish(url):
 async def test_a_forked_child_does_not_keep_a_dead_worker_alive(url):
     async with here(url) as session, worker(url, "fork") as other:
         assert await other.line() == "sent"
-        await other.kill()
+        await kill(other, url)
         assert (await conversation.wait(session)).status == "orphaned"
 
 
 async def test_a_turn_that_keeps_killing_its_worker_ends_as_an_error(url):
     codes = []
     for args in [("send", "poison"), *[("auto",)] * 4]:
-        codes.append((await python(app.__file__, url, *args))[0])
+        async with worker(url, *args) as one:
+            codes.append(await one.wait())
         outlive(url)
     assert (codes, effects()) == ([-signal.SIGKILL] * 4 + [0], {"poison": 4})
     async with here(url) as session:
@@ -145,7 +123,7 @@ async def test_a_turn_that_keeps_killing_its_worker_ends_as_an_error(url):
 async def race(*racers):
     assert [await racer.line() for racer in racers] == ["ready"] * len(racers)
     for racer in racers:
-        await racer.process.stdin.send_all(b"go\n")
+        await racer.stdin.send_all(b"go\n")
     return [Counter(json.loads(await racer.line())) for racer in racers]
 
 
@@ -160,7 +138,8 @@ async def test_of_two_processes_that_send_at_once_one_starts_and_a_third_can_int
 
 @pytest.mark.parametrize("second", ["yes", "no"])
 async def test_many_deciders_in_two_processes_run_the_tool_at_most_once(url, second):
-    assert (await python(app.__file__, url, "send", "refund"))[1].split() == ["sent", "waiting"]
+    async with worker(url, "send", "refund") as asker:
+        assert (await asker.line(), await asker.line(), await asker.wait()) == ("sent", "waiting", 0)
     async with worker(url, "race-decisions", "yes") as one, worker(url, "race-decisions", second) as two:
         outcomes = await race(one, two)
         assert [await one.line(), await two.line()] == ["done"] * 2
@@ -173,13 +152,13 @@ async def test_a_frozen_worker_that_wakes_after_a_takeover_writes_nothing(url):
     async with here(url, limits=Limits(cancel_seconds=0)) as session, worker(url, "send", "block") as other:
         assert {await other.line(), await other.line()} == {"sent", "blocked"}
         await until(session, "tool_result")
-        other.process.send_signal(signal.SIGSTOP)
+        other.signal(signal.SIGSTOP)
         assert await conversation.interrupt(session)
         await conversation.chat(session, "next")
         before = await timeline(session)
-        await other.process.stdin.aclose()  # its tool returns as soon as it wakes
-        other.process.send_signal(signal.SIGCONT)
-        assert (await other.line(), await other.process.wait()) == ("interrupted", 0)
+        await other.stdin.aclose()  # its tool returns as soon as it wakes
+        other.signal(signal.SIGCONT)
+        assert (await other.line(), await other.wait()) == ("interrupted", 0)
         assert await timeline(session) == before
 
 
@@ -189,14 +168,14 @@ async def test_when_a_lease_lapses_one_worker_takes_over_and_the_old_one_starts_
     async with worker(postgres.url_for(tmp_path, lease=1), "freeze", "work") as old:
         assert {await old.line(), await old.line()} == {"sent", "freezing"}
         if fate == signal.SIGKILL:
-            old.process.kill()
+            old.signal(fate)
         watchful = postgres.url_for(tmp_path, lease=3)
         async with here(url, auto_resume=True), here(url, auto_resume=True), onlooker(watchful) as session:
             result = await conversation.wait(session)
             before = await timeline(session)
             assert (result.text, [event.type for event in before].count("turn_claimed")) == ("re: work", 1)
             if fate == signal.SIGCONT:
-                old.process.send_signal(fate)
-                assert (await old.line(), await old.process.wait()) == ("done", 0)
+                old.signal(fate)
+                assert (await old.line(), await old.wait()) == ("done", 0)
             # "a" and "c" have an unknown outcome, and "b" is idempotent.
             assert (await timeline(session), effects()) == (before, {"b": 1, "d": 1})

@@ -89,7 +89,7 @@ async def describe(session):
     found = {
         "summary": attrs.asdict(info, filter=lambda field, _: field.repr),
         "events": [event.to_json() for event in (await conversation.replay(session)).timeline],
-        "history": [attrs.asdict(x, filter=lambda field, _: field.eq) for x in await conversation.history(session)],
+        "history": [attrs.asdict(x) for x in await conversation.history(session)],
         "memories": [attrs.asdict(memory) for memory in await conversation.memories(session)],
     }
     return json.loads(json.dumps(found))

@@ -8,8 +8,10 @@ from functools import partial
 
 import pytest
 import trio
+import trustme
 
 from pixir_py import CorruptLog, InvalidOption, Limits, StoreError, UnsupportedVersion, conversation, open_runtime
+from pixir_py.providers import Reply
 from pixir_py.stores.postgres import PostgresStore
 from pixir_py.testing import call
 from pixir_py.transfer import diagnose
@@ -29,8 +31,11 @@ def sql(tmp_path):
 
 @pytest.fixture(scope="module")
 def own():
-    """A server to crash. It wants a password, and would by itself acknowledge what it has not written."""
-    server = postgres.Postgres("scram-sha-256", synchronous_commit="off", wal_writer_delay="10s", fsync="off")
+    """A server to crash. It has TLS and a password, and would by itself acknowledge what it has not written."""
+    files = {"tls.pem": trustme.CA().issue_cert("127.0.0.1").private_key_and_cert_chain_pem.bytes()}
+    tls = {"ssl": "on", "ssl_cert_file": "../tls.pem", "ssl_key_file": "../tls.pem"}
+    lax = {"synchronous_commit": "off", "wal_writer_delay": "10s", "fsync": "off", "extra_float_digits": -3}
+    server = postgres.Postgres("scram-sha-256", files, **tls, **lax)
     yield server
     server.remove()
 
@@ -250,6 +255,19 @@ async def test_a_server_that_goes_silent_gives_errors_and_then_the_turn_goes_on(
             while isinstance(result := (await together(partial(conversation.wait, session)))[0], StoreError):
                 await trio.sleep(0.1)
             assert (result.text, gate.calls) == ("through", 1)
+
+
+async def test_large_texts_and_long_listings_pass_over_tls(own):
+    class Whole:
+        async def complete(self, request, stream):
+            return Reply(text)
+
+    url, text = own.url("tls", sslmode="require"), "é😀 " * 500_000
+    async with chatting(Whole(), store=url, compaction=False) as (session, _), onlooker(url) as other:
+        await conversation.send(session, text)
+        assert (await conversation.wait(other)).text == text
+        made = await together(*[partial(conversation.start, session.runtime)] * 300)
+        assert {x.id for x in await conversation.list_sessions(other.runtime)} == {"s", *(x.id for x in made)}
 
 
 async def test_a_crash_loses_nothing_and_callers_and_turns_wait_it_out(own):

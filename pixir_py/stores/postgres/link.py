@@ -101,8 +101,7 @@ class Link:
         server = self._connection.pgconn
         try:
             while not (found := list(iter(server.notifies, None))):
-                await trio.lowlevel.wait_readable(server.socket)
-                server.consume_input()
+                await _receive(server)
         except (psycopg.Error, OSError) as error:
             self.close()
             raise self._failure(Unreachable, str(error)) from None
@@ -142,8 +141,7 @@ class Link:
         results: list[pq.abc.PGresult] = []
         while True:
             while server.is_busy():
-                await trio.lowlevel.wait_readable(server.socket)
-                server.consume_input()
+                await _receive(server)
             if (result := server.get_result()) is None:
                 return results[-1]
             results.append(result)
@@ -169,6 +167,13 @@ class Link:
     def _failure(self, kind: type[StoreError], reason: str) -> StoreError:
         reason = self._address.mask(" ".join(self._address.mask(reason).split()).rstrip("."))
         return kind(f"{self._address.name} cannot be used: {reason}. Check the URL and the server, then try again.")
+
+
+async def _receive(server: pq.abc.PGconn) -> None:
+    await trio.lowlevel.wait_readable(server.socket)
+    server.consume_input()
+    if server.ssl_in_use:  # libpq may have left part of a large TLS record unread, which no socket shows
+        server.consume_input()
 
 
 def _json(value: object) -> bytes:

@@ -2,6 +2,7 @@
 
 import logging
 import re
+import struct
 
 from attrs import evolve
 
@@ -69,7 +70,8 @@ class Reader:
                     logger.warning("Left out of the listing: %s", error)
             if len(rows) < size:
                 break
-            before, size = (float(rows[-1][0]), rows[-1][1].decode()), _LISTED_AT_ONCE
+            (created,) = struct.unpack(">d", bytes.fromhex(rows[-1][0].decode()))  # a server may round its text
+            before, size = (created, rows[-1][1].decode()), _LISTED_AT_ONCE
         return found[: query.limit]
 
     async def list_memories(self, agent: str, namespace: str, limit: int | None, *, captured: bool) -> list[Memory]:
@@ -126,7 +128,8 @@ def listing(query: Query, worker: str, before: tuple[float, str] | None, size: i
     mentions = [
         f"(SELECT true FROM {{s}}.events WHERE log = s.log AND body ILIKE {param(x)} LIMIT 1)" for x in patterns
     ]
-    sql = f"""SELECT created, log, id, CASE WHEN {" AND ".join(mentions) or "true"} THEN info END, {_ORPHANED}
+    sql = f"""SELECT encode(float8send(created), 'hex'), log, id,
+        CASE WHEN {" AND ".join(mentions) or "true"} THEN info END, {_ORPHANED}
         FROM (SELECT s.* FROM {source} WHERE {" AND ".join(conditions)}
             ORDER BY {order}.created DESC, {order}.log DESC LIMIT {size}) s
         ORDER BY created DESC, log DESC"""
