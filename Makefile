@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo serve test test-live lint chaos soak bench bench-scale
+.PHONY: demo serve test test-lowest test-live lint chaos soak bench bench-scale
 
 demo: $(VENV)/.base
 	@$(BIN)/python examples/demo.py
@@ -13,6 +13,12 @@ serve: $(VENV)/.server
 # Many tests wait for processes, and those start much sooner from cached bytecode.
 test: $(VENV)/.test
 	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -n 4 --dist worksteal
+
+# With each dependency at the lowest version that pyproject.toml allows.
+test-lowest:
+	mkdir -p .venv-lowest
+	grep -oE '"[^" ]+>=[0-9.]+"' pyproject.toml | sed -E 's/"|\[.*\]//g; s/>=/==/' > .venv-lowest/lowest.txt
+	PIP_CONSTRAINT=.venv-lowest/lowest.txt $(MAKE) test VENV=.venv-lowest
 
 # Needs PIXIR_MODEL, and that provider's own variables, such as OPENAI_BASE_URL.
 test-live: $(VENV)/.test

@@ -12,7 +12,8 @@ from ...core.records import SessionInfo
 from ..keys import key
 from ..protocol import Page
 
-_UNCHANGED = "SELECT CAST(info AS BLOB) FROM pixir_sessions WHERE id = ? AND seq = ? AND coalesce(worker, ?3) = ?3"
+_UNCHANGED = """SELECT CAST(info AS BLOB) FROM pixir_sessions
+    WHERE id = ? AND seq = ? AND (worker IS NULL OR worker = ?)"""
 
 
 class Peeker:
