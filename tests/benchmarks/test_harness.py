@@ -56,7 +56,7 @@ def test_every_workload_can_be_imported():
         (stored, {"count": 40, "picks": 1}, [" ", 4, 40]),
         (idle, {"count": 4, "loaded": 3, "seconds": 0.01}, ["sessions loaded", 0, 3, 3]),
         (subscribers, {"counts": (1, 2, 3), "turns": 1, "delay": 0}, ["texts whole", 1, 2, 3]),
-        (delays, {"count": 2, "delay": 0.002, "seconds": 0.1}, [delays.DELTA]),
+        (delays, {"count": 2, "paces": [500], "seconds": 0.1}, [f"500 deltas/s: {delays.DELTA}"]),
         (stalls, {"turns": 10, "messages": 20, "result_bytes": 1000, "prompt_chars": 1000}, ["20 messages: compact"]),
     ],
     ids=["stored", "idle", "subscribers", "delays", "stalls"],

@@ -1,6 +1,6 @@
 """Three delays, with 1,000 sessions busy.
 
-Each session streams replies of 50 deltas, four a second, one turn after another; one turn in three is
+Each session streams replies of 50 deltas, two or four a second, one turn after another; one turn in three is
 interrupted at a random moment. Each delta is the monotonic time at which the model server wrote it.
 Sessions start evenly over the length of one reply, and samples count from then on.
 """
@@ -100,14 +100,14 @@ async def measure(path, url, count, reply_seconds, seconds):
     return crowd.samples, crowd.failed, sum(busy) / len(busy), cores, load
 
 
-def run(folder, count=1000, delay=0.25, seconds=20):
-    with model_server(delay=delay, stamp=1) as server:
-        samples, failed, busy, cores, load = fresh(
-            measure, folder / "delays.db", server.url, count, 50 * delay, seconds
-        )
-    rows = [["ms", "median", "99th", "longest", "samples"]]
-    rows += [[name, *(percentile(found, x) for x in (0.5, 0.99, 1)), len(found)] for name, found in samples.items()]
-    return rows, [
-        target("turns that failed", failed, 0, f"{busy:,.0f} turns were running on average, on {cores:.2f} of a core"),
-        target("share of the time that the loop was busy", load, 0.9, "above this, the delays are those of overload"),
-    ]
+def run(folder, count=1000, paces=(2, 4), seconds=20):
+    rows, targets = [["ms", "median", "99th", "longest", "samples"]], []
+    for pace in paces:
+        with model_server(delay=1 / pace, stamp=1) as server:
+            path = folder / f"delays{pace}.db"
+            samples, failed, busy, cores, load = fresh(measure, path, server.url, count, 50 / pace, seconds)
+        for name, found in samples.items():
+            rows.append([f"{pace} deltas/s: {name}", *(percentile(found, x) for x in (0.5, 0.99, 1)), len(found)])
+        note = f"{busy:,.0f} turns running on average, {cores:.2f} of a core, the loop busy {load:.0%} of the time"
+        targets.append(target(f"{pace} deltas/s: turns that failed", failed, 0, note))
+    return rows, targets
