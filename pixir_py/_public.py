@@ -1,7 +1,7 @@
 """The names of the package, apart so that they are imported on first use."""
 
 from .conversation.handle import Session
-from .conversation.waiting import TurnResult
+from .conversation.results import TurnResult
 from .core.errors import (
     AlreadyDecided,
     CompactionFailed,

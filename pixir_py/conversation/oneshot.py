@@ -9,9 +9,10 @@ from ..providers.protocol import Provider, Reply
 from ..runtime.agent import Agent
 from ..runtime.runtime import open_runtime
 from .options import TurnOptions
+from .results import TurnResult
 from .sessions import start
 from .turns import run
-from .waiting import OnEvent, TurnResult
+from .waiting import OnEvent
 
 
 async def run_once(

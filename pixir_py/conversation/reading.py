@@ -13,7 +13,7 @@ from ..core.messages import Message
 from ..core.records import SessionInfo, SessionStatus
 from ..core.replay import Replay, journal
 from ..core.state import State
-from ..runtime.agent import Agent, check_kind
+from ..runtime.agent import Agent
 from ..runtime.bus import Topic
 from ..runtime.guard import guard
 from ..runtime.log import read_range
@@ -57,8 +57,8 @@ async def list_sessions(
     """
     worker = worker_of(runtime)
     checks.one_of(status, "status", (*get_args(SessionStatus), None))
-    check_kind(agent, "agent", isinstance(agent, str | Agent), "an agent or its name")
-    check_kind(before, "before", isinstance(before, SessionInfo), "a summary from the previous page")
+    checks.kind(agent, "agent", isinstance(agent, str | Agent), "an agent or its name")
+    checks.kind(before, "before", isinstance(before, SessionInfo), "a summary from the previous page")
     if limit is not None:
         checks.number(limit, "limit", least=0, whole=True)
     query = Query(
@@ -68,7 +68,7 @@ async def list_sessions(
         limit=limit,
         before=before,
     )
-    check_kind(search, "search", isinstance(search, str), "a string")
+    checks.kind(search, "search", isinstance(search, str), "a string")
     if search and search.split():
         return await find_words(worker.store, query, check_id(worker, search, "search").lower().split())
     return await guard(worker.store.list_sessions(query))

@@ -19,7 +19,8 @@ from ..runtime.worker import new_id
 from .handle import Session, check_id, commit, in_task, runtime_of, state_of, worker_of
 from .options import LiveOptions, TurnOptions, live_options, turn_options
 from .reading import subscribe
-from .waiting import OnEvent, TurnResult, check_waiting, wait
+from .results import TurnResult
+from .waiting import OnEvent, check_waiting, wait
 
 _ANSWER_SECONDS = 2.0  # beyond the time that an owner gives its tools to stop
 

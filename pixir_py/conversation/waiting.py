@@ -5,65 +5,32 @@ import math
 import time
 from collections.abc import Callable
 from contextlib import closing
-from typing import Any, Literal
+from typing import Any
 
 import trio
-from attrs import field, frozen
 
 from ..core import checks
 from ..core import events as e
-from ..core.errors import InvalidOption, LogTruncated, NothingToResume, NoTurn, PixirError, SessionNotFound, StoreError
-from ..core.messages import Finish, TurnError, Usage
+from ..core.errors import LogTruncated, NothingToResume, NoTurn, PixirError, SessionNotFound, StoreError
 from ..core.state import State
 from ..runtime import claims
-from ..runtime.agent import check_kind
 from ..runtime.alarms import Alarm
 from ..runtime.bus import Topic
 from ..runtime.guard import guard
 from ..runtime.session import SessionTask
 from ..runtime.setup import Extras
 from ..runtime.subscription import Subscription
-from ..tools.answers import AnswerType, answer_type, parse_json
+from ..tools.answers import answer_type
 from .handle import Session, in_task, runtime_of, worker_of
+from .results import TurnResult, TurnStatus, result_of
 
-TurnStatus = Literal["done", "error", "interrupted", "timeout", "hibernated", "waiting", "orphaned"]
 OnEvent = Callable[[e.Event], object]
 
 _ADOPTION_SECONDS = 5.0
-_WHAT_NEXT = {
-    "done": "is done.",
-    "interrupted": "was interrupted.",
-    "timeout": "went silent, and is still open. Wait again, or interrupt it.",
-    "hibernated": "is hibernated. Resume it.",
-    "waiting": "is waiting for a review. Decide it.",
-    "orphaned": "has lost its worker. Resume it, or send a new prompt.",
-}
-
-
-@frozen(kw_only=True)
-class TurnResult:
-    """How a turn stopped, and what it gave."""
-
-    status: TurnStatus
-    turn: int
-    text: str = ""
-    """The turn's last assistant message."""
-    finish: Finish | None = None
-    """Why that message ended: `"length"` at the token limit, `"refusal"` if the model declined."""
-    error: TurnError | None = None
-    usage: Usage = Usage()
-    events: list[e.Event] = field(factory=list, repr=False)
-    """All that `on_event` was shown."""
-    value: Any = None
-    """The validated answer of a turn that was given an `output`."""
-
-    def explain(self) -> str:
-        """One line on how the turn stopped, and what to do next."""
-        return self.error.message if self.error else f"Turn {self.turn} {_WHAT_NEXT[self.status]}"
 
 
 def check_waiting(on_event: object, idle_timeout: object) -> None:
-    check_kind(on_event, "on_event", callable(on_event), "a function")
+    checks.kind(on_event, "on_event", callable(on_event), "a function")
     if idle_timeout is not None:
         checks.number(idle_timeout, "idle_timeout", least=0)
 
@@ -103,7 +70,7 @@ async def wait(
             raise LogTruncated._of(session.id, state.first)
         waiter = _Waiter(session, state, topic, number, math.inf if idle_timeout is None else idle_timeout)
         with closing(waiter.alarm):
-            return waiter.result(await waiter.follow(on_event), wanted)
+            return result_of(await waiter.follow(on_event), number, waiter.events, wanted, worker.outputs)
 
 
 async def _look(session: Session, turn: int | None) -> tuple[State, Topic]:
@@ -133,7 +100,7 @@ class _Waiter:
         self._subscription = Subscription(topic, self._worker.store, state.seq_of_turn(number) - 1)
         self.alarm = Alarm(self._worker.alarms, self._subscription.wake)
         self._agent = state.created.agent
-        self._events: list[e.Event] = []
+        self.events: list[e.Event] = []
         # A pause from before the wait began counts only if the turn was still in it.
         self._began = state.seq
         self._paused = state.turn.paused if state.turn and state.turn.number == number else None
@@ -146,7 +113,7 @@ class _Waiter:
                     return stopped
                 continue
             if event.turn == self._number and event.type != "turn_queued":
-                self._events.append(event)
+                self.events.append(event)
                 if on_event and (called := on_event(event)) is not None and inspect.isawaitable(called):
                     await called
             if event.type != "text_delta" and (stopped := await self._stop_at(event)):
@@ -216,27 +183,3 @@ class _Waiter:
         now = -math.inf if ours else time.time()
         running = [call.started for call in state.turn.calls.values() if call.status == "running" and call.started]
         return state.turn.count("asking") > 0 or any(x.timeout is None or now < x.time + x.timeout for x in running)
-
-    def result(self, status: TurnStatus, output: AnswerType | None) -> TurnResult:
-        replies = [event for event in self._events if event.type == "assistant_message"]
-        last = self._events[-1] if self._events else None
-        return TurnResult(
-            status=status,
-            turn=self._number,
-            text=replies[-1].text if replies else "",
-            finish=replies[-1].finish if replies else None,
-            error=last.error if last and last.type == "turn_ended" else None,
-            usage=sum((event.usage for event in self._events if hasattr(event, "usage")), Usage()),
-            events=self._events,
-            value=self._value(replies[-1].text, output) if status == "done" and replies else None,
-        )
-
-    def _value(self, text: str, output: AnswerType | None) -> Any:
-        started = next(event for event in self._events if event.type == "turn_started")
-        if "output" not in started.options.given:
-            return None
-        output = output or self._worker.outputs.get(started.input_id)
-        try:
-            return output.parse(text) if output else parse_json(text)
-        except ValueError as error:
-            raise InvalidOption(f"The answer of turn {self._number} does not fit that output: {error}.") from None

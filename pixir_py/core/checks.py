@@ -38,8 +38,8 @@ def json_object(value: object, what: str, limit: int) -> dict[str, Any]:
 
 
 def number(value: object, name: str, *, least: float, whole: bool = False) -> None:
-    kind = int if whole else int | float
-    if isinstance(value, bool) or not isinstance(value, kind) or not value >= least:
+    wanted = int if whole else int | float
+    if isinstance(value, bool) or not isinstance(value, wanted) or not value >= least:
         noun = "a whole number" if whole else "a number"
         raise InvalidOption(f"{name} must be {noun} of {least} or more, not {value!r}.")
 
@@ -47,6 +47,11 @@ def number(value: object, name: str, *, least: float, whole: bool = False) -> No
 def one_of(value: object, name: str, choices: tuple[object, ...]) -> None:
     if not any(isinstance(value, type(choice)) and value == choice for choice in choices):
         raise InvalidOption(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
+
+
+def kind(value: object, name: str, fits: bool, wanted: str) -> None:
+    if value is not None and not fits:
+        raise InvalidOption(f"{name} must be {wanted}, not {type(value).__name__}.")
 
 
 def at_least(least: float, *, whole: bool = False, optional: bool = False) -> Any:

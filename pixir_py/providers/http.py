@@ -3,10 +3,9 @@
 import logging
 import random
 import re
-import zlib
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
-from contextlib import aclosing, asynccontextmanager, suppress
-from typing import ClassVar, NamedTuple, TypedDict, Unpack, cast
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import aclosing, asynccontextmanager
+from typing import ClassVar, NamedTuple, TypedDict, Unpack
 
 import httpx
 import trio
@@ -15,6 +14,7 @@ from attrs import evolve
 from ..core import checks
 from ..core.errors import InvalidOption
 from . import connections
+from .bodies import chunks_of, error_body
 from .decoder import Decoder
 from .endpoint import Endpoint, Key
 from .failures import Failure, from_response
@@ -26,7 +26,6 @@ logger = logging.getLogger("pixir_py")
 
 _LONG_HISTORY = 5_000
 _MAX_RETRY_AFTER = 120.0
-_ERROR_BYTES = _INFLATED_BYTES = 65_536
 _USAGE_SECONDS = 5.0  # after the finish reason, for the usage that may follow it
 _CLOSE_SECONDS = 0.5  # after the last event, for the end of the body, which frees the connection for reuse
 
@@ -155,7 +154,7 @@ class HTTPProvider:
             with trio.move_on_at(min(end, trio.current_time() + self._idle_timeout)) as scope:
                 async with self._send(headers, body) as response:
                     if response.status_code != 200:
-                        raise from_response(response.status_code, response.headers, await _error_body(response))
+                        raise from_response(response.status_code, response.headers, await error_body(response))
                     if (quirk := SERVERS.get(response.headers.get("server", ""))) and quirk not in self._target.quirks:
                         self._target = evolve(self._target, quirks=self._target.quirks | {quirk})
                     await self._read(response, decoder, scope, end)
@@ -171,7 +170,7 @@ class HTTPProvider:
     async def _read(self, response: httpx.Response, decoder: Decoder, scope: trio.CancelScope, end: float) -> None:
         size, patience, renew_at = 0, self._idle_timeout, 0.0
         now = trio.lowlevel.current_clock().current_time
-        async with _chunks(response) as chunks:
+        async with chunks_of(response) as chunks:
             async for chunk in chunks:
                 decoder.feed(chunk)
                 if decoder.finished and (wait := _CLOSE_SECONDS if decoder.ended else _USAGE_SECONDS) < patience:
@@ -181,41 +180,6 @@ class HTTPProvider:
                 # Moving a deadline costs more than decoding a delta, so it moves in steps of a hundredth.
                 size, renew_at = decoder.size, now() + patience / 100
                 scope.deadline = min(end, renew_at + patience)
-
-
-def _chunks(response: httpx.Response) -> aclosing[AsyncGenerator[bytes]]:
-    # We ask for no compression, so the raw stream will nearly always do, and costs less.
-    encoding = response.headers.get("content-encoding", "").lower()
-    raw = not response.is_stream_consumed and encoding not in ("br", "zstd")
-    source = aiter(cast(httpx.AsyncByteStream, response.stream)) if raw else response.aiter_bytes()
-    chunks = aclosing(cast(AsyncGenerator[bytes], source))
-    return aclosing(_inflated(chunks)) if raw and encoding in ("gzip", "deflate") else chunks
-
-
-async def _inflated(source: aclosing[AsyncGenerator[bytes]]) -> AsyncGenerator[bytes]:
-    """httpx would unpack a chunk whole, however large it gets, and leave its source open when we stop early."""
-    inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)
-    async with source as chunks:
-        async for chunk in chunks:
-            try:
-                while piece := inflater.decompress(chunk, _INFLATED_BYTES):
-                    yield piece
-                    chunk = inflater.unconsumed_tail
-            except zlib.error as error:
-                raise httpx.DecodingError(str(error)) from None
-            if inflater.unused_data:
-                return
-
-
-async def _error_body(response: httpx.Response) -> bytes:
-    body = bytearray()
-    with trio.move_on_after(_USAGE_SECONDS), suppress(httpx.HTTPError):  # the status stands, even if the body is cut
-        async with _chunks(response) as chunks:
-            async for chunk in chunks:
-                body += chunk
-                if len(body) > _ERROR_BYTES:
-                    break
-    return bytes(body[:_ERROR_BYTES])
 
 
 def _cause(error: BaseException) -> str:

@@ -43,11 +43,6 @@ def _as_prices(prices: Mapping[str, Price]) -> dict[str, Price]:
     return {name.partition(":")[2]: price for name, price in prices.items() if ":" in name} | dict(prices)
 
 
-def check_kind(value: object, name: str, fits: bool, wanted: str) -> None:
-    if value is not None and not fits:
-        raise InvalidOption(f"{name} must be {wanted}, not {type(value).__name__}.")
-
-
 @frozen(eq=False)
 class Agent:
     """A model, its instructions and its tools, with the defaults of its turns."""
@@ -90,17 +85,17 @@ class Agent:
             raise InvalidInput(f"An agent's name must be a line of text, not {self.name!r}.")
         if not isinstance(self.model, Provider):
             check_model(self.model)
-        check_kind(
+        checks.kind(
             self.instructions,
             "instructions",
             isinstance(self.instructions, str) or callable(self.instructions),
             "a string or a function",
         )
-        check_kind(self.asker, "asker", callable(self.asker), "a function")
+        checks.kind(self.asker, "asker", callable(self.asker), "a function")
         fits = isinstance(self.compaction, bool) or callable(self.compaction)
-        check_kind(self.compaction, "compaction", fits, "True, False or a function")
+        checks.kind(self.compaction, "compaction", fits, "True, False or a function")
         for name, budget in ("budget", self.budget), ("session_budget", self.session_budget):
-            check_kind(budget, name, isinstance(budget, Budget), "a Budget")
+            checks.kind(budget, name, isinstance(budget, Budget), "a Budget")
         names = [tool.name for tool in self.tools]
         if twice := {name for name in names if names.count(name) > 1}:
             raise InvalidInput(f"Agent {self.name!r} has two tools named {min(twice)!r}. Rename one.")

@@ -13,7 +13,7 @@ from ..core.failures import unwrapped
 from ..core.limits import Limits
 from ..stores.protocol import Store
 from ..stores.urls import resolve_store
-from .agent import Agent, check_kind
+from .agent import Agent
 from .background import Sweeper, open_relay, open_toolsets, watch
 from .registry import Registry
 from .worker import ContextFor, Worker, new_id
@@ -87,8 +87,8 @@ async def open_runtime(
         context_for: Makes the `context` of a turn that has none, from its session's summary.
     """
     checks.number(shutdown_grace, "shutdown_grace", least=0)
-    check_kind(limits, "limits", isinstance(limits, Limits), "a Limits")
-    check_kind(context_for, "context_for", callable(context_for), "a function")
+    checks.kind(limits, "limits", isinstance(limits, Limits), "a Limits")
+    checks.kind(context_for, "context_for", callable(context_for), "a function")
     named = _by_name(agents)
     worker_id = new_id(f"{os.getpid()}-", size=6)
 

@@ -155,8 +155,12 @@ def test_a_bad_or_endless_pattern_is_an_error(monkeypatch, pattern, words):
 
 
 async def test_bash_has_no_input_and_no_keys_and_reports_failure(monkeypatch):
-    monkeypatch.setenv("OPENAI_API_KEY", "hunter2")
-    assert await use("bash", command="cat; pwd; echo key=$OPENAI_API_KEY >&2") == f"{os.getcwd()}\nkey="
+    for name in "OPENAI_API_KEY", "PIXIR_STORE", "PGPASSWORD":
+        monkeypatch.setenv(name, "hunter2")
+    assert (
+        await use("bash", command="cat; pwd; echo key=$OPENAI_API_KEY$PIXIR_STORE$PGPASSWORD >&2")
+        == f"{os.getcwd()}\nkey="
+    )
     with pytest.raises(ToolError, match=r"bad \ufffd\n\[Exit code 3"):
         await use("bash", command=r"printf 'bad \xff'; exit 3")
 

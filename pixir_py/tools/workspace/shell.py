@@ -19,7 +19,7 @@ from .commands import CommandRules
 _HALF = 49_500  # with our notes, 100 KB
 _LIVE_BYTES, _LIVE_SECONDS = 4_096, 0.1
 _LINGER_SECONDS = 0.5
-_SECRET_ENDINGS = ("_API_KEY", "_AUTH_TOKEN", "PIXIR_TOKEN", "PIXIR_STORE")
+_SECRET_ENDINGS = ("_API_KEY", "_AUTH_TOKEN", "PIXIR_TOKEN", "PIXIR_STORE", "PGPASSWORD")
 
 
 class _Output:

@@ -1,0 +1,73 @@
+"""What a wait returns."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from attrs import field, frozen
+
+from ..core import events as e
+from ..core.errors import InvalidOption
+from ..core.messages import Finish, TurnError, Usage
+from ..tools.answers import AnswerType, parse_json
+
+TurnStatus = Literal["done", "error", "interrupted", "timeout", "hibernated", "waiting", "orphaned"]
+
+_WHAT_NEXT = {
+    "done": "is done.",
+    "interrupted": "was interrupted.",
+    "timeout": "went silent, and is still open. Wait again, or interrupt it.",
+    "hibernated": "is hibernated. Resume it.",
+    "waiting": "is waiting for a review. Decide it.",
+    "orphaned": "has lost its worker. Resume it, or send a new prompt.",
+}
+
+
+@frozen(kw_only=True)
+class TurnResult:
+    """How a turn stopped, and what it gave."""
+
+    status: TurnStatus
+    turn: int
+    text: str = ""
+    """The turn's last assistant message."""
+    finish: Finish | None = None
+    """Why that message ended: `"length"` at the token limit, `"refusal"` if the model declined."""
+    error: TurnError | None = None
+    usage: Usage = Usage()
+    events: list[e.Event] = field(factory=list, repr=False)
+    """All that `on_event` was shown."""
+    value: Any = None
+    """The validated answer of a turn that was given an `output`."""
+
+    def explain(self) -> str:
+        """One line on how the turn stopped, and what to do next."""
+        return self.error.message if self.error else f"Turn {self.turn} {_WHAT_NEXT[self.status]}"
+
+
+def result_of(
+    status: TurnStatus, turn: int, events: list[e.Event], output: AnswerType | None, known: Mapping[str, AnswerType]
+) -> TurnResult:
+    """With no `output`, the answer gets the type that is `known` for the turn's `input_id`, if any."""
+    replies = [event for event in events if event.type == "assistant_message"]
+    last, value = events[-1] if events else None, None
+    if status == "done" and replies:
+        started = next(event for event in events if event.type == "turn_started")
+        if "output" in started.options.given:
+            value = _parse(replies[-1].text, output or known.get(started.input_id), turn)
+    return TurnResult(
+        status=status,
+        turn=turn,
+        text=replies[-1].text if replies else "",
+        finish=replies[-1].finish if replies else None,
+        error=last.error if last and last.type == "turn_ended" else None,
+        usage=sum((event.usage for event in events if hasattr(event, "usage")), Usage()),
+        events=events,
+        value=value,
+    )
+
+
+def _parse(text: str, output: AnswerType | None, turn: int) -> Any:
+    try:
+        return output.parse(text) if output else parse_json(text)
+    except ValueError as error:
+        raise InvalidOption(f"The answer of turn {turn} does not fit that output: {error}.") from None
