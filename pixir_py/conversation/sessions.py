@@ -8,7 +8,7 @@ from typing import Any
 
 from ..core import checks
 from ..core.change import Change
-from ..core.errors import CorruptLog, InvalidInput, SessionNotFound, UnknownAgent
+from ..core.errors import CorruptLog, InvalidInput, SessionNotFound, StoreError, UnknownAgent
 from ..core.events import SessionCreated, SessionUpdated
 from ..runtime.agent import Agent
 from ..runtime.guard import guard
@@ -109,8 +109,11 @@ async def delete(session: Session) -> None:
     """Interrupt the session and remove it for good, even if it is damaged. Deleting twice is harmless."""
 
     async def remove(task: SessionTask) -> None:
-        store = task.worker.store
-        await guard(store.delete(session.id))
+        try:
+            await guard(task.worker.store.delete(session.id))
+        except StoreError:
+            task.poke(stale=True)  # it may have landed, and no other worker will say so
+            raise
         task.release()
         task.log.forget()
         task.exit = "deleted"

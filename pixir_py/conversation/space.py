@@ -47,8 +47,10 @@ async def prune(
     gone: set[str] = set()
 
     async def remove(info: SessionInfo) -> None:
-        if dry_run or await guard(store.delete(info.id, info)):
-            gone.add(info.id)
+        try:
+            if dry_run or await guard(store.delete(info.id, info)):
+                gone.add(info.id)
+        finally:  # one that failed or was cancelled may have landed too
             if not registry.closed and (info.id in registry.tasks or info.id in runtime._worker.bus.watched):
                 registry.find(info.id).poke(stale=True)
 

@@ -2,6 +2,7 @@
 
 from contextlib import asynccontextmanager
 
+import pytest
 import trio
 
 from pixir_py import StoreError, conversation
@@ -81,3 +82,22 @@ async def test_a_reset_that_is_lost_between_workers_does_not_splice_two_drafts(a
         "draft_reset",
         "second",
     ]
+
+
+@pytest.mark.parametrize("how", ["delete", "prune"])
+async def test_a_deletion_that_lands_and_then_fails_ends_the_subscriptions(how, autojump_clock):
+    async with chatting() as (session, _), conversation.subscribe(session) as events:
+        store = session.runtime._worker.store
+        delete = store.delete
+
+        async def unanswered(*args):
+            await delete(*args)
+            raise StoreError("The connection dropped before the answer came.")
+
+        store.delete = unanswered
+        with pytest.raises(StoreError):
+            await (
+                conversation.delete(session) if how == "delete" else conversation.prune(session.runtime, older_than=0)
+            )
+        with trio.fail_after(60):
+            assert [event async for event in events] == []
