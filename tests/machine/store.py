@@ -118,7 +118,7 @@ class Link:
             raise Crash
         if fault == "answers late":
             await trio.sleep(self.disk.random.choice([0.01, 0.3, 5]))
-        if fault == "lands, then down":
+        if fault == "lands, then down" and not self.disk.healed:
             self.go_down(self.disk.random.choice([0.1, 0.5, 3]))
         if fault in ("lands, then fails", "lands, then down"):
             self.failed = True
