@@ -78,11 +78,11 @@ async def _look(session: Session, turn: int | None) -> tuple[State, Topic]:
     task = session.runtime._registry.tasks.get(session.id)
     if task and task.turns.effects and (state := task.log.state) and state.turn and not task.log.topic.notice:
         topic = task.log.topic
-        if turn == state.turn.number:  # anything newer will reach us on the bus
+        if turn == state.turn.number and task.is_current:  # anything newer will reach us on the bus
             await trio.lowlevel.checkpoint_if_cancelled()
             return state, topic
         page = await guard(task.worker.store.read(session.id, state.seq, 0))
-        if page and (page.info.log, page.info.turns) == (state.created.log, state.turns):
+        if page and (page.info.log, page.info.seq) == (state.created.log, state.seq):
             return state, topic
 
     async def read(task: SessionTask) -> tuple[State, Topic]:

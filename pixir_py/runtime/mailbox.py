@@ -35,6 +35,11 @@ class Mailbox:
     def __bool__(self) -> bool:
         return bool(self._calls)
 
+    @property
+    def awaited(self) -> bool:
+        """Its task has nothing to do."""
+        return bool(self._reader)
+
     async def call(self, work: Callable[[Any], Awaitable[T]]) -> T:
         """If cancelled, the work is either never begun, or done whole with nobody told."""
         call = Call(work)

@@ -82,6 +82,12 @@ class SessionTask:
         self._crash = self._crash or crash
         self.poke()
 
+    @property
+    def is_current(self) -> bool:
+        """It has just heard from the store, and has no append under way or in doubt."""
+        fresh = self.log.current_at >= trio.current_time() - _TRUST_SECONDS
+        return fresh and self.mailbox.awaited and not self.log.unsure
+
     async def confirm(self) -> None:
         """Before a tool starts. A worker that has been frozen may have lost the turn, and then this is cancelled."""
         asked = trio.current_time()

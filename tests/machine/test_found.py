@@ -7,8 +7,9 @@ import trio
 
 from pixir_py import StoreError, conversation
 from pixir_py.providers import Reply
-from pixir_py.testing import Hang
-from tests.support import chatting, onlooker, texts, together
+from pixir_py.stores import MemoryStore
+from pixir_py.testing import Hang, call
+from tests.support import Gate, chatting, onlooker, texts, together
 
 from .store import Disk, Link, NetworkedLink
 
@@ -101,3 +102,24 @@ async def test_a_deletion_that_lands_and_then_fails_ends_the_subscriptions(how, 
             )
         with trio.fail_after(60):
             assert [event async for event in events] == []
+
+
+async def test_a_wait_does_not_stop_at_a_pause_that_was_over_before_it_began(autojump_clock):
+    store, gate, answered = MemoryStore(), Gate(), trio.Event()
+    script, tools = [call("gate")], [gate.tool(review=True)]
+    async with chatting(script, store=store, tools=tools) as (near, _), onlooker(store) as far:
+        connection = near.runtime._worker.store
+        append = connection.append
+
+        async def answers_late(info, records):
+            await append(info, records)
+            if info.status == "waiting":
+                assert await conversation.interrupt(far)
+                answered.set()
+                await trio.sleep(0.1)
+
+        connection.append = answers_late
+        await conversation.send(near, "go")
+        await answered.wait()
+        results = await together(lambda: conversation.wait(near, turn=1), lambda: conversation.wait(near))
+        assert [result.status for result in results] == ["interrupted"] * 2
