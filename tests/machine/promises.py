@@ -388,7 +388,9 @@ class EveryWaitHasAnEnd(Promise):
 
     def _needs_a_person(self, act, story):
         view = story.now
-        behind = view.paused and (act.options["turn"] or view.turns) in view.queue
+        # With no turn given, it is the one that was newest when the wait looked.
+        turns = {act.options["turn"] or then.turns for then in story.views(act.first, len(story))}
+        behind = view.paused and not turns.isdisjoint(view.queue)
         return act.options["idle_timeout"] is None and (behind or self._given_up(story))
 
     def _given_up(self, story):
