@@ -28,7 +28,7 @@ def test_the_promises_hold_for_long(capsys):
     deadline = time.monotonic() + 240
     while time.monotonic() < deadline:
         print("batch", batch := random.SystemRandom().randrange(10**9))
-        explore(Counting, batch, steps=50)
+        explore(Counting, batch, steps=50, shrink=False)  # shrinking takes minutes: replay the batch for that
         capsys.readouterr()
     with capsys.disabled():
         print("", *(f"{count:,} {name}" for name, count in made.items()), sep="\n")
