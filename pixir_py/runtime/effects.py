@@ -185,4 +185,4 @@ class Effects:
             ):
                 text, reasoning = "".join(draft.texts), "".join(draft.thoughts)
                 change.add(e.AssistantMessage(text=text, reasoning=reasoning, finish="interrupted"))
-            change.add(*end_turn(turn, *(("interrupted", None) if turn.interrupting else ending)))
+            change.add(*end_turn(turn, *ending))
