@@ -68,7 +68,14 @@ def open_existing(store: str, with_agents: Sequence[Agent] = ()) -> AbstractAsyn
     """Open a store only if it exists, so that a mistyped path does not create an empty one."""
     if is_missing(store):
         raise StoreError(f"There is no store at {store}. Check the path.")
-    return open_runtime(with_agents, store=store, sweep="watched")
+    return open_store(store, with_agents)
+
+
+def open_store(
+    store: str, with_agents: Sequence[Agent] = (), *, shutdown_grace: float = 10
+) -> AbstractAsyncContextManager[Runtime]:
+    """Open a runtime that takes up no stopped turn unasked, and fires only the timers of sessions in use here."""
+    return open_runtime(with_agents, store=store, shutdown_grace=shutdown_grace, auto_resume=False, sweep="watched")
 
 
 @frozen

@@ -61,7 +61,8 @@ def _parser() -> argparse.ArgumentParser:
     serve.add_argument("--port", type=int, default=8000, help="default: 8000; 0 takes a free one")
     serve.add_argument("--grace", type=float, default=10, metavar="SECONDS", help="for running turns, on SIGTERM")
     serve.add_argument("--open", action="store_true", help="open the console in a browser, where there is a screen")
-    serve.add_argument("--auto-resume", action="store_true", help="take up the turns of dead workers")
+    resuming = "take up the turns of dead workers; this is the default"
+    serve.add_argument("--auto-resume", action=argparse.BooleanOptionalAction, default=True, help=resuming)
 
     sessions = command("inspect.sessions", "list sessions, newest first")
     sessions.add_argument("--status", choices=_STATUSES)

@@ -11,13 +11,13 @@ import msgspec
 import trio
 from attrs import define, evolve
 
-from ... import Session, SessionInfo, SessionNotFound, conversation, open_runtime
+from ... import Session, SessionInfo, SessionNotFound, conversation
 from ...acp.backend import defer
 from ...acp.methods import serve
 from ...acp.stdio import take_stdio
 from ...tools import MCPServer, ask_user
 from .. import settings
-from ..config import Config, configure, is_missing, open_existing, project_elsewhere, sessions_of
+from ..config import Config, configure, is_missing, open_existing, open_store, project_elsewhere, sessions_of
 from ..lookup import info_of
 from ..project import Project
 from ..terminal import Exit, note
@@ -105,7 +105,7 @@ class _Projects:
         toolsets = list({server.name: server for server in (*servers, *config.servers)}.values())
         agents = config.agents(known, toolsets=toolsets, tools=[ask_user], asker=defer)
         mode = self._args.permission_mode or config.settings.permission_mode or "ask"
-        async with open_runtime(agents, store=store, shutdown_grace=0, sweep="watched") as runtime:
+        async with open_store(store, agents, shutdown_grace=0) as runtime:
             session = await config.start(runtime, session_id, say)
             yield _Hosted(config, session, mode, granted, agents[0].window_for())
 

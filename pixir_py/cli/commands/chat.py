@@ -4,11 +4,11 @@ import shlex
 import sys
 from argparse import Namespace
 
-from ... import InvalidInput, open_runtime
+from ... import InvalidInput
 from ...tools import ask_user
 from ..chat.app import Chat
 from ..chat.servers import WatchedServer
-from ..config import configure, session_to_continue
+from ..config import configure, open_store, session_to_continue
 from ..permissions import Grants
 from ..terminal import Exit, note
 from .trust import ask_for_trust
@@ -27,7 +27,7 @@ async def chat(args: Namespace) -> Exit:
     agents = config.agents(known, toolsets=servers, tools=[ask_user], asker=grants.allow_or_defer)
     if servers:
         note(f"Connecting to {', '.join(server.name for server in config.servers)}…")
-    async with open_runtime(agents, store=config.store, shutdown_grace=0, sweep="watched") as runtime:
+    async with open_store(config.store, agents, shutdown_grace=0) as runtime:
         notes: list[str] = []
         session = await config.start(runtime, known.id if known else args.session, notes.append)
         chatter = Chat(session, config, grants, servers)

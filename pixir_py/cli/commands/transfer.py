@@ -4,9 +4,9 @@ import os
 import sys
 from argparse import Namespace
 
-from ... import CorruptLog, InvalidInput, PixirError, SessionExists, StoreError, conversation, open_runtime, transfer
+from ... import CorruptLog, InvalidInput, PixirError, SessionExists, StoreError, conversation, transfer
 from .. import values
-from ..config import open_existing
+from ..config import open_existing, open_store
 from ..lookup import complete, find_session
 from ..terminal import Exit, note, one_line, print_json
 
@@ -19,7 +19,7 @@ async def import_(args: Namespace) -> Exit:
     if args.id is not None and len(files) > 1:
         raise InvalidInput("--id names one session, so give one file with it.")
     code = Exit.DONE
-    async with open_runtime(store=args.store) as runtime:
+    async with open_store(args.store) as runtime:
         for file in files:
             try:
                 done = await transfer.import_file(runtime, file, agent=args.agent, id=args.id)
@@ -74,7 +74,7 @@ async def copy(args: Namespace) -> Exit:
             bar = ("█" * (30 * done // total)).ljust(30, "·")
             print(f"\r{bar} {done:,}/{total:,}", end="\n" * (done == total), file=sys.stderr, flush=True)
 
-    async with open_existing(args.source) as source, open_runtime(store=args.target) as target:
+    async with open_existing(args.source) as source, open_store(args.target) as target:
         known = [info.id for info in await conversation.list_sessions(source, children=True)] if args.session else []
         ids = args.session and [complete(id, known, "sessions") for id in args.session]
         results = await transfer.copy_sessions(source, target, ids=ids, on_progress=show)

@@ -3,9 +3,9 @@
 from argparse import Namespace
 from pathlib import Path
 
-from ... import SessionBusy, conversation, open_runtime
+from ... import SessionBusy, conversation
 from ..attachments import Attachments
-from ..config import configure, session_to_continue
+from ..config import configure, open_store, session_to_continue
 from ..permissions import Grants
 from ..piped_input import read_prompt
 from ..terminal import Exit, note
@@ -19,7 +19,7 @@ async def ask(args: Namespace) -> Exit:
     for name in args.file:
         attached.add(Path(name))
     prompt = await read_prompt(args.prompt)
-    async with open_runtime(agents, store=config.store, sweep="watched") as runtime:
+    async with open_store(config.store, agents) as runtime:
         session = await config.start(runtime, known.id if known else args.session)
         options = config.turn_options(await conversation.get(runtime, session.id))
         if config.mode == "ask" and any(rule.startswith("tool:") for rule in config.settings.allow):
