@@ -1,26 +1,30 @@
 """`Delegate` and `Handoff`, which a tool returns to involve other agents, and two ready tools that do so."""
 
 import re
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
-from attrs import field
+from attrs import field, frozen
 
-from .._util.values import Value, frozen
+from ..core import validate
 from ..core.errors import InvalidInput
-from .tool import Tool
-
-if TYPE_CHECKING:
-    from ..runtime.agent import Agent
+from .tool import Tool, valid_name
 
 
-def _name_of(agent: "str | Agent") -> str:
+class NamedAgent(Protocol):
+    """An `Agent`, as far as a tool needs to know it."""
+
+    @property
+    def name(self) -> str: ...
+
+
+def _name_of(agent: str | NamedAgent) -> str:
     if not isinstance(name := getattr(agent, "name", agent), str) or not name:
         raise InvalidInput(f"Expected an agent or its name, not {agent!r:.80}.")
     return name
 
 
 @frozen
-class Delegate(Value):
+class Delegate:
     """Return this from a tool, alone or in a list, to have a child session answer in the call's place."""
 
     agent: str = field(converter=_name_of)
@@ -28,13 +32,15 @@ class Delegate(Value):
 
 
 @frozen
-class Handoff(Value):
+class Handoff:
     """Return this from a tool to give the session to another agent, from the next request on."""
 
     agent: str = field(converter=_name_of)
+    inherit: bool = field(default=True, validator=validate.among(True, False))
+    """Whether the earlier agents' hooks, permissions and `session_budget` go on binding the session."""
 
 
-def subagent(agent: "str | Agent", *, name: str | None = None, description: str | None = None) -> Tool[..., Any]:
+def subagent(agent: str | NamedAgent, *, name: str | None = None, description: str | None = None) -> Tool[..., Any]:
     """A tool that hands a `task` to a child session of that agent. An `Agent` need not be listed in `open_runtime`."""
     target = _name_of(agent)
 
@@ -46,25 +52,28 @@ def subagent(agent: "str | Agent", *, name: str | None = None, description: str 
         return Delegate(target, task)
 
     description = f"Give a task to the agent {target!r}, and get its answer." if description is None else description
-    return _tool_for(agent, delegate, name or _tool_name(target), description)
+    return _tool_for(agent, delegate, name or _default_name(target), description)
 
 
-def handoff(agent: "str | Agent", *, description: str | None = None) -> Tool[..., Any]:
-    """A tool, `transfer_to_NAME`, that gives the session to that agent."""
-    target = _name_of(agent)
+def handoff(
+    agent: str | NamedAgent, *, name: str | None = None, description: str | None = None, inherit: bool = True
+) -> Tool[..., Any]:
+    """A tool, by default `transfer_to_NAME`, that gives the session to that agent. `inherit` is as for `Handoff`."""
+    result = Handoff(agent, inherit)
 
     async def transfer() -> Handoff:
-        return Handoff(target)
+        return result
 
-    description = f"Hand this conversation over to the agent {target!r}." if description is None else description
-    return _tool_for(agent, transfer, _tool_name(f"transfer_to_{target}"), description)
-
-
-def _tool_name(text: str) -> str:
-    return re.sub("[^a-zA-Z0-9_-]", "_", text)[:64]
+    description = f"Hand this conversation over to the agent {result.agent!r}." if description is None else description
+    return _tool_for(agent, transfer, name or _default_name(f"transfer_to_{result.agent}"), description)
 
 
-def _tool_for(agent: "str | Agent", function: Any, name: str, description: str) -> Tool[..., Any]:
+def _default_name(text: str) -> str:
+    """A tool's name for an agent's. A space, dot or slash between words becomes `_`, which needs no hash."""
+    return valid_name(re.sub(r"[ ./:]", "_", text))
+
+
+def _tool_for(agent: str | NamedAgent, function: Any, name: str, description: str) -> Tool[..., Any]:
     # Read-only, since the tool itself changes nothing: the other agent's calls meet the turn's permissions.
     made = Tool(function, name=name, description=description, read_only=True)
     made._agent = None if isinstance(agent, str) else agent

@@ -2,13 +2,14 @@
 
 import copy
 import functools
+import hashlib
 import inspect
 import logging
 import math
 import re
 import types
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, TypedDict, TypeVar, Unpack, overload
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypedDict, TypeVar, Unpack, overload
 
 from .._util import jsonio
 from .._util.exception_groups import describe
@@ -19,9 +20,6 @@ from ..core.turn.rules import Verdict
 from .context import ToolContext
 from .parameters import Parameters
 from .schemas import JsonType
-
-if TYPE_CHECKING:
-    from ..runtime.agent import Agent
 
 logger = logging.getLogger("pixir_py")
 
@@ -81,8 +79,8 @@ class Tool(Generic[P, R]):
         functools.update_wrapper(self, function, updated=())
         self._parameters = Parameters(function, self.name)
         self._review, self._rule = review, rule
-        self._agent: Agent | None = None
-        """The agent that this tool brings into its runtime, for `subagent` and `handoff`."""
+        self._agent: Any = None
+        """The `Agent` that this tool brings into its runtime, for `subagent` and `handoff`."""
         self._precheck: Callable[[ToolContext, dict[str, Any]], str | None] | None = None
         """Runs in a thread before any review. It raises `ToolError`, or may return a reason to insist on a review."""
         self._outlasts_compaction: Callable[[ToolCall, str], bool] | None = None
@@ -150,6 +148,14 @@ class Tool(Generic[P, R]):
         """The function with its typed arguments and context filled in."""
         args, kwargs = self._parameters.bind(arguments, context)
         return functools.partial(self.function, *args, **kwargs)
+
+
+def valid_name(text: str) -> str:
+    """`text` as a name that models accept. If it must change for that, a hash keeps it apart from similar names."""
+    name = re.sub("[^a-zA-Z0-9_-]", "_", text)
+    if name == text and len(name) <= 64:
+        return name
+    return f"{name[:55]}_{hashlib.sha256(text.encode(errors='replace')).hexdigest()[:8]}"
 
 
 def _result_type(hint: Any) -> JsonType:

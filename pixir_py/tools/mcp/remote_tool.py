@@ -2,15 +2,13 @@
 
 import base64
 import functools
-import hashlib
-import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from ..._util import jsonio
 from ...core.images import Image
 from ..context import ToolContext
-from ..tool import Tool
+from ..tool import Tool, valid_name
 
 if TYPE_CHECKING:
     from .server import MCPServer
@@ -22,14 +20,10 @@ class RemoteTool(Tool[..., Any]):
     def __init__(self, server: "MCPServer", listed: Any, call: Callable[..., Any]) -> None:
         async def remote() -> None: ...
 
-        full = f"{server.name}__{listed.name}"
-        name = re.sub("[^a-zA-Z0-9_-]", "_", full)
-        if name != full or len(name) > 64:
-            name = f"{name[:55]}_{hashlib.sha256(full.encode(errors='replace')).hexdigest()[:8]}"
         hints = listed.annotations if server.trust_hints else None
         super().__init__(
             remote,
-            name=name,
+            name=valid_name(f"{server.name}__{listed.name}"),
             description=listed.description or "",
             read_only=bool(hints and hints.read_only_hint),
             idempotent=bool(hints and hints.idempotent_hint),
