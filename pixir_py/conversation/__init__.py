@@ -14,6 +14,7 @@ from .schedules import schedule, timers, unschedule
 from .session_state import state, update_state
 from .sessions import delete, monitor, start, stop, update
 from .subscriptions import subscribe
+from .transcripts import follow, transcript
 from .tree import children
 from .turns import chat, pending_inputs, retry, run, send, withdraw
 from .waiter import wait
@@ -31,6 +32,7 @@ __all__ = [
     "erase",
     "feed",
     "file_changes",
+    "follow",
     "forget_memory",
     "fork",
     "get",
@@ -61,6 +63,7 @@ __all__ = [
     "subscribe",
     "summary",
     "timers",
+    "transcript",
     "truncate_history",
     "undo",
     "unschedule",

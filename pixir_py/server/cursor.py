@@ -9,11 +9,10 @@ import time
 import zlib
 from typing import Any
 
-from .. import Event, InvalidInput
+from .. import Event, InvalidInput, Transcript
 
 _ID = re.compile(r"(\d{1,18})(?::(\d{1,9}):(\d{1,10}):(\d{1,9}):(\d{1,10}))?", re.ASCII)
 _KINDS = ("text_delta", "reasoning_delta")
-_ENDS_DRAFT = ("assistant_message", "draft_reset", "request_overflowed", "turn_claimed", "turn_ended")
 
 
 def _crc(text: str, before: int = 0) -> int:
@@ -44,7 +43,7 @@ class Cursor:
         if event.type in (*_KINDS, "request_started"):
             self._turn = event.turn
         # A queued turn that is withdrawn also gets a `turn_ended`, which does not end the running turn's draft.
-        ends = event.type in _ENDS_DRAFT and self._turn in (None, event.turn)
+        ends = Transcript.ends_draft(event) and self._turn in (None, event.turn)
         if self._replayed is not None and (event.type in _KINDS or ends):
             if event.type in _KINDS:
                 self._replayed[event.type] += fields["text"]

@@ -1,22 +1,74 @@
 """The fold itself: which entries each event adds, changes and removes."""
 
 import math
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any, TypeAlias
 
-from attrs import evolve
+from attrs import define, evolve, field
 
+from ..._util.copies import detached
 from .. import events as e
-from ..messages import Message
+from ..log.state import State
+from ..messages import NO_USAGE, Message, Usage
+from ..records import SessionStatus, Wait
 from . import calls
 from . import entries as types
 from .draft import Draft, streamed
 from .entries import Call, Change, Entry, Kind, Prompt, Reply
 from .notices import notice_of
 
+_PromptEvent = e.TurnStarted | e.TurnQueued | e.TurnSteered
+_ENDS_DRAFT = ("assistant_message", "draft_reset", "request_failed", "request_overflowed", "turn_claimed", "turn_ended")
+
+_STATUS_AFTER: dict[e.Ending | None, SessionStatus] = {
+    None: "new",
+    "done": "finished",
+    "interrupted": "finished",
+    "error": "error",
+}
+
+
+@define
+class Standing:
+    """How a session stands, apart from its entries. `Transcript`'s properties describe the fields."""
+
+    status: SessionStatus = "new"
+    turn: int | None = None
+    retry_at: float | None = None
+    queue: list[Prompt] = field(factory=list)
+    endings: dict[int | None, e.TurnEnded] = field(factory=dict)
+    state: dict[str, Any] = field(factory=dict)
+    usage: Usage = NO_USAGE
+
+    def is_queued(self, turn: int | None) -> bool:
+        """Whether this turn has yet to start."""
+        return turn != self.turn and (self.turn is not None or any(prompt.turn == turn for prompt in self.queue))
+
+    def apply(self, event: e.Event, prompt_of: Callable[[_PromptEvent], Prompt]) -> None:
+        self.usage += getattr(event, "usage", NO_USAGE)
+        match event:
+            case e.TurnQueued() | e.TurnSteered():
+                self.queue.insert(0 if getattr(event, "first", False) else len(self.queue), prompt_of(event))
+            case e.TurnStarted() | e.TurnClaimed():
+                self.status, self.turn, self.retry_at = "running", event.turn, None
+            case e.TurnPaused():
+                self.status, self.turn, self.retry_at = event.status, event.turn, event.retry_at
+            case e.TurnEnded():
+                if not self.is_queued(event.turn):
+                    self.status, self.turn, self.retry_at = _STATUS_AFTER[event.status], None, None
+                self.endings[event.turn] = event
+                self.queue = [prompt for prompt in self.queue if prompt.turn != event.turn]
+            case e.StateChanged():
+                self.state = event.state
+            case e.Snapshot():
+                self.status, self.turn, self.retry_at = _STATUS_AFTER[event.last_ending], None, None
+                self.queue, self.state, self.usage = list(map(prompt_of, event.queue)), event.state or {}, event.usage
+        if isinstance(event, e.TurnStarted | e.UserMessage | e.InputWithdrawn):
+            self.queue = [prompt for prompt in self.queue if prompt.id != event.input_id]
+
 
 class Transcript:
-    """What a person sees of one session: prompts, replies, calls and notices, folded from its events.
+    """What a person sees of one session, folded from its events: its entries, its status, its queue and its waits.
 
     It belongs to `session_id`, by default that of its first event, and ignores the events of other sessions.
     """
@@ -32,10 +84,33 @@ class Transcript:
         self._history: list[str | None] | None = None
         """The entry for each message of the model's history, to which edits refer. `None` if events were missed."""
         self._reply_counts: dict[int | None, int] = {}
-        self._request_ids: dict[str, str | None] = {}
         self._call_ids: dict[str, str] = {}
         """The call that each review and each child belongs to."""
         self._attachments: dict[str, Any] = {}
+        self._open_calls: dict[str, Call] = {}
+        self._standing = Standing()
+
+    @classmethod
+    def _of_last_turns(cls, events: Sequence[e.DurableEvent], state: State) -> "Transcript":
+        """Fold the end of a log. `state` is the session after the last event, and gives what came before the first."""
+
+        def folded(earlier_messages: int) -> Transcript:
+            transcript = cls(state.id)
+            transcript._seq = transcript._position = (events[0].seq or 1) - 1
+            transcript._history, transcript._attachments = [None] * earlier_messages, dict(state.attachments)
+            for event in events:
+                transcript.apply(event)
+            return transcript
+
+        # An edit names places in the whole history, so the number of earlier messages must be known. A trial fold
+        # with too many shows by how much the events change the history's length.
+        length = len(state.messages) + len(state.turn.calls if state.turn else ())
+        too_many = sum(getattr(x, "stop", 0) + getattr(x, "dropped", 0) for x in events)
+        transcript = folded(length - (len(folded(too_many)._history or ()) - too_many))
+        standing, unread = transcript._standing, (*(state.turn.inbox if state.turn else ()), *state.queue)
+        standing.queue = list(map(transcript._prompt_of, unread))
+        standing.state, standing.usage = detached(state.app_state), state.total_spent.usage
+        return transcript
 
     @property
     def entries(self) -> list[Entry]:
@@ -47,6 +122,60 @@ class Transcript:
         """The reply that is streaming. It has the id that it will be stored under."""
         reply = self._draft.reply if self._draft else None
         return reply if reply and (reply.text or reply.reasoning or reply.tool_calls) else None
+
+    @property
+    def seq(self) -> int:
+        """The seq of the newest stored event that was applied."""
+        return self._seq
+
+    @property
+    def status(self) -> SessionStatus:
+        """As in the session's info."""
+        return self._standing.status
+
+    @property
+    def turn(self) -> int | None:
+        """The number of the open turn."""
+        return self._standing.turn
+
+    @property
+    def retry_at(self) -> float | None:
+        """When the paused turn will go on by itself."""
+        return self._standing.retry_at
+
+    @property
+    def queue(self) -> list[Prompt]:
+        """The prompts that the model has not been given, in the order it will get them. `withdraw` takes their ids."""
+        return sorted(self._standing.queue, key=lambda prompt: prompt.turn != self.turn)
+
+    @property
+    def open_calls(self) -> list[Call]:
+        """The calls that have no result yet."""
+        return list(self._open_calls.values())
+
+    @property
+    def waits(self) -> list[Wait]:
+        """The decisions and results that the session and its descendants need from outside."""
+        return [wait for call in self.open_calls for wait in call.waits]
+
+    @property
+    def state(self) -> dict[str, Any]:
+        """The application's state for the session."""
+        return self._standing.state
+
+    @property
+    def usage(self) -> Usage:
+        """What the session and its descendants have used."""
+        return self._standing.usage
+
+    def ending(self, turn: int | None) -> e.TurnEnded | None:
+        """The event that ended this turn, if it was applied."""
+        return self._standing.endings.get(turn)
+
+    @staticmethod
+    def ends_draft(event: e.Event) -> bool:
+        """Whether the deltas of this event's turn begin afresh after it."""
+        return event.type in _ENDS_DRAFT
 
     def apply(self, event: e.Event) -> list[Change]:
         """Fold in the next event, and say what a view must do about it. A repeated event changes nothing."""
@@ -66,9 +195,11 @@ class Transcript:
                 self._attachments |= {x.id: x for x in getattr(message, kind, ()) if x.base64}
         if missed_some:
             self._history = None
-        if isinstance(event, e.Snapshot) and missed_some:
-            return list(self._start_over(event))
-        return list(self._durable(event))
+        changes = list(
+            self._start_over(event) if isinstance(event, e.Snapshot) and missed_some else self._durable(event)
+        )
+        self._standing.apply(event, self._prompt_of)
+        return changes
 
     def rejoin(self) -> int:
         """Prepare for a new subscription, which repeats the draft. Returns the `after` to subscribe with."""
@@ -83,6 +214,8 @@ class Transcript:
         return [change for entry in shown for change in _from_nothing(entry)]
 
     def _live(self, event: e.Event) -> Iterator[Change]:
+        if isinstance(event, e.TurnOrphaned) and self.turn is not None:
+            self._standing.status = "orphaned"
         if isinstance(event, e.TextDelta | e.ReasoningDelta | e.ToolCallDelta):
             draft = yield from self._open_draft(event.turn)
             yield from draft.extend(event)
@@ -98,8 +231,6 @@ class Transcript:
         match event:
             case e.SessionCreated():
                 self._history = []
-            case e.TurnSteered():
-                self._request_ids[event.input_id] = event.request_id
             case e.TurnStarted(retry=False) | e.UserMessage():
                 yield from self._drop_draft()
                 yield from self._add_prompt(event)
@@ -107,10 +238,12 @@ class Transcript:
                 yield from self._add_reply(event)
             case e.AnswerRejected():
                 self._extend_history(None)
-            case e.RequestStarted() | e.RequestFailed() | e.RequestOverflowed() | e.TurnClaimed() if self._draft:
-                self._draft.restart()
+            case e.TurnEnded(status="interrupted") if self._standing.is_queued(event.turn):
+                return  # The prompt was taken back before it was shown, so nothing was interrupted.
             case e.TurnEnded() if self._draft and self._draft.reply.turn == event.turn:
                 yield from self._drop_draft()
+            case _ if self._draft and self._draft.reply.turn == event.turn and self.ends_draft(event):
+                self._draft.restart()
             case e.HistoryEdited():
                 yield from self._edit(event.start, event.stop, event.messages)
             case e.Compacted():
@@ -122,7 +255,16 @@ class Transcript:
 
     def _put(self, kind: Kind, entry: Entry) -> Change:
         self._entries[entry.id] = entry
+        if isinstance(entry, Call) and entry.result:
+            self._open_calls.pop(entry.id, None)
+        elif isinstance(entry, Call):
+            self._open_calls[entry.id] = entry
         return Change(kind, entry)
+
+    def _remove(self, entries: Sequence[Entry]) -> Iterator[Change]:
+        for entry in entries:
+            self._open_calls.pop(entry.id, None)
+            yield Change("removed", entry)
 
     def _whole(self, attachments: Sequence[Any]) -> tuple[Any, ...]:
         """The attachments with their data, which a log holds only where each first appears."""
@@ -132,14 +274,17 @@ class Transcript:
 
     def _add_prompt(self, event: e.TurnStarted | e.UserMessage) -> Iterator[Change]:
         if isinstance(event, e.TurnStarted):
-            text, request_id = event.prompt, event.request_id
+            prompt = self._prompt_of(event)
         else:
-            text, request_id = event.text, self._request_ids.pop(event.input_id, None)
-        prompt = self._prompt(event.input_id, text, event)
+            request_id = next((x.request_id for x in self._standing.queue if x.id == event.input_id), None)
+            prompt = evolve(self._prompt(event.input_id, event.text, event), turn=event.turn, request_id=request_id)
         self._extend_history(prompt.id)
-        yield self._put("added", evolve(prompt, turn=event.turn, request_id=request_id))
+        yield self._put("added", prompt)
 
-    def _prompt(self, id: str, text: str, given: e.TurnStarted | e.UserMessage | Message) -> Prompt:
+    def _prompt_of(self, event: _PromptEvent) -> Prompt:
+        return evolve(self._prompt(event.input_id, event.prompt, event), turn=event.turn, request_id=event.request_id)
+
+    def _prompt(self, id: str, text: str, given: _PromptEvent | e.UserMessage | Message) -> Prompt:
         images, files = self._whole(given.images), self._whole(given.files)
         return Prompt(id=id, turn=None, text=text, images=images, files=files, source=given.source)
 
@@ -204,7 +349,7 @@ class Transcript:
 
     def _start_over(self, snapshot: e.Snapshot) -> Iterator[Change]:
         yield from self._drop_draft()
-        yield from (Change("removed", entry) for entry in self._entries.values())
+        yield from self._remove(self.entries)
         self._entries, self._history = {}, []
         yield from self._edit(0, 0, snapshot.messages)
 
@@ -216,7 +361,7 @@ class Transcript:
         if next_id := next(filter(None, self._history[stop:]), None):
             later = self._take_from(next_id)
         if first_id := next(filter(None, self._history[start:stop]), None):
-            yield from (Change("removed", entry) for entry in self._take_from(first_id))
+            yield from self._remove(self._take_from(first_id))
         ids = [None if x.role == "tool" else f"message_{self._seq}_{i}" for i, x in enumerate(messages)]
         self._history[start:stop] = ids
         for id, message in zip(ids, messages, strict=True):

@@ -5,8 +5,9 @@ from contextlib import suppress
 
 import pytest
 import trio
+import trio.testing
 
-from pixir_py import Agent, Message, PixirError, ProviderError, ToolCall, Transcript, conversation, subagent
+from pixir_py import Agent, Message, PixirError, ProviderError, ToolCall, Transcript, conversation, subagent, sync
 from pixir_py.testing import Hang, ScriptedProvider, call
 from pixir_py.tools import ask_user
 from tests.core.transcript.support import View, fold, of_kind, pay
@@ -65,7 +66,7 @@ async def act(session, chance):
         await chance.choice(actions)()
 
 
-async def follow(session, transcript, view, chance):
+async def reconnect(session, transcript, view, chance):
     """Subscribe over and over, as a page on a bad connection does, and sometimes from the start."""
     while True:
         after = transcript.rejoin()
@@ -95,7 +96,7 @@ async def test_a_follower_a_reload_a_fork_and_a_vacuum_all_show_the_history(seed
     async with chatting(model, tools=[pay, add, ask_user, subagent(child)], retry_for=60) as (session, _):
         live, view = Transcript(), View()
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(follow, session, live, view, random.Random(seed))
+            nursery.start_soon(reconnect, session, live, view, random.Random(seed))
             for _ in range(40):
                 await act(session, chance)
                 await trio.sleep(chance.choice([0, 0.15, 1]))
@@ -118,3 +119,84 @@ async def test_a_follower_a_reload_a_fork_and_a_vacuum_all_show_the_history(seed
             view.check(transcript)
             assert as_history(transcript) == history
         assert [change for event in await timeline(session) for change in live.apply(event)] == []
+
+
+def standing(transcript):
+    queue = [(x.id, x.turn, x.text) for x in transcript.queue]
+    return transcript.status, transcript.retry_at, queue, {x.id for x in transcript.waits}, transcript.usage
+
+
+@pytest.mark.parametrize("seed", range(8))
+async def test_status_queue_and_waits_are_the_sessions_however_much_was_loaded(seed, clock):
+    chance = random.Random(seed)
+    own = [call("pay", amount=1), call("add", a=1, b=2), call("ask_user", question="Why?")]
+    child = Agent("child", Erratic(chance, own), tools=[pay, add, ask_user])
+    model = Erratic(chance, [*own, call("child", task="Go.")])
+
+    async def keep_up(transcript):
+        async with conversation.follow(session, transcript, children=True) as updates:
+            async for event, _ in updates:
+                assert event.session_id != session.id or event.seq in (None, transcript.seq)
+
+    async with (
+        chatting(model, tools=[pay, add, ask_user, subagent(child)], retry_for=60) as (session, _),
+        trio.open_nursery() as nursery,
+    ):
+        whole = Transcript()
+        followed = [whole]
+        nursery.start_soon(keep_up, whole)
+        for step in range(40):
+            await act(session, chance)
+            await conversation.update_state(session, lambda state, step=step: state.update(step=step // 9))
+            await trio.sleep(chance.choice([0.013, 0.151, 1.017]))
+            if step % 8 == 0:
+                followed.append(await conversation.transcript(session, turns=1))
+                nursery.start_soon(keep_up, followed[-1])
+            await trio.testing.wait_all_tasks_blocked()
+            info = await conversation.get(session.runtime, session.id)
+            queue = [(x.id, x.turn, x.prompt) for x in await conversation.pending_inputs(session)]
+            waits = {x.id for x in await conversation.pending_waits(session)}
+            for one in *followed, await conversation.transcript(session):
+                assert standing(one) == (info.status, info.retry_at, queue, waits, info.usage)
+                assert one.state == {"step": step // 9}
+                assert {x.id for x in one.entries} <= {x.id for x in whole.entries}
+        nursery.cancel_scope.cancel()
+
+
+async def test_the_last_turns_follow_an_edit_that_counts_from_the_start_of_the_history():
+    async with chatting([f"Answer {number}." for number in range(7)]) as (session, _):
+        for number in range(5):
+            await conversation.chat(session, f"Prompt {number}.")
+        await conversation.wait(session, turn=(await conversation.send(session, "Edited.", replace_from=8)).turn)
+        end = await conversation.transcript(session, turns=3)
+        assert [x.text for x in end.entries] == ["Prompt 3.", "Answer 3.", "Edited.", "Answer 5."]
+        async with conversation.follow(session, end) as updates:
+            turn = (await conversation.send(session, "Again.", replace_from=8)).turn
+            while not end.ending(turn):
+                await anext(updates)
+        assert [x.text for x in end.entries] == ["Prompt 3.", "Answer 3.", "Again.", "Answer 6."]
+
+
+async def test_a_prompt_that_is_taken_back_leaves_no_notice():
+    async with chatting([Hang()]) as (session, _):
+        await conversation.send(session, "First.")
+        queued = await conversation.send(session, "Second.", if_busy="queue")
+        assert [x.text for x in (await conversation.transcript(session)).queue] == ["Second."]
+        await conversation.withdraw(session, queued.input_id)
+        transcript = await conversation.transcript(session)
+        assert ([x.text for x in transcript.entries], transcript.queue) == (["First."], [])
+        assert (transcript.status, transcript.turn, transcript.ending(2).status) == ("running", 1, "interrupted")
+
+
+def test_a_blocking_reader_never_finds_its_transcript_ahead_of_the_event():
+    agent = Agent("helper", ScriptedProvider(["One.", "Two."]))
+    with sync.open_runtime(agents=[agent], store="memory:") as runtime:
+        session, transcript = sync.conversation.start(runtime), Transcript()
+        for _ in range(2):
+            sync.conversation.chat(session, "Go.")
+        with sync.conversation.follow(session, transcript) as updates:
+            for event, _ in updates:
+                assert event.seq in (None, transcript.seq)
+                if transcript.ending(2):
+                    break
+        assert transcript.entries == sync.conversation.transcript(session).entries
