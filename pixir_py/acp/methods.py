@@ -4,21 +4,20 @@ import logging
 import math
 import os
 from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager
 from datetime import UTC, datetime
 from importlib.metadata import version
-from typing import Any
+from typing import Any, Protocol
 
 import msgspec
 import trio
 from attrs import define, field
 
-from .. import InvalidInput, PixirError, SessionNotFound
+from .. import InvalidInput, PixirError, SessionInfo, SessionNotFound
 from ..tools import MCPServer
 from . import params
-from .backend import Backend
-from .jsonrpc import Answer, Code, Json, Peer, RPCError
-from .session import EditorSession
-from .stdio import Pipes
+from .jsonrpc import Answer, Code, Json, Peer, Pipes, RPCError
+from .session import EditorSession, Hosted
 from .view import Editor
 
 logger = logging.getLogger("pixir_py")
@@ -37,6 +36,18 @@ _CAPABILITIES = {
     "mcpCapabilities": {"http": True},
     "sessionCapabilities": {"list": {}, "resume": {}, "close": {}},
 }
+
+
+class Backend(Protocol):
+    """What `serve` needs from the program that runs it: the sessions of a folder, with their stores and agents."""
+
+    def host(
+        self, cwd: str, session_id: str | None, servers: list[MCPServer], say: Callable[[str], object]
+    ) -> AbstractAsyncContextManager[Hosted]:
+        """With no id, a new session. `say` takes what the person should be told."""
+
+    async def sessions(self, cwd: str | None) -> list[SessionInfo]:
+        """Those of the folder's project, or of every project that is known."""
 
 
 async def serve(pipes: Pipes, backend: Backend) -> None:

@@ -1,8 +1,13 @@
-"""The parameters that editors send. Fields that are not named here are ignored."""
+"""The parameters that editors send, and the prompt made of them. Fields that are not named here are ignored."""
 
+from pathlib import Path
 from typing import Any, Literal
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
 
 from msgspec import Struct, field
+
+from .. import File, Image, InvalidInput
 
 Mode = Literal["read_only", "ask", "auto"]
 
@@ -113,3 +118,63 @@ class Prompt(OfSession):
     """Of `session/prompt`."""
 
     prompt: list[Block]
+
+
+# From an editor's content blocks to a prompt.
+
+
+class Input(Struct):
+    """The arguments of `send`."""
+
+    text: str = ""
+    images: list[Image] = field(default_factory=list)
+    files: list[File] = field(default_factory=list)
+
+
+def read_blocks(blocks: list[Block], workspace: str) -> Input:
+    """Each mention keeps its place in the text, as a path. Content that came with it is attached under that name."""
+    found, pieces = Input(), list[str]()
+    for block in blocks:
+        match block:
+            case Text():
+                piece = block.text
+            case Picture():
+                piece = ""
+                found.images.append(Image.from_bytes(block.data))
+            case Link():
+                piece = _name(block.uri, workspace)
+            case Embedded():
+                piece = _name(block.resource.uri, workspace)
+                _attach(found, block.resource, piece)
+        if piece:
+            joined = not pieces or pieces[-1][-1].isspace() or piece[0].isspace() or piece[0] in ".,;:?!)"
+            pieces += [piece] if joined else ["\n", piece]
+    found.text = "".join(pieces)
+    if not (found.text.strip() or found.images):
+        raise InvalidInput("The prompt is empty.")
+    return found
+
+
+def _attach(found: Input, contents: Contents, name: str) -> None:
+    # The byte order mark tells `File` the encoding, which we know.
+    data = contents.text.encode("utf-8-sig", "replace") if contents.text else contents.blob
+    try:
+        if data and not contents.text and (contents.mime_type or "").startswith("image/"):
+            found.images.append(Image.from_bytes(data))
+        elif data:
+            found.files.append(File.from_bytes(data, name=" ".join(name.split())[-255:] or None))
+    except InvalidInput as error:
+        raise type(error)(f"{name:.200}: {error}") from None
+
+
+def _name(uri: str, workspace: str) -> str:
+    """A file's path, relative to the workspace if it is inside, with any range of lines. Another URI stays whole."""
+    try:
+        parts = urlsplit(uri)
+    except ValueError:
+        return uri
+    if parts.scheme != "file":
+        return uri
+    path = Path(url2pathname(parts.path))
+    name = str(path.relative_to(workspace) if path.is_relative_to(workspace) else path)
+    return f"{name}#{parts.fragment}" if parts.fragment else name

@@ -1,20 +1,23 @@
-"""Putting a session's reviews and questions to the person in the editor."""
+"""Asking the person in the editor: about reviews, `ask_user` questions, and turns that have stopped."""
 
 import getpass
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
+from typing import Literal
 
 import trio
 
-from .. import AlreadyDecided, PixirError, UnknownReview, UnknownWait, Wait, conversation
+from .. import AlreadyDecided, PixirError, Review, UnknownReview, UnknownWait, Wait, conversation
 from ..tools import rules_for
-from . import markdown
-from .backend import Hosted, defer
-from .calls import text_block
 from .jsonrpc import Json
-from .updates import aside, chunk
-from .view import View
+from .view import View, aside, chunk, code_span, text_block, visible
+
+
+async def defer(review: Review) -> Literal["defer"]:
+    """The asker. It leaves each review in the log, where it survives a restart and anyone may decide it."""
+    return "defer"
+
 
 _Act = Callable[[], Awaitable[object]]
 
@@ -32,14 +35,14 @@ class Questions:
     def __init__(
         self,
         view: View,
-        hosted: Hosted,
+        granted: list[str],
         nursery: trio.Nursery,
         *,
         on_change: _Act,
         cancel: Callable[[], _Act | None],
     ) -> None:
         """`cancel` gives the way to cancel the prompt that is open now, if one is."""
-        self._view, self._hosted, self._nursery = view, hosted, nursery
+        self._view, self._granted, self._nursery = view, granted, nursery
         self._on_change, self._cancel = on_change, cancel
         self._one_at_a_time = trio.StrictFIFOLock()
         self._scopes: dict[str, trio.CancelScope] = {}
@@ -83,7 +86,7 @@ class Questions:
                     await self._on_change()
 
     async def _ask_permission(self, wait: Wait) -> _Act | None:
-        session, granted = self._view.session, self._hosted.granted
+        session, granted = self._view.session, self._granted
         decide = partial(conversation.decide, session, wait.id, by=_login(), asker=defer)
         call = await self._view.announce(wait)
         if (rules := rules_for(wait, granted)) == []:
@@ -139,7 +142,7 @@ def in_words(wait: Wait) -> Json:
             "agent_message_chunk", text_block(f"\n\n{wait.arguments.get('question')}\n{choices}".rstrip()), wait.id
         )
     needs, command = ("approval", "approve") if wait.kind == "review" else ("its result", "resolve")
-    words = f"{markdown.span(wait.tool)} waits for {needs}. See {markdown.span(f'pixir-py {command} {wait.id}')}."
+    words = f"{code_span(wait.tool)} waits for {needs}. See {code_span(f'pixir-py {command} {wait.id}')}."
     return chunk("agent_message_chunk", text_block(f"\n\n{words}"), wait.id)
 
 
@@ -149,7 +152,7 @@ def _choices(wait: Wait) -> list[str]:
 
 
 def _always(rules: list[str]) -> str | None:
-    names = ", ".join(markdown.visible(rule.removeprefix("tool:")) for rule in rules)
+    names = ", ".join(visible(rule.removeprefix("tool:")) for rule in rules)
     return f"Always allow {names} in this session" if rules else None
 
 

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from typing import Any, Protocol
 
 import trio
 from attrs import define
@@ -12,6 +13,7 @@ from .. import (
     NothingToResume,
     PixirError,
     RuntimeClosed,
+    Session,
     SessionBusy,
     SessionInfo,
     SessionNotFound,
@@ -19,16 +21,26 @@ from .. import (
     conversation,
     events,
 )
-from .backend import Hosted, defer
 from .jsonrpc import Code, RPCError
-from .params import Block
-from .prompts import Input, read_blocks
-from .questions import Questions, answer, in_words, is_question
-from .updates import aside
-from .view import Editor, View
+from .params import Block, Input, Mode, read_blocks
+from .questions import Questions, answer, defer, in_words, is_question
+from .view import Editor, View, aside
 
 _STOP_REASONS = {"length": "max_tokens", "refusal": "refusal"}
 _TITLE_CHARS = 60
+
+
+class Hosted(Protocol):
+    """A session in a runtime that has its agents."""
+
+    session: Session
+    mode: Mode
+    granted: list[str]
+    """The rules, as `tools.rules_for` makes them, under which a call is approved unasked."""
+
+    context_window: int
+
+    async def turn_options(self) -> dict[str, Any]: ...
 
 
 @define(eq=False)
@@ -83,7 +95,7 @@ class EditorSession:
         timeline = (await conversation.replay(self._session)).timeline
         self._view = View(self._editor, self._session, (await self._info()).workspace)
         self._questions = Questions(
-            self._view, self.hosted, self._nursery, on_change=self._attend_to_waits, cancel=self._way_to_cancel
+            self._view, self.hosted.granted, self._nursery, on_change=self._attend_to_waits, cancel=self._way_to_cancel
         )
         await self._view.load(timeline, replay=replay)
         for event in timeline:

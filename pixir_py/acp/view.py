@@ -1,12 +1,16 @@
 """One session as the editor sees it."""
 
-from collections.abc import Container, Iterable
+import json
+import os
+import re
+from collections.abc import Container, Iterable, Iterator
+from typing import Any
+from urllib.parse import quote
 
 from attrs import frozen
 
-from .. import Event, Session, Transcript, Wait, conversation
+from .. import Event, FileChange, Image, Session, Transcript, Wait, conversation
 from .jsonrpc import Json, Peer
-from .updates import Updates
 
 
 @frozen
@@ -89,3 +93,207 @@ class View:
             for change in await conversation.file_changes(self.session):
                 if change.path == note.path and not change.conflict:
                     self._updates.file_changes[call.id] = change
+
+
+# From a transcript's changes to the updates of `session/update`.
+
+_CHUNKS = {"text": "agent_message_chunk", "reasoning": "agent_thought_chunk"}
+_SEVERITIES = {"error": "error", "trouble": "warning", "retry": "warning"}
+_VOID = "That was cut short, and is not part of the answer."
+
+
+def chunk(kind: str, content: Json, message_id: str | None = None) -> Json:
+    return {"sessionUpdate": kind, "content": content} | ({"messageId": message_id} if message_id else {})
+
+
+def aside(text: str, kind: str = "agent_message_chunk") -> Json:
+    """A paragraph of our own among the model's."""
+    return chunk(kind, text_block(f"\n\n*{escaped(text.strip())}*\n\n"))
+
+
+class Updates:
+    """Remembers what one view in the editor has been told, so that each update holds only what is new."""
+
+    def __init__(self, workspace: str, *, notices: bool) -> None:
+        self._workspace, self._notices = workspace, notices
+        self._open_calls: dict[str, Json] = {}
+        self._finished_calls: set[str] = set()
+        self._retractions: dict[str, int] = {}
+        self.file_changes: dict[str, FileChange] = {}
+        """By the id of an open call."""
+
+    def of(self, change: Transcript.Change, *, live: bool) -> Iterator[Json]:
+        """The protocol can remove nothing, so an entry that an edit has replaced stays until the next load."""
+        match change.kind, change.entry:
+            case "added", Transcript.Prompt() as prompt:
+                yield from _prompt(prompt)
+            case "appended", Transcript.Reply(id=id):
+                attempt = self._retractions.get(id)
+                yield chunk(_CHUNKS[str(change.field)], text_block(change.text), f"{id}_{attempt}" if attempt else id)
+            case "retracted", Transcript.Reply(id=id):
+                self._retractions[id] = self._retractions.get(id, 0) + 1
+                yield aside(_VOID, _CHUNKS[str(change.field)])
+            case "added", Transcript.Notice() as notice:
+                yield self._notice(notice, live)
+            case kind, Transcript.Call() as call if kind != "removed":
+                yield from self.of_call(call)
+
+    def of_call(self, call: Transcript.Call) -> Iterator[Json]:
+        if call.id in self._finished_calls:
+            return
+        known, fields = self._open_calls.get(call.id), self.fields(call)
+        self._open_calls[call.id] = fields
+        if call.result:
+            self._finished_calls.add(call.id)
+            self.file_changes.pop(call.id, None)
+            del self._open_calls[call.id]
+        if known is None:
+            yield {"sessionUpdate": "tool_call", "toolCallId": call.id, **fields}
+        elif changed := {name: value for name, value in fields.items() if value != known[name]}:
+            yield {"sessionUpdate": "tool_call_update", "toolCallId": call.id, **changed}
+
+    def fields(self, call: Transcript.Call) -> Json:
+        edited = call.decision is not None and call.decision.edited_arguments is not None
+        return fields_of(call, self._workspace, None if edited else self.file_changes.get(call.id))
+
+    def abandon_calls(self) -> Iterator[Json]:
+        """When a turn ends, its children's last events may never come."""
+        for id in self._open_calls:
+            yield {"sessionUpdate": "tool_call_update", "toolCallId": id, "status": "failed"}
+        self._finished_calls.update(self._open_calls)
+        self._open_calls, self.file_changes, self._retractions = {}, {}, {}
+
+    def _notice(self, notice: Transcript.Notice, live: bool) -> Json:
+        if self._notices and live:
+            return {"sessionUpdate": "notice", "severity": _SEVERITIES.get(notice.topic, "info"), "title": notice.text}
+        # A retry comes in the middle of a message, which must stay whole.
+        return aside(notice.text, _CHUNKS["reasoning" if notice.topic == "retry" else "text"])
+
+
+def _prompt(prompt: Transcript.Prompt) -> Iterator[Json]:
+    text = prompt.text if prompt.source == "user" else f"[{prompt.source}] {prompt.text}"
+    blocks = [text_block(text)] if text else []
+    blocks += [image_block(image) for image in prompt.images if image.base64]
+    blocks += [{"type": "resource_link", "name": x.name, "uri": f"attachment:{quote(x.name)}"} for x in prompt.files]
+    return (chunk("user_message_chunk", block, prompt.id) for block in blocks)
+
+
+# A tool call as an editor shows it: its title, kind, location, diff and output.
+
+_KINDS = {
+    "read": "read",
+    "skill": "read",
+    "ls": "search",
+    "glob": "search",
+    "grep": "search",
+    "write": "edit",
+    "edit": "edit",
+    "bash": "execute",
+    "bash_output": "execute",
+    "bash_stop": "execute",
+}
+_STATUSES = {"running": "in_progress", "done": "completed", "failed": "failed", "denied": "failed"}
+_SUBJECTS = ("command", "pattern", "path", "question", "task", "name")
+_TITLE_CHARS = 120
+
+
+def text_block(text: str) -> Json:
+    return {"type": "text", "text": text}
+
+
+def image_block(image: Image) -> Json:
+    return {"type": "image", "data": image.base64, "mimeType": image.media_type}
+
+
+def fields_of(call: Transcript.Call, workspace: str, change: FileChange | None) -> Json:
+    """All that `tool_call` has. `change` is the whole file before and after the call, where that is known."""
+    arguments = call.arguments or {}
+    path = arguments.get("path") if call.tool in _KINDS else None
+    path = os.path.normpath(os.path.join(workspace, path)) if isinstance(path, str) else None
+    line = arguments.get("start")
+    location = {"path": path} | ({"line": line} if type(line) is int and 0 < line < 2**31 else {})
+    deferred = call.wait is not None and call.wait.kind == "result"
+    diff = _diff(call, path, change) if path and call.status not in ("failed", "denied") else None
+    blocks = [*_request(call, shown=diff is not None), *_output(call)]
+    return {
+        "title": _title(call.tool, arguments),
+        "kind": _KINDS.get(call.tool, "other"),
+        "status": "in_progress" if deferred else _STATUSES.get(call.status, "pending"),
+        "locations": [location] if path else [],
+        "content": [*([diff] if diff else []), *({"type": "content", "content": one} for one in blocks)],
+        "rawInput": arguments,
+    }
+
+
+def _title(tool: str, arguments: dict[str, Any]) -> str:
+    subject = next((value for name in _SUBJECTS if isinstance(value := arguments.get(name), str)), "")
+    subject = subject if len(subject) <= _TITLE_CHARS else subject[:_TITLE_CHARS] + "…"
+    return f"{escaped(tool)} {code_span(subject)}" if subject.strip() else escaped(tool)
+
+
+def _diff(call: Transcript.Call, path: str, change: FileChange | None) -> Json | None:
+    note = call.result.file if call.result else None
+    match call.tool, call.arguments:
+        case _ if change:
+            old, new = change.old, change.new
+        case "edit", {"old": str(old), "new": str(new)}:
+            pass
+        case "write", {"content": str(new)} if note and note.patch and note.patch.before is None:
+            old = None
+        case _:
+            return None
+    return {"type": "diff", "path": path, "oldText": old, "newText": new}
+
+
+def _request(call: Transcript.Call, *, shown: bool) -> list[Json]:
+    """A title may be cut short, so a call that waits for approval shows its arguments whole."""
+    if call.wait is None or call.wait.kind != "review":
+        return []
+    texts = [escaped(call.wait.reason)] if call.wait.reason else []
+    if not shown:
+        match call.tool, call.arguments:
+            case "bash", {"command": str(whole), **rest}:
+                texts += [code_span(json.dumps(rest))] if rest else []
+            case _:
+                whole = json.dumps(call.arguments, ensure_ascii=False, indent=2)
+        texts.append(code_block("\n".join(map(visible, whole.split("\n")))))
+    return [text_block(text) for text in texts]
+
+
+def _output(call: Transcript.Call) -> list[Json]:
+    """An update replaces the content, so this is all the output so far."""
+    if call.result:
+        text, images = call.result.text, call.result.images
+    else:
+        text, images = call.progress or "\n".join(f"{x.agent}: {x.status}" for x in call.children), ()
+    return [
+        *([text_block(code_block(text))] if text.strip() else []),
+        *(image_block(x) for x in images if x.base64),
+    ]
+
+
+# Editors draw all text as Markdown. These functions keep a tool's or a server's text from being read so.
+
+
+def _ticks(text: str, least: int) -> str:
+    return "`" * max(least, 1 + max(map(len, re.findall("`+", text)), default=0))
+
+
+def visible(text: str) -> str:
+    """One line, with every invisible character escaped, so that a reviewer sees all of it."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def code_block(text: str) -> str:
+    fence = _ticks(text, 3)
+    return f"{fence}\n{text.rstrip()}\n{fence}"
+
+
+def code_span(text: str) -> str:
+    text = visible(text)
+    ticks, gap = _ticks(text, 1), " " * ("`" in text)
+    return f"{ticks}{gap}{text}{gap}{ticks}"
+
+
+def escaped(text: str) -> str:
+    return re.sub(r"[\\`*\[\]<>&~|]|(?<!\w)_|_(?!\w)", r"\\\g<0>", visible(text))

@@ -12,9 +12,9 @@ import trio
 from attrs import define, evolve
 
 from ... import Session, SessionInfo, SessionNotFound, conversation
-from ...acp.backend import defer
+from ...acp.jsonrpc import take_stdio
 from ...acp.methods import serve
-from ...acp.stdio import take_stdio
+from ...acp.questions import defer
 from ...tools import MCPServer, ask_user
 from .. import settings
 from ..config import Config, configure, is_missing, open_existing, open_store, project_elsewhere, sessions_of
