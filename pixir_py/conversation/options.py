@@ -12,7 +12,7 @@ from ..providers.names import check_model
 from ..providers.protocol import Provider
 from ..runtime.agent import Asker
 from ..runtime.live_values import LiveValues
-from ..tools.structured_output import answer_type
+from ..tools.schemas import answer_type
 
 _NO_OPTIONS = Options()
 

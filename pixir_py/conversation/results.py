@@ -7,7 +7,7 @@ from attrs import field, frozen
 from ..core import events as e
 from ..core.errors import InvalidOption
 from ..core.messages import NO_USAGE, Finish, TurnError, Usage
-from ..tools.structured_output import AnswerType, parse_json
+from ..tools.schemas import AnswerType, parse_json
 
 TurnStatus = Literal["done", "error", "interrupted", "timeout", "hibernated", "waiting", "orphaned"]
 

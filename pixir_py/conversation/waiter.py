@@ -21,7 +21,7 @@ from ..runtime.pubsub.subscription import Subscription
 from ..runtime.session import commands
 from ..runtime.session.task import View
 from ..runtime.threads import lend_thread_slot
-from ..tools.structured_output import AnswerType, answer_type
+from ..tools.schemas import AnswerType, answer_type
 from .handle import Session, ask, runtime_of, state_of, view_of
 from .results import OutputType, TurnResult, TurnStatus, Value, is_typed, result_of
 from .subscriptions import subscribe

@@ -24,7 +24,7 @@ from ..runtime.turn.config import config_outside_turn
 from ..runtime.turn.screening import screen_call, screen_result
 from ..runtime.worker import Worker
 from ..stores.protocol import Query
-from ..tools import resolved_values
+from ..tools import results
 from .handle import Session, ask, check_id, runtime_of, state_of, view_of, worker_of
 from .options import LiveOptions, live_options
 from .queries import get
@@ -151,11 +151,7 @@ async def resolve(
     limit = worker.limits.tool_output_chars
     if error is not None and value is not None:
         raise InvalidInput("Give a value or an error, not both.")
-    given = (
-        resolved_values.plain(value, limit)
-        if error is None
-        else validate.text(error, "error", limit, "tool_output_chars")
-    )
+    given = results.plain(value, limit) if error is None else validate.text(error, "error", limit, "tool_output_chars")
     resolution = ResultResolved(
         call_id=check_id(worker, call_id, "call id"),
         text="",
@@ -177,7 +173,7 @@ async def _with_result(holder: Session, resolution: ResultResolved, given: Any, 
     screened = bool(call.deferral and call.deferral.screened)
     config = await config_if_known(holder, state, state.agent, live, screened=screened)
     if not is_error:
-        given = resolved_values.checked(given, wait, config.tools.get(wait.tool) if config else None)
+        given = results.checked(given, wait, config.tools.get(wait.tool) if config else None)
     text = jsonio.join_surrogates(given if isinstance(given, str) else json.dumps(given, ensure_ascii=False))
     if config:
         text, is_error = await screen_result(config, state, call, text, is_error)

@@ -14,9 +14,8 @@ from ..core.prices import Price
 from ..core.records import Review, SessionInfo
 from ..providers.names import check_model
 from ..providers.protocol import Provider
-from ..tools.structured_output import AnswerType, answer_type
-from ..tools.tool import Tool
-from ..tools.toolsets import Toolset
+from ..tools.schemas import AnswerType, answer_type
+from ..tools.tool import Tool, Toolset
 from .compaction_strategy import Strategy
 from .hooks import HookName, Hooks, by_method
 

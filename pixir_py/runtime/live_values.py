@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from ..core.options import Options
 from ..providers.protocol import Provider
-from ..tools.structured_output import AnswerType
+from ..tools.schemas import AnswerType
 from .agent import Agent, Asker
 from .pubsub.bus import Bus
 from .tracing import current_traceparent

@@ -8,8 +8,7 @@ from typing import Any
 import trio
 from msgspec import Struct, field
 
-from ..tools.tool import Tool
-from ..tools.toolsets import Toolset
+from ..tools.tool import Tool, Toolset
 from .agent import Agent
 
 logger = logging.getLogger("pixir_py")

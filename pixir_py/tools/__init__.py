@@ -1,26 +1,24 @@
-"""Functions that a model may call. See docs/tools.md and docs/workspace.md."""
+"""Functions that a model may call. See docs/tools.md, docs/workspace.md and docs/mcp.md."""
 
 from typing import TYPE_CHECKING
 
 from .._util.lazy import on_first_use
 from .context import ToolContext
-from .tool import Tool, ToolError, tool
-from .toolsets import Toolset
+from .tool import Tool, ToolError, Toolset, tool
 
 if TYPE_CHECKING:
     from .mcp import MCPServer, load_mcp_servers
-    from .questions import ask_user
-    from .skill_tool import skills
-    from .timers import timer_tools
+    from .session_tools import ask_user, timer_tools
+    from .skill_toolset import skills
     from .workspace import rules_for, workspace_tools
 else:
     __getattr__ = on_first_use(
         __name__,
         MCPServer=".mcp",
         load_mcp_servers=".mcp",
-        ask_user=".questions",
-        skills=".skill_tool",
-        timer_tools=".timers",
+        ask_user=".session_tools",
+        skills=".skill_toolset",
+        timer_tools=".session_tools",
         rules_for=".workspace",
         workspace_tools=".workspace",
     )

@@ -1,4 +1,4 @@
-"""Whatever a tool returns, as text for the model."""
+"""A call's result as text and images for the model: what its tool returned, or what `resolve` was given."""
 
 import dataclasses
 import datetime
@@ -7,27 +7,42 @@ import json
 import re
 from collections import deque
 from collections.abc import Iterator, Mapping, Set, ValuesView
+from typing import Any
 
 import attrs
 import msgspec
 import trio
 
+from .._util import jsonio
+from ..core.errors import InputTooLarge, InvalidInput
+from ..core.files import File
 from ..core.images import Image, check_images
+from ..core.records import Wait
+from .schemas import fields_of, repair
+from .tool import Tool
 
 _JSON_TYPES = (str, int, float, dict, list, tuple, type(None))
 _LARGE_BYTES = 1_000_000
 _PIECES_AT_ONCE = 10_000
+_MISPLACED_IMAGE = "an image must be the result itself, or an item of a list that is"
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+(?=[>;,])")
 
 
 async def render(value: object) -> tuple[str, tuple[Image, ...]]:
     """A result's text and images. It may be an image itself, or a list with images among its items."""
+    if type(value) is str:
+        return value, ()
+    items, images = _split_images(value)
+    return "\n".join([await _as_text(item) for item in items]), images
+
+
+def _split_images(value: object) -> tuple[list[object], tuple[Image, ...]]:
+    """The parts of a result that become a line of text each, and its images."""
     items = [value] if isinstance(value, Image) else value if isinstance(value, list | tuple) else []
-    images = [item for item in items if isinstance(item, Image)]
-    if not images:
-        return await _as_text(value), ()
-    rest = "\n".join([await _as_text(item) for item in items if not isinstance(item, Image)])
-    return rest or "(see the image)", check_images(images, "A result")
+    if not (images := [item for item in items if isinstance(item, Image)]):
+        return [value], ()
+    others: list[object] = [item for item in items if not isinstance(item, Image) and item != ""]
+    return others or ["(see the image)"], check_images(images, "A result")
 
 
 async def _as_text(value: object) -> str:
@@ -48,19 +63,26 @@ async def _as_text(value: object) -> str:
     except TypeError as error:
         if "keys must be" not in str(error):
             raise
-        # Its keys are dates or tuples, for example. Python's own text shows those, unless it has an address.
-        return encoder.encode(_with_text_keys(value)) if _ADDRESS.search(text := str(value)) else text
+        return encoder.encode(_with_text_keys(value))
 
 
 def _with_text_keys(value: object) -> object:
-    value = value if isinstance(value, _JSON_TYPES) else _simplify(value)
-    if isinstance(value, dict):
-        return {_ADDRESS.sub("", str(key)): _with_text_keys(item) for key, item in value.items()}
-    return [_with_text_keys(item) for item in value] if isinstance(value, list | tuple) else value
+    """`value` with keys that JSON takes, in place of dates or tuples, for example."""
+    while not isinstance(value, _JSON_TYPES):
+        value = _simplify(value)
+    if not isinstance(value, dict):
+        return [_with_text_keys(item) for item in value] if isinstance(value, list | tuple) else value
+    pairs = [(_with_text_keys(key), _with_text_keys(item)) for key, item in value.items()]
+    by_text = {_json_or_text(key): item for key, item in pairs}
+    return by_text if len(by_text) == len(pairs) else pairs  # two keys with one text must not lose an item
+
+
+def _json_or_text(plain: object) -> str:
+    return plain if isinstance(plain, str) else json.dumps(plain, ensure_ascii=False)
 
 
 def _is_small(value: object) -> bool:
-    """Whether the value's JSON is small. msgspec is only a fast ruler: it writes NaN as null, and bytes in base64."""
+    """Whether the value's JSON is small. msgspec only measures, since it writes NaN as null, and bytes in base64."""
     try:
         return len(msgspec.json.encode(value, enc_hook=lambda _: " " * 200)) < _LARGE_BYTES
     except Exception:
@@ -68,13 +90,18 @@ def _is_small(value: object) -> bool:
 
 
 def _simplify(value: object) -> object:
+    """One step from a value that JSON lacks towards one that it has."""
     if isinstance(value, bytes | bytearray | memoryview):
         try:
             return bytes(value).decode()
         except UnicodeDecodeError:
             return f"[{len(bytes(value)):,} bytes of binary data]"
     if isinstance(value, Image):
-        raise TypeError("an image must be the result itself, or an item of a list that is")
+        raise TypeError(_MISPLACED_IMAGE)
+    if isinstance(value, File):
+        if value.text is None:
+            raise TypeError("a PDF cannot be a result; give its text")
+        return value.text
     if isinstance(value, datetime.date | datetime.time):
         return value.isoformat()
     if isinstance(value, enum.Enum):
@@ -102,3 +129,74 @@ def _simplify(value: object) -> object:
     if public := {name: getattr(value, name) for name in names if not name.startswith("_") and hasattr(value, name)}:
         return public
     raise TypeError(f"a {type(value).__name__} has no text or public attributes; return a string, a dict or a list")
+
+
+class ResolvedValue:
+    """What `resolve` was given for a deferred call. As for `render`, it may be an image, or a list with images."""
+
+    def __init__(self, value: object, limit: int) -> None:
+        """Raises `InvalidInput` unless all but the images is JSON of at most `limit` characters."""
+        self._items, self.images = _split_images(value)
+        self._given = self._items[0] if len(self._items) == 1 else self._items
+        self._data = plain(self._given, limit)
+        self.identity = [self._data, *(image.id for image in self.images)] if self.images else self._data
+        """Plain JSON that is equal for equal values, by which a repeated answer is recognised."""
+
+    def text_for(self, wait: Wait, tool: Tool[..., Any] | None) -> str:
+        """The text for the model. Raises `InvalidInput` if the value does not fit the type that the call waits for."""
+        data = checked(self._data, wait, tool, self._given)
+        return jsonio.join_surrogates("\n".join(map(_json_or_text, data if len(self._items) > 1 else [data])))
+
+
+def plain(value: object, limit: int) -> Any:
+    """The value as plain JSON of at most `limit` characters. It may be a dataclass or a model, too."""
+    try:
+        data = jsonio.copy_plain(msgspec.to_builtins(value, enc_hook=_dump_model, str_keys=True))
+        _refuse_attachments(value)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InvalidInput(f"The value cannot be stored as JSON: {error}.") from None
+    if (size := len(data if isinstance(data, str) else jsonio.dumps(data).decode())) > limit:
+        raise InputTooLarge(
+            f"The value has {size:,} characters, over the limit of {limit:,} (Limits.tool_output_chars)."
+        )
+    return data
+
+
+def _refuse_attachments(value: object) -> None:
+    """An image or a file inside other data would reach the model as base64 text."""
+    if isinstance(value, Image | File):
+        raise TypeError(_MISPLACED_IMAGE if isinstance(value, Image) else "a File cannot be a value; give its text")
+    for item in value if isinstance(value, list | tuple | Set) else fields_of(value).values():
+        _refuse_attachments(item)
+
+
+def _dump_model(value: Any) -> object:
+    if not hasattr(value, "model_dump"):
+        raise TypeError(f"JSON has no {type(value).__name__}")
+    return value.model_dump(mode="json", by_alias=True)
+
+
+def checked(value: Any, wait: Wait, tool: Tool[..., Any] | None, given: object = None) -> Any:
+    """The value in the type that the tool declared. If the tool is absent or has changed, the stored schema judges."""
+    if wait.schema is None:
+        return value
+    try:
+        # Only dicts are searched for unknown fields. An instance may have more, such as computed ones.
+        repair(value if given is None else given, wait.schema, refuse_unknown=True)
+        if tool and tool._result_type and tool._result_schema == wait.schema:
+            return tool._result_type.normalize(value)
+        _check_against(wait.schema, value)
+    except ValueError as error:
+        raise InvalidInput(f"The value does not fit the result of {wait.tool!r}: {str(error)[:2000]}.") from None
+    return value
+
+
+def _check_against(schema: dict[str, Any], value: object) -> None:
+    from jsonschema import Draft202012Validator as Validator
+    from jsonschema.exceptions import best_match
+    from referencing import Registry
+
+    # With a registry of its own, it fetches no `$ref` that an imported log might hold.
+    validator = Validator(schema, registry=Registry(), format_checker=Validator.FORMAT_CHECKER)
+    if mistake := best_match(validator.iter_errors(value)):
+        raise ValueError(f"{mistake.message} - at `{mistake.json_path}`")

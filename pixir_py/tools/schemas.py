@@ -1,17 +1,25 @@
-"""Types as JSON Schema, and a model's JSON as values of those types."""
+"""Python types as JSON Schema, and a model's JSON as values of those types: for arguments, results and answers."""
 
+import dataclasses
+import datetime
 import enum
+import functools
+import inspect
 import itertools
 import pathlib
-from collections.abc import Iterator, Mapping
+import re
+import types
+import typing
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Annotated, Any, Literal, NamedTuple
 
+import attrs
 import msgspec
 
 from .._util import jsonio
 from .._util.exception_groups import describe
-from . import hints
+from ..core.errors import InvalidOption
 
 _PREFIX = "#/$defs/"
 
@@ -22,16 +30,16 @@ class JsonType:
     """A type hint with its schema. It takes JSON that has one clear meaning, such as `"2"` for 2."""
 
     def __init__(self, hint: Any) -> None:
-        self._hint = hints.readable(hint)
+        self._hint = readable(hint)
         self.schema = _json_schema(self._hint)
 
     def convert(self, value: object) -> Any:
         """An instance of the type, or `ValueError` with a reason that a model can read."""
-        return self._decode(self._repair(value, [self.schema]))
+        return self._decode(repair(value, self.schema))
 
     def normalize(self, value: object) -> Any:
         """The plain JSON of what `convert` gives, which converts to the same. Raises as `convert` does."""
-        repaired = self._repair(value, [self.schema])
+        repaired = repair(value, self.schema)
         plain = jsonio.copy_plain(_with_decoded_values(repaired, self._decode(repaired)))
         # The result is converted again when the call runs. If that would change it, keep the unconverted value.
         with suppress(ValueError):
@@ -41,47 +49,86 @@ class JsonType:
 
     def _decode(self, value: object) -> Any:
         try:
-            return hints.decode(value, self._hint)
+            return decode(value, self._hint)
         except Exception as error:  # a class's own validators may raise anything
             raise ValueError(str(error) if isinstance(error, msgspec.ValidationError) else describe(error)) from None
 
-    def _repair(self, value: Any, schemas: list[Any]) -> Any:
-        """Mend two mistakes of models: an object or an array sent as text, and a null sent for an unused argument."""
-        if not isinstance(value, str | dict | list):
+
+def repair(value: Any, root: Schema, *, refuse_unknown: bool = False) -> Any:
+    """Mend two mistakes of models: an object or an array sent as text, and `null` or `""` for an unused argument.
+
+    With `refuse_unknown`, a key that the schema does not declare raises `ValueError`.
+    """
+
+    def visit(value: Any, schemas: list[Any]) -> Any:
+        may_be_json = isinstance(value, str) and value.lstrip().startswith(("{", "["))
+        if not (may_be_json or isinstance(value, dict | list | tuple)):
             return value
-        choices = list(self._choices(schemas))
+        choices = _choices(schemas, root)
         kinds = [choice.get("type") for choice in choices]
-        if not kinds or None in kinds:
+        if not kinds or None in kinds:  # anything is allowed here
             return value
-        if isinstance(value, str) and "string" not in kinds and value.lstrip().startswith(("{", "[")):
+        if may_be_json and "string" not in kinds:
             with suppress(ValueError):
                 value = jsonio.copy_plain(jsonio.loads(value))
-        if isinstance(value, list):
-            return [self._repair(item, [_item(each, at) for each in choices]) for at, item in enumerate(value)]
-        if isinstance(value, dict):
-            return {
-                key: self._repair(item, [_property(each, key) for each in choices])
-                for key, item in value.items()
-                if item is not None or not self._null_means_unused(key, choices)
-            }
-        return value
+        if isinstance(value, list | tuple):
+            return [visit(item, [_item(each, at) for each in choices]) for at, item in enumerate(value)]
+        if not isinstance(value, dict):
+            return value
+        if refuse_unknown:
+            choices = _declaring_all(value, choices)
+        return {
+            key: visit(item, [_property(each, key) for each in choices])
+            for key, item in value.items()
+            if item not in (None, "") or not _means_unused(key, item, choices, root)
+        }
 
-    def _null_means_unused(self, key: str, objects: list[Schema]) -> bool:
-        declared = [each["properties"][key] for each in objects if key in each.get("properties", ())]
-        optional = any("properties" in each and key not in each.get("required", ()) for each in objects)
-        return bool(declared) and optional and not any(map(_allows_null, self._choices(declared)))
+    return visit(value, [root])
 
-    def _choices(self, schemas: list[Any]) -> Iterator[Schema]:
-        """The alternatives that `schemas` allow, with unions and references opened."""
-        for schema in schemas:
-            if not isinstance(schema, dict):
-                continue
-            if "$ref" in schema:
-                yield from self._choices([self.schema["$defs"][schema["$ref"].removeprefix(_PREFIX)]])
-            elif alternatives := schema.get("anyOf") or schema.get("oneOf"):
-                yield from self._choices(alternatives)
-            else:
-                yield schema
+
+def _choices(schemas: list[Any], root: Schema) -> list[Schema]:
+    """The alternatives that `schemas` allow, each once, with unions and references opened."""
+    found, seen, waiting = [], set(), schemas[::-1]
+    while waiting:
+        if not isinstance(schema := waiting.pop(), dict) or id(schema) in seen:
+            continue
+        seen.add(id(schema))
+        if "$ref" in schema:
+            waiting.append(root.get("$defs", {}).get(schema["$ref"].removeprefix(_PREFIX), {}))
+        elif alternatives := schema.get("anyOf") or schema.get("oneOf"):
+            waiting += alternatives[::-1]
+        else:
+            found.append(schema)
+    return found
+
+
+def _declaring_all(value: dict[str, Any], choices: list[Schema]) -> list[Schema]:
+    """The object schemas that declare every key of `value`. Raises `ValueError` if each lacks one."""
+
+    def unknown(schema: Schema) -> list[str]:
+        takes_any = "properties" not in schema or schema.get("additionalProperties", False) is not False
+        return [] if takes_any else [key for key in value if key not in schema["properties"]]
+
+    objects = [each for each in choices if each["type"] == "object"]
+    if objects and all(map(unknown, objects)):
+        nearest = min(objects, key=lambda each: len(unknown(each)))
+        raise ValueError(f"it has no field {unknown(nearest)[0]!r:.80}, only {list(nearest['properties'])}")
+    return [each for each in objects if not unknown(each)]
+
+
+def _means_unused(key: str, blank: str | None, objects: list[Schema], root: Schema) -> bool:
+    """Whether `key` is optional, and `blank`, which is `None` or `""`, is no value of its type."""
+    declared = [each["properties"][key] for each in objects if key in each.get("properties", ())]
+    optional = any("properties" in each and key not in each.get("required", ()) for each in objects)
+    return bool(declared) and optional and not any(_allows(each, blank) for each in _choices(declared, root))
+
+
+def _allows(schema: Schema, blank: str | None) -> bool:
+    if "enum" in schema:
+        return blank in schema["enum"]
+    if blank is None:
+        return schema.get("type") in (None, "null")
+    return schema.get("type") in (None, "string") and "format" not in schema and not schema.get("minLength")
 
 
 def _item(array: Schema, index: int) -> object:
@@ -93,10 +140,6 @@ def _property(schema: Schema, key: str) -> object:
     return schema.get("properties", {}).get(key, schema.get("additionalProperties"))
 
 
-def _allows_null(schema: Schema) -> bool:
-    return None in schema["enum"] if "enum" in schema else schema.get("type", "null") == "null"
-
-
 def _with_decoded_values(given: Any, decoded: Any) -> Any:
     """`given`, with each number, flag and string as it was decoded. A date, a path or a secret keeps its text."""
     if getattr(decoded, "__pydantic_root_model__", False):
@@ -104,7 +147,7 @@ def _with_decoded_values(given: Any, decoded: Any) -> Any:
     if isinstance(decoded, enum.Enum):
         decoded = decoded.value
     if isinstance(given, dict):
-        fields = hints.fields_of(decoded)
+        fields = fields_of(decoded)
         if isinstance(decoded, Mapping):
             fields = {str(key): item for key, item in fields.items()}
         return {key: _with_decoded_values(item, fields.get(key, item)) for key, item in given.items()}
@@ -139,7 +182,7 @@ def _json_schema(hint: Any) -> Schema:
     def describe_custom(cls: Any) -> Schema:
         if issubclass(cls, pathlib.PurePath):
             return {"type": "string"}
-        if isinstance(custom := cls if isinstance(cls, hints.Custom) else hints.readable(cls), hints.Custom):
+        if isinstance(custom := cls if isinstance(cls, Custom) else readable(cls), Custom):
             return schema_of(custom.described_by)
         raise TypeError(f"JSON cannot carry {cls.__qualname__}; pass such objects through ToolContext.context")
 
@@ -172,3 +215,282 @@ def _json_schema(hint: Any) -> Schema:
 
     schema: dict[str, Any] = inline(root, ())
     return schema | {"$defs": recursive} if recursive else schema
+
+
+# Structured output: a type as the schema that the model is given, and its answer as a value of that type.
+
+_FENCE = re.compile(r"```\w*[ \t]*$", re.MULTILINE)
+
+
+def parse_json(text: str) -> Any:
+    """The JSON in an answer. A model that is not held to a schema may put thoughts, prose or a fence around it."""
+    try:
+        return jsonio.loads(text)
+    except ValueError as error:
+        reason = error
+    answer = text.partition("</think>")[2] or text
+    fenced = _FENCE.split(answer.replace("\r\n", "\n"))[1::2]
+    start = min((at for at in map(answer.find, "{[") if at >= 0), default=0)
+    bracketed = answer[start : max(map(answer.rfind, "}]")) + 1]
+    for candidate in (answer, *reversed(fenced), bracketed):  # of several blocks, the last is the final answer
+        with suppress(ValueError):
+            return jsonio.loads(candidate)
+    raise reason
+
+
+class AnswerType:
+    """The type of a turn's structured output: its schema, and how an answer is read as a value of it."""
+
+    def __init__(self, cls: Any) -> None:
+        try:
+            self._type = JsonType(cls)
+            self._wrapped = self._type.schema.get("type") != "object"  # the APIs want an object at the top
+            if self._wrapped:
+                self._type = JsonType(struct("Answer", [Member("value", cls)], closed=False))
+        except Exception as error:
+            raise InvalidOption(f"output must be a type that JSON can carry: {describe(error)}") from error
+        self.schema = self._type.schema
+
+    def parse(self, text: str) -> Any:
+        """The value, or `ValueError` with a reason that the model can read."""
+        try:
+            data = parse_json(text)
+        except ValueError as error:
+            raise ValueError(f"it is not valid JSON ({error})") from None
+        value = self._type.convert(data)
+        return value.value if self._wrapped else value
+
+
+def answer_type(cls: Any) -> AnswerType:
+    try:
+        return _cached(cls)
+    except TypeError:
+        raise InvalidOption(f"output must be a type, not {cls!r:.80}.") from None
+
+
+_cached = functools.lru_cache(256)(AnswerType)
+
+
+# Type hints, rewritten into the ones that msgspec reads.
+#
+# msgspec knows nothing of pydantic, and refuses a union of several classes. Each such part of a hint is replaced
+# with a `Custom` type, which decodes and describes itself.
+
+REQUIRED: Any = inspect.Parameter.empty
+_TIME_TYPES = (datetime.datetime, datetime.time)
+_NO_SECONDS = re.compile(r"^(\d{4}-\d\d-\d\d[Tt ]|)(\d?\d:\d\d)(?![:\d])")
+
+
+class Custom(type):
+    """A stand-in type, which msgspec hands to our hooks."""
+
+    decode: Callable[[Any], object]
+    described_by: Any
+    """The msgspec type or the pydantic `TypeAdapter` that gives its schema, or a list of alternatives."""
+
+    def __instancecheck__(cls, instance: object) -> bool:
+        return True  # msgspec checks that what `decode` returns is an instance of the stand-in
+
+
+class Member(NamedTuple):
+    """A parameter of a function, or a field of a class."""
+
+    name: str
+    hint: Any
+    default: Any = REQUIRED
+
+
+def decode(value: object, readable_hint: Any) -> Any:
+    """`value` as an instance of a hint that `readable` or `struct` returned, in msgspec's lax mode."""
+    return msgspec.convert(value, readable_hint, strict=False, dec_hook=_decode_custom, str_keys=True)
+
+
+def _decode_custom(cls: Any, value: object) -> object:
+    if isinstance(cls, Custom):
+        return cls.decode(value)
+    if _is_pydantic(cls):  # inside a recursive class, which is not rewritten
+        return _pydantic(cls).decode(value)
+    if issubclass(cls, pathlib.PurePath) and isinstance(value, str):
+        return cls(value)
+    raise TypeError(f"Expected `{cls.__name__}`")
+
+
+def readable(hint: Any, within: tuple[type, ...] = ()) -> Any:
+    """`hint` in a form that msgspec reads. `within` holds the classes whose fields led here."""
+    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if origin is Annotated:
+        return _annotated(arguments[0], arguments[1:], within)
+    if hint in _TIME_TYPES:
+        return _time(hint)
+    if origin is None and isinstance(hint, type):
+        return _pydantic(hint) if _is_pydantic(hint) else _record(hint, within)
+    if origin is None and hasattr(hint, "__value__") and hint not in within:  # made by a `type` statement
+        return readable(hint.__value__, (*within, hint))
+    if origin is None or origin is Literal:
+        return hint
+    rewritten = tuple(readable(argument, within) for argument in arguments)
+    if origin in (typing.Union, types.UnionType):
+        return _union(rewritten)
+    return hint if rewritten == arguments else origin[rewritten if len(rewritten) > 1 else rewritten[0]]
+
+
+def struct(name: str, members: Iterable[Member], *, closed: bool, within: tuple[type, ...] = ()) -> Any:
+    """A msgspec struct of `members`. If `closed`, it refuses other keys."""
+    fields = []
+    for key, hint, default in members:
+        if _is_field_info(default):
+            hint, default = Annotated[hint, default], REQUIRED
+        settings = _default_settings(default)
+        for info in filter(_is_field_info, getattr(hint, "__metadata__", ())):
+            if info.default_factory:
+                settings = {"default_factory": info.default_factory}
+            elif not info.is_required():
+                settings = _default_settings(info.default)
+            settings["name"] = info.alias
+        fields.append((key, readable(hint, within), msgspec.field(**settings)))
+    return msgspec.defstruct(name, fields, kw_only=True, forbid_unknown_fields=closed)
+
+
+def _default_settings(default: object) -> dict[str, Any]:
+    """The field settings for a default. Only a JSON scalar appears in the schema; any other is hidden in a factory."""
+    if default is REQUIRED:
+        return {}
+    return {"default": default} if type(default) in (str, int, float, bool) else {"default_factory": lambda: default}
+
+
+def fields_of(value: Any) -> Mapping[Any, object]:
+    """The fields of a decoded object, under the keys that they have in JSON."""
+    if isinstance(value, Mapping):
+        return value
+    if isinstance(value, msgspec.Struct):
+        return dict(zip(value.__struct_encode_fields__, msgspec.structs.astuple(value), strict=True))
+    if infos := getattr(type(value), "__pydantic_fields__", None):
+        return {info.alias or name: getattr(value, name, None) for name, info in infos.items()}
+    if attrs.has(type(value)):
+        return attrs.asdict(value, recurse=False)
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
+    return {}
+
+
+def _custom(decoder: Callable[[Any], object], described_by: object) -> Custom:
+    return Custom("Custom", (), {"decode": staticmethod(decoder), "described_by": described_by})
+
+
+def _annotated(base: Any, marks: tuple[Any, ...], within: tuple[type, ...]) -> Any:
+    """Plain text describes the value. pydantic checks its own constraints, and msgspec checks a `Meta`."""
+    checks = [mark for mark in marks if _is_pydantic_check(mark)]
+    metas = [mark for mark in marks if isinstance(mark, msgspec.Meta)]
+    texts = [mark for mark in marks if isinstance(mark, str)]
+    notes: dict[str, Any] = {"description": " ".join(texts)} if texts else {}
+    for info in filter(_is_field_info, marks):
+        notes |= {key: getattr(info, key) for key in ("description", "examples") if getattr(info, key)}
+        notes |= info.json_schema_extra if isinstance(info.json_schema_extra, dict) else {}
+    if notes:
+        metas.append(msgspec.Meta(extra_json_schema=notes))
+    if base in _TIME_TYPES and metas and not checks:  # msgspec applies a `Meta` to no stand-in
+        return _time(Annotated[base, *metas])
+    inner = _pydantic(Annotated[base, *checks]) if checks else readable(base, within)
+    return Annotated[inner, *metas] if metas else inner
+
+
+def _time(hint: Any) -> Custom:
+    """A `datetime` or a `time` that may be written without seconds, which msgspec alone would refuse."""
+
+    def with_seconds(value: object) -> object:
+        if isinstance(value, str):
+            value = _NO_SECONDS.sub(lambda found: f"{found[1]}{found[2]:0>5}:00", value)
+        try:
+            return decode(value, hint)
+        except msgspec.ValidationError as error:
+            raise ValueError(str(error)) from None
+
+    # The length tells `repair` that "" is no time. The format "date-time" would demand an offset of the model.
+    return _custom(with_seconds, Annotated[hint, msgspec.Meta(extra_json_schema={"minLength": 1})])
+
+
+def _union(choices: tuple[Any, ...]) -> Any:
+    union: Any = typing.Union[choices]  # noqa: UP007
+    try:
+        msgspec.inspect.type_info(union)
+    except TypeError:
+        return _custom(functools.partial(_best_choice, choices), list(choices))
+    return union
+
+
+def _best_choice(choices: tuple[Any, ...], value: object) -> object:
+    """Of the choices that accept `value`, the first that leaves it unchanged or uses most of its keys."""
+    accepted, reasons = [], []
+    for choice in choices:
+        try:
+            accepted.append(decode(value, choice))
+        except msgspec.ValidationError as error:
+            reasons.append(str(error))
+    if not accepted:
+        raise ValueError(f"It fits none of its types ({'; '.join(reasons)})")
+    keys = value.keys() if isinstance(value, dict) else set()
+    return max(accepted, key=lambda decoded: (len(keys & fields_of(decoded).keys()), decoded == value))
+
+
+def _record(cls: type, within: tuple[type, ...]) -> Any:
+    """A class in a form that msgspec reads. It is rewritten only if a field needs that, and never if recursive."""
+    is_dict = issubclass(cls, dict) and hasattr(cls, "__required_keys__")
+    if cls in within:
+        raise _Recursive(cls)
+    if not (is_dict or dataclasses.is_dataclass(cls) or attrs.has(cls) or issubclass(cls, msgspec.Struct)):
+        return cls
+    hints, within = typing.get_type_hints(cls, include_extras=True), (*within, cls)
+    try:
+        rewritten = {name: readable(hint, within) for name, hint in hints.items()}
+    except _Recursive as found:
+        if found.args[0] is not cls:
+            raise
+        return cls
+    if is_dict:
+        return cls if rewritten == hints else _typed_dict(cls, rewritten)
+    members = [Member(p.name, hints.get(p.name, Any), p.default) for p in inspect.signature(cls).parameters.values()]
+    if issubclass(cls, msgspec.Struct) or (rewritten == hints and not any(_is_field_info(m.default) for m in members)):
+        return cls  # a struct's tags and renamed fields are for msgspec alone to read
+    shadow = struct(cls.__name__, members, closed=False, within=within)
+    shadow.__doc__ = None if dataclasses.is_dataclass(cls) and f"{cls.__name__}(" in str(cls.__doc__) else cls.__doc__
+    return _custom(lambda value: cls(**msgspec.structs.asdict(decode(value, shadow))), shadow)
+
+
+def _typed_dict(cls: Any, fields: dict[str, Any]) -> Any:
+    for name in cls.__optional_keys__:
+        if typing.get_origin(fields[name]) not in (typing.Required, typing.NotRequired):
+            fields[name] = typing.NotRequired[fields[name]]
+    return typing.TypedDict(cls.__name__, fields)  # type: ignore[operator]
+
+
+class _Recursive(Exception):
+    """A class was met again among its own fields."""
+
+
+def _pydantic(hint: Any) -> Custom:
+    import pydantic
+
+    adapter = pydantic.TypeAdapter(hint)
+
+    def validate(value: object) -> object:
+        try:
+            return adapter.validate_json(jsonio.dumps_for_wire(value))  # a strict date is read from JSON only
+        except pydantic.ValidationError as error:
+            found = ((".".join(map(str, each["loc"])), each["msg"]) for each in error.errors())
+            raise ValueError("; ".join(f"{place}: {why}" if place else why for place, why in found)) from None
+
+    return _custom(validate, adapter)
+
+
+def _is_pydantic(thing: object) -> bool:
+    return hasattr(thing, "__pydantic_validator__") or hasattr(thing, "__get_pydantic_core_schema__")
+
+
+def _is_field_info(thing: object) -> bool:
+    return any(cls.__name__ == "FieldInfo" and cls.__module__.startswith("pydantic.") for cls in type(thing).__mro__)
+
+
+def _is_pydantic_check(mark: Any) -> bool:
+    if _is_field_info(mark):
+        return bool(mark.metadata or mark.discriminator)
+    return _is_pydantic(mark) or type(mark).__module__.partition(".")[0] in ("pydantic", "annotated_types")

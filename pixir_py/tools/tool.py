@@ -1,4 +1,4 @@
-"""`@tool`: a function, and what the runtime may assume about running it."""
+"""`@tool`: a function, its parameters as the model sees them, and what the runtime may assume about running it."""
 
 import copy
 import functools
@@ -6,19 +6,36 @@ import hashlib
 import inspect
 import logging
 import math
+import pathlib
 import re
 import types
-from collections.abc import Callable
-from typing import Any, Concatenate, Generic, ParamSpec, Self, TypedDict, TypeVar, Unpack, overload
+import typing
+from collections.abc import Callable, Mapping, Sequence
+from typing import (
+    Any,
+    Concatenate,
+    Generic,
+    ParamSpec,
+    Protocol,
+    Self,
+    TypedDict,
+    TypeVar,
+    Unpack,
+    overload,
+    runtime_checkable,
+)
+
+import msgspec
 
 from .._util import jsonio
 from .._util.exception_groups import describe
 from ..core import validate
 from ..core.errors import InvalidInput, InvalidOption
+from ..core.images import Image
 from ..core.messages import ToolCall
 from ..core.turn.rules import Verdict
+from . import schemas
 from .context import ToolContext
-from .parameters import Parameters
 from .schemas import JsonType
 
 logger = logging.getLogger("pixir_py")
@@ -31,6 +48,7 @@ Owner = TypeVar("Owner")
 _REASON_CHARS = 2_000
 
 Predicate = Callable[[dict[str, Any]], object]
+Offer = Callable[[Sequence["Tool[..., Any]"]], None]
 
 
 class ToolError(Exception):
@@ -92,7 +110,7 @@ class Tool(Generic[P, R]):
         self.timeout = None if timeout == math.inf else timeout
         self.review_expiry = None if review_expiry == math.inf else review_expiry
         self.deferred, self.expiry = deferred is not False, None if expiry == math.inf else expiry
-        self._result_type = None if isinstance(deferred, bool) else _result_type(deferred)
+        self._result_type = None if deferred in (True, False, Image, list[Image]) else _result_type(deferred)
         self._result_schema = self._result_type.schema if self._result_type else None
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
@@ -208,3 +226,127 @@ def tool(function: Callable[P, R] | None = None, /, **settings: Unpack[_Settings
     if function is None:
         return lambda function: Tool(function, **settings)
     return Tool(function, **settings)
+
+
+class ExternalTool(Tool[..., Any]):
+    """A tool whose schema is given, and whose arguments are checked by the program that runs it."""
+
+    def __init__(self, schema: Mapping[str, Any], **settings: Any) -> None:
+        super().__init__(_do_nothing, **settings)
+        self.schema = {"type": "object", "properties": {}, **schema}
+
+    def _validate(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        return arguments
+
+    def _bind(self, arguments: dict[str, Any], context: ToolContext) -> Callable[[], object]:
+        return _do_nothing
+
+
+async def _do_nothing() -> None: ...
+
+
+class ClientTool(ExternalTool):
+    """A deferred tool that a turn's sender described, and runs itself."""
+
+    def __init__(self, described: Mapping[str, Any]) -> None:
+        name, description = described["name"], described.get("description", "")
+        schema = described.get("parameters", {})
+        super().__init__(schema, name=name, description=description, read_only=True, deferred=True)
+
+
+@runtime_checkable
+class Toolset(Protocol):
+    """A source of tools that a runtime keeps open and shares among its sessions, such as an `MCPServer`."""
+
+    async def serve(self, offer: Offer) -> None:
+        """Run until cancelled. Call `offer` with the tools at once, since `open_runtime` waits, and on each change."""
+
+
+class Parameters:
+    """A function's parameters: those that the model fills, and those that receive the `ToolContext`."""
+
+    def __init__(self, function: Callable[..., object], name: str) -> None:
+        target = _underlying(function)
+        self.description, notes = _read_docstring(inspect.getdoc(target) or "")
+        self._context_names: list[str] = []
+        bound = getattr(function, "keywords", {})  # by a partial: the model must neither see nor replace these
+        self._parameters = [p for p in inspect.signature(function).parameters.values() if p.name not in bound]
+        self.needs_instance = _is_unbound_method(function, self._parameters)
+        if self.needs_instance:
+            del self._parameters[0]
+        try:
+            self._type = JsonType(schemas.struct(name, self._members(target), closed=True))
+        except Exception as error:  # pydantic has errors of its own
+            raise InvalidInput(f"The parameters of tool {name!r} have no JSON Schema: {describe(error)}") from error
+        self.schema = self._type.schema
+
+        for parameter in self._parameters:
+            if (entry := self.schema["properties"].get(parameter.name)) is not None:
+                if notes.get(parameter.name):
+                    entry["description"] = notes[parameter.name]
+                if isinstance(parameter.default, str | int | float | pathlib.PurePath):
+                    default = parameter.default
+                    entry["default"] = str(default) if isinstance(default, pathlib.PurePath) else default
+
+    def _members(self, target: Callable[..., object]) -> list[schemas.Member]:
+        members = []
+        for parameter in self._parameters:
+            if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+                raise TypeError(f"a model cannot fill {parameter}; name each parameter")
+            hint = _hint(parameter, target)
+            if any((typing.get_origin(part) or part) is ToolContext for part in (hint, *typing.get_args(hint))):
+                self._context_names.append(parameter.name)
+            else:
+                members.append(schemas.Member(parameter.name, hint, parameter.default))
+        return members
+
+    def normalize(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        """The arguments as the function will get them, in plain JSON. Raises `ValueError`."""
+        try:
+            return dict(self._type.normalize(arguments))
+        except ValueError as error:
+            raise ValueError(f"its arguments are wrong: {error}") from None
+
+    def bind(self, arguments: dict[str, Any], context: ToolContext) -> tuple[list[Any], dict[str, Any]]:
+        values = msgspec.structs.asdict(self._type.convert(arguments)) | dict.fromkeys(self._context_names, context)
+        return [values.pop(p.name) for p in self._parameters if p.kind is p.POSITIONAL_ONLY], values
+
+
+def _read_docstring(text: str) -> tuple[str, dict[str, str | None]]:
+    """A function's description, and each parameter's."""
+    if "\n" not in text and not text.startswith((":", "@")):  # it has no sections, and the parser is slow to start
+        return text, {}
+    import docstring_parser
+
+    doc = docstring_parser.parse(text)
+    gap = "\n\n" if doc.blank_after_short_description else "\n"
+    description = gap.join(filter(None, (doc.short_description, doc.long_description)))
+    return description, {param.arg_name: param.description for param in doc.params}
+
+
+def _is_unbound_method(function: object, parameters: list[inspect.Parameter]) -> bool:
+    """A function that was defined in a class's body, and still takes `self`."""
+    owner = getattr(function, "__qualname__", "").rpartition(".")[0]
+    return bool(owner and parameters) and not owner.endswith("<locals>") and parameters[0].name in ("self", "cls")
+
+
+def _underlying(function: Callable[..., object]) -> Callable[..., object]:
+    """The function that holds the docstring and annotations of a partial or a callable object."""
+    while hasattr(function, "func"):
+        function = function.func
+    return function if inspect.isroutine(function) else type(function).__call__
+
+
+def _hint(parameter: inspect.Parameter, target: Callable[..., object]) -> Any:
+    """Resolve one parameter's annotation alone, since the return type may be imported only for type checkers."""
+    if parameter.annotation is parameter.empty:
+        return Any
+    holder = type("Holder", (), {"__annotations__": {parameter.name: parameter.annotation}})
+    namespace = getattr(inspect.unwrap(target), "__globals__", {})
+    try:
+        return typing.get_type_hints(holder, namespace, {}, include_extras=True)[parameter.name]
+    except NameError as error:
+        if re.search(r"\bToolContext\b", str(parameter.annotation)):  # its name is enough, since nothing decodes it
+            return ToolContext
+        advice = "Import it at the top of the module, outside `if TYPE_CHECKING`"
+        raise TypeError(f"the type of {parameter.name!r} needs the name {error.name!r}. {advice}") from None

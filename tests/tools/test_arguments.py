@@ -12,16 +12,16 @@ from typing import Annotated, Literal, NotRequired, TypedDict
 
 import attrs
 import jsonschema
+import msgspec
 import pydantic
 import pytest
 from pydantic import BaseModel, Field
 from typing_extensions import TypeAliasType
 
-from pixir_py import Agent, ToolContext, conversation, tool
+from pixir_py import Agent, File, InvalidInput, ToolContext, conversation, tool
 from pixir_py.testing import call
 from pixir_py.tools.results import render
-from pixir_py.tools.schemas import JsonType
-from pixir_py.tools.structured_output import answer_type
+from pixir_py.tools.schemas import JsonType, answer_type
 from tests.support import chatting, echo, timeline
 
 
@@ -85,6 +85,17 @@ def run(made, **arguments):
     return made._bind(made._validate(arguments), ToolContext())()
 
 
+@dataclasses.dataclass
+class Slot:
+    at: datetime.time
+    note: str = ""
+    tags: list[str] = dataclasses.field(default_factory=list)
+
+
+Aware = Annotated[datetime.datetime, msgspec.Meta(tz=True), "When."]
+NOON = datetime.datetime(2027, 1, 4, 12, tzinfo=datetime.UTC)
+
+
 @pytest.mark.parametrize(
     ("hint", "sent", "seen", "received", "bad"),
     [
@@ -94,6 +105,17 @@ def run(made, **arguments):
         (bool, "false", False, False, "perhaps"),
         (int | str, "2", "2", "2", []),
         (str, '{"a": 1}', '{"a": 1}', '{"a": 1}', None),
+        (datetime.datetime, "2027-01-04T13:02", "2027-01-04T13:02", datetime.datetime(2027, 1, 4, 13, 2), "13:02"),
+        (list[datetime.time | None], ["9:30", None], ["9:30", None], [datetime.time(9, 30), None], ["9:3"]),
+        (Aware, "2027-01-04 13:02Z", "2027-01-04 13:02Z", NOON.replace(hour=13, minute=2), "2027-01-04 13:02"),
+        (dict[datetime.time, int], {"09:30": 1}, {"09:30": 1}, {datetime.time(9, 30): 1}, {"x": 1}),
+        (
+            Slot,
+            {"at": "09:30", "note": "09:30"},
+            {"at": "09:30", "note": "09:30"},
+            Slot(datetime.time(9, 30), "09:30"),
+            {},
+        ),
         (Level, "2", 2, Level.HIGH, "3"),
         (decimal.Decimal, 1.5, 1.5, decimal.Decimal("1.5"), "much"),
         (list[int], '[1, "2"]', [1, 2], [1, 2], "[1"),
@@ -242,6 +264,46 @@ def test_class_methods_and_static_methods_are_tools():
         (made,) = Agent("a", "openai:m", tools=[given]).tools
         assert (list(made.schema["properties"]), run(made, net=10), made._needs_review({})) == (["net"], 15, True)
     assert Shop.over(10) == 11
+
+
+def test_an_empty_string_for_an_optional_argument_of_another_type_means_unused():
+    @tool
+    def search(
+        n: int, limit: int = 5, day: datetime.datetime | None = None, level: Level = Level.HIGH, text: str = "x"
+    ): ...
+
+    assert search._validate({"n": 1, "limit": "", "day": "", "level": "", "text": ""}) == {"n": 1, "text": ""}
+    with pytest.raises(ValueError, match="Expected `int`"):
+        search._validate({"n": ""})
+
+
+@pytest.mark.parametrize(
+    "hint", ["ToolContext", "ToolContext[Shop] | None", "pixir_py.ToolContext", "Optional['tools.ToolContext']"]
+)
+def test_a_context_that_is_imported_only_for_type_checkers(hint):
+    exec(f"from __future__ import annotations\ndef who(ctx: {hint}, n: int) -> Shop: return ctx, n", module := {})
+    made = tool(module["who"])
+    assert list(made.schema["properties"]) == ["n"] and isinstance(run(made, n=1)[0], ToolContext)
+    exec("def buy(shop: 'Shop'): ...", module)
+    with pytest.raises(InvalidInput, match=r"'shop' needs the name 'Shop'.*TYPE_CHECKING"):
+        tool(module["buy"])
+
+
+@pytest.mark.parametrize(
+    ("value", "wanted"),
+    [
+        ({NOON.date(): decimal.Decimal("1.50")}, {"2027-01-04": "1.50"}),
+        ([{"a": {NOON: {NOON.date()}}}], [{"a": {"2027-01-04T12:00:00+00:00": ["2027-01-04"]}}]),
+        (
+            {enum.Enum("Size", {"BIG": "big"}).BIG: 1, ("é", 2): None, None: True},
+            {"big": 1, '["é", 2]': None, "null": True},
+        ),
+        ({NOON.date(): 1, "2027-01-04": 2}, [["2027-01-04", 1], ["2027-01-04", 2]]),
+        ({"notes": File.from_bytes(b"Text.")}, {"notes": "Text."}),
+    ],
+)
+async def test_a_result_is_json_whatever_its_keys(value, wanted):
+    assert json.loads((await render(value))[0]) == wanted
 
 
 class Plain:

@@ -1,3 +1,4 @@
+import base64
 import json
 import logging
 import os
@@ -10,9 +11,10 @@ from pathlib import Path
 import pytest
 import trio
 
-from pixir_py import conversation
+from pixir_py import Image, conversation
 from pixir_py.testing import call
 from pixir_py.tools import MCPServer, load_mcp_servers
+from pixir_py.tools.mcp.remote_tool import result_parts
 from tests.support import chatting, picture
 
 SERVER = str(Path(__file__).with_name("mcp_server.py"))
@@ -93,7 +95,7 @@ async def test_an_http_server_that_goes_and_comes_back():
 
 
 async def test_a_server_that_cannot_start_leaves_the_runtime_usable_and_warns_once(caplog, monkeypatch):
-    monkeypatch.setattr("pixir_py.tools.mcp.connection._RETRY_SECONDS", 0)
+    monkeypatch.setattr("pixir_py.tools.mcp.server._RETRY_SECONDS", 0)
     caplog.set_level("DEBUG", "pixir_py")
     async with chatting(obey, toolsets=[MCPServer("test", command="./no-such-program")]) as (session, _):
         assert "no tool named" in await ask(session, "who")
@@ -150,3 +152,23 @@ async def test_a_header_that_cannot_be_sent_is_not_quoted(caplog):
         url = f"http://127.0.0.1:{listener.getsockname()[1]}/mcp"
         async with chatting(obey, toolsets=[MCPServer("test", url=url, headers={"X-Key": "hunter2\n"})]):
             assert "header" in caplog.text and "hunter" not in caplog.text
+
+
+def test_content_that_is_not_text_keeps_what_the_server_says_about_it():
+    from mcp.types import CallToolResult
+
+    link = {
+        "type": "resource_link",
+        "uri": "db://7",
+        "name": "Q3 report",
+        "description": "Sales",
+        "mimeType": "text/csv",
+    }
+    embedded = {"uri": "db://8", "mimeType": "image/png", "blob": base64.b64encode(picture()).decode()}
+    audio = {"type": "audio", "data": "AAAA", "mimeType": "audio/wav"}
+    result = CallToolResult.model_validate({"content": [link, {"type": "resource", "resource": embedded}, audio]})
+    assert result_parts(result) == [
+        '[resource_link {"name":"Q3 report","uri":"db://7","description":"Sales","mime_type":"text/csv"}]',
+        Image.from_bytes(picture()),
+        '[audio {"mime_type":"audio/wav"}]',
+    ]

@@ -48,7 +48,7 @@ async def outcome(step, *tools, **settings):
         ([math.nan, math.inf], "[NaN, Infinity]"),
         (10**30, "1" + "0" * 30),
         (Row(datetime.date(2026, 1, 2), {1}), '{"when": "2026-01-02", "tags": [1]}'),
-        ({(1, 2): 3}, "{(1, 2): 3}"),
+        ({(1, 2): 3}, '{"[1, 2]": 3}'),
         pytest.param(CYCLE, None, id="cycle"),
         pytest.param(10**5000, None, id="huge"),
         pytest.param(Hostile(), None, id="hostile"),

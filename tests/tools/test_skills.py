@@ -7,7 +7,7 @@ import pytest
 from pixir_py import InvalidOption, ToolError, agents, conversation, tool
 from pixir_py.testing import ScriptedProvider, call
 from pixir_py.tools import skills
-from pixir_py.tools.skill_files import find_skills
+from pixir_py.tools.skill_toolset import find_skills
 from tests.support import chatting, echo, texts
 from tests.tools.test_workspace import make
 
@@ -40,11 +40,14 @@ def test_a_skill_reads_the_same_however_it_was_saved(encoding, newline):
         ("Name: 007\ndescription: no", "007", "no"),
         ("  name: a\n  description: first\n    and second", "a", "first and second"),
         ("name: a\ndescription: For C# and *.cs", "a", "For C# and *.cs"),
+        ("name: a # why\ndescription: Fix issue #12, post to #ops", "a", "Fix issue #12, post to #ops"),
+        ("name: a\ndescription: #1 in\n  two # lines", "a", "#1 in two # lines"),
+        ("name: a\ndescription: 'Fix #12' # why\ndisable-model-invocation: false", "a", "Fix #12"),
         ("name: a\ndescription:\t`x` @y \x1b[0m", "a", "`x` @y [0m"),
         (f"name: {'n' * 99}\ndescription: {'[' * 9000}", "n" * 64, "[" * 1024),
         ("name:\ndescription:", "folder", "The body."),
     ],
-    ids=range(10),
+    ids=range(13),
 )
 def test_front_matter_is_read_leniently(head, name, description):
     assert load(f"---\n{head}\n---\n# Title\nThe body.") == [(name, description, "# Title\nThe body.")]
@@ -92,6 +95,43 @@ def test_a_file_cannot_lead_outside_its_skill(tmp_path):
     for file in "../real2/b", "out/b", str(tmp_path / "real2/b"), "pipe", "loop", "docs", "a\0", "x" * 5000:
         with pytest.raises(ToolError):
             skill.read(file)
+
+
+@pytest.mark.parametrize("value", ["true", "True # only by hand", '"true"', "yes"])
+def test_a_skill_that_is_not_for_the_model_is_not_offered_nor_is_the_one_it_shadows(value):
+    make(**{"first/release/SKILL.md": PLAIN.replace("---\n", f"---\ndisable-model-invocation: {value}\n", 1)})
+    make(**{"second/release/SKILL.md": PLAIN, "second/other/SKILL.md": "Other."})
+    assert list(find_skills([Path("first"), Path("second")])) == ["other"]
+
+
+def test_skills_are_found_in_groups_and_beside_a_stray_file():
+    found = ["skills", "skills/a", "skills/team", "skills/a/b", "skills/group/c", "skills/team/web/d"]
+    passed_over = ["skills/a/templates/e", "skills/.trash/f", "skills/a/node_modules/g"]
+    make(**{f"{folder}/SKILL.md": "Text." for folder in found + passed_over})
+    os.symlink("..", "skills/a/loop")
+    assert list(find_skills([Path("skills")])) == ["skills", "a", "team", "b", "c", "d"]
+
+
+def test_a_main_file_may_be_a_link_to_a_skill(tmp_path):
+    make(**{"dots/a/SKILL.md": "Linked.", "dots/a/there.md": "there", "dots/release.md": PLAIN, "dots/secret": "x"})
+    make(**{"skills/a/here.md": "here", "skills/b/x": ""})
+    os.symlink(tmp_path / "dots/a/SKILL.md", "skills/a/SKILL.md")
+    os.symlink(tmp_path / "dots/release.md", "skills/b/SKILL.md")
+    a, b = find_skills([Path("skills")]).values()
+    assert (a.body(), b.body(), b.read("SKILL.md")) == ("Linked.", "Run the tests, then tag.", PLAIN)
+    assert [a.read(file) for file in a.other_files()] == ["here", "there"]
+    for skill, file in (a, "../secret"), (b, str(tmp_path / "dots/secret")):
+        with pytest.raises(ToolError, match="outside"):
+            skill.read(file)
+
+
+async def test_many_skills_stay_under_the_limit_of_a_tools_description():
+    make(**{f"skills/s{n}/SKILL.md": f"Number {n}. {'word ' * 50}" for n in range(40)})
+    async with chatting(toolsets=[skills("skills")]) as (session, model):
+        await conversation.chat(session, "hi")
+    (offered,) = model.requests[0].tools
+    assert len(offered.description) <= 1024
+    assert all(f"- s{n}: Number {n}." in offered.parameters["properties"]["name"]["description"] for n in range(40))
 
 
 async def test_the_model_sees_names_first_and_loads_a_skill_once():

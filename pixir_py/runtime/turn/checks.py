@@ -19,7 +19,7 @@ from ...core.log.state import OpenCall, State
 from ...core.log.transaction import Events
 from ...core.turn.steps import postpone
 from ...core.turn.tool_calls import check_call, not_run
-from ...tools.structured_output import AnswerType
+from ...tools.schemas import AnswerType
 from ...tools.tool import ToolError, is_async
 from ..threads import Slot, ThreadPool
 from .config import TurnConfig

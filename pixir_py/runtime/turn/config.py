@@ -13,8 +13,8 @@ from ...core.messages import Usage
 from ...core.options import Options
 from ...core.turn.rules import Rules
 from ...providers.protocol import Reply, ReplyStream, Request
-from ...tools.client_tool import ClientTool
 from ...tools.context import ToolContext
+from ...tools.tool import ClientTool
 from ..agent import Agent
 from ..callbacks import must_pass
 from ..hooks import HookName

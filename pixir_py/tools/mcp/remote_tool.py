@@ -8,21 +8,19 @@ from typing import TYPE_CHECKING, Any
 from ..._util import jsonio
 from ...core.images import Image
 from ..context import ToolContext
-from ..tool import Tool, valid_name
+from ..tool import ExternalTool, valid_name
 
 if TYPE_CHECKING:
     from .server import MCPServer
 
 
-class RemoteTool(Tool[..., Any]):
+class RemoteTool(ExternalTool):
     """A tool that runs on an MCP server, which supplies its schema and checks its arguments."""
 
     def __init__(self, server: "MCPServer", listed: Any, call: Callable[..., Any]) -> None:
-        async def remote() -> None: ...
-
         hints = listed.annotations if server.trust_hints else None
         super().__init__(
-            remote,
+            listed.input_schema,
             name=valid_name(f"{server.name}__{listed.name}"),
             description=listed.description or "",
             read_only=bool(hints and hints.read_only_hint),
@@ -30,11 +28,7 @@ class RemoteTool(Tool[..., Any]):
             review=server.review,
             timeout=server.timeout,
         )
-        self.schema = {"type": "object", "properties": {}, **listed.input_schema}
         self._call = functools.partial(call, listed.name)
-
-    def _validate(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        return arguments
 
     def _bind(self, arguments: dict[str, Any], context: ToolContext) -> Callable[[], object]:
         return functools.partial(self._call, arguments)
@@ -49,14 +43,18 @@ def result_parts(result: Any) -> list[str | Image]:
 
 
 def _part(block: Any) -> str | Image:
-    if block.type == "image":
+    """One content block. What a model cannot take is described by all that the server says about it."""
+    content = getattr(block, "resource", block)
+    if (text := getattr(content, "text", None)) is not None:
+        return str(text)
+    encoded = getattr(content, "data", None) or getattr(content, "blob", None)
+    if encoded and (block.type == "image" or (content.mime_type or "").startswith("image/")):
         try:
-            return Image.from_bytes(base64.b64decode(block.data))
+            return Image.from_bytes(base64.b64decode(encoded))
         except ValueError as error:
             return f"[An image that cannot be shown. {error}]"
-    inner = getattr(block, "resource", block)
-    text: str | None = getattr(inner, "text", None)
-    return f"[{block.type} {getattr(inner, 'uri', '')}]" if text is None else text
+    facts = content.model_dump(include={"uri", "name", "title", "description", "mime_type", "size"}, exclude_none=True)
+    return f"[{block.type} {jsonio.dumps(facts).decode()}]"
 
 
 def _repeats(structured: object, texts: list[str]) -> bool:

@@ -1,7 +1,8 @@
-"""Tools with which the model sets, lists and cancels its own timers."""
+"""Ready tools with which the model waits: for its user's answer, or for timers of its own."""
 
 import time
-from datetime import datetime
+from datetime import datetime, timedelta
+from datetime import time as time_of_day
 from itertools import islice, pairwise
 from typing import Any
 
@@ -20,6 +21,16 @@ from .tool import Tool, ToolError, tool
 _TICKS_CHECKED = 100
 
 
+@tool(deferred=str, read_only=True)
+async def ask_user(question: str, choices: list[str] | None = None) -> None:
+    """Ask the user a question, and wait for the answer. Use it when you cannot go on without one.
+
+    Args:
+        question: One clear question.
+        choices: Answers to offer. The user may also give another.
+    """
+
+
 def timer_tools(*, max_timers: int = 10, min_interval: float = 60) -> list[Tool[..., Any]]:
     """`set_timer`, `list_timers` and `cancel_timer`. The model neither sees nor changes the application's timers.
 
@@ -36,7 +47,7 @@ def timer_tools(*, max_timers: int = 10, min_interval: float = 60) -> list[Tool[
         name: str,
         prompt: str,
         after: float | None = None,
-        at: datetime | None = None,
+        at: datetime | time_of_day | None = None,
         cron: str | None = None,
         tz: str = "UTC",
     ) -> str:
@@ -46,20 +57,27 @@ def timer_tools(*, max_timers: int = 10, min_interval: float = 60) -> list[Tool[
             name: A timer of the same name is replaced.
             prompt: What you will be told then.
             after: Seconds from now.
-            at: A date and time.
-            cron: A five-field cron line, for a timer that repeats.
+            at: A date and time as YYYY-MM-DDTHH:MM, or HH:MM for the next such time. list_timers tells today's date.
+            cron: A five-field cron line, or one such as @daily, for a timer that repeats.
             tz: The time zone of at and cron, such as Europe/Paris.
         """
         scope, now = _scope_of(ctx), time.time()
+        # Some models fill every argument, and give "" or 0 for those that they do not use.
+        cron, tz = (cron or "").strip() or None, tz.strip() or "UTC"
+        after = None if after == 0 and (at or cron) else after
         try:
             prompt = await scope.screen_prompt(prompt)
-            at = at.replace(tzinfo=cron_lines.time_zone(tz)) if at and at.tzinfo is None else at
+            today = datetime.fromtimestamp(now, cron_lines.time_zone(tz))
+            at = None if at is None else _moment(at, today)
             timer = timers.new_timer(name, prompt, at=at, after=after, cron=cron, tz=tz, now=now, limits=scope.limits)
         except (InvalidInput, Refuse) as error:
             raise ToolError(error.message) from None
+        if at and timer.due <= now:
+            raise ToolError(f"That time has passed. It is now {_with_weekday(today)}.")
         times = list(islice(cron_lines.ticks_after(cron, tz, now), _TICKS_CHECKED)) if cron else [now, timer.due]
         if any(round(later - earlier, 3) < min_interval for earlier, later in pairwise(times)):
-            raise ToolError(f"A timer must wait at least {min_interval:g} seconds, and may not repeat more often.")
+            rule = f"A timer must wait at least {min_interval:g} seconds, and may not repeat more often."
+            raise ToolError(f"{rule} It is now {_with_weekday(today)}.")
         assert scope.state.turn
         # The later turn gets this one's options, so that a timer cannot widen its permissions.
         timer = evolve(timer, by_model=True, options=evolve(scope.state.turn.options, given=()))
@@ -67,10 +85,20 @@ def timer_tools(*, max_timers: int = 10, min_interval: float = 60) -> list[Tool[
         return f"The timer {name!r} is set for {_when(timer)}."
 
     @tool(read_only=True)
-    async def list_timers(ctx: ToolContext) -> list[dict[str, Any]]:
-        """List the timers that you have set."""
+    async def list_timers(ctx: ToolContext, tz: str = "UTC") -> dict[str, Any]:
+        """Tell the current date and time, and list the timers that you have set.
+
+        Args:
+            tz: The time zone in which to tell the time, such as Europe/Paris.
+        """
+        # The time is in a result, since a description or instructions that changed would break the prompt cache.
+        try:
+            today = datetime.fromtimestamp(time.time(), cron_lines.time_zone(tz.strip() or "UTC"))
+        except InvalidInput as error:
+            raise ToolError(error.message) from None
         own = _own(_scope_of(ctx).state).values()
-        return [{"name": x.name, "due": _when(x), "cron": x.cron, "prompt": x.prompt} for x in own]
+        listed = [{"name": x.name, "due": _when(x), "cron": x.cron, "prompt": x.prompt} for x in own]
+        return {"now": _with_weekday(today), "timers": listed}
 
     @tool(idempotent=True)
     async def cancel_timer(ctx: ToolContext, name: str) -> str:
@@ -102,6 +130,19 @@ def _set_own(tx: Transaction, timer: TimerSet, own_limit: int, limit: int) -> No
         if len(own) >= own_limit:
             raise InvalidInput(f"You have {own_limit} timers, which is the limit. Cancel one first.")
     timers.set_timer(tx, timer, limit)
+
+
+def _moment(at: datetime | time_of_day, now: datetime) -> datetime:
+    """The moment that `at` names. Without an offset it is in the zone of `now`, and without a date it is the next."""
+    zone = at.tzinfo or now.tzinfo
+    if isinstance(at, datetime):
+        return at.replace(tzinfo=zone)
+    today = datetime.combine(now.astimezone(zone).date(), at, zone)
+    return today if today > now else today + timedelta(days=1)
+
+
+def _with_weekday(moment: datetime) -> str:
+    return f"{moment.isoformat(timespec='seconds')} ({moment:%A})"
 
 
 def _when(timer: TimerSet) -> str:

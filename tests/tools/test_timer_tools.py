@@ -1,0 +1,51 @@
+"""The `clock` fixture starts at noon UTC on Monday, 4 January 2027."""
+
+import json
+
+import pytest
+
+from pixir_py import conversation
+from pixir_py.testing import call
+from pixir_py.tools import timer_tools
+from tests.support import chatting
+
+
+async def result_of(tool, **arguments):
+    async with chatting([call(tool, **arguments), lambda x: x.messages[-1].text], tools=timer_tools()) as (session, _):
+        return await conversation.chat(session, "go")
+
+
+async def set_timer(**when):
+    return await result_of("set_timer", name="t", prompt="Now.", **when)
+
+
+@pytest.mark.parametrize(
+    ("when", "due"),
+    [
+        ({"after": 600, "cron": "", "at": "", "tz": ""}, "2027-01-04T12:10:00+00:00"),
+        ({"after": "", "at": "2027-01-05T09:00", "cron": " ", "tz": None}, "2027-01-05T09:00:00+00:00"),
+        ({"after": 0, "at": "2027-01-05 09:00", "tz": "Asia/Tokyo"}, "2027-01-05T09:00:00+09:00"),
+        ({"at": "2027-01-05T09:00+01:00"}, "2027-01-05T08:00:00+00:00"),
+        ({"at": "14:30", "tz": "Europe/Paris"}, "2027-01-04T14:30:00+01:00"),
+        ({"at": "9:00"}, "2027-01-05T09:00:00+00:00"),
+        ({"cron": "@daily", "after": 0, "tz": "Europe/Paris"}, "2027-01-05T00:00:00+01:00"),
+        ({"cron": " @Hourly"}, "2027-01-04T13:00:00+00:00"),
+        ({"cron": "@weekly"}, "2027-01-10T00:00:00+00:00"),
+        ({"cron": "@monthly"}, "2027-02-01T00:00:00+00:00"),
+        ({"cron": "@annually"}, "2028-01-01T00:00:00+00:00"),
+    ],
+)
+async def test_a_timer_is_taken_as_models_write_it(clock, when, due):
+    assert await set_timer(**when) == f"The timer 't' is set for {due}."
+
+
+@pytest.mark.parametrize("when", [{"cron": "@reboot"}, {"cron": "", "at": ""}, {"after": 600, "cron": "@daily"}])
+async def test_a_timer_without_one_clear_time_is_refused(clock, when):
+    assert "is set" not in await set_timer(**when)
+
+
+async def test_the_model_can_learn_the_date_and_the_tools_never_hold_it(clock):
+    now = "2027-01-04T13:00:00+01:00 (Monday)"
+    assert await set_timer(at="2024-01-05T09:00", tz="Europe/Paris") == f"That time has passed. It is now {now}."
+    assert json.loads(await result_of("list_timers", tz="Europe/Paris")) == {"now": now, "timers": []}
+    assert "2027" not in str([(tool.description, tool.schema) for tool in timer_tools()])
