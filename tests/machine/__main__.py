@@ -28,8 +28,7 @@ class Counting(WholeMachine):
         super().teardown()
         if self.world and sys.exception() is None:
             entries = self.world.disk.entries
-            old = sum(self.world.is_old(entry.writer) for entry in entries)
-            self.made.update({"steps": self.steps, "events": len(entries), "by the first release": old})
+            self.made.update({"steps": self.steps, "events": len(entries)})
             self.made.update(entry.type for entry in entries)
 
 

@@ -1,4 +1,4 @@
-"""The whole machine: the rules for waits, timers, trees, handoffs, state and hooks, beside a first-release worker."""
+"""The whole machine: the rules for waits, timers, trees, handoffs, state and hooks."""
 
 from hypothesis import strategies as st
 from hypothesis.stateful import initialize, precondition, rule
@@ -29,7 +29,7 @@ def has_waits(machine):
 class WholeMachine(Machine):
     @initialize(
         seed=st.integers(0, 255),
-        workers=st.lists(setups, min_size=2, max_size=3),
+        workers=st.tuples(setups, setups),
         fault_rate=one_of(0, 0, 0.03, 0.15),
         lag=one_of(0, 0.1, 3),
         networked=one_of(False, False, True),

@@ -37,14 +37,14 @@ def one_of(*values):
 class How(NamedTuple):
     """Where a call is made, what its next write meets, when its caller gives up, and what passes after it."""
 
-    other: bool | str
+    other: bool
     session: int | str | Story
     fault: str | None
     patience: int | float | None
     then: int | float | str
 
 
-sides = one_of(False, True, False, True, "old")
+sides = st.booleans()
 paces = one_of(0.1, *["write"] * 5, 0, 1, 2, 3, 5, 0.015, 0.035, 0.1, 0.5, 1.0, 3.0, 7.0)
 mishaps = st.tuples(
     one_of("is killed", "is killed", "shuts down", "loses the store", "freezes", "is taken for dead"),
@@ -52,7 +52,7 @@ mishaps = st.tuples(
 )
 hows = st.builds(
     How,
-    one_of(False, True, False, True, "old"),
+    sides,
     one_of(0, 0, 0, 0, -1, -1, "child"),
     one_of(*[None] * 14, *FAULTS, *CRASHES),
     one_of(*[None] * 12, 1, 2, 3, 5, 0.02, 1.0),
@@ -112,7 +112,7 @@ async def finish(session):
 
 
 class Machine(RuleBasedStateMachine):
-    """The rules for all that the first release can do."""
+    """The rules for turns, reviews, edits and faults."""
 
     promises = PROMISES
     world, steps = None, 0
@@ -318,7 +318,7 @@ class Machine(RuleBasedStateMachine):
     @rule(other=sides, fault=one_of(*FAULTS, *CRASHES), skip=one_of(0, 1, 2), times=one_of(1, 2, 6), then=paces)
     def spoil_writes(self, other, fault, skip, times, then):
         self.link(other).planned["write"] += [None] * skip + [fault] * times
-        self.world.act(self.world.slot("s", other) % 2, self.word(CALM), bystander)
+        self.world.act(self.world.slot("s", other), self.word(CALM), bystander)
         self.world.advance(then)
 
     @rule(other=sides, fault=one_of("fails", "slow", "answers late"), skip=one_of(0, 1, 2), times=one_of(1, 2, 6))

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import trio
 from attrs import evolve
 
-from pixir_py import Agent, Delegate, Handoff, Hooks, Refuse
+from pixir_py import Agent, Delegate, Handoff, Hooks, ProviderError, Refuse, ToolCall, ToolContext, Usage, tool
+from pixir_py.providers import Reply
 from pixir_py.testing import call
 from pixir_py.tools import timer_tools
 
@@ -28,7 +29,7 @@ CALLS = {
     "meets failing tools": [call("pay", how="raising"), call("put", how="exiting"), call("missing"), call("pay")],
 }
 MOVES = (*CALLS, "drawls", "resets", "rambles", "says nothing", "hangs", "fails", "overflows", "has a bug")
-"""Those that the first release can make too."""
+"""Those that need no more than a turn and its reviews."""
 
 WAITS = {
     "defers": [call("ship", how="quickly")],
@@ -141,11 +142,11 @@ class Model:
         self.scripts[prompt] = deque(moves)
 
     def agents(self, worker):
-        """Two that hand off to each other, of which the first release has one."""
-        return [self._agent(worker, name) for name in ("helper", "expert")[: 1 if worker.is_old else 2]]
+        """Two that hand off to each other."""
+        return [self._agent(worker, name) for name in ("helper", "expert")]
 
     def _agent(self, worker, agent):
-        library, settings = worker.library, worker.settings
+        settings = worker.settings
 
         def record(ctx, name, how="", amount=None):
             stored = len(self.disk.stories[ctx.session_id])
@@ -154,7 +155,7 @@ class Model:
             return ran
 
         def named(name, **options):
-            async def run(how: str, ctx: library.ToolContext, amount: int = 50) -> str | None:
+            async def run(how: str, ctx: ToolContext, amount: int = 50) -> str | None:
                 ran = record(ctx, name, how, amount)
                 if name == "note":
                     ctx.update_state(lambda state: state.setdefault("notes", []).append(ctx.call_id))
@@ -169,14 +170,14 @@ class Model:
                 ran.returned = f"result {next(self._numbers)} {how}"
                 return ran.returned + self.secret
 
-            return library.tool(run, name=name, timeout=10, **options)
+            return tool(run, name=name, timeout=10, **options)
 
-        async def delegate(count: int, ctx: library.ToolContext) -> object:
+        async def delegate(count: int, ctx: ToolContext) -> object:
             record(ctx, "delegate")
             children = [Delegate(self.disk.random.choice(["helper", "expert"]), self._task()) for _ in range(count)]
             return children if count > 1 else children[0]
 
-        async def transfer(ctx: library.ToolContext) -> object:
+        async def transfer(ctx: ToolContext) -> object:
             record(ctx, "transfer")
             return Handoff("expert" if agent == "helper" else "helper")
 
@@ -188,20 +189,23 @@ class Model:
             named("look", read_only=True),
             named("put", idempotent=True),
             named("refund", review=True, review_expiry=settings.review_expiry),
-        ]
-        common = {"instructions": place, "context_window": 600}
-        if worker.is_old:
-            return library.Agent(agent, _Provider(self, worker, agent), tools=tools, **common)
-        tools += [
             named("ship", deferred=True),
             named("survey", deferred=True, expiry=4, idempotent=True),
             named("note"),
-            library.tool(delegate, read_only=True),
-            library.tool(transfer),
+            tool(delegate, read_only=True),
+            tool(transfer),
             _SET_TIMER,
         ]
         hooks, provider = [Redact()] * self.hooked, _Provider(self, worker, agent)
-        return Agent(agent, provider, tools=tools, hooks=hooks, retry_for=settings.retry_for, **common)
+        return Agent(
+            agent,
+            provider,
+            tools=tools,
+            hooks=hooks,
+            retry_for=settings.retry_for,
+            instructions=place,
+            context_window=600,
+        )
 
     def _task(self):
         """A child's prompt. Its moves are drawn from the world's seed."""
@@ -210,12 +214,12 @@ class Model:
         return prompt + self.secret
 
     async def reply(self, worker, agent, request, stream):
-        number, library = next(self._numbers), worker.library
+        number = next(self._numbers)
         self.shown.append(request.instructions + "".join(message.text for message in request.messages))
-        usage = library.Usage(output_tokens=number)
+        usage = Usage(output_tokens=number)
         if not request.tools:
             await trio.sleep(0.2)
-            return library.providers.Reply(f"summary {number}{self.secret}" if number % 5 else "", usage=usage)
+            return Reply(f"summary {number}{self.secret}" if number % 5 else "", usage=usage)
         session, seq = clean(request.instructions).split()[:2]
         history = tuple(map(Line.of, request.messages))
         self.asked.append(Asked(session, int(seq), worker.link.id, agent, history, request.instructions))
@@ -237,16 +241,16 @@ class Model:
                     stream.text(word)
             case "hangs":
                 await trio.sleep(HANG)
-                raise library.ProviderError("The model went silent.")
+                raise ProviderError("The model went silent.")
             case "fails" | "is down for a while":
                 script.extendleft(["fails"] * 2 * (move != "fails"))
-                raise library.ProviderError("The model is down.")
+                raise ProviderError("The model is down.")
             case "overflows":
-                raise library.ProviderError("The request is too long.", "overflow")
+                raise ProviderError("The request is too long.", "overflow")
             case "has a bug":
                 raise ModelBug
-        calls = [library.ToolCall(x.name, x.arguments) for x in CALLS.get(move) or NEW_CALLS.get(move, ())]
-        return library.providers.Reply("".join(words), tool_calls=calls, usage=usage)
+        calls = [ToolCall(x.name, x.arguments) for x in CALLS.get(move) or NEW_CALLS.get(move, ())]
+        return Reply("".join(words), tool_calls=calls, usage=usage)
 
 
 class _Provider:

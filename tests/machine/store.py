@@ -69,7 +69,7 @@ class Link:
         self.disk, self.id, self.alive, self.inner = disk, None, False, None
         self.planned = {"read": deque(), "write": deque()}
         self.down_until = self.frozen_until = self.suspected_until = 0.0
-        self.failed = self.ever_suspected = self.is_old = False
+        self.failed = self.ever_suspected = False
         self.crashes = Counter()
         self.changed, self.news = set(), trio.Event()
 

@@ -87,14 +87,13 @@ class Story:
 
     def __init__(self, id):
         self.id, self.entries, self.now, self.first, self.deleted = id, [], View(), 1, False
-        self.parent, self.children, self.version = None, [], 1
+        self.parent, self.children = None, []
 
     def __len__(self):
         return len(self.entries)
 
     def add(self, event, writer, owner_lived, time):
         before, self.now = self.now, follow(self.now, event)
-        self.version = max(self.version, event["v"])
         self.entries.append(Entry(self, len(self) + 1, event, writer, owner_lived, time, before, self.now))
         return self.entries[-1]
 

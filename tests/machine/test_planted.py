@@ -7,7 +7,7 @@ from attrs import evolve
 from msgspec.structs import replace
 
 from pixir_py import SessionInfo
-from pixir_py.core.log import codec, snapshots
+from pixir_py.core.log import snapshots
 from pixir_py.core.log.state import State
 from pixir_py.core.log.transaction import Transaction
 from pixir_py.core.turn import delegation, steps
@@ -159,11 +159,6 @@ def a_change_is_applied_twice(real, tx, call_id, ending, changes):
 @planted(promises.AHandoffLasts, delegation, "hand_off", opening="hands off", steps=1)
 def a_handoff_is_not_stored(real, calls):
     return real(calls)[:-1]
-
-
-@planted(promises.AnOlderWorkerDoesNoHarm, codec, "version_of", opening="defers", steps=1)
-def a_new_record_passes_for_an_old_one(real, event):
-    return 1
 
 
 @pytest.mark.parametrize(("promise", "owner", "name", "bug", "opening", "then", "hooked", "steps"), BUGS)

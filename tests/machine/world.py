@@ -8,10 +8,8 @@ from dataclasses import dataclass, field
 
 import trio
 
-import pixir_py
-from pixir_py import SessionCrashed, StoreError
+from pixir_py import Limits, Session, SessionCrashed, StoreError, conversation, open_runtime
 
-from . import first_release
 from .loop import Spinning, pause, seeded_loop
 from .model import Model, NoContext
 from .store import CALM, Disk, Link, NetworkedLink
@@ -62,28 +60,27 @@ class Subscriber:
 
 
 class Worker:
-    """One runtime from its start to its end. `library` is the `pixir_py` of its release."""
+    """One runtime from its start to its end."""
 
-    def __init__(self, world, settings, library):
+    def __init__(self, world, settings):
         self.world, self.settings, self.link = world, settings, world.link_type(world.disk)
-        self.library, self.is_old = library, library is not pixir_py
-        self.link.is_old = self.is_old
-        trees = {} if self.is_old else {"child_depth": 2, "children": 6}
-        self.limits = library.Limits(idle_seconds=settings.idle_seconds, queued_inputs=3, store_seconds=5, **trees)
+        self.limits = Limits(
+            idle_seconds=settings.idle_seconds, queued_inputs=3, store_seconds=5, child_depth=2, children=6
+        )
         self.context_failures = 0
         self.runtime, self.opened, self.leaving = None, trio.Event(), trio.Event()
         self.scopes = [trio.CancelScope()]
         self.fed, self.fed_from = [], {}
 
     async def serve(self):
-        settings, conversation = self.settings, self.library.conversation
+        settings = self.settings
         try:
             with self.scopes[0]:
-                async with self.library.open_runtime(
+                async with open_runtime(
                     self.world.model.agents(self),
-                    store=first_release.Store(self.link) if self.is_old else self.link,
-                    context_for=self._context_for if settings.makes_context and not self.is_old else None,
-                    **({"agent_for": self._agent_for} if settings.finds_agents and not self.is_old else {}),
+                    store=self.link,
+                    context_for=self._context_for if settings.makes_context else None,
+                    agent_for=self._agent_for if settings.finds_agents else None,
                     limits=self.limits,
                     auto_resume=settings.auto_resume,
                     shutdown_grace=settings.shutdown_grace,
@@ -110,12 +107,6 @@ class Worker:
             raise NoContext
         return "a connection"
 
-    async def call(self, function, session_id, args, options):
-        session = self.library.Session(self.runtime, session_id)
-        if self.is_old:
-            return await first_release.call(function, session, args, options)
-        return await function(session, *args, **options)
-
     async def _read(self, feed):
         async for event in feed:
             self.fed.append(event)
@@ -128,8 +119,6 @@ class Worker:
 
 
 class World(logging.Handler):
-    """Slots 0 and 1 hold the current release. With a third of `settings`, slot 2 holds the first."""
-
     def __init__(self, seed, settings, fault_rate, lag, networked, hooked):
         super().__init__(logging.WARNING)
         self.link_type = NetworkedLink if networked else Link
@@ -143,7 +132,7 @@ class World(logging.Handler):
         self._listen(logging.getLogger("pixir_py"))
         self.disk = Disk(seed, 0, lag)
         self.model = Model(self.disk, hooked)
-        self.workers = [self._start(slot, one) for slot, one in enumerate(settings)]
+        self.workers = [self._start(one) for one in settings]
         self.sessions = ["s"]
         self.act(0, "s", create)
         self.advance(0.02)
@@ -174,8 +163,8 @@ class World(logging.Handler):
         except Spinning:
             self.spinning = True
 
-    def _start(self, slot, settings):
-        worker = Worker(self, settings, first_release.library() if slot == 2 else pixir_py)
+    def _start(self, settings):
+        worker = Worker(self, settings)
         self.loop.spawn(worker.serve)
         return worker
 
@@ -184,24 +173,19 @@ class World(logging.Handler):
         if kill:
             old.kill()
         old.leaving.set()
-        self.workers[slot] = self._start(slot, settings)
+        self.workers[slot] = self._start(settings)
 
     def slot(self, session_id, other):
-        """That of the worker that owns the session's turn, or else the first. Or that of an `other`, or the old."""
+        """That of the worker that owns the session's turn, or else the first. Or that of the `other`."""
         owner = self.disk.stories[session_id].now.owner
         slot = next((n for n, worker in enumerate(self.workers) if owner and owner == worker.link.id), 0)
-        return len(self.workers) - 1 if other == "old" else int(slot == 0) if other else slot
-
-    def is_old(self, worker_id):
-        return worker_id in self.disk.links and self.disk.links[worker_id].is_old
+        return int(slot == 0) if other else slot
 
     def stored(self, session_id):
         return len(self.disk.stories.get(session_id, ()))
 
     def act(self, slot, session_id, function, *args, patience=None, **options):
         """Start `function(session, …)` and leave it running. It is cancelled when `patience` has passed."""
-        if slot == 2 and not first_release.can_call(function, options):
-            slot = 0
         worker, scope = self.workers[slot], trio.CancelScope()
         act = Act(function.__name__, session_id, args, options, worker, self.loop.now, self.stored(session_id))
 
@@ -211,7 +195,7 @@ class World(logging.Handler):
             with scope:
                 try:
                     await worker.opened.wait()
-                    act.result = await worker.call(function, session_id, args, options)
+                    act.result = await function(Session(worker.runtime, session_id), *args, **options)
                     act.returned = True
                 except Exception as error:
                     act.error = error
@@ -234,10 +218,10 @@ class World(logging.Handler):
 
     def subscribe(self, slot, session_id, after, lag):
         """A `lag` of `None` reads nothing until the very end."""
-        subscriber, slot = Subscriber(after, lag), slot % 2
+        subscriber = Subscriber(after, lag)
 
         async def subscribe(session):
-            async with pixir_py.conversation.subscribe(session, after=after) as events:
+            async with conversation.subscribe(session, after=after) as events:
                 subscriber.joined = self.stored(session_id)
                 if lag is None:
                     await self.unstalled.wait()
@@ -258,7 +242,7 @@ class World(logging.Handler):
 
         async def follow_feed(session):
             after, left = self.feed[-1][0] if self.feed else None, count
-            async with pixir_py.conversation.feed(session.runtime, after=after, follow=count < math.inf) as entries:
+            async with conversation.feed(session.runtime, after=after, follow=count < math.inf) as entries:
                 async for entry in entries:
                     if self._feed_reader is not follow_feed:
                         return
@@ -267,13 +251,13 @@ class World(logging.Handler):
                         return
 
         self._feed_reader = follow_feed
-        self.act(slot % 2, "s", follow_feed)
+        self.act(slot, "s", follow_feed)
 
     def follow_tree(self, slot, session_id):
         seen = []
 
         async def follow_tree(session):
-            async with pixir_py.conversation.subscribe(session, after=0, children=True) as events:
+            async with conversation.subscribe(session, after=0, children=True) as events:
                 while True:
                     try:
                         async for event in events:
@@ -282,7 +266,7 @@ class World(logging.Handler):
                     except (StoreError, SessionCrashed):
                         await trio.sleep(0.5)
 
-        self.tree_readers.append((self.act(slot % 2, session_id, follow_tree), seen))
+        self.tree_readers.append((self.act(slot, session_id, follow_tree), seen))
 
     def heal(self):
         self.disk.healed = True
@@ -291,6 +275,4 @@ class World(logging.Handler):
 
 
 async def create(session):
-    await pixir_py.conversation.start(
-        session.runtime, id=session.id, create=True, workspace="/", metadata={"of": session.id}
-    )
+    await conversation.start(session.runtime, id=session.id, create=True, workspace="/", metadata={"of": session.id})

@@ -5,7 +5,6 @@ each edge of an append, and each move of the calendar.
 """
 
 import json
-import runpy
 import time
 from contextlib import asynccontextmanager, suppress
 
@@ -36,17 +35,11 @@ class Calendar:
         self._skipped += seconds
 
 
-def store_at(url):
-    """`example:PATH` is the store that this example file makes."""
-    kind, _, path = url.partition(":")
-    return runpy.run_path(path)["ShelfStore"]("shelf") if kind == "example" else resolve_store(url)
-
-
 class Doomed:
     """A store that kills its worker when the scene passes `edge`, such as `before:lead`, for the nth time."""
 
     def __init__(self, url, edge, nth):
-        self.store, self.edge, self.nth = store_at(url), edge, nth
+        self.store, self.edge, self.nth = resolve_store(url), edge, nth
 
     def pass_edge(self, edge):
         if edge == self.edge and mark(edge) and marks().count(edge) == self.nth:

@@ -11,7 +11,7 @@ import trio
 from pixir_py import conversation, open_runtime
 from tests import postgres
 from tests.processes.forking import forked
-from tests.release.first import worker
+from tests.processes.peer import worker
 from tests.stores.test_feed import brief, entries
 from tests.support import chatting, together
 
@@ -50,7 +50,7 @@ def before_each_commit(folder, statement):
 async def test_a_reader_that_is_killed_and_restarted_misses_nothing(url, tmp_path):
     url = postgres.url_for(tmp_path) if url == "postgres" else url
     Path("warehouse").touch()
-    async with worker("current", url) as a, worker("current", url) as b, worker("current", url) as c:
+    async with worker(url) as a, worker(url) as b, worker(url) as c:
         if url.startswith("postgres"):
             before_each_commit(tmp_path, "PERFORM pg_sleep(abs(hashtext(NEW.id || NEW.seq)) % 30 / 1000.0)")
 

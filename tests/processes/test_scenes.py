@@ -14,7 +14,6 @@ from tests.processes import scenes
 from tests.processes.app import marks
 from tests.processes.forking import forked
 from tests.processes.test_workers import outlive
-from tests.release import first
 
 pytestmark = pytest.mark.slow
 
@@ -30,7 +29,7 @@ TEAM = {"lead": 8, "payer": 4, "talker": 2, "manager": 8, "clerk": 6}
             id=f"{store}-{side}-{'auto' if auto_resume else 'resume'}",
             marks=() if (store, side, auto_resume) == ("sqlite", "before", True) else soak,
         )
-        for store in ("sqlite", "jsonl", "postgres", "first release's")
+        for store in ("sqlite", "jsonl", "postgres")
         for side in ("before", "after")
         for auto_resume in (True, False)
     ]
@@ -45,7 +44,7 @@ def kill_at_every_append(request, tmp_path, monkeypatch):
             monkeypatch.chdir(folder)
             url = url_of(store, folder)
             await play_to_the_end(scene, url, f"{side}:{agent}", nth, auto_resume)
-            async with open_runtime(store=scenes.store_at(url)) as runtime:
+            async with open_runtime(store=url) as runtime:
                 await check(runtime)
             if marks().count(f"{side}:{agent}") < nth:
                 return nth - 1
@@ -54,8 +53,6 @@ def kill_at_every_append(request, tmp_path, monkeypatch):
 
 
 def url_of(store, folder):
-    if store == "first release's":
-        return f"example:{first.folder()}/examples/shelf_store.py"
     return postgres.url_for(folder) if store == "postgres" else f"{store}:chat"
 
 
@@ -121,13 +118,6 @@ async def check_delegation(runtime):
     spent = [event.usage for kind in ("assistant_message", "turn_claimed") for event in of_type(events, kind)]
     assert (await conversation.get(runtime, "s")).usage.total_tokens == sum(usage.total_tokens for usage in spent) > 0
     assert await conversation.pending_waits(runtime) == []
-
-
-@pytest.mark.parametrize(("scene", "check"), [("order", check_order), ("delegation", check_delegation)])
-async def test_a_store_written_for_the_first_release_serves_waits_timers_and_trees(scene, check, tmp_path):
-    await play_to_the_end(scene, url := url_of("first release's", tmp_path), "after:shop", 6, True)
-    async with open_runtime(store=scenes.store_at(url)) as runtime:
-        await check(runtime)
 
 
 async def test_an_order_waits_for_each_thing_once_wherever_its_worker_is_killed(kill_at_every_append):

@@ -5,26 +5,20 @@ import importlib
 import inspect
 import os
 import re
+import sys
 import typing
+from pathlib import Path
 from unittest import mock
 
 import attrs
-import msgspec
+import httpx
+import trio
 
-from pixir_py import PixirError, Transcript
+from pixir_py import PixirError, Transcript, open_runtime
 from pixir_py.cli import main
-from pixir_py.conversation.options import LiveOptions, RunOptions, StoredOptions, TurnOptions
-from pixir_py.core.log.journal import JournalEntry, Replay
-from pixir_py.core.messages import TurnError
-from pixir_py.core.turn.inputs import PendingInput
-from pixir_py.providers.http.provider import Settings
-from pixir_py.runtime.handles import Stats
-from pixir_py.server import openapi
-from pixir_py.server.operations import OPERATIONS
-from pixir_py.tools.tool import _Settings
-from tests.support import ROOT
+from pixir_py.server import bearer, create_app
 
-PAGE = ROOT / "docs/api.md"
+PAGE = Path(__file__).parents[2] / "docs/api.md"
 MODULES = [
     "",
     "conversation",
@@ -39,15 +33,15 @@ MODULES = [
     "otel",
 ]
 MODULES += ["testing", "aio", "sync"]
-RETURNED = [TurnError, PendingInput, Replay, JournalEntry, Stats]
+RETURNED = ["TurnError", "PendingInput", "Replay", "JournalEntry", "Stats"]
 OF_TRANSCRIPTS = {f"Transcript.{name}": value for name, value in vars(Transcript).items() if name[0].isupper()}
 KEYWORDS = {
-    TurnOptions: "turn options",
-    RunOptions: "turn options",
-    StoredOptions: "stored options",
-    LiveOptions: "live options",
-    Settings: "provider settings",
-    _Settings: "tool settings",
+    "TurnOptions": "turn options",
+    "RunOptions": "turn options",
+    "StoredOptions": "stored options",
+    "LiveOptions": "live options",
+    "Settings": "provider settings",
+    "_Settings": "tool settings",
 }
 # Users get these, and do not make them.
 NOT_MADE = {
@@ -62,7 +56,7 @@ NOT_MADE = {
     "Tool",
     "ModelServer",
 }
-NOT_MADE |= {"Copied", "Finding", "Imported", *(cls.__name__ for cls in RETURNED), *OF_TRANSCRIPTS}
+NOT_MADE |= {"Copied", "Finding", "Imported", *RETURNED, *OF_TRANSCRIPTS}
 ATTRIBUTES = {
     "Tool": [
         "name",
@@ -86,6 +80,13 @@ Any other module, name or attribute is private. The package is typed, and `help(
 """
 
 
+def unexported(name, fits=attrs.has):
+    """The class of this name that users meet but do not import, whichever loaded module defines it."""
+    modules = [module for path, module in sys.modules.items() if path.startswith("pixir_py.")]
+    (found,) = {value for module in modules if (value := vars(module).get(name)) and fits(value)}
+    return found
+
+
 def default(value):
     return "…" if callable(value) or value is attrs.NOTHING else re.sub(r"^(\w+)\(.+\)$", r"\1()", repr(value))
 
@@ -96,7 +97,7 @@ def signature(function):
         if name == "self" or name.startswith("_"):
             continue
         if parameter.kind is parameter.VAR_KEYWORD:
-            kinds = [KEYWORDS[x] for x in typing.get_args(parameter.annotation) if x in KEYWORDS]
+            kinds = [KEYWORDS[x] for x in re.findall(r"\w+", str(parameter.annotation)) if x in KEYWORDS]
             parts.append(f"**{kinds[0].replace(' ', '_') if kinds else name}")
         elif parameter.kind is parameter.VAR_POSITIONAL:
             parts, starred = [*parts, f"*{name}"], True
@@ -156,11 +157,12 @@ def names():
             continue
         yield from (entry(name, getattr(module, name)).rstrip() for name in module.__all__ if name != "conversation")
     yield "\n## Values that calls return\n"
-    yield from (entry(cls.__name__, cls) for cls in RETURNED)
+    yield from (entry(name, unexported(name)) for name in RETURNED)
     yield from (entry(name, value) for name, value in OF_TRANSCRIPTS.items())
     yield "\n## Keyword arguments\n"
     for keywords, name in KEYWORDS.items():
-        yield f"- `**{name.replace(' ', '_')}`: {', '.join(f'`{key}`' for key in sorted(keywords.__optional_keys__))}"
+        keys = sorted(unexported(keywords, typing.is_typeddict).__optional_keys__)
+        yield f"- `**{name.replace(' ', '_')}`: {', '.join(f'`{key}`' for key in keys)}"
 
 
 def argument(action):
@@ -179,13 +181,23 @@ def commands():
         yield f"- `{' '.join(['pixir-py', name, *(argument(x) for x in parser._actions if x.dest != 'help')])}`"
 
 
+async def served_openapi():
+    async with open_runtime(store="memory:") as runtime:
+        transport = httpx.ASGITransport(create_app(runtime, bearer(token := "only-for-this-listing")))
+        async with httpx.AsyncClient(transport=transport, base_url="http://localhost") as client:
+            reply = await client.get("/openapi.json", headers={"authorization": f"Bearer {token}"})
+            return reply.raise_for_status().json()
+
+
 def routes():
     yield "\n## Routes\n\nSee [HTTP](http.md). The console is at `/`, and OpenAPI at `/openapi.json`.\n"
-    bodies = {(x.method.lower(), x.path): x.body for x in OPERATIONS.values()}
-    for path, methods in openapi.describe("")["paths"].items():
+    openapi = trio.run(served_openapi)
+    for path, methods in openapi["paths"].items():
         for method, operation in methods.items():
-            fields = [x.name for x in msgspec.structs.fields(bodies[method, path])] if (method, path) in bodies else []
-            fields = fields or [x["name"] for x in operation["parameters"] if x["in"] == "query"]
+            body = operation.get("requestBody", {}).get("content", {}).get("application/json", {}).get("schema", {})
+            if "$ref" in body:
+                body = openapi["components"]["schemas"][body["$ref"].rpartition("/")[2]]
+            fields = body.get("properties") or [x["name"] for x in operation["parameters"] if x["in"] == "query"]
             yield f"- `{method.upper()} {path}`" + (f": {', '.join(f'`{name}`' for name in fields)}" if fields else "")
 
 

@@ -1,6 +1,10 @@
 import pkgutil
 
+import pytest
+
 import pixir_py
+from pixir_py import CorruptLog, Memory, SessionInfo, UnsupportedVersion
+from pixir_py.stores import decode, encode
 from tests.release import listing
 from tests.support import python
 
@@ -10,6 +14,19 @@ POSIX_ONLY = ["fcntl", "grp", "pty", "pwd", "readline", "resource", "syslog", "t
 def test_the_reference_is_what_the_code_offers():
     """If this fails, see that no released program breaks, and then run `python -m tests.release.listing`."""
     assert listing.render().splitlines() == listing.PAGE.read_text().splitlines()
+
+
+def test_the_public_encoding_gives_back_what_it_was_given():
+    times = {"created": 1.0, "updated": 2.0}
+    info = SessionInfo(id="s", agent="a", status="waiting", seq=3, log="l", metadata={"k": "é\ud800"}, **times)
+    for value in info, Memory(id="m", text="A note.", created=1.0, agent="a", session_id="s", namespace="n"):
+        data = encode(value)
+        assert decode(data, type(value)) == decode(data.decode(), type(value)) == value and b"\n" not in data
+    for data, error in (b"", CorruptLog), (encode(info), CorruptLog), (b'{"v":99}', UnsupportedVersion):
+        with pytest.raises(error, match="A stored Memory"):
+            decode(data, Memory)
+    with pytest.raises(TypeError, match="not dict"):
+        encode({})
 
 
 async def test_every_module_imports_without_the_posix_ones():

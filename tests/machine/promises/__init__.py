@@ -5,7 +5,6 @@ from .calls import AToolCallRunsAtMostOnce
 from .endings import EveryWaitHasAnEnd
 from .failures import AFailureStaysInItsSession
 from .feeds import AReaderOfATreeMissesNothing, TheFeedGivesEveryEvent
-from .releases import AnOlderWorkerDoesNoHarm
 from .rules import AHandoffLasts, HooksSeeTextFirst, NoChangeOfStateIsLost
 from .stored import AcknowledgedMeansStored
 from .subscribers import ASubscriberMissesNothing
@@ -32,5 +31,4 @@ PROMISES = (
     NoChangeOfStateIsLost,
     TheFeedGivesEveryEvent,
     AReaderOfATreeMissesNothing,
-    AnOlderWorkerDoesNoHarm,
 )

@@ -59,7 +59,7 @@ class EveryWaitHasAnEnd(Promise):
         )
 
     def _is_adopted(self, view):
-        settings = [worker.settings for worker in self.world.workers if not worker.is_old]
+        settings = [worker.settings for worker in self.world.workers]
         needs_context = "context" in view.options.get("given", ())
         return any(x.auto_resume and (x.makes_context or not needs_context) for x in settings)
 

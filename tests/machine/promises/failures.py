@@ -16,10 +16,8 @@ from pixir_py import (
     SessionCrashed,
     SessionNotFound,
     StoreError,
-    UnknownAgent,
     UnknownReview,
     UnknownWait,
-    UnsupportedVersion,
 )
 
 from ..model import ModelBug, NoContext
@@ -49,9 +47,8 @@ class AFailureStaysInItsSession(Promise):
             not self.world.escaped, "a failure ended the runtime", *map(traceback.format_exception, self.world.escaped)
         )
         for message, error in self.new(self.world.logged):
-            too_new = "this release reads up to 1" in message
             of_a_hook = message.startswith("The hook Redact.on_result failed with ModelBug")
-            if not (too_new or of_a_hook or isinstance(error, Crash | ModelBug | NoContext)):
+            if not (of_a_hook or isinstance(error, Crash | ModelBug | NoContext)):
                 self.require(
                     False, "an error of the runtime's own", message, error and traceback.format_exception(error)[-3:]
                 )
@@ -69,8 +66,6 @@ class AFailureStaysInItsSession(Promise):
         session = act.options["id"] if act.name == "fork" else act.session
         story = self.stories.get(act.session)
         match act.error:
-            case UnsupportedVersion() | UnknownAgent():
-                return act.worker.is_old and (story.version > 1 or story.now.agent != "helper")
             case AgentForFailed():
                 return act.worker.settings.finds_agents
             case HookFailed():

@@ -53,7 +53,7 @@ class ASubscriberMissesNothing(Promise):
         self.require(seen == own, "a worker's feed is not what it wrote", story.id, seen, own)
 
     def check_at_rest(self):
-        for worker in self.world.workers[:2]:
+        for worker in self.world.workers:
             for story in self.stories.values():
                 if not worker.link.crashes[story.id] and story.first == 1 and not story.deleted:
                     self._was_fed(worker, story)

@@ -14,14 +14,13 @@ class ATreeActsAsOne(Promise):
             if held := getattr(self, f"_{entry.type}", None):
                 held(entry, entry.event, entry.story)
         for info, entry in self.new(self.disk.infos):
-            if not self.world.is_old(entry.writer):  # it leaves out estimates
-                self.require(info.usage.total_tokens == entry.after.tokens, "the usage is not the sum", info, entry)
+            self.require(info.usage.total_tokens == entry.after.tokens, "the usage is not the sum", info, entry)
         for ran in self.new(self.world.model.ran):
             (started, *_) = self.stories[ran.session].find("tool_started", call_id=ran.call_id)
             modes = [view.options.get("permission_mode") for view in self._lineage(started)]
             self.require("read_only" not in modes or ran.tool in ("look", "delegate"), "permissions grew", ran)
         for act in self.new(self.world.finished):
-            if act.name == "interrupt" and act.returned and act.result and not act.worker.is_old:
+            if act.name == "interrupt" and act.returned and act.result:
                 self._stopped_all(act, self.stories[act.session])
 
     def _delegation_of(self, child):
@@ -40,7 +39,7 @@ class ATreeActsAsOne(Promise):
             self.require([(x["agent"], x["prompt"]) for x in wanted] == began, "a child that nobody asked for", entry)
 
     def _snapshot(self, entry, event, story):
-        self.require(entry.after.tokens == entry.before.tokens or self.world.is_old(entry.writer), "usage lost", entry)
+        self.require(entry.after.tokens == entry.before.tokens, "usage lost", entry)
 
     def _delegated(self, entry, event, story):
         lineage, limits = self._lineage(entry), self.world.workers[0].limits
@@ -121,7 +120,7 @@ class ATreeActsAsOne(Promise):
 
     def check_at_rest(self):
         for act in self.world.finished:
-            if act.name in ("delete", "erase") and act.returned and not act.worker.is_old:
+            if act.name in ("delete", "erase") and act.returned:
                 left = [story.id for story in self.stories[act.session].tree() if not story.deleted]
                 self.require(not left, "a deletion missed a descendant", act, left)
         for story in self.stories.values():

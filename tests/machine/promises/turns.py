@@ -34,8 +34,7 @@ class OneTurnRecordsProgress(Promise):
                 expected = view.queue[0] if view.queue else view.turns + 1
                 self.require(event["turn"] == expected, "a turn started out of order", entry)
             case "turn_claimed":
-                outdated = self.world.is_old(view.owner) and entry.story.version > 1
-                free = view.paused or view.interrupting or not entry.owner_lived or outdated
+                free = view.paused or view.interrupting or not entry.owner_lived
                 self.require(free and event["worker"] == entry.writer, "a live worker's turn was taken", entry)
             case "turn_ended" if event["turn"] not in view.queue:
                 self.require(ours, "a turn was ended twice, or not by its owner", entry)

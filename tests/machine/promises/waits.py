@@ -26,7 +26,7 @@ class WaitingIsFree(Promise):
                 self.require(not early, "a wait expired before its time", entry)
 
     def check_when_quiet(self):
-        for worker in self.world.workers[:2]:
+        for worker in self.world.workers:
             tasks, held = worker.runtime._registry.tasks, worker.runtime._worker.held
             for story in self.stories.values():
                 if story.now.paused and not story.now.queue:
@@ -63,9 +63,7 @@ class ATroubleIsNoResult(Promise):
         if event.get("outcome") == "not_run" and (asked := story.find("review_requested", call_id=call_id)):
             approved = story.find("review_decided", review_id=asked[0].event["review_id"], approved=True)
             with_the_turn = any(x.type == "turn_ended" for x in story.append_of(entry))
-            # The agent that the first release runs here has none of the newer tools.
-            no_tool = self.world.is_old(entry.writer) and "there is no tool named" in event["text"]
-            self.require(not approved or with_the_turn or no_tool, "an approval was used up", entry)
+            self.require(not approved or with_the_turn, "an approval was used up", entry)
 
 
 class ATimerFiresOnce(Promise):
