@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from ._util.lazy import on_first_use
-from .conversation.results import TurnResult
+from .conversation.waiter import TurnResult
 from .core.errors import (
     AgentForFailed,
     AlreadyDecided,
@@ -36,17 +36,14 @@ from .core.errors import (
 from .core.events import Event
 from .core.files import File
 from .core.images import Image
-from .core.limits import Budget, Limits
+from .core.inputs import Receipt
 from .core.messages import Message, ToolCall, Usage
+from .core.options import Budget, Limits
 from .core.prices import Price
 from .core.records import FileChange, Memory, Review, SessionInfo, Timer, Wait
-from .core.turn.inputs import Receipt
-from .runtime.agent import Agent
-from .runtime.compaction_strategy import CompactionJob
-from .runtime.handles import Runtime, Session
-from .runtime.hooks import Hooks
-from .runtime.lifecycle import open_runtime
-from .runtime.tracing import traceparent
+from .runtime.agent import Agent, CompactionJob, Hooks
+from .runtime.lifecycle import Runtime, Session, open_runtime
+from .runtime.live_values import traceparent
 from .tools import Tool, ToolContext, ToolError, tool
 from .tools.agents import Delegate, Handoff, handoff, subagent
 

@@ -19,6 +19,7 @@ def isolated(request, monkeypatch, tmp_path):
     """No test sees the developer's keys, proxies, settings or folder. Only the live ones keep their server."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("XDG_CONFIG_HOME", f"{tmp_path}-config")
+    monkeypatch.setenv("XDG_DATA_HOME", f"{tmp_path}-data")
     if not request.node.get_closest_marker("live"):
         for name in list(os.environ):
             if name.upper().endswith(("_PROXY", "_API_KEY", "_BASE_URL")) or name.startswith(

@@ -5,20 +5,15 @@ from .disk_space import prune, vacuum
 from .edits import add_message, compact, set_history, set_summary, summary, truncate_history
 from .erasure import erase
 from .event_feed import feed
-from .forks import fork
-from .interrupts import interrupt, resume
 from .memory import forget_memory, memories, write_memory
 from .oneshot import complete, run_once
-from .queries import count_sessions, get, history, list_sessions, read_log, replay
-from .schedules import schedule, timers, unschedule
-from .session_state import state, update_state
-from .sessions import delete, monitor, start, stop, update
+from .queries import children, count_sessions, get, history, list_sessions, read_log, replay
+from .sessions import delete, fork, monitor, start, state, stop, update, update_state
 from .subscriptions import subscribe
 from .transcripts import follow, transcript
-from .tree import children
-from .turns import chat, pending_inputs, retry, run, send, withdraw
+from .turns import chat, interrupt, pending_inputs, resume, retry, run, send, withdraw
 from .waiter import wait
-from .waits import decide, pending_reviews, pending_waits, resolve
+from .waits import decide, pending_reviews, pending_waits, resolve, schedule, timers, unschedule
 
 __all__ = [
     "add_message",

@@ -9,15 +9,14 @@ import trio
 
 from ..core import events as e
 from ..core.errors import InvalidInput, SessionNotFound
-from ..core.log.state import State
-from ..core.log.transaction import Transaction
+from ..core.inputs import refuse_if_busy
 from ..core.messages import Message
 from ..core.records import FileChange, Review, Wait
-from ..core.turn.inputs import refuse_if_busy
+from ..core.state import State
+from ..core.transaction import Transaction
 from ..runtime.log_reader import PAGE, read_range
 from ..tools.context import ToolContext
-from .handle import Session, commit, state_of
-from .screened_input import screen_prompts, storing_prompts
+from .handle import Session, commit, screen_prompts, state_of, storing_prompts
 
 if TYPE_CHECKING:
     from ..tools.workspace.changes import ChangedFile

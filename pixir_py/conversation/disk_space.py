@@ -6,10 +6,9 @@ from datetime import timedelta
 from typing import get_args
 
 from .._util.concurrency import for_each
-from ..core import validate
-from ..core.log import snapshots
+from ..core import snapshots, validate
 from ..core.records import SessionInfo, SessionStatus
-from ..runtime.handles import Runtime
+from ..runtime.lifecycle import Runtime
 from .edits import edit
 from .handle import Session, worker_of
 from .queries import list_sessions

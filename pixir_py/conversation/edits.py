@@ -5,19 +5,16 @@ from typing import Any, TypeVar
 
 from attrs import evolve
 
-from ..core import validate
+from ..core import history, openai_style, validate
 from ..core.errors import CompactionFailed, InvalidInput
 from ..core.events import Compacted, SummarySet
-from ..core.history import edits, openai_style, repair
-from ..core.log.transaction import Transaction
+from ..core.inputs import refuse_if_busy
 from ..core.messages import Message, Role
-from ..core.turn.inputs import refuse_if_busy
+from ..core.transaction import Transaction
 from ..providers.protocol import Provider
-from ..runtime.turn import compaction
-from ..runtime.turn.config import config_outside_turn
-from .handle import Session, commit, runtime_of, state_of, worker_of
-from .options import turn_options
-from .screened_input import screen_prompts, storing_prompts
+from ..runtime import model_request
+from ..runtime.config import config_outside_turn
+from .handle import Session, commit, runtime_of, screen_prompts, state_of, storing_prompts, turn_options, worker_of
 
 T = TypeVar("T")
 
@@ -55,8 +52,8 @@ async def add_message(session: Session, role: Role | AnyMessage, text: str | Non
     if isinstance(role, str) == (text is None):
         raise InvalidInput("Give add_message a role and a text, or one whole message.")
     given = Message(role, text or "") if isinstance(role, str) else _as_message(role, name)
-    (message,) = await _screened(session, [repair.check(given, name, limit)])
-    await edit(session, storing_prompts(session, lambda tx: edits.append(tx, message, limit)))
+    (message,) = await _screened(session, [history.check(given, name, limit)])
+    await edit(session, storing_prompts(session, lambda tx: history.append(tx, message, limit)))
 
 
 async def set_history(session: Session, messages: Iterable[AnyMessage]) -> None:
@@ -65,16 +62,16 @@ async def set_history(session: Session, messages: Iterable[AnyMessage]) -> None:
     if isinstance(messages, str | Mapping) or not isinstance(messages, Iterable):
         raise InvalidInput(f"The history must be a list of messages, not {type(messages).__name__}.")
     named = ((f"Message {index}", given) for index, given in enumerate(messages))
-    mended = repair.mend(((name, _as_message(given, name)) for name, given in named), limit)
+    mended = history.mend(((name, _as_message(given, name)) for name, given in named), limit)
     mended = await _screened(session, mended)
-    await edit(session, storing_prompts(session, lambda tx: edits.replace(tx, mended)))
+    await edit(session, storing_prompts(session, lambda tx: history.replace(tx, mended)))
 
 
 async def truncate_history(session: Session, keep_last: int) -> None:
     """Keep the last messages, or fewer where a result would lose its call. Zero or less clears the history."""
     if isinstance(keep_last, bool) or not isinstance(keep_last, int):
         raise InvalidInput(f"keep_last must be a whole number, not {keep_last!r}.")
-    await edit(session, lambda tx: edits.truncate(tx, keep_last))
+    await edit(session, lambda tx: history.truncate(tx, keep_last))
 
 
 async def summary(session: Session) -> str:
@@ -99,10 +96,10 @@ async def compact(session: Session, *, model: str | None = None, provider: Provi
     options, live = turn_options({"model": model, "provider": provider}, worker.limits)
     before = await state_of(session)
     refuse_if_busy(before)
-    outcome = await compaction.compact(await config_outside_turn(worker, before, live, options), before)
+    outcome = await model_request.compact(await config_outside_turn(worker, before, live, options), before)
     if not isinstance(outcome, Compacted):
-        if outcome is None or outcome.reason == compaction.NO_GAIN:
+        if outcome is None or outcome.reason == model_request.NO_GAIN:
             return False
         raise CompactionFailed(f"Session {session.id!r} was not compacted. {outcome.reason}")
-    await commit(session, lambda tx: edits.compact(tx, outcome, before))
+    await commit(session, lambda tx: history.compact(tx, outcome, before))
     return True

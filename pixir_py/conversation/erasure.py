@@ -8,13 +8,13 @@ from .._util.concurrency import for_each
 from ..core import validate
 from ..core.errors import CorruptLog, InvalidInput, SessionNotFound, UnsupportedVersion
 from ..core.records import Memory, SessionInfo
-from ..runtime.handles import Runtime
-from ..runtime.session import commands
+from ..runtime import commands
+from ..runtime.lifecycle import Runtime
 from ..stores.protocol import Connection, Query, Scrubbing
 from .handle import Session, ask, check_id, outliving_caller, worker_of
-from .interrupts import interrupt
+from .queries import children
 from .sessions import delete_tree
-from .tree import children
+from .turns import interrupt
 
 _AT_ONCE = 100
 

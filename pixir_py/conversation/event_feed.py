@@ -7,13 +7,13 @@ from contextlib import asynccontextmanager
 
 import trio
 
+from ..core import codec
 from ..core.errors import CorruptLog, InvalidOption, StoreError, UnsupportedVersion
 from ..core.events import Event, EventsMissing, SessionDeleted
-from ..core.log import codec
+from ..runtime.callbacks import lend_thread_slot
 from ..runtime.feed import Cursor, FeedReader, Piece
-from ..runtime.handles import Runtime
+from ..runtime.lifecycle import Runtime
 from ..runtime.log_reader import LARGE_BYTES
-from ..runtime.threads import lend_thread_slot
 from ..runtime.worker import logger
 from ..stores.protocol import Sequenced
 from .handle import worker_of

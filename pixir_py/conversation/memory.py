@@ -6,10 +6,10 @@ from typing import Literal
 from ..core import validate
 from ..core.errors import InvalidInput, InvalidOption
 from ..core.events import MemoryForgotten, MemoryWritten
-from ..core.log.transaction import Transaction
 from ..core.records import Memory
+from ..core.transaction import Transaction
 from ..runtime.agent import Agent
-from ..runtime.handles import Runtime
+from ..runtime.lifecycle import Runtime
 from ..runtime.memory import session_memories
 from ..runtime.worker import new_id
 from .handle import Session, check_id, commit, runtime_of, state_of, worker_of

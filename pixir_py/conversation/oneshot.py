@@ -9,11 +9,10 @@ from ..core.images import Image
 from ..providers.protocol import Provider, Reply
 from ..runtime.agent import Agent
 from ..runtime.lifecycle import open_runtime
-from .options import TurnOptions
-from .results import TurnResult
+from .handle import TurnOptions
 from .sessions import start
 from .turns import run
-from .waiter import OnEvent
+from .waiter import OnEvent, TurnResult
 
 
 async def run_once(

@@ -20,10 +20,10 @@ from ..core.errors import (
     StoreError,
 )
 from ..core.events import Event
-from ..core.log.state import State
-from ..runtime.handles import Runtime
-from ..runtime.pubsub.subscription import Subscription
-from ..runtime.threads import lend_thread_slot
+from ..core.state import State
+from ..runtime.callbacks import lend_thread_slot
+from ..runtime.lifecycle import Runtime
+from ..runtime.subscription import Subscription
 from .handle import Session, runtime_of, view_of, worker_of
 
 T = TypeVar("T")

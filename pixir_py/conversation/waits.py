@@ -4,32 +4,46 @@ import json
 import math
 import time
 from collections.abc import Mapping
+from datetime import datetime, timedelta
 from typing import Any, Literal, Unpack
 
 from attrs import evolve
 
 from .._util import jsonio
 from .._util.copies import detached
-from ..core import validate
-from ..core.errors import InvalidInput, UnknownReview, UnknownWait
+from ..core import timers as core
+from ..core import validate, waits
+from ..core.errors import InvalidInput, InvalidOption, UnknownReview, UnknownWait
 from ..core.events import ResultResolved, ReviewDecided
-from ..core.log.state import State
 from ..core.messages import ToolCall
-from ..core.records import Review, SessionInfo, SessionStatus, Wait, is_expired
-from ..core.turn import waits
-from ..runtime.handles import Runtime
+from ..core.records import Review, SessionInfo, SessionStatus, Timer, Wait, is_expired
+from ..core.state import State
+from ..runtime import commands
+from ..runtime.config import config_outside_turn
+from ..runtime.lifecycle import Runtime
 from ..runtime.live_values import LiveValues
-from ..runtime.session import commands
-from ..runtime.turn.config import config_outside_turn
-from ..runtime.turn.screening import screen_call, screen_result
+from ..runtime.screening import screen_call, screen_result
 from ..runtime.worker import Worker
 from ..stores.protocol import Query
 from ..tools import results
-from .handle import Session, ask, check_id, runtime_of, state_of, view_of, worker_of
-from .options import LiveOptions, live_options
-from .queries import get
-from .screened_input import config_if_known
-from .tree import holder_of_wait
+from .handle import (
+    LiveOptions,
+    Session,
+    StoredOptions,
+    ask,
+    check_id,
+    commit,
+    config_if_known,
+    live_options,
+    runtime_of,
+    screen_prompts,
+    state_of,
+    storing_prompts,
+    turn_options,
+    view_of,
+    worker_of,
+)
+from .queries import get, holder_of_wait
 
 
 async def infos_holding(source: Session | Runtime, what: Literal["reviews", "waits", "timers"]) -> list[SessionInfo]:
@@ -189,3 +203,50 @@ async def _answer(session: Session, holder: Session, answer: waits.Answer, live:
         await session.runtime._worker.links.settle(view.state)
         view = await view_of(session)
     return "orphaned" if view.orphaned else view.state.status
+
+
+# Timers: prompts that are queued at a set time, once, however many workers run.
+
+
+async def schedule(
+    session: Session,
+    prompt: str,
+    *,
+    name: str,
+    at: datetime | float | None = None,
+    after: timedelta | float | None = None,
+    cron: str | None = None,
+    tz: str = "UTC",
+    **options: Unpack[StoredOptions],
+) -> Timer:
+    """Set a timer, even during a turn, in place of any of that name. Give one of `at`, `after` and `cron`.
+
+    Args:
+        at: An aware datetime, or seconds since the epoch.
+        after: Seconds from now.
+        cron: A line such as `"30 9 * * MON-FRI"`. Ticks that are missed in downtime fire as one.
+        tz: The time zone of `cron`, such as `"Europe/Paris"`.
+    """
+    limits = worker_of(runtime_of(session)).limits
+    stored, _ = turn_options(options, limits)
+    if stored.given:
+        raise InvalidOption(
+            f"A timer is stored, so it cannot hold {stored.given[0]}. See context_for, and Agent's settings."
+        )
+    timer = core.new_timer(name, prompt, at=at, after=after, cron=cron, tz=tz, now=time.time(), limits=limits)
+    (prompt,) = await screen_prompts(session, [timer.prompt])
+    timer = evolve(
+        timer, prompt=validate.text(prompt, "timer's prompt", limits.timer_chars, "timer_chars"), options=stored
+    )
+    return await commit(session, storing_prompts(session, lambda tx: core.set_timer(tx, timer, limits.timers)))
+
+
+async def unschedule(session: Session, name: str) -> bool:
+    """Remove a timer. `False` if there is none of that name. A prompt that it has queued already stays."""
+    name = check_id(worker_of(runtime_of(session)), name, "timer's name")
+    return await commit(session, lambda tx: core.cancel(tx, name))
+
+
+async def timers(source: Session | Runtime) -> list[Timer]:
+    """The timers of one session, or of the whole store, soonest first. It reads no log."""
+    return sorted((x for info in await infos_holding(source, "timers") for x in info.timers), key=lambda x: x.due)

@@ -7,8 +7,8 @@ from attrs import field
 
 from .._util.values import Value, frozen
 from ..core.errors import ProviderError
-from ..core.limits import Limits
 from ..core.messages import Finish, Message, ToolCall, Usage
+from ..core.options import Limits
 
 
 @frozen

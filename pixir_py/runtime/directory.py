@@ -1,13 +1,18 @@
 """Finding the agent of a session: among those that were listed, or from the application's `agent_for`."""
 
+import contextvars
 import logging
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from typing import Any
 
 import attrs
+import trio
+from msgspec import Struct, field
 
 from .._util.copies import detached
 from ..core.errors import AgentForFailed, InvalidInput, UnknownAgent
 from ..core.records import SessionInfo
+from ..tools.tool import Tool, Toolset
 from .agent import Agent
 from .callbacks import Callbacks, must_pass
 
@@ -84,3 +89,54 @@ def _by_name(agents: Iterable[Agent]) -> dict[str, Agent]:
         if named.setdefault(agent.name, agent) is not agent:
             raise InvalidInput(f"Two agents are named {agent.name!r}. A log knows its agent by name: rename one.")
     return named
+
+
+# Keeping toolsets open, from their first use until the runtime closes.
+
+
+class _Served(Struct, eq=False):
+    """One running toolset, and the tools that it offers now."""
+
+    settled: trio.Event = field(default_factory=trio.Event)
+    tools: Sequence[Tool[..., Any]] = ()
+
+    def offer(self, tools: Sequence[Tool[..., Any]]) -> None:
+        self.tools = tools
+        self.settled.set()
+
+
+class OpenToolsets:
+    """The toolsets of one runtime. Equal ones share a server, so `agent_for` may build them afresh for each turn."""
+
+    def __init__(self, nursery: trio.Nursery) -> None:
+        self._nursery, self._variables = nursery, contextvars.copy_context()
+        self._served: dict[object, _Served] = {}
+
+    async def open(self, agents: Iterable[Agent]) -> None:
+        """Start the agents' toolsets, and wait until each has offered its tools or failed."""
+        wanted = {_key(toolset): toolset for agent in agents for toolset in agent.toolsets}
+        for key in wanted.keys() - self._served.keys():
+            self._served[key] = _Served()
+            self._variables.run(self._nursery.start_soon, _serve, wanted[key], self._served[key])
+        for key in wanted:
+            await self._served[key].settled.wait()
+
+    def tools_of(self, agent: Agent) -> dict[str, Tool[..., Any]]:
+        """The agent's own tools, and those that its toolsets offer now."""
+        tools = {tool.name: tool for tool in agent.tools}
+        for toolset in agent.toolsets:
+            served = self._served.get(_key(toolset))
+            tools |= {tool.name: tool for tool in (served.tools if served else ()) if tool.name not in tools}
+        return tools
+
+
+def _key(toolset: Toolset) -> object:
+    return getattr(toolset, "_identity", toolset)
+
+
+async def _serve(toolset: Toolset, served: _Served) -> None:
+    try:
+        await toolset.serve(served.offer)
+    except* Exception:
+        logger.exception("The toolset %r crashed.", toolset)
+    served.settled.set()

@@ -1,29 +1,91 @@
-"""`open_runtime`: one nursery, the registry, the bus and a store."""
+"""The two objects that callers hold: a runtime, and a session in it."""
 
 import os
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
 from functools import partial
 from typing import get_args
 
 import trio
+from attrs import field, frozen
 
+from .._util.alarms import Alarm
 from .._util.exception_groups import unwrapped
 from ..core import validate
 from ..core.errors import InvalidInput
-from ..core.limits import Limits
+from ..core.options import Limits
 from ..core.versions import worker_suffix
 from ..stores.protocol import Store
 from ..stores.urls import resolve_store
 from .agent import Agent
 from .directory import AgentFor, Directory
-from .handles import Runtime as Runtime
-from .handles import Session
 from .links import Links
-from .session.registry import Registry
+from .registry import Registry, watch_store
 from .sweeper import Sweep, Sweeper
-from .watcher import watch_store
 from .worker import ContextFor, Worker, new_id
+
+
+@frozen(kw_only=True)
+class Stats:
+    """A worker's load now, with its counts and means since it opened."""
+
+    sessions_loaded: int
+    turns_running: int
+    appends: int
+    commits: int
+    commit_batch: float
+    """Appends for each commit."""
+    commit_delay: float
+    """Seconds from an append's start until it is durable."""
+
+
+@frozen(eq=False)
+class Runtime:
+    """One worker. Hand it to the functions of `conversation`."""
+
+    _worker: Worker = field(repr=False)
+    _registry: Registry = field(repr=False)
+
+    @property
+    def agents(self) -> tuple[Agent, ...]:
+        return tuple(self._worker.agents.listed.values())
+
+    @property
+    def limits(self) -> Limits:
+        return self._worker.limits
+
+    def _delay_entry(self) -> Callable[[float], None]:
+        """Hold back the turns that the worker took up by itself, until a bridge's caller has its runtime.
+
+        The bridge calls the returned function with the seconds that remain until then.
+        """
+        worker = self._worker
+        worker.entered = trio.Event()
+        return lambda seconds: Alarm(worker.alarms, worker.entered.set).ring_by(trio.current_time() + seconds)
+
+    def stats(self) -> Stats:
+        """This worker's load and counters. The method never waits, and any thread may call it."""
+        worker, tasks = self._worker, list(self._registry.tasks.values())
+        commits = getattr(worker.store, "commits", worker.appends)
+        return Stats(
+            sessions_loaded=len(tasks),
+            turns_running=sum(task.runs_turn for task in tasks),
+            appends=worker.appends,
+            commits=commits,
+            commit_batch=worker.appends / max(commits, 1),
+            commit_delay=worker.append_seconds / max(worker.appends, 1),
+        )
+
+
+@frozen
+class Session:
+    """A handle to a session. It holds only a runtime and an id, so it stays valid across unloads and crashes."""
+
+    runtime: Runtime = field(repr=False)
+    id: str
+
+
+# `open_runtime`: one nursery, the registry, the bus and a store.
 
 USE_A_BRIDGE = "On asyncio, use the functions of pixir_py.aio; in blocking code, those of pixir_py.sync."
 DEFAULT_STORE = "sqlite:.pixir/sessions.db"

@@ -24,6 +24,7 @@ import trio
 from msgspec import Struct, field
 
 from .._util.concurrency import for_each
+from ..core import delegation, inputs
 from ..core import events as e
 from ..core.errors import (
     CorruptLog,
@@ -34,18 +35,16 @@ from ..core.errors import (
     StoreError,
     UnsupportedVersion,
 )
-from ..core.log.state import ChildState, OpenCall, State
-from ..core.log.transaction import Events, Plan
 from ..core.options import Options
-from ..core.turn import delegation, inputs
-from ..core.turn.steps import postpone
-from ..core.turn.tool_calls import noting_edits
+from ..core.state import ChildState, OpenCall, State
+from ..core.steps import noting_edits, postpone
+from ..core.transaction import Events, Plan
+from . import commands
+from .config import TurnConfig
 from .live_values import LiveValues
-from .session import commands
-from .session.mailbox import Command
-from .session.registry import Registry
-from .turn.config import TurnConfig
-from .turn.tool_call import screened
+from .registry import Registry
+from .task import Command
+from .tool_call import screened
 from .worker import Worker, logger, new_id
 
 T = TypeVar("T")

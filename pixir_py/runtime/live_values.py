@@ -1,7 +1,10 @@
 """What a caller gives a turn that cannot be stored, and where a worker keeps it."""
 
 import contextvars
+import re
+import sys
 from collections.abc import Collection
+from contextvars import ContextVar
 from typing import Any
 
 from msgspec import Struct, field
@@ -11,13 +14,30 @@ from ..core.options import Options
 from ..providers.protocol import Provider
 from ..tools.schemas import AnswerType
 from .agent import Agent, Asker
-from .pubsub.bus import Bus
-from .tracing import current_traceparent
+from .bus import Bus
 
 _REMEMBERED_OUTPUTS = 50_000
 
 inside_turn = contextvars.ContextVar("pixir_py.inside_turn", default=False)
 """True in all the code that a turn runs."""
+
+
+# Which span of a trace a caller is in, so that a turn's own spans can link to it from any worker.
+
+traceparent: ContextVar[str | None] = ContextVar("pixir_py.traceparent", default=None)
+"""The caller's W3C `traceparent`, for callers that are in no OpenTelemetry span. A malformed one is ignored."""
+
+_FORM = re.compile("00-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}")
+
+
+def current_traceparent() -> str | None:
+    # A program that has not imported OpenTelemetry is in none of its spans, and does not pay for the import.
+    if current_span := getattr(sys.modules.get("opentelemetry.trace"), "get_current_span", None):
+        span = current_span().get_span_context()
+        if span.is_valid:
+            return f"00-{span.trace_id:032x}-{span.span_id:016x}-{span.trace_flags:02x}"
+    given = traceparent.get()
+    return given if isinstance(given, str) and _FORM.fullmatch(given) else None
 
 
 class LiveValues(Struct, eq=False, kw_only=True):

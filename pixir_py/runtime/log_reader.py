@@ -4,12 +4,12 @@ from collections.abc import Callable
 
 import trio
 
+from ..core import codec
 from ..core.errors import LogTruncated, SessionNotFound
 from ..core.events import DurableEvent
-from ..core.log import codec
-from ..core.log.fold import IllegalEvent, apply
-from ..core.log.state import State
+from ..core.fold import IllegalEvent, apply
 from ..core.records import SessionInfo
+from ..core.state import State
 from ..stores.protocol import Connection, Page
 
 PAGE = 200

@@ -1,10 +1,10 @@
 """Memory: what a request recalls, and what a finished turn leaves for other sessions."""
 
 from ..core.events import AssistantMessage, TurnEnded
-from ..core.history.tokens import cap
-from ..core.log.state import State
-from ..core.log.transaction import Transaction
+from ..core.messages import cap
 from ..core.records import Memory
+from ..core.state import State
+from ..core.transaction import Transaction
 from ..stores.protocol import Connection
 from .agent import Agent
 from .worker import Worker

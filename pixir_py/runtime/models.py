@@ -9,8 +9,8 @@ from operator import attrgetter
 from attrs import evolve, fields
 
 from ..core.errors import ProviderError
-from ..core.limits import Limits
 from ..core.messages import Usage
+from ..core.options import Limits
 from ..providers import descriptors
 from ..providers.admission import Admission, Ticket
 from ..providers.names import make_provider

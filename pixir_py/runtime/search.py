@@ -7,9 +7,9 @@ from attrs import evolve
 
 from ..core.errors import CorruptLog, LogTruncated, SessionNotFound, StoreError, UnsupportedVersion
 from ..core.events import DurableEvent
-from ..core.log.state import State
 from ..core.messages import Message
 from ..core.records import SessionInfo, SessionStatus
+from ..core.state import State
 from ..stores.protocol import Connection, Counting, Query, answers_whole_query
 from .log_reader import fold_whole
 from .worker import Worker, logger

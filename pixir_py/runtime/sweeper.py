@@ -20,9 +20,9 @@ from ..core.errors import (
 )
 from ..core.records import SessionInfo
 from ..stores.protocol import Query, Quiet
-from .session import commands
-from .session.mailbox import Command
-from .session.registry import Registry
+from . import commands
+from .registry import Registry
+from .task import Command
 from .worker import Worker, logger
 
 Sweep = Literal["all", "watched"]

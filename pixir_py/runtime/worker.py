@@ -4,6 +4,7 @@ import contextvars
 import logging
 import os
 from collections.abc import Awaitable, Callable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
@@ -11,23 +12,33 @@ import trio
 from attrs import define, evolve, field, setters
 
 from .._util.alarms import Alarms
+from .._util.exception_groups import describe
 from .._util.host import Host
-from ..core.errors import PixirError, RuntimeClosed, UnsupportedVersion
-from ..core.limits import Limits
-from ..core.log.state import State
+from ..core.errors import PixirError, RuntimeClosed, StoreError, UnsupportedVersion
+from ..core.options import Limits
 from ..core.records import SessionInfo
-from ..stores.protocol import Connection, Indexed, Networked, Peekable
+from ..core.state import State
+from ..stores.protocol import (
+    Conflict,
+    Connection,
+    Counting,
+    Indexed,
+    Networked,
+    Peekable,
+    Quiet,
+    Repairable,
+    Scrubbing,
+    Sequenced,
+)
 from ..tools.jobs import Jobs
 from .agent import Agent
+from .bus import Bus
 from .callbacks import Callbacks
-from .checked_store import checked
-from .directory import Directory
+from .directory import Directory, OpenToolsets
 from .live_values import HeldTurns, LiveValues
 from .models import Models
-from .pubsub.bus import Bus
-from .pubsub.draft_relay import Relay
+from .relay import Relay
 from .search_index import SearchIndex
-from .toolsets import OpenToolsets
 
 if TYPE_CHECKING:
     from .links import Links
@@ -39,6 +50,40 @@ ContextFor = Callable[[SessionInfo], object]
 
 def new_id(prefix: str = "", size: int = 10) -> str:
     return prefix + os.urandom(size).hex()
+
+
+# A store that fails only with our errors, whoever wrote it.
+
+_METHODS = [
+    name
+    for protocol in (Connection, Counting, Indexed, Networked, Quiet, Repairable, Scrubbing, Sequenced)
+    for name in vars(protocol)
+    if name[0] != "_"
+]
+
+
+def checked(connection: Connection) -> Connection:
+    """The same connection, with any unforeseen exception of its methods raised as `StoreError`."""
+    return cast(Connection, _Checked(connection))
+
+
+class _Checked:
+    """A proxy that has the methods of just those protocols which its connection has."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        vars(self).update({name: partial(self._call, name) for name in _METHODS if hasattr(connection, name)})
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._connection, name)
+
+    async def _call(self, name: str, /, *args: Any, **options: Any) -> Any:
+        try:
+            return await getattr(self._connection, name)(*args, **options)
+        except (PixirError, Conflict):
+            raise
+        except Exception as error:
+            raise StoreError(f"The store failed: {describe(error)}. Try again when it is back.") from error
 
 
 @define(eq=False, kw_only=True, on_setattr=setters.NO_OP)

@@ -2,7 +2,7 @@
 
 from typing import TypeVar
 
-from ..core.log import codec
+from ..core import codec
 from ..core.records import Memory, SessionInfo
 
 T = TypeVar("T", SessionInfo, Memory)

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from ..core.history.openai_style import from_dict
 from ..core.messages import Message
+from ..core.openai_style import from_dict
 from ..providers.protocol import Reply, Request, ToolSpec
 from .script import words
 

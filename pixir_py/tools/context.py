@@ -7,18 +7,18 @@ from typing import TYPE_CHECKING, Any, Generic
 from attrs import define, field, frozen
 
 from .._util.copies import detached
+from ..core import app_state
 from ..core.errors import InvalidInput
 from ..core.events import FileNote
-from ..core.limits import Limits
-from ..core.log.state import State
-from ..core.log.transaction import Plan
-from ..core.turn import app_state
+from ..core.options import Limits
+from ..core.state import State
+from ..core.transaction import Plan
 from .jobs import Jobs
 
 if TYPE_CHECKING:
     from typing_extensions import TypeVar
 
-    from ..runtime.handles import Session
+    from ..runtime.lifecycle import Session
 
     Context = TypeVar("Context", covariant=True, default=Any)
 else:

@@ -9,12 +9,11 @@ from typing import Any
 from attrs import evolve
 
 from ..core import cron as cron_lines
-from ..core import validate
+from ..core import timers, validate
 from ..core.errors import InvalidInput, Refuse
 from ..core.events import TimerSet
-from ..core.log.state import State
-from ..core.log.transaction import Transaction
-from ..core.turn import timers
+from ..core.state import State
+from ..core.transaction import Transaction
 from .context import CallScope, ToolContext
 from .tool import Tool, ToolError, tool
 

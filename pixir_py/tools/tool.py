@@ -33,7 +33,7 @@ from ..core import validate
 from ..core.errors import InvalidInput, InvalidOption
 from ..core.images import Image
 from ..core.messages import ToolCall
-from ..core.turn.rules import Verdict
+from ..core.policy import Verdict
 from . import schemas
 from .context import ToolContext
 from .schemas import JsonType

@@ -8,16 +8,15 @@ from typing import Any, Literal
 from attrs import evolve, frozen
 
 from .._util import jsonio
-from ..conversation.forks import create, kept_beside_history
 from ..conversation.handle import Session, check_id, worker_of
+from ..conversation.sessions import create, kept_beside_history
+from ..core import attachments, codec, history
 from ..core import events as e
 from ..core.errors import CorruptLog, LogTruncated, PixirError, SessionNotFound, UnsupportedVersion
 from ..core.files import File
-from ..core.history import attachments, repair
 from ..core.images import Image
-from ..core.log import codec
-from ..core.log.state import State
 from ..core.messages import Message
+from ..core.state import State
 from ..runtime.lifecycle import Runtime
 from ..runtime.log_reader import fold, fold_whole, read_page
 from ..stores.protocol import Connection, Query, Repairable
@@ -96,7 +95,7 @@ async def salvage(runtime: Runtime, session_id: str, *, id: str | None = None) -
         raise CorruptLog(f"Nothing of session {session_id!r} can be read. Restore it from a backup.")
 
     messages = _orphan_results_as_notes((state.history() if state else []) + later)
-    mended = repair.mend(((f"Message {i}", message) for i, message in enumerate(messages)), 2**63)
+    mended = history.mend(((f"Message {i}", message) for i, message in enumerate(messages)), 2**63)
     created = state.created if state else await _guess_creation(worker.store, session_id, events[0].time)
     # A change of the state or the agent says all by itself, so those past the damage hold too.
     state = state or State(created=created, updated=created.time)

@@ -10,10 +10,10 @@ from .._util import jsonio
 from ..core import cron
 from ..core import events as e
 from ..core.files import File
+from ..core.fold import status_for_parent
 from ..core.images import Image
-from ..core.log.fold.children import status_for_parent
-from ..core.log.state import State
 from ..core.messages import Message
+from ..core.state import State
 from .logs import Log, is_awaited
 
 _TOKEN = re.compile("[!-~]{1,120}")  # stores use log and worker ids as keys, and in file names

@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from .._util import jsonio
+from ..core import codec
 from ..core.errors import InvalidInput, PixirError, UnsupportedVersion
-from ..core.log import codec
 from ..runtime.log_reader import fold
 from . import export_checks
 from .exporter import EXPORT_VERSION

@@ -6,9 +6,8 @@ from typing import Literal
 
 from .._util import jsonio
 from ..conversation.handle import Session, state_of
-from ..core import validate
-from ..core.history import openai_style
-from ..core.log.state import State
+from ..core import openai_style, validate
+from ..core.state import State
 from ..runtime.log_reader import read_range
 from .logs import read_descendants
 

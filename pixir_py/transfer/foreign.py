@@ -7,8 +7,8 @@ from typing import Any
 
 from attrs import define, evolve, field
 
+from ..core import history, openai_style
 from ..core.errors import InvalidInput
-from ..core.history import openai_style, repair
 from ..core.messages import Message
 from . import formats
 from .formats import blocks, pydantic_ai
@@ -104,7 +104,7 @@ def _with_messages(found: Conversation, source: Source, values: list[Value], lim
                 named[-1] = (named[-1][0], joined)
             else:
                 named.append((name, message))
-    found.messages = repair.mend(named, limit, warn=found.warnings.append)
+    found.messages = history.mend(named, limit, warn=found.warnings.append)
     found.instructions = "\n\n".join(filter(None, system))
     return found
 

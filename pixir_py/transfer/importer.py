@@ -11,14 +11,14 @@ import trio
 from attrs import evolve, field, frozen
 
 from .._util.concurrency import for_each
-from ..conversation.forks import with_past
 from ..conversation.handle import Session, ask, check_id, worker_of
+from ..conversation.sessions import with_past
 from ..core import validate
 from ..core.errors import InvalidInput, PixirError, Refuse, SessionExists
 from ..core.events import SessionCreated
-from ..core.log.transaction import Transaction
+from ..core.transaction import Transaction
+from ..runtime import commands
 from ..runtime.lifecycle import Runtime
-from ..runtime.session import commands
 from ..runtime.worker import Worker
 from ..stores.protocol import Conflict
 from . import export_reader, foreign, renaming

@@ -6,10 +6,10 @@ from typing import Any, TypeVar
 import attrs
 
 from .._util import jsonio
+from ..core import codec
 from ..core.errors import SessionBusy
 from ..core.events import DurableEvent, ParentNotified
-from ..core.log import codec
-from ..core.log.state import ChildState, State
+from ..core.state import ChildState, State
 from ..runtime.log_reader import fold, read_range
 from ..stores.protocol import Connection
 

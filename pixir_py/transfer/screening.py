@@ -8,12 +8,12 @@ from attrs import evolve
 from ..core import events as e
 from ..core.errors import UnknownAgent
 from ..core.files import File
-from ..core.log.state import State
 from ..core.messages import Message
 from ..core.options import Options
+from ..core.state import State
+from ..runtime.config import TurnConfig
 from ..runtime.live_values import LiveValues
-from ..runtime.turn.config import TurnConfig
-from ..runtime.turn.screening import screen_file, screen_prompt
+from ..runtime.screening import screen_file, screen_prompt
 from ..runtime.worker import Worker
 from .logs import Log, parts_of
 

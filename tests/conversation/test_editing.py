@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pixir_py import Hooks, InvalidInput, Message, Refuse, SessionBusy, SessionExists, ToolCall, conversation
-from pixir_py.core.history.repair import NO_RESULT, mend
+from pixir_py.core.history import NO_RESULT, mend
 from pixir_py.testing import Hang, ScriptedProvider, call
 from pixir_py.testing.script import find_fault
 from tests.support import Gate, add, chatting, echo, onlooker, status, texts, timeline

@@ -5,7 +5,7 @@ import json
 import trio
 
 from pixir_py import conversation
-from pixir_py.core.history.tokens import cap
+from pixir_py.core.messages import cap
 from pixir_py.testing import call, serve_model
 from tests.support import chatting, texts
 

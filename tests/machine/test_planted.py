@@ -7,18 +7,15 @@ from attrs import evolve
 from msgspec.structs import replace
 
 from pixir_py import SessionInfo
-from pixir_py.core.log import snapshots
-from pixir_py.core.log.state import State
-from pixir_py.core.log.transaction import Transaction
-from pixir_py.core.turn import delegation, steps
-from pixir_py.runtime import links
+from pixir_py.core import delegation, snapshots, steps
+from pixir_py.core.state import State
+from pixir_py.core.transaction import Transaction
+from pixir_py.runtime import commands, links, registry, tool_call
+from pixir_py.runtime.config import TurnConfig
 from pixir_py.runtime.feed import FeedReader
 from pixir_py.runtime.links import Links
-from pixir_py.runtime.pubsub.subscription import Subscription
-from pixir_py.runtime.session import commands, registry
-from pixir_py.runtime.session.log import Log
-from pixir_py.runtime.turn import checks, tool_call
-from pixir_py.runtime.turn.config import TurnConfig
+from pixir_py.runtime.log import Log
+from pixir_py.runtime.subscription import Subscription
 from pixir_py.stores import memory
 from pixir_py.testing.script import words
 
@@ -85,7 +82,7 @@ def the_supervisor_catches_too_little(real, error):
     return not isinstance(error, Exception)
 
 
-@planted(promises.EveryWaitHasAnEnd, checks, "check_call", opening="meets a hung tool", steps=1)
+@planted(promises.EveryWaitHasAnEnd, tool_call, "check_call", opening="meets a hung tool", steps=1)
 def a_call_loses_its_time_out(real, *args):
     return [evolve(event, timeout=None) if event.type == "tool_started" else event for event in real(*args)]
 

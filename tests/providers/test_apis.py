@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pixir_py import Agent, Image, Message, Price, ProviderError, ToolCall, Usage, conversation
-from pixir_py.core.history.repair import mend
+from pixir_py.core.history import mend
 from pixir_py.providers import Fallback, Reply, Request, make_provider
 from pixir_py.providers.http.failures import Failure
 from pixir_py.providers.presets import PRESETS

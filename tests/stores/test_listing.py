@@ -6,7 +6,7 @@ from itertools import count
 import trio
 
 from pixir_py import Review, SessionInfo, conversation
-from pixir_py.core.log import codec
+from pixir_py.core import codec
 from pixir_py.runtime import search
 from pixir_py.stores import JSONLStore, Query, SQLiteStore
 from pixir_py.stores.jsonl.journal import Journal

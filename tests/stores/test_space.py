@@ -6,7 +6,7 @@ import time
 import pytest
 
 from pixir_py import LogTruncated, SessionNotFound, conversation
-from pixir_py.core.log import codec
+from pixir_py.core import codec
 from pixir_py.stores.sqlite import erasure
 from pixir_py.testing import Hang
 from tests.support import STORES, chatting, echo, onlooker, texts, timeline

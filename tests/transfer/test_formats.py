@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from pixir_py import InvalidInput, SessionExists, conversation, transfer
-from pixir_py.core.history.repair import NO_RESULT
+from pixir_py.core.history import NO_RESULT
 from tests.support import SHARED, chatting
 
 SAMPLES = sorted(Path(__file__).with_name("samples").glob("*.json"))

@@ -15,7 +15,7 @@ from pixir_py import (
     open_runtime,
     transfer,
 )
-from pixir_py.core.history.repair import NO_RESULT
+from pixir_py.core.history import NO_RESULT
 from pixir_py.stores import MemoryStore
 from pixir_py.testing import call
 from pixir_py.transfer import source

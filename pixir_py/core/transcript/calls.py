@@ -3,8 +3,8 @@
 from attrs import evolve
 
 from .. import events as e
-from ..log.state import wait_of
 from ..messages import ToolCall
+from ..state import wait_of
 from .entries import Call, Child, Reply
 
 PROGRESS_CHARS = 16_000

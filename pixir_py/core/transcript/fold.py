@@ -8,9 +8,9 @@ from attrs import define, evolve, field
 
 from ..._util.copies import detached
 from .. import events as e
-from ..log.state import State
 from ..messages import NO_USAGE, Message, Usage
 from ..records import SessionStatus, Wait
+from ..state import State
 from . import calls
 from . import entries as types
 from .draft import Draft, streamed

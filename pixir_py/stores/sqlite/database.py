@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from ..._util import jsonio
+from ...core import codec
 from ...core.errors import CorruptLog, PixirError, StoreError
-from ...core.log import codec
 from ..files import make_private_folder
 from ..keys import key, unkey
 from . import feed, label_index

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from itertools import islice
 
 from ..._util import jsonio
+from ...core import codec
 from ...core.errors import CorruptLog, UnsupportedVersion
-from ...core.log import codec
 from ...core.records import SessionInfo, SessionStatus
 from .. import words
 from ..keys import key, unkey

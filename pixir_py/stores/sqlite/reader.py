@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
-from ...core.log import codec
+from ...core import codec
 from ...core.records import Memory, SessionInfo, SessionStatus
 from ..keys import key, unkey
 from ..presence import Presence, with_liveness

@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from msgspec import Struct
 
-from ...core.log import codec
+from ...core import codec
 from ...core.records import Memory, SessionInfo
 from ..keys import key
 from ..protocol import Conflict, check_place

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ...core.errors import InvalidOption
-from ...core.turn.rules import Verdict
+from ...core.policy import Verdict
 
 _PIECE = re.compile(
     r"""(?P<space>[ \t]+|\\\n(?=[ \t])

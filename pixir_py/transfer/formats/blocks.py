@@ -12,7 +12,7 @@ from typing import Any
 from ..._util import jsonio
 from ...core.errors import InvalidInput
 from ...core.files import File
-from ...core.history.openai_style import decode_file
+from ...core.openai_style import decode_file
 
 Fields = dict[str, Any]
 LeftOut = Callable[[str], None]

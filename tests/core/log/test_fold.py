@@ -7,11 +7,10 @@ from hypothesis import strategies as st
 from pixir_py import Budget, ToolCall, Usage
 from pixir_py._util import jsonio
 from pixir_py._util.append_list import AppendList
-from pixir_py.core import events
-from pixir_py.core.log import codec
-from pixir_py.core.log.fold import IllegalEvent
-from pixir_py.core.log.transaction import Transaction
+from pixir_py.core import codec, events
+from pixir_py.core.fold import IllegalEvent
 from pixir_py.core.options import Options
+from pixir_py.core.transaction import Transaction
 from tests.support import ROOT
 
 TEXT = st.text(st.characters() | st.sampled_from('\ud800\udc00\0\n\r\u2028\\"')).map(jsonio.join_surrogates)

@@ -5,10 +5,9 @@ import pytest
 
 from pixir_py import Budget, ToolCall, Usage
 from pixir_py import events as e
-from pixir_py.core.log.transaction import Transaction
-from pixir_py.core.turn.rules import Rules
-from pixir_py.core.turn.steps import next_step
-from pixir_py.core.turn.tool_calls import blocked_calls
+from pixir_py.core.policy import Rules
+from pixir_py.core.steps import blocked_calls, next_step
+from pixir_py.core.transaction import Transaction
 
 
 class Untouchable:

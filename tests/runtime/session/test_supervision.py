@@ -7,8 +7,8 @@ import trio
 from trio.testing import wait_all_tasks_blocked
 
 from pixir_py import Limits, SessionCrashed, StoreError, conversation, tool
-from pixir_py.runtime.session.task import SessionTask
-from pixir_py.runtime.turn import runner
+from pixir_py.runtime import runner
+from pixir_py.runtime.task import SessionTask
 from pixir_py.stores import MemoryStore
 from pixir_py.testing import Hang, call, serve_model
 from tests.support import Flaky, Gate, add, chatting, echo, status, texts, timeline, together, until

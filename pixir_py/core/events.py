@@ -1,0 +1,838 @@
+"""What all events have in common."""
+
+from typing import Any, ClassVar, Literal
+
+from attrs import field, fields
+from cattrs import Converter
+from msgspec import Struct, structs
+
+from .._util.values import Value, frozen
+from .files import File
+from .images import Image
+from .messages import NO_USAGE, Finish, Message, Source, ToolCall, TurnError, Usage
+from .options import Budget, Options
+from .records import Wait
+from .versions import SINCE_2
+
+_plain = Converter(unstruct_collection_overrides={tuple: list})
+
+
+@frozen(kw_only=True)
+class BaseEvent(Value):
+    """The fields of every event."""
+
+    session_id: str = ""
+    turn: int | None = None
+    seq: int | None = None
+    """The place in the log: 1, 2, 3 without gaps. `None` for a live event, which is never stored."""
+    time: float = 0.0
+    """Seconds since the epoch. Order is by `seq` alone."""
+
+    def to_json(self) -> dict[str, Any]:
+        """A plain dict of `type` and every attribute."""
+        return {"type": self.type, **_plain.unstructure(self)}  # type: ignore[attr-defined]
+
+
+@frozen(kw_only=True)
+class Version2Event(BaseEvent):
+    """An event whose type the first release does not know."""
+
+    _version: ClassVar[int] = 2
+
+
+# What the log keeps about the files that workspace tools read and change.
+#
+# A reader that ignores these notes still runs turns correctly, so they do not raise a record's version.
+
+
+@frozen(kw_only=True)
+class FilePatch(Value):
+    """How to take back one call's change: put `removed` in place of the `length` bytes at `offset`."""
+
+    before: str | None
+    """The file's digest before the call. `None` if the call created it."""
+    offset: int = 0
+    length: int = 0
+    removed: str | None = field(default="", repr=False)
+    """In base64. `None` if it could not be kept: it was too large, or a hook objected to it."""
+    new_folders: int = 0
+    """How many of the file's folders the call created."""
+
+
+@frozen(kw_only=True)
+class FileNote(Value):
+    """A file as one call left it."""
+
+    path: str
+    """Relative to the workspace, with links resolved."""
+    digest: str
+    patch: FilePatch | None = None
+    """`None` if the call changed nothing."""
+    seen: bool = True
+    """Whether the model knows this content. False after an edit to a file that someone else had changed."""
+
+
+# Durable events of waits: calls that stay open until a decision or a result comes from outside.
+
+
+@frozen(kw_only=True)
+class ReviewRequested(BaseEvent):
+    """A call needs a decision."""
+
+    type: ClassVar[Literal["review_requested"]] = "review_requested"
+    review_id: str
+    call_id: str
+    tool: str
+    arguments: dict[str, Any]
+    expires_in: float | None = None
+    reason: str | None = None
+    rewritten: bool = field(default=False, metadata=SINCE_2)
+    """A hook changed the arguments."""
+
+
+@frozen(kw_only=True)
+class ReviewParked(BaseEvent):
+    """No asker will decide this review, so it waits for `decide`."""
+
+    type: ClassVar[Literal["review_parked"]] = "review_parked"
+    review_id: str
+
+
+@frozen(kw_only=True)
+class ReviewDecided(BaseEvent):
+    """A review was approved or denied."""
+
+    type: ClassVar[Literal["review_decided"]] = "review_decided"
+    review_id: str
+    approved: bool
+    note: str | None = None
+    by: str | None = None
+    edited_arguments: dict[str, Any] | None = field(default=None, metadata=SINCE_2)
+    """What the reviewer approved, if that is not what the model asked for."""
+    digest: str | None = field(default=None, repr=False)
+
+
+@frozen(kw_only=True)
+class ResultRequested(Version2Event):
+    """A deferred call may be given its result from now on. This is stored before its function runs."""
+
+    type: ClassVar[Literal["result_requested"]] = "result_requested"
+    call_id: str
+    tool: str
+    arguments: dict[str, Any]
+    schema: dict[str, Any] | None = None
+    expires_in: float | None = None
+    screened: bool = False
+    """The agent has an `on_result` hook, so only a runtime that has the agent may resolve it."""
+
+
+@frozen(kw_only=True)
+class ToolDeferred(Version2Event):
+    """A deferred call's function is over, and the call waits for its result."""
+
+    type: ClassVar[Literal["tool_deferred"]] = "tool_deferred"
+    call_id: str
+
+
+@frozen(kw_only=True)
+class ResultResolved(Version2Event):
+    """A deferred call was given its result, or its time ran out. A `tool_result` follows."""
+
+    type: ClassVar[Literal["result_resolved"]] = "result_resolved"
+    call_id: str
+    text: str
+    is_error: bool = False
+    by: str | None = None
+    expired: bool = False
+    digest: str | None = field(default=None, repr=False)
+
+
+WaitEvent = ReviewRequested | ReviewParked | ReviewDecided | ResultRequested | ToolDeferred | ResultResolved
+
+
+# Durable events of timers.
+
+
+@frozen(kw_only=True)
+class TimerSet(Version2Event):
+    """A timer was set, in place of any of that name."""
+
+    type: ClassVar[Literal["timer_set"]] = "timer_set"
+    name: str
+    prompt: str
+    due: float
+    cron: str | None = None
+    tz: str = "UTC"
+    options: Options = Options()
+    by_model: bool = False
+    tick: str | None = None
+    """The `input_id` of the prompt that it last queued."""
+
+
+@frozen(kw_only=True)
+class TimerCancelled(Version2Event):
+    """A timer was removed before it was due."""
+
+    type: ClassVar[Literal["timer_cancelled"]] = "timer_cancelled"
+    name: str
+
+
+@frozen(kw_only=True)
+class TimerFired(Version2Event):
+    """A timer fell due. Its prompt follows in the same append, unless the tick was skipped."""
+
+    type: ClassVar[Literal["timer_fired"]] = "timer_fired"
+    name: str
+    input_id: str | None = None
+    """`None` for a skipped tick."""
+    due: float | None = None
+    """The next time, for a cron timer."""
+
+
+TimerEvent = TimerSet | TimerCancelled | TimerFired
+
+
+# Durable events of trees of sessions, and of handoffs.
+
+ChildStatus = Literal["running", "waiting", "hibernated", "ended"]
+
+
+@frozen(kw_only=True)
+class Spawn(Value):
+    """A child session's place in its tree, and what it inherits beyond its first turn's options."""
+
+    ancestors: tuple[str, ...]
+    """The root's id first, and the parent's last."""
+    root_turn: int
+    call_id: str
+    """The parent's call that delegated."""
+    budget: Budget | None = None
+    """What was left of the ancestors' budgets."""
+    asker_of: str | None = None
+    """The agent whose asker it inherits."""
+    screened: bool = False
+    """The parent has an `on_result` hook, which must see the answer before the parent's log stores it."""
+
+    @property
+    def parent(self) -> str:
+        return self.ancestors[-1]
+
+
+@frozen
+class Child(Value):
+    """One child that a call asks for."""
+
+    id: str
+    agent: str
+    prompt: str
+    screened: bool = False
+    """Its agent has an `on_input` hook."""
+
+
+@frozen(kw_only=True)
+class Delegated(Version2Event):
+    """A call's result is to come from these children. `many`: it is a list of their answers."""
+
+    type: ClassVar[Literal["delegated"]] = "delegated"
+    call_id: str
+    children: tuple[Child, ...]
+    many: bool = False
+
+
+@frozen(kw_only=True)
+class ChildrenStarted(Version2Event):
+    """Each child of the call has a session of its own."""
+
+    type: ClassVar[Literal["children_started"]] = "children_started"
+    call_id: str
+
+
+@frozen(kw_only=True)
+class ChildReported(Version2Event):
+    """A child's status as of its event `child_seq`. `usage` and `requests` count from its previous report."""
+
+    type: ClassVar[Literal["child_reported"]] = "child_reported"
+    child: str
+    child_seq: int
+    status: ChildStatus
+    waits: tuple[Wait, ...] = ()
+    """The child's own waits, and those of its descendants."""
+    usage: Usage = Usage()
+    requests: int = 0
+    answer: str | None = None
+    is_error: bool = False
+
+
+@frozen(kw_only=True)
+class ParentNotified(Version2Event):
+    """The parent's log has this child's report as of event `upto`."""
+
+    type: ClassVar[Literal["parent_notified"]] = "parent_notified"
+    upto: int
+
+
+@frozen(kw_only=True)
+class DescendantsCounted(Version2Event):
+    """In a root's log: a call anywhere in its tree may start this many children."""
+
+    type: ClassVar[Literal["descendants_counted"]] = "descendants_counted"
+    call_id: str
+    count: int
+
+
+@frozen(kw_only=True)
+class HandoffRequested(Version2Event):
+    """A call asks for another agent. That takes effect when the reply's other calls have their results."""
+
+    type: ClassVar[Literal["handoff_requested"]] = "handoff_requested"
+    call_id: str
+    agent: str
+    screened: bool = False
+
+
+@frozen(kw_only=True)
+class AgentChanged(Version2Event):
+    """From the next request on, this agent has the session."""
+
+    type: ClassVar[Literal["agent_changed"]] = "agent_changed"
+    agent: str
+    screened: bool = False
+
+
+TreeEvent = (
+    Delegated | ChildrenStarted | ChildReported | ParentNotified | DescendantsCounted | HandoffRequested | AgentChanged
+)
+
+
+# Durable events: the entries of a session's log.
+
+CallOutcome = Literal["finished", "not_run", "unknown"]
+Ending = Literal["done", "error", "interrupted"]
+Pause = Literal["hibernated", "waiting"]
+
+
+# Durable events: the session
+
+
+@frozen(kw_only=True)
+class SessionCreated(BaseEvent):
+    """The first event of every log."""
+
+    type: ClassVar[Literal["session_created"]] = "session_created"
+    log: str
+    agent: str
+    workspace: str
+    instructions: str = ""
+    metadata: dict[str, Any] = field(factory=dict)
+    namespace: str | None = None
+    title: str = ""
+    parent: str | None = None
+    parent_seq: int | None = None
+    spawn: Spawn | None = field(default=None, metadata=SINCE_2)
+    first_agent: str | None = None
+    """The agent that the session, or its tree, began with, if that is another."""
+    screened: bool = field(default=False, metadata=SINCE_2)
+    """Its agent has an `on_input` hook, so only a runtime that has the agent may store a prompt."""
+    seen_files: dict[str, str] = field(factory=dict, repr=False)
+    """In a fork or a snapshot: the digest of each workspace file as the model last read or wrote it."""
+
+
+@frozen(kw_only=True)
+class SessionUpdated(BaseEvent):
+    """A new title, metadata or workspace. Each that is not `None` replaces the old."""
+
+    type: ClassVar[Literal["session_updated"]] = "session_updated"
+    title: str | None = None
+    metadata: dict[str, Any] | None = None
+    workspace: str | None = field(default=None, metadata=SINCE_2)
+
+
+@frozen(kw_only=True)
+class StateChanged(Version2Event):
+    """The application's state for this session, whole."""
+
+    type: ClassVar[Literal["state_changed"]] = "state_changed"
+    state: dict[str, Any]
+
+
+@frozen(kw_only=True)
+class HistoryEdited(BaseEvent):
+    """These messages replace `history[start:stop]`."""
+
+    type: ClassVar[Literal["history_edited"]] = "history_edited"
+    start: int = 0
+    stop: int = 0
+    messages: tuple[Message, ...] = ()
+    undone: int | None = None
+    """The turn whose changes to files were taken back. The messages tell the model so."""
+
+
+@frozen(kw_only=True)
+class SummarySet(BaseEvent):
+    """The application replaced the summary."""
+
+    type: ClassVar[Literal["summary_set"]] = "summary_set"
+    summary: str
+
+
+@frozen(kw_only=True)
+class Compacted(BaseEvent):
+    """The summary and `messages` replace the first `dropped` messages."""
+
+    type: ClassVar[Literal["compacted"]] = "compacted"
+    summary: str
+    dropped: int
+    messages: tuple[Message, ...] = ()
+    usage: Usage = NO_USAGE
+    by_hand: bool = False
+
+
+@frozen(kw_only=True)
+class MemoryWritten(BaseEvent):
+    """A memory of this session was added."""
+
+    type: ClassVar[Literal["memory_written"]] = "memory_written"
+    memory_id: str
+    text: str
+
+
+@frozen(kw_only=True)
+class MemoryForgotten(BaseEvent):
+    """A memory of this session was removed."""
+
+    type: ClassVar[Literal["memory_forgotten"]] = "memory_forgotten"
+    memory_id: str
+
+
+# Durable events: input, which any worker may append
+
+
+@frozen(kw_only=True)
+class TurnQueued(BaseEvent):
+    """A prompt waits for a turn of its own; with `first`, at the head of the queue."""
+
+    type: ClassVar[Literal["turn_queued"]] = "turn_queued"
+    prompt: str
+    input_id: str
+    worker: str
+    options: Options = Options()
+    request_id: str | None = None
+    first: bool = False
+    images: tuple[Image, ...] = ()
+    source: Source = field(default="user", metadata=SINCE_2)
+    files: tuple[File, ...] = field(default=(), metadata=SINCE_2)
+    traceparent: str | None = None
+    """The span of a trace that the caller was in, in the W3C's form."""
+
+
+@frozen(kw_only=True)
+class TurnSteered(BaseEvent):
+    """A prompt waits for the open turn's next step."""
+
+    type: ClassVar[Literal["turn_steered"]] = "turn_steered"
+    prompt: str
+    input_id: str
+    request_id: str | None = None
+    images: tuple[Image, ...] = ()
+    source: Source = field(default="user", metadata=SINCE_2)
+    files: tuple[File, ...] = field(default=(), metadata=SINCE_2)
+    traceparent: str | None = None
+
+
+@frozen(kw_only=True)
+class InputWithdrawn(BaseEvent):
+    """A steering prompt was taken back."""
+
+    type: ClassVar[Literal["input_withdrawn"]] = "input_withdrawn"
+    input_id: str
+
+
+@frozen(kw_only=True)
+class InterruptRequested(BaseEvent):
+    """The open turn can now end only as `interrupted`."""
+
+    type: ClassVar[Literal["interrupt_requested"]] = "interrupt_requested"
+
+
+# Durable events: claims, and the progress that only the newest claim's worker appends
+
+
+@frozen(kw_only=True)
+class TurnStarted(BaseEvent):
+    """A turn began, and `worker` owns it."""
+
+    type: ClassVar[Literal["turn_started"]] = "turn_started"
+    prompt: str
+    input_id: str
+    worker: str
+    options: Options = Options()
+    request_id: str | None = None
+    images: tuple[Image, ...] = ()
+    source: Source = field(default="user", metadata=SINCE_2)
+    retry: bool = field(default=False, metadata=SINCE_2)
+    """The turn has no prompt of its own, and asks the model again."""
+    files: tuple[File, ...] = field(default=(), metadata=SINCE_2)
+    traceparent: str | None = None
+
+
+@frozen(kw_only=True)
+class TurnClaimed(BaseEvent):
+    """The open turn has a new owner."""
+
+    type: ClassVar[Literal["turn_claimed"]] = "turn_claimed"
+    worker: str
+    usage: Usage = NO_USAGE
+    """An estimate for the request that the previous owner left unfinished."""
+    traceparent: str | None = None
+
+
+@frozen(kw_only=True)
+class UserMessage(BaseEvent):
+    """A steering prompt joined the history."""
+
+    type: ClassVar[Literal["user_message"]] = "user_message"
+    text: str
+    input_id: str
+    images: tuple[Image, ...] = ()
+    source: Source = field(default="user", metadata=SINCE_2)
+    files: tuple[File, ...] = field(default=(), metadata=SINCE_2)
+
+
+@frozen(kw_only=True)
+class RequestStarted(BaseEvent):
+    """The model is being asked."""
+
+    type: ClassVar[Literal["request_started"]] = "request_started"
+
+
+@frozen(kw_only=True)
+class RequestOverflowed(BaseEvent):
+    """The provider found the request too long."""
+
+    type: ClassVar[Literal["request_overflowed"]] = "request_overflowed"
+    message: str
+    window: int | None = None
+    usage: Usage = NO_USAGE
+
+
+@frozen(kw_only=True)
+class RequestFailed(Version2Event):
+    """The provider is down or limiting us, and the turn will ask again later."""
+
+    type: ClassVar[Literal["request_failed"]] = "request_failed"
+    error: TurnError
+    usage: Usage = NO_USAGE
+
+
+@frozen(kw_only=True)
+class CompactionStarted(BaseEvent):
+    """A summary is being written."""
+
+    type: ClassVar[Literal["compaction_started"]] = "compaction_started"
+
+
+@frozen(kw_only=True)
+class CompactionAbandoned(BaseEvent):
+    """No summary was made, and the history is untouched."""
+
+    type: ClassVar[Literal["compaction_abandoned"]] = "compaction_abandoned"
+    reason: str
+    usage: Usage = NO_USAGE
+
+
+@frozen(kw_only=True)
+class AssistantMessage(BaseEvent):
+    """The model's reply."""
+
+    type: ClassVar[Literal["assistant_message"]] = "assistant_message"
+    text: str = ""
+    reasoning: str = ""
+    tool_calls: tuple[ToolCall, ...] = ()
+    finish: Finish = "stop"
+    usage: Usage = NO_USAGE
+    origin: str = ""
+    opaque: dict[str, Any] | None = field(default=None, repr=False)
+    history_tokens: int | None = field(default=None, repr=False)
+    """The history's size with this reply, where `usage` is no measure of that. Zero if it is unknown."""
+
+
+@frozen(kw_only=True)
+class AnswerRejected(BaseEvent):
+    """The answer did not fit the turn's `output`. The model reads `text` as a user message."""
+
+    type: ClassVar[Literal["answer_rejected"]] = "answer_rejected"
+    text: str
+
+
+@frozen(kw_only=True)
+class ToolStarted(BaseEvent):
+    """A call is about to run. This is stored first."""
+
+    type: ClassVar[Literal["tool_started"]] = "tool_started"
+    call_id: str
+    tool: str
+    arguments: dict[str, Any]
+    timeout: float | None = None
+    repeatable: bool = False
+    rewritten: bool = field(default=False, metadata=SINCE_2)
+    """A hook changed the arguments."""
+
+
+@frozen(kw_only=True)
+class ToolResult(BaseEvent):
+    """The one result of a call."""
+
+    type: ClassVar[Literal["tool_result"]] = "tool_result"
+    call_id: str
+    tool: str
+    text: str
+    is_error: bool = False
+    outcome: CallOutcome = "finished"
+    images: tuple[Image, ...] = ()
+    file: FileNote | None = field(default=None, repr=False)
+    """The workspace file that the call read or changed."""
+
+
+@frozen(kw_only=True)
+class TurnPaused(BaseEvent):
+    """The turn is open, and no worker runs it."""
+
+    type: ClassVar[Literal["turn_paused"]] = "turn_paused"
+    status: Pause
+    retry_at: float | None = None
+    """When a worker may take the turn up without being asked. A hibernated turn needs `auto_resume` for that."""
+
+    @property
+    def _version(self) -> int:
+        """2 for a later try, whose due time an append by the first release would drop from the index.
+
+        A turn that is only left for another worker stays at 1, since that worker may be of the first release.
+        """
+        return 2 if self.retry_at is not None and (self.status == "waiting" or self.retry_at > self.time) else 1
+
+
+@frozen(kw_only=True)
+class TurnEnded(BaseEvent):
+    """The last event of a turn. A queued turn may end without having started."""
+
+    type: ClassVar[Literal["turn_ended"]] = "turn_ended"
+    status: Ending
+    error: TurnError | None = None
+    usage: Usage = NO_USAGE
+    """The usage of a last request that left no reply in the log."""
+    typed: bool = False
+    """The answer was checked against an `output` type."""
+
+
+@frozen(kw_only=True)
+class Snapshot(BaseEvent):
+    """The session's whole state, stored between two turns. Loading starts at the newest snapshot."""
+
+    type: ClassVar[Literal["snapshot"]] = "snapshot"
+    created: SessionCreated
+    first: int
+    updated: float
+    messages: tuple[Message, ...] = ()
+    summary: str = ""
+    memories: tuple[MemoryWritten, ...] = ()
+    queue: tuple[TurnQueued, ...] = ()
+    last_ending: Ending | None = None
+    usage: Usage = NO_USAGE
+    model_requests: int = 0
+    seconds: float = 0.0
+    tokens: int = 0
+    turns: int = 0
+    turn_seqs: tuple[int, ...] = ()
+    request_ids: dict[str, int] = field(factory=dict)
+    decisions: tuple[ReviewDecided, ...] = ()
+    last_options: Options = Options()
+    resolutions: tuple[ResultResolved, ...] = ()
+    timers: tuple[TimerSet, ...] = field(default=(), metadata=SINCE_2)
+    child_ids: tuple[str, ...] = field(default=(), metadata=SINCE_2)
+    wait_owners: dict[str, str] = field(factory=dict)
+    state: dict[str, Any] | None = field(default=None, metadata=SINCE_2)
+    first_ending: tuple[str, bool] | None = None
+    """For a child whose parent fetches the answer from this log: the answer, and whether it is an error."""
+
+
+@frozen(kw_only=True)
+class Skipped(BaseEvent):
+    """A placeholder for a record of an unknown type, which a newer release marked as safe to skip."""
+
+    type: ClassVar[Literal["skipped"]] = "skipped"
+    original: str
+
+
+DurableEvent = (
+    Skipped
+    | SessionCreated
+    | SessionUpdated
+    | StateChanged
+    | HistoryEdited
+    | SummarySet
+    | Compacted
+    | Snapshot
+    | RequestOverflowed
+    | CompactionStarted
+    | CompactionAbandoned
+    | MemoryWritten
+    | MemoryForgotten
+    | TurnQueued
+    | TurnSteered
+    | InputWithdrawn
+    | InterruptRequested
+    | WaitEvent
+    | TimerEvent
+    | TreeEvent
+    | RequestFailed
+    | TurnStarted
+    | TurnClaimed
+    | UserMessage
+    | RequestStarted
+    | AssistantMessage
+    | AnswerRejected
+    | ToolStarted
+    | ToolResult
+    | TurnPaused
+    | TurnEnded
+)
+
+
+# Live events, which subscribers see and no store keeps.
+
+
+@frozen(kw_only=True)
+class _DeltaFields(BaseEvent):
+    """The fields of a delta, as attrs describes them."""
+
+    text: str
+
+
+class _Delta(Struct, frozen=True, kw_only=True, gc=False):
+    """A piece of a reply. A turn makes hundreds, so they are msgspec structs that the garbage collector ignores."""
+
+    __attrs_attrs__: ClassVar[Any] = fields(_DeltaFields)  # so that `evolve` and `asdict` take it, like any event
+
+    type: ClassVar[str]
+    session_id: str = ""
+    turn: int | None = None
+    seq: int | None = None
+    time: float = 0.0
+    text: str
+
+    def to_json(self) -> dict[str, Any]:
+        """A plain dict of `type` and every attribute."""
+        return {"type": self.type, **structs.asdict(self)}
+
+
+class TextDelta(_Delta, frozen=True):
+    """More of the next assistant message's text."""
+
+    type: ClassVar[Literal["text_delta"]] = "text_delta"
+
+
+class ReasoningDelta(_Delta, frozen=True):
+    """More of the next assistant message's reasoning."""
+
+    type: ClassVar[Literal["reasoning_delta"]] = "reasoning_delta"
+
+
+@frozen(kw_only=True)
+class _ToolCallDeltaFields(_DeltaFields):
+    """The same for a `ToolCallDelta`."""
+
+    index: int
+    tool: str
+
+
+class ToolCallDelta(_Delta, frozen=True, kw_only=True):
+    """More of the arguments of a call in the next assistant message. `index` counts that message's calls from 0."""
+
+    __attrs_attrs__ = fields(_ToolCallDeltaFields)
+
+    type: ClassVar[Literal["tool_call_delta"]] = "tool_call_delta"
+    index: int
+    tool: str
+
+
+@frozen(kw_only=True)
+class RequestRetrying(BaseEvent):
+    """The model request failed for this `cause`, and is made again in `delay` seconds."""
+
+    type: ClassVar[Literal["request_retrying"]] = "request_retrying"
+    cause: str
+    delay: float
+
+
+@frozen(kw_only=True)
+class DraftReset(BaseEvent):
+    """The deltas since the last assistant message are void. Drop them."""
+
+    type: ClassVar[Literal["draft_reset"]] = "draft_reset"
+
+
+@frozen(kw_only=True)
+class ToolProgress(BaseEvent):
+    """Output of a tool that is still running."""
+
+    type: ClassVar[Literal["tool_progress"]] = "tool_progress"
+    call_id: str
+    text: str
+
+
+@frozen(kw_only=True)
+class TurnOrphaned(BaseEvent):
+    """The worker that owned the turn is gone."""
+
+    type: ClassVar[Literal["turn_orphaned"]] = "turn_orphaned"
+
+
+@frozen(kw_only=True)
+class StoreFailing(BaseEvent):
+    """The store keeps failing, and the turn is held up until a write succeeds."""
+
+    type: ClassVar[Literal["store_failing"]] = "store_failing"
+    message: str
+
+
+@frozen(kw_only=True)
+class EventsDropped(BaseEvent):
+    """A subscriber to a whole runtime fell behind, and lost this many events."""
+
+    type: ClassVar[Literal["events_dropped"]] = "events_dropped"
+    count: int
+
+
+@frozen(kw_only=True)
+class SessionDeleted(BaseEvent):
+    """In the feed: the session is gone, with any of its events that the reader has not had."""
+
+    type: ClassVar[Literal["session_deleted"]] = "session_deleted"
+
+
+@frozen(kw_only=True)
+class EventsMissing(BaseEvent):
+    """In the feed, in place of the session's events `first` to `last`, which the store can no longer give."""
+
+    type: ClassVar[Literal["events_missing"]] = "events_missing"
+    first: int
+    last: int
+    reason: Literal["vacuumed", "damaged"]
+
+
+LiveEvent = (
+    TextDelta
+    | ReasoningDelta
+    | ToolCallDelta
+    | RequestRetrying
+    | DraftReset
+    | ToolProgress
+    | TurnOrphaned
+    | StoreFailing
+    | EventsDropped
+    | SessionDeleted
+    | EventsMissing
+)
+
+
+Event = DurableEvent | LiveEvent

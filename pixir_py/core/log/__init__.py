@@ -1,1 +1,0 @@
-"""The log: the stored form of events, and the state that they fold into."""

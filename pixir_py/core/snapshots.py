@@ -1,0 +1,93 @@
+"""Converting a state into a `snapshot` event, and back."""
+
+from attrs import evolve
+
+from .._util.append_list import AppendList
+from .errors import SessionBusy, UnsupportedVersion
+from .events import ReviewDecided, Snapshot
+from .options import Options
+from .state import Spent, State
+from .versions import version_of
+
+REMEMBERED = 1_000
+"""How many of the newest request ids, decisions, resolutions and turns' first seqs outlive a snapshot."""
+
+
+def is_due(state: State) -> bool:
+    return state.wants_snapshot and not state.skipped and state.link_due is None
+
+
+def take(state: State, *, vacuum: bool = False) -> Snapshot:
+    if state.skipped:
+        raise UnsupportedVersion(f"Session {state.id!r} has records of a newer release, which a snapshot would lose.")
+    if state.link_due is not None:
+        raise SessionBusy(f"Session {state.id!r} has a child to stop, or its parent to tell. Try again in a moment.")
+    return Snapshot(
+        created=state.created,
+        first=state.seq + 1 if vacuum else state.first,
+        updated=state.updated,
+        messages=tuple(state.messages),
+        summary=state.summary,
+        memories=state.memories,
+        queue=state.queue,
+        last_ending=state.last_ending,
+        usage=state.spent.usage,
+        model_requests=state.spent.requests,
+        seconds=state.spent.seconds,
+        tokens=state.tokens,
+        turns=state.turns,
+        turn_seqs=tuple(state.turn_seqs.to_list()[-REMEMBERED:]),
+        request_ids=dict(state.request_ids.to_list()[-REMEMBERED:]),
+        decisions=tuple(map(_without_text, state.decisions.to_list()[-REMEMBERED:])),
+        resolutions=tuple(state.resolutions.to_list()[-REMEMBERED:]),
+        last_options=state.last_options if state.last_ending != "done" else Options(),
+        child_ids=tuple(state.child_ids),
+        wait_owners=dict(list(state.wait_owners.items())[-REMEMBERED:]),
+        state=state.app_state or None,
+        timers=tuple(state.timers.values()),
+        first_ending=_answer_to_keep(state, vacuum),
+    )
+
+
+def _answer_to_keep(state: State, vacuum: bool) -> tuple[str, bool] | None:
+    """A child's answer, if its parent will read it from this log. A vacuum drops one that has left the history."""
+    if not (state.first_ending and state.created.spawn and state.created.spawn.screened):
+        return None
+    text, is_error = state.first_ending
+    never_in_history = is_error or not text.strip()
+    return state.first_ending if never_in_history or not vacuum or any(x.text == text for x in state.messages) else None
+
+
+def _without_text(decision: ReviewDecided) -> ReviewDecided:
+    """Enough of a decision to recognise a repeat of it."""
+    return evolve(decision, note=None, edited_arguments=None if decision.edited_arguments is None else {})
+
+
+def restore(snapshot: Snapshot) -> State:
+    assert snapshot.seq
+    return State(
+        created=evolve(snapshot.created, session_id=snapshot.session_id),
+        version=version_of(snapshot),
+        first=snapshot.first,
+        child_ids=AppendList(list(snapshot.child_ids)),
+        wait_owners=snapshot.wait_owners,
+        first_ending=snapshot.first_ending,
+        app_state=snapshot.state or {},
+        last_options=snapshot.last_options,
+        resolutions=AppendList(list(snapshot.resolutions)),
+        timers={timer.name: timer for timer in snapshot.timers},
+        base=snapshot.seq,
+        seq=snapshot.seq,
+        updated=snapshot.updated,
+        messages=AppendList(list(snapshot.messages)),
+        summary=snapshot.summary,
+        memories=snapshot.memories,
+        queue=snapshot.queue,
+        last_ending=snapshot.last_ending,
+        spent=Spent(snapshot.usage, snapshot.model_requests, snapshot.seconds),
+        tokens=snapshot.tokens,
+        turns=snapshot.turns,
+        turn_seqs=AppendList(list(snapshot.turn_seqs)),
+        request_ids=AppendList(list(snapshot.request_ids.items())),
+        decisions=AppendList(list(snapshot.decisions)),
+    )

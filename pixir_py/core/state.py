@@ -1,0 +1,373 @@
+"""The state that a log folds into. These are immutable values: `fold.apply` makes each from the one before.
+
+They are msgspec structs because every event copies some, which takes attrs far longer.
+"""
+
+from typing import Any, Literal
+
+from attrs import evolve
+from msgspec import Struct, field
+
+from .._util import jsonio
+from .._util.append_list import EMPTY, AppendList
+from .._util.copies import detached
+from .events import (
+    ChildStatus,
+    Delegated,
+    Ending,
+    HandoffRequested,
+    MemoryWritten,
+    Pause,
+    RequestOverflowed,
+    ResultRequested,
+    ResultResolved,
+    ReviewDecided,
+    ReviewRequested,
+    SessionCreated,
+    Spawn,
+    TimerSet,
+    ToolStarted,
+    TurnQueued,
+    TurnSteered,
+)
+from .files import File
+from .images import Image
+from .messages import NO_USAGE, Message, ToolCall, Usage
+from .options import Options
+from .records import SessionInfo, SessionStatus, Timer, Wait
+
+_LINK_SECONDS = 2.0
+
+CallStatus = Literal[
+    "new",  # not checked yet
+    "asking",  # it needs a review, which the turn's asker may give
+    "parked",  # it waits for `decide`
+    "decided",  # it has a decision, which has not been acted on
+    "running",  # the turn's owner started it
+    "deferred",  # its function is over, and its result comes from outside
+    "delegating",  # its children are to be started, or looked for after a crash
+    "delegated",  # its result comes from its children
+    "handing off",  # it has asked for another agent
+    "lost",  # an earlier owner started it, and left no result
+    "finished",
+]
+
+
+class OpenCall(Struct, frozen=True):
+    """One tool call of the newest reply."""
+
+    call: ToolCall
+    status: CallStatus = "new"
+    review: ReviewRequested | None = None
+    decision: ReviewDecided | None = None
+    started: ToolStarted | None = None
+    deferral: ResultRequested | None = None
+    resolution: ResultResolved | None = None
+    delegation: Delegated | None = None
+    handoff: HandoffRequested | None = None
+    result: Message | None = None
+
+    @property
+    def undecided(self) -> bool:
+        return self.status in ("asking", "parked")
+
+    @property
+    def open_wait(self) -> ReviewRequested | ResultRequested | None:
+        """The event that began the wait which the call is in now. A result may come while the function still runs."""
+        if self.undecided:
+            return self.review
+        return self.deferral if self.resolution is None and self.result is None else None
+
+    @property
+    def edited_arguments(self) -> dict[str, Any] | None:
+        return self.decision.edited_arguments if self.decision else None
+
+    def as_started(self) -> ToolCall:
+        """The call with the arguments that its tool got, for users' code."""
+        arguments = jsonio.dumps(self.started.arguments).decode() if self.started else self.call.arguments
+        return evolve(self.call, arguments=arguments, opaque=None)
+
+    @property
+    def needs_check(self) -> bool:
+        """The turn's owner has yet to start this call, refuse it, or ask for a review."""
+        return self.status in ("new", "decided", "lost")
+
+
+class Spent(Struct, frozen=True):
+    """What counts against a budget."""
+
+    usage: Usage = NO_USAGE
+    requests: int = 0
+    seconds: float = 0.0
+
+    def __add__(self, other: "Spent") -> "Spent":
+        return Spent(self.usage + other.usage, self.requests + other.requests, self.seconds + other.seconds)
+
+
+class ChildState(Struct, frozen=True, kw_only=True):
+    """A child, as its parent last heard of it."""
+
+    id: str
+    call_id: str
+    started: int = 0
+    """The seq at which the parent learned that it exists."""
+    seq: int = 0
+    status: ChildStatus = "running"
+    waits: tuple[Wait, ...] = ()
+    spent: Spent = Spent()
+    answer: str | None = None
+    is_error: bool = False
+    unwanted_since: float | None = None
+    """When the parent's call was closed before this child ended. The child must then be stopped."""
+
+
+class Turn(Struct, frozen=True, kw_only=True):
+    """The open turn."""
+
+    number: int
+    input_id: str
+    prompt: str
+    options: Options
+    worker: str
+    claim: int
+    """The seq of the event that gave the turn to `worker`."""
+    agent: str
+    """The agent that made the newest request."""
+    start: int
+    """The index of its prompt in the history."""
+    paused: Pause | None = None
+    retry_at: float | None = None
+    failing_since: float | None = None
+    """When requests began to fail, since the newest reply."""
+    postponements: int = 0
+    """Pauses with a `retry_at` since the turn last made progress."""
+    request: int | None = None
+    """The seq of the `request_started` that has no reply yet."""
+    compaction: int | None = None
+    """The seq of the `compaction_started` that has no outcome yet."""
+    compacted: Literal["no", "just now", "in vain"] = "no"
+    """How the last compaction since the newest request ended, if there was one."""
+    futile_at: int = 0
+    """The history's size in tokens when a compaction was last abandoned."""
+    overflows: tuple[RequestOverflowed, ...] = ()
+    """The provider's refusals of a request as too long, since the newest reply."""
+    calls: dict[str, OpenCall] = field(default_factory=dict)
+    """The newest reply's calls, until each has a result."""
+    inbox: tuple[TurnSteered, ...] = ()
+    """Steering prompts that the model has not been given yet."""
+    answer: str | None = None
+    """The newest reply, if it made no calls and no input has followed it."""
+    refused: bool = False
+    """The model declined to give that answer."""
+    rejections: int = 0
+    past_checkpoint: bool = False
+    """The turn has already paused before its next step, so a checkpoint does not pause it again."""
+    interrupting: bool = False
+    takeovers: int = 0
+    """Claims from a dead worker since a tool last finished."""
+    replies: int = 0
+    descendants: dict[str, int] = field(default_factory=dict)
+    """For a root: how many children each call in the whole tree has started."""
+    spent: Spent = Spent()
+    """What the turn and its children have spent."""
+    working_since: float | None = None
+    """When the request, compaction or tools that are running now began. Budgets in seconds count from it."""
+
+    @property
+    def awaits_provider(self) -> bool:
+        return self.paused == "waiting" and self.retry_at is not None
+
+    @property
+    def is_working(self) -> bool:
+        return self.count("running", "delegating", "delegated") > 0
+
+    def count(self, *statuses: CallStatus) -> int:
+        return len([call for call in self.calls.values() if call.status in statuses])
+
+
+class State(Struct, frozen=True, kw_only=True):
+    """A session, as of event `seq`."""
+
+    created: SessionCreated
+    """The log's first event, updated with the newest agent, title, metadata and seen files."""
+    first: int = 1
+    """The seq at which the log begins."""
+    base: int = 1
+    """The seq at which loading begins: that of the newest snapshot."""
+    seq: int = 1
+    updated: float
+    messages: AppendList[Message] = EMPTY
+    """Never ends between a call and its result: a batch's results join it together, in call order."""
+    attachments: dict[str, Image | File] = field(default_factory=dict)
+    """The images and files that the log holds since `base`."""
+    summary: str = ""
+    tokens: int = 0
+    """The size of the next request: as last reported, plus an estimate of what came since."""
+    dropped: int = 0
+    """An estimate, in tokens, of what has left the history since `base`."""
+    wants_snapshot: bool = False
+    version: int = 1
+    """The highest format version among the records since `base`."""
+    skipped: bool = False
+    """The log has a record that this release skipped. A snapshot would lose it, so none is written."""
+    turn: Turn | None = None
+    queue: tuple[TurnQueued, ...] = ()
+    last_ending: Ending | None = None
+    last_options: Options = Options()
+    """The options of the turn that ended last, for `retry`."""
+    spent: Spent = Spent()
+    """What the turns that have ended spent."""
+    app_state: dict[str, Any] = field(default_factory=dict)
+    """The application's own JSON, which the public API calls the session's state."""
+    memories: tuple[MemoryWritten, ...] = ()
+    turns: int = 0
+    turn_seqs: AppendList[int] = EMPTY
+    """For each of the newest turns, the seq of the event that accepted it."""
+    request_ids: AppendList[tuple[str, int]] = EMPTY
+    """Each `request_id`, with its turn."""
+    decisions: AppendList[ReviewDecided] = EMPTY
+    resolutions: AppendList[ResultResolved] = EMPTY
+    timers: dict[str, TimerSet] = field(default_factory=dict)
+    """By name, each with its next `due`."""
+    children: dict[str, ChildState] = field(default_factory=dict)
+    """The children whose call is open, and those that have yet to stop."""
+    child_ids: AppendList[str] = EMPTY
+    wait_owners: dict[str, str] = field(default_factory=dict)
+    """By the id of each wait that a descendant has had: that descendant's id."""
+    first_ending: tuple[str, bool] | None = None
+    """For a child: the answer for its parent, and whether it is an error."""
+    unreported: int = 0
+    """For a child: the seq of the newest event that must be reported to its parent, or 0 if there is none."""
+
+    @property
+    def id(self) -> str:
+        return self.created.session_id
+
+    @property
+    def agent(self) -> str:
+        """The agent that acts now. A reply and its calls stay with the agent that made the request."""
+        turn = self.turn
+        return turn.agent if turn and (turn.request or turn.calls) else self.created.agent
+
+    @property
+    def spawn(self) -> Spawn | None:
+        """The link to the parent, while this child works for it. That is during its first turn only."""
+        return self.created.spawn if self.turn and self.turn.number == 1 else None
+
+    @property
+    def owner(self) -> str | None:
+        """The worker that should be running a turn now."""
+        return self.turn.worker if self.turn and not self.turn.paused else None
+
+    @property
+    def status(self) -> SessionStatus:
+        """The status by the log alone. It is never `orphaned`, since a log cannot tell whether its worker lives."""
+        if self.turn:
+            return self.turn.paused or "running"
+        if self.last_ending is None:
+            return "new"
+        return "error" if self.last_ending == "error" else "finished"
+
+    @property
+    def total_spent(self) -> Spent:
+        return self.spent + self.turn.spent if self.turn else self.spent
+
+    def inputs_for(self, worker: str) -> set[str]:
+        """The `input_id` of each turn that this worker runs or may have to run."""
+        wanted, turn = {queued.input_id for queued in self.queue}, self.turn
+        # A turn that waits out an outage will go on by itself, and will need its live values for that.
+        if turn and turn.worker == worker and (not turn.paused or (turn.awaits_provider and turn.options.given)):
+            wanted.add(turn.input_id)
+        return wanted
+
+    def seq_of_turn(self, number: int) -> int:
+        """A seq at or before the turn's first event."""
+        back = self.turns - number + 1
+        return self.turn_seqs[-back] if back <= len(self.turn_seqs) else 1
+
+    def history(self) -> list[Message]:
+        calls = self.turn.calls.values() if self.turn else ()
+        return self.messages.to_list() + [call.result for call in calls if call.result]
+
+    def waits(self) -> list[Wait]:
+        """The session's own open waits."""
+        calls = self.turn.calls.values() if self.turn else ()
+        return [wait_of(began) for call in calls if (began := call.open_wait)]
+
+    def tree_waits(self) -> list[Wait]:
+        """The session's own open waits, and its descendants' as they were last reported."""
+        wanted = (child for child in self.children.values() if child.unwanted_since is None)
+        return self.waits() + [detached(wait) for child in wanted for wait in child.waits]
+
+    @property
+    def unwanted_children(self) -> list[ChildState]:
+        return [child for child in self.children.values() if child.unwanted_since is not None]
+
+    @property
+    def link_due(self) -> float | None:
+        """When the sweeper steps in, if a report to the parent or a child's stop is still unconfirmed."""
+        times = [child.unwanted_since or 0 for child in self.unwanted_children]
+        return min([*times, self.updated]) + _LINK_SECONDS if times or self.unreported else None
+
+    def is_held_back(self, timer: TimerSet) -> bool:
+        """Whether the timer's last prompt is still in the queue, which keeps the timer from firing again."""
+        return any(queued.input_id == timer.tick for queued in self.queue)
+
+    def timer(self, timer: TimerSet) -> Timer:
+        return Timer(
+            name=timer.name,
+            session_id=self.id,
+            prompt=timer.prompt,
+            due=timer.due,
+            cron=timer.cron,
+            tz=timer.tz,
+            by_model=timer.by_model,
+            held_back=self.is_held_back(timer),
+        )
+
+    def info(self) -> SessionInfo:
+        """The session in brief. It shares nothing mutable with this state, so users' code may have it."""
+        created, turn = self.created, self.turn
+        waits = self.tree_waits()
+        return SessionInfo(
+            id=self.id,
+            agent=created.agent,
+            status=self.status,
+            created=created.time,
+            updated=self.updated,
+            seq=self.seq,
+            metadata=detached(created.metadata),
+            namespace=created.namespace,
+            turns=self.turns,
+            title=created.title,
+            workspace=created.workspace,
+            parent=created.parent,
+            spawned_by=created.spawn.parent if created.spawn else None,
+            link_due=self.link_due,
+            first=self.first,
+            base=self.base,
+            usage=self.total_spent.usage,
+            reviews=tuple(wait._as_review() for wait in waits if wait.kind == "review"),
+            waits=tuple(wait for wait in waits if wait.kind == "result"),
+            timers=tuple(map(self.timer, self.timers.values())),
+            retry_at=turn.retry_at if turn else None,
+            log=created.log,
+            worker=self.owner,
+        )
+
+
+def wait_of(began: ReviewRequested | ResultRequested) -> Wait:
+    wait = Wait(
+        kind="result",
+        id=began.call_id,
+        session_id=began.session_id,
+        turn=began.turn or 0,
+        call_id=began.call_id,
+        tool=began.tool,
+        arguments=detached(began.arguments),
+        requested=began.time,
+        expires=None if began.expires_in is None else began.time + began.expires_in,
+    )
+    if isinstance(began, ReviewRequested):
+        return evolve(wait, kind="review", id=began.review_id, reason=began.reason)
+    return evolve(wait, schema=detached(began.schema))

@@ -1,0 +1,340 @@
+"""`next_step`: what the owner of a turn records now.
+
+Every effect begins as an event (`request_started`, `tool_started` and so on), so the answer is
+always a list of events. It is empty while the turn waits: for an effect's outcome, or for a check
+that needs the user's code, which never runs here.
+"""
+
+import random
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from attrs import evolve
+
+from .._util import jsonio
+from .._util.copies import detached
+from . import delegation
+from . import events as e
+from .errors import InvalidInput, ProviderError
+from .events import DurableEvent, ResultRequested, ReviewParked, ReviewRequested, ToolDeferred, ToolResult, ToolStarted
+from .messages import ToolCall, TurnError, Usage
+from .policy import Rules, ToolRules
+from .state import OpenCall, State, Turn
+from .transaction import Plan, Transaction
+
+_FULL = 0.8
+_MAX_OVERFLOWS = 3
+_KEEPS_DYING = TurnError(
+    "too_many_takeovers",
+    "The turn's worker stopped again each time that it was resumed. Look for a tool that kills the process.",
+)
+
+
+def next_step(state: State, rules: Rules) -> list[e.DurableEvent]:
+    turn = state.turn
+    if turn is None or turn.paused:
+        return []
+    if turn.interrupting:
+        return end_turn(turn, "interrupted")
+    if turn.takeovers > rules.max_takeovers:
+        return end_turn(turn, "error", _KEEPS_DYING)
+    if turn.request or turn.compaction:
+        return []
+    if turn.calls:
+        return _tool_step(state, turn, rules)
+    if turn.answer is not None and not turn.inbox:
+        return [] if rules.has_output else end_turn(turn, "done")
+    if error := rules.exhausted(state):
+        return end_turn(turn, "error", error)
+    first = rules.checkpoint == "after_prompt" and turn.replies == 0
+    if (first or rules.checkpoint == "each_step") and not turn.past_checkpoint:
+        return [e.TurnPaused(status="hibernated")]
+    return _deliver_input(turn) or _request_step(state, turn, rules)
+
+
+def judge_answer(turn: Turn, mistake: str | None, rules: Rules) -> list[e.DurableEvent]:
+    """The step after an answer was checked against the turn's `output`. `mistake` says why it does not fit."""
+    if mistake is None:
+        return end_turn(turn, "done", typed=True)
+    if turn.refused:
+        return end_turn(turn, "error", TurnError("refusal", f"The model declined to answer: {turn.answer:.500}"))
+    if turn.rejections >= rules.output_retries:
+        advice = "Simplify the output type, or use a stronger model."
+        return end_turn(turn, "error", TurnError("invalid_output", f"The answer does not fit: {mistake}. {advice}"))
+    return [
+        e.AnswerRejected(text=f"Your answer does not fit the schema: {mistake}. Answer again, with the JSON alone.")
+    ]
+
+
+def _request_step(state: State, turn: Turn, rules: Rules) -> list[e.DurableEvent]:
+    can_compact = rules.window is not None and turn.compacted == "no" and len(state.messages) > 1
+    if turn.overflows and turn.compacted != "just now":
+        if can_compact and len(turn.overflows) <= _MAX_OVERFLOWS:
+            return [e.CompactionStarted()]
+        return end_turn(turn, "error", TurnError("overflow", turn.overflows[-1].message))
+    # After an abandoned compaction, the history must grow by a quarter before the next, so there is no loop.
+    nearly_full = rules.window is not None and state.tokens > max(rules.window * _FULL, turn.futile_at * 1.25)
+    return [e.CompactionStarted() if can_compact and nearly_full else e.RequestStarted()]
+
+
+def _tool_step(state: State, turn: Turn, rules: Rules) -> list[e.DurableEvent]:
+    if rules.checkpoint in ("before_tools", "each_step") and not turn.past_checkpoint:
+        return [e.TurnPaused(status="hibernated")]
+    if events := [event for call in turn.calls.values() if (event := advance_call(state, call, rules))]:
+        return events
+    children = {child.status for child in state.children.values() if child.unwanted_since is None} - {"ended"}
+    if children and (error := rules.over_budget(state)):
+        return end_turn(turn, "error", error)
+    unfinished = [call for call in turn.calls.values() if call.status != "finished"]
+    if all(call.status == "handing off" for call in unfinished):
+        return delegation.hand_off(unfinished)
+    to_check = turn.count("new", "decided", "lost") - len(blocked_calls(turn, rules))
+    at_work = to_check or turn.count("running", "asking", "delegating") or "running" in children
+    if at_work or any(delegation.have_ended(state, call) for call in unfinished):
+        return []
+    return [e.TurnPaused(status="hibernated" if "hibernated" in children else "waiting")]
+
+
+def end_turn(turn: Turn, status: e.Ending, error: TurnError | None = None, **fields: Any) -> list[e.DurableEvent]:
+    """End the turn wherever it stands: every call gets its result, and unread input joins the history."""
+    if turn.interrupting:  # interrupt() has promised its caller this ending, even if the turn also failed
+        status, error = "interrupted", None
+    why = "the turn was interrupted" if status == "interrupted" else "the turn failed"
+    results = [close_call(call, why) for call in turn.calls.values() if call.status != "finished"]
+    return [*results, *_deliver_input(turn), e.TurnEnded(status=status, error=error, **fields)]
+
+
+def _deliver_input(turn: Turn) -> list[e.DurableEvent]:
+    return [
+        e.UserMessage(
+            text=steered.prompt,
+            input_id=steered.input_id,
+            images=steered.images,
+            files=steered.files,
+            source=steered.source,
+        )
+        for steered in turn.inbox
+    ]
+
+
+def postpone(turn: Turn, status: e.Pause, now: float) -> e.TurnPaused:
+    """Pause until a later try: after 2 to 4 seconds at first, and up to a minute as failures repeat."""
+    delay = min(4 * 2 ** min(turn.postponements, 4), 60) * random.uniform(0.5, 1)
+    return e.TurnPaused(status=status, retry_at=now + delay)
+
+
+def after_failure(turn: Turn, error: ProviderError, usage: Usage, retry_for: float, now: float) -> list[e.DurableEvent]:
+    """The step after a request has used up its quick retries: a pause until the next try, or else the turn's end."""
+    failure, give_up = TurnError(error.code, error.message), (turn.failing_since or now) + retry_for
+    if error.code not in ("unavailable", "rate_limit") or now >= give_up:
+        return [e.TurnEnded(status="error", error=failure, usage=usage)]
+    retry_at = max(postpone(turn, "waiting", now).retry_at or now, now + (error.retry_after or 0))
+    return [
+        e.RequestFailed(error=failure, usage=usage),
+        e.TurnPaused(status="waiting", retry_at=min(retry_at, give_up)),
+    ]
+
+
+def start_queued(queued: e.TurnQueued, worker: str, number: int | None = None) -> e.TurnStarted:
+    return e.TurnStarted(
+        turn=number or queued.turn,
+        prompt=queued.prompt,
+        input_id=queued.input_id,
+        worker=worker,
+        options=queued.options,
+        request_id=queued.request_id,
+        images=queued.images,
+        files=queued.files,
+        source=queued.source,
+        traceparent=queued.traceparent,
+    )
+
+
+# What happens next to one tool call, and what the model is told about a call that gives no result of its own.
+
+_NOBODY = "the call was denied, because it needs permission and nobody can be asked."
+
+
+def advance_call(state: State, call: OpenCall, rules: Rules) -> DurableEvent | None:
+    """The call's next event, where that follows from the log and the settings alone."""
+    if call.status == "asking" and call.review and not rules.has_asker:
+        return ReviewParked(review_id=call.review.review_id)
+    if call.status == "decided" and call.decision and not call.decision.approved:
+        note = f" Note: {call.decision.note}" if call.decision.note else ""
+        return not_run(call.call, f"the call was denied.{note}")
+    if call.status in ("deferred", "lost") and call.resolution:
+        return close_call(call, "")
+    if delegation.have_ended(state, call):
+        children = delegation.children_of(state, call)
+        answers = [(child.answer, child.is_error) for child in children if child.answer is not None]
+        if len(answers) == len(children):
+            return noting_edits(call, delegation.result_of(call, answers, rules.result_chars))
+    if call.status == "lost" and not _may_repeat(call, rules.tools.get(call.call.name)):
+        return cut_short(call, "its worker stopped while it ran")
+    return None
+
+
+def blocked_calls(turn: Turn, rules: Rules) -> set[str]:
+    """The ids of the calls that may not be checked or started yet, because ordered calls before them are open."""
+    held, any_open, change_open = set(), False, False
+    for id, call in turn.calls.items():
+        tool = rules.tools.get(call.call.name)
+        if tool and tool.ordered and call.status not in ("finished", "handing off"):
+            if call.needs_check and (change_open if tool.read_only else any_open):
+                held.add(id)
+            any_open, change_open = True, change_open or not tool.read_only
+    return held
+
+
+def _may_repeat(call: OpenCall, tool: ToolRules | None) -> bool:
+    """Whether a lost call may run again. The tool must have allowed that when the call started, and allow it now."""
+    return bool(call.started and call.started.repeatable and tool and _is_repeatable(tool))
+
+
+def _is_repeatable(tool: ToolRules) -> bool:
+    return tool.idempotent or tool.read_only
+
+
+def check_call(
+    call: OpenCall, rules: Rules, rewritten: dict[str, Any] | None = None, must_ask: str | None = None
+) -> list[DurableEvent]:
+    """Start the call, refuse it, or ask for a review. This runs the user's validators, rules and predicates.
+
+    `rewritten` are the arguments that a hook has put in place of the model's. `must_ask` is a reason for a review
+    that no rule overrides.
+    """
+    tool = rules.tools.get(call.call.name)
+    if tool is None:
+        return [no_such_tool(call.call, rules.tools)]
+    if call.started:
+        return _start(call, tool, call.started.arguments, rules)
+    approved = call.review.arguments if call.review and call.edited_arguments is None else call.edited_arguments
+    given = rewritten if approved is None else approved
+    try:
+        arguments = tool._validate(call.call.parse() if given is None else detached(given))
+    except ValueError as error:
+        return [not_run(call.call, f"{str(error)[:2000]}. Correct that and call it again.")]
+    permission = _permission(tool, arguments, rules, must_ask, approved=approved is not None)
+    if isinstance(permission, _Denied):
+        return [not_run(call.call, permission.why)]
+    if permission is None:  # an approval covers exactly the arguments that were approved
+        return _start(call, tool, arguments if approved is None else approved, rules, rewritten=rewritten is not None)
+    review_id, expires_in = call.call.id.replace("call_", "review_"), tool.review_expiry
+    return [
+        ReviewRequested(
+            review_id=review_id,
+            call_id=call.call.id,
+            tool=call.call.name,
+            arguments=arguments,
+            expires_in=expires_in,
+            reason=permission.why,
+            rewritten=rewritten is not None,
+        )
+    ]
+
+
+class _Denied(NamedTuple):
+    """The call must not run."""
+
+    why: str
+
+
+class _Ask(NamedTuple):
+    """The call needs a review."""
+
+    why: str | None = None
+
+
+def _permission(
+    tool: ToolRules, arguments: dict[str, Any], rules: Rules, must_ask: str | None, *, approved: bool
+) -> _Denied | _Ask | None:
+    """Deny the call, ask for a review, or let it run (`None`). docs/tools.md lists these rules in this order."""
+    if not tool.read_only and rules.permission_mode == "read_only":
+        return _Denied("the call was denied, because this turn may use only read-only tools.")
+    if not tool.read_only and rules.dry_run:
+        return _Denied("this is a dry run, in which only read-only tools run.")
+    verdict = tool._verdict(detached(arguments))
+    if verdict == "deny":
+        return _Denied("the call was denied by one of the user's rules.")
+    verdict = "ask" if must_ask else verdict
+    if approved or verdict == "allow":
+        return None
+    if verdict is None and (wanted := tool._needs_review(arguments)):
+        return _Ask(None if wanted is True else wanted)
+    if verdict is None and (tool.read_only or rules.permission_mode == "auto"):
+        return None
+    return _Denied(_NOBODY) if rules.permission_mode == "ask" and not rules.has_asker else _Ask(must_ask)
+
+
+def _start(
+    call: OpenCall, tool: ToolRules, arguments: dict[str, Any], rules: Rules, *, rewritten: bool = False
+) -> list[DurableEvent]:
+    named: dict[str, Any] = {"call_id": call.call.id, "tool": call.call.name, "arguments": arguments}
+    started = ToolStarted(**named, timeout=tool.timeout, repeatable=_is_repeatable(tool), rewritten=rewritten)
+    if tool.deferred and call.deferral is None:
+        return [
+            started,
+            ResultRequested(
+                **named, schema=tool._result_schema, expires_in=tool.expiry, screened=rules.screens_results
+            ),
+        ]
+    return [started]
+
+
+def finish_call(tx: Transaction, call_id: str, ending: DurableEvent, changes: Sequence[Plan]) -> None:
+    """Record how a call's function ended, with the changes that it asked for. If one fails, none is made."""
+    assert tx.state.turn
+    call = tx.state.turn.calls[call_id]
+    try:
+        with tx.all_or_nothing():
+            for change in changes:
+                change(tx)
+    except (Exception, SystemExit) as error:
+        cause = error.message if isinstance(error, InvalidInput) else f"A change raised {type(error).__name__}."
+        ending = ToolResult(call_id=call_id, tool=call.call.name, text=f"Nothing was stored. {cause}", is_error=True)
+    if call.resolution:  # resolve() has promised its caller that its result is the one that counts
+        ending = ToolDeferred(call_id=call_id)
+    tx.add(noting_edits(call, ending) if isinstance(ending, ToolResult) else ending)
+
+
+def noting_edits(call: OpenCall, result: ToolResult) -> ToolResult:
+    if call.edited_arguments is None:
+        return result
+    note = f"(A reviewer changed this call's arguments to {jsonio.dumps(call.edited_arguments).decode()}.)"
+    return evolve(result, text=f"{note}\n{result.text}")
+
+
+def cut_short(call: OpenCall, reason: str) -> DurableEvent:
+    """The event for a function that timed out or lost its worker. A deferred call goes on waiting for its result."""
+    return ToolDeferred(call_id=call.call.id) if call.deferral else noting_edits(call, unknown(call.call, reason))
+
+
+def close_call(call: OpenCall, why: str) -> ToolResult:
+    """The result of a call that can wait no longer. `why` says what ended the turn."""
+    if given := call.resolution:
+        result = ToolResult(
+            call_id=call.call.id,
+            tool=call.call.name,
+            text=given.text,
+            is_error=given.is_error,
+            outcome="unknown" if given.expired else "finished",
+        )
+    elif call.started:
+        result = unknown(call.call, f"{why} while it {'ran' if call.status in ('running', 'lost') else 'waited'}")
+    else:
+        return not_run(call.call, f"{why} first.")
+    return noting_edits(call, result)
+
+
+def no_such_tool(call: ToolCall, known: Iterable[str]) -> ToolResult:
+    return not_run(call, f"there is no tool named {call.name!r:.80}. The tools are: {', '.join(known) or 'none'}.")
+
+
+def not_run(call: ToolCall, reason: str) -> ToolResult:
+    text = f"The tool did not run: {reason}"
+    return ToolResult(call_id=call.id, tool=call.name, text=text, is_error=True, outcome="not_run")
+
+
+def unknown(call: ToolCall, reason: str) -> ToolResult:
+    text = f"Outcome unknown: {reason}. It may or may not have taken effect; check before you repeat it."
+    return ToolResult(call_id=call.id, tool=call.name, text=text, is_error=True, outcome="unknown")

@@ -1,0 +1,103 @@
+"""Setting, cancelling and firing timers. Each function that takes a `Transaction` adds events to it."""
+
+import os
+from datetime import datetime, timedelta
+
+from . import cron as cron_lines
+from . import events as e
+from . import inputs, validate
+from .errors import InvalidInput
+from .options import Limits
+from .records import Timer
+from .transaction import Transaction
+
+_LAST_DATE = 253_370_764_800  # the year 9999, where datetimes end
+NO_WORKER = "timer"
+"""The `worker` of a timer's queued prompt. Any worker that has the agent may run such a prompt."""
+
+
+def new_timer(
+    name: str,
+    prompt: str,
+    *,
+    at: datetime | float | None,
+    after: timedelta | float | None,
+    cron: str | None,
+    tz: str,
+    now: float,
+    limits: Limits,
+) -> e.TimerSet:
+    """A checked timer, or `InvalidInput`."""
+    name = validate.text(name, "timer's name", limits.id_chars, "id_chars")
+    prompt = validate.text(prompt, "timer's prompt", limits.timer_chars, "timer_chars")
+    cron_lines.time_zone(validate.text(tz, "time zone", limits.id_chars, "id_chars"))
+    if tz.lower() == "localtime":  # some systems have a zone file of this name
+        raise InvalidInput('The time zone "localtime" differs between workers. Use a name such as "Europe/Paris".')
+    if sum(one is not None for one in (at, after, cron)) != 1:
+        raise InvalidInput("Give a timer exactly one of at, after and cron.")
+    if cron is not None:
+        due = next(cron_lines.ticks_after(validate.text(cron, "cron line", limits.id_chars, "id_chars"), tz, now), None)
+        if due is None:
+            raise InvalidInput(f"The cron line {cron!r} names no time that will ever come.")
+    elif isinstance(at, datetime):
+        if at.utcoffset() is None:
+            raise InvalidInput(f"The datetime {at} has no time zone, so it names no one moment. Give it a tzinfo.")
+        due = at.timestamp()
+    else:
+        seconds = after.total_seconds() if isinstance(after, timedelta) else at if after is None else after
+        label, other = ("at", "an aware datetime") if after is None else ("after", "a timedelta")
+        validate.kind(seconds, label, isinstance(seconds, int | float), f"a number of seconds or {other}")
+        assert seconds is not None
+        validate.number(seconds := min(seconds, _LAST_DATE), label, least=0)
+        due = seconds + (0 if after is None else now)
+    if due >= _LAST_DATE:
+        raise InvalidInput("A timer must be due before the year 9999. Times are in seconds, not milliseconds.")
+    return e.TimerSet(name=name, prompt=prompt, due=float(due), cron=cron, tz=tz)
+
+
+def set_timer(tx: Transaction, timer: e.TimerSet, limit: int) -> Timer:
+    old = tx.state.timers.get(timer.name)
+    if old is None and len(tx.state.timers) >= limit:
+        raise InvalidInput(f"The session has {limit:,} timers, which is the limit (Limits.timers). Cancel one first.")
+    # A cron timer that is set again unchanged, as at every start-up, keeps a tick that fell due in the downtime.
+    if not (old and timer.cron and _settings(old) == _settings(timer)):
+        tx.add(timer)
+    return tx.state.timer(tx.state.timers[timer.name])
+
+
+def _settings(timer: e.TimerSet) -> tuple[object, ...]:
+    return timer.prompt, timer.cron, timer.tz, timer.options, timer.by_model
+
+
+def cancel(tx: Transaction, name: str) -> bool:
+    if found := name in tx.state.timers:
+        tx.add(e.TimerCancelled(name=name))
+    return found
+
+
+def fire(tx: Transaction, queue_limit: int) -> list[str]:
+    """Queue each due timer's prompt, as far as there is room. Returns the `input_id` of any turn that started."""
+    started = []
+    for timer in sorted(tx.state.timers.values(), key=lambda timer: timer.due):
+        full = tx.state.turn is not None and len(inputs.pending_inputs(tx.state)) >= queue_limit
+        if timer.due > tx.now or full or tx.state.is_held_back(timer):
+            continue
+        input_id = os.urandom(6).hex()
+        tx.add(e.TimerFired(name=timer.name, input_id=input_id, due=_next_tick(timer, tx.now)))
+        prompt = e.TurnQueued(
+            prompt=timer.prompt, input_id=input_id, worker=NO_WORKER, options=timer.options, source="timer"
+        )
+        if inputs.send(tx, prompt, "queue", queue_limit + 1).status == "started":
+            started.append(input_id)
+    return started
+
+
+def skip_missed_ticks(tx: Transaction) -> None:
+    """When a timer's last prompt leaves the queue, the ticks that passed while it waited there are dropped."""
+    for timer in tx.state.timers.values():
+        if timer.due <= tx.now and tx.before.is_held_back(timer) and not tx.state.is_held_back(timer):
+            tx.add(e.TimerFired(name=timer.name, due=_next_tick(timer, tx.now)))
+
+
+def _next_tick(timer: e.TimerSet, now: float) -> float | None:
+    return next(cron_lines.ticks_after(timer.cron, timer.tz, now), None) if timer.cron else None

@@ -1,1 +1,0 @@
-"""The rules of a turn: what it records next, and how it takes input."""

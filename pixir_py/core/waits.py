@@ -1,0 +1,105 @@
+"""Ending waits: by a decision, by a result, or because their time is up.
+
+A wait is an open call that holds no task. Any worker may end one, and the first answer stands.
+"""
+
+import hashlib
+import json
+from typing import NoReturn
+
+from . import events as e
+from .errors import AlreadyDecided, UnknownReview, UnknownWait
+from .records import Wait, is_expired
+from .state import State
+from .transaction import Transaction
+
+Answer = e.ReviewDecided | e.ResultResolved
+
+
+def digest(value: object) -> str:
+    """A short hash by which a repeated answer is recognised after its text is gone."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:8]
+
+
+def find(state: State, kind: str, id: str) -> Wait | None:
+    return next((wait for wait in state.waits() if (wait.kind, wait.id) == (kind, id)), None)
+
+
+def answer(tx: Transaction, given: Answer) -> bool:
+    """End a wait, and return whether the answer is new. A repeat is harmless, and any other late answer raises."""
+    if find(tx.state, *_target(given)):
+        tx.add(given)
+        return True
+    if isinstance(given, e.ReviewDecided):
+        _check_repeated_decision(tx.state, given)
+    else:
+        check_repeated_result(tx.state, given)
+    return False
+
+
+def _target(given: Answer) -> tuple[str, str]:
+    return ("review", given.review_id) if isinstance(given, e.ReviewDecided) else ("result", given.call_id)
+
+
+def _check_repeated_decision(state: State, given: e.ReviewDecided) -> None:
+    earlier = next((one for one in state.decisions if one.review_id == given.review_id), None)
+    if earlier is None:
+        advice = _advice(state, given.review_id)
+        raise UnknownReview(f"Session {state.id!r} has no pending review {given.review_id!r}. {advice}")
+    same_arguments = earlier.digest == given.digest or (given.digest is None and earlier.edited_arguments is None)
+    if earlier.approved != given.approved or not same_arguments:
+        verdict = (
+            "denied" if not earlier.approved else "approved" if not given.approved else "approved with other arguments"
+        )
+        _refuse(f"Review {given.review_id!r} was {verdict}", earlier.by, "that decision")
+
+
+def check_repeated_result(state: State, given: e.ResultResolved) -> None:
+    earlier = next((one for one in state.resolutions if one.call_id == given.call_id), None)
+    if earlier is None:
+        advice = _advice(state, given.call_id)
+        raise UnknownWait(f"No call {given.call_id!r} of session {state.id!r} waits for a result. {advice}")
+    if earlier.expired:
+        _refuse(f"Call {given.call_id!r} expired before its result came", None, "that")
+    if earlier.digest != given.digest:
+        _refuse(f"Call {given.call_id!r} was given another result", earlier.by, "that one")
+
+
+def _advice(state: State, id: str) -> str:
+    """What to do about an answer that found no wait of its kind under this id."""
+    for wait in state.tree_waits():
+        if id in (wait.id, wait.call_id):
+            if wait.kind == "review":
+                return f"That call waits for the review {wait.id!r}, which must be approved or denied."
+            return "That call waits for a result, which must be given with resolve."
+    return "Its turn may have been interrupted. List the pending waits."
+
+
+def _refuse(what: str, by: str | None, which: str) -> NoReturn:
+    raise AlreadyDecided(f"{what}{f' by {by}' if by else ''}, and {which} stands.")
+
+
+def expire(tx: Transaction) -> bool:
+    """End the waits whose time is up. Returns whether there were any."""
+    expired = [expiry_of(wait) for wait in tx.state.waits() if is_expired(wait, tx.now)]
+    tx.add(*expired)
+    return bool(expired)
+
+
+def expiry_of(wait: Wait) -> Answer:
+    if wait.kind == "review":
+        note = "Nobody decided before the review expired."
+        return e.ReviewDecided(review_id=wait.id, approved=False, note=note, by="expiry")
+    text = "No result came before the call expired. The work that it started may still be going on."
+    return e.ResultResolved(call_id=wait.id, text=text, is_error=True, by="expiry", expired=True)
+
+
+def needs_review(state: State) -> bool:
+    return any(wait.kind == "review" for wait in state.waits())
+
+
+def can_go_on(state: State, *, orphaned: bool) -> bool:
+    """Whether a stopped turn has work to do after an answer. Approved calls start together, after the last review."""
+    if (turn := state.turn) is None or needs_review(state) or not (orphaned or turn.paused):
+        return False
+    return orphaned or not state.waits() or turn.count("decided") > 0

@@ -1,0 +1,139 @@
+"""What a turn runs with: its agent, its stored options, and its live values."""
+
+from pathlib import Path
+from typing import Any, TypeVar
+
+import trio
+from attrs import evolve
+
+from ...tools.tool import ClientTool
+from .._util.copies import detached
+from ..core.events import Spawn
+from ..core.messages import Usage
+from ..core.options import Options
+from ..core.policy import Rules
+from ..core.state import State
+from ..providers.protocol import Reply, ReplyStream, Request
+from ..tools.context import ToolContext
+from ..tools.tool import ClientTool
+from .agent import Agent, HookName
+from .callbacks import must_pass
+from .live_values import LiveValues
+from .prices import window_of, with_cost
+from .worker import Worker, logger
+
+T = TypeVar("T")
+
+_SECOND_TRY_SECONDS = 0.5
+_STRICTNESS = ("auto", "ask", "read_only")
+
+
+class TurnConfig:
+    """The agent's settings, with one turn's options on top."""
+
+    def __init__(
+        self, worker: Worker, agent: Agent, options: Options, live: LiveValues, spawn: Spawn | None = None
+    ) -> None:
+        self.worker, self.agent, self.options, self.live = worker, agent, options, live
+        self.tools = worker.toolsets.tools_of(agent)
+        if options.client_tools:
+            self.tools |= {x["name"]: ClientTool(x) for x in options.client_tools if x["name"] not in self.tools}
+        self.model = _either(live.provider, _either(options.model, agent.model))
+        self.window = window_of(agent, self.model)
+        self.hooks, self.output = agent._hooks, _either(live.output, agent._output)
+        mode, dry_run = _either(options.permission_mode, agent.permission_mode), _either(options.dry_run, agent.dry_run)
+        self.asker_agent: Agent | None = agent
+        if spawn:  # a child's options are its parent's permissions, which its own agent can only narrow
+            mode, dry_run = max(mode, agent.permission_mode, key=_STRICTNESS.index), dry_run or agent.dry_run
+            if spawn.asker_of or options.permission_mode != "auto":
+                self.asker_agent = worker.agents.named.get(spawn.asker_of or "")
+        self.asker = _either(live.asker, self.asker_agent.asker if self.asker_agent else None)
+        self.rules = Rules(
+            tools=self.tools,
+            max_iterations=_either(options.max_iterations, agent.max_iterations),
+            max_takeovers=worker.limits.takeovers,
+            permission_mode=mode,
+            dry_run=dry_run,
+            has_asker=self.asker is not None,
+            checkpoint=_either(options.checkpoint, agent.checkpoint),
+            turn_budget=_either(options.budget, agent.budget),
+            session_budget=agent.session_budget,
+            inherited_budget=spawn.budget if spawn else None,
+            result_chars=worker.limits.tool_output_chars,
+            screens_results="on_result" in self.hooks,
+            has_output=self.output is not None,
+            output_retries=agent.output_retries,
+            window=self.window if agent.compaction else None,
+        )
+        self.context = live.context
+        self.lacks_context = worker.context_for is not None and live.context is None
+        """Whether `context_for` must still be asked before a tool or a hook runs."""
+        self._context_made: trio.Event | None = None
+
+    @property
+    def provider_opts(self) -> dict[str, Any]:
+        return detached(self.agent.provider_opts | (self.options.provider_opts or {}))
+
+    async def complete(self, request: Request, stream: ReplyStream) -> Reply:
+        """One request to the turn's model."""
+        reply = await self.worker.models.complete(self.model, request, stream)
+        usage = self.with_cost(reply.usage, reply.model)
+        return reply if usage is reply.usage else evolve(reply, usage=usage)
+
+    def with_cost(self, usage: Usage, replied_as: str = "") -> Usage:
+        return with_cost(usage, self.agent, self.model, replied_as)
+
+    def withholds_live_text(self, name: HookName) -> bool:
+        """Whether live text must wait until the hooks of that name have seen it."""
+        return not all(hook.streams for hook in self.hooks.get(name, ()))
+
+    def tool_context(self, state: State, **fields: Any) -> ToolContext:
+        return ToolContext(
+            context=self.context,
+            metadata=detached(state.created.metadata),
+            session=self.worker.handle(state.id),
+            session_id=state.id,
+            turn=state.turn.number if state.turn else 0,
+            workspace=Path(state.created.workspace),
+            store_path=self.worker.store_path,
+            state=state.app_state,
+            **fields,
+        )
+
+    async def make_context(self, state: State) -> bool:
+        """Ask `context_for`, unless the turn has its context. `False` if that failed. Parallel calls share one try."""
+        if self._context_made is not None:
+            await self._context_made.wait()
+        elif self.lacks_context:
+            self._context_made = trio.Event()
+            try:
+                await self._ask_for_context(state)
+                if self.lacks_context and not (state.turn and state.turn.postponements):
+                    await trio.sleep(_SECOND_TRY_SECONDS)
+                    await self._ask_for_context(state)
+            finally:
+                self._context_made.set()
+                self._context_made = None
+        return not self.lacks_context
+
+    async def _ask_for_context(self, state: State) -> None:
+        assert self.worker.context_for
+        try:
+            self.context = await self.worker.callbacks.call_in_time(self.worker.context_for, state.info())
+        except BaseException as error:
+            if must_pass(error):
+                raise
+            logger.exception("context_for failed for session %r.", state.id)
+        else:
+            self.lacks_context = self.context is None and "context" in self.options.given
+
+
+def _either(given: T | None, default: T) -> T:
+    return default if given is None else given
+
+
+async def config_outside_turn(
+    worker: Worker, state: State, live: LiveValues, options: Options | None = None
+) -> TurnConfig:
+    """A config for running the agent's hooks or its model for a caller, with no turn."""
+    return TurnConfig(worker, await worker.find_agent(state), options or Options(), live)

@@ -1,0 +1,177 @@
+"""Effects: the work that a turn's stored events call for, and its outcomes until they are stored."""
+
+import math
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+import trio
+from attrs import evolve
+from msgspec import Struct, field
+
+from ..core import events as e
+from ..core import inputs
+from ..core.delegation import have_ended
+from ..core.messages import TurnError
+from ..core.policy import Rules
+from ..core.state import OpenCall, State
+from ..core.steps import blocked_calls, end_turn
+from ..core.transaction import Outcome, Transaction
+from .agent import Agent
+from .model_request import ModelRequest
+
+
+class EffectKey(NamedTuple):
+    """Names one effect of a turn, the same way each time that the state is looked at."""
+
+    kind: Literal["request", "compaction", "check", "asker", "expiry", "tool", "children", "answers"]
+    seq: int
+    """The seq of the event that called for the effect."""
+    call_id: str = ""
+
+
+def wanted_effects(state: State, rules: Rules) -> list[EffectKey]:
+    if not (state.turn and state.turn.calls and (held := blocked_calls(state.turn, rules))):
+        return _effects(state)
+    return [key for key in _effects(state) if key.kind != "check" or key.call_id not in held]
+
+
+def _effects(state: State) -> list[EffectKey]:
+    if (turn := state.turn) is None or turn.paused:
+        return []
+    if turn.request:
+        return [EffectKey("request", turn.request)]
+    if turn.compaction:
+        return [EffectKey("compaction", turn.compaction)]
+    return [key for call in turn.calls.values() for key in _effects_of(state, call)]
+
+
+def _is_wanted(state: State, key: EffectKey) -> bool:
+    if state.turn and not state.turn.paused and key.call_id in state.turn.calls:
+        return key in _effects_of(state, state.turn.calls[key.call_id])
+    return key in _effects(state)
+
+
+def _effects_of(state: State, call: OpenCall) -> list[EffectKey]:
+    id, found = call.call.id, []
+    if call.needs_check:
+        found.append(EffectKey("check", (call.decision and call.decision.seq) or 0, id))
+    elif call.status == "running" and call.started:
+        found.append(EffectKey("tool", call.started.seq or 0, id))
+    elif call.delegation and (call.status == "delegating" or have_ended(state, call)):
+        found.append(EffectKey("children" if call.status == "delegating" else "answers", call.delegation.seq or 0, id))
+    if began := call.open_wait:
+        found += [EffectKey("asker", began.seq or 0, id)] if call.status == "asking" else []
+        found.append(EffectKey("expiry", began.seq or 0, id))
+    return found
+
+
+class Effect(Struct, eq=False):
+    """One effect in progress. Its outcome is kept until it is stored, so a failed write never repeats the work."""
+
+    scope: trio.CancelScope = field(default_factory=trio.CancelScope)
+    over: trio.Event = field(default_factory=trio.Event)
+    outcome: Outcome | None = None
+    deadline: float = math.inf
+    when_late: Outcome = ()
+    """The outcome if there is none by the deadline."""
+    cancelled: bool = False
+    """Whether the effect was cancelled. A tool's thread reads this, since it cannot use the cancel scope."""
+    output_so_far: str = ""
+    """A cancelled tool's partial output, which hooks have already seen."""
+
+    def end_after(self, seconds: float, *outcome: e.DurableEvent) -> None:
+        self.deadline, self.when_late = trio.current_time() + seconds, outcome
+
+    def cancel(self) -> None:
+        self.cancelled = True
+        if not self.over.is_set():
+            self.scope.cancel()
+
+
+class Run(Struct, eq=False):
+    """This worker's in-memory part of a turn: its effects, and what is not stored yet. It lasts for one claim."""
+
+    claim: int
+    input_id: str
+    agent: Agent
+    effects: dict[EffectKey, Effect] = field(default_factory=dict)
+    request: ModelRequest | None = None
+    ending: e.TurnEnded | None = None
+    """Set by an interrupt or a spent budget in seconds. No effect starts after that, and the turn ends this way."""
+    withdrawn: set[str] = field(default_factory=set)
+    """The pending inputs that end with the turn, even if the interrupt's own append failed."""
+    _partial_reply: e.AssistantMessage | None = None
+    _working_since: float | None = None
+    _time_budget: tuple[float, TurnError] | None = None
+
+    def record(self, tx: Transaction) -> None:
+        """Add the outcomes that the log does not have yet, and the turn's end if that is due."""
+        if tx.state.turn is None or tx.state.turn.claim != self.claim:
+            return
+        ending = self.ending
+        for key, effect in self.effects.items():
+            if effect.outcome and _is_wanted(tx.state, key) and not (self.ending and key.kind == "check"):
+                for step in effect.outcome:
+                    if isinstance(step, e.TurnEnded):
+                        ending = evolve(ending, usage=ending.usage + step.usage) if ending else step
+                    elif callable(step):
+                        step(tx)
+                    elif not (ending and isinstance(step, e.TurnPaused)):  # `wait` would stop at the pause
+                        tx.add(step)
+        if ending:
+            for input_id in sorted(self.withdrawn):
+                inputs.withdraw(tx, input_id)
+            if self._partial_reply and tx.state.turn.request:
+                tx.add(self._partial_reply)
+            tx.add(*self._with_output(end_turn(tx.state.turn, ending.status, ending.error, usage=ending.usage)))
+
+    def _with_output(self, events: list[e.DurableEvent]) -> Iterator[e.DurableEvent]:
+        outputs = {key.call_id: effect.output_so_far for key, effect in self.effects.items() if effect.output_so_far}
+        for event in events:
+            if isinstance(event, e.ToolResult) and event.call_id in outputs:
+                event = evolve(event, text=f"{event.text}\nIts output so far:\n{outputs[event.call_id]}")
+            yield event
+
+    def track_time(self, state: State, rules: Rules) -> None:
+        """Set the deadline of the turn's budget in seconds, which runs only while a request or a tool does."""
+        if state.turn and state.turn.working_since != self._working_since:
+            self._working_since = state.turn.working_since
+            left = self._working_since and rules.time_left(state)
+            self._time_budget = (trio.current_time() + left[0], left[1]) if left else None
+
+    @property
+    def deadline(self) -> float:
+        """When `check_deadlines` next has something to do."""
+        if self.ending:
+            return math.inf
+        times = [effect.deadline for effect in self.effects.values() if effect.outcome is None]
+        return min([*times, self._time_budget[0] if self._time_budget else math.inf])
+
+    async def check_deadlines(self, patience: float) -> None:
+        now = trio.current_time()
+        for effect in self.effects.values():
+            if effect.outcome is None and effect.deadline <= now:
+                effect.outcome = effect.when_late
+                effect.cancel()
+        if self._time_budget and self._time_budget[0] <= now:
+            await self.halt(e.TurnEnded(status="error", error=self._time_budget[1]), patience)
+
+    async def halt(self, ending: e.TurnEnded, patience: float) -> None:
+        """Cancel every effect, and give each `patience` seconds to clean up or to hand in a result."""
+        if self.ending:  # only the kind of ending can still change
+            self.ending = evolve(ending, usage=self.ending.usage)
+            return
+        self.ending = ending
+        self.cancel()
+        with trio.move_on_after(patience):
+            for effect in self.effects.values():
+                await effect.over.wait()
+        if self.request and any(key.kind == "request" and not x.outcome for key, x in self.effects.items()):
+            self._partial_reply, usage = await self.request.partial_reply()
+            self.ending = evolve(ending, usage=usage)
+
+    def cancel(self) -> None:
+        if self.request:
+            self.request.close()
+        for effect in self.effects.values():
+            effect.cancel()

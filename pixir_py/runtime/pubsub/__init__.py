@@ -1,1 +1,0 @@
-"""How events and streamed text reach subscribers."""

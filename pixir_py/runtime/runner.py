@@ -1,0 +1,255 @@
+"""The turn loop: what this worker records next in a session, and the effects that it runs for that.
+
+The session's task alternates two calls, and the runner keeps nothing between them but effects:
+
+- `advance` adds to a transaction the outcomes of finished effects, and then every step that needs
+  no effect in between. That is one append.
+- `sync` starts a task for each effect that the stored state calls for, and cancels the others.
+"""
+
+import math
+import time
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Protocol
+
+import trio
+
+from ..core import snapshots, timers, waits
+from ..core.errors import AgentForFailed, UnknownAgent
+from ..core.events import TurnPaused
+from ..core.messages import TurnError
+from ..core.state import State, Turn, wait_of
+from ..core.steps import cut_short, end_turn, judge_answer, next_step, postpone
+from ..core.transaction import Events, Outcome, Transaction
+from .agent import Agent
+from .bus import Draft, Topic
+from .config import TurnConfig
+from .effects import Effect, EffectKey, Run, wanted_effects
+from .live_values import LiveValues, inside_turn
+from .memory import Recall
+from .model_request import ModelRequest, compact_turn
+from .ownership import leave_for_others, start_next_turn, take_from_older_worker
+from .tool_call import CallChecker, ask_person, mistake_in, run_tool
+from .worker import Worker, logger
+
+_CRASHED = TurnError("session_crashed", "The session's task crashed; the pixir_py logger has the cause. Send again.")
+
+
+class TaskInterface(Protocol):
+    """The methods of the session's task that effects call."""
+
+    def on_effect_over(self, crash: Exception | None) -> None: ...
+
+    async def confirm_ownership(self) -> None: ...
+
+
+class Runner:
+    """Runs this worker's turns in one loaded session."""
+
+    def __init__(self, worker: Worker, session_id: str, task: TaskInterface) -> None:
+        self._worker, self._id, self._task = worker, session_id, task
+        self._recall, self._checker = Recall(), CallChecker(worker.callbacks.tool_threads)
+        self._lookup = AgentLookup(worker, task.on_effect_over)
+        self._config: TurnConfig | None = None
+        self.run: Run | None = None
+
+    def advance(self, tx: Transaction) -> None:
+        if self.run:
+            self.run.record(tx)
+        while events := self._next_events(tx.state, tx.now):
+            tx.add(*events)
+        timers.skip_missed_ticks(tx)
+
+    def _next_events(self, state: State, now: float) -> Events:
+        if state.turn is None:
+            if snapshots.is_due(state):
+                return [snapshots.take(state)]
+            return start_next_turn(self._worker, state, now) if state.queue else []
+        if state.owner != self._worker.id:
+            return take_from_older_worker(self._worker, state, now)
+        if self.lost_to_crash(state):
+            return end_turn(state.turn, "error", _CRASHED)
+        if state.turn.interrupting:
+            return end_turn(state.turn, "interrupted")
+        if pause := self._lookup.pause_for(state, now):
+            return [pause]
+        if config := self._config_for(state, self._live_for(state)):
+            return next_step(state, config.rules) or self._check(state, state.turn, config)
+        return []
+
+    def _check(self, state: State, turn: Turn, config: TurnConfig) -> Events:
+        """The steps that `next_step` leaves out, because they run the user's validators and predicates."""
+        if turn.answer is not None and config.output:
+            return judge_answer(turn, mistake_in(turn.answer, config.output), config.rules)
+        if not turn.calls:
+            return []
+        in_progress = self.run.effects if self.run else {}
+        keys = (key for key in wanted_effects(state, config.rules) if key.kind == "check" and key not in in_progress)
+        return [event for key in keys for event in self._checker.check_nowait(config, turn.calls[key.call_id])]
+
+    def lost_to_crash(self, state: State) -> bool:
+        """Whether the log gives the turn to this worker, which no longer holds it. Only a task's crash does that."""
+        turn = state.turn if state.owner == self._worker.id else None
+        return turn is not None and turn.input_id not in self._worker.held.of(self._id)
+
+    def _live_for(self, state: State) -> LiveValues | None:
+        """The open turn's live values. `None` unless the turn is this worker's, and may go on now."""
+        worker, turn = self._worker, state.turn
+        live = worker.held.of(self._id).get(turn.input_id) if turn and state.owner == worker.id else None
+        if live is None or not worker.may_begin(live) or (live.unattended and not worker.entered.is_set()):
+            return None
+        live.begun, live.taken = True, False
+        return live
+
+    def _config_for(self, state: State, live: LiveValues | None) -> TurnConfig | None:
+        worker, turn = self._worker, state.turn
+        if turn is None or live is None or (agent := self._lookup.agent_nowait(state, live)) is None:
+            return None
+        if self._config is None or self._config.live is not live or self._config.agent is not agent:
+            self._config = TurnConfig(worker, agent, turn.options, live, state.spawn)
+            worker.held.remember_output(turn.input_id, self._config.output)
+        return self._config
+
+    def sync(self, state: State | None, topic: Topic) -> None:
+        live = self._live_for(state) if state else None
+        self._lookup.sync(state, live)
+        if state is None or state.turn is None or (config := self._config_for(state, live)) is None:
+            return self._stop_effects()
+        if self.run and self.run.claim != state.turn.claim:
+            self.run.cancel()
+            self.run = None
+        run = self.run = self.run or Run(state.turn.claim, state.turn.input_id, config.agent)
+        run.agent = config.agent
+        wanted = wanted_effects(state, config.rules)
+        new = [key for key in wanted if key.kind in ("check", "asker") and key not in run.effects]
+        if new and next_step(state, config.rules):
+            # That step comes first, and may settle the call: a denied one, or a review that has nobody to ask.
+            wanted = [key for key in wanted if key not in new]
+        for key in run.effects.keys() - wanted:
+            run.effects.pop(key).cancel()
+        for key in wanted:
+            if key not in run.effects and not run.ending:
+                self._start(run, key, state, config, topic)
+        self._checker.release_slots(keep={key.call_id for key in wanted if key.kind == "check"})
+        run.track_time(state, config.rules)
+        # Only the turn's children work, so the session may unload.
+        if not run.effects and run.deadline == math.inf and not run.ending:
+            self.run = None
+
+    def _start(self, run: Run, key: EffectKey, state: State, config: TurnConfig, topic: Topic) -> None:
+        assert state.turn
+        effect = run.effects[key] = Effect()
+        call = state.turn.calls.get(key.call_id)
+        if key.kind == "request":
+            topic.draft = Draft(topic, state.turn.number, key.seq)
+            request = run.request = ModelRequest(config, state, topic.draft, self._recall)
+            self._spawn(effect, lambda _: request.perform(), config)
+        elif call is None:
+            self._spawn(effect, compact_turn, config, state)
+        elif key.kind == "check":
+            self._spawn(effect, self._checker.check, config, state, call)
+        elif key.kind == "tool" and (started := call.started):
+            if started.timeout is not None:
+                effect.end_after(started.timeout, cut_short(call, f"it timed out after {started.timeout:g} seconds"))
+            slot = self._checker.slots.pop(key.call_id, None)
+            self._spawn(effect, run_tool, config, state, call, effect, slot, self._task.confirm_ownership)
+        elif key.kind == "children":
+            self._spawn(effect, self._worker.links.start_children, config, state, call, self._task.confirm_ownership)
+        elif key.kind == "answers":
+            self._spawn(effect, self._worker.links.collect_answers, config, state, call)
+        elif began := call.open_wait:
+            wait = wait_of(began)
+            if key.kind == "asker":
+                self._spawn(effect, ask_person, config, wait._as_review())
+            else:
+                effect.over.set()
+                if wait.expires is not None:
+                    effect.end_after(wait.expires - time.time(), waits.expiry_of(wait))
+
+    def _spawn(
+        self, effect: Effect, work: Callable[..., Awaitable[Outcome]], config: TurnConfig, *args: object
+    ) -> None:
+        async def perform() -> None:
+            crash = None
+            inside_turn.set(True)
+            try:
+                with effect.scope:
+                    outcome = await work(config, *args)
+                    effect.outcome = effect.outcome or outcome  # a result that comes after the deadline is dropped
+            except Exception as error:
+                crash = error
+            effect.over.set()
+            self._task.on_effect_over(crash)
+
+        # In the runtime's nursery, so that a tool which resists cancellation holds up no session.
+        self._worker.spawn(config.live.variables, perform, "effect")
+
+    def stop(self) -> None:
+        """Cancel the effects, and record nothing about them."""
+        self._lookup.sync(None, None)
+        self._stop_effects()
+
+    @property
+    def is_busy(self) -> bool:
+        return self.run is not None or self._lookup.is_busy
+
+    def _stop_effects(self) -> None:
+        if self.run:
+            self.run.cancel()
+        self.run = self._config = None
+        self._checker.release_slots()
+
+
+# Finding a turn's agent. `agent_for` is the user's code and may be slow, so it runs in a task of its own.
+
+
+class AgentLookup:
+    """Finds the agent of one session's open turn."""
+
+    def __init__(self, worker: Worker, wake_task: Callable[[None], None]) -> None:
+        self._worker, self._wake_task = worker, wake_task
+        self._asking_for: tuple[int, str] | None = None
+        """The turn's claim, and the agent's name."""
+        self._scope: trio.CancelScope | None = None
+        self._error: Exception | None = None
+
+    @property
+    def is_busy(self) -> bool:
+        return self._asking_for is not None
+
+    def agent_nowait(self, state: State, live: LiveValues) -> Agent | None:
+        if self._worker.agents.agent_for is None:
+            return self._worker.agents.named.get(state.agent)
+        return live.agent[1] if live.agent and live.agent[0] == state.agent else None
+
+    def pause_for(self, state: State, now: float) -> TurnPaused | None:
+        """The turn's next event, if its agent cannot be had."""
+        assert state.turn
+        if not self._worker.agents.may_have(state.agent):
+            return leave_for_others(now)
+        if self._error and self._asking_for == (state.turn.claim, state.agent):
+            # A failure of `agent_for` is tried again by any worker, and a missing agent by those with `auto_resume`.
+            return postpone(state.turn, "waiting" if isinstance(self._error, AgentForFailed) else "hibernated", now)
+        return None
+
+    def sync(self, state: State | None, live: LiveValues | None) -> None:
+        """Start the lookup that the stored state needs, and cancel any other."""
+        needed = state and state.turn and live and self._worker.agents.agent_for and not self.agent_nowait(state, live)
+        wanted = (state.turn.claim, state.agent) if needed and state and state.turn else None
+        if wanted != self._asking_for:
+            if self._scope:
+                self._scope.cancel()
+            self._asking_for, self._scope, self._error = wanted, None, None
+            if wanted and state and live:
+                self._scope = trio.CancelScope()
+                self._worker.spawn(live.variables, partial(self._find, state, live, self._scope), "agent_for")
+
+    async def _find(self, state: State, live: LiveValues, scope: trio.CancelScope) -> None:
+        with scope:
+            try:
+                live.agent = state.agent, await self._worker.find_agent(state)
+            except (AgentForFailed, UnknownAgent) as error:
+                logger.warning("Session %r stays stopped: %s", state.id, error)
+                self._error = None if scope.cancel_called else error
+            self._wake_task(None)

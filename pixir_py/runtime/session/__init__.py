@@ -1,1 +1,0 @@
-"""The task that owns a session, and the ways to reach it."""

@@ -1,0 +1,480 @@
+"""Commands on their way to a session's task."""
+
+import math
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any, Literal, NamedTuple, Protocol, TypeVar
+
+import trio
+from msgspec import Struct, field
+
+from .._util.alarms import Alarm, Alarms
+from ..core import delegation
+from ..core.errors import PixirError, SessionNotFound, StoreError
+from ..core.events import StoreFailing, TurnEnded, TurnOrphaned
+from ..core.inputs import pending_inputs
+from ..core.records import Memory, SessionInfo
+from ..core.state import State
+from ..core.transaction import Transaction
+from .bus import Topic
+from .log import Log
+from .memory import captured_memory
+from .runner import Runner
+from .worker import Worker, logger
+
+T_co = TypeVar("T_co", covariant=True)
+
+
+class Command(Protocol[T_co]):
+    """A message to a session's task. `commands.py` has them all."""
+
+    async def run(self, task: Any, /) -> T_co: ...
+
+
+class Envelope(Struct, eq=False):
+    """A command, and the place for its answer."""
+
+    command: Command[Any]
+    sent: float = field(default_factory=trio.current_time)
+    done: trio.Event = field(default_factory=trio.Event)
+    result: Any = None
+    error: Exception | None = None
+
+    def fail(self, error: Exception) -> None:
+        self.error = error
+        self.done.set()
+
+
+class Mailbox:
+    """The first-in, first-out queue of a session's commands. It needs no limit, since each sender waits."""
+
+    def __init__(self, alarms: Alarms) -> None:
+        self._envelopes: dict[Envelope, None] = {}
+        self._reader = trio.lowlevel.ParkingLot()
+        self.alarm = Alarm(alarms, self.wake)
+
+    def __bool__(self) -> bool:
+        return bool(self._envelopes)
+
+    @property
+    def awaited(self) -> bool:
+        """Whether the session's task is waiting for a command."""
+        return bool(self._reader)
+
+    async def ask(self, command: Command[T_co]) -> T_co:
+        """Send a command and await its answer. If cancelled, the command either never begins or runs to its end."""
+        envelope = Envelope(command)
+        self._envelopes[envelope] = None
+        self.wake()
+        try:
+            await envelope.done.wait()
+        finally:
+            self._envelopes.pop(envelope, None)
+        if envelope.error:
+            raise envelope.error
+        return envelope.result  # type: ignore[no-any-return]
+
+    def take(self) -> Envelope | None:
+        if envelope := next(iter(self._envelopes), None):
+            del self._envelopes[envelope]
+        return envelope
+
+    def wake(self) -> None:
+        if self._reader:
+            self._reader.unpark()
+
+    async def wait(self, deadline: float) -> None:
+        """Wait for a command, a `wake` or the deadline. It may return early."""
+        self.alarm.ring_by(deadline)
+        await self._reader.park()
+
+
+# Whether the store is working, as far as one session's task can tell.
+
+
+class StoreHealth:
+    """The store's recent failures, and what follows from them for retries and for waiting commands."""
+
+    def __init__(self) -> None:
+        self.failing_since: float | None = None
+        """When the turn's own writes began to fail. `None` while they succeed."""
+        self._last: tuple[float, StoreError] | None = None
+
+    def command_failed(self, error: StoreError) -> None:
+        self._last = trio.current_time(), error
+
+    def turn_failed(self, error: StoreError, began: float) -> float:
+        """Note a failed write of the turn's, which began at `began`. Returns how long such writes have failed."""
+        self.command_failed(error)
+        if self.failing_since is None:
+            self.failing_since = began
+        return trio.current_time() - self.failing_since
+
+    def refuse_if_late(self, deadline: float) -> None:
+        """A command's deadline may pass while earlier commands retry the store. Fail it with their error."""
+        if self._last and self._last[0] >= deadline:
+            raise StoreError(self._last[1].message)
+
+
+# The session's task: the only code that changes a session's state, log and topic.
+#
+# States
+#     serving    It carries out one command from its mailbox.
+#     tending    It records what its turn has to record: after a poke, a deadline or a failed write.
+#     waiting    Effects are running, or a failed write will be retried. It cannot be unloaded.
+#     idle       There is nothing to do. It leaves after `Limits.idle_seconds`, or sooner if evicted.
+#
+# Tending goes before serving, so that no stream of commands can starve the turn.
+#
+# Invariants
+#     1. `log.state` is never ahead of the store, and subscribers see only what is stored.
+#     2. Every write is one conditional append. If another worker was first, the task reads what it
+#        missed and plans again. That is the only fence between workers.
+#     3. An answer that writes nothing, such as `busy`, is given only after a read of the store.
+#     4. After every read and append, the running effects are those that `log.state` calls for.
+#     5. A command that has been taken is finished, even if its sender is cancelled.
+#     6. The task leaves with no checkpoint after its last look at the mailbox, so no command is lost.
+
+T = TypeVar("T")
+
+Exit = Literal["stopped", "unloaded", "deleted", "crashed", "shutdown"]
+
+_TRUST_SECONDS = 0.5
+"""For this long after it heard from the store, a worker assumes that it still owns its turn."""
+
+
+class View(NamedTuple):
+    """A session at one moment, for readers outside its task."""
+
+    state: State
+    topic: Topic
+    orphaned: bool
+
+
+class SessionTask:
+    """The actor of one loaded session."""
+
+    def __init__(self, worker: Worker, session_id: str, on_idle: Callable[["SessionTask", bool], None]) -> None:
+        self.worker, self.id, self._on_idle = worker, session_id, on_idle
+        self.mailbox = Mailbox(worker.alarms)
+        self._log, self._health = Log(worker, session_id), StoreHealth()
+        self._runner = Runner(worker, session_id, self)
+        self._serving: Envelope | None = None
+        self._exit: Exit | None = None
+        self._tend_at = math.inf
+        self._tending = False
+        self._stale = False
+        """Another worker may have appended since the last read."""
+        self._crash: Exception | None = None
+        self._unsaved: list[Memory] = []
+        self._confirming = trio.lowlevel.ParkingLot()
+
+    # The loop
+
+    async def serve(self) -> Exit:
+        while True:
+            if crash := self._crash:
+                self._crash = None
+                raise crash
+            if self._next_alarm() <= trio.current_time():
+                self._tending = True
+                await self._tend()
+                self._tending = False
+            busy = self.runs_turn or self._tend_at < math.inf
+            if self._exit in ("stopped", "deleted") and not busy:
+                return self._exit
+            if envelope := self.mailbox.take():
+                await self._answer(envelope)
+            elif busy:
+                if (alarm := self._next_alarm()) > trio.current_time():
+                    await self.mailbox.wait(alarm)
+            elif self._log.state is None or await self._idle_until_unloaded():
+                return "unloaded"
+
+    def _next_alarm(self) -> float:
+        return min(self._tend_at, self._runner.run.deadline) if self._runner.run else self._tend_at
+
+    async def _idle_until_unloaded(self) -> bool:
+        deadline = trio.current_time() + self.worker.limits.idle_seconds
+        self._on_idle(self, True)
+        while (idle := not self.mailbox and self._tend_at == math.inf) and not self._exit:
+            if trio.current_time() >= deadline:
+                break
+            await self.mailbox.wait(deadline)
+        self._on_idle(self, False)
+        self._exit = None
+        return idle
+
+    async def _answer(self, envelope: Envelope) -> None:
+        self._serving = envelope
+        try:
+            self._health.refuse_if_late(self._deadline)
+            try:
+                envelope.result = await envelope.command.run(self)
+            except StoreError as error:
+                self._health.command_failed(error)
+                if self._log.state:  # let go of the live values of a turn that was only planned
+                    self._sync()
+                raise
+        except PixirError as error:
+            envelope.error = error
+        self._serving = None
+        envelope.done.set()
+        if self._log.unsure or self._unsaved or (self._runner.run and self._runner.run.ending):
+            self._tend_at = min(self._tend_at, trio.current_time() + 0.1)
+
+    async def _tend(self) -> None:
+        """Record what the turn has to record. If the store fails, keep it all and come back."""
+        self._tend_at, began = math.inf, trio.current_time()
+        try:
+            if self._runner.run:
+                await self._runner.run.check_deadlines(self.worker.limits.cancel_seconds)
+            if self._stale or self._log.unsure:
+                await self.refresh()
+                self._log.unsure = ()
+            await self._advance(deadline=-math.inf)
+            await self._save_memories()
+            if self._health.failing_since is not None:
+                self._health.failing_since = self._log.topic.notice = None
+                self._sync()
+        except StoreError as error:
+            if self._health.failing_since is None:
+                logger.warning("Session %r is waiting for its store: %s", self.id, error)
+            outage = self._health.turn_failed(error, began)
+            self._tend_at = trio.current_time() + min(max(outage / 2, 0.02), 1.0)
+            if outage >= self.worker.limits.store_seconds:
+                self._log.topic.announce(StoreFailing(session_id=self.id, time=time.time(), message=error.message))
+        except PixirError as error:  # the log is damaged or too new, so this worker can record nothing more in it
+            self.worker.report_unreadable(self.id, error)
+            self._log.topic.close(error)
+            self.release()
+            self._log = Log(self.worker, self.id)
+
+    # What commands may do
+
+    async def refresh(self) -> State | None:
+        """Catch up with the store. Only a read or a successful append proves our cached state current."""
+        before, self._stale = self._log.state, False
+        try:
+            await self._log.refresh()
+        except PixirError:
+            self._stale = True
+            if before is None:  # a log that was read only in part must not pass for the whole
+                self._log.state = None
+            raise
+        state = self._log.state
+        if state is not before and state and (state.owner == self.worker.id or (state.queue and not state.turn)):
+            self.poke()
+        self._sync()
+        return state
+
+    async def read(self) -> View:
+        await self.refresh()
+        if self._health.failing_since is not None:  # the store has answered, so the turn can go on at once
+            await self._tend()
+        return self.view
+
+    @property
+    def view(self) -> View:
+        if self._log.state is None:
+            raise SessionNotFound._of(self.id)
+        return View(self._log.state, self._log.topic, self._log.orphaned)
+
+    async def commit(self, plan: Callable[[Transaction], T]) -> T:
+        """Append what `plan` adds to a transaction, and return its answer. After a conflict it is asked again."""
+        state = self._log.state
+        # A conditional append detects a stale state, but only a read tells whether a turn's owner lives.
+        if fresh := state is None or state.owner not in (None, self.worker.id) or bool(self._log.unsure):
+            await self.refresh()
+        if self._log.state and self._runner.lost_to_crash(self._log.state):
+            await self._advance(deadline=self._deadline)
+        while True:
+            tx = self._log.begin()
+            try:
+                answer = plan(tx)
+            except PixirError:
+                if fresh:
+                    self._sync()
+                    raise
+            else:
+                if tx.events and await self._append(tx, deadline=self._deadline):
+                    return answer
+                if fresh and not tx.events:
+                    self._sync()
+                    return answer
+            await self.refresh()
+            fresh = True
+
+    async def create(self, tx: Transaction, *, retry: bool = True) -> bool:
+        """Begin the session's log. `False` if it has one already. `retry`: try a failed write again."""
+        if self._log.unsure:
+            await self.refresh()
+        if self._log.state is None and await self._append(tx, deadline=self._deadline if retry else -math.inf):
+            return True
+        await self.refresh()
+        return False
+
+    async def delete(self, only_if: SessionInfo | None = None) -> bool:
+        """`False`, and nothing is done, if the log has moved on from `only_if`."""
+        try:
+            if not await self.worker.store.delete(self.id, only_if) and only_if:
+                return False
+        except StoreError:
+            self.poke(stale=True)  # the deletion may have landed, and no other worker will tell us
+            raise
+        self.release()
+        self._log.forget()
+        self.leave("deleted")
+        return True
+
+    def leave(self, reason: Exit) -> None:
+        """End the task as soon as no turn is running."""
+        self._exit = reason
+        self.mailbox.wake()
+
+    @property
+    def _deadline(self) -> float:
+        """How long the command being served may keep trying the store."""
+        return (self._serving.sent if self._serving else trio.current_time()) + self.worker.limits.store_seconds
+
+    # Writing
+
+    async def _advance(self, *, deadline: float) -> None:
+        while self._log.state and not await self._append(self._log.begin(), deadline=deadline):
+            await self.refresh()
+
+    async def _append(self, tx: Transaction, *, deadline: float) -> bool:
+        """Add the turn's own steps to the transaction, and store it. `False` if another worker was first."""
+        run, turn = self._runner.run, tx.state.turn
+        if run and turn and turn.interrupting and turn.claim == run.claim:
+            run.withdrawn |= {x.id for x in pending_inputs(tx.before)} - {x.id for x in pending_inputs(tx.state)}
+            await run.halt(TurnEnded(status="interrupted"), self.worker.limits.cancel_seconds)
+        self._runner.advance(tx)
+        if not tx.events:
+            self._sync()
+            return True
+        memory = captured_memory(run.agent, tx) if run else None
+        remember = partial(self._remember, memory) if memory else None
+        try:
+            if not await self._log.append(tx, deadline=deadline, then=remember):
+                return False
+        except PixirError:
+            self._sync()
+            raise
+        if tx.state.link_due is not None and delegation.has_new_messages(tx):
+            self.worker.links.deliver(tx.state, next(iter(self.worker.held.of(self.id).values()), None))
+        self._sync()
+        if tx.state.owner not in (None, self.worker.id) and tx.events[-1].type == "turn_started":
+            self.poke(stale=True)  # we handed a turn to a worker that may be dead
+        return True
+
+    async def _remember(self, memory: Memory) -> None:
+        self._unsaved.append(memory)
+        with suppress(PixirError):  # tending tries again
+            await self._save_memories()
+
+    async def _save_memories(self) -> None:
+        while self._unsaved:
+            await self.worker.store.put_memory(self._unsaved[0])
+            del self._unsaved[0]
+
+    def _sync(self) -> None:
+        """Bring the effects, the held turns and the topic in line with the stored state."""
+        state, topic, worker = self._log.state, self._log.topic, self.worker
+        self._runner.sync(state, topic)
+        if worker.held.of(self.id) and not self._log.unsure:
+            worker.held.keep_only(self.id, state.inputs_for(worker.id) if state else ())
+        if state and state.turn and state.owner not in (None, worker.id):
+            if self._log.orphaned:
+                topic.announce(TurnOrphaned(session_id=self.id, turn=state.turn.number, time=time.time()))
+            else:
+                if isinstance(topic.notice, TurnOrphaned):  # its worker is back
+                    topic.notice = None
+                if worker.relay:
+                    worker.relay.follow(topic, state)
+        if self._confirming and not self._stale:
+            self._confirming.unpark_all()
+
+    # For effects, waiters and the supervisor
+
+    def poke(self, *, stale: bool = False) -> None:
+        """Have the task tend its turn. `stale`: another worker may have appended."""
+        self._stale |= stale
+        self._tend_at = -math.inf
+        self.mailbox.wake()
+
+    def on_effect_over(self, crash: Exception | None) -> None:
+        self._crash = self._crash or crash
+        self.poke()
+
+    def peek(self) -> View | None:
+        """The view, if the store can confirm at once that a `Read` would find nothing to do."""
+        if self._serving or self.mailbox:  # a read must see what an earlier command, whose sender has left, did
+            return None
+        log = self._log
+        settled = not (self._stale or log.unsure or log.topic.notice or self._exit or self._health.failing_since)
+        return self.view if settled and log.is_at_end() else None
+
+    async def confirm_ownership(self) -> None:
+        """Wait until a recent read shows that this worker still owns the turn. Call it before a tool starts.
+
+        A worker that was frozen may have lost the turn. The read then cancels the calling effect.
+        """
+        asked = trio.current_time()
+        while self._log.current_at < asked - _TRUST_SECONDS:
+            self.poke(stale=True)
+            await self._confirming.park()
+
+    @property
+    def runs_turn(self) -> bool:
+        return self._runner.is_busy
+
+    @property
+    def running_view(self) -> View | None:
+        """The view, if a turn runs here and the state is not being loaded again from a snapshot."""
+        return self.view if self.runs_turn and self._log.state else None
+
+    @property
+    def is_busy(self) -> bool:
+        owns_turn = self._log.state is not None and self._log.state.owner == self.worker.id
+        tends = self._tending or self._tend_at == -math.inf or (owns_turn and self._tend_at < math.inf)
+        return self.runs_turn or tends or bool(self._serving or self.mailbox or self._unsaved)
+
+    @property
+    def is_current(self) -> bool:
+        """The task has just heard from the store, and has no append under way or in doubt."""
+        fresh = self._log.current_at >= trio.current_time() - _TRUST_SECONDS
+        return fresh and self.mailbox.awaited and not self._log.unsure
+
+    def fail_current_command(self, error: Exception) -> None:
+        if self._serving:
+            self._serving.fail(error)
+            self._serving = None
+
+    def release(self) -> None:
+        """Let go of every turn, and leave the log as it is."""
+        self._runner.stop()
+        self.worker.held.keep_only(self.id, ())
+        self._tend_at = math.inf
+
+    def give_up(self) -> None:
+        """After too many crashes, or at a shutdown: tell subscribers that nobody runs the turn."""
+        state = self._log.state
+        if not self.worker.closing or (state and state.owner == self.worker.id):
+            turn = state.turn.number if state and state.turn else None
+            self._log.topic.announce(TurnOrphaned(session_id=self.id, turn=turn, time=time.time()))
+        self.release()
+
+    def forget_state(self) -> None:
+        """Free the history when the task ends. Reference cycles would keep it until the next garbage collection."""
+        self._log.state = None
+
+    def restart(self) -> None:
+        """Load the session afresh. A turn that was running is no longer held, and so ends as crashed."""
+        if run := self._runner.run:
+            self.worker.held.keep_only(self.id, self.worker.held.of(self.id).keys() - {run.input_id})
+        self._runner.stop()
+        self._log, self._exit = Log(self.worker, self.id), None
+        self.poke(stale=True)

@@ -1,0 +1,386 @@
+"""The steps of a turn that need the user's code: checking a call, and checking an answer.
+
+Before its `tool_started` is stored, a call is checked, and gets its context and its thread. A worker
+that lacks either has recorded nothing, so the call can still run later, with its approval intact.
+"""
+
+import errno
+import math
+import threading
+import time
+from collections.abc import Awaitable, Callable, Collection
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import trio
+from attrs import evolve
+
+from .._util import jsonio
+from .._util.copies import detached
+from .._util.exception_groups import describe, holds
+from .._util.host import on_trio
+from ..core import events as e
+from ..core import validate
+from ..core.delegation import count_descendants, too_many
+from ..core.errors import AgentForFailed, HookFailed, InvalidInput, Refuse, RuntimeClosed, SessionNotFound, UnknownAgent
+from ..core.events import (
+    DurableEvent,
+    FileNote,
+    ReviewDecided,
+    ReviewParked,
+    ReviewRequested,
+    ToolDeferred,
+    ToolProgress,
+    ToolResult,
+    ToolStarted,
+)
+from ..core.messages import cap
+from ..core.records import Review
+from ..core.state import OpenCall, State
+from ..core.steps import check_call, finish_call, not_run, postpone
+from ..core.transaction import Events, Outcome
+from ..tools.agents import Delegate, Handoff
+from ..tools.context import CallScope, ToolContext
+from ..tools.results import render
+from ..tools.schemas import AnswerType
+from ..tools.tool import ToolError, is_async
+from .agent import Agent
+from .callbacks import Slot, ThreadPool, must_pass
+from .config import TurnConfig
+from .effects import Effect
+from .live_values import LiveValues
+from .screening import ending_for, screen_call, screen_prompt, screen_result
+from .worker import logger
+
+
+class CallChecker:
+    """Checks a session's calls, and reserves a thread for each plain function until it runs."""
+
+    def __init__(self, threads: ThreadPool) -> None:
+        self._threads = threads
+        self.slots: dict[str, Slot] = {}
+        """The reserved threads, by call id."""
+
+    def check_nowait(self, config: TurnConfig, call: OpenCall) -> Events:
+        """The call's next events, which then share an append with the reply. Empty if checking it needs a wait."""
+        if _needs_hooks(config, call) or _needs_precheck(config, call):
+            return []
+        events = check_call(call, config.rules)
+        if isinstance(events[0], ToolStarted):
+            if config.lacks_context:
+                return []
+            if self._lacks_thread(config, call):
+                if (slot := self._threads.reserve_nowait(call.call.name)) is None:
+                    return []
+                self.slots[call.call.id] = slot
+        return events
+
+    async def check(self, config: TurnConfig, state: State, call: OpenCall) -> Events:
+        assert state.turn
+        if not _needs_hooks(config, call):
+            events = check_call(call, config.rules)
+        elif await config.make_context(state):
+            events = await _check_with_hooks(config, state, call)
+        else:
+            return [postpone(state.turn, "hibernated", time.time())]
+        if isinstance(events[0], ToolStarted | ReviewRequested) and _needs_precheck(config, call):
+            if not await config.make_context(state):
+                return [postpone(state.turn, "hibernated", time.time())]
+            events = await _precheck(config, state, call, events[0]) or events
+        if isinstance(events[0], ToolStarted):
+            if not await config.make_context(state):
+                return [postpone(state.turn, "hibernated", time.time())]
+            if self._lacks_thread(config, call):
+                self.slots[call.call.id] = await self._threads.reserve(call.call.name)
+        return events
+
+    def _lacks_thread(self, config: TurnConfig, call: OpenCall) -> bool:
+        return call.call.id not in self.slots and not is_async(config.tools[call.call.name].function)
+
+    def release_slots(self, *, keep: Collection[str] = ()) -> None:
+        for call_id in self.slots.keys() - keep:
+            self.slots.pop(call_id).release()
+
+
+def _needs_hooks(config: TurnConfig, call: OpenCall) -> bool:
+    """Whether `on_call` hooks have yet to see the call. They see it before its review, and never after."""
+    return "on_call" in config.hooks and call.status == "new" and call.call.name in config.tools
+
+
+def _needs_precheck(config: TurnConfig, call: OpenCall) -> bool:
+    tool = config.tools.get(call.call.name)
+    return call.status == "new" and tool is not None and tool._precheck is not None
+
+
+async def _precheck(
+    config: TurnConfig, state: State, call: OpenCall, planned: ToolStarted | ReviewRequested
+) -> list[DurableEvent]:
+    """Run the tool's own early check, so that nobody reviews a call that would fail.
+
+    Returns the events to store in place of `planned`, or none if `planned` stays.
+    """
+    precheck = config.tools[call.call.name]._precheck
+    assert precheck
+    ctx = config.tool_context(state, call_id=call.call.id, _scope=scope_for(config, state))
+    try:
+        reason = await config.worker.callbacks.call(precheck, ctx, planned.arguments)
+    except Exception as error:
+        if isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE) and state.turn:
+            return [postpone(state.turn, "hibernated", time.time())]
+        failure = not_run(call.call, str(error) if isinstance(error, ToolError) else describe(error))
+        result, after = await screened(config, state, call, failure)
+        return [result, *after]
+    return check_call(call, config.rules, planned.arguments if planned.rewritten else None, reason) if reason else []
+
+
+async def _check_with_hooks(config: TurnConfig, state: State, call: OpenCall) -> list[DurableEvent]:
+    try:
+        arguments = call.call.parse()
+    except ValueError:
+        return check_call(call, config.rules)
+    with suppress(ValueError):  # a hook may still supply the missing arguments
+        arguments = config.tools[call.call.name]._validate(arguments)
+    shown = evolve(call.call, arguments=jsonio.dumps(arguments).decode(), opaque=None)
+    try:
+        passed = await screen_call(config, state, shown)
+    except Refuse as refusal:
+        return [not_run(call.call, f"the call was denied. {refusal.message}")]
+    except HookFailed as error:
+        return [ending_for(error)]
+    return check_call(call, config.rules, None if passed == shown else passed.parse())
+
+
+def mistake_in(answer: str, output: AnswerType) -> str | None:
+    """Why the answer does not fit the turn's output type, if it does not."""
+    try:
+        output.parse(answer)
+    except ValueError as error:
+        return str(error)[:2000]
+    return None
+
+
+# The effects of `tool_started` and `review_requested`. Whatever users' code does, the outcome is an event.
+
+_PROGRESS_CHARS = 8_000
+
+
+async def run_tool(
+    config: TurnConfig,
+    state: State,
+    call: OpenCall,
+    effect: Effect,
+    slot: Slot | None,
+    confirm_ownership: Callable[[], Awaitable[None]],
+) -> Outcome:
+    assert call.started
+    worker, started, returned = config.worker, call.started, False
+
+    async def gate() -> None:
+        await confirm_ownership()
+        if started.timeout is not None:  # the time-out counts from the moment when the function begins
+            effect.deadline = trio.current_time() + started.timeout
+
+    def shows_progress() -> bool:
+        return not (returned or effect.cancelled or config.withholds_live_text("on_result"))
+
+    scope = scope_for(config, state)
+    ctx = config.tool_context(
+        state,
+        call_id=started.call_id,
+        progress=_progress_reporter(config, started, shows_progress),
+        is_cancelled=lambda: effect.cancelled and not returned,
+        _scope=scope,
+    )
+    try:
+        value = await worker.callbacks.run(
+            config.tools[started.tool]._bind(detached(started.arguments), ctx), slot, gate
+        )
+        returned, effect.deadline = True, math.inf
+        ending = await _ending_for(value, config, scope, call)
+    except BaseException as error:
+        if must_pass(error):
+            if effect.cancelled and not worker.closing:
+                effect.output_so_far = await _output_so_far(config, call, scope, ctx)
+            raise
+        if worker.closing and holds(error, (RuntimeClosed,)):
+            await trio.sleep_forever()  # do not store our shutdown as the result; the next owner closes the call
+        ending, effect.deadline = _failure(config, state, call, error, returned=returned), math.inf
+    finally:
+        if slot:
+            slot.release()
+    failed = isinstance(ending, ToolResult) and ending.is_error  # a call that fails changes nothing
+    after: Events = ()
+    if isinstance(ending, ToolResult):
+        ending, after = await screened(config, state, call, ending, ctx)
+        if scope.file and (scope.file.patch or not (ending.is_error or after)):
+            note, failure = await _screened_note(config, call, scope, ctx)
+            ending, after = evolve(ending, file=note), after or failure
+    changes = () if failed else tuple(scope.changes)
+    return [partial(finish_call, call_id=started.call_id, ending=ending, changes=changes), *after]
+
+
+_screen_prompt = on_trio(screen_prompt)
+
+
+def scope_for(config: TurnConfig, state: State) -> CallScope:
+    return CallScope(state, config.worker.limits, partial(_screen_prompt, config, state), config.worker.jobs)
+
+
+async def _output_so_far(config: TurnConfig, call: OpenCall, scope: CallScope, ctx: ToolContext) -> str:
+    """A cancelled call's partial output. Empty unless the hooks pass it in time."""
+    if scope.output_so_far is None or not (text := scope.output_so_far()):
+        return ""
+    with trio.move_on_after(scope.limits.cancel_seconds, shield=True), suppress(HookFailed):
+        text, _ = await screen_result(config, scope.state, call, text, True, ctx)
+        return cap(text, scope.limits.tool_output_chars)
+    return ""
+
+
+async def _ending_for(value: object, config: TurnConfig, scope: CallScope, call: OpenCall) -> DurableEvent:
+    """The event for what a tool's function returned."""
+    if value is None and call.deferral:
+        return ToolDeferred(call_id=call.call.id)
+    if event := await delegation_or_handoff(value, config, scope, call):
+        return event
+    text, images = await render(value)
+    return ToolResult(call_id=call.call.id, tool=call.call.name, text=text, images=images)
+
+
+def _failure(config: TurnConfig, state: State, call: OpenCall, error: BaseException, *, returned: bool) -> ToolResult:
+    # An exception may quote a secret. Where the application screens results, the logger does not get it either.
+    logger.info("Tool %r of session %r raised.", call.call.name, state.id, exc_info="on_result" not in config.hooks)
+    text = str(error) if isinstance(error, ToolError) else describe(error)
+    if returned and not isinstance(error, ToolError):
+        text = f"The tool ran, but its result cannot be shown as text ({text})."
+    return ToolResult(call_id=call.call.id, tool=call.call.name, text=text, is_error=True)
+
+
+async def screened(
+    config: TurnConfig, state: State, call: OpenCall, result: ToolResult, ctx: ToolContext | None = None
+) -> tuple[ToolResult, Events]:
+    """The result as it may be stored, and the turn's end if a hook failed on it."""
+    try:
+        text, is_error = await screen_result(config, state, call, result.text, result.is_error, ctx)
+    except HookFailed as error:
+        withheld = "The tool ran, but its result was withheld because a check on it failed."
+        return evolve(result, text=withheld, images=()), [ending_for(error)]
+    text = jsonio.join_surrogates(cap(text, config.worker.limits.tool_output_chars))
+    refused = is_error and not result.is_error
+    return evolve(result, text=text, is_error=is_error, images=() if refused else result.images), ()
+
+
+async def _screened_note(
+    config: TurnConfig, call: OpenCall, scope: CallScope, ctx: ToolContext
+) -> tuple[FileNote | None, Events]:
+    """The call's file note. The replaced text stays in it, for `undo`, only if the hooks pass that text unchanged."""
+    note = scope.file
+    if not (note and note.patch and note.patch.removed and scope.replaced and "on_result" in config.hooks):
+        return note, ()
+    old_text, lost_lines = await trio.to_thread.run_sync(scope.replaced)
+    withheld = evolve(note, patch=evolve(note.patch, removed=None))
+    try:
+        passed, refused = await screen_result(config, scope.state, call, old_text, False, ctx)
+    except HookFailed as error:
+        return withheld, [ending_for(error)]
+    return note if lost_lines in passed and not refused else withheld, ()
+
+
+def _progress_reporter(config: TurnConfig, call: ToolStarted, is_running: Callable[[], bool]) -> Callable[[str], None]:
+    token, thread = trio.lowlevel.current_trio_token(), threading.get_ident()
+
+    def report(text: str) -> None:
+        if is_running():
+            stamp: dict[str, Any] = {"session_id": call.session_id, "turn": call.turn, "time": time.time()}
+            config.worker.bus.topic(call.session_id).report(ToolProgress(**stamp, call_id=call.call_id, text=text))
+
+    def progress(text: str) -> None:
+        shown = str(text)[-_PROGRESS_CHARS:]
+        if threading.get_ident() == thread:
+            return report(shown)
+        with suppress(trio.RunFinishedError):
+            token.run_sync_soon(report, shown)
+
+    return progress
+
+
+async def ask_person(config: TurnConfig, review: Review) -> Outcome:
+    assert config.asker
+    callbacks, note = config.worker.callbacks, None
+    try:
+        answer = await callbacks.call(config.asker, review, pool=callbacks.asker_threads)
+        if not isinstance(answer, str) or answer not in ("allow", "deny", "defer"):
+            logger.error('An asker returned %.80r, not "allow", "deny" or "defer", so the call is denied.', answer)
+            answer, note = "deny", "The asker gave no clear answer."
+    except BaseException as error:
+        if must_pass(error):
+            raise
+        logger.exception("An asker raised, so the call is denied.")
+        answer, note = "deny", "The asker failed."
+    if answer == "defer":
+        return [ReviewParked(review_id=review.id)]
+    return [ReviewDecided(review_id=review.id, approved=answer == "allow", note=note, by="asker")]
+
+
+# Turning a tool's `Delegate` or `Handoff` into its event, or into an error that the model can read.
+
+_RETRY_SECONDS = 5
+
+
+async def delegation_or_handoff(
+    value: object, config: TurnConfig, scope: CallScope, call: OpenCall
+) -> e.DurableEvent | None:
+    """The `delegated` or `handoff_requested` event for a tool's return value. `None` for an ordinary result."""
+    items: list[Any] = list(value) if isinstance(value, list | tuple) else [value]
+    if not any(isinstance(item, Delegate | Handoff) for item in items):
+        return None
+    if not (isinstance(value, Handoff) or all(isinstance(item, Delegate) for item in items)):
+        raise ToolError("The tool returned a list that mixes Delegate with other values, or holds a Handoff.")
+    try:
+        if isinstance(value, Handoff):
+            agent = await _find(config, scope.state, value.agent)
+            return e.HandoffRequested(call_id=call.call.id, agent=value.agent, screened="on_input" in agent._hooks)
+        return await _delegate(items, config, scope, call.call.id, many=not isinstance(value, Delegate))
+    except (InvalidInput, SessionNotFound, Refuse, HookFailed) as error:
+        raise ToolError(error.message) from None
+
+
+async def _find(config: TurnConfig, state: State, name: str, **as_if: Any) -> Agent:
+    """Find the agent by name. The tool has already run, so a failing `agent_for` is retried and not reported."""
+    while True:
+        try:
+            return await config.worker.find_agent(state, name, **as_if)
+        except UnknownAgent:
+            raise ToolError(f"There is no agent {name!r:.80} here.") from None
+        except AgentForFailed:
+            await trio.sleep(_RETRY_SECONDS)
+
+
+async def _delegate(
+    delegates: list[Delegate], config: TurnConfig, scope: CallScope, call_id: str, *, many: bool
+) -> e.Delegated:
+    limits, state, spawn = scope.limits, scope.state, scope.state.spawn
+    assert state.turn
+    if (len(spawn.ancestors) if spawn else 0) >= limits.child_depth:
+        raise InvalidInput(f"Agents may delegate only {limits.child_depth} levels deep. Do the work yourself.")
+    if len(delegates) > limits.children:
+        raise too_many(limits.children)
+    if (left := config.rules.left_for_children(state)) and left.requests and len(delegates) > left.requests:
+        raise InvalidInput(f"The budget has {left.requests:,} model requests left, too few for that many children.")
+    children = []
+    for number, one in enumerate(delegates, 1):
+        # A session that was imported under another id has the original's calls, but a log id of its own.
+        id = f"child_{call_id.removeprefix('call_')}_{state.created.log[:8]}_{number}"
+        agent = await _find(config, state, one.agent, id=id, spawned_by=state.id)
+        prompt = validate.text(one.prompt, "child's prompt", limits.prompt_chars, "prompt_chars")
+        if "on_input" in agent._hooks:
+            as_child = TurnConfig(config.worker, agent, config.options, LiveValues(context=config.context))
+            prompt = await screen_prompt(as_child, state, prompt)
+        children.append(e.Child(id, one.agent, prompt, screened="on_input" in agent._hooks))
+    root_turn = spawn.root_turn if spawn else state.turn.number
+    count = partial(count_descendants, root_turn=root_turn, call_id=call_id, count=len(children), limit=limits.children)
+    if spawn:
+        await config.worker.links.commit(spawn.ancestors[0], count)
+    else:
+        scope.changes.append(count)
+    return e.Delegated(call_id=call_id, children=tuple(children), many=many)

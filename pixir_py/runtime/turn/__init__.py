@@ -1,1 +1,0 @@
-"""Running a turn: model requests, tool calls and compactions."""
