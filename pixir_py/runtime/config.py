@@ -6,7 +6,6 @@ from typing import Any, TypeVar
 import trio
 from attrs import evolve
 
-from ...tools.tool import ClientTool
 from .._util.copies import detached
 from ..core.events import Spawn
 from ..core.messages import Usage
