@@ -7,7 +7,7 @@ from opentelemetry.trace import SpanContext
 
 from .. import Event, PixirError, Runtime, Session, events
 from ..aio import conversation
-from .labels import Model
+from .instruments import Model
 
 _REMEMBERED = 10_000
 
@@ -24,12 +24,12 @@ class Facts:
     model: str | None = None
     """The open turn's own choice. It is empty if that is an object, which no event names."""
     labels: dict[str, str | bool] = field(factory=dict)
-    sender: str | None = None
-    """The `traceparent` of whoever sent the turn's prompt."""
+    traceparent: str | None = None
+    """The span that the turn's prompt was sent from."""
     waiting_calls: dict[str, str] = field(factory=dict)
     """The tool of each call whose result is to come from outside or from children, by the call's id."""
     tools: dict[str, str] = field(factory=dict)
-    unseen: list[Event] = field(factory=list)
+    between_spans: list[Event] = field(factory=list)
     """What happened since the turn paused or before it began, when no span was open."""
     paused_at: float | None = None
     last_span: SpanContext | None = None
@@ -46,18 +46,20 @@ class Facts:
             case events.AgentChanged():
                 self.agent = event.agent
             case events.TurnStarted():
-                self.turn, self.sender = event.turn, event.traceparent
+                self.turn, self.traceparent = event.turn, event.traceparent
                 self.model = "" if "provider" in event.options.given else event.options.model
                 self.labels = {"pixir.turn.source": event.source, **({"pixir.turn.retry": True} if event.retry else {})}
-                self.unseen = [x for x in self.unseen if x.type == "timer_fired" and x.input_id == event.input_id]
+                self.between_spans = [
+                    x for x in self.between_spans if x.type == "timer_fired" and x.input_id == event.input_id
+                ]
             case events.TurnEnded() if event.turn == self.turn:
                 self.turn = self.parent = self.paused_at = self.last_span = None
             case events.TurnPaused():
-                self.paused_at, self.unseen = event.time, []
+                self.paused_at, self.between_spans = event.time, []
             case events.ReviewDecided() | events.ResultResolved() if self.paused_at:
-                self.unseen.append(event)
+                self.between_spans.append(event)
             case events.TimerFired() if not self.turn:
-                self.unseen = [event]
+                self.between_spans = [event]
             case events.ToolStarted():
                 self.tools[event.call_id] = event.tool
             case events.ToolDeferred() | events.Delegated():
@@ -116,7 +118,7 @@ class Sessions:
                 if facts.seq == upto or (event.type == "tool_result" and event.call_id == open_call):
                     break
                 if event.type == "turn_claimed" and event.seq != upto:
-                    facts.paused_at, facts.unseen = None, []
+                    facts.paused_at, facts.between_spans = None, []
                 facts.take(event)
         return facts
 

@@ -9,13 +9,11 @@ from opentelemetry.context import Context
 from opentelemetry.trace import Link, Span, SpanContext, SpanKind, StatusCode
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from .. import Event, Usage
+from .. import Event, Usage, events
 from .facts import Facts, Sessions
-from .instruments import Instruments
-from .labels import request_labels
-from .notes import add_note
+from .instruments import Instruments, request_labels
 
-_Attributes = dict[str, str | bool]
+_Attributes = dict[str, str | bool | float]
 
 
 @define(eq=False)
@@ -68,17 +66,17 @@ class Recorder:
         self._set_text(turn.span, "pixir.prompt", getattr(event, "prompt", ""))
         if facts.paused_at:
             turn.span.set_attribute("pixir.turn.waited", max(0.0, event.time - facts.paused_at))
-        for earlier in facts.unseen:
-            add_note(turn.span, earlier, self._include_text)
-        facts.paused_at, facts.unseen = None, []
+        for earlier in facts.between_spans:
+            _add_span_event(turn.span, earlier, self._include_text)
+        facts.paused_at, facts.between_spans = None, []
 
     async def _open(self, session_id: str, facts: Facts, event: Event) -> _Turn:
         """A turn's span, and one for each call that it is waiting for. A child's go under its parent's call."""
         parent = await self._parent_with_call(*facts.parent, event) if facts.parent else None
-        callers = map(_span_named, dict.fromkeys([getattr(event, "traceparent", None), facts.sender]))
+        callers = map(_span_named, dict.fromkeys([getattr(event, "traceparent", None), facts.traceparent]))
         links = [Link(context) for context in (*callers, facts.last_span) if context and context.is_valid]
         above = parent.calls[facts.parent[1]] if parent and facts.parent else None
-        about = {"gen_ai.agent.name": facts.agent, **facts.labels}
+        about: _Attributes = {"gen_ai.agent.name": facts.agent, **facts.labels}
         span = self._start(above, session_id, event, f"invoke_agent {facts.agent}", about, links)
         turn = self._turns[session_id] = _Turn(session_id, facts.turn, facts, span, parent)
         for call_id, tool in facts.waiting_calls.items():
@@ -96,7 +94,7 @@ class Recorder:
         return turn if call_id in (turn := self._turns[session_id]).calls else None
 
     def _advance(self, turn: _Turn, event: Event) -> None:
-        add_note(turn.request[0] if turn.request and not event.seq else turn.span, event, self._include_text)
+        _add_span_event(turn.request[0] if turn.request and not event.seq else turn.span, event, self._include_text)
         if event.type in ("request_started", "compaction_started"):
             turn.request = self._start(turn.handed_to or turn.span, turn.session_id, event, "chat", {}), event.time
         elif event.type in ("assistant_message", "compacted", "compaction_abandoned") and event.turn:
@@ -203,3 +201,38 @@ def _end(span: Span, event: Event | None, error: str | None) -> None:
         span.set_attribute("error.type", error)
         span.set_status(StatusCode.ERROR)
     span.end(_nanoseconds(event) if event else None)
+
+
+# Span events: what happens in a turn and takes no time, such as a decision or a timer's being set.
+
+
+def _add_span_event(span: Span, event: Event, include_text: bool) -> None:
+    """Add the event to the span as `pixir.TYPE`, if it is of a type that traces show."""
+    if (attributes := _attributes(event)) is not None:
+        if include_text and event.type in ("timer_set", "timer_cancelled", "timer_fired"):  # a model may choose it
+            attributes["pixir.timer.name"] = event.name.encode(errors="replace").decode()
+        span.add_event(f"pixir.{event.type}", attributes, int(event.time * 1e9))
+
+
+def _attributes(event: Event) -> _Attributes | None:
+    match event:
+        case events.ReviewRequested() | events.ResultRequested():
+            about: _Attributes = {"gen_ai.tool.name": event.tool, "gen_ai.tool.call.id": event.call_id}
+            return about | {"pixir.review.id": event.review_id} if event.type == "review_requested" else about
+        case events.ReviewDecided():
+            return {
+                "pixir.review.id": event.review_id,
+                "pixir.review.approved": event.approved,
+                "pixir.review.edited": event.edited_arguments is not None,
+            }
+        case events.ResultResolved():
+            return {"gen_ai.tool.call.id": event.call_id, "pixir.wait.expired": event.expired}
+        case events.RequestRetrying():
+            return {"pixir.retry.delay": event.delay}
+        case events.AgentChanged():
+            return {"gen_ai.agent.name": event.agent}
+        case events.TimerSet():
+            return {"pixir.timer.due": event.due}
+        case events.TimerCancelled() | events.TimerFired():
+            return {}
+    return None

@@ -7,10 +7,11 @@ from contextlib import suppress
 from typing import Any, TypeVar, cast
 from urllib.parse import unquote, urlsplit
 
-from attrs import Attribute, field, frozen
+from attrs import Attribute, evolve, field, frozen
 from starlette.requests import HTTPConnection
 
 from .. import (
+    Event,
     InvalidOption,
     Review,
     Runtime,
@@ -19,17 +20,17 @@ from .. import (
     SessionInfo,
     SessionNotFound,
     Timer,
+    Transcript,
     UnknownAgent,
     Wait,
 )
 from ..aio import conversation
-from .replies import Refused
+from .responses import Refused
 
 T = TypeVar("T", Review, Timer, Wait)
 
 
-def _sees_all(session: SessionInfo) -> bool:
-    return True
+_SESSIONS_PER_READ = 500
 
 
 def _is_no_string(_: object, attribute: "Attribute[Any]", value: object) -> None:
@@ -42,27 +43,38 @@ class Caller:
     """An authenticated client, and what it may do. The application's `authenticate` function returns one."""
 
     name: str | None = None
-    """Recorded with the caller's decisions and results."""
+    """Who this is, uniquely. It is recorded with the caller's prompts, decisions and results."""
     metadata: Mapping[str, Any] = field(factory=dict)
     """The caller sees only sessions with these values, and its new sessions are given them."""
-    may_see: Callable[[SessionInfo], bool] = _sees_all
-    """A further condition for seeing a session."""
+    may_see: Callable[[SessionInfo], bool] | None = None
+    """A condition for seeing a session, beside `metadata` or in its place."""
+    everything: bool = False
+    """The caller sees every session and may start any agent, as far as `metadata`, `may_see` and `agents` allow."""
     may_review: bool | Callable[[SessionInfo], bool] = False
     context: Any = None
-    """The `ctx.context` of tools in the turns that the caller sends or resumes."""
+    """The `ctx.context` of tools in the turns that the caller sends. Another caller's turn never gets it."""
     namespace: str | None = None
     """The memory namespace of the caller's new sessions."""
     agents: Collection[str] | None = field(default=None, validator=_is_no_string)
-    """The agents that the caller may start, change to or learn of, the default first. With `None` it may start any."""
+    """The agents that the caller may start, change to or learn of, the default first. With `None`, only that."""
     may_answer: bool | Collection[str] = field(default=("ask_user",), validator=_is_no_string)
     """The deferred tools whose results the caller may give, or `True` for all."""
     may_schedule: bool | Callable[[SessionInfo], bool] = False
     """Whether the caller may set and cancel timers."""
     may_write_state: bool | Collection[str] = field(default=False, validator=_is_no_string)
     """The top-level keys of a session's state that the caller may change, or `True` for all."""
+    may_set_metadata: bool | Collection[str] = field(default=False, validator=_is_no_string)
+    """The keys of a new session's metadata that the client may choose, or `True` for all."""
+
+    def __attrs_post_init__(self) -> None:
+        if not (self.metadata or self.may_see or self.everything is True):
+            raise InvalidOption(
+                "Say which sessions this Caller sees: its own, as by metadata={'owner': name}; those that a function"
+                " may_see chooses; or all, by everything=True."
+            )
 
 
-def _names(rule: bool | Collection[str], name: str) -> bool:
+def _allows(rule: bool | Collection[str], name: str) -> bool:
     return rule is True or (bool(rule) and name in cast(Collection[str], rule))
 
 
@@ -80,12 +92,22 @@ class Access:
 
     @property
     def sees_all(self) -> bool:
-        return not self.caller.metadata and self.caller.may_see is _sees_all
+        return not self.caller.metadata and self.caller.may_see is None
+
+    @property
+    def as_sender(self) -> dict[str, Any]:
+        """The options of a turn that the caller sends."""
+        return {"context": self.caller.context}
+
+    @property
+    def as_answerer(self) -> dict[str, Any]:
+        """The options with which the caller takes a turn up again. Its context counts only if it sent that turn."""
+        return {"context": self.caller.context}
 
     def may_see(self, root: SessionInfo) -> bool:
         own, required = root.metadata, self.caller.metadata
         same = all(key in own and (own[key], type(own[key])) == (x, type(x)) for key, x in required.items())
-        return same and self.caller.may_see(root)
+        return same and (self.caller.may_see is None or self.caller.may_see(root))
 
     def may_review(self, root: SessionInfo) -> bool:
         return rule(root) if callable(rule := self.caller.may_review) else rule
@@ -94,43 +116,59 @@ class Access:
         return rule(root) if callable(rule := self.caller.may_schedule) else rule
 
     def may_answer(self, tool: str) -> bool:
-        return _names(self.caller.may_answer, tool)
+        return _allows(self.caller.may_answer, tool)
 
     def may_end(self, wait: Wait, root: SessionInfo) -> bool:
         return self.may_review(root) if wait.kind == "review" else self.may_answer(wait.tool)
 
     def may_write_state(self, key: str) -> bool:
-        return _names(self.caller.may_write_state, key)
+        return _allows(self.caller.may_write_state, key)
 
     def check_state_keys(self, keys: Iterable[str]) -> None:
         for key in keys:
             if not self.may_write_state(key):
                 raise Refused("forbidden", f"You may not change the key {key!r:.80} of the state.")
 
-    def check_would_see(self, new: SessionInfo) -> None:
+    def _check_would_see(self, new: SessionInfo) -> None:
         if not self.may_see(new):
             raise Refused("forbidden", "You may not create that session, since you would not be allowed to see it.")
 
-    def _agents(self) -> list[str]:
-        return [agent.name for agent in self.runtime.agents] if self.caller.agents is None else [*self.caller.agents]
+    def check_may_replace(self, prompt: Transcript.Prompt) -> None:
+        """Before an edit or a regeneration drops this prompt from the history."""
+        if prompt.source != "user":
+            raise Refused("forbidden", "That message is the application's, so you may not edit or regenerate it.")
 
-    def agents_to_offer(self) -> list[str]:
-        """Agents' names may be tenants' names, so a caller who sees only some sessions is not told all of them."""
-        return self._agents() if self.sees_all or self.caller.agents is not None else []
+    def _metadata_for_new(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """`agent_for`, `may_see` and tools trust metadata, so a client may choose only the keys that it was given."""
+        own = self.caller.metadata
+        for key in given:
+            if not (_allows(self.caller.may_set_metadata, key) or (key in own and own[key] == given[key])):
+                raise Refused("forbidden", f"You may not set the key {key!r:.80} of the metadata.")
+        return {**given, **own}
+
+    @property
+    def _starts_any_agent(self) -> bool:
+        return self.caller.everything and self.caller.agents is None
+
+    def agents(self) -> list[str]:
+        """The agents that the caller may start, the default first. Those that only `agent_for` knows are missing."""
+        if self.caller.agents is not None:
+            return list(self.caller.agents)
+        return [agent.name for agent in self.runtime.agents][: None if self.caller.everything else 1]
 
     def check_agent(self, name: str) -> None:
         """The answer is the same for an agent that is not the caller's as for one that does not exist."""
-        if name not in self._agents():
+        if name not in self.agents():
             raise UnknownAgent(f"There is no agent {name!r:.200} that you may use.")
 
     async def _with_root(self, id: str) -> tuple[SessionInfo, SessionInfo]:
-        info = root = await conversation.get(self.runtime, id)
         with suppress(SessionNotFound):
+            info = root = await conversation.get(self.runtime, id)
             while root.spawned_by is not None:
                 root = await conversation.get(self.runtime, root.spawned_by)
             if self.may_see(root):
                 return info, root
-        raise SessionNotFound._of(id)
+        raise SessionNotFound(f"There is no session {id!r:.200}.")
 
     async def info(self, id: str) -> SessionInfo:
         return (await self._with_root(id))[0]
@@ -159,19 +197,56 @@ class Access:
         try:
             await conversation.get(self.runtime, id)
         except SessionNotFound:
-            agent = next(iter(self._agents()), None) if agent is None else agent
-            if self.caller.agents is not None:
+            agent = next(iter(self.agents()), None) if agent is None else agent
+            is_default = agent is None and self.caller.agents is None  # Only `agent_for` knows its name.
+            if not (is_default or self._starts_any_agent):
                 self.check_agent(agent or "")
             self.check_state_keys(state or ())
-            now, own = time.time(), {**(metadata or {}), **self.caller.metadata}
+            now, own = time.time(), self._metadata_for_new(metadata or {})
             settings: dict[str, Any] = {"id": id, "metadata": own, "namespace": self.caller.namespace}
             unstored: dict[str, Any] = {"status": "new", "created": now, "updated": now, "seq": 1, "log": ""}
-            self.check_would_see(SessionInfo(agent=agent or "", title=title or "", **settings, **unstored))
+            self._check_would_see(SessionInfo(agent=agent or "", title=title or "", **settings, **unstored))
             await conversation.start(self.runtime, create=True, agent=agent, title=title, state=state, **settings)
         try:
             return await self.info(id)
         except SessionNotFound:
             raise SessionExists(f"The id {id!r} is taken. Use another.") from None
+
+    async def seq_to_fork_at(self, session: Session, at: int | None, fork_id: str) -> int:
+        """Check a fork as a new session. It has its origin's agent and metadata as of `at`, which may not be today's.
+
+        An agent that the model handed off to counts as the one that it came from.
+        """
+        info = await self.info(session.id)
+        at = info.seq if at is None else at
+        self._check_would_see(evolve(info, id=fork_id, parent=info.id))
+        if not info.first <= max(at, 1) <= info.seq:
+            return at  # `fork` refuses it, and says why.
+        events = await conversation.read_log(session, after=info.first - 1, limit=max(at, 1) - info.first + 1)
+        agents, metadata = _settings_after(events)
+        for key in {*metadata, *info.metadata}:
+            is_free = _allows(self.caller.may_set_metadata, key) and key not in self.caller.metadata
+            if metadata.get(key) != info.metadata.get(key) and not is_free:
+                raise Refused("forbidden", "The session had other metadata then, so you may not fork it there.")
+        self._check_would_see(evolve(info, id=fork_id, parent=info.id, metadata=metadata))
+        startable = self.agents() or (_settings_after(events[:1])[0] if self.caller.agents is None else ())
+        if not (self._starts_any_agent or agents.intersection(startable)):
+            raise Refused("forbidden", "You may not start the agent that had this session, so you may not fork it.")
+        return at
+
+    async def list_sessions(self, limit: int, before: SessionInfo | None = None, **filters: Any) -> list[SessionInfo]:
+        """The first `limit` that the caller sees. The filters are those of `conversation.list_sessions`."""
+        found: list[SessionInfo] = []
+        size = min(limit, _SESSIONS_PER_READ)
+        while len(found) < limit:
+            page = await conversation.list_sessions(
+                self.runtime, metadata=self.caller.metadata, before=before, limit=size, **filters
+            )
+            found += filter(self.may_see, page)
+            if len(page) < size:
+                break
+            before = page[-1]
+        return found[:limit]
 
     async def across_sessions(
         self, listing: Callable[[Session | Runtime], Awaitable[list[T]]]
@@ -180,7 +255,7 @@ class Access:
         found: list[tuple[T, SessionInfo]] = []
         if self.caller.metadata:  # Then the cost follows this caller's sessions, and not every tenant's.
             for root in await conversation.list_sessions(self.runtime, metadata=self.caller.metadata):
-                if root.review_due is not None and self.may_see(root):
+                if (root.reviews or root.waits or root.timers) and self.may_see(root):
                     with suppress(SessionNotFound):
                         found += [(one, root) for one in await listing(Session(self.runtime, root.id))]
             return found
@@ -190,6 +265,25 @@ class Access:
         return found
 
 
+def _settings_after(events: Iterable[Event]) -> tuple[set[str], dict[str, Any]]:
+    """The metadata after a log's first events, and the agent that was last chosen by anyone but the model.
+
+    A fork or a snapshot does not say who chose its agent, so then the session's first agent is given too.
+    """
+    agents, metadata, handed_to = set[str](), dict[str, Any](), None
+    for event in events:
+        if event.type == "session_created" or (event.type == "snapshot" and not agents):
+            created = event.created if event.type == "snapshot" else event
+            agents, metadata = {created.agent, created.first_agent or created.agent}, created.metadata
+        elif event.type == "session_updated" and event.metadata is not None:
+            metadata = event.metadata
+        elif event.type == "handoff_requested":
+            handed_to = event.agent
+        elif event.type == "agent_changed":
+            agents, handed_to = agents if event.agent == handed_to else {event.agent}, None
+    return agents, metadata
+
+
 Authenticate = Callable[[HTTPConnection], Caller | Awaitable[Caller | None] | None]
 
 
@@ -197,7 +291,15 @@ def bearer(token: str) -> Authenticate:
     """Whoever has this token may do everything. A browser's WebSocket sends it as the subprotocol `bearer.TOKEN`."""
     if not token.strip():
         raise InvalidOption("The token is empty. Give one, or unset PIXIR_TOKEN to have one made.")
-    everything = Caller(name="token", may_review=True, may_answer=True, may_schedule=True, may_write_state=True)
+    operator = Caller(
+        name="token",
+        everything=True,
+        may_review=True,
+        may_answer=True,
+        may_schedule=True,
+        may_write_state=True,
+        may_set_metadata=True,
+    )
 
     def check(connection: HTTPConnection) -> Caller | None:
         scheme, _, given = connection.headers.get("authorization", "").partition(" ")
@@ -206,7 +308,7 @@ def bearer(token: str) -> Authenticate:
             if protocol.startswith("bearer."):  # A subprotocol cannot hold "=" or "/", so it may be percent-encoded.
                 offered += [given := protocol.removeprefix("bearer."), unquote(given)]
         known = any(hmac.compare_digest(one.encode(), token.strip().encode()) for one in offered)
-        return everything if known else None
+        return operator if known else None
 
     return check
 

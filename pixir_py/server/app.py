@@ -10,11 +10,11 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from .. import InputTooLarge, InvalidInput, PixirError, Runtime, traceparent
-from . import chat, console, openapi, streams  # noqa: F401 (importing `chat` adds its routes)
+from . import chat, console, operations  # noqa: F401 (importing `chat` and `operations` adds their routes)
 from .access import Access, Authenticate, Caller, is_cross_site
-from .operations import OPERATIONS
-from .replies import Refused, as_body, error_body, loads, reply, status_of
-from .routing import match
+from .responses import JsonSocket, Refused, as_body, error_body, loads, reply, status_of
+from .routing import EVENTS_PATH, OPERATIONS, describe, match
+from .streams import serve_events
 
 
 def create_app(
@@ -22,7 +22,7 @@ def create_app(
     authenticate: Authenticate,
     *,
     allowed_origins: Collection[str] = (),
-    max_body_bytes: int = 5_000_000,
+    max_body_bytes: int = 30_000_000,
 ) -> ASGIApp:
     """An app that holds no conversation state. On asyncio, give it a runtime from `pixir_py.aio`.
 
@@ -30,6 +30,7 @@ def create_app(
         runtime: A runtime, or a function that returns it if it is opened after the app is mounted.
         authenticate: `bearer(token)`, or a function, plain or async, from a request to a `Caller` or `None`.
         allowed_origins: Other sites whose pages may call it.
+        max_body_bytes: The default has room for the largest file, in base64.
     """
     return _App(runtime, authenticate, frozenset(allowed_origins), max_body_bytes)
 
@@ -61,7 +62,7 @@ class _App:
             return
         finally:
             traceparent.reset(trace)
-        if response and scope["type"] == "websocket":
+        if response and scope["type"] == "websocket" and not isinstance(response, JsonSocket):
             await send({"type": "websocket.close", "code": 1008})
         elif response:
             await response(scope, receive, send)
@@ -79,14 +80,11 @@ class _App:
             runtime, await self._caller(connection), quote(connection.scope.get("root_path", "").rstrip("/"))
         )
         if parts[:1] == ["console"]:
-            return await console.serve(access, parts[1:], connection, receive, send)
+            return await console.serve(access, parts[1:], connection)
         if method == "GET" and parts == ["openapi.json"]:
-            return reply(200, openapi.describe(connection.scope.get("root_path", "")))
-        if method in ("GET", "WEBSOCKET") and (in_path := match(streams.PATH, parts, query)):
-            if method == "GET":
-                await streams.server_sent(access, in_path["id"], connection, receive, send)
-            else:
-                await streams.websocket(access, in_path["id"], connection, receive, send, self.max_body)
+            return reply(200, describe(connection.scope.get("root_path", "")))
+        if method in ("GET", "WEBSOCKET") and (in_path := match(EVENTS_PATH, parts, query)):
+            await serve_events(access, in_path["id"], connection, receive, send, self.max_body)
             return None
         at_path = {
             x.method: (x, found) for x in OPERATIONS.values() if (found := match(x.path, parts, query)) is not None

@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Awaitable, Callable, Mapping
+from importlib.metadata import version
 from typing import Any, TypeVar, get_type_hints
 
+import msgspec
 from attrs import frozen
 from msgspec import Struct
 
@@ -12,6 +14,9 @@ from .. import PixirError
 Json = dict[str, Any]
 Handler = Callable[..., Awaitable[object]]
 H = TypeVar("H", bound=Handler)
+
+EVENTS_PATH = "/sessions/{id}/events"
+"""A stream, and so not among the operations."""
 
 
 class Body(Struct, forbid_unknown_fields=True):
@@ -84,3 +89,51 @@ def match(path: str, segments: list[str], query: Mapping[str, str]) -> dict[str,
         return None
     found = {x[1:-1]: y for x, y in zip(wanted, segments, strict=True) if x[0] == "{"}
     return {name: query.get(name, value) if value == "-" else value for name, value in found.items()}
+
+
+# The OpenAPI description
+
+_JSON = "application/json"
+_ERROR = {"type": "object", "properties": {"code": {"type": "string"}, "message": {"type": "string"}}}
+
+
+def _entry(
+    path: str, name: str, about: str | None, query: dict[str, Any], status: int = 200, media_type: str = _JSON
+) -> dict[str, Any]:
+    in_path = [{"name": x, "in": "path", "required": True, "schema": {"type": "string"}} for x in parameters_of(path)]
+    failure = {_JSON: {"schema": {"type": "object", "properties": {"error": _ERROR}}}}
+    return {
+        "operationId": name,
+        "summary": about,
+        "parameters": in_path + [{"name": key, "in": "query", "schema": schema} for key, schema in query.items()],
+        "responses": {
+            str(status): {"description": "It worked.", **({} if status == 204 else {"content": {media_type: {}}})},
+            "default": {"description": "An error, with one of the library's codes.", "content": failure},
+        },
+    }
+
+
+def describe(root: str) -> dict[str, Any]:
+    paths: dict[str, dict[str, Any]] = {}
+    _, schemas = msgspec.json.schema_components(
+        [operation.body for operation in OPERATIONS.values()], ref_template="#/components/schemas/{name}"
+    )
+    for name, operation in OPERATIONS.items():
+        schema = schemas[operation.body.__name__]
+        query = {} if operation.has_body else schema["properties"]
+        entry = _entry(operation.path, name, operation.handler.__doc__, query, operation.status, operation.media_type)
+        if operation.has_body:
+            entry["requestBody"] = {"content": {_JSON: {"schema": schema}}}
+        paths.setdefault(operation.path, {})[operation.method.lower()] = entry
+    about = "Server-sent events, or a WebSocket. Last-Event-ID wins over `after`."
+    query = {"after": {"type": "string"}, "children": {"type": "boolean", "default": False}}
+    paths[EVENTS_PATH] = {"get": _entry(EVENTS_PATH, "events", about, query, media_type="text/event-stream")}
+    paths["/healthz"] = {"get": _entry("", "healthz", "Whether the server is up.", {}) | {"security": []}}
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "pixir-py", "version": version("pixir-py")},
+        "servers": [{"url": root or "/"}],
+        "paths": paths,
+        "security": [{"bearer": []}],
+        "components": {"schemas": schemas, "securitySchemes": {"bearer": {"type": "http", "scheme": "bearer"}}},
+    }

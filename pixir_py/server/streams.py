@@ -1,85 +1,130 @@
 """A session's events, as server-sent events or over a WebSocket. A slow client slows only its own reading."""
 
-import contextlib
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+import re
+import time
+import zlib
+from collections.abc import Awaitable, Callable
 from typing import Any
 
-import anyio
 from starlette.requests import HTTPConnection
+from starlette.responses import Response
 from starlette.types import Receive, Send
 
-from .. import Event, InvalidInput, PixirError, Session
+from .. import Event, InvalidInput, PixirError, Session, Transcript
 from ..aio import conversation
 from .access import Access
-from .cursor import Cursor
-from .operations import OPERATIONS
-from .replies import as_body, dumps, error_body, loads, status_of
-from .routing import parameters_of
-from .sse import EventStream, Write, until_one_ends
+from .responses import (
+    EventStream,
+    JsonSocket,
+    Write,
+    WriteJson,
+    as_body,
+    dumps,
+    error_body,
+    loads,
+    status_of,
+)
+from .routing import OPERATIONS, Json, parameters_of
 
-PATH = "/sessions/{id}/events"
+_ID = re.compile(r"(\d{1,18})(?::(\d{1,9}):(\d{1,10}):(\d{1,9}):(\d{1,10}))?", re.ASCII)
+_KINDS = ("text_delta", "reasoning_delta")
 
-_COMMANDS = {name: operation for name, operation in OPERATIONS.items() if operation.is_command}
+
+def _crc(text: str, before: int = 0) -> int:
+    return zlib.crc32(text.encode(errors="surrogatepass"), before)
 
 
-@asynccontextmanager
-async def _subscribed(
-    access: Access, id: str, connection: HTTPConnection
-) -> AsyncIterator[tuple[AsyncIterator[Event], Cursor]]:
-    info = await access.info(id)
-    cursor = Cursor(connection.headers.get("last-event-id") or connection.query_params.get("after") or str(info.seq))
-    children = as_body(connection.query_params.get("children", False), bool, strict=False)
+class Cursor:
+    """A client's position in a session's events: the last seq, and how much of the draft it has since been sent.
+
+    Its id is `SEQ`, or `SEQ:TEXT:CRC:REASONING:CRC` in the middle of a draft: the length and checksum of the text,
+    and of the reasoning, that were sent after that seq. So a reconnect neither repeats nor loses a character.
+    """
+
+    def __init__(self, id: str) -> None:
+        if not (found := _ID.fullmatch(id)):
+            raise InvalidInput(f"{id!r:.60} is not an event's id or a seq.")
+        self.seq, *numbers = (int(group or 0) for group in found.groups())
+        self._sent = dict(zip(_KINDS, [numbers[:2], numbers[2:]], strict=True))
+        # After a reconnect the subscription repeats the draft. It is held here until it can be compared with
+        # what the client already has.
+        self._replayed: dict[str, str] | None = dict.fromkeys(_KINDS, "") if numbers[0] or numbers[2] else None
+        self._turn: int | None = None
+
+    @property
+    def id(self) -> str:
+        numbers = [number for kind in _KINDS for number in self._sent[kind]]
+        return ":".join(map(str, [self.seq, *numbers])) if any(numbers) else str(self.seq)
+
+    def advance(self, event: Event) -> list[tuple[str, dict[str, Any]]]:
+        """Take the next event of a subscription that began after `seq`. Returns the events to send, with their ids."""
+        fields, caught_up = event.to_json(), []
+        if event.type in (*_KINDS, "request_started"):
+            self._turn = event.turn
+        # A queued turn that is withdrawn also gets a `turn_ended`, which does not end the running turn's draft.
+        ends = Transcript.ends_draft(event) and self._turn in (None, event.turn)
+        if self._replayed is not None and (event.type in _KINDS or ends):
+            if event.type in _KINDS:
+                self._replayed[event.type] += fields["text"]
+                if any(len(self._replayed[kind]) < self._sent[kind][0] for kind in _KINDS):
+                    return []
+            caught_up = self._catch_up(fields)
+            if event.type in _KINDS:
+                return caught_up
+        return [*caught_up, self._send(fields, ends)]
+
+    def _catch_up(self, at: dict[str, Any]) -> list[tuple[str, dict[str, Any]]]:
+        """Send the part of the draft that the client lacks, after a `draft_reset` if it has a different draft."""
+        replayed, self._replayed = self._replayed or {}, None
+        live = {"session_id": at["session_id"], "turn": at["turn"], "seq": None, "time": time.time()}
+        same = all([len(part := replayed[kind][: sent[0]]), _crc(part)] == sent for kind, sent in self._sent.items())
+        found = [] if same else [self._send({"type": "draft_reset", **live}, True)]
+        for kind in reversed(_KINDS):
+            if rest := replayed[kind][self._sent[kind][0] :]:
+                found.append(self._send({"type": kind, **live, "text": rest}, False))
+        return found
+
+    def _send(self, fields: dict[str, Any], ends: bool) -> tuple[str, dict[str, Any]]:
+        self.seq = fields["seq"] or self.seq
+        if ends:
+            self._sent = {kind: [0, 0] for kind in _KINDS}
+        elif fields["type"] in _KINDS:
+            count, crc = self._sent[fields["type"]]
+            self._sent[fields["type"]] = [count + len(fields["text"]), _crc(fields["text"], crc)]
+        return self.id, fields
+
+
+async def serve_events(
+    access: Access, id: str, connection: HTTPConnection, receive: Receive, send: Send, max_command_bytes: int
+) -> None:
+    """The subscription is made before the response begins, so that a bad cursor gets its HTTP status."""
+    info, query = await access.info(id), connection.query_params
+    cursor = Cursor(connection.headers.get("last-event-id") or query.get("after") or str(info.seq))
+    children = as_body(query.get("children", False), bool, strict=False)
+
+    async def forward(write: Callable[[str, Json], Awaitable[None]]) -> None:
+        try:
+            async for event in events:
+                if event.type == "session_updated":
+                    await access.info(id)  # New metadata may hide the session from this caller.
+                # A descendant's event does not move the cursor, which is a place in the root's log.
+                for pair in cursor.advance(event) if event.session_id == id else [(cursor.id, event.to_json())]:
+                    await write(*pair)
+        except PixirError as error:
+            await write(cursor.id, {"type": "error", **error_body(error)})
+
+    async def as_events(write: Write) -> None:
+        await forward(lambda event_id, fields: write(f"id: {event_id}\ndata: {dumps(fields)}\n\n"))
+
+    async def as_messages(write: WriteJson) -> None:
+        await forward(lambda event_id, fields: write({**fields, "id": event_id}))
+
     async with conversation.subscribe(Session(access.runtime, id), after=cursor.seq, children=children) as events:
-        yield events, cursor
-
-
-async def _forward_events(
-    root: str, events: AsyncIterator[Event], cursor: Cursor, write: Callable[[str, dict[str, Any]], Awaitable[None]]
-) -> None:
-    try:
-        async for event in events:
-            # A descendant's event does not move the cursor, which is a place in the root's log.
-            for id, fields in cursor.advance(event) if event.session_id == root else [(cursor.id, event.to_json())]:
-                await write(id, fields)
-    except PixirError as error:
-        await write(cursor.id, {"type": "error", **error_body(error)})
-
-
-async def server_sent(access: Access, id: str, connection: HTTPConnection, receive: Receive, send: Send) -> None:
-    async def produce(write: Write) -> None:
-        await _forward_events(id, events, cursor, lambda id, fields: write(f"id: {id}\ndata: {dumps(fields)}\n\n"))
-
-    async with _subscribed(access, id, connection) as (events, cursor):
-        await EventStream(produce)(connection.scope, receive, send)
-
-
-async def websocket(
-    access: Access, id: str, connection: HTTPConnection, receive: Receive, send: Send, limit: int
-) -> None:
-    lock, gone = anyio.Lock(fast_acquire=True), False
-
-    async def write(value: dict[str, Any]) -> None:
-        async with lock:
-            await send({"type": "websocket.send", "text": dumps(value)})
-
-    async def take_commands() -> None:
-        nonlocal gone
-        while (message := await receive())["type"] == "websocket.receive":
-            await write(await _command(access, id, message.get("text") or message.get("bytes") or "", limit))
-        gone = True
-
-    async with _subscribed(access, id, connection) as (events, cursor):
-        offered = connection.scope.get("subprotocols", ())
-        await send(
-            {"type": "websocket.accept", "subprotocol": "pixir" if "pixir" in offered else next(iter(offered), None)}
-        )
-        await until_one_ends(
-            lambda: _forward_events(id, events, cursor, lambda id, fields: write({**fields, "id": id})), take_commands
-        )
-    if not gone:
-        with contextlib.suppress(OSError, RuntimeError):
-            await send({"type": "websocket.close", "code": 1000})
+        if connection.scope["type"] == "websocket":
+            response: Response = JsonSocket(as_messages, lambda data: _command(access, id, data, max_command_bytes))
+        else:
+            response = EventStream(as_events)
+        await response(connection.scope, receive, send)
 
 
 async def _command(access: Access, id: str, data: str | bytes, limit: int) -> dict[str, Any]:
@@ -90,9 +135,10 @@ async def _command(access: Access, id: str, data: str | bytes, limit: int) -> di
         if not isinstance(fields, dict):
             raise InvalidInput(f"A command must be a JSON object of up to {limit:,} bytes.")
         ref, name = fields.pop("ref", None), str(fields.pop("command", None))
-        if name not in _COMMANDS:
-            raise InvalidInput(f'"command" must be one of: {", ".join(_COMMANDS)}.')
-        operation = _COMMANDS[name]
+        commands = {name: operation for name, operation in OPERATIONS.items() if operation.is_command}
+        if name not in commands:
+            raise InvalidInput(f'"command" must be one of: {", ".join(commands)}.')
+        operation = commands[name]
         in_path = {key: id if key == "id" else fields.pop(key, None) for key in parameters_of(operation.path)}
         if missing := [key for key, value in in_path.items() if not isinstance(value, str)]:
             raise InvalidInput(f'The command "{name}" needs "{missing[0]}", as text.')

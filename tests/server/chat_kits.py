@@ -123,9 +123,13 @@ agent = shop(Obedient())
 
 CALLERS = {
     "lead": Caller(
-        name="lead", may_review=True, may_answer=["ask_user", "locate", "confetti"], may_write_state=["theme"]
+        everything=True,
+        name="lead",
+        may_review=True,
+        may_answer=["ask_user", "locate", "confetti"],
+        may_write_state=["theme"],
     ),
-    "customer": Caller(),
+    "customer": Caller(everything=True),
     "stranger": Caller(metadata={"owner": "stranger"}, may_review=True),
 }
 

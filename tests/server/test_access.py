@@ -30,14 +30,14 @@ async def test_a_caller_starts_and_learns_of_only_its_own_agents():
     authenticate, globex, loose, none, staff = among(
         globex=Caller(metadata={"tenant": "globex"}, agents=["globex", "globex-sales"]),
         loose=Caller(metadata={"tenant": "loose"}),
-        none=Caller(agents=[]),
-        staff=Caller(),
+        none=Caller(everything=True, agents=[]),
+        staff=Caller(everything=True),
     )
     async with open_runtime(agents, store="memory:") as runtime, listening(runtime, authenticate) as client:
         offered = [
             [x["name"] for x in (await client.get("/agents", headers=who)).json()] for who in (globex, loose, staff)
         ]
-        assert offered == [["globex", "globex-sales"], [], ["acme", "globex", "globex-sales"]]
+        assert offered == [["globex", "globex-sales"], ["acme"], ["acme", "globex", "globex-sales"]]
         create = partial(client.post, "/sessions", headers=globex)
         other, absent = [await create(json={"agent": name}) for name in ("acme", "emca")]
         assert code(other) == (400, "unknown_agent") and other.text == absent.text.replace("emca", "acme")
@@ -51,10 +51,10 @@ async def test_a_caller_starts_and_learns_of_only_its_own_agents():
         assert (changed["agent"], changed["title"]) == ("globex-sales", "")
 
 
-@pytest.mark.parametrize("rule", ["agents", "may_answer", "may_write_state"])
+@pytest.mark.parametrize("rule", ["agents", "may_answer", "may_write_state", "may_set_metadata"])
 def test_one_name_in_place_of_a_list_is_refused(rule):
     with pytest.raises(InvalidOption, match="list of names"):
-        Caller(**{rule: "acme"})
+        Caller(everything=True, **{rule: "acme"})
 
 
 async def test_a_session_that_its_maker_would_not_see_is_not_made():
@@ -82,7 +82,9 @@ async def test_agents_from_a_database():
         listening(runtime, authenticate) as client,
     ):
         for id, who in ("a", named), ("b", unnamed):
-            await client.post("/sessions", json={"id": id, "metadata": {"tenant": "other"}}, headers=who)
+            other = await client.post("/sessions", json={"id": id, "metadata": {"tenant": "other"}}, headers=who)
+            assert code(other) == (403, "forbidden")
+            await client.post("/sessions", json={"id": id, "metadata": {"tenant": id}}, headers=who)
             await client.post(f"/sessions/{id}/turns", json={"prompt": "Whose?"}, headers=who)
             assert (await conversation.wait(Session(runtime, id))).text == id
             assert code(await client.post("/sessions", json={"agent": "aide"}, headers=who)) == (400, "unknown_agent")
@@ -95,8 +97,8 @@ async def test_answering_approving_and_delivering_are_separate_rights():
     authenticate, customer, stranger, lead, bank = among(
         customer=Caller(name="customer", metadata={"owner": "c"}),
         stranger=Caller(metadata={"owner": "x"}, may_answer=True, may_review=True),
-        lead=Caller(name="lead", may_review=True, may_answer=False),
-        bank=Caller(may_answer=["charge"]),
+        lead=Caller(name="lead", everything=True, may_review=True, may_answer=False),
+        bank=Caller(everything=True, may_answer=["charge"]),
     )
     calls = [call("ask_user", question="Size?"), call("charge"), call("add", a=50, b=0)]
     settings = {"tools": [ask_user, charge, tool(add.function, review=True)], "start": {"metadata": {"owner": "c"}}}
@@ -189,7 +191,9 @@ async def test_a_child_is_as_visible_as_its_root_and_takes_no_orders():
 
 
 async def test_state_and_timers_need_their_rights():
-    authenticate, plain, page = among(plain=Caller(), page=Caller(may_write_state=["theme"], may_schedule=True))
+    authenticate, plain, page = among(
+        plain=Caller(everything=True), page=Caller(everything=True, may_write_state=["theme"], may_schedule=True)
+    )
     async with serving(echo, authenticate, start={"state": {"credit": 5}}) as (client, session):
         change, timer = partial(client.patch, "/sessions/s/state"), {"name": "t", "prompt": "Hi.", "after": 999}
         await conversation.schedule(session, "Remind.", name="t", after=999)

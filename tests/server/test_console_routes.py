@@ -119,7 +119,7 @@ async def test_a_title_is_the_first_prompt_as_hooks_left_it_and_writes_nothing()
 
 async def test_pages_reach_each_session_once_and_another_worker_is_heard(store, monkeypatch):
     monkeypatch.setattr(listing, "PAGE", 3)
-    monkeypatch.setattr("pixir_py.server.console.overview._RECHECK_SECONDS", 0.05)
+    monkeypatch.setattr("pixir_py.server.console.listing._RECHECK_SECONDS", 0.05)
     async with chatting(store=store, tools=[refund], script=[call("refund")]) as (session, _):
         for id in "abcdefg":
             await conversation.start(session.runtime, id=id, create=True)

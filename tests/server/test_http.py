@@ -19,8 +19,8 @@ from websockets.sync.client import connect
 from pixir_py import ToolContext, conversation, tool
 from pixir_py.core import events as e
 from pixir_py.providers import Reply
-from pixir_py.server import Caller, sse
-from pixir_py.server.cursor import Cursor
+from pixir_py.server import Caller
+from pixir_py.server.streams import Cursor
 from pixir_py.testing import Hang, call
 from tests.server.chat_kits import chunks
 from tests.server.support import AUTH, code, read, serving
@@ -93,9 +93,9 @@ async def test_an_applications_own_check_keeps_callers_apart():
     async def authenticate(request):
         name = request.headers["x-user"]
         return (
-            Caller(name=name, may_review=True, context="for one")
+            Caller(name=name, everything=True, may_review=True, context="for one")
             if name == "lead"
-            else Caller(metadata={"owner": name})
+            else Caller(metadata={"owner": name}, may_set_metadata=True)
         )
 
     one, two, lead = ({"x-user": name} for name in ("one", "two", "lead"))
@@ -132,7 +132,7 @@ async def test_a_reconnect_in_mid_message_and_keep_alives(monkeypatch):
             stream.text("one 😀")
             return Reply(await gate())
 
-    monkeypatch.setattr(sse, "KEEP_ALIVE_SECONDS", 0.01)
+    monkeypatch.setattr("pixir_py.server.responses.KEEP_ALIVE_SECONDS", 0.01)
     gate = Gate("one 😀 two")
     async with serving(Halves()) as (client, session):
         await conversation.send(session, "go")
@@ -140,7 +140,7 @@ async def test_a_reconnect_in_mid_message_and_keep_alives(monkeypatch):
         async with client.stream("GET", "/sessions/s/events", headers={"last-event-id": id}) as response:
             async for chunk in response.aiter_text():
                 assert "data:" not in chunk
-                if "keep-alive" in chunk:
+                if ": ping" in chunk:
                     break
         gate.opened.set()
         rest, _ = await read(

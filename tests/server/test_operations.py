@@ -9,7 +9,7 @@ import trio
 from websockets.sync.client import connect
 
 from pixir_py import ProviderError, conversation
-from pixir_py.server.operations import OPERATIONS
+from pixir_py.server.routing import OPERATIONS
 from pixir_py.testing import Hang, call
 from pixir_py.tools import ask_user
 from tests.server.support import AUTH, code, serving

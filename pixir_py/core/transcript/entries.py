@@ -1,14 +1,17 @@
-"""What a transcript is made of, and how it reports a change."""
+"""The entries that a transcript is made of, and how events change a call or give a notice."""
 
+from datetime import UTC, datetime
 from typing import Any, Literal
 
-from attrs import frozen
+from attrs import evolve, frozen
 
+from .. import events as e
 from ..events import ChildStatus, ReviewDecided, ToolResult
 from ..files import File
 from ..images import Image
 from ..messages import Finish, Source, ToolCall
 from ..records import Review, Wait
+from ..state import wait_of
 
 Kind = Literal["added", "appended", "retracted", "updated", "finished", "removed"]
 Field = Literal["text", "reasoning", "progress"]
@@ -102,3 +105,96 @@ class Change:
     entry: Entry
     field: Field | None = None
     text: str = ""
+
+
+# How events change a call
+
+PROGRESS_CHARS = 16_000
+
+
+def new_call(call: ToolCall, reply: Reply) -> Call:
+    try:
+        arguments = call.parse()
+    except ValueError:
+        arguments = None
+    return Call(id=call.id, turn=reply.turn, tool=call.name, reply_id=reply.id, arguments=arguments)
+
+
+def call_after(call: Call, event: e.Event) -> Call:
+    match event:
+        case e.ReviewRequested():
+            wait = wait_of(event)
+            return evolve(call, status="waiting", arguments=event.arguments, review=wait._as_review(), wait=wait)
+        case e.ReviewDecided():
+            arguments = call.arguments if event.edited_arguments is None else event.edited_arguments
+            return evolve(call, status="pending", arguments=arguments, decision=event, wait=None)
+        case e.ToolStarted():
+            return evolve(call, status="running", arguments=event.arguments, progress="")
+        case e.ToolProgress() if not call.result:
+            return evolve(call, progress=(call.progress + event.text)[-PROGRESS_CHARS:])
+        case e.ResultRequested():
+            return evolve(call, wait=wait_of(event))
+        case e.ToolDeferred() if call.wait:
+            return evolve(call, status="waiting", progress="")
+        case e.ResultResolved():
+            return evolve(call, status="running", wait=None)
+        case e.Delegated():
+            return evolve(call, children=tuple(Child(id=x.id, agent=x.agent, prompt=x.prompt) for x in event.children))
+        case e.ChildReported():
+            return evolve(
+                call, children=tuple(_reported(x, event) if x.id == event.child else x for x in call.children)
+            )
+        case e.ToolResult():
+            call = evolve(call, status="failed" if event.is_error else "done", result=event, wait=None, progress="")
+            return evolve(call, status="denied") if call.decision and not call.decision.approved else call
+    return call
+
+
+def _reported(child: Child, report: e.ChildReported) -> Child:
+    return evolve(child, status=report.status, waits=report.waits, answer=report.answer)
+
+
+# Notices: the events that a person is told of in a line of text
+
+
+def notice_of(event: e.Event) -> Notice | None:
+    if not (wording := _wording(event)):
+        return None
+    id = f"notice_{event.seq}" if event.seq else f"{event.type}_{event.time}"
+    return Notice(id=id, turn=event.turn, topic=wording[0], text=wording[1], stored=event.seq is not None)
+
+
+def _wording(event: e.Event) -> tuple[NoticeTopic, str] | None:
+    match event:
+        case e.TimerSet():
+            return "timer", f"The timer {event.name!r} is set for {_when(event)}."
+        case e.TimerCancelled():
+            return "timer", f"The timer {event.name!r} was cancelled."
+        case e.AgentChanged():
+            return "handoff", f"The agent {event.agent!r} takes over."
+        case e.RequestRetrying():
+            return "retry", f"Trying again in {round(event.delay, 1):g} s. {event.cause}"
+        case e.RequestFailed():
+            return "retry", f"The model will be asked again later. {event.error}"
+        case e.AnswerRejected():
+            return "retry", "The answer did not have the form that was asked for."
+        case e.Compacted():
+            return "summary", "Older messages were replaced by a summary."
+        case e.TurnOrphaned():
+            return "trouble", "This turn has lost its worker."
+        case e.StoreFailing():
+            return "trouble", event.message
+        case e.TurnEnded(status="error"):
+            return "error", str(event.error)
+        case e.TurnEnded(status="interrupted"):
+            return "interrupted", "Interrupted."
+    return None
+
+
+def _when(timer: e.TimerSet) -> str:
+    if timer.cron:
+        return f"{timer.cron!r} ({timer.tz})"
+    try:
+        return f"{datetime.fromtimestamp(timer.due, UTC):%Y-%m-%d %H:%M} UTC"
+    except (OverflowError, ValueError, OSError):
+        return "a time beyond the calendar"

@@ -1,21 +1,84 @@
-"""The fold itself: which entries each event adds, changes and removes."""
+"""`Transcript`, and the two parts of its state: the reply that is streaming, and how the session stands."""
 
 import math
 from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any, TypeAlias
 
-from attrs import define, evolve, field
+from attrs import Factory, define, evolve
 
 from ..._util.copies import detached
 from .. import events as e
-from ..messages import NO_USAGE, Message, Usage
+from ..messages import NO_USAGE, Message, ToolCall, Usage
 from ..records import SessionStatus, Wait
 from ..state import State
-from . import calls
 from . import entries as types
-from .draft import Draft, streamed
-from .entries import Call, Change, Entry, Kind, Prompt, Reply
-from .notices import notice_of
+from .entries import Call, Change, Entry, Field, Kind, Prompt, Reply, call_after, new_call, notice_of
+
+_FIELDS: tuple[Field, ...] = ("reasoning", "text")
+
+
+class Draft:
+    """The reply that is streaming. It turns deltas into changes for a view that may be unable to take text back.
+
+    A retry, a takeover and a new subscription each stream the reply from its start. The view keeps what it has
+    for as long as the new text agrees, so text is retracted only once it is known to be wrong.
+    """
+
+    def __init__(self, id: str, turn: int | None) -> None:
+        self.reply = Reply(id=id, turn=turn)
+        self.shown = self.reply
+        """The text and reasoning that the view has."""
+
+    def restart(self) -> None:
+        self.reply = Reply(id=self.reply.id, turn=self.reply.turn)
+
+    def extend(self, delta: e.TextDelta | e.ReasoningDelta | e.ToolCallDelta) -> Iterator[Change]:
+        reply = self.reply
+        if isinstance(delta, e.TextDelta):
+            self.reply = evolve(reply, text=reply.text + delta.text)
+            yield from self._show("text", agreed=len(reply.text))
+        elif isinstance(delta, e.ReasoningDelta):
+            self.reply = evolve(reply, reasoning=reply.reasoning + delta.text)
+            yield from self._show("reasoning", agreed=len(reply.reasoning))
+        else:
+            calls = dict(enumerate(reply.tool_calls))
+            so_far = calls[delta.index].arguments if delta.index in calls else ""
+            calls[delta.index] = ToolCall(delta.tool, so_far + delta.text)
+            self.reply = evolve(reply, tool_calls=tuple(calls.get(i, ToolCall("", "")) for i in range(max(calls) + 1)))
+            yield Change("updated", self.reply)
+
+    def finish(self, stored: Reply) -> Iterator[Change]:
+        self.reply = stored
+        for field in _FIELDS:
+            yield from self._show(field, whole=True)
+        yield Change("finished", stored)
+
+    def drop(self) -> Iterator[Change]:
+        self.restart()
+        for field in _FIELDS:
+            yield from self._show(field, whole=True)
+        yield Change("removed", self.reply)
+
+    def _show(self, field: Field, *, agreed: int = 0, whole: bool = False) -> Iterator[Change]:
+        """Bring the view's `field` up to date. Its first `agreed` characters are known to be right."""
+        now, shown = getattr(self.reply, field), getattr(self.shown, field)
+        if not whole and shown.startswith(now[agreed:], agreed):
+            return
+        if not now.startswith(shown[agreed:], agreed):
+            yield Change("retracted", self.reply, field, shown)
+            shown = ""
+        self.shown = evolve(self.shown, **{field: now})
+        if rest := now[len(shown) :]:
+            yield Change("appended", self.reply, field, rest)
+
+
+def streamed(reply: Reply) -> Iterator[Change]:
+    """The changes that show a reply to a view which has none of it."""
+    yield Change("added", Reply(id=reply.id, turn=reply.turn))
+    yield from (Change("appended", reply, field, text) for field in _FIELDS if (text := getattr(reply, field)))
+    if reply.finish:
+        yield Change("finished", reply)
+
 
 _PromptEvent = e.TurnStarted | e.TurnQueued | e.TurnSteered
 _ENDS_DRAFT = ("assistant_message", "draft_reset", "request_failed", "request_overflowed", "turn_claimed", "turn_ended")
@@ -35,9 +98,9 @@ class Standing:
     status: SessionStatus = "new"
     turn: int | None = None
     retry_at: float | None = None
-    queue: list[Prompt] = field(factory=list)
-    endings: dict[int | None, e.TurnEnded] = field(factory=dict)
-    state: dict[str, Any] = field(factory=dict)
+    queue: list[Prompt] = Factory(list)
+    endings: dict[int | None, e.TurnEnded] = Factory(dict)
+    state: dict[str, Any] = Factory(dict)
     usage: Usage = NO_USAGE
 
     def is_queued(self, turn: int | None) -> bool:
@@ -107,8 +170,8 @@ class Transcript:
         length = len(state.messages) + len(state.turn.calls if state.turn else ())
         too_many = sum(getattr(x, "stop", 0) + getattr(x, "dropped", 0) for x in events)
         transcript = folded(length - (len(folded(too_many)._history or ()) - too_many))
-        standing, unread = transcript._standing, (*(state.turn.inbox if state.turn else ()), *state.queue)
-        standing.queue = list(map(transcript._prompt_of, unread))
+        standing, steering = transcript._standing, state.turn.inbox if state.turn else ()
+        standing.queue = [*map(transcript._prompt_of, steering), *map(transcript._prompt_of, state.queue)]
         standing.state, standing.usage = detached(state.app_state), state.total_spent.usage
         return transcript
 
@@ -210,7 +273,7 @@ class Transcript:
 
     def changes(self) -> list[Change]:
         """The changes that bring an empty view up to date, after which `apply` keeps it so."""
-        shown = [*self._entries.values(), *([self._draft.told] if self._draft else [])]
+        shown = [*self._entries.values(), *([self._draft.shown] if self._draft else [])]
         return [change for entry in shown for change in _from_nothing(entry)]
 
     def _live(self, event: e.Event) -> Iterator[Change]:
@@ -310,7 +373,7 @@ class Transcript:
         if reply.tool_calls or reply.text.strip():  # the history leaves an empty reply out
             self._extend_history(reply.id, *(None for _ in reply.tool_calls))
         yield from draft.finish(reply)
-        yield from (self._put("added", calls.asked(call, reply)) for call in reply.tool_calls)
+        yield from (self._put("added", new_call(call, reply)) for call in reply.tool_calls)
 
     # Calls
 
@@ -328,7 +391,7 @@ class Transcript:
             arguments = getattr(event, "arguments", None)
             yield self._put("added", Call(id=call_id, turn=event.turn, tool=tool, arguments=arguments))
         before = self._entries.get(call_id)
-        if isinstance(before, Call) and (call := calls.after(before, event)) != before:
+        if isinstance(before, Call) and (call := call_after(before, event)) != before:
             change = self._put("finished" if isinstance(event, e.ToolResult) else "updated", call)
             yield Change("appended", call, "progress", event.text) if isinstance(event, e.ToolProgress) else change
 
@@ -378,8 +441,8 @@ class Transcript:
     def _add_message(self, id: str | None, message: Message) -> Iterator[Change]:
         if id is None:
             if isinstance(call := self._entries.get(message.call_id), Call):
-                told: dict[str, Any] = {"text": message.text, "is_error": message.is_error, "images": message.images}
-                yield from self._change_call(e.ToolResult(call_id=call.id, tool=call.tool, **told))
+                result: dict[str, Any] = {"text": message.text, "is_error": message.is_error, "images": message.images}
+                yield from self._change_call(e.ToolResult(call_id=call.id, tool=call.tool, **result))
         elif message.role == "user":
             yield self._put("added", self._prompt(id, message.text, message))
         else:
@@ -388,7 +451,7 @@ class Transcript:
                 reply = evolve(reply, tool_calls=message.tool_calls, finish="tool_calls")
             self._entries[id] = reply
             yield from streamed(reply)
-            yield from (self._put("added", calls.asked(call, reply)) for call in reply.tool_calls)
+            yield from (self._put("added", new_call(call, reply)) for call in reply.tool_calls)
 
     # The entry types, for annotations and `match`. They come last because they shadow those names in this class.
     Prompt: TypeAlias = types.Prompt

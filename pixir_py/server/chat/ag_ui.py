@@ -10,8 +10,8 @@ from starlette.responses import Response
 from ... import InvalidInput, PixirError, Transcript, Wait
 from ...aio import conversation
 from ..access import Access
-from ..operations.waits import Decision, Result
-from ..replies import as_body, loads
+from ..operations import Decision, Result
+from ..responses import as_body, loads
 from ..routing import Body, Json, route
 from .ag_ui_messages import AgentMessage, text_of, user_message
 from .ag_ui_view import AgentView

@@ -5,7 +5,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from ... import File, Transcript
-from ..replies import as_body, dumps
+from ..responses import as_body, dumps
 from ..routing import Json
 from .intake import Upload, UserMessage, attachments_of
 from .thread import Origin, Thread

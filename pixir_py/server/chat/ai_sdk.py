@@ -8,8 +8,8 @@ from starlette.responses import Response
 
 from ... import InvalidInput, PixirError
 from ..access import Access
-from ..operations.waits import Decision, Result
-from ..replies import as_body, reply
+from ..operations import Decision, Result
+from ..responses import as_body, reply
 from ..routing import Body, Json, route
 from .ai_sdk_messages import ui_messages
 from .ai_sdk_view import UIMessageView

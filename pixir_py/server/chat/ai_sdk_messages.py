@@ -7,7 +7,7 @@ from contextlib import suppress
 import msgspec
 
 from ... import File, Transcript
-from ..replies import dumps
+from ..responses import dumps
 from ..routing import Json
 from .intake import attachments_of
 from .thread import Origin, Thread

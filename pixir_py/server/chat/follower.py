@@ -7,9 +7,8 @@ from typing import Protocol
 from ... import Event, NothingToResume, PixirError, RuntimeClosed, SessionBusy, SessionInfo, Transcript
 from ...aio import conversation
 from ...events import TurnEnded
-from ..replies import dumps
+from ..responses import EventStream, Write, dumps
 from ..routing import Json
-from ..sse import EventStream, Write
 from .thread import Exchange, Thread
 
 Chunks = Iterable[Json]

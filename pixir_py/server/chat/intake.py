@@ -9,13 +9,13 @@ from attrs import frozen
 
 from ... import AlreadyDecided, File, Image, InvalidInput, NothingToResume, Receipt, SessionBusy, Transcript, Wait
 from ...aio import conversation
-from ..operations import attachments, waits
-from ..operations.turns import accepted
-from ..replies import Refused
+from .. import operations
+from ..operations import accepted
+from ..responses import Refused
 from .thread import Exchange, Origin, Thread, digest
 
 IfBusy = Literal["reject", "queue", "interrupt"]
-Answer = tuple[Wait, waits.Decision | waits.Result]
+Answer = tuple[Wait, operations.Decision | operations.Result]
 
 
 @frozen
@@ -60,10 +60,10 @@ async def give_answers(thread: Thread, answers: Sequence[Answer]) -> None:
             raise Refused("forbidden", f"You may not {'decide' if wait.kind == 'review' else 'answer'} {wait.tool!r}.")
     for wait, answer in answers:
         with suppress(AlreadyDecided):
-            if isinstance(answer, waits.Decision):
-                await waits.decide(access, answer, id, wait.id)
+            if isinstance(answer, operations.Decision):
+                await operations.decide(access, answer, id, wait.id)
             else:
-                await waits.resolve(access, answer, id, wait.id)
+                await operations.resolve(access, answer, id, wait.id)
     await thread.catch_up()
 
 
@@ -146,9 +146,9 @@ class Prompter:
         stored = {self.thread.url_of(one): one for prompt in prompts for one in attachments_of(prompt)}
         kept = [stored[x.url] for x in message.uploads if x.url in stored]
         new = [x for x in message.uploads if x.url not in stored]
-        images, files = await attachments.checked(
-            [attachments.NewImage(_data_of(x)) for x in new if x.is_image],
-            [attachments.NewFile(_data_of(x), x.name) for x in new if not x.is_image],
+        images, files = await operations.checked(
+            [operations.NewImage(_data_of(x)) for x in new if x.is_image],
+            [operations.NewFile(_data_of(x), x.name) for x in new if not x.is_image],
         )
         if not (message.text.strip() or message.uploads):
             raise InvalidInput("The message is empty. Give it some text or a file.")

@@ -12,7 +12,7 @@ from ... import Event, File, Image, Session, SessionNotFound, Transcript, Wait
 from ...aio import conversation
 from ...events import TurnEnded, TurnPaused
 from ..access import Access
-from ..replies import dumps
+from ..responses import dumps
 
 _PAGE = 1_000
 _REQUEST_ID = re.compile(r"chat:(\w{8}):(\w{8}):(.*)", re.DOTALL)

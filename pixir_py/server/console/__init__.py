@@ -3,7 +3,6 @@
 Those routes are private, and may change with the files. The console acts through the public routes alone.
 """
 
-from .assets import asset
-from .routes import serve
+from .routes import asset, serve
 
 __all__ = ["asset", "serve"]

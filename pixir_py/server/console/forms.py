@@ -9,9 +9,21 @@ from typing import Any
 
 from attrs import asdict
 
-from ... import File, Image, Runtime, SessionInfo, Transcript, Wait
+from ... import (
+    CorruptLog,
+    File,
+    Image,
+    LogTruncated,
+    Runtime,
+    Session,
+    SessionInfo,
+    SessionNotFound,
+    Transcript,
+    UnsupportedVersion,
+    Wait,
+)
+from ...aio import conversation
 from ..routing import Json
-from .titles import title_of
 
 Entry = Transcript.Prompt | Transcript.Reply | Transcript.Call | Transcript.Notice
 MayEnd = Callable[[Wait], bool]
@@ -103,3 +115,42 @@ def _malformed(call: Transcript.Call, entries: Mapping[str, Entry]) -> str | Non
 def _attachments(attached: Iterable[Image | File]) -> list[Json]:
     """Without their data, which the page fetches when they come into view."""
     return [{"id": x.id, "name": x.name if isinstance(x, File) else None} for x in attached]
+
+
+# Titles. A session that has none is called after its first prompt, as the application's hooks left that
+
+_CHARS = 100
+_REMEMBERED = 5_000
+_EVENTS = 4, 60
+"""How much of a log's start to read: nearly always enough, and then the most."""
+
+_known: dict[tuple[str, int], str] = {}
+"""By a log's id and first seq, since only a `vacuum` changes how a log begins."""
+
+
+async def title_of(runtime: Runtime, info: SessionInfo) -> str:
+    if info.title or info.seq == 1:
+        return info.title
+    if (title := _known.get(key := (info.log, info.first))) is None:
+        try:
+            title = await _first_prompt(Session(runtime, info.id), info.first)
+        except (CorruptLog, LogTruncated, SessionNotFound, UnsupportedVersion):
+            return ""  # Opening the session will say what is wrong with it.
+        if title or info.seq - info.first >= _EVENTS[-1]:
+            _known[key] = title
+            if len(_known) > _REMEMBERED:
+                del _known[next(iter(_known))]
+    return title
+
+
+async def _first_prompt(session: Session, first: int) -> str:
+    transcript = Transcript()
+    for limit in _EVENTS:
+        for event in await conversation.read_log(session, after=first - 1, limit=limit):
+            for change in transcript.apply(event):
+                if isinstance(prompt := change.entry, Transcript.Prompt):
+                    text = " ".join(prompt.text[: _CHARS * 20].split()) or next(
+                        (x.name for x in prompt.files), "An image"
+                    )
+                    return text if len(text) <= _CHARS else text[:_CHARS].rstrip() + "…"
+    return ""

@@ -1,12 +1,21 @@
-"""A conversation in pages, read from its end, so that opening a long one costs no more than a short one."""
+"""One session for the page: its last turns, each change to them, earlier pages, and the details beside them.
+
+The log is read from its end, so that opening a long conversation costs no more than a short one.
+"""
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
 from typing import cast
 
-from ... import Event, InvalidInput, Session, SessionInfo, Transcript, events
+import anyio
+from attrs import asdict
+
+from ... import Event, InvalidInput, Session, SessionInfo, SessionNotFound, Transcript, events
 from ...aio import conversation
 from ..access import Access
+from ..responses import WriteJson, until_one_ends
 from ..routing import Json
 from . import forms
 from .timeline import Timeline
@@ -24,13 +33,13 @@ class Stretch:
     """What a part of a log shows: its transcript and its timeline. It begins at the log's start or at a turn's."""
 
     def __init__(self, info: SessionInfo, stored: Sequence[Event], may_end: forms.MayEnd) -> None:
-        self._transcript, self._timeline, self._may_end = Transcript(info.id), Timeline(), may_end
-        self._after = self.seq = (stored[0].seq or 1) - 1
+        self.transcript, self._timeline, self._may_end = Transcript(info.id), Timeline(), may_end
+        self._after = (stored[0].seq or 1) - 1
         self._is_first = self._after < info.first
         self._entries: dict[str, forms.Entry] = {}
         for event in stored:
             self._timeline.apply(event)
-            self._fold(event)
+            self._keep(event, self.transcript.apply(event))
 
     def page(self, upto: int | None = None) -> Json:
         """The last of its entries, or of the first `upto`. An open turn is never split, since it can still change."""
@@ -41,12 +50,13 @@ class Stretch:
         return {
             "entries": [self._form(entry) for entry in entries[start:]],
             "turns": [turn.to_json() for turn in self._timeline.turns.values()],
-            "earlier": None if self._is_first and not start else f"{self._after}:{self.seq}:{start}",
+            "earlier": None if self._is_first and not start else f"{self._after}:{self.transcript.seq}:{start}",
         }
 
-    def follow(self, event: Event) -> Json | None:
-        """Take the next event, and give the message that brings the page up to date."""
-        changed, changes = self._timeline.apply(event), self._fold(event)
+    def message_for(self, event: Event, changes: list[Transcript.Change]) -> Json | None:
+        """The message that brings the page up to date with an event, which the transcript has taken."""
+        changed = self._timeline.apply(event)
+        self._keep(event, changes)
         if event.type == "history_edited":
             return {"type": "page", "edited": True, **self.page()}
         if not (changed or changes):
@@ -54,17 +64,13 @@ class Stretch:
         turn = changed and changed[0].to_json(changed[1])
         return {"type": "changes", "changes": [self._change(change) for change in changes], "turn": turn}
 
-    def _fold(self, event: Event) -> list[Transcript.Change]:
-        self.seq, changes = event.seq or self.seq, self._transcript.apply(event)
-        if event.type == "turn_ended" and event.turn not in self._timeline.turns:
-            return []  # A queued prompt was taken back, and no turn was interrupted.
+    def _keep(self, event: Event, changes: list[Transcript.Change]) -> None:
         if event.type == "history_edited" and self._is_first:
-            self._entries = {entry.id: entry for entry in self._transcript.entries}
+            self._entries = {entry.id: entry for entry in self.transcript.entries}
         elif event.type == "history_edited":
             self._entries |= {entry.id: entry for entry in _told_in_place(event)}
         else:
             self._entries |= {x.entry.id: x.entry for x in changes if _is_stored(x.entry)}
-        return changes
 
     def _form(self, entry: forms.Entry) -> Json:
         return forms.entry(entry, self._may_end, self._entries)
@@ -124,3 +130,99 @@ async def earlier(access: Access, id: str, cursor: str) -> Json:
     else:
         stored = await read_back(session, info, after)
     return Stretch(info, stored, may_end=lambda wait: False).page(left or None)
+
+
+# The stream of one session
+
+_REST_SECONDS = 0.05
+_TREE_NODES = 200
+_TREE_SECONDS = 2.0
+_AT_REST = "new", "finished", "error"
+
+
+async def stream(access: Access, id: str, write: WriteJson) -> None:
+    info, root, session = await access.info(id), await access.root(id), Session(access.runtime, id)
+    stretch = Stretch(info, await read_back(session, info, info.seq), partial(access.may_end, root=root))
+    # The page goes first, since a subscription loads the whole session.
+    await write({"type": "page", "session": await _summary(access, info), **stretch.page()})
+    stale, tree = anyio.Event(), _Tree(access)
+
+    async def send_changes() -> None:
+        async with conversation.follow(session, stretch.transcript) as updates:
+            async for event, changes in updates:
+                if event.type == "session_updated":
+                    await access.info(id)  # New metadata may hide the session from this caller.
+                if message := stretch.message_for(event, changes):
+                    await write(message)
+                if event.seq or event.type == "turn_orphaned":
+                    stale.set()
+        await access.info(id)  # If the session was deleted, the page is told so.
+
+    async def send_details() -> None:
+        nonlocal stale
+        shown: Json = {}
+        while True:
+            stale = anyio.Event()
+            details = {
+                "session": await _summary(access, await access.info(id)),
+                "pending": [asdict(one) for one in await conversation.pending_inputs(session)],
+                "state": forms.fields(await conversation.state(session)),
+                "tree": await tree.of(await access.root(id)),
+            }
+            if news := {key: value for key, value in details.items() if shown.get(key) != value}:
+                await write({"type": "details", **news})
+            shown = details
+            # Other members of a tree can change with no event in this log.
+            with anyio.move_on_after(_TREE_SECONDS if tree.is_at_work else None):
+                await stale.wait()
+            await anyio.sleep(_REST_SECONDS)
+
+    await until_one_ends(send_changes, send_details)
+
+
+async def _summary(access: Access, info: SessionInfo) -> Json:
+    return {
+        **await forms.row(access.runtime, info),
+        "created": info.created,
+        "turns": info.turns,
+        "retry_at": info.retry_at,
+        "is_vacuumed": info.first > 1,
+        "metadata": forms.fields(info.metadata),
+        "timers": [asdict(timer) for timer in sorted(info.timers, key=lambda timer: timer.due)],
+        "forked_from": await _link(access, info.parent),
+        "spawned_by": await _link(access, info.spawned_by),
+        "may_schedule": info.spawned_by is None and access.may_schedule(info),
+    }
+
+
+async def _link(access: Access, id: str | None) -> Json | None:
+    with suppress(SessionNotFound):
+        return None if id is None else await forms.row(access.runtime, await access.info(id))
+    return None
+
+
+class _Tree:
+    """Reads a root and its newest descendants. The children of a session that is at rest are read only once."""
+
+    def __init__(self, access: Access) -> None:
+        self._runtime = access.runtime
+        self._children: dict[str, tuple[int, list[SessionInfo]]] = {}
+        self._room = 0
+        self.is_at_work = False
+
+    async def of(self, root: SessionInfo) -> Json:
+        self._room = _TREE_NODES
+        tree = await self._node(root)
+        self.is_at_work = bool(tree["children"]) and root.status not in _AT_REST
+        return tree
+
+    async def _node(self, info: SessionInfo) -> Json:
+        if self._children.get(info.id, (0,))[0] != info.seq or info.status not in _AT_REST:
+            self._children[info.id] = info.seq, []
+            with suppress(SessionNotFound):
+                self._children[info.id] = info.seq, await conversation.children(Session(self._runtime, info.id))
+        children = self._children[info.id][1]
+        shown = children[max(0, len(children) - self._room) :]
+        self._room -= len(shown)
+        nodes = [await self._node(child) for child in shown]
+        return {**await forms.row(self._runtime, info), "children": nodes, "left_out": len(children) - len(shown)}

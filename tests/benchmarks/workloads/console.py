@@ -6,7 +6,7 @@ import trio
 
 from pixir_py import conversation, open_runtime
 from pixir_py.server.access import Access, Caller
-from pixir_py.server.console import listing, pages, titles
+from pixir_py.server.console import forms, listing, pages
 
 from ..report import target
 from .common import expect
@@ -17,7 +17,7 @@ ROUNDS = 5
 
 async def measure(kind, folder, count, lengths):
     async def list_page(wanted, **filters):
-        titles._known.clear()
+        forms._known.clear()
         expect(len((await listing.Listing(access, listing.Filters(**filters)).look())["rows"]), wanted, "rows")
 
     async def last_page(session):
@@ -29,7 +29,7 @@ async def measure(kind, folder, count, lengths):
         return (await cpu_ms(kind, work()))[1]
 
     async with open_runtime([AGENT], store=await seeded(kind, folder, count)) as runtime:
-        access = Access(runtime, Caller(), "")
+        access = Access(runtime, Caller(everything=True), "")
         works = {
             "the newest page of the list": partial(list_page, listing.PAGE),
             "the oldest page": partial(list_page, listing.PAGE, before=listing.PAGE + 0.5),

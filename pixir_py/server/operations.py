@@ -1,0 +1,436 @@
+"""What a client can ask for. To add a route, add a function here: `routing.route` does the rest.
+
+`aio.conversation` works on asyncio and on trio, so these functions serve both kinds of server.
+"""
+
+import secrets
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from typing import Annotated, Any, Literal
+from urllib.parse import quote
+
+import anyio.to_thread
+from attrs import asdict, evolve
+from msgspec import Meta
+from starlette.responses import Response
+
+from .. import File, Image, InputTooLarge, Receipt, Session, SessionBusy, SessionInfo, UnknownWait
+from ..aio import conversation
+from .access import Access
+from .responses import HEADERS, Refused
+from .routing import Body, Json, route
+
+# Sessions
+
+_PRIVATE_INFO = ("log", "worker", "base", "workspace", "namespace", "link_due")
+
+
+def _info_json(info: SessionInfo) -> Json:
+    return asdict(info, filter=lambda field, _: field.name not in _PRIVATE_INFO)
+
+
+@route("GET", "/agents")
+async def agents(access: Access, body: Body) -> list[Json]:
+    """The agents to offer for a new session, the default first."""
+    return [{"name": name} for name in access.agents()]
+
+
+class NewSession(Body):
+    """The session to get or create. `title` and `state` are for a new one."""
+
+    id: str | None = None
+    agent: str | None = None
+    metadata: dict[str, Any] | None = None
+    title: str | None = None
+    state: dict[str, Any] | None = None
+
+
+@route("POST", "/sessions")
+async def create(access: Access, body: NewSession) -> Json:
+    """Get or create a session."""
+    id = secrets.token_hex(10) if body.id is None else body.id
+    info = await access.get_or_create(id, agent=body.agent, metadata=body.metadata, title=body.title, state=body.state)
+    return _info_json(info)
+
+
+class Listing(Body):
+    """The filters of a list of sessions, and which page of it."""
+
+    status: str | None = None
+    agent: str | None = None
+    search: str | None = None
+    before: str | None = None
+    limit: Annotated[int, Meta(ge=1, le=1000)] = 100
+    order: Literal["created", "updated"] = "created"
+    before_updated: Annotated[float, Meta(ge=0, le=1e12)] | None = None
+
+
+@route("GET", "/sessions")
+async def list_sessions(access: Access, body: Listing) -> list[Json]:
+    """List sessions, newest first. `before` and `before_updated` are the id and `updated` of the last page's last."""
+    before = None if body.before is None else await access.info(body.before)
+    if before and body.before_updated is not None:  # That session may have moved to the top since.
+        before = evolve(before, updated=body.before_updated)
+    found = await access.list_sessions(
+        body.limit, before, status=body.status, agent=body.agent, search=body.search, order=body.order
+    )
+    return [_info_json(info) for info in found]
+
+
+@route("GET", "/sessions/{id}")
+async def get(access: Access, body: Body, id: str) -> Json:
+    """A session's info."""
+    return _info_json(await access.info(id))
+
+
+class Changes(Body):
+    """A new title, another agent, or both."""
+
+    title: str | None = None
+    agent: str | None = None
+
+
+@route("PATCH", "/sessions/{id}")
+async def update(access: Access, body: Changes, id: str) -> Json:
+    """Rename a session, or hand it to another agent."""
+    session = await access.session_to_change(id)
+    if body.agent is not None:
+        access.check_agent(body.agent)
+    await conversation.update(session, title=body.title, agent=body.agent)
+    return _info_json(await conversation.get(access.runtime, id))
+
+
+@route("DELETE", "/sessions/{id}", status=204, command=False)
+async def delete(access: Access, body: Body, id: str) -> None:
+    """Interrupt a session and remove it for good, with its children."""
+    await conversation.delete(await access.session_to_change(id))
+
+
+class HistoryForm(Body):
+    """Whether images and files come with their data."""
+
+    base64: bool = True
+
+
+@route("GET", "/sessions/{id}/history")
+async def history(access: Access, body: HistoryForm, id: str) -> list[Json]:
+    """A session's messages."""
+    messages = await conversation.history(await access.session(id))
+    left_out = ("opaque", "origin") if body.base64 else ("opaque", "origin", "base64")
+    return [asdict(x, filter=lambda field, _: field.name not in left_out) for x in messages]
+
+
+@route("GET", "/sessions/{id}/children")
+async def children(access: Access, body: Body, id: str) -> list[Json]:
+    """The sessions that this one has delegated to, oldest first."""
+    return [_info_json(info) for info in await conversation.children(await access.session(id))]
+
+
+class NewFork(Body):
+    """The seq to fork at, by default the last."""
+
+    at: int | None = None
+
+
+@route("POST", "/sessions/{id}/fork", status=201)
+async def fork(access: Access, body: NewFork, id: str) -> Json:
+    """Make a session with the history up to a seq."""
+    session, fork_id = await access.session_to_change(id), secrets.token_hex(10)
+    await conversation.fork(session, at=await access.seq_to_fork_at(session, body.at, fork_id), id=fork_id)
+    return _info_json(await conversation.get(access.runtime, fork_id))
+
+
+# A session's state. Whoever sees the session reads it, but tools trust it, so writing needs a right
+
+
+@route("GET", "/sessions/{id}/state")
+async def state(access: Access, body: Body, id: str) -> Json:
+    """A session's state."""
+    return await conversation.state(await access.session(id))
+
+
+class StateChange(Body):
+    """The top-level keys to set, and those to remove. Other keys stay as they are."""
+
+    set: dict[str, Any] = {}  # noqa: RUF012 (msgspec copies it)
+    remove: tuple[str, ...] = ()
+
+
+@route("PATCH", "/sessions/{id}/state")
+async def update_state(access: Access, body: StateChange, id: str) -> Json:
+    """Change some keys of the newest state, and give the whole of it."""
+    session = await access.session_to_change(id)
+    access.check_state_keys([*body.set, *body.remove])
+
+    def change(state: Json) -> None:
+        for key in body.remove:
+            state.pop(key, None)
+        state.update(body.set)
+
+    return await conversation.update_state(session, change)
+
+
+# Images and files: taking them from a client, and giving them back in a form that no browser will run
+
+_MOST_ATTACHMENTS = 20
+
+
+class NewImage(Body):
+    """A PNG, JPEG, GIF or WebP picture."""
+
+    base64: bytes
+
+
+class NewFile(Body):
+    """A PDF or a text file."""
+
+    base64: bytes
+    name: str | None = None
+
+
+async def checked(images: Sequence[NewImage], files: Sequence[NewFile]) -> tuple[list[Image], list[File]]:
+    """What the client sent, as `send` takes it. Finding a text's encoding is slow, so it is done in a thread."""
+    if max(len(images), len(files)) > _MOST_ATTACHMENTS:
+        raise InputTooLarge(f"A prompt may have {_MOST_ATTACHMENTS} images and {_MOST_ATTACHMENTS} files.")
+
+    def check() -> tuple[list[Image], list[File]]:
+        return [Image.from_bytes(x.base64) for x in images], [File.from_bytes(x.base64, name=x.name) for x in files]
+
+    return await anyio.to_thread.run_sync(check) if images or files else ([], [])
+
+
+def _find(holders: Iterable[Any], id: str) -> Image | File | None:
+    """Among the attachments of messages and events, and of the messages and queued prompts inside events."""
+    for holder in holders:
+        own: tuple[Image | File, ...] = (*getattr(holder, "images", ()), *getattr(holder, "files", ()))
+        inner = (*getattr(holder, "messages", ()), *getattr(holder, "queue", ()))
+        if found := next((x for x in own if x.id == id and x.base64), None) or _find(inner, id):
+            return found
+    return None
+
+
+@route("GET", "/sessions/{id}/attachments/{attachment_id}", command=False, media_type="*/*")
+async def attachment(access: Access, body: Body, id: str, attachment_id: str) -> Response:
+    """The bytes of an image or a file of this session. A file comes as a download."""
+    session = await access.session(id)
+    found = _find(await conversation.history(session), attachment_id)
+    if (found := found or _find((await conversation.replay(session)).timeline, attachment_id)) is None:
+        raise Refused("not_found", f"Session {id!r} has no image or file {attachment_id!r:.80}.")
+    headers = HEADERS | {"content-security-policy": "default-src 'none'; sandbox"}
+    if isinstance(found, File):
+        name = quote(found.name, safe="", errors="replace")
+        headers["content-disposition"] = f"attachment; filename*=UTF-8''{name}"
+    return Response(found.data, 200, headers, found.media_type)
+
+
+# Sending prompts, and stopping, resuming and retrying turns
+
+
+def accepted(receipt: Receipt, id: str, advice: str = "Wait for it, or interrupt it.") -> Receipt:
+    if receipt.status == "busy":
+        raise SessionBusy(f"Session {id!r} has an open turn. {advice}")
+    return receipt
+
+
+class NewTurn(Body):
+    """A prompt, what goes with it, and what to do if the session is busy."""
+
+    prompt: str
+    if_busy: Literal["reject", "queue", "steer", "interrupt"] = "reject"
+    request_id: str | None = None
+    images: tuple[NewImage, ...] = ()
+    files: tuple[NewFile, ...] = ()
+
+
+@route("POST", "/sessions/{id}/turns", status=202)
+async def send(access: Access, body: NewTurn, id: str) -> Json:
+    """Send a prompt: 202 with a receipt, or 409 when the session is busy."""
+    session = await access.session_to_change(id)
+    images, files = await checked(body.images, body.files)
+    receipt = await conversation.send(
+        session,
+        body.prompt,
+        images=images,
+        files=files,
+        if_busy=body.if_busy,
+        request_id=body.request_id,
+        **access.as_sender,
+    )
+    return asdict(accepted(receipt, id, 'Wait for it, or send with "if_busy": "queue".'))
+
+
+class Interruption(Body):
+    """The turn to interrupt, by default the open one, and whether queued prompts end too."""
+
+    turn: int | None = None
+    clear_queue: bool = True
+
+
+@route("POST", "/sessions/{id}/interrupt")
+async def interrupt(access: Access, body: Interruption, id: str) -> Json:
+    """End the open turn."""
+    session = await access.session(id)
+    return {"interrupted": await conversation.interrupt(session, turn=body.turn, clear_queue=body.clear_queue)}
+
+
+@route("POST", "/sessions/{id}/resume", status=202)
+async def resume(access: Access, body: Body, id: str) -> Json:
+    """Take up a hibernated or orphaned turn."""
+    return {"turn": await conversation.resume(await access.session_to_change(id), **access.as_answerer)}
+
+
+@route("POST", "/sessions/{id}/retry", status=202)
+async def retry(access: Access, body: Body, id: str) -> Json:
+    """After an error or an interrupt, ask the model again."""
+    session = await access.session_to_change(id)
+    return asdict(accepted(await conversation.retry(session, **access.as_answerer), id))
+
+
+@route("GET", "/sessions/{id}/inputs")
+async def pending_inputs(access: Access, body: Body, id: str) -> list[Json]:
+    """The queued and steering prompts that the model has not been given, in the order it will get them."""
+    return [asdict(one) for one in await conversation.pending_inputs(await access.session(id))]
+
+
+@route("DELETE", "/sessions/{id}/inputs/{input_id}")
+async def withdraw(access: Access, body: Body, id: str, input_id: str) -> Json:
+    """Take back a pending input. `withdrawn` is false if it is too late."""
+    return {"withdrawn": await conversation.withdraw(await access.session_to_change(id), input_id)}
+
+
+# Listing and ending waits: reviews, and calls that wait for their result
+
+
+@route("GET", "/reviews")
+async def reviews(access: Access, body: Body) -> list[Json]:
+    """The pending reviews that the caller may decide, oldest first."""
+    found = [x for x, root in await access.across_sessions(conversation.pending_reviews) if access.may_review(root)]
+    return [asdict(review) for review in sorted(found, key=lambda review: review.requested)]
+
+
+@route("GET", "/waits")
+async def all_waits(access: Access, body: Body) -> list[Json]:
+    """The reviews that the caller may decide and the calls that it may answer, oldest first."""
+    found = [x for x, root in await access.across_sessions(conversation.pending_waits) if access.may_end(x, root)]
+    return [asdict(wait) for wait in sorted(found, key=lambda wait: wait.requested)]
+
+
+@route("GET", "/sessions/{id}/waits")
+async def pending_waits(access: Access, body: Body, id: str) -> list[Json]:
+    """All that a session and its descendants wait for. `allowed` says whether the caller may decide or answer it."""
+    root, found = await access.root(id), await conversation.pending_waits(Session(access.runtime, id))
+    return [{**asdict(wait), "allowed": access.may_end(wait, root)} for wait in found]
+
+
+class Decision(Body):
+    """A reviewer's answer. An approval may have `arguments` to use in place of the model's."""
+
+    approve: bool
+    note: str | None = None
+    arguments: dict[str, Any] | None = None
+
+
+@route("POST", "/sessions/{id}/reviews/{review_id}")
+async def decide(access: Access, body: Decision, id: str, review_id: str) -> Json:
+    """Approve or deny a tool call. `status` is the root session's: `hibernated` if the turn could not be taken up."""
+    root, caller = await access.root(id), access.caller
+    if not access.may_review(root):
+        raise Refused("forbidden", "You may not decide this session's reviews.")
+    status = await conversation.decide(
+        Session(access.runtime, root.id),
+        review_id,
+        approve=body.approve,
+        arguments=body.arguments,
+        note=body.note,
+        by=caller.name,
+        **access.as_answerer,
+    )
+    return {"review_id": review_id, "approved": body.approve, "status": status}
+
+
+class Result(Body):
+    """A call's result, or the text of its failure."""
+
+    value: Any = None
+    error: str | None = None
+
+
+@route("POST", "/sessions/{id}/waits/{call_id}")
+async def resolve(access: Access, body: Result, id: str, call_id: str) -> Json:
+    """Give a deferred call its result. `status` is the root session's: `hibernated` if the turn was not taken up."""
+    session, caller = Session(access.runtime, (await access.root(id)).id), access.caller
+    if caller.may_answer is not True:
+        tool = await _tool_that_waits(session, call_id)
+        if not access.may_answer(tool):
+            raise Refused("forbidden", f"You may not give the results of the tool {tool!r}.")
+    status = await conversation.resolve(
+        session, call_id, body.value, error=body.error, by=caller.name, **access.as_answerer
+    )
+    return {"call_id": call_id, "status": status}
+
+
+async def _tool_that_waits(session: Session, call_id: str) -> str:
+    """The tool of a call in this tree that waits for its result, or that did.
+
+    An id that is not found must not go on to `resolve`: its call might have begun to wait by then, unchecked.
+    """
+    for wait in await conversation.pending_waits(session):
+        if (wait.kind, wait.id) == ("result", call_id):
+            return wait.tool
+    for event in (await conversation.replay(session)).timeline:
+        if event.type == "result_requested" and event.call_id == call_id:
+            return event.tool
+        for wait in event.waits if event.type == "child_reported" else ():
+            if (wait.kind, wait.id) == ("result", call_id):
+                return wait.tool
+    raise UnknownWait(f"No call {call_id!r:.80} of session {session.id!r} waits for a result. List the pending waits.")
+
+
+# Listing, setting and cancelling timers
+
+
+async def _session_to_schedule(access: Access, id: str) -> Session:
+    session = await access.session_to_change(id)
+    if not access.may_schedule(await access.root(id)):
+        raise Refused("forbidden", "You may not set or cancel this session's timers.")
+    return session
+
+
+@route("GET", "/timers")
+async def all_timers(access: Access, body: Body) -> list[Json]:
+    """The timers of the sessions that the caller sees, soonest first."""
+    found = [timer for timer, _ in await access.across_sessions(conversation.timers)]
+    return [asdict(timer) for timer in sorted(found, key=lambda timer: timer.due)]
+
+
+@route("GET", "/sessions/{id}/timers")
+async def timers(access: Access, body: Body, id: str) -> list[Json]:
+    """A session's timers, soonest first."""
+    return [asdict(timer) for timer in await conversation.timers(await access.session(id))]
+
+
+class NewTimer(Body):
+    """A prompt, and one of `at` (seconds since the epoch, or RFC 3339), `after` (seconds) and `cron`."""
+
+    name: str
+    prompt: str
+    at: float | datetime | None = None
+    after: float | None = None
+    cron: str | None = None
+    tz: str = "UTC"
+
+
+@route("POST", "/sessions/{id}/timers")
+async def schedule(access: Access, body: NewTimer, id: str) -> Json:
+    """Set a timer, in place of any of that name."""
+    session = await _session_to_schedule(access, id)
+    timer = await conversation.schedule(
+        session, body.prompt, name=body.name, at=body.at, after=body.after, cron=body.cron, tz=body.tz
+    )
+    return asdict(timer)
+
+
+@route("DELETE", "/sessions/{id}/timers/{name}")
+async def unschedule(access: Access, body: Body, id: str, name: str) -> Json:
+    """Cancel a timer. `cancelled` is false if there is none of that name."""
+    return {"cancelled": await conversation.unschedule(await _session_to_schedule(access, id), name)}
