@@ -7,6 +7,8 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING
 
+from attrs import evolve
+
 from ..core import validate
 from ..core.errors import InvalidInput
 from ..core.events import DurableEvent, Event, TurnOrphaned
@@ -17,34 +19,32 @@ from .subscriptions import subscribe
 if TYPE_CHECKING:
     from ..core.transcript import Transcript
 
-_EVENTS_PER_READ = 200
+_EVENTS_PER_READ = 64
 
 
 async def transcript(session: Session, *, turns: int | None = None) -> Transcript:
     """The session's transcript as it is now.
 
     Args:
-        turns: Read the entries of only this many last turns. The status, queue, waits, state and usage are whole.
+        turns: Leave out the entries before this many last turns. The status, queue, waits, state and usage are whole.
     """
     from ..core.transcript import Transcript  # Late, since most programs never need it.
 
     if turns is not None:
         validate.number(turns, "turns", least=1, whole=True)
     state, _, orphaned = await view_of(session)
-    events: list[DurableEvent] = []
-    starts: list[int] = []
-    while (end := state.seq - len(events)) >= state.first and not (turns and len(starts) > turns):
-        after = max(state.first - 1, end - max(_EVENTS_PER_READ, len(events)) if turns else 0)
+    events: list[DurableEvent] = []  # the newest first
+    started = 0
+    while (end := state.seq - len(events)) >= state.first and started != turns:
+        after = max(state.first - 1, end - _EVENTS_PER_READ)
         if len(page := await read_log(session, after=after, limit=end - after)) < end - after:
             return await transcript(session, turns=turns)  # The session was deleted meanwhile, and made anew.
-        events[:0] = page
-        starts = [index for index, event in enumerate(events) if event.type == "turn_started"]
-    if turns and len(starts) > turns:
-        loaded = Transcript._of_last_turns(events[starts[-turns] :], state)
-    else:
-        loaded = Transcript(session.id)
-        for event in events:
-            loaded.apply(event)
+        for event in reversed(page):
+            if started != turns:
+                # Only the newest state is wanted, and each may be large.
+                events.append(evolve(event, state={}) if event.type == "state_changed" else event)
+                started += event.type == "turn_started"
+    loaded = Transcript._of_log_end(events[::-1], state)
     if orphaned:
         loaded.apply(TurnOrphaned(session_id=session.id, turn=loaded.turn))
     return loaded

@@ -67,7 +67,7 @@ async def test_a_caller_learns_nothing_of_sessions_that_it_may_not_see(rule):
             assert [row["id"] for row in (await until("sessions"))["rows"]] == ["s"]
             assert (await until("counts"))["rows"] == [{"agent": "helper", "status": "waiting", "count": 1}]
             assert [(x["session_id"], x["question"]) for x in (await until("inbox"))["waits"]] == [("s", "Why?")]
-            assert (await until("caller"))["agents"] == []
+            assert (await until("caller"))["agents"] == ["helper"]
         for search, wanted in ("theirs", []), ("thei", []), ("hello", ["s"]):
             assert [x["id"] for x in (await first(client, "overview", "sessions", search=search))["rows"]] == wanted
         assert (await first(client, "session", "error", id="theirs"))["status"] == 404

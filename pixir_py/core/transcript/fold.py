@@ -154,12 +154,14 @@ class Transcript:
         self._standing = Standing()
 
     @classmethod
-    def _of_last_turns(cls, events: Sequence[e.DurableEvent], state: State) -> "Transcript":
+    def _of_log_end(cls, events: Sequence[e.DurableEvent], state: State) -> "Transcript":
         """Fold the end of a log. `state` is the session after the last event, and gives what came before the first."""
+        is_whole = events[0].seq == state.first
 
         def folded(earlier_messages: int) -> Transcript:
             transcript = cls(state.id)
-            transcript._seq = transcript._position = (events[0].seq or 1) - 1
+            if not is_whole:
+                transcript._seq = transcript._position = (events[0].seq or 1) - 1
             transcript._history, transcript._attachments = [None] * earlier_messages, dict(state.attachments)
             for event in events:
                 transcript.apply(event)
@@ -169,7 +171,7 @@ class Transcript:
         # with too many shows by how much the events change the history's length.
         length = len(state.messages) + len(state.turn.calls if state.turn else ())
         too_many = sum(getattr(x, "stop", 0) + getattr(x, "dropped", 0) for x in events)
-        transcript = folded(length - (len(folded(too_many)._history or ()) - too_many))
+        transcript = folded(0 if is_whole else length - (len(folded(too_many)._history or ()) - too_many))
         standing, steering = transcript._standing, state.turn.inbox if state.turn else ()
         standing.queue = [*map(transcript._prompt_of, steering), *map(transcript._prompt_of, state.queue)]
         standing.state, standing.usage = detached(state.app_state), state.total_spent.usage
