@@ -57,7 +57,7 @@ def test_after_a_crash_and_a_new_token_one_signs_in_and_resumes(console):
         expect(console.log).to_contain_text("Half an answer")
         console.box.fill("Not sent yet")
     expect(page.get_by_text("Not connected")).to_be_visible()
-    with served("--port", str(urlsplit(url).port), PIXIR_TOKEN="new"):
+    with served("--port", str(urlsplit(url).port), "--no-auto-resume", PIXIR_TOKEN="new"):
         expect(page.get_by_role("alert")).to_contain_text("does not accept your token")
         page.get_by_label("Token").fill("wrong")
         console.button("Sign in").click()
