@@ -11,7 +11,7 @@ from ..core.errors import InvalidInput, InvalidOption, RuntimeClosed, UnknownAge
 from ..core.options import Budget, Checkpoint, Limits, Options, PermissionMode, check_client_tools, check_provider_opts
 from ..core.state import State
 from ..core.transaction import Transaction
-from ..providers.names import check_model
+from ..providers.models import check_model
 from ..providers.protocol import Provider
 from ..runtime import commands
 from ..runtime.agent import Asker

@@ -1,14 +1,13 @@
 """Cost, for providers that do not report it."""
 
-from attrs import evolve, field
+from attrs import evolve, field, frozen
 
-from .._util.values import Value, frozen
 from .messages import Usage
 from .validate import at_least
 
 
 @frozen(kw_only=True)
-class Price(Value):
+class Price:
     """A model's price for a million tokens. `cached` and `cache_write` default to the price of `input`."""
 
     input: float = field(validator=at_least(0))

@@ -1,8 +1,17 @@
-"""Models. docs/providers.md describes the built-in providers and how to write one."""
+"""Models. docs/providers.md describes the built-in providers and how to write one.
 
-from .apis import Anthropic, Ollama, OpenAIChat, OpenAIResponses
-from .fallback import Fallback
-from .names import make_provider
+A request to a built-in provider goes through these files:
+
+    http_provider   tries it until it succeeds, with deadlines, and a workaround for each refusal that has one
+    admission       makes it wait for a slot and lends it an httpx client, over a connection of `transport`
+    an API's file   encodes it and decodes the reply, with the parts that all APIs share in `encoding` and `decoding`
+"""
+
+from .anthropic import Anthropic
+from .models import Fallback, make_provider
+from .ollama import Ollama
+from .openai_chat import OpenAIChat
+from .openai_responses import OpenAIResponses
 from .protocol import Provider, Reply, ReplyStream, Request, ToolSpec
 
 __all__ = [

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-Api = Literal["chat", "responses", "anthropic", "ollama"]
+ApiName = Literal["chat", "responses", "anthropic", "ollama"]
 # A quirk is one way in which a server departs from its API.
 Quirk = Literal[
     "no_stream_options",  # refuses `stream_options`, and reports usage unasked
@@ -18,7 +18,6 @@ Quirk = Literal[
     "output_8k",  # the model writes at most 8,192 tokens, so a cap of our own must be no higher
     "output_4k",  # likewise, 4,096
     "no_images",  # the model takes text only
-    "no_pdfs",  # refused a request that held a PDF
     "no_format",  # cannot enforce the output's JSON Schema
     "no_format_with_tools",  # given a schema and tools, refuses the request or never calls a tool
     "chat_format",  # in Responses, ignores `text.format` but obeys Chat Completions' `response_format`
@@ -34,7 +33,7 @@ Quirk = Literal[
 class Service(Struct, frozen=True):
     """A preset: a provider's API, address, environment variables and quirks."""
 
-    api: Api
+    api: ApiName
     base_url: str
     """Empty if every user has a different one."""
     url_variables: tuple[str, ...]
@@ -140,12 +139,12 @@ REMEDIES: dict[str, dict[Quirk, str]] = {
     "refused_request": _REFUSALS,
     "overflow": {"output_8k": r"requested \d{5,} output tokens|max_\w*tokens.{0,40}too large: \d{5}"},
 }
-"""By error code: the words that reveal each quirk. The request is then encoded with that quirk and sent again."""
+"""By error code: the lower-case words that reveal each quirk. The request is then sent again with that quirk."""
 
-SERVERS: dict[str, Quirk] = {"llama.cpp": "chat_format"}
+QUIRK_OF_SERVER: dict[str, Quirk] = {"llama.cpp": "chat_format"}
 """Quirks that no refusal shows, by the `Server` header of a reply."""
 
-FOR_ONE_REQUEST: frozenset[Quirk] = frozenset({"no_pdfs", "no_reasoning", "no_format"})
+FOR_ONE_REQUEST: frozenset[Quirk] = frozenset({"no_reasoning", "no_format"})
 """Quirks that say more about one request than about the server, and so are not remembered."""
 
 _OPENAI_OPTIONS = (
@@ -153,7 +152,7 @@ _OPENAI_OPTIONS = (
     "top_logprobs user"
 )
 _SAMPLING = "frequency_penalty presence_penalty seed stop"
-_OPTIONS: dict[Api, str] = {
+_OPTIONS: dict[ApiName, str] = {
     "chat": f"{_OPENAI_OPTIONS} {_SAMPLING} logit_bias logprobs n prediction response_format verbosity",
     "responses": f"{_OPENAI_OPTIONS} include max_tool_calls reasoning text truncation",
     "anthropic": "cache_control container inference_geo output_config speed stop_sequences thinking top_k",

@@ -3,16 +3,15 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol, runtime_checkable
 
-from attrs import field
+from attrs import field, frozen
 
-from .._util.values import Value, frozen
 from ..core.errors import ProviderError
 from ..core.messages import Finish, Message, ToolCall, Usage
 from ..core.options import Limits
 
 
 @frozen
-class ToolSpec(Value):
+class ToolSpec:
     """A tool as the model sees it. `parameters` is a JSON Schema."""
 
     name: str
@@ -21,7 +20,7 @@ class ToolSpec(Value):
 
 
 @frozen(kw_only=True)
-class Request(Value):
+class Request:
     """What a provider is asked."""
 
     messages: Sequence[Message]
@@ -40,7 +39,7 @@ class Request(Value):
 
 
 @frozen
-class Reply(Value):
+class Reply:
     """What a provider answers."""
 
     text: str = ""
@@ -51,7 +50,10 @@ class Reply(Value):
     model: str = field(default="", kw_only=True)
     """The name under which `Agent.prices` is looked up."""
     origin: str = field(default="", kw_only=True)
+    """The server and model that wrote the reply. Only they get its `reasoning` and `opaque` back."""
     opaque: dict[str, Any] | None = field(default=None, kw_only=True)
+    billing: Mapping[str, int | str] = field(factory=dict, kw_only=True, repr=False)
+    """What else sets its price, in the catalog's terms: counts such as `web_searches`, or a `service_tier`."""
 
 
 class ReplyStream(Protocol):

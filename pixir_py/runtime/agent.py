@@ -12,7 +12,7 @@ from ..core.messages import CHARS_PER_TOKEN, Message, ToolCall, Usage
 from ..core.options import Budget, Checkpoint, Limits, PermissionMode, check_provider_opts
 from ..core.prices import Price
 from ..core.records import Review, SessionInfo
-from ..providers.names import check_model
+from ..providers.models import check_model
 from ..providers.protocol import Provider, Reply, Request
 from ..tools.context import ToolContext
 from ..tools.schemas import AnswerType, answer_type

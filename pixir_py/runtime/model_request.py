@@ -1,4 +1,4 @@
-"""The effect of `request_started`: one model request, whose outcome is an event."""
+"""The two effects that ask the model: a turn's next request, and the summary for a compaction."""
 
 import time
 from contextlib import suppress
@@ -20,13 +20,14 @@ from ..core.options import Limits
 from ..core.state import State
 from ..core.steps import after_failure, no_such_tool, postpone
 from ..core.transaction import Events, Outcome
-from ..providers.http.provider import HTTPProvider
+from ..providers.http_provider import HTTPProvider
 from ..providers.protocol import NullStream, Reply, Request, ToolSpec, reply_too_large
 from .agent import CompactionJob, summarise
 from .bus import Bus, Draft, HiddenDraft, Topic
 from .callbacks import must_pass
 from .config import TurnConfig
 from .memory import Recall
+from .models import Meter
 from .prices import name_of
 from .screening import ending_for, screen_reply, screen_request
 from .worker import logger, new_id
@@ -47,9 +48,8 @@ class ModelRequest:
     def __init__(self, config: TurnConfig, state: State, shown: Draft, recall: Recall) -> None:
         self._config, self._state, self._shown, self._recall = config, state, shown, recall
         self._draft = HiddenDraft(shown, Topic(Bus(), state.id)) if config.withholds_live_text("on_reply") else shown
-        self._sent: Request | None = None
-        self._usage: Usage | None = None
-        """Known once the reply has come."""
+        self._meter: Meter | None = None
+        """Set once the request is built."""
 
     async def perform(self) -> Outcome:
         config, state = self._config, self._state
@@ -58,11 +58,12 @@ class ModelRequest:
             return [postpone(state.turn, "hibernated", time.time())]
         try:
             request = await screen_request(config, state, await self._build())
-            self._sent = request
-            reply = await config.complete(request, self._draft)
-            self._usage = self._usage_of(reply)
-            reply = reply if reply.usage is self._usage else evolve(reply, usage=self._usage)
-            message = _as_event(await screen_reply(config, state, reply), state, config.worker.limits)
+            self._meter = _meter_for(config, request)
+            reply = await config.worker.models.complete(self._meter, self._draft)
+            usage = self._meter.usage(self._draft.discarded)
+            history_tokens = _history_tokens(reply, usage)
+            reply = await screen_reply(config, state, reply if reply.usage is usage else evolve(reply, usage=usage))
+            message = _as_event(reply, history_tokens, state, config.worker.limits)
         except BaseException as error:
             if must_pass(error):
                 raise
@@ -106,9 +107,9 @@ class ModelRequest:
 
     def _after(self, error: BaseException) -> Outcome:
         assert self._state.turn
-        usage = self._usage or self._estimate(self._streamed())
+        usage = self._usage()
         if isinstance(error, ProviderError) and error.code == "overflow":
-            return [RequestOverflowed(message=error.message, window=error.window)]
+            return [RequestOverflowed(message=error.message, window=error.window, usage=usage)]
         if isinstance(error, ProviderError):
             return after_failure(self._state.turn, error, usage, self._config.agent.retry_for, time.time())
         if isinstance(error, PixirError):
@@ -125,34 +126,29 @@ class ModelRequest:
     async def partial_reply(self) -> tuple[AssistantMessage | None, Usage]:
         """After an interrupt: the text so far as a message, if the hooks pass any, or else only the request's usage."""
         draft, config = self._draft, self._config
-        was_asked = self._sent is not None and not draft.waits_for_slot
-        usage = self._usage or self._estimate(self._streamed() or [""] * was_asked)
+        usage = self._usage(was_sent=not draft.waits_for_slot)
         reply = Reply("".join(draft.texts), reasoning="".join(draft.thoughts), finish="interrupted", usage=usage)
         if reply.text or reply.reasoning:
             with trio.move_on_after(config.worker.limits.cancel_seconds), suppress(Refuse, HookFailed):
                 reply = await screen_reply(config, self._state, reply)
-                return AssistantMessage(
-                    text=reply.text, reasoning=reply.reasoning, finish="interrupted", usage=usage
-                ), Usage()
+                message = AssistantMessage(
+                    text=reply.text, reasoning=reply.reasoning, finish="interrupted", usage=usage, history_tokens=0
+                )
+                return message, Usage()
         return None, usage
 
-    def _streamed(self) -> list[str]:
-        return [text for text in (*self._draft.discarded, self._draft.everything()) if text]
-
-    def _usage_of(self, reply: Reply) -> Usage:
-        """The reply's usage, plus an estimate for failed tries. Under a budget, unreported usage is estimated too."""
-        usage, rules = reply.usage, self._config.rules
-        if not usage.total_tokens and not usage.cost and rules.has_budget:
-            usage = self._estimate([reply.text + "".join(call.arguments for call in reply.tool_calls)], reply.model)
-        return usage + self._estimate(self._draft.discarded, reply.model) if self._draft.discarded else usage
-
-    def _estimate(self, outputs: list[str], replied_as: str = "") -> Usage:
-        """Estimate the usage of as many tries of this request as there are outputs."""
-        if self._sent is None or not outputs:
+    def _usage(self, *, was_sent: bool = False) -> Usage:
+        """The usage of a request that leaves no reply. One that `was_sent` is billed even if nothing came back."""
+        if self._meter is None:
             return Usage()
-        asked = size_of(self._sent.messages) + tokens_in(self._sent.instructions + str(self._sent.tools))
-        usage = Usage(asked * len(outputs), sum(map(tokens_in, outputs)), estimated=True)
-        return self._config.with_cost(usage, replied_as)
+        if self._meter.reply:
+            return self._meter.usage(self._draft.discarded)
+        streamed = [text for text in (*self._draft.discarded, self._draft.everything()) if text]
+        return self._meter.usage(streamed or [""] * was_sent)
+
+
+def _meter_for(config: TurnConfig, request: Request) -> Meter:
+    return Meter(config.agent, config.model, request, has_budget=config.rules.has_budget)
 
 
 async def _own_instructions(config: TurnConfig, state: State) -> str:
@@ -173,6 +169,7 @@ async def _own_instructions(config: TurnConfig, state: State) -> str:
 
 
 def _detach(request: Request) -> Request:
+    """A copy that a user's provider or hook may change in place, without changing the session."""
     messages = [detached(one) if one.opaque is not None or one.tool_calls else one for one in request.messages]
     return evolve(
         request, messages=messages, tools=detached(request.tools), output_schema=detached(request.output_schema)
@@ -189,7 +186,14 @@ async def _recall(recall: Recall, config: TurnConfig, state: State) -> str:
             await trio.sleep(1)
 
 
-def _as_event(reply: Reply, state: State, limits: Limits) -> AssistantMessage:
+def _history_tokens(reply: Reply, usage: Usage) -> int | None:
+    """The history's size with this reply, where the request's whole `usage` does not tell it. 0 if it is unknown."""
+    if usage.total_tokens == reply.usage.total_tokens:
+        return None
+    return reply.usage.total_tokens if reply.usage.input_tokens else 0
+
+
+def _as_event(reply: Reply, history_tokens: int | None, state: State, limits: Limits) -> AssistantMessage:
     if len(reply.tool_calls) > limits.reply_tool_calls:
         raise reply_too_large(limits.reply_tool_calls, "tool calls", "reply_tool_calls")
     if len(reply.text) + len(reply.reasoning) + sum(len(c.arguments) for c in reply.tool_calls) > limits.reply_chars:
@@ -200,6 +204,7 @@ def _as_event(reply: Reply, state: State, limits: Limits) -> AssistantMessage:
         tool_calls=_identify(reply, state) if reply.tool_calls else (),
         finish=reply.finish,
         usage=reply.usage,
+        history_tokens=history_tokens,
         origin=reply.origin,
         opaque=jsonio.copy_plain(reply.opaque),
     )
@@ -220,7 +225,7 @@ def _identify(reply: Reply, state: State) -> tuple[ToolCall, ...]:
     return tuple(calls)
 
 
-# The effect of `compaction_started`: a summary for the older part of a history.
+# Compaction: a summary for the older part of a history
 
 NO_GAIN = "The summary saved nothing."
 
@@ -229,43 +234,77 @@ _MAX_REPLY_TOKENS = 8_000  # more than the summary, for models that think first
 _FOR_TURNS_ONLY = ("tool_choice", "parallel_tool_calls", "response_format", "stop", "stop_sequences")
 
 
-async def compact(config: TurnConfig, state: State) -> Compacted | CompactionAbandoned | None:
-    """Have the agent's strategy write a summary, and return the event. `None` if there is nothing to compact."""
-    window = usable_window(state, config.window)
-    if (cut := plan_cut(state, window, partial(_outlasts, config))) is None:
-        return None
-    summary_tokens = min(window // 8, _MAX_SUMMARY_TOKENS)
+class Compaction:
+    """One run of the agent's compaction strategy."""
 
-    @on_trio
-    async def complete(instructions: str, text: str) -> Reply:
+    def __init__(self, config: TurnConfig, state: State) -> None:
+        self._config, self._state = config, state
+        self._job: CompactionJob | None = None
+        self._unanswered: list[Meter] = []
+        """The requests that have given the job no reply, so that its `usage` lacks them."""
+
+    @property
+    def usage(self) -> Usage:
+        """What its requests have used so far, whether they succeeded or not."""
+        return sum((meter.usage() for meter in self._unanswered), self._job.usage if self._job else Usage())
+
+    async def perform(self) -> Outcome:
+        """Compact as a step of the open turn."""
+        config, state = self._config, self._state
+        assert state.turn
+        if config.hooks and not await config.make_context(state):
+            return [postpone(state.turn, "hibernated", time.time())]
+        try:
+            return [await self.run() or CompactionAbandoned(reason="Only the request itself is left.")]
+        except (Refuse, HookFailed) as error:
+            return [evolve(ending_for(error), usage=self.usage)]
+
+    async def run(self) -> Compacted | CompactionAbandoned | None:
+        """Have the strategy write a summary, and return the event. `None` if there is nothing to compact."""
+        config, state = self._config, self._state
+        window = usable_window(state, config.window)
+        if (cut := plan_cut(state, window, partial(_outlasts, config))) is None:
+            return None
+        summary_tokens = min(window // 8, _MAX_SUMMARY_TOKENS)
+        ask = on_trio(partial(self._ask, max(summary_tokens, min(window // 16, _MAX_REPLY_TOKENS))))
+        job = CompactionJob(detached(cut.older), state.summary, int(summary_tokens * CHARS_PER_TOKEN), window, ask)
+        self._job = job
+        strategy, call = config.agent.compaction, config.worker.callbacks.call
+        try:
+            written = await (summarise(job) if isinstance(strategy, bool) else call(strategy, job))
+            summary = join_surrogates(written.strip()[: job.max_chars])
+        except BaseException as error:
+            if must_pass(error) or isinstance(error, Refuse | HookFailed):
+                raise
+            if not isinstance(error, PixirError):
+                logger.exception("The compaction of session %r raised.", state.id)
+            reason = error.message if isinstance(error, PixirError) else f"It raised {describe(error)}"
+            return CompactionAbandoned(reason=reason, usage=self.usage)
+        if not summary:
+            return CompactionAbandoned(reason="The summary was empty.", usage=self.usage)
+        if tokens_in(summary) + size_of(cut.kept) >= tokens_in(state.summary) + size_of(cut.older):
+            return CompactionAbandoned(reason=NO_GAIN, usage=self.usage)
+        return Compacted(summary=summary, dropped=len(cut.older), messages=cut.kept, usage=self.usage)
+
+    async def _ask(self, max_output_tokens: int, instructions: str, text: str) -> Reply:
+        config = self._config
         request = Request(
             instructions=instructions,
             messages=[Message("user", text)],
             options={name: value for name, value in config.provider_opts.items() if name not in _FOR_TURNS_ONLY},
-            max_output_tokens=max(summary_tokens, min(window // 16, _MAX_REPLY_TOKENS)),
+            max_output_tokens=max_output_tokens,
             context_window=config.agent._chosen_window,
             max_reply_chars=config.worker.limits.reply_chars,
         )
-        reply = await config.complete(await screen_request(config, state, request), NullStream())
-        return await screen_reply(config, state, reply)
+        self._unanswered.append(meter := _meter_for(config, await screen_request(config, self._state, request)))
+        reply = await config.worker.models.complete(meter, NullStream())
+        reply = await screen_reply(config, self._state, evolve(reply, usage=meter.usage()))
+        self._unanswered.remove(meter)
+        return reply
 
-    job = CompactionJob(detached(cut.older), state.summary, int(summary_tokens * CHARS_PER_TOKEN), window, complete)
-    strategy = config.agent.compaction
-    try:
-        written = await (summarise(job) if isinstance(strategy, bool) else config.worker.callbacks.call(strategy, job))
-        summary = join_surrogates(written.strip()[: job.max_chars])
-    except BaseException as error:
-        if must_pass(error) or isinstance(error, Refuse | HookFailed):
-            raise
-        if not isinstance(error, PixirError):
-            logger.exception("The compaction of session %r raised.", state.id)
-        reason = error.message if isinstance(error, PixirError) else f"It raised {describe(error)}"
-        return CompactionAbandoned(reason=reason, usage=job.usage)
-    if not summary:
-        return CompactionAbandoned(reason="The summary was empty.", usage=job.usage)
-    if tokens_in(summary) + size_of(cut.kept) >= tokens_in(state.summary) + size_of(cut.older):
-        return CompactionAbandoned(reason=NO_GAIN, usage=job.usage)
-    return Compacted(summary=summary, dropped=len(cut.older), messages=cut.kept, usage=job.usage)
+
+async def compact(config: TurnConfig, state: State) -> Compacted | CompactionAbandoned | None:
+    return await Compaction(config, state).run()
 
 
 def _outlasts(config: TurnConfig, call: ToolCall, result: str) -> bool:
@@ -274,10 +313,4 @@ def _outlasts(config: TurnConfig, call: ToolCall, result: str) -> bool:
 
 
 async def compact_turn(config: TurnConfig, state: State) -> Outcome:
-    assert state.turn
-    if config.hooks and not await config.make_context(state):
-        return [postpone(state.turn, "hibernated", time.time())]
-    try:
-        return [await compact(config, state) or CompactionAbandoned(reason="Only the request itself is left.")]
-    except (Refuse, HookFailed) as error:
-        return [ending_for(error)]
+    return await Compaction(config, state).perform()

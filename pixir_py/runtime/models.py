@@ -1,24 +1,61 @@
-"""How a runtime calls a model: it finds the provider, waits for a request slot, and checks the reply."""
+"""How a runtime calls a model: it finds the provider, waits for a slot, checks the reply and counts the usage."""
 
 import functools
 import logging
 import math
 import random
+from collections.abc import Sequence
 from operator import attrgetter
 
 from attrs import evolve, fields
 
 from ..core.errors import ProviderError
-from ..core.messages import Usage
+from ..core.messages import NO_USAGE, Usage, size_of, tokens_in
 from ..core.options import Limits
-from ..providers import descriptors
-from ..providers.admission import Admission, Ticket
-from ..providers.names import make_provider
+from ..providers.admission import Admission, Ticket, lacks_descriptors
+from ..providers.models import make_provider
 from ..providers.protocol import Provider, Reply, ReplyStream, Request
+from .agent import Agent
+from .prices import with_cost
 
 logger = logging.getLogger("pixir_py")
 
 _counts_of = attrgetter(*(field.name for field in fields(Usage) if field.name != "cost"))
+
+
+class Meter:
+    """Counts what one request uses, however it ends.
+
+    The built-in providers record each try, with what its server reported. Any other provider tells only of its
+    reply, so its failed tries are known by what they `streamed`. What nobody reported is estimated.
+    """
+
+    def __init__(self, agent: Agent, model: str | Provider, request: Request, *, has_budget: bool) -> None:
+        self._agent, self.model, self.request, self._has_budget = agent, model, request, has_budget
+        self.tries: list[Reply] = []
+        self.reply: Reply | None = None
+
+    def usage(self, streamed: Sequence[str] = ()) -> Usage:
+        """The usage so far, with its cost. `streamed` is the output of each try that gave no reply."""
+        reply, total, others = self.reply, NO_USAGE, self.tries
+        if reply:
+            # Without a budget, a reply that reports no usage is taken at its word.
+            total = self._usage_of(reply, estimate=self._has_budget)
+            others = [one for one in others if one.usage is not reply.usage]
+            if len(others) == len(self.tries):  # a wrapper made the reply's usage, so it covers the answered tries
+                others = [one for one in others if one.finish == "interrupted"]
+        others = [one for one in others if one.text or one.usage != NO_USAGE] or list(map(Reply, streamed))
+        for one in others:
+            total += self._usage_of(one, estimate=True)
+        return total
+
+    def _usage_of(self, reply: Reply, *, estimate: bool) -> Usage:
+        usage, request = reply.usage, self.request
+        if estimate and not (usage.total_tokens or usage.cost):
+            asked = size_of(request.messages) + tokens_in(request.instructions + str(request.tools))
+            written = tokens_in(reply.text + "".join(call.arguments for call in reply.tool_calls))
+            usage = Usage(asked, written, estimated=True)
+        return with_cost(usage, self._agent, self.model, reply)
 
 
 class Models:
@@ -29,10 +66,23 @@ class Models:
         self.connections = self._admission.connections
         self._provider_named = functools.lru_cache(256)(make_provider)
 
-    async def complete(self, model: str | Provider, request: Request, stream: ReplyStream) -> Reply:
-        """Make one model request, or raise `ProviderError`."""
-        provider = self._provider_named(model) if isinstance(model, str) else model
-        reply = await self._when_admitted(provider, request, stream)
+    async def complete(self, meter: Meter, stream: ReplyStream) -> Reply:
+        """Make the meter's request, or raise `ProviderError`. If file descriptors run out, wait and try again."""
+        provider = self._provider_named(meter.model) if isinstance(meter.model, str) else meter.model
+        with Ticket(self._admission, stream, meter.tries) as ticket:
+            while True:
+                await ticket.take_slot()
+                stream.progress()
+                try:
+                    reply = await provider.complete(meter.request, stream)
+                    break
+                except Exception as error:
+                    if not lacks_descriptors(error):
+                        raise
+                logger.info("A model request is waiting for a file descriptor. Raise `ulimit -n` to avoid that.")
+                stream.reset()
+                await self.connections.close()
+                await ticket.sleep(random.uniform(0.2, 1))
         # A provider may be the user's own, and a log must never hold a reply that would not load.
         if not (
             isinstance(reply, Reply)
@@ -45,21 +95,6 @@ class Models:
             raise ProviderError(
                 f"The provider returned {reply!r:.200}, which is not a valid Reply.", "provider_crashed"
             )
+        meter.reply = reply
         # A refusal may carry tool calls, which must not run.
         return evolve(reply, tool_calls=()) if reply.finish == "refusal" else reply
-
-    async def _when_admitted(self, provider: Provider, request: Request, stream: ReplyStream) -> Reply:
-        """Call the provider once there is a request slot. If file descriptors run out, wait and try again."""
-        with Ticket(self._admission, stream) as ticket:
-            while True:
-                await ticket.take_slot()
-                stream.progress()
-                try:
-                    return await provider.complete(request, stream)
-                except Exception as error:
-                    if not descriptors.ran_out(error):
-                        raise
-                logger.info("A model request is waiting for a file descriptor. Raise `ulimit -n` to avoid that.")
-                stream.reset()
-                await self.connections.close()
-                await ticket.sleep(random.uniform(0.2, 1))

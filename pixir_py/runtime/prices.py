@@ -3,54 +3,57 @@
 import functools
 import importlib.util
 import logging
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from attrs import evolve
 
 from ..core.messages import Usage
-from ..providers.http.provider import HTTPProvider
-from ..providers.protocol import Provider
-from .agent import Agent
+from ..providers.protocol import Provider, Reply
 
 if TYPE_CHECKING:
     from genai_prices.types import PriceCalculation
 
+    from .agent import Agent
+
 logger = logging.getLogger("pixir_py")
 
 
-def with_cost(usage: Usage, agent: Agent, model: str | Provider, replied_as: str = "") -> Usage:
-    """The usage with its cost, if a price is known. `replied_as` is the model's name in its reply."""
+def with_cost(usage: Usage, agent: "Agent", model: str | Provider, reply: Reply | None = None) -> Usage:
+    """The usage with its cost, if a price is known. The reply says which model answered, and on what terms."""
     if usage.cost is not None:
         return usage
-    name = replied_as or name_of(model)
+    reply = reply or Reply()
+    name = reply.model or name_of(model)
     if price := agent.prices.get(name):
         return price._add_cost(usage)
-    if (cost := _catalog_cost(usage, model, name)) is not None:
-        return evolve(usage, cost=cost)
+    if found := _look_up(_vendor_of(model, reply.origin), name):
+        return evolve(usage, cost=_catalog_cost(found, usage, reply.billing))
     if agent.prices:
         _warn_once(agent.name, name, ", ".join(sorted(agent.prices)))
     return usage
 
 
-def window_of(agent: Agent, model: str | Provider) -> int:
+def window_of(agent: "Agent", model: str | Provider) -> int:
     found = None if agent._chosen_window else _look_up(_vendor_of(model), name_of(model))
     return (found and found.model.context_window) or agent.context_window
 
 
-def _catalog_cost(usage: Usage, model: str | Provider, name: str) -> float | None:
-    if (found := _look_up(_vendor_of(model), name)) is None:
-        return None
-    from genai_prices import Usage as Tokens
+def _catalog_cost(found: "PriceCalculation", usage: Usage, billing: Mapping[str, int | str]) -> float:
+    import genai_prices
 
-    # The catalog refuses more cached tokens than input tokens, but some servers report that.
-    tokens = Tokens(
-        input_tokens=max(usage.input_tokens, usage.cached_tokens + usage.cache_write_tokens),
-        output_tokens=usage.output_tokens,
-        cache_read_tokens=usage.cached_tokens,
-        cache_write_tokens=usage.cache_write_tokens,
-    )
-    return float(found.model.calc_price(tokens, found.provider).total_price)
+    counts = {name: value for name, value in billing.items() if isinstance(value, int)}
+    terms = {name: value for name, value in billing.items() if isinstance(value, str)}
+    # The catalog refuses a part that is larger than its whole, but some servers report that.
+    counts |= {
+        "input_tokens": max(usage.input_tokens, usage.cached_tokens + usage.cache_write_tokens),
+        "output_tokens": usage.output_tokens,
+        "cache_read_tokens": usage.cached_tokens,
+        "cache_write_tokens": usage.cache_write_tokens,
+        "cache_write_1h_tokens": min(counts.get("cache_write_1h_tokens", 0), usage.cache_write_tokens),
+    }
+    return float(found.model.calc_price(genai_prices.Usage(**counts), found.provider, price_context=terms).total_price)
 
 
 @functools.lru_cache(1024)
@@ -67,11 +70,11 @@ def _look_up(vendor: tuple[str | None, str | None], name: str) -> "PriceCalculat
     return None
 
 
-def _vendor_of(model: str | Provider) -> tuple[str | None, str | None]:
+def _vendor_of(model: str | Provider, origin: str = "") -> tuple[str | None, str | None]:
     """The catalog's id for the provider, or else its address. A local model's name alone could match anyone's."""
     if isinstance(model, str):
         return model.partition(":")[0].removesuffix("-chat").removesuffix("-responses"), None
-    return None, model._endpoint.address if isinstance(model, HTTPProvider) else None
+    return None, (origin or str(getattr(model, "origin", ""))).partition(" ")[0]
 
 
 def name_of(model: str | Provider) -> str:

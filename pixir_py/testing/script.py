@@ -9,6 +9,7 @@ from typing import Any
 import trio
 from attrs import frozen
 
+from .._util.host import Host
 from ..core.errors import ProviderError
 from ..core.messages import Message, ToolCall, Usage
 from ..providers.protocol import Reply, ReplyStream, Request
@@ -31,7 +32,9 @@ def call(tool: str, /, **arguments: Any) -> ToolCall:
 class Player:
     """Takes a script's steps in order. A script that is a function answers every request."""
 
-    def __init__(self, script: Script) -> None:
+    def __init__(self, script: Script, host: Host | None = None) -> None:
+        """With a `host`, the script's async functions run on its asyncio loop."""
+        self._host = host
         self._function = script if callable(script) else None
         self._steps = iter([script] if isinstance(script, str) else () if callable(script) else script)
 
@@ -39,7 +42,8 @@ class Player:
         step = self._function or next(self._steps, None)
         if callable(step):
             step = step(request)
-            step = await step if inspect.isawaitable(step) else step
+            if inspect.isawaitable(step):
+                step = await (self._host.run_there(step, 0) if self._host else step)
         if step is None:
             raise ProviderError("The script has no reply left for this request.", "refused_request")
         if isinstance(step, BaseException):

@@ -1,8 +1,9 @@
-"""A scripted model behind a real HTTP server on loopback."""
+"""A scripted model behind a real Chat Completions server on loopback."""
 
 import contextlib
 import json
-from collections.abc import AsyncIterator, Iterable, Mapping
+import re
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
 from contextlib import asynccontextmanager
 from typing import Any, Literal
 
@@ -10,12 +11,14 @@ import h11
 import trio
 from attrs import field, frozen
 
+from .._util import host
 from .._util.exception_groups import unwrapped
+from ..bridges.wrappers import awaited_block, blocking_block
 from ..core.errors import ProviderError
-from ..providers.apis import OpenAIChat
-from ..providers.protocol import Reply
-from . import chat_wire
-from .script import Hang, Player, Script, find_fault
+from ..core.messages import Message
+from ..core.openai_style import from_dict
+from ..providers import OpenAIChat, Reply, Request, ToolSpec
+from .script import Hang, Player, Script, find_fault, words
 
 
 @frozen
@@ -37,7 +40,7 @@ class ModelServer:
     """What `serve_model` yields."""
 
     def __init__(self, script: Script, delay: float, port: int) -> None:
-        self._player, self._delay = Player(script), delay
+        self._player, self._delay = Player(script, host.current.get()), delay
         self.url = f"http://127.0.0.1:{port}/v1"
         self.requests: list[dict[str, Any]] = []
         """The JSON body of each request."""
@@ -78,7 +81,7 @@ class ModelServer:
         try:
             self.requests.append(body := json.loads(data))
             json.dumps(body, ensure_ascii=False).encode()  # real servers refuse a lone surrogate
-            request = chat_wire.read_request(body)
+            request = _read_request(body)
             if fault := find_fault(request.messages):
                 raise ValueError(fault)
         except (ValueError, LookupError, TypeError) as error:
@@ -89,9 +92,9 @@ class ModelServer:
         except ProviderError as error:
             return Raw.error(503 if error.code == "unavailable" else 400, error.message)
         if isinstance(step, Hang):
-            return Raw(chat_wire.deltas(Reply(step.text)), then="hang")
+            return Raw(_deltas(Reply(step.text)), then="hang")
         if isinstance(step, Reply):
-            return Raw(chat_wire.write_reply(step, len(self.requests)))
+            return Raw(_write_reply(step, len(self.requests)))
         if not isinstance(step, Raw):
             raise TypeError(f"{step!r} is not a step of a script")
         return step
@@ -116,16 +119,98 @@ async def _send(http: h11.Connection, stream: trio.SocketStream, event: h11.Even
         await stream.send_all(http.send(event) or b"")
 
 
-@asynccontextmanager
-async def serve_model(script: Script, *, delay: float = 0) -> AsyncIterator[ModelServer]:
-    """Serve a script over Chat Completions. Its steps are those of `ScriptedProvider`, and `Raw`.
+def serve_model(script: Script, *, delay: float = 0) -> "_Serving":
+    """Serve a script over Chat Completions, in `async with` on trio or asyncio, or in a plain `with`.
 
-    A malformed history gets a 400, as from a real provider. `delay` comes before each event.
+    Its steps are those of `ScriptedProvider`, and `Raw`. A malformed history gets a 400, as from a real provider.
+    `delay` comes before each event.
     """
-    listeners = await trio.open_tcp_listeners(0, host="127.0.0.1")
-    server = ModelServer(script, delay, listeners[0].socket.getsockname()[1])
-    with unwrapped():
-        async with trio.open_nursery() as nursery:
-            await nursery.start(trio.serve_listeners, server._serve, listeners)
-            yield server
-            nursery.cancel_scope.cancel()
+    return _Serving(script, delay)
+
+
+class _Serving:
+    """The server's lifetime. Outside trio, it runs on the thread that serves `pixir_py.aio` and `pixir_py.sync`."""
+
+    def __init__(self, script: Script, delay: float) -> None:
+        self._script, self._delay = script, delay
+
+    @asynccontextmanager
+    async def _serve(self) -> AsyncIterator[ModelServer]:
+        listeners = await trio.open_tcp_listeners(0, host="127.0.0.1")
+        self._server = ModelServer(self._script, self._delay, listeners[0].socket.getsockname()[1])
+        with unwrapped():
+            async with trio.open_nursery() as nursery:
+                await nursery.start(trio.serve_listeners, self._server._serve, listeners)
+                yield self._server
+                nursery.cancel_scope.cancel()
+
+    async def __aenter__(self) -> ModelServer:
+        self._awaited = awaited_block(self._serve)()
+        await self._awaited.__aenter__()
+        return self._server
+
+    async def __aexit__(self, *error: Any) -> bool | None:
+        return await self._awaited.__aexit__(*error)
+
+    def __enter__(self) -> ModelServer:
+        self._blocking = blocking_block(self._serve)()
+        self._blocking.__enter__()
+        return self._server
+
+    def __exit__(self, *error: Any) -> None:
+        self._blocking.__exit__(*error)
+
+
+# The server's side of Chat Completions
+
+
+def _read_request(body: dict[str, Any]) -> Request:
+    """Raises `ValueError` for what real servers refuse."""
+    if not body["model"] or None in body.values() or body.get("tools") == []:
+        raise ValueError("a field is empty or null")
+    system = [m["content"] for m in body["messages"] if m["role"] == "system"]
+    return Request(
+        instructions="\n".join(system),
+        messages=[_message(message) for message in body["messages"][len(system) :]],
+        tools=[ToolSpec(**tool["function"]) for tool in body.get("tools", ())],
+        options={k: v for k, v in body.items() if k not in ("model", "messages", "tools", "stream", "stream_options")},
+    )
+
+
+def _message(message: dict[str, Any]) -> Message:
+    if message["role"] not in ("user", "assistant", "tool"):
+        raise ValueError(f"the role {message['role']!r} cannot stand here")
+    for call in message.get("tool_calls", ()):
+        _check_call(call)
+    return from_dict(message, "A message")
+
+
+def _check_call(call: dict[str, Any]) -> None:
+    name, arguments = call["function"]["name"], call["function"]["arguments"]
+    if not re.fullmatch("[a-zA-Z0-9_-]{1,64}", name) or len(call["id"]) > 40:
+        raise ValueError("a call's name or id has a form that is not allowed")
+    if not isinstance(json.loads(arguments), dict):
+        raise ValueError("a call's arguments are not a JSON object")
+
+
+def _event(delta: dict[str, Any], finish: str | None = None) -> bytes:
+    return f"data: {json.dumps({'choices': [{'index': 0, 'delta': delta, 'finish_reason': finish}]})}\n\n".encode()
+
+
+def _deltas(reply: Reply) -> Iterator[bytes]:
+    for word in words(reply.reasoning):
+        yield _event({"reasoning_content": word})
+    for word in words(reply.text):
+        yield _event({"refusal" if reply.finish == "refusal" else "content": word})
+
+
+def _write_reply(reply: Reply, number: int) -> Iterator[bytes]:
+    yield from _deltas(reply)
+    for index, call in enumerate(reply.tool_calls):
+        id, half = call.provider_id or f"call_{number}_{index}", len(call.arguments) // 2
+        first = {"id": id, "type": "function", "function": {"name": call.name, "arguments": call.arguments[:half]}}
+        for piece in first, {"function": {"arguments": call.arguments[half:]}}:
+            yield _event({"tool_calls": [{"index": index, **piece}]})
+    yield _event({}, "stop" if reply.finish == "refusal" else reply.finish)
+    usage = {"prompt_tokens": reply.usage.input_tokens, "completion_tokens": reply.usage.output_tokens}
+    yield f"data: {json.dumps({'choices': [], 'usage': usage})}\n\ndata: [DONE]\n\n".encode()

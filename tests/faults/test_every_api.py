@@ -23,6 +23,21 @@ async def test_calls_with_one_id_or_none_are_told_apart(api, id):
     assert len({event.call_id for event in result.events if event.type == "tool_result"}) == 4
 
 
+@pytest.mark.parametrize("empty", [0, 1], ids=["first", "last"])
+async def test_a_call_sent_twice_under_one_id_runs_once_with_its_real_arguments(api, empty):
+    real = rb"{\"a\": 1, \"b\": 2}" if api in ("chat", "responses") else b'{"a": 1, "b": 2}'
+    body = says(api, "", "hm", calls=["c1", "c1"]).replace(
+        b'{"function"', b'{"id": "c1", "function"', -(api == "ollama")
+    )
+    before, *after = body.split(real)
+    copies = [real, b"{}"] if empty else [b"{}", real]
+    wire = Wire(api, b"".join([before, copies[0], after[0], copies[1], after[1]]))
+    async with chatting(wire.provider(), tools=[add]) as (session, _):
+        await conversation.chat(session, "go")
+        assert await texts(session) == ["go", "", "3", "fine"]
+    assert api == "ollama" or b"signed" in wire.requests[1].content
+
+
 @pytest.mark.parametrize("thought", [None, "only a thought"])
 async def test_a_reply_that_says_nothing_is_not_sent_back(api, thought):
     wire = Wire(api, says(api, "", thought))

@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from pixir_py import Agent, Message, ProviderError, conversation
 from pixir_py._util import jsonio
 from pixir_py.providers import OpenAIChat, Request
-from pixir_py.providers.http.failures import Failure, from_response
-from pixir_py.providers.http.sse import EventParser, LineParser
+from pixir_py.providers.decoding import EventParser, LineParser
+from pixir_py.providers.failures import Failure, from_response
 from tests.faults.fuzzing import examples, fuzz, mutate_bytes, mutate_json, mutate_list, split
 from tests.faults.streams import EVENTS, framed
 from tests.providers.support import APIS, DONE, STOP, Sink, Wire, decode, delta

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from pixir_py import Agent, Image, InvalidInput, ProviderError, conversation, transfer
-from pixir_py.providers.http.failures import Failure, from_response
+from pixir_py.providers.failures import Failure, from_response
 from pixir_py.testing import Raw, call, serve_model
 from tests.providers.support import APIS, STOP, decode, delta, event, says, stream
 from tests.support import add, chatting, echo, picture

@@ -2,9 +2,9 @@ import json
 
 import httpx
 
-from pixir_py.providers import Anthropic, Ollama, OpenAIChat, OpenAIResponses
-from pixir_py.providers.chat.decode import ChatDecoder
-from pixir_py.providers.wire import Target
+from pixir_py.providers import Anthropic, Ollama, OpenAIChat, OpenAIResponses, Request
+from pixir_py.providers.encoding import Target
+from pixir_py.providers.openai_chat import ChatDecoder
 from pixir_py.testing import Raw
 from tests.providers.rules import RULES
 
@@ -27,7 +27,7 @@ class Sink:
 
 
 def decode(pieces, decoder=ChatDecoder, sink=None, limit=10**6):
-    decoder = decoder(sink or Sink(), Target("model", "origin"), limit)
+    decoder = decoder(Request(messages=[], max_reply_chars=limit), Target("model", "origin"), sink or Sink())
     for piece in pieces:
         decoder.feed(piece)
     return decoder.close()

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from pixir_py import Agent, Image, Message, Price, ProviderError, ToolCall, Usage, conversation
 from pixir_py.core.history import mend
 from pixir_py.providers import Fallback, Reply, Request, make_provider
-from pixir_py.providers.http.failures import Failure
+from pixir_py.providers.encoding import Target
+from pixir_py.providers.failures import Failure
 from pixir_py.providers.presets import PRESETS
-from pixir_py.providers.wire import Target
 from pixir_py.testing import Raw, ScriptedProvider, serve_model
 from tests.providers.rules import RULES
 from tests.providers.support import APIS, DONE, STOP, Wire, bytewise, decode, delta, event, refusal, says, stream

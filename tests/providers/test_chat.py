@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from pixir_py import ProviderError, ToolCall, Usage, conversation
 from pixir_py.providers import Reply
-from pixir_py.providers.http.failures import Failure
-from pixir_py.providers.http.sse import EventParser
+from pixir_py.providers.decoding import EventParser
+from pixir_py.providers.failures import Failure
 from pixir_py.testing import serve_model
 from tests.providers.support import DONE, STOP, bytewise, decode, delta, event, piece, stream
 from tests.support import add, assert_deltas_add_up, chatting, echo, texts
@@ -57,6 +57,20 @@ def test_nonsense_gives_a_reply_or_a_failure(value, noise):
 def test_calls_are_told_apart_with_or_without_an_index(events, calls):
     reply = decode(bytewise(b"".join([*events, STOP])))
     assert ([(call.name, call.arguments) for call in reply.tool_calls], reply.finish) == (calls, "tool_calls")
+
+
+REAL = '{"a": 1}'
+
+
+@pytest.mark.parametrize("first", ["{}", "{ }", "", REAL])
+@pytest.mark.parametrize("index", [0, 1, None])
+@pytest.mark.parametrize("name", ["add", None])
+@pytest.mark.parametrize("in_pieces", [False, True])
+def test_a_call_that_is_sent_again_under_its_id_is_one_call(first, index, name, in_pieces):
+    again = [piece(name, "", index=index, id="1"), *(piece(None, x, index=index) for x in (REAL[:3], REAL[3:]))]
+    again = again if in_pieces else [piece(name, REAL, index=index, id="1")]
+    reply = decode([piece("add", first, index=0, id="1"), *again, piece("add", "{}", index=2, id="2"), STOP])
+    assert [(call.provider_id, call.arguments) for call in reply.tool_calls] == [("1", REAL), ("2", "{}")]
 
 
 def test_the_departures_of_compatible_servers():

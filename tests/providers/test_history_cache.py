@@ -6,8 +6,8 @@ from attrs import evolve
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pixir_py.providers import Request, history_cache
-from pixir_py.providers.wire import Target
+from pixir_py.providers import Request, encoding
+from pixir_py.providers.encoding import Target
 from tests.providers.support import APIS
 from tests.providers.test_apis import STEPS, history_under
 
@@ -20,7 +20,7 @@ def test_a_history_that_grows_and_is_edited_encodes_like_a_fresh_one(api, parts,
     merged = data.draw(st.sampled_from([0, 4, 100]))
 
     def encoded(messages, block):
-        with patch.multiple(history_cache, _BLOCK_MESSAGES=block, _MERGED_MESSAGES=merged):
+        with patch.multiple(encoding, _BLOCK_MESSAGES=block, _MERGED_MESSAGES=merged):
             return APIS[api]._api.encode(Request(messages=messages), Target("anthropic/m", "here", quirks))
 
     history = [message for steps in parts for message in history_under(api, steps)]

@@ -13,9 +13,8 @@ import trio
 import trustme
 
 from pixir_py import Agent, Message, conversation, tool
-from pixir_py.providers import OpenAIChat, Request
-from pixir_py.providers.http import pool, provider
-from pixir_py.providers.http.failures import from_body, from_response
+from pixir_py.providers import OpenAIChat, Request, admission, http_provider
+from pixir_py.providers.failures import from_body, from_response
 from pixir_py.testing import Hang, Raw, call, serve_model
 from tests.providers.support import DONE, STOP, Sink, delta, event, stream
 from tests.support import assert_deltas_add_up, chatting, echo, texts, until
@@ -26,7 +25,7 @@ NOW = {"retry-after-ms": "0"}
 
 @pytest.fixture(autouse=True)
 def no_backoff(monkeypatch):
-    monkeypatch.setattr(provider.random, "uniform", lambda low, high: 0)
+    monkeypatch.setattr(http_provider.random, "uniform", lambda low, high: 0)
 
 
 async def attempt(script, delay=0, **settings):
@@ -199,7 +198,7 @@ async def test_each_common_mistake_gives_one_line_that_says_what_to_do(monkeypat
         return error.code, error.message
 
     with monkeypatch.context() as patch:
-        patch.setattr(pool.Connections, "take", None)  # with no key, nothing may be sent
+        patch.setattr(admission.Connections, "take", None)  # with no key, nothing may be sent
         assert await fails() == (
             "authentication",
             "No API key is set. Set OPENAI_API_KEY, or point OPENAI_BASE_URL at a server that needs none.",
@@ -281,7 +280,7 @@ async def test_a_connection_that_the_server_closed_while_idle_costs_no_try(trans
 
 
 async def test_idle_connections_are_closed(monkeypatch, transport):
-    monkeypatch.setattr(pool, "_IDLE_SECONDS", 0.02)
+    monkeypatch.setattr(admission, "_IDLE_SECONDS", 0.02)
     async with serve_model(echo) as server, relay(server) as (port, accepted):
         async with chatting(OpenAIChat("m", base_url=f"http://127.0.0.1:{port}/v1")) as (session, _):
             await conversation.chat(session, "a")

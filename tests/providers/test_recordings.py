@@ -8,7 +8,7 @@ import httpx
 import pytest
 
 from pixir_py import conversation
-from pixir_py.providers.http.failures import Failure, from_response
+from pixir_py.providers.failures import Failure, from_response
 from tests.providers.support import APIS, Sink, Wire, bytewise, decode
 from tests.support import chatting, recordings
 
@@ -88,6 +88,8 @@ async def test_the_session_goes_on_and_signed_reasoning_goes_back_after_a_restar
     async with chatting(wire.provider(), store="sqlite:chat.db") as (session, _):
         assert await conversation.chat(session, "next") == "fine"
     assert result.text == expected["text"] + expected["refusal"]
+    for name, count in (expected["usage"] or {}).items():
+        assert getattr(result.usage, name) == (count or 0)
     if b"tool_use_failed" in body:
         assert [event.outcome for event in result.events if event.type == "tool_result"] == ["not_run"]
     elif expected["error"]:

@@ -6,9 +6,9 @@ from itertools import pairwise
 import httpx
 import pytest
 
-from pixir_py import Agent, Image, Message, ProviderError, ToolCall, conversation
-from pixir_py.providers import Fallback, Request
-from pixir_py.providers.http.failures import from_body
+from pixir_py import Agent, File, Image, Message, ProviderError, ToolCall, conversation
+from pixir_py.providers import Fallback, Request, ToolSpec
+from pixir_py.providers.failures import from_body
 from tests.providers.support import APIS, Sink, Wire, refusal, says
 from tests.support import add, chatting, picture
 
@@ -167,6 +167,79 @@ async def test_an_image_left_out_of_one_history_is_still_sent_in_another():
     for images in IMAGES[:2], IMAGES[:1]:
         await provider.complete(Request(messages=[Message("user", "Look.", images=tuple(images))]), Sink())
     assert [shown(request.content) for request in wire.requests] == [[1], [0]]
+
+
+PDFS = [File.from_bytes(b"%%PDF-1.4 %d %%%%EOF" % n, name=f"{n}.pdf") for n in range(5)]
+
+
+def read(body):
+    return [n for n, pdf in enumerate(PDFS) if pdf.base64.encode() in body]
+
+
+@pytest.mark.parametrize("api", ["chat", "responses", "anthropic"])
+@pytest.mark.parametrize("restarts", [False, True])
+@pytest.mark.parametrize(
+    ("bad", "words"),
+    [
+        ({0}, "messages.0.content.1.pdf.source.base64.data: A maximum of 100 PDF pages may be provided."),
+        ({1, 2}, "The PDF specified is password protected. (request req_123)"),
+        ({2}, "Invalid request."),
+        ({0, 1, 2, 3}, "unknown variant `file`, expected `text` or `image_url`"),
+        ({0, 1, 2, 3}, "Invalid content type. Supported values are: 'text', 'image_url'."),
+        ({0, 1, 2, 3}, "These models only support image, and text."),
+    ],
+)
+async def test_only_the_refused_pdfs_are_withheld(api, restarts, bad, words):
+    def serve():
+        return picky(api, lambda body: bad.intersection(read(body)) and refusal(words))
+
+    provider, wire = serve()
+    async with chatting() as (session, _):
+        for pdf, image in zip(PDFS[:4], IMAGES, strict=False):
+            provider, wire = serve() if restarts else (provider, wire)
+            assert await conversation.chat(session, "Read.", files=[pdf], images=[image], provider=provider) == "fine"
+        refused = wire.refused
+        await conversation.chat(session, "And?", provider=provider)
+    body = wire.requests[-1].content
+    assert (set(read(body)), shown(body), body.count(b"cannot read")) == ({0, 1, 2, 3} - bad, [0, 1, 2, 3], len(bad))
+    assert wire.refused == refused or words == "Invalid request."
+
+
+async def test_a_bad_image_and_a_bad_pdf_cost_nothing_else():
+    def complaint(body):
+        return (1 in shown(body) and refusal("Could not process image")) or (0 in read(body) and refusal("Bad PDF."))
+
+    provider, wire = picky("anthropic", complaint)
+    await conversation.complete(provider, "Look.", images=IMAGES[:3], files=PDFS[:2])
+    assert (shown(wire.requests[-1].content), read(wire.requests[-1].content)) == ([0, 2], [1])
+
+
+async def test_of_pdfs_that_are_too_long_together_the_oldest_gives_way():
+    provider, wire = picky("anthropic", lambda body: len(read(body)) > 2 and refusal("A maximum of 100 PDF pages"))
+    await conversation.complete(provider, "Read.", files=PDFS[:3])
+    assert read(wire.requests[-1].content) == [1, 2]
+
+
+async def test_a_refusal_that_is_not_about_attachments_withholds_none_later():
+    provider, wire = picky("chat", lambda body: b"seed" in body and refusal("No seed with an image or a file."))
+    async with chatting(provider) as (session, _):
+        result = await conversation.run(session, "Look.", images=IMAGES, files=PDFS, provider_opts={"seed": 1})
+        assert "No seed" in result.error.message and await conversation.chat(session, "Again.") == "fine"
+    assert (len(shown(wire.requests[-1].content)), len(read(wire.requests[-1].content))) == (6, 5)
+
+
+@pytest.mark.parametrize(
+    ("count", "words"),
+    [
+        (150, "Invalid 'tools': array too long. Expected an array with maximum length 128, but got length 150."),
+        (150, "Bad request."),
+        (70, "'tools' : maximum number of items is 64"),
+    ],
+)
+async def test_too_many_tools_is_an_error_that_names_lazy_tools(count, words):
+    request = Request(messages=[Message("user", "go")], tools=[ToolSpec(f"t{n}", "", {}) for n in range(count)])
+    with pytest.raises(ProviderError, match=f"{count} tools .* lazy_tools"):
+        await Wire("chat", refusal(words)).provider().complete(request, Sink())
 
 
 @pytest.mark.parametrize("status", [400, 500])

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 from pixir_py import Agent, Message, conversation
 from pixir_py.providers import Fallback, Request, ToolSpec, make_provider
+from pixir_py.providers.encoding import Target
 from pixir_py.providers.presets import PRESETS
 from pixir_py.providers.schemas import fit_schema
-from pixir_py.providers.wire import Target
 from tests.providers.support import APIS, Sink, Wire, refusal
 from tests.providers.test_apis import STEPS, history_under
 from tests.providers.typed_dicts import misfit

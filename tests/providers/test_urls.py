@@ -1,11 +1,12 @@
 import httpx
 import pytest
 
-from pixir_py import ProviderError
+from pixir_py import ProviderError, conversation
 from pixir_py.providers import Ollama, OpenAIChat
-from pixir_py.providers.http.endpoint import find_base
-from pixir_py.providers.http.url import Url
+from pixir_py.providers.endpoint import find_base
 from pixir_py.providers.presets import PRESETS
+from pixir_py.testing import serve_model
+from tests.providers.support import Wire
 
 ADDRESSES = [
     "https://api.example/v1",
@@ -22,10 +23,12 @@ ADDRESSES = [
 
 
 @pytest.mark.parametrize("text", ADDRESSES)
-def test_a_request_is_addressed_as_httpx_would(text):
-    ours, theirs = Url.parse(text), httpx.URL(text)
-    assert (ours.authority, ours.target or "/") == (theirs.netloc.decode(), theirs.raw_path.decode())
-    assert (ours.host, ours.username, ours.password) == (theirs.raw_host.decode(), theirs.username, theirs.password)
+async def test_a_request_goes_to_the_apis_path_under_the_base(text):
+    wire, base = Wire("chat"), httpx.URL(text)
+    await conversation.complete(wire.provider(base_url=text), "go")
+    url = wire.requests[0].url
+    assert (url.netloc, url.path, url.query) == (base.netloc, f"{base.path.rstrip('/')}/chat/completions", base.query)
+    assert wire.requests[0].headers.get("authorization") == ("Basic bmFtZTpwQHNz" if base.userinfo else None)
 
 
 @pytest.mark.parametrize("text", ADDRESSES)
@@ -37,13 +40,17 @@ def test_the_address_that_stored_messages_name_stays_the_same(text):
     )
 
 
-def test_a_url_prints_with_no_login_and_no_query():
-    assert f"{Url.parse(ADDRESSES[-1])}" == repr(Url.parse(ADDRESSES[-1])) == "https://api.example/v1"
+async def test_no_log_shows_a_login_or_a_query(caplog, transport):
+    caplog.set_level("INFO")
+    async with serve_model(["fine"]) as server:
+        provider = server.provider(base_url=server.url.replace("//", "//me:hunter2@") + "?key=hunter2")
+        await conversation.complete(provider, "go")
+    assert f"{server.url}/chat/completions" in caplog.text and "hunter2" not in caplog.text + repr(provider)
 
 
 @pytest.mark.parametrize(("host", "port"), [("box", 11434), ("box:80", 80), (":9000", 9000), ("http://box", 80)])
 def test_ollamas_port_is_the_default_only_for_a_bare_host(host, port):
-    assert Ollama("m", base_url=host)._endpoint.base.port == port
+    assert Ollama("m", base_url=host)._endpoint.base.port == (None if port == 80 else port)
 
 
 @pytest.mark.parametrize(
@@ -56,4 +63,4 @@ def test_a_bad_url_is_refused_and_not_quoted(text):
 
 def test_azures_version_is_added_and_the_rest_of_the_query_kept():
     base = find_base(PRESETS["azure"], "https://name.example/openai/deployments/d?flag=&a=b")
-    assert base.query.startswith("flag=&a=b&api-version=")
+    assert base.query.startswith(b"flag=&a=b&api-version=")

@@ -6,10 +6,10 @@ import httpx
 import pytest
 import trio
 
-from pixir_py import Agent, Usage, conversation
+from pixir_py import Agent, conversation
 from pixir_py.providers import Fallback
 from tests.faults.streams import EVENTS, framed
-from tests.providers.support import APIS, STOP, Wire, decode, delta, event, piece, refusal, says
+from tests.providers.support import APIS, STOP, Wire, delta, event, piece, refusal, says
 from tests.runtime.pubsub.test_bus import drain
 from tests.support import add, assert_deltas_add_up, chatting, together
 
@@ -94,11 +94,6 @@ async def test_keep_alives_are_progress_only_while_the_model_thinks(api, still_o
     async with chatting(wire.provider(retries=0)) as (session, _):
         result = await conversation.run(session, "go", idle_timeout=120 if still_open else None)
     assert (result.status, result.text) == (("done", "deep") if still_open else ("error", ""))
-
-
-def test_thinking_tokens_that_show_only_in_the_total_are_counted():
-    usage = {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 115}
-    assert decode([STOP, event({"usage": usage})]).usage == Usage(10, 105, reasoning_tokens=100)
 
 
 async def test_thought_that_uses_up_a_cap_which_the_user_never_set_is_an_error():

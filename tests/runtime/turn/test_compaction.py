@@ -3,7 +3,7 @@ import trio
 
 from pixir_py import CompactionFailed, ProviderError, Usage, conversation, tool
 from pixir_py.providers import Reply
-from pixir_py.providers.http.failures import from_body
+from pixir_py.providers.failures import from_body
 from pixir_py.testing import ScriptedProvider, call
 from tests.support import Gate, chatting, texts, timeline, together
 

@@ -1,20 +1,49 @@
-"""A provider that tries the next model when one is unavailable."""
+"""From a model's name, `"provider:model"`, to its provider; and `Fallback`, which tries several in turn."""
 
 import functools
 import logging
 from collections.abc import Collection, Iterator
 from contextlib import suppress
+from typing import Unpack
 
 from attrs import evolve
 
 from ..core.errors import InvalidOption, ProviderError
-from . import descriptors
-from .http.provider import HTTPProvider
-from .names import check_model, make_provider
-from .presets import OPTIONS, Service
+from .admission import lacks_descriptors
+from .anthropic import Anthropic
+from .endpoint import find_base
+from .http_provider import HTTPProvider, Settings
+from .ollama import Ollama
+from .openai_chat import OpenAIChat
+from .openai_responses import OpenAIResponses
+from .presets import OPTIONS, PRESETS, Service
 from .protocol import OptionalMethods, Provider, Reply, ReplyStream, Request
 
 logger = logging.getLogger("pixir_py")
+
+_CLASSES = {"chat": OpenAIChat, "responses": OpenAIResponses, "anthropic": Anthropic, "ollama": Ollama}
+_NAMES = ("openai", *PRESETS)
+
+
+def check_model(model: object) -> None:
+    prefix, _, name = model.partition(":") if isinstance(model, str) else ("", "", "")
+    if prefix not in _NAMES or not name:
+        raise InvalidOption(
+            f'The model {model!r:.200} must be "provider:model", such as "openai:gpt-4.1-mini". '
+            f"The providers are: {', '.join(_NAMES)}."
+        )
+
+
+def make_provider(model: str, **settings: Unpack[Settings]) -> HTTPProvider:
+    """The provider object for `"provider:model"`. It reads the environment, so it may raise `ProviderError`."""
+    check_model(model)
+    prefix, _, name = model.partition(":")
+    if prefix == "openai":  # its newer models take tools only through Responses, which few other servers have
+        host = find_base(PRESETS["openai-chat"], settings.get("base_url")).host
+        prefix = "openai-responses" if f".{host}".endswith(".api.openai.com") else "openai-chat"
+    elif prefix == "azure" and "/deployments/" in find_base(PRESETS[prefix], settings.get("base_url")).path:
+        prefix = "azure-chat"  # the older form of address has no Responses API
+    return _CLASSES[PRESETS[prefix].api](name, _service=PRESETS[prefix], **settings)
 
 
 class Fallback:
@@ -38,7 +67,7 @@ class Fallback:
                 return await provider.complete(self._with_own_options(request, provider), stream)
             except ProviderError as error:
                 failures.append(error)
-                if error.code not in self._on or descriptors.ran_out(error):
+                if error.code not in self._on or lacks_descriptors(error):
                     break
                 if len(failures) < len(self._models):
                     logger.warning("Falling back: %s", error)

@@ -1,1 +1,0 @@
-"""Chat Completions, which most servers speak."""

@@ -1,1 +1,0 @@
-"""What every HTTP provider shares: connections, deadlines, retries and errors."""
