@@ -34,8 +34,7 @@ from .core.errors import (
     UnsupportedVersion,
 )
 from .core.events import Event
-from .core.files import File
-from .core.images import Image
+from .core.files import File, Image
 from .core.inputs import Receipt
 from .core.messages import Message, ToolCall, Usage
 from .core.options import Budget, Limits

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from . import Agent, SessionInfo, subagent
-from ._util.charsets import decode
+from ._util.charsets import decode, encoding_of, guess_notice
 from .providers import Provider
 from .tools import skills, workspace_tools
 
@@ -28,11 +28,12 @@ def build(
     allow: Sequence[str] = (),
     deny: Sequence[str] = (),
     wrapper: Sequence[str] = (),
+    env: Sequence[str] = (),
     skills: Sequence[str | os.PathLike[str]] = (),
     **settings: Any,
 ) -> Agent:
     """All the workspace tools, and a read-only child for exploring. By default it asks before it changes anything."""
-    tools = workspace_tools(allow=allow, deny=deny, wrapper=wrapper)
+    tools = workspace_tools(allow=allow, deny=deny, wrapper=wrapper, env=env)
     defaults: dict[str, Any] = {"name": "build", "permission_mode": "ask", "max_iterations": 200}
     settings = defaults | settings
     shared = {name: settings[name] for name in _SHARED_WITH_EXPLORER if name in settings}
@@ -65,18 +66,20 @@ def _instructions(role: str, session: SessionInfo) -> str:
     root = Path(session.workspace).resolve()
     text = f"{role}\n\nPaths are relative to the workspace, {root}."
     for name in _NOTES:
-        if notes := _read_notes(root, name):
-            return f"{text}\n\nThe project's {name}:\n\n{notes}"
+        encoding, is_guess = encoding_of(data := _read_notes(root, name))
+        if notes := decode(data, encoding).strip():
+            notice = f"{guess_notice(name, encoding)} " if is_guess else ""
+            return f"{text}\n\n{notice}The project's {name}:\n\n{notes}"
     return text
 
 
-def _read_notes(root: Path, name: str) -> str:
+def _read_notes(root: Path, name: str) -> bytes:
     real = Path(os.path.realpath(root / name))
     try:
         # A cloned project's link must not send a file from elsewhere to the model.
         if not real.is_relative_to(root) or not real.is_file():
-            return ""
+            return b""
         with real.open("rb") as file:
-            return decode(file.read(_MAX_NOTES_BYTES)).strip()
+            return file.read(_MAX_NOTES_BYTES) + file.readline(_MAX_NOTES_BYTES)  # so that no character is cut
     except OSError:
-        return ""
+        return b""

@@ -1,17 +1,46 @@
 """Bytes into text, for files that people have saved."""
 
+import codecs
+from contextlib import suppress
 
-def encoding_of(data: bytes) -> str:
-    """The codec that reads `data`. It leaves a byte order mark in the text, so that writing gives the same bytes."""
+_BYTE_ORDER_MARKS = {  # UTF-32's come first, since one begins as UTF-16's does
+    codecs.BOM_UTF32_LE: "utf-32-le",
+    codecs.BOM_UTF32_BE: "utf-32-be",
+    codecs.BOM_UTF16_LE: "utf-16-le",
+    codecs.BOM_UTF16_BE: "utf-16-be",
+    codecs.BOM_UTF8: "utf-8",
+}
+
+
+def encoding_of(data: bytes, given: str | None = None) -> tuple[str, bool]:
+    """The codec that reads `data`, and whether it is a guess. Raises `LookupError` if `given` is no text encoding.
+
+    The codec leaves a byte order mark in the text, so that writing gives the same bytes.
+    """
+    if given is not None:
+        "a".encode(given)
+        given = codecs.lookup(given).name.removesuffix("-sig")
+    for mark, encoding in _BYTE_ORDER_MARKS.items():
+        if data.startswith(mark):
+            return encoding, False
+    if given:
+        return given + "-le" * (given in ("utf-16", "utf-32")), False
+    with suppress(UnicodeError):
+        if "\0" not in data.decode()[:8000]:  # English in UTF-16 is valid UTF-8, but full of NULs
+            return "utf-8", False
     import chardet
 
     era = chardet.EncodingEra.MODERN_WEB
     found = chardet.detect(data, encoding_era=era, max_bytes=len(data) + 1, compat_names=False)["encoding"]
-    order = "le" if data.startswith(b"\xff") else "be"
-    exact = {"ascii": "utf-8", "utf-8-sig": "utf-8", "utf-16": f"utf-16-{order}", "utf-32": f"utf-32-{order}"}
-    return exact.get(name := str(found or "utf-8"), name)
+    return codecs.lookup("utf-8" if found in (None, "ascii") else found).name, True
 
 
-def decode(data: bytes, errors: str = "replace") -> str:
+def guess_notice(name: str, encoding: str) -> str:
+    """What a model or a person is told about a file whose encoding was guessed."""
+    how = "with its invalid bytes replaced" if encoding == "utf-8" else f"as {encoding}, which is a guess"
+    return f"{name} is not UTF-8. It was read {how}, so characters outside ASCII may be wrong."
+
+
+def decode(data: bytes, encoding: str | None = None, errors: str = "replace") -> str:
     """The text, with LF line ends and no byte order mark."""
-    return data.decode(encoding_of(data), errors).removeprefix("\ufeff").replace("\r\n", "\n")
+    return data.decode(encoding or encoding_of(data)[0], errors).removeprefix("\ufeff").replace("\r\n", "\n")

@@ -1,4 +1,4 @@
-"""Agents, a store and a session, from the command line's arguments and the settings. None of it needs a terminal."""
+"""The agents and the turn options that the flags and the settings ask for."""
 
 import importlib
 import os
@@ -6,10 +6,9 @@ import shlex
 import sys
 from argparse import Namespace
 from collections.abc import Callable, Sequence
-from contextlib import AbstractAsyncContextManager, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 from attrs import frozen
@@ -19,23 +18,19 @@ from .. import (
     Hooks,
     InvalidInput,
     Refuse,
+    Review,
     Runtime,
     Session,
     SessionInfo,
-    SessionNotFound,
-    StoreError,
     ToolContext,
     agents,
     conversation,
-    open_runtime,
 )
 from ..providers import Request
 from ..tools import MCPServer, Toolset, load_mcp_servers
 from . import settings
-from .advice import BUILT_IN
-from .lookup import GENERATED_ID, SHORTEST_PREFIX
-from .project import NOTES, Project, store_path
-from .settings import Mode, Settings
+from .sessions import BUILT_IN, find_session, open_existing, project_for, root_of
+from .settings import NOTES, Mode, Project, Settings
 from .terminal import note
 
 MODEL_KEY = "model"
@@ -58,24 +53,6 @@ def load_agents(spec: str | None) -> list[Agent]:
     if not named or not all(isinstance(agent, Agent) for agent in named):
         raise InvalidInput(f"--agents {spec} must name an Agent, or a list of them.")
     return named
-
-
-def is_missing(store: str) -> bool:
-    return (path := store_path(store)) is not None and not os.path.exists(path)
-
-
-def open_existing(store: str, with_agents: Sequence[Agent] = ()) -> AbstractAsyncContextManager[Runtime]:
-    """Open a store only if it exists, so that a mistyped path does not create an empty one."""
-    if is_missing(store):
-        raise StoreError(f"There is no store at {store}. Check the path.")
-    return open_store(store, with_agents)
-
-
-def open_store(
-    store: str, with_agents: Sequence[Agent] = (), *, shutdown_grace: float = 10
-) -> AbstractAsyncContextManager[Runtime]:
-    """Open a runtime that takes up no stopped turn unasked, and fires only the timers of sessions in use here."""
-    return open_runtime(with_agents, store=store, shutdown_grace=shutdown_grace, auto_resume=False, sweep="watched")
 
 
 @frozen
@@ -129,7 +106,8 @@ class Config:
         common["hooks"] = [_StayInProject(self.project)]
         common |= {name: limit for name, limit in limits.items() if limit is not None}
         try:
-            shell = {"allow": given.allow, "deny": given.deny, "wrapper": shlex.split(given.wrapper or "")}
+            shell = {"allow": given.allow, "deny": given.deny, "env": given.env}
+            shell["wrapper"] = tuple(shlex.split(given.wrapper or ""))
         except ValueError as error:
             raise InvalidInput(f"The wrapper is not a command: {error}.") from None
         plan = partial(agents.plan, model, **common)
@@ -143,20 +121,19 @@ class Config:
 
     async def start(self, runtime: Runtime, id: str | None = None, say: Callable[[str], object] = note) -> Session:
         """Create a session in the project's root, or `adopt` the one that has this id."""
+        model = None if self.own_agents else self.chosen_model or self.settings.model
         session = await conversation.start(
             runtime,
             id=id,
             create=True,
             workspace=self.project.folder if self.own_agents else self.project.root,
             instructions=None if self.own_agents else _where_the_user_is(self.project),
-            metadata={MODEL_KEY: model} if not self.own_agents and (model := self._model_of_new_session) else None,
+            metadata={MODEL_KEY: model} if model else None,
         )
+        if self.store == self.project.store():
+            self.project.mark_path()
         await self.adopt(session, say)
         return session
-
-    @property
-    def _model_of_new_session(self) -> str | None:
-        return self.chosen_model or self.settings.model
 
     async def adopt(self, session: Session, say: Callable[[str], object] = note) -> None:
         """Get a session ready to go on here. It remembers `--model`, and `say` is told if its folder is another."""
@@ -187,7 +164,7 @@ def configure(args: Namespace, project: Project, *, mode: Mode | None = None) ->
     own_agents = load_agents(flag("agents"))
     if own_agents:
         stored = Settings()
-        if unused := [f"--{name}" for name in ("allow", "deny", "wrapper", "mcp") if flag(name)]:
+        if unused := [f"--{name}" for name in ("allow", "deny", "env", "wrapper", "mcp") if flag(name)]:
             note(f"warning: {' and '.join(unused)} can change only the built-in agents, not those of --agents.")
     else:
         loaded = settings.load(project)
@@ -204,6 +181,7 @@ def configure(args: Namespace, project: Project, *, mode: Mode | None = None) ->
         model=os.environ.get("PIXIR_MODEL"),
         allow=tuple(flag("allow") or ()),
         deny=tuple(flag("deny") or ()),
+        env=tuple(flag("env") or ()),
         wrapper=flag("wrapper"),
         context_window=flag("context_window"),
         max_iterations=flag("max_iterations"),
@@ -213,7 +191,7 @@ def configure(args: Namespace, project: Project, *, mode: Mode | None = None) ->
         servers |= {server.name: server for server in load_mcp_servers(args.mcp)}
     return Config(
         project=project,
-        store=flag("given_store") or project.store,
+        store=flag("given_store") or project.store(own_agents),
         settings=stored.under(flags),
         mode=mode,
         chosen_model=flag("model"),
@@ -221,57 +199,6 @@ def configure(args: Namespace, project: Project, *, mode: Mode | None = None) ->
         first_agent=flag("agent"),
         servers=list(servers.values()),
     )
-
-
-async def session_to_continue(args: Namespace) -> tuple[Project, SessionInfo | None]:
-    """The session that `--session` or `--continue` names, if it exists, and the project in which it goes on."""
-    project, found = Project.find(), None
-    if (args.latest or args.session is not None) and not is_missing(args.store):
-        async with open_existing(args.store) as runtime:
-            if args.latest:
-                found = next(iter(await sessions_of(runtime, project, args.store)), None)
-            else:
-                found = await _by_id_or_prefix(runtime, args.session)
-    if args.latest and not found:
-        raise InvalidInput("This folder has no session to continue. Leave out --continue.")
-    return project_for(found, args) if found else project, found
-
-
-def project_for(session: SessionInfo, args: Namespace) -> Project:
-    """The project in which a session goes on. The user is told if that is not the current one."""
-    here = Project.find()
-    if args.agents or not (other := project_elsewhere(session, here, args.store)):
-        return here
-    note(f"This session works in {other.root}, and not in this folder.")
-    return other
-
-
-def project_elsewhere(session: SessionInfo, project: Project, store: str) -> Project | None:
-    """The session's own project, if it shares a store with this one. A copied or moved session has none."""
-    if project.has_session(session, store) or not os.path.isdir(session.workspace):
-        return None
-    return Project.find(session.workspace)
-
-
-async def sessions_of(runtime: Runtime, project: Project, store: str) -> list[SessionInfo]:
-    """The project's sessions, the most recently used first."""
-    found = await conversation.list_sessions(runtime, order="updated")
-    return [info for info in found if project.has_session(info, store)]
-
-
-async def _by_id_or_prefix(runtime: Runtime, id: str) -> SessionInfo | None:
-    """`--session` also names new sessions, so only an id that we made up is found by its start."""
-    with suppress(SessionNotFound):
-        return await conversation.get(runtime, id)
-    if len(id) < SHORTEST_PREFIX or not GENERATED_ID.fullmatch(id.ljust(20, "0")):
-        return None
-    everything = await conversation.list_sessions(runtime)
-    found = [info for info in everything if info.id.startswith(id) and GENERATED_ID.fullmatch(info.id)]
-    if len(found) > 1:
-        raise InvalidInput(f"{id!r} begins the ids of {len(found)} sessions. Give more of it.")
-    if found:
-        note(f"Going on with session {found[0].id}.")
-    return next(iter(found), None)
 
 
 def _skill_folders(project: Project) -> list[Path]:
@@ -297,3 +224,19 @@ class _StayInProject(Hooks):
     async def on_request(self, ctx: ToolContext[Any], request: Request) -> None:
         if not self.project.holds(ctx.workspace):
             raise Refuse(f"This session works in {ctx.workspace}, but was taken up in {self.project.root}.")
+
+
+async def agents_of(args: Namespace, session_id: str) -> list[Agent]:
+    """Those of `--agents`, or the built-in ones if the session's tree is theirs."""
+    async with open_existing(args.store) as runtime:
+        root = await root_of(runtime, (await find_session(runtime, session_id)).id)
+        if not args.agents and root.agent not in BUILT_IN:
+            raise InvalidInput(f"This needs the session's agent, {root.agent!r}. Name it with --agents MODULE:NAME.")
+        config = configure(args, project_for(root, args), mode="ask")
+        await config.adopt(await conversation.start(runtime, id=root.id))
+    return config.agents(root)
+
+
+async def defer(review: Review) -> Literal["defer"]:
+    """An asker that leaves each review to a later command. With none, the permission mode `ask` would deny the call."""
+    return "defer"

@@ -1,15 +1,14 @@
-"""The arguments of `pixir-py`. This module imports nothing heavy, so that `--help` is quick."""
+"""The arguments and exit codes of `pixir-py`. All that is heavy is imported late, so that `--help` is quick."""
 
 import argparse
+import importlib
 import io
 import os
 import re
+import signal
 import sys
 from collections.abc import Callable, Sequence
 
-from .terminal import Exit
-
-_STORE = "sqlite:.pixir/sessions.db"
 _STATUSES = ("new", "running", "hibernated", "waiting", "orphaned", "finished", "error")
 
 
@@ -30,14 +29,15 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
 
     def command(run: str, does: str, *shared: str) -> argparse.ArgumentParser:
-        sub = commands.add_parser(run.partition(".")[2].rstrip("_"), help=does, description=does)
+        """`run` is the command's function, as `module.name`. `shared` names common arguments it has or lacks."""
+        sub = commands.add_parser(run.rpartition(".")[2].rstrip("_"), help=does, description=does)
         sub.set_defaults(run=run)
         if "session" in shared:
             sub.add_argument("session", metavar="ID", help="the session's id, or the start of it")
         if "any session" in shared:
             sub.add_argument("session", metavar="ID", nargs="?", help="a session; default: all in the store")
         if "no store" not in shared:
-            default, where = os.environ.get("PIXIR_STORE"), f"default: $PIXIR_STORE, or the project's {_STORE}"
+            default, where = os.environ.get("PIXIR_STORE"), "default: $PIXIR_STORE, or the project's own"
             sub.add_argument("--store", dest="given_store", metavar="URL", default=default, help=where)
         if "no json" not in shared:
             sub.add_argument("--json", action="store_true", help="print one JSON object on each line")
@@ -45,18 +45,21 @@ def _parser() -> argparse.ArgumentParser:
             sub.add_argument("--agents", metavar="MODULE:NAME", help="an agent, or a list of them, to run the turn")
         return sub
 
-    chat = _with_model_options(command("chat.chat", "work on this project with an assistant", "agents", "no json"))
+    chat = _with_model_options(command("chat.app.chat", "work on this project with an assistant", "agents", "no json"))
     chat.add_argument("prompt", nargs="*", help="the first message")
     chat.add_argument("-r", "--resume", dest="pick", action="store_true", help="choose among this project's sessions")
     ask = _with_model_options(command("turns.ask", "send a prompt and print the answer", "agents"), "read_only")
     ask.add_argument("prompt", nargs="*", help="piped input is added to it; with -, however long that takes")
     ask.add_argument("--file", action="append", default=[], help="attach a text file, a PDF or a picture")
-    _with_model_options(command("acp.acp", "let an editor drive it, by the Agent Client Protocol", "agents", "no json"))
-    command("watch.watch", "follow a session, wherever it runs", "session")
-    trust = command("trust.trust", "let this project's settings count in full", "no store", "no json")
+    ask.add_argument("--encoding", metavar="NAME", help="of text files that are not UTF-8, such as cp1250")
+    _with_model_options(
+        command("editor.acp", "let an editor drive it, by the Agent Client Protocol", "agents", "no json")
+    )
+    command("renderer.watch", "follow a session, wherever it runs", "session")
+    trust = command("settings.trust", "let this project's settings count in full", "no store", "no json")
     trust.add_argument("--revoke", action="store_true", help="take that back")
 
-    serve = command("serve.serve", "serve the HTTP API and the console", "agents", "no json")
+    serve = command("http_server.serve", "serve the HTTP API and the console", "agents", "no json")
     serve.add_argument("--host", default="127.0.0.1", help="default: 127.0.0.1")
     serve.add_argument("--port", type=int, default=8000, help="default: 8000; 0 takes a free one")
     serve.add_argument("--grace", type=float, default=10, metavar="SECONDS", help="for running turns, on SIGTERM")
@@ -64,45 +67,45 @@ def _parser() -> argparse.ArgumentParser:
     resuming = "take up the turns of dead workers; this is the default"
     serve.add_argument("--auto-resume", action=argparse.BooleanOptionalAction, default=True, help=resuming)
 
-    sessions = command("inspect.sessions", "list sessions, newest first")
+    sessions = command("inspection.sessions", "list sessions, newest first")
     sessions.add_argument("--status", choices=_STATUSES)
     sessions.add_argument("--agent", metavar="NAME")
     sessions.add_argument("--search", metavar="WORDS", help="only those whose messages hold all these words")
     sessions.add_argument("--limit", type=int, metavar="N")
     sessions.add_argument("--order", choices=("created", "updated"), default="created", help="default: created")
     sessions.add_argument("--children", action="store_true", help="list each one's descendants under it")
-    command("inspect.show", "print a session's messages, and what it waits for", "session")
-    replay = command("replay.replay", "print a session's timeline, and what became of each tool call", "session")
+    command("inspection.show", "print a session's messages, and what it waits for", "session")
+    replay = command("inspection.replay", "print a session's timeline, and what became of each tool call", "session")
     replay.add_argument("--children", action="store_true", help="and then each descendant's")
-    state = command("inspect.state", "print or change a session's state", "session")
+    state = command("inspection.state", "print or change a session's state", "session")
     state.add_argument("--update", metavar="JSON", help="an object whose keys are set; - reads standard input")
     state.add_argument("--unset", metavar="KEY", action="append", default=[], help="remove this key")
 
     _add_wait_commands(command)
     _add_timer_commands(command)
-    _with_agent_options(command("control.resume", "go on with a hibernated or orphaned turn", "session", "agents"))
-    _with_agent_options(command("control.retry", "ask the model again after a failed turn", "session", "agents"))
-    interrupt = command("control.interrupt", "end a session's open turn, wherever it runs", "session")
+    _with_agent_options(command("turns.resume", "go on with a hibernated or orphaned turn", "session", "agents"))
+    _with_agent_options(command("turns.retry", "ask the model again after a failed turn", "session", "agents"))
+    interrupt = command("turns.interrupt", "end a session's open turn, wherever it runs", "session")
     interrupt.add_argument("--keep-queue", action="store_true", help="leave queued prompts to run")
 
-    importing = command("transfer.import_", "make sessions from exports, OpenAI-style messages or PicoClaw files")
+    importing = command("maintenance.import_", "make sessions from exports, OpenAI-style messages or PicoClaw files")
     importing.add_argument("files", metavar="FILE", nargs="+")
     importing.add_argument("--agent", metavar="NAME", help="the name to record; default: assistant")
     importing.add_argument("--id", help="in place of the file's key, or else of its name")
     export = command(
-        "transfer.export", "write a session as JSONL, OpenAI-style messages or Markdown", "session", "no json"
+        "maintenance.export", "write a session as JSONL, OpenAI-style messages or Markdown", "session", "no json"
     )
     export.add_argument("--format", choices=("jsonl", "openai", "markdown"), default="jsonl")
     export.add_argument("-o", "--output", metavar="FILE", help="a new file, in place of standard output")
-    copy = command("transfer.copy", "copy sessions from one store to another; run it again to go on", "no store")
-    copy.add_argument("source", metavar="FROM", help="a store's URL")
-    copy.add_argument("target", metavar="TO", help="another store's URL")
+    copy = command("maintenance.copy", "copy sessions from one store to another; run it again to go on", "no store")
+    copy.add_argument("source", metavar="FROM", help="a store's URL, or the word default for the project's own")
+    copy.add_argument("target", metavar="TO", help="another store, given in the same way")
     copy.add_argument("--session", metavar="ID", action="append", help="only this one; may be repeated")
 
-    doctor = command("transfer.doctor", "read every log and report damage")
+    doctor = command("maintenance.doctor", "read every log and report damage")
     doctor.add_argument("--salvage", action="store_true", help="save what can be read to ID-salvaged")
-    command("transfer.vacuum", "erase from the disk what a session's history no longer holds", "session", "no json")
-    prune = command("transfer.prune", "delete old sessions")
+    command("maintenance.vacuum", "erase from the disk what a session's history no longer holds", "session", "no json")
+    prune = command("maintenance.prune", "delete old sessions")
     prune.add_argument("--older-than", metavar="AGE", required=True, help="since the last change, such as 30d")
     prune.add_argument("--status", choices=_STATUSES, action="append", help="default: new, finished and error")
     prune.add_argument("--dry-run", action="store_true", help="only list them")
@@ -131,8 +134,8 @@ def _add_wait_commands(command: Callable[..., argparse.ArgumentParser]) -> None:
 
 
 def _add_timer_commands(command: Callable[..., argparse.ArgumentParser]) -> None:
-    command("timers.timers", "list timers, soonest first", "any session")
-    schedule = command("timers.schedule", "set a timer, which sends a session a prompt later", "session", "agents")
+    command("waits.timers", "list timers, soonest first", "any session")
+    schedule = command("waits.schedule", "set a timer, which sends a session a prompt later", "session", "agents")
     schedule.add_argument("name", help="the timer replaces any of this name")
     schedule.add_argument("prompt")
     when = schedule.add_mutually_exclusive_group(required=True)
@@ -140,7 +143,7 @@ def _add_timer_commands(command: Callable[..., argparse.ArgumentParser]) -> None
     when.add_argument("--at", metavar="TIME", help="such as 2027-01-04T09:30+01:00")
     when.add_argument("--cron", metavar="LINE", help="such as '30 9 * * MON-FRI'")
     schedule.add_argument("--tz", metavar="ZONE", help="such as Europe/Paris, for --at or --cron (default: UTC)")
-    command("timers.unschedule", "cancel a timer", "session").add_argument("name")
+    command("waits.unschedule", "cancel a timer", "session").add_argument("name")
 
 
 def _with_model_options(sub: argparse.ArgumentParser, mode: str = "ask") -> argparse.ArgumentParser:
@@ -157,6 +160,7 @@ def _with_agent_options(parser: argparse.ArgumentParser) -> argparse.ArgumentPar
     sub.add_argument("--model", metavar="PROVIDER:MODEL", help="default: the session's, $PIXIR_MODEL, or the settings'")
     sub.add_argument("--allow", metavar="PREFIX", action="append", default=[], help="shell commands that run unasked")
     sub.add_argument("--deny", metavar="PREFIX", action="append", default=[], help="shell commands that never run")
+    sub.add_argument("--env", metavar="NAME", action="append", default=[], help="a secret variable that commands get")
     sub.add_argument("--wrapper", metavar="COMMAND", default="", help="put in front of the shell, such as a sandbox")
     sub.add_argument("--mcp", metavar="FILE", help="a JSON file of MCP servers, as Claude, Cursor or VS Code keeps it")
     sub.add_argument("--context-window", metavar="TOKENS", type=int, help="the model's limit")
@@ -173,8 +177,39 @@ def main(argv: Sequence[str] | None = None) -> int:
     bare = not words or not re.fullmatch("-h|--help|--version|[a-z]+", words[0])
     args = _parser().parse_args(["chat", *words] if bare else words)
     try:
-        from .dispatch import dispatch
+        return _run(args)
+    except KeyboardInterrupt:  # while the command's modules load
+        return 128 + signal.SIGINT
 
-        return dispatch(args)
-    except KeyboardInterrupt:
-        return Exit.INTERRUPTED
+
+def _run(args: argparse.Namespace) -> int:
+    """Run the command, and turn each kind of failure into an exit code."""
+    import trio
+
+    from .. import InvalidInput, PixirError, SessionBusy
+    from .settings import Project
+    from .terminal import Exit, note, show_warnings
+
+    module, _, name = args.run.rpartition(".")
+    run = getattr(importlib.import_module(f"{__package__}.{module}"), name)
+    show_warnings()
+    try:
+        if "given_store" in args:
+            args.store = args.given_store or Project.find().store()
+        code = int(trio.run(run, args))
+        sys.stdout.flush()
+    except* PixirError as group:
+        error = _first(group)
+        note(f"pixir-py: {error}")
+        codes = {InvalidInput: Exit.USAGE, SessionBusy: Exit.BUSY}
+        code = next((code for kind, code in codes.items() if isinstance(error, kind)), Exit.ERROR)
+    except* KeyboardInterrupt:
+        code = Exit.INTERRUPTED
+    except* BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Otherwise the flush at exit fails too.
+        code = Exit.PIPE_CLOSED
+    return code
+
+
+def _first(error: BaseException) -> BaseException:
+    return _first(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error

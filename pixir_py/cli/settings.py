@@ -1,27 +1,114 @@
-"""The user's and the project's settings, in TOML, and whether the project's are trusted."""
+"""The project that a folder belongs to, the settings that count there, and the user's trust in them."""
 
 import hashlib
 import json
 import os
 import re
+import stat
 import tomllib
-from collections.abc import Callable
+from argparse import Namespace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, get_args
 
 import msgspec
 from attrs import frozen
+from platformdirs.unix import Unix
 
-from .. import InvalidInput
-from ..tools import MCPServer
-from .project import Project
-from .terminal import note
+from .. import Agent, InvalidInput, Review, SessionInfo, Wait
+from ..tools import MCPServer, default_store, rules_for
+from .terminal import Exit, note, show_arguments
+
+_ROOT_MARKS = (".git", ".hg", ".jj", ".pixir/settings.toml")
+_PATH_ATTRIBUTE = "user.pixir-py.root"
+NOTES = ("AGENTS.md", "CLAUDE.md")
+USER_FOLDERS = Unix("pixir-py")
+"""As other terminal programs do, this one uses `~/.config` and `~/.local` on macOS too."""
+
+
+@frozen
+class Project:
+    """The `root` that tools work in, and the `folder` under it in which the user started."""
+
+    root: Path
+    folder: Path
+
+    @classmethod
+    def find(cls, folder: str | os.PathLike[str] = ".") -> "Project":
+        """The nearest repository's top, or else the nearest folder with notes for agents, or else this folder."""
+        try:
+            start = Path(folder).resolve()
+        except OSError as error:
+            raise InvalidInput(f"The current folder cannot be used: {error.strerror}.") from None
+        if os.path.isdir(start / ".pixir") or os.path.exists(store_path(default_store((), start)) or ""):
+            return cls(start, start)
+        places = list(_upwards(start))
+        marked = (
+            place for marks in (_ROOT_MARKS, NOTES) for place in places if any(os.path.exists(place / x) for x in marks)
+        )
+        return cls(next(marked, start), start)
+
+    def store(self, agents: Sequence[Agent] = ()) -> str:
+        """The default store for these agents, or with none for the built-in ones, which have a shell."""
+        self._follow_move()
+        return default_store(agents or None, self.root)
+
+    def mark_path(self) -> None:
+        """Record the root's path in an extended attribute, which moves with the folder and which no command shows."""
+        with suppress(OSError, AttributeError):  # Python has none on macOS, and some file systems have none.
+            os.setxattr(self.root, _PATH_ATTRIBUTE, os.fsencode(self.root))
+
+    def _follow_move(self) -> None:
+        """The default store is named after the root's path. If the root was moved since `mark_path`, rename it too."""
+        with suppress(OSError, AttributeError, ValueError):
+            old_root = os.fsdecode(os.getxattr(self.root, _PATH_ATTRIBUTE))
+            old, new = (Path(store_path(default_store(None, root)) or "") for root in (old_root, self.root))
+            if not os.path.lexists(old_root) and not new.exists():
+                old.parent.rename(new.parent)
+                self.mark_path()
+
+    @property
+    def settings_file(self) -> Path:
+        return self.root / ".pixir" / "settings.toml"
+
+    def holds(self, path: str | os.PathLike[str]) -> bool:
+        """By its spelling, so that a path such as `.` in a store from elsewhere does not fit every project."""
+        return Path(os.path.normpath(path)).is_relative_to(self.root)
+
+    def owns_store(self, store: str) -> bool:
+        """Whether the store is this project's alone, so that its sessions are the project's wherever they began."""
+        path = store_path(store)
+        return store == self.store() or bool(path and Path(os.path.abspath(path)).is_relative_to(self.root / ".pixir"))
+
+    def sessions_among(self, infos: Iterable[SessionInfo], store: str) -> list[SessionInfo]:
+        owns_all = self.owns_store(store)
+        return [info for info in infos if owns_all or self.holds(os.path.realpath(info.workspace))]
+
+
+def store_path(store: str) -> str | None:
+    """The file or folder of a store on this machine."""
+    scheme, _, path = store.partition(":")
+    return os.path.expanduser(path) if scheme in ("sqlite", "jsonl") else None
+
+
+def _upwards(start: Path) -> Iterator[Path]:
+    """The folder and its parents. Neither the home folder nor one that anybody can write to claims those below it."""
+    yield start
+    home = Path(os.path.realpath(os.path.expanduser("~")))
+    for parent in start.parents:
+        if home.is_relative_to(parent) or (os.name == "posix" and parent.stat().st_mode & stat.S_IWOTH):
+            return
+        yield parent
+
+
+# The settings files
 
 T = TypeVar("T")
 Mode = Literal["read_only", "ask", "auto"]
 
 _MAX_BYTES = 1_000_000
-_ADDED_UP = ("allow", "deny")
+_ADDED_UP = ("allow", "deny", "env")
 _HARMLESS = ("deny", "context_window")
 
 
@@ -48,6 +135,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_def
     permission_mode: Mode | None = None
     allow: tuple[str, ...] = ()
     deny: tuple[str, ...] = ()
+    env: tuple[str, ...] = ()
     wrapper: str | None = None
     context_window: Annotated[int, msgspec.Meta(ge=200)] | None = None
     max_iterations: Annotated[int, msgspec.Meta(ge=1)] | None = None
@@ -89,7 +177,7 @@ class Loaded:
 
 
 def user_file() -> Path:
-    return Path(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"), "pixir-py", "settings.toml")
+    return USER_FOLDERS.user_config_path / "settings.toml"
 
 
 def load(project: Project) -> Loaded:
@@ -116,13 +204,9 @@ def _digest(settings: dict[str, Any]) -> str:
     return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()
 
 
-def trust(project: Project, untrusted: dict[str, Any]) -> None:
+def _record_trust(project: Project, untrusted: dict[str, Any]) -> None:
     """Trust exactly the settings that the user was shown. When the file changes them, they need trust again."""
     _change_own(project, lambda table: table.update(trusted=_digest(untrusted)))
-
-
-def distrust(project: Project) -> None:
-    _change_own(project, lambda table: table.pop("trusted", None))
 
 
 def save_rules(project: Project, rules: list[str]) -> None:
@@ -200,3 +284,70 @@ def _filled(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _filled(item) for key, item in value.items()}
     return tuple(map(_filled, value)) if isinstance(value, tuple) else value
+
+
+# Asking for trust
+
+
+async def trust(args: Namespace) -> Exit:
+    project = Project.find()
+    if args.revoke:
+        _change_own(project, lambda table: table.pop("trusted", None))
+        note(f"{project.settings_file} is not trusted any more.")
+    elif untrusted := load(project).untrusted:
+        _record_trust(project, untrusted)
+        _show(f"Trusted, in {project.settings_file}:", untrusted)
+    else:
+        note(f"Nothing in {project.settings_file} waits for your trust.")
+    return Exit.DONE
+
+
+def ask_for_trust(project: Project) -> None:
+    """Ask on the terminal, before any program that the project names is started."""
+    if not (untrusted := load(project).untrusted):
+        return
+    _show(f"{project.settings_file} would run programs, widen permissions or choose the model:", untrusted)
+    try:
+        answer = input("Trust these settings? [y/N] ")
+    except EOFError:
+        return
+    if answer.strip().lower() in ("y", "yes"):
+        _record_trust(project, untrusted)
+
+
+def _show(heading: str, untrusted: dict[str, Any]) -> None:
+    note(heading)
+    servers = {f"mcp.{name}": server for name, server in untrusted.get("mcp", {}).items()}
+    for key, value in ({key: value for key, value in untrusted.items() if key != "mcp"} | servers).items():
+        note(f"  {key} = {show_arguments(value)}")
+
+
+# Rules that the user grants
+
+
+class Grants:
+    """The `allow` rules of the settings, and those that the user adds at approvals."""
+
+    def __init__(self, standing: Iterable[str]) -> None:
+        self._standing = list(standing)
+        self._added: list[str] = []
+
+    def add(self, rules: Iterable[str]) -> None:
+        self._added += rules
+
+    def missing_for(self, review: Review | Wait) -> list[str] | None:
+        """The rules that "always" would add. Empty if the call is covered, and `None` if no rule can cover it."""
+        if review.tool == "bash" and rules_for(review, self._standing) == []:
+            return None  # The tool knows those rules and still asks, as when a wildcard might match a `deny` rule.
+        return rules_for(review, [*self._standing, *self._added])
+
+    def cover(self, review: Review | Wait) -> bool:
+        return self.missing_for(review) == []
+
+    async def allow_or_defer(self, review: Review) -> Literal["allow", "defer"]:
+        """An asker. A deferred review is stored, so it survives a restart, and any terminal can answer it."""
+        return "allow" if self.cover(review) else "defer"
+
+    async def allow_or_deny(self, review: Review) -> Literal["allow", "deny"]:
+        """An asker for when nobody is there."""
+        return "allow" if self.cover(review) else "deny"

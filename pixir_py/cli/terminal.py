@@ -1,15 +1,27 @@
-"""Terminal output. Text from users, models and tools is escaped, so that it cannot control the terminal."""
+"""Plain output and input. Text from users, models and tools is escaped, so that it cannot control the terminal."""
 
+import codecs
 import enum
 import getpass
 import json
+import logging
+import math
 import re
 import sys
 from collections.abc import Sequence
 from datetime import datetime
+from typing import Any
+
+import trio
+
+from .. import InputTooLarge, InvalidInput
 
 # C0 and C1 controls but tab and newline, the controls that reorder text, and lone surrogates.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_NOT_WHOLE = {
+    "length": "The answer was cut off at the model's token limit.",
+    "refusal": "The model or its provider refused to answer, or to go on.",
+}
 _YEAR_9999 = 253_402_000_000  # The calendar ends soon after, but a timer may be set for any time.
 
 
@@ -36,6 +48,11 @@ def one_line(text: str, width: int | None = None) -> str:
     return line if width is None or len(line) <= width else line[: width - 1] + "…"
 
 
+def cut_short(finish: str | None) -> str | None:
+    """What to say of a reply that ended with this `finish`, if it is no whole answer."""
+    return _NOT_WHOLE.get(finish or "")
+
+
 def with_flags(message: str) -> str:
     """A message of the library's, with the flag in place of the argument that it tells the user to change."""
     return message.replace("raise max_iterations", "raise --max-iterations")
@@ -44,6 +61,19 @@ def with_flags(message: str) -> str:
 def note(text: str) -> None:
     """Print a line on standard error, apart from the output that a script reads."""
     print(one_line(text), file=sys.stderr, flush=True)
+
+
+class _EscapingHandler(logging.Handler):
+    """A log handler that escapes control characters, since a warning may quote a server."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        cause = f" ({record.exc_info[1]!r})" if record.exc_info else ""
+        note(f"{record.levelname.lower()}: {record.getMessage()}{cause}")
+
+
+def show_warnings() -> None:
+    """Print the library's warnings, unless the module of `--agents` has set up logging of its own."""
+    logging.lastResort = _EscapingHandler(logging.WARNING)
 
 
 def print_json(value: object) -> None:
@@ -71,3 +101,85 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None
     widths = [min(40, max(map(len, column))) for column in zip(*lines, strict=True)]
     for line in lines:
         print("  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip())
+
+
+# JSON and lengths of time, as they are given on the command line.
+
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+_MAX_STDIN_BYTES = 16_000_000  # more than the longest prompt that is allowed
+
+
+def seconds(text: str, flag: str) -> int:
+    if not (found := re.fullmatch(r"(\d{1,9})([smhdw])", text)):
+        raise InvalidInput(f"{flag} must be a number and a unit, such as 30d or 12h, not {text!r}.")
+    return int(found[1]) * _UNITS[found[2]]
+
+
+def json_value(text: str, flag: str) -> Any:
+    """The JSON in `text`, or on standard input if that is `-`."""
+    data = sys.stdin.buffer.read(_MAX_STDIN_BYTES + 1) if text == "-" and sys.stdin else text
+    if len(data) > _MAX_STDIN_BYTES:
+        raise InvalidInput(f"{flag} is over the limit of {_MAX_STDIN_BYTES:,} bytes.")
+    try:
+        return json.loads(data)
+    except ValueError as error:
+        raise InvalidInput(f"{flag} is not JSON: {error}. Text needs double quotes, inside the shell's.") from None
+    except RecursionError:
+        raise InvalidInput(f"{flag} is nested too deeply.") from None
+
+
+def json_object(text: str, flag: str) -> dict[str, Any]:
+    if not isinstance(value := json_value(text, flag), dict):
+        raise InvalidInput(f"""{flag} must be a JSON object, such as '{{"amount": 30}}'.""")
+    return value
+
+
+# The prompt of `ask`: its argument, and what comes on standard input.
+
+_FIRST_BYTE_SECONDS, _SILENCE_SECONDS, _TOTAL_SECONDS = 3, 10, 120
+
+
+async def read_prompt(words: list[str]) -> str:
+    """The words, and then standard input. Its end is awaited without a limit only with `-`, or with no words."""
+    given = " ".join(word for word in words if word != "-")
+    is_open = sys.stdin is not None and ("-" in words or not sys.stdin.isatty())
+    piped = _text(await _read(patient="-" in words or not words)) if is_open else ""
+    prompt = "\n\n".join(part for part in (given, piped) if part.strip())
+    if not prompt:
+        raise InvalidInput("There is no prompt. Give it as an argument, or on standard input.")
+    return prompt
+
+
+async def _read(*, patient: bool) -> bytes:
+    # The unbuffered file has no lock that a thread, left waiting, would hold when the process exits.
+    stream, data = getattr(sys.stdin.buffer, "raw", sys.stdin.buffer), bytearray()
+    with trio.move_on_after(math.inf if patient else _TOTAL_SECONDS):
+        while True:
+            pause = math.inf if patient else _SILENCE_SECONDS if data else _FIRST_BYTE_SECONDS
+            try:
+                with trio.fail_after(pause):
+                    chunk = await trio.to_thread.run_sync(stream.read, 65_536, abandon_on_cancel=True)
+            except trio.TooSlowError:
+                break
+            except OSError:  # `nohup` leaves an input that cannot be read.
+                chunk = b""
+            if chunk == b"":
+                return bytes(data)
+            if chunk is None:  # The parent process made the pipe non-blocking, and it is empty.
+                await trio.sleep(0.05)
+            data += chunk or b""
+            if len(data) > _MAX_STDIN_BYTES:
+                raise InputTooLarge(
+                    f"Standard input is over the limit of {_MAX_STDIN_BYTES:,} bytes. Send a part of it."
+                )
+    sent = f"its first {len(data):,} bytes are" if data else "nothing from it is"
+    note(f"warning: Standard input is still open, so {sent} sent. To wait for its end, add the argument -")
+    return bytes(data)
+
+
+def _text(data: bytes) -> str:
+    encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+    try:
+        return data.decode(encoding).replace("\r\n", "\n").strip("\n")
+    except UnicodeError:
+        raise InvalidInput("Standard input is not UTF-8 text. Convert it first, or attach it with --file.") from None

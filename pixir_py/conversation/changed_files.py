@@ -19,7 +19,7 @@ from ..tools.context import ToolContext
 from .handle import Session, commit, screen_prompts, state_of, storing_prompts
 
 if TYPE_CHECKING:
-    from ..tools.workspace.changes import ChangedFile
+    from ..tools.workspace.files import ChangedFile
 
 _Call = tuple[e.ToolResult, dict[str, Any]]
 """The result of a call that changed a file, and its arguments."""
@@ -27,12 +27,12 @@ _Call = tuple[e.ToolResult, dict[str, Any]]
 
 async def preview(session: Session, review: Review | Wait) -> FileChange | None:
     """What a call of `write` or `edit` would do if it ran now. `None` for another tool, or if it cannot apply."""
-    from ..tools.workspace import changes
+    from ..tools.workspace import files
 
     if not isinstance(review, Review | Wait):
         raise InvalidInput(f"Expected a Review or a Wait, not {type(review).__name__}.")
     ctx = _context(session, await state_of(session))
-    return await trio.to_thread.run_sync(changes.preview, ctx, review.tool, review.arguments)
+    return await trio.to_thread.run_sync(files.preview, ctx, review.tool, review.arguments)
 
 
 async def file_changes(session: Session) -> list[FileChange]:
@@ -47,7 +47,7 @@ async def undo(session: Session) -> list[FileChange]:
     Raises `UndoRefused`, and touches no file, if one has a `conflict`, and `SessionBusy` during a turn.
     If this is cancelled or killed, calling it again finishes the work.
     """
-    from ..tools.workspace.changes import restore
+    from ..tools.workspace.files import restore
 
     refuse_if_busy(state := await state_of(session))
     turn, files, changes = await _newest_changes(session, state)
@@ -73,7 +73,7 @@ def _context(session: Session, state: State) -> ToolContext:
 
 async def _newest_changes(session: Session, state: State) -> tuple[int, list["ChangedFile"], list[FileChange]]:
     """The turn, its files, and their changes. A file that someone has put back already has no change."""
-    from ..tools.workspace.changes import ChangedFile
+    from ..tools.workspace.files import ChangedFile
 
     ctx = _context(session, state)
     async with aclosing(_turns(session, state)) as turns:

@@ -4,8 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Unpack
 
 from ..core.errors import ProviderError
-from ..core.files import File
-from ..core.images import Image
+from ..core.files import File, Image
 from ..providers.protocol import Provider, Reply
 from ..runtime.agent import Agent
 from ..runtime.lifecycle import open_runtime

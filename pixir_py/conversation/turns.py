@@ -13,8 +13,7 @@ from .._util.concurrency import for_each
 from ..core import inputs, validate
 from ..core.errors import LogTruncated, NothingToResume, SessionBusy, SessionNotFound, TurnNotDone
 from ..core.events import TurnQueued, TurnStarted
-from ..core.files import File, check_files
-from ..core.images import Image, check_images
+from ..core.files import File, Image, check_files, check_images
 from ..core.inputs import IfBusy, PendingInput, Receipt
 from ..core.messages import Source
 from ..core.state import ChildState, State

@@ -6,8 +6,7 @@ from typing import Any, TypeVar
 from attrs import evolve
 
 from .events import DurableEvent
-from .files import File
-from .images import Image
+from .files import File, Image
 
 T = TypeVar("T")
 

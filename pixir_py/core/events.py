@@ -7,8 +7,7 @@ from cattrs import Converter
 from msgspec import Struct, structs
 
 from .._util.values import Value, frozen
-from .files import File
-from .images import Image
+from .files import File, Image
 from .messages import NO_USAGE, Finish, Message, Source, ToolCall, TurnError, Usage
 from .options import Budget, Options
 from .records import Wait

@@ -11,8 +11,7 @@ from .._util import jsonio
 from .._util.append_list import AppendList
 from .errors import CompactionFailed, InputTooLarge, InvalidInput
 from .events import Compacted, HistoryEdited
-from .files import check_files
-from .images import Image, check_images
+from .files import Image, check_files, check_images
 from .messages import CHARS_PER_TOKEN, Message, Source, ToolCall, cap, size_of
 from .state import State
 from .transaction import Transaction

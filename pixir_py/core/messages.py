@@ -8,8 +8,7 @@ from attrs import astuple, field, frozen
 
 from .._util import jsonio
 from .._util.pickles import Picklable
-from .files import PDF, File
-from .images import Image
+from .files import PDF, File, Image
 from .versions import SINCE_2
 
 Role = Literal["user", "assistant", "tool"]

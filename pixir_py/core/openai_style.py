@@ -6,8 +6,7 @@ from typing import Any
 
 from .._util import jsonio
 from .errors import InvalidInput
-from .files import File
-from .images import Image
+from .files import File, Image
 from .messages import Message, ToolCall
 
 

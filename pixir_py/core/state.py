@@ -30,8 +30,7 @@ from .events import (
     TurnQueued,
     TurnSteered,
 )
-from .files import File
-from .images import Image
+from .files import File, Image
 from .messages import NO_USAGE, Message, ToolCall, Usage
 from .options import Options
 from .records import SessionInfo, SessionStatus, Timer, Wait

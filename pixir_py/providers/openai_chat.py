@@ -10,8 +10,7 @@ import msgspec
 from msgspec import Struct, field
 
 from .._util import jsonio
-from ..core.files import File
-from ..core.images import Image
+from ..core.files import File, Image
 from ..core.messages import Finish, Message, ToolCall, Usage
 from . import encoding
 from .decoding import OVERHEAD, Decoder, RawCall, cost, is_json, tokens

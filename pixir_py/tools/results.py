@@ -15,8 +15,7 @@ import trio
 
 from .._util import jsonio
 from ..core.errors import InputTooLarge, InvalidInput
-from ..core.files import File
-from ..core.images import Image, check_images
+from ..core.files import File, Image, check_images
 from ..core.records import Wait
 from .schemas import fields_of, repair
 from .tool import Tool

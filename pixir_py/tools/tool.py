@@ -31,7 +31,7 @@ from .._util import jsonio
 from .._util.exception_groups import describe
 from ..core import validate
 from ..core.errors import InvalidInput, InvalidOption
-from ..core.images import Image
+from ..core.files import Image
 from ..core.messages import ToolCall
 from ..core.policy import Verdict
 from . import schemas

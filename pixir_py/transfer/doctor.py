@@ -13,8 +13,7 @@ from ..conversation.sessions import create, kept_beside_history
 from ..core import attachments, codec, history
 from ..core import events as e
 from ..core.errors import CorruptLog, LogTruncated, PixirError, SessionNotFound, UnsupportedVersion
-from ..core.files import File
-from ..core.images import Image
+from ..core.files import File, Image
 from ..core.messages import Message
 from ..core.state import State
 from ..runtime.lifecycle import Runtime

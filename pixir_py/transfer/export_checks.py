@@ -9,9 +9,8 @@ import attrs
 from .._util import jsonio
 from ..core import cron
 from ..core import events as e
-from ..core.files import File
+from ..core.files import File, Image
 from ..core.fold import status_for_parent
-from ..core.images import Image
 from ..core.messages import Message
 from ..core.state import State
 from .logs import Log, is_awaited

@@ -1,6 +1,7 @@
 import io
 import signal
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -26,6 +27,17 @@ def home(monkeypatch, tmp_path_factory):
     monkeypatch.setenv("HOME", str(folder := tmp_path_factory.mktemp("home")))
     monkeypatch.delenv("XDG_STATE_HOME", raising=False)
     return folder
+
+
+@pytest.fixture
+def old_store(cli):
+    """Makes a store inside the project, as an application with no shell does."""
+
+    def make():
+        Path(".pixir").mkdir(exist_ok=True)
+        assert cli("ask", "first", "--session", "first", "--store", "sqlite:.pixir/sessions.db")[0] == 0
+
+    return make
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from pixir_py import Agent, ProviderError, subagent, tool
+from pixir_py import Agent, Hooks, ProviderError, subagent, tool
 from pixir_py.testing import ScriptedProvider, call
 from pixir_py.tools import ask_user
 
@@ -39,3 +39,11 @@ def model(request):
 
 junior = Agent("junior", ScriptedProvider(model), tools=[refund])
 clerk = Agent("clerk", ScriptedProvider(model), tools=[refund, ship, ask_user, subagent(junior)])
+
+
+class HideCards(Hooks):
+    def on_input(self, ctx, text):
+        return text.replace("4111 1111 1111 1111", "[card]")
+
+
+discreet = Agent("discreet", ScriptedProvider(lambda request: "Noted."), hooks=[HideCards()])

@@ -9,6 +9,8 @@ import PIL.Image
 import pytest
 
 from pixir_py.testing import call
+from pixir_py.tools import default_store
+from tests.providers.support import delta, stream
 
 
 def sent(model):
@@ -30,7 +32,7 @@ def test_piped_input_that_cannot_be_sent_is_refused(cli, model, data, words):
 
 @pytest.mark.parametrize(("data", "prompt"), [(b"", "hi"), (b"so far", "hi\n\nso far")])
 def test_an_input_that_nobody_closes_does_not_hang(model, data, prompt):
-    quick = "import pixir_py.cli.piped_input as p; p._FIRST_BYTE_SECONDS = 60 if %r else 0.1; p._SILENCE_SECONDS = 0.1"
+    quick = "import pixir_py.cli.terminal as p; p._FIRST_BYTE_SECONDS = 60 if %r else 0.1; p._SILENCE_SECONDS = 0.1"
     run = "; import pixir_py.cli.main as m; raise SystemExit(m.main(['ask', 'hi']))"
     reading, writing = os.pipe()
     with open(reading, "rb") as stdin, open(writing, "wb", buffering=0) as pipe:
@@ -49,7 +51,7 @@ def test_allow_runs_that_command_and_no_other(cli, model):
 def test_files_are_attached(cli, model):
     Path("notes.txt").write_text("The code is 4711.")
     assert cli("ask", "read", "--file", "notes.txt")[0] == 0 and "4711" in str(sent(model))
-    assert "session store" in cli("ask", "read", "--file", ".pixir/sessions.db")[2]
+    assert "session store" in cli("ask", "read", "--file", default_store().removeprefix("sqlite:"))[2]
     assert "no file gone" in cli("ask", "read", "--file", "gone")[2]
 
 
@@ -75,3 +77,35 @@ def test_a_saved_rule_does_not_approve_what_a_deny_rule_might_match(cli, model):
     cli("ask", "go", "--allow", "cat", "--allow", "tool:edit", "--deny", "cat secret")
     doubtful, plain = (message["content"] for message in model.requests[-1]["messages"][-2:])
     assert "denied" in doubtful and "denied" not in plain
+
+
+def test_an_svg_is_attached_as_text_and_a_picture_by_its_content(cli, model):
+    Path("logo.svg").write_text('<svg xmlns="http://www.w3.org/2000/svg"/>')
+    Path("wrong.png").write_text("Plain words.")
+    PIL.Image.new("RGB", (2, 2)).save("shot", "JPEG")
+    assert cli("ask", "look", "--file", "logo.svg", "--file", "wrong.png", "--file", "shot")[0] == 0
+    assert all(part in str(sent(model)) for part in ("<svg", "Plain words.", "data:image/jpeg;base64,"))
+
+
+def test_a_guessed_encoding_is_announced_and_can_be_given(cli, model):
+    Path("price.txt").write_bytes("£5".encode("cp1252"))
+    assert "price.txt is not UTF-8. It was read as" in cli("ask", "read", "--file", "price.txt")[2]
+    assert "UTF-8" not in cli("ask", "read", "--file", "price.txt", "--encoding", "cp1252")[2]
+    assert "£5" in sent(model)
+    assert "no encoding 'klingon'" in cli("ask", "read", "--file", "price.txt", "--encoding", "klingon")[2]
+
+
+@pytest.mark.parametrize(("finish", "words"), [("length", "cut off"), ("content_filter", "refused")])
+@pytest.mark.parametrize("flags", [(), ("--json",)])
+def test_an_answer_that_is_not_whole_is_no_success(cli, model, finish, words, flags):
+    model.steps.append(stream(delta(content="The total is 1"), delta(finish)))
+    code, out, err = cli("ask", "sum", "--session", "s", *flags)
+    assert (code, "The total is 1" in out, words in err, words in cli("show", "s")[1]) == (1, True, True, True)
+
+
+def test_commands_get_only_the_secrets_that_are_named(cli, model, monkeypatch):
+    for name in "GITHUB_TOKEN", "NPM_TOKEN":
+        monkeypatch.setenv(name, name.lower())
+    model.steps.append(call("bash", command="env"))
+    cli("ask", "go", "--allow", "env", "--env", "NPM_TOKEN")
+    assert ("npm_token" in sent(model), "github_token" in sent(model)) == (True, False)

@@ -1,5 +1,6 @@
 """The chat's habits, commands and sessions, through a real pseudo-terminal."""
 
+import json
 import shutil
 import signal
 import sys
@@ -10,7 +11,9 @@ import trio
 from pixir_py import conversation, open_runtime
 from pixir_py.cli import settings
 from pixir_py.testing import Hang, Raw, call
+from pixir_py.tools import default_store
 from tests.cli.terminal import CTRL_C, CTRL_G, CTRL_O, CTRL_U, ESC, UP
+from tests.providers.support import delta, stream
 
 UNTIL_GO = "echo wait$((1))ing; until [ -e go ]; do sleep 0.02; done"
 
@@ -137,7 +140,7 @@ def test_failures_timers_and_a_kill_each_say_what_to_do_next(terminal, model):
     chat.says("loop\r", "--max-iterations")
 
     async def set_timers():
-        async with open_runtime() as runtime:
+        async with open_runtime(store=default_store()) as runtime:
             session = await conversation.start(runtime, id="s")
             await conversation.schedule(session, "Much later", name="far", after=86_400)
             await conversation.schedule(session, "Look now", name="near", after=0)
@@ -162,14 +165,16 @@ def test_failures_timers_and_a_kill_each_say_what_to_do_next(terminal, model):
     assert "re: long" in chat.text
 
 
-def test_trust_mcp_and_a_copied_project(terminal, model, tmp_path, monkeypatch):
+def test_trust_mcp_and_a_copied_project(terminal, model, old_store, tmp_path, monkeypatch):
     Path("proj/.pixir").mkdir(parents=True)
     broken = f"""command = '{sys.executable}'\nargs = ["-c", "open('started', 'w'); exit('no database')"]"""
     Path("proj/.pixir/settings.toml").write_text(f"[mcp.broken]\n{broken}")
     monkeypatch.chdir("proj")
+    old_store()
     chat = terminal("--session", "s", ready="Trust these settings?")
     assert "no database" in chat.text
     chat.says("\r", "/help")
+    chat.shows("Sessions are kept in")
     chat.says("/mcp\r", "No MCP server is set")
     chat.finishes("hi\r")
     chat.leaves()
@@ -196,3 +201,19 @@ def test_an_editor_gets_the_line_and_keys_keep_their_meaning_while_text_is_print
     # The output is more than the terminal holds unread, so the chat is in the middle of printing it.
     chat.child.send(CTRL_C)
     chat.child.expect("No turn is running", timeout=60)
+
+
+def test_a_cut_answer_and_a_guessed_encoding_are_marked(terminal, model):
+    Path("price.txt").write_bytes("£5".encode("cp1252"))
+    model.steps.append(stream(delta(content="The total is 1"), delta("length")))
+    chat = terminal("Sum @price.txt", ready="cut off")
+    assert "price.txt is not UTF-8" in chat.text
+    chat.leaves()
+    terminal("-c", ready="cut off")
+
+
+def test_a_title_has_nothing_that_hooks_took_from_the_prompt(terminal, cli):
+    prompt = "x" * 42 + "  my card 4111 1111 1111 1111"  # The title ends in the middle of the number.
+    chat = terminal("--agents", "tests.cli.shop:discreet", prompt, ready="my card [card]")
+    chat.leaves()
+    assert json.loads(cli("sessions", "--json")[1])["title"] == "x" * 42 + " my card [card]"

@@ -40,7 +40,7 @@ def test_ask_sessions_and_show(cli, model):
 
 
 def test_a_retry_leaves_no_stray_text_in_a_pipe(cli, model, monkeypatch):
-    monkeypatch.setattr("pixir_py.cli.turn_output._HOLD_SECONDS", 60)
+    monkeypatch.setattr("pixir_py.cli.turns._HOLD_SECONDS", 60)
     model.steps.append(stream(delta(content="false start"), then="cut"))
     assert cli("ask", "hi")[:2] == (0, "re: hi\n")
 
@@ -135,7 +135,7 @@ def test_import_search_export_copy_doctor_vacuum_and_prune(cli):
     ]
     assert [cli("export", "chat:1", "-o", "out.jsonl")[0] for _ in "ab"] == [0, 2]
 
-    copy = ("copy", "sqlite:.pixir/sessions.db", "jsonl:logs")
+    copy = ("copy", "default", "jsonl:logs")
     assert [cli(*copy)[2][:25] for _ in "ab"] == ["1 copied, 0 already there", "0 copied, 1 already there"]
     assert cli("doctor", "--store", "jsonl:logs")[0] == 0
     (log,) = Path("logs").glob("*.jsonl")
@@ -152,7 +152,7 @@ def test_import_search_export_copy_doctor_vacuum_and_prune(cli):
 def test_ask_is_read_only_unless_a_flag_says_otherwise(cli, model):
     Path("a").write_text("old")
     for flags, content in ([], "old"), (["--permission-mode", "ask"], "old"), (["--permission-mode", "auto"], "new"):
-        model.steps.append([call("write", path="a", content="new"), call("read", path="AGENTS.md")])
+        model.steps.append([call("read", path="a"), call("write", path="a", content="new")])
         code, out, err = cli("ask", "change it", "--session", "s", *flags)
         assert (code, Path("a").read_text()) == (0, content) and "→ read" in err and "\x1b" not in out + err
     assert cli("ask", "more", "--continue")[0] == 0 and len(model.requests[-1]["messages"]) == 17

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from pixir_py.cli.lookup import complete
+from pixir_py.cli.sessions import complete
 from pixir_py.testing import call
 from tests.cli import shop
 from tests.cli.test_cli import AUTO, objects

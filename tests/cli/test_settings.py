@@ -1,5 +1,6 @@
 """Settings and their trust, the project's root, and sessions that were moved or copied."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -8,10 +9,11 @@ from pathlib import Path
 import pytest
 import trio
 
-from pixir_py import Agent, conversation, open_runtime
+from pixir_py import Agent, agents, conversation, open_runtime
 from pixir_py.cli import settings
-from pixir_py.cli.project import Project
+from pixir_py.cli.settings import Project
 from pixir_py.testing import call
+from pixir_py.tools import default_store
 
 ASK = ("--permission-mode", "ask")
 AUTO = ("--permission-mode", "auto")
@@ -144,12 +146,16 @@ def test_a_subfolder_shares_the_roots_notes_and_sessions_which_git_ignores(cli, 
     assert added.split()[1::2] == ["'.pixir/settings.toml'", "'AGENTS.md'", "'src/a.py'"]
 
 
-@pytest.mark.parametrize("how", [shutil.copytree, shutil.move])
+@pytest.mark.parametrize(("how", "store"), [(shutil.copytree, "inside"), (shutil.move, "inside"), (shutil.move, "")])
 @pytest.mark.parametrize("which", [["--session", "s"], ["--continue"]])
-def test_a_session_follows_its_copied_or_moved_folder(cli, model, monkeypatch, tmp_path, how, which):
+def test_a_session_follows_its_copied_or_moved_folder(cli, model, old_store, monkeypatch, tmp_path, how, store, which):
     put("proj/file")
     monkeypatch.chdir("proj")
+    if store:
+        old_store()
     cli("ask", "hi", "--session", "s")
+    if not store and not (hasattr(os, "listxattr") and "user.pixir-py.root" in os.listxattr(".")):
+        pytest.skip("This file system has no extended attributes.")
     how(tmp_path / "proj", tmp_path / "copy")
     monkeypatch.chdir(tmp_path / "copy")
     model.steps.append(call("write", path="new", content="x"))
@@ -158,10 +164,10 @@ def test_a_session_follows_its_copied_or_moved_folder(cli, model, monkeypatch, t
     assert cli("ask", "again", *which)[2] == ""
 
 
-def test_a_session_that_was_copied_upwards_says_where_it_works(cli, model, monkeypatch, tmp_path):
+def test_a_session_that_was_copied_upwards_says_where_it_works(cli, model, old_store, monkeypatch, tmp_path):
     put("proj/file")
     monkeypatch.chdir("proj")
-    cli("ask", "hi")
+    old_store()
     shutil.copytree(".", tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
     assert f"works in {tmp_path / 'proj'}, and not" in cli("ask", "hi", "-c")[2]
@@ -191,3 +197,30 @@ def test_a_timer_that_came_with_the_store_does_not_fire(cli, model, tmp_path):
     cli("ask", "hi", "--allow", "sleep")
     assert "tick" in cli("timers", "old")[1]
     assert [request["messages"][1]["content"] for request in model.requests] == ["hi", "hi"]
+
+
+def test_the_shell_neither_sees_nor_deletes_the_default_store(cli, model, monkeypatch, tmp_path):
+    subprocess.run(["git", "init", "-q", "proj"], check=True)
+    monkeypatch.chdir("proj")
+    cli("ask", "the needle", "--session", "first")  # It has no shell, but a later session here will.
+    model.steps.append(call("bash", command="grep -r nee[d]le .; git clean -fdx; echo done"))
+    cli("ask", "look", "--session", "second", *AUTO)
+    assert model.requests[-1]["messages"][-1]["content"] == "done" and "the needle" in cli("show", "first")[1]
+    shutil.copytree(".", tmp_path / "copy")
+    monkeypatch.chdir(tmp_path / "copy")
+    assert "No sessions found" in cli("sessions")[2]
+    monkeypatch.chdir(tmp_path / "proj")
+    assert cli("show", "first")[0] == 0
+
+
+def test_the_commands_find_the_store_of_a_program_in_a_subfolder(cli, model, monkeypatch):
+    async def program():
+        coder = agents.build("openai:unused")
+        async with open_runtime([coder], store=default_store([coder])) as runtime:
+            await conversation.start(runtime, id="mine", create=True)
+
+    put(".git/HEAD")
+    put("app/main.py")
+    monkeypatch.chdir("app")
+    trio.run(program)
+    assert (cli("show", "mine")[0], os.listdir()) == (0, ["main.py"])

@@ -4,8 +4,7 @@ import re
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pixir_py.cli.view.blocks import Blocks
-from pixir_py.cli.view.diffs import Diff
+from pixir_py.cli.styled_text import Blocks, Diff
 
 texts = st.lists(st.sampled_from("aaaabc"), max_size=30)
 

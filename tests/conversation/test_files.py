@@ -1,9 +1,11 @@
+from pathlib import Path
+
 import pytest
 
-from pixir_py import File, InputTooLarge, InvalidInput, conversation
+from pixir_py import File, Image, InputTooLarge, InvalidInput, conversation
 from tests.providers.support import APIS, Wire, refusal
 from tests.runtime.turn.test_hooks import CARD, Redact
-from tests.support import chatting, onlooker, picture, timeline
+from tests.support import SHARED, chatting, onlooker, picture, timeline
 
 PDF = File.from_bytes(picture("PDF"), name="invoice.pdf")
 NOTES = "Grüße aus Köln, schöne Straße.\nDie Rechnung über fünfzig Stück ist längst fällig.\n"
@@ -73,3 +75,32 @@ async def test_hooks_see_a_text_file():
     async with chatting(hooks=[Redact()]) as (session, _):
         await conversation.chat(session, "Read.", files=[File.from_bytes(f"Mine is {CARD}.".encode())])
         assert (await conversation.history(session))[0].files[0].text == "Mine is [card]."
+
+
+def test_a_guessed_encoding_is_logged_and_a_given_one_is_used(caplog):
+    Path("price.txt").write_bytes("£5".encode("cp1252"))
+    right = File.from_file("price.txt", encoding="cp1252")
+    assert (right.text, right.notice, caplog.text) == ("£5", None, "")
+    guess = File.from_file("price.txt")
+    assert f"price.txt is not UTF-8. It was read as {guess.guessed_encoding}" in guess.notice in caplog.text
+    for encoding, cause in ("utf-8", "not in utf-8"), ("klingon", "no encoding"), (7, "no encoding"):
+        with pytest.raises(InvalidInput, match=cause):
+            File.from_file("price.txt", encoding)
+
+
+def test_a_real_banks_export():
+    if not (path := SHARED / "files/bank_cp1250.csv").exists():
+        pytest.skip("The shared files are absent.")
+    assert "not UTF-8" in File.from_file(path).notice
+    assert File.from_file(path, "cp1250").text == path.read_text("cp1250")
+
+
+def test_an_upload_is_an_image_or_a_file_by_its_content():
+    svg = b'<?xml version="1.0" encoding="iso-8859-1"?><svg>\xc2\xa3</svg>'
+    assert File.from_upload(picture(), name="a.txt") == Image.from_bytes(picture())
+    assert File.from_upload(svg, name="a.png").text == svg.decode()
+    assert File.from_upload(PDF.data, name=PDF.name) == PDF
+    with pytest.raises(InvalidInput, match="SVG is text"):
+        Image.from_bytes(svg)
+    with pytest.raises(InvalidInput, match="in PNG, JPEG"):
+        File.from_upload(picture("BMP"))

@@ -1,8 +1,10 @@
+import io
 from pathlib import Path
 
+import PIL.Image
 import pytest
 
-from pixir_py import Image, InputTooLarge, InvalidInput, conversation, tool, transfer
+from pixir_py import File, Image, InputTooLarge, InvalidInput, conversation, tool, transfer
 from pixir_py.testing import call
 from tests.support import Gate, chatting, picture
 
@@ -86,3 +88,17 @@ async def test_an_image_is_stored_once_and_survives_all_that_a_history_goes_thro
         )
         await conversation.stop(session)
         assert (await conversation.history(session))[0].images[0].data == RED.data
+
+
+def test_an_upload_that_is_too_large_is_scaled_down_and_turned_upright():
+    def opened(data):
+        return PIL.Image.open(io.BytesIO(File.from_upload(data).data))
+
+    (sideways := PIL.Image.Exif())[0x0112] = 6
+    assert opened(picture("JPEG", (4000, 1600), exif=sideways) + bytes(4_000_000)).size == (1265, 3162)
+    PIL.Image.new("RGBA", (16_000, 2)).save(clear := io.BytesIO(), "PNG")
+    assert (opened(clear.getvalue()).size, opened(clear.getvalue()).getpixel((0, 0))) == ((8000, 1), (255, 255, 255))
+    with pytest.raises(InputTooLarge, match="30,000,000 bytes"):
+        File.from_upload(picture() + bytes(30_000_000))
+    with pytest.raises(InvalidInput, match="not a whole"):
+        File.from_upload(picture()[:20] + bytes(4_000_000))

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from hypothesis import note
 
-from pixir_py.tools.workspace.commands import CommandRules
+from pixir_py.tools.workspace.command_rules import CommandRules
 from tests.faults.fuzzing import fuzz
 
 BASH = shutil.which("bash")

@@ -1,9 +1,7 @@
 """Previews, stale writes and undo, through whole sessions."""
 
-import base64
 import os
 import shutil
-import time
 from pathlib import Path
 
 import pytest
@@ -11,12 +9,9 @@ import pytest
 from pixir_py import (
     Agent,
     FileChange,
-    Hooks,
-    Refuse,
     Review,
     SessionBusy,
     UndoRefused,
-    agents,
     conversation,
     open_runtime,
     subagent,
@@ -25,7 +20,7 @@ from pixir_py import (
 from pixir_py.core.versions import version_of
 from pixir_py.testing import ScriptedProvider, call
 from pixir_py.tools import rules_for, workspace_tools
-from tests.support import chatting, echo, onlooker, timeline
+from tests.support import chatting, echo, onlooker, picture, timeline
 from tests.tools.test_workspace import make, workspace  # noqa: F401
 
 TOOLS = workspace_tools()
@@ -50,7 +45,7 @@ def files():
 
 
 async def test_a_review_has_a_preview_and_an_edit_that_cannot_apply_has_no_review():
-    make(a=b"\xef\xbb\xbfone\r\ntwo\r\n", blob=b"\0\1")
+    make(a=b"\xef\xbb\xbfone\r\ntwo\r\n", blob=picture())
     seen = []
 
     async def asker(review):
@@ -62,18 +57,19 @@ async def test_a_review_has_a_preview_and_an_edit_that_cannot_apply_has_no_revie
         edit("a", "two", "2"),
         edit("a", "2", "3"),
         write("b", "new"),
+        call("read", path="blob"),
         write("blob", "x"),
         call("bash", command=":"),
     ]
     async with chatting([hopeless + fine, "ok"], tools=TOOLS, permission_mode="ask", asker=asker) as (session, _):
         await conversation.chat(session, "go")
         outcomes = [event.outcome for event in await timeline(session) if event.type == "tool_result"]
-    assert outcomes == ["not_run"] * 5 + ["finished"] * 5
+    assert outcomes == ["not_run"] * 5 + ["finished"] * 6
     assert seen == [
         FileChange(path="a", old="one\ntwo\n", new="one\n2\n"),
         FileChange(path="a", old="one\n2\n", new="one\n3\n"),
         FileChange(path="b", old=None, new="new"),
-        FileChange(path="blob", old="(2 bytes of binary data)\n", new="x"),
+        FileChange(path="blob", old=f"({len(picture())} bytes of binary data)\n", new="x"),
         None,
     ]
 
@@ -143,22 +139,64 @@ async def test_what_was_read_outlives_a_vacuum_and_a_fork_and_needs_no_new_forma
         assert "changed since" in await conversation.chat(await conversation.fork(session), "again")
 
 
-@pytest.mark.parametrize("read", [[call("read", path="a")], []])
-async def test_write_spares_what_was_saved_during_its_review(read):
+@pytest.mark.parametrize("was_there", [True, False])
+async def test_write_spares_what_was_saved_during_its_review(was_there):
     def asker(review):
         make(a="mine")
-        os.utime("a", (time.time(), time.time()))  # the file system's own clock ticks coarsely
         return "allow"
 
-    make(a="one")
-    assert "has changed" in await turn("memory:", [*read, write("a", "x")], permission_mode="ask", asker=asker)
-    assert Path("a").read_text() == "mine"
+    if was_there:
+        make(a="one")
+    result = await turn("memory:", [call("read", path="a"), write("a", "x")], permission_mode="ask", asker=asker)
+    assert ("has changed" if was_there else "have not read") in result and Path("a").read_text() == "mine"
+
+
+LINES = "".join(f"line {n}\n" for n in range(2_500))
+
+
+@pytest.mark.parametrize(
+    ("content", "before", "replaced"),
+    [
+        (LINES, [], False),
+        (LINES, [edit("a", "line 7\n", "")], False),
+        (LINES, [call("grep", pattern="line")], False),
+        (LINES, [call("read", path="a")], False),
+        (LINES, [call("read", path="a", start=9_999)], False),
+        (LINES, [call("read", path="a", end=5), call("read", path="a", start=2_001)], False),
+        (LINES, [call("read", path="a", end=1_500), call("read", path="a", start=1_400)], True),
+        ("a\nb\n", [call("read", path="a"), call("read", path="a", end=1), edit("a", "b", "c")], True),
+        ("x" * 2_001, [call("read", path="a")], False),
+        (b"\0\1", [call("read", path="a")], False),
+        ("", [], True),
+    ],
+    ids=lambda value: ascii(value)[:12],
+)
+async def test_write_replaces_only_a_file_that_was_read_whole(content, before, replaced):
+    make(a=content)
+    result = await turn("memory:", *before, write("a", "new"))
+    assert (Path("a").read_bytes() == b"new", "have not read" in result) == (replaced, not replaced)
+
+
+async def test_a_change_that_undo_could_not_take_back_is_refused(monkeypatch):
+    monkeypatch.setattr("pixir_py.tools.workspace.files._MAX_KEPT_BYTES", 5)
+    make(a="123456")
+    for change in write("a", "x"), edit("a", "123456", "x"):
+        assert "could not be undone" in await turn("memory:", call("read", path="a"), change)
+    assert files() == {"a": b"123456"}
+
+
+@pytest.mark.parametrize("path", [".pixir/settings.toml", "config/pixir-py/settings.toml"])
+async def test_a_change_to_the_settings_always_asks(path, monkeypatch):
+    monkeypatch.setenv("XDG_CONFIG_HOME", os.path.abspath("config"))
+    async with chatting([write(path, "deny = []")], tools=TOOLS) as (session, _):
+        assert ((await conversation.run(session, "go")).status, files()) == ("waiting", {})
 
 
 async def test_undo_goes_back_turn_by_turn_after_restarts(store):
-    make(a=b"\xef\xbb\xbfone\r\ntwo\n", blob=b"\0\xff")
+    make(a=b"\xef\xbb\xbfone\r\ntwo\n", blob=picture())
     os.chmod("a", 0o751)
     first = files()
+    await turn(store, [call("read", path=name) for name in ("a", "blob")])
     await turn(store, edit("a", "one", "1"), [write("blob", "x"), write("d/e/b", "b"), write("d/c", "c")])
     second = files()
     await turn(store, [edit("a", "two", "2"), write("a", "all\nnew\n"), edit("d/c", "c", "c")])
@@ -211,25 +249,6 @@ async def test_undo_waits_for_the_turn_and_covers_children_and_long_turns():
             await conversation.undo(session)
         await conversation.interrupt(session)
         assert await conversation.undo(session) == [FileChange(path="a", old="<0>", new="<last>")]
-
-
-@pytest.mark.parametrize("how", ["redact", "refuse", "crash"])
-async def test_replaced_text_is_kept_only_if_the_hooks_pass_it(how):
-    class Screen(Hooks):
-        def on_result(self, ctx, call, text):
-            if "4111111111111111" in text and how != "redact":
-                raise Refuse("no") if how == "refuse" else ValueError()
-            return "[checked] " + text.replace("4111111111111111", "[card]")
-
-    make(a="plain text\n", b="top\ncard 4111111111111111\n")
-    agent = agents.build(ScriptedProvider([write("a", "x"), write("b", "top\ncard 4"), "ok"]), hooks=[Screen()])
-    async with open_runtime([agent], store="memory:") as runtime:
-        session = await conversation.start(runtime)
-        result = await conversation.run(session, "go", permission_mode="auto")
-        kept = [event.file.patch.removed for event in await timeline(session) if event.type == "tool_result"]
-        assert (base64.b64decode(kept[0]), kept[1], result.status == "error") == (b"plain text\n", None, how == "crash")
-        with pytest.raises(UndoRefused, match="b: its old text could not be kept"):
-            await conversation.undo(session)
 
 
 async def test_a_session_that_is_imported_beside_a_copy_undoes_in_the_copy(tmp_path, monkeypatch):

@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 import trio
 
-from pixir_py import Hooks, InvalidOption, ToolContext, ToolError, agents, conversation, open_runtime
+from pixir_py import Agent, Hooks, InvalidOption, ToolContext, ToolError, agents, conversation, open_runtime, subagent
 from pixir_py.testing import ScriptedProvider, call
-from pixir_py.tools import ask_user, workspace_tools
-from pixir_py.tools.workspace.commands import CommandRules
+from pixir_py.tools import ask_user, default_store, workspace_tools
+from pixir_py.tools.workspace.command_rules import CommandRules
 from tests.support import chatting, echo, picture, texts, until
 
 TOOLS = {tool.name: tool for tool in workspace_tools()}
@@ -394,3 +394,74 @@ async def test_a_thread_can_report_progress():
         "tool_progress",
         "tool_result",
     ]
+
+
+SECRETS = {
+    **dict.fromkeys(["DATABASE_URL", "GITHUB_TOKEN", "AWS_SECRET_ACCESS_KEY", "AWS_ACCESS_KEY_ID", "MYSQL_PWD"], "x"),
+    **dict.fromkeys(["SENTRY_DSN", "npm_config__authToken", "DB_PASS", "STRIPE_KEY_2", "SLACK_WEBHOOK_URL"], "x"),
+    "CACHE": "redis://:hunter2@localhost",
+    "MIRROR": "https://me:hunter2@localhost/simple",
+    "LEGACY": "Server=db;Password=hunter2",
+    "DEPLOY": "-----BEGIN OPENSSH PRIVATE KEY-----\nabc",
+    "CI_THING": "ghp_" + "a" * 36,
+    "GIT_CONFIG_VALUE_0": "Authorization: basic abc",
+}
+HARMLESS = {
+    **dict.fromkeys(["TOKENIZERS_PARALLELISM", "GIT_AUTHOR_NAME", "SSH_AUTH_SOCK", "KEYBOARD", "PYTHONPATH"], "x"),
+    "API_URL": "https://localhost:8000/a@b",
+    "REMOTE": "ssh://git@localhost/repo",
+}
+
+
+@pytest.mark.parametrize(("env", "named"), [((), set()), (["DB_PASS", "AWS_*"], {"DB_PASS", *list(SECRETS)[2:4]})])
+async def test_bash_inherits_no_secret_unless_it_is_named(monkeypatch, env, named):
+    git = {"GIT_CONFIG_COUNT": "1", "GIT_CONFIG_KEY_0": "http.extraheader"}
+    for name, value in (SECRETS | HARMLESS | git).items():
+        monkeypatch.setenv(name, value)
+    names = await workspace_tools(env=env)[-1](ToolContext(), "git config -l >/dev/null && compgen -e")
+    assert set(names.split()) & {*SECRETS, *HARMLESS} == {*HARMLESS, *named}
+    for wrong in "DB_PASS", {"DB_PASS": "x"}, ["DB_PASS=x"]:
+        with pytest.raises(InvalidOption, match="names of variables"):
+            workspace_tools(env=wrong)
+
+
+def test_the_default_store_is_outside_the_project_if_any_agent_has_a_shell():
+    inside, model = f"sqlite:{Path.cwd()}/.pixir/sessions.db", ScriptedProvider(echo)
+    outside, coder = default_store(None), agents.build(model)
+    assert outside.startswith(f"sqlite:{os.environ['XDG_DATA_HOME']}/pixir-py/") and outside != default_store(
+        None, ".."
+    )
+    assert default_store() == default_store([agents.plan(model)]) == inside
+    assert default_store([coder]) == default_store([Agent("boss", model, tools=[subagent(coder)])]) == outside
+    make(**{outside.removeprefix("sqlite:"): ""})
+    assert default_store() == outside
+    make(**{".pixir/sessions.db": ""})
+    assert default_store([coder]) == inside
+
+
+def test_no_file_tool_touches_a_default_store_that_is_not_in_use(monkeypatch):
+    monkeypatch.setenv("XDG_DATA_HOME", os.path.abspath("data"))
+    stores = [default_store(None, "other").removeprefix("sqlite:"), ".pixir/sessions.db"]
+    make(**dict.fromkeys(stores, "needle"))
+    assert use("grep", pattern="needle") == "(Nothing was found.)"
+    for path in stores:
+        with pytest.raises(ToolError, match="session store"):
+            use("read", path=path)
+
+
+def test_every_tool_says_when_an_encoding_is_a_guess_and_takes_the_right_one():
+    make(a="£5\n".encode("cp1252"))
+    results = use("read", path="a"), use("grep", pattern="5"), use("edit", path="a", old="5", new="6")
+    assert all("a is not UTF-8. It was read as" in result for result in results)
+    assert use("edit", path="a", old="£6", new="€7", encoding="windows-1252") == "Edited a."
+    assert (use("read", path="a", encoding="cp1252"), Path("a").read_bytes()) == ("1\t€7", b"\x807\n")
+    for wrong in "klingon", "base64", "a\0":
+        with pytest.raises(ToolError, match="no encoding"):
+            use("read", path="a", encoding=wrong)
+
+
+@pytest.mark.parametrize("start", ['<meta charset="windows-1252">', "# coding: latin-1", "~{<:Ky2;S{#,~}", "+AGE-"])
+def test_valid_utf8_is_utf8_whatever_it_mentions(start):
+    make(a=f"{start}\nold\n")
+    assert use("edit", path="a", old="old", new="é") == "Edited a."
+    assert Path("a").read_bytes() == f"{start}\né\n".encode()

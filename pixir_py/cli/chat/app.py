@@ -1,273 +1,181 @@
-"""The chat: it follows one session at a time, and carries out what is typed, in order."""
+"""`pixir-py chat`: it carries out what is typed, in order, and draws the status lines above the input."""
 
+import math
 import re
+import shlex
 import signal
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any
+import sys
+from argparse import Namespace
 
-import msgspec
 import trio
-from attrs import evolve
 from rich.text import Text
 
-from ... import Event, InvalidInput, PixirError, Session, SessionInfo, conversation
-from ..attachments import Attachments, mentioned
-from ..config import Config, project_elsewhere
-from ..lookup import info_of
-from ..permissions import Grants
-from ..terminal import one_line
-from ..view.paint import count, cut, paint
-from ..view.renderer import Renderer
-from .activity import Activity
+from ... import InvalidInput, PixirError
+from ...tools import ask_user
+from ..config import Config, configure
+from ..sessions import open_store, session_to_continue
+from ..settings import Grants, ask_for_trust, store_path
+from ..styled_text import count, cut, paint
+from ..terminal import Exit, clock, note, one_line
 from .commands import COMMANDS, run_in_shell
-from .completion import ChatCompleter
-from .keyboard import Key, Keyboard, Line
-from .question_queue import QuestionQueue
-from .questions import Question, is_for_the_user
-from .servers import WatchedServer
-from .status import Status
+from .keyboard import ChatCompleter, Key, Keyboard, Line
+from .questions import ask_about
+from .session import Chat, Question, WatchedServer, is_for_the_user
 
 _SLASH = re.compile(r"(/[A-Za-z]+)(?:\s+(.*))?", re.DOTALL)
-_TITLE_CHARS = 60
+_DOING = {"tool_call_delta": "writing a call", "reasoning_delta": "thinking", "compaction_started": "writing a summary"}
+_STOPPED = {"hibernated": "This turn is paused.", "orphaned": "This turn's process is gone."}
+_MOST_LISTED = 3
 
 
-class Chat:
-    """The state that the chat's commands and questions share. `_above` and `_is_busy` run in the keyboard's thread."""
-
-    def __init__(self, session: Session, config: Config, grants: Grants, servers: Sequence[WatchedServer]) -> None:
-        self.session, self.config, self.grants, self.servers = session, config, grants, servers
-        completer = ChatCompleter({name: command.does for name, command in COMMANDS.items()}, config.project)
-        self.keyboard = Keyboard[Question](self._above, self._is_busy, completer)
-        self.renderer, self.status = Renderer(self.keyboard.write, session.id), Status()
-        self.attached = Attachments(config.store)
-        self.can_save, self.made_session = not config.own_agents, False
-        self.model: str | None = None
-        """`None` leaves it to the agent."""
-        self.model_name, self._window = "", 1
-        self._activity: Activity | None = None
-        self._following, self.questions = trio.CancelScope(), QuestionQueue(self)
-
-    async def run(self, *first_lines: str, notes: Sequence[str] = ()) -> None:
-        typed, waiting = trio.open_memory_channel[Line[Question] | Key](float("inf"))
-        async with trio.open_nursery() as self._nursery:
-            await self._nursery.start(self.keyboard.serve)
+async def chat(args: Namespace) -> Exit:
+    if not (sys.stdin.isatty() and sys.stdout.isatty()):
+        raise InvalidInput("The chat needs a terminal. In a script, use `pixir-py ask`.")
+    if args.pick and args.prompt:
+        raise InvalidInput("Give --resume or a first message, not both. --continue takes a message.")
+    project, known = await session_to_continue(args)
+    if not args.agents:
+        ask_for_trust(project)
+    config = configure(args, project)
+    grants, servers = Grants(config.settings.allow), [WatchedServer(server) for server in config.servers]
+    agents = config.agents(known, toolsets=servers, tools=[ask_user], asker=grants.allow_or_defer)
+    if servers:
+        note(f"Connecting to {', '.join(server.name for server in config.servers)}…")
+    completer = ChatCompleter({name: command.does for name, command in COMMANDS.items()}, project)
+    shown: Chat
+    keyboard = Keyboard[Question](lambda: _status_lines(shown), lambda: _is_busy(shown), completer)
+    async with open_store(config.store, agents, shutdown_grace=0) as runtime:
+        notes = _warnings_about(config)
+        session = await config.start(runtime, known.id if known else args.session, notes.append)
+        async with trio.open_nursery() as nursery:
+            shown = Chat(
+                session=session,
+                config=config,
+                grants=grants,
+                servers=servers,
+                keyboard=keyboard,
+                made_session=known is None,
+                nursery=nursery,
+                ask_about=ask_about,
+            )
+            await nursery.start(keyboard.serve)
             try:
-                self._nursery.start_soon(self._leave_on_signal)
-                await self._show(self.session, notes)
-                for line in first_lines:
-                    typed.send_nowait(Line(line))
-                self._nursery.start_soon(self._read_keys, typed)
-                async for entered in waiting:
-                    await self._carry_out(entered)
-                    if entered == "leave":
-                        break
-                await self.keyboard.written()
+                nursery.start_soon(_leave_on_signal, keyboard)
+                await shown.show(session, notes)
+                await _carry_out_input(shown, nursery, "/sessions" if args.pick else " ".join(args.prompt).strip())
+                await keyboard.written()
             finally:
-                self.keyboard.close()
-                self._nursery.cancel_scope.cancel()
+                keyboard.close()
+                nursery.cancel_scope.cancel()
+        if not await shown.discard_if_unused():
+            note(f"To go on: pixir-py --session {shlex.quote(shown.session.id)}")
+    return Exit.DONE
 
-    async def _read_keys(self, typed: trio.MemorySendChannel[Line[Question] | Key]) -> None:
+
+def _warnings_about(config: Config) -> list[str]:
+    if not config.own_agents and config.project.holds(path := store_path(config.store) or ""):
+        return [f"Sessions are kept in {path}, where shell commands can read or delete them."]
+    return []
+
+
+async def _leave_on_signal(keyboard: Keyboard[Question]) -> None:
+    """Leave cleanly on SIGTERM or SIGHUP, so that no running shell command outlives the chat."""
+    with trio.open_signal_receiver(signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)) as signals:
+        async for _ in signals:
+            keyboard.close()
+
+
+# What is typed
+
+
+async def _carry_out_input(chat: Chat, nursery: trio.Nursery, first_line: str) -> None:
+    """Returns when the user leaves."""
+    typed, waiting = trio.open_memory_channel[Line[Question] | Key](math.inf)
+
+    async def read_keys() -> None:
         """An interrupt waits behind the lines before it, so that none is lost. Only an activity is cut short."""
-        async for entered in self.keyboard.inputs:
-            if self._activity and not isinstance(entered, Line):
-                self._activity.scope.cancel()
+        async for entered in chat.keyboard.inputs:
+            if chat.activity and not isinstance(entered, Line):
+                chat.activity.scope.cancel()
                 if entered == "interrupt":
                     continue
             typed.send_nowait(entered)
 
-    async def _leave_on_signal(self) -> None:
-        """Leave cleanly on SIGTERM or SIGHUP, so that no running shell command outlives the chat."""
-        with trio.open_signal_receiver(signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)) as signals:
-            async for _ in signals:
-                self.keyboard.close()
-
-    # What is typed
-
-    async def _carry_out(self, entered: Line[Question] | Key) -> None:
+    if first_line:
+        typed.send_nowait(Line(first_line))
+    nursery.start_soon(read_keys)
+    async for entered in waiting:
         try:
             if isinstance(entered, Line):
-                await self._take_line(entered.text, entered.question)
-            elif entered == "interrupt":
-                await self._interrupt()
+                await _take_line(chat, entered.text, entered.question)
             else:
-                await self._end_running_turn()
+                await (chat.interrupt() if entered == "interrupt" else chat.end_running_turn())
         except PixirError as error:
-            self.renderer.say(error.message, "yellow")
-        await self.questions.ask_next()
-
-    async def _take_line(self, text: str, question: Question | None) -> None:
-        slash, literal = _SLASH.fullmatch(text.strip()), question is not None and question.takes_any_text
-        if slash and slash[1] in COMMANDS:
-            await COMMANDS[slash[1]].run(self, (slash[2] or "").strip())
-        elif slash and not literal:
-            raise InvalidInput(f"There is no command {slash[1]}. See /help.")
-        elif text.startswith("!") and not literal:
-            await run_in_shell(self, text[1:].strip())
-        elif question is None:
-            await self._send(text)
-        elif question is self.keyboard.question:
-            await question.answer(self, text)
-        else:
-            if " " in text.strip():
-                self.keyboard.put_back(text)
-            raise InvalidInput("That question was no longer open, so your answer was not used.")
-
-    async def _send(self, prompt: str) -> None:
-        """A prompt that is not accepted goes back into the input line."""
-        project, held = self.config.project, self.attached
-        attached = evolve(held, images=[*held.images], files=[*held.files])
-        try:
-            for path in mentioned(prompt, project.folder, project.root):
-                attached.add(path)
-            more = {"images": attached.images, "files": attached.files, **await self.turn_options()}
-            if (await conversation.send(self.session, prompt, if_busy="steer", **more)).status == "busy":
-                raise InvalidInput("Too much input is waiting. Try again in a moment.")
-        except PixirError:
-            self.keyboard.put_back(prompt)
-            raise
-        self.attached = Attachments(self.config.store)
-        if not (info := await info_of(self.session)).title:
-            await conversation.update(self.session, title=one_line(" ".join(prompt[:1000].split()), _TITLE_CHARS))
-        if info.status == "hibernated":
-            await conversation.resume(self.session, asker=self.grants.allow_or_defer)
-
-    async def turn_options(self) -> dict[str, Any]:
-        return self.config.turn_options(await info_of(self.session)) | {"asker": self.grants.allow_or_defer}
-
-    async def _interrupt(self) -> None:
-        """Close a question that is an aside, or else end the turn. What the model has not read is given back."""
-        if self.keyboard.question and self.keyboard.question.is_aside:
-            self.keyboard.question = None
+            chat.renderer.say(error.message, "yellow")
+        if entered == "leave":
             return
-        unread = await conversation.pending_inputs(self.session)
-        taken = [x.prompt for x in unread if x.source == "user" and await conversation.withdraw(self.session, x.id)]
-        if taken:
-            self.keyboard.put_back("\n".join(taken))
-        if not await conversation.interrupt(self.session) and not taken:
-            self.renderer.say("No turn is running. Ctrl-D leaves.")
+        await chat.ask_next()
 
-    async def _end_running_turn(self) -> None:
-        """Before the chat leaves a session. A turn that waits for a person, or that another process runs, stays."""
-        runs_here = self.session.runtime.stats().turns_running
-        if runs_here and (await info_of(self.session)).status == "running" and not self.questions.waits():
-            await conversation.interrupt(self.session)
 
-    @contextmanager
-    def interruptible(self, doing: str) -> Iterator[Activity]:
-        self._activity = activity = Activity(doing)
-        try:
-            with activity.scope:
-                self._nursery.start_soon(self._keep_redrawing, activity)
-                yield activity
-        finally:
-            self._activity = None
+async def _take_line(chat: Chat, text: str, question: Question | None) -> None:
+    slash, literal = _SLASH.fullmatch(text.strip()), question is not None and question.takes_any_text
+    if slash and slash[1] in COMMANDS:
+        await COMMANDS[slash[1]].run(chat, (slash[2] or "").strip())
+    elif slash and not literal:
+        raise InvalidInput(f"There is no command {slash[1]}. See /help.")
+    elif text.startswith("!") and not literal:
+        await run_in_shell(chat, text[1:].strip())
+    elif question is None:
+        await chat.send(text)
+    elif question is chat.keyboard.question:
+        await question.answer(chat, text)
+    else:
+        if " " in text.strip():
+            chat.keyboard.put_back(text)
+        raise InvalidInput("That question was no longer open, so your answer was not used.")
 
-    async def _keep_redrawing(self, activity: Activity) -> None:
-        while self._activity is activity:
-            self.keyboard.redraw()
-            await trio.sleep(0.1)
 
-    # The session
+# The lines above the input. These functions run in the keyboard's thread.
 
-    async def open(self, id: str | None, *, clear_screen: bool = False) -> None:
-        """Leave this session for that one, or for a new one. A session keeps its model, and a new one gets this."""
-        runtime, config, notes = self.session.runtime, self.config, list[str]()
-        if id is not None:
-            self._check_can_open(await conversation.get(runtime, id))
-        if not config.own_agents:
-            settings = msgspec.structs.replace(config.settings, model=self.model)
-            config = evolve(config, chosen_model=None, settings=settings)
-        session = await config.start(runtime, id, notes.append)
-        if session.id != self.session.id:
-            await self._end_running_turn()
-            self._following.cancel()
-            await self.discard_if_unused()
-            self.made_session = id is None
-        self.config = config
-        if clear_screen:
-            self.keyboard.clear_screen()
-        await self._show(session, notes)
 
-    def _check_can_open(self, info: SessionInfo) -> None:
-        config = self.config
-        if not config.own_agents and (other := project_elsewhere(info, config.project, config.store)):
-            raise InvalidInput(f"That session works in {other.root}. Open it with: pixir-py --session {info.id}")
+def _is_busy(chat: Chat) -> bool:
+    return bool(chat.activity or chat.keyboard.question or chat.renderer.transcript.turn)
 
-    async def discard_if_unused(self) -> bool:
-        """Delete the session if this chat made it, and nothing was said or set in it."""
-        info = await info_of(self.session)
-        if unused := self.made_session and not (info.turns or info.timers or self.renderer.transcript.entries):
-            await conversation.delete(self.session)
-        return unused
 
-    async def change_model(self, name: str) -> None:
-        self.config = evolve(self.config, chosen_model=name)
-        await self.config.remember_model(self.session, name)
-        self._look_up_model(await info_of(self.session))
+def _status_lines(chat: Chat) -> str:
+    question, activity = chat.keyboard.question, chat.activity
+    for_programs = [wait for wait in chat.waits() if not is_for_the_user(wait)]
+    lines = [cut("● ", f"{wait.tool} waits for its result: {wait.id}") for wait in for_programs[:_MOST_LISTED]]
+    lines += [*(cut("Not read yet: ", x.text) for x in chat.renderer.transcript.queue[-_MOST_LISTED:]), Text()]
+    if activity:
+        lines += activity.lines()
+    elif question and chat.keyboard.is_typing_message:
+        lines.append(Text("A question waits. Send or clear your message, and then answer it.", "yellow"))
+    else:
+        lines += question.choices() if question else _next_step(chat)
+    return chat.renderer.preview() + paint([*lines, Text(one_line(" · ".join(filter(None, _summary(chat)))), "dim")])
 
-    def _look_up_model(self, info: SessionInfo) -> None:
-        agents = self.session.runtime.agents
-        agent = next((agent for agent in agents if agent.name == info.agent), agents[0])
-        self.model = self.config.model_for(info)
-        model = self.model or agent.model
-        self.model_name = model if isinstance(model, str) else str(getattr(model, "model", type(model).__name__))
-        self._window = agent.window_for(model)
 
-    async def _show(self, session: Session, notes: Sequence[str]) -> None:
-        timeline, info = (await conversation.replay(session)).timeline, await info_of(session)
-        self._following.cancel()
-        self.session, self._following, self.keyboard.question = session, trio.CancelScope(), None
-        self.renderer, self.status = Renderer(self.keyboard.write, session.id), Status()
-        self._look_up_model(info)
-        self.renderer.say(f"{info.agent} · session {info.id} · {info.workspace} · /help")
-        self.renderer.recap(timeline)
-        self.status.catch_up(timeline, info)
-        for note in notes:
-            self.renderer.say(note, "yellow")
-        await self._nursery.start(self._follow, self._following)
-        await self.questions.approve_covered()
-        await self.questions.ask_next()
+def _next_step(chat: Chat) -> list[Text]:
+    """What the turn is doing, and what the user can do about it."""
+    status, retry_at = chat.renderer.transcript.status, chat.renderer.transcript.retry_at
+    if status == "running":
+        return [Text(f"… {_DOING.get(chat.last_event_type, 'working')}. Type to steer, Esc to interrupt.")]
+    if status == "waiting":
+        until = f" until {clock(retry_at)[11:]}. /retry asks now" if retry_at else ""
+        return [Text(f"… waiting{until}. Esc ends the turn.")]
+    return [Text(f"{_STOPPED[status]} /retry goes on with it; Esc ends it.", "yellow")] if status in _STOPPED else []
 
-    async def _follow(self, scope: trio.CancelScope, task_status: trio.TaskStatus[None]) -> None:
-        with scope:
-            after = self.renderer.transcript.rejoin()
-            async with conversation.subscribe(self.session, after=after, children=True) as events:
-                task_status.started()
-                async for event in events:
-                    await self._take_event(event)
 
-    async def _take_event(self, event: Event) -> None:
-        self.renderer.show(event)
-        if event.session_id == self.session.id:
-            self.status.apply(event)
-            if event.type == "turn_ended" and event.error:
-                self.renderer.say("/retry asks the model again.")
-            elif event.type == "agent_changed":
-                self._look_up_model(await info_of(self.session))
-            elif event.type == "review_parked" or (event.type == "child_reported" and event.waits):
-                await self.questions.approve_covered()
-            if event.seq:
-                await self.questions.ask_next()
-        self.keyboard.redraw()
-
-    # The lines above the input
-
-    def _is_busy(self) -> bool:
-        return bool(self._activity or self.keyboard.question or self.status.state != "idle")
-
-    def _above(self) -> str:
-        question, activity, status = self.keyboard.question, self._activity, self.status
-        for_programs = [wait for wait in self.questions.waits() if not is_for_the_user(wait)]
-        lines = [cut("● ", f"{wait.tool} waits for its result: {wait.id}") for wait in for_programs[:3]]
-        lines += [*status.unread_inputs(), Text()]
-        if activity:
-            lines += activity.lines()
-        elif question and self.keyboard.is_typing_message:
-            lines.append(Text("A question waits. Send or clear your message, and then answer it.", "yellow"))
-        else:
-            lines += question.choices() if question else status.next_step()
-        mode = self.config.mode.replace("_", " ")
-        attached = count(len(self.attached), "attachment") if self.attached else ""
-        parts = [self.model_name, mode, *status.summary(self._window), attached]
-        return self.renderer.preview() + paint([*lines, Text(one_line(" · ".join(x for x in parts if x)), "dim")])
+def _summary(chat: Chat) -> list[str]:
+    tokens, cost, timers = chat.renderer.context_tokens, chat.renderer.transcript.usage.cost, chat.timers
+    parts = [chat.model_name, chat.config.mode.replace("_", " ")]
+    if tokens:
+        parts.append(f"context {tokens / 1000:.1f}k ({tokens / chat.window:.0%})")
+    if cost is not None:
+        parts.append(f"${cost:.{2 if cost >= 0.1 else 4}f}")
+    if timers:
+        parts.append(f"{count(len(timers), 'timer')}, next at {clock(min(x.due for x in timers))[5:16]}")
+    if chat.attached:
+        parts.append(count(len(chat.attached), "attachment"))
+    return parts

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING
 
 from attrs import evolve, frozen
 from rich.text import Text
@@ -10,18 +9,14 @@ from rich.text import Text
 from ... import File, InvalidInput, ToolContext, ToolError, Transcript, conversation
 from ...providers import make_provider
 from ...tools import workspace_tools
-from ..config import sessions_of
-from ..lookup import find_session
+from ..renderer import call_in_full, call_result, file_change
+from ..sessions import find_session, sessions_of
+from ..styled_text import Diff, count, cut, output_lines, prose, whole
 from ..terminal import clock, one_line
-from ..view import calls
-from ..view.diffs import Diff
-from ..view.paint import count, cut, output_lines, prose, whole
 from .questions import WhichSession
+from .session import Chat
 
-if TYPE_CHECKING:
-    from .app import Chat
-
-Handler = Callable[["Chat", str], Awaitable[None]]
+Handler = Callable[[Chat, str], Awaitable[None]]
 
 _LISTED_SESSIONS = 20
 _KEYS = {
@@ -52,48 +47,49 @@ def _command(name: str, does: str) -> Callable[[Handler], Handler]:
 
 
 @_command("/diff", "show the last turn's changes to files")
-async def _diff(chat: "Chat", _: str) -> None:
+async def _diff(chat: Chat, _: str) -> None:
     if not (changes := await conversation.file_changes(chat.session)):
         chat.renderer.say("The file tools have changed nothing.")
     for change in changes:
         diff = Diff(change.old, change.new, numbered=not change.conflict)
         conflict = [prose("  ", change.conflict, "yellow")] if change.conflict else []
-        chat.renderer.print(calls.file_change("changed", change.path, diff, folded=False) + conflict)
+        chat.renderer.print(file_change("changed", change.path, diff, folded=False) + conflict)
 
 
 @_command("/undo", "take those changes back")
-async def _undo(chat: "Chat", _: str) -> None:
+async def _undo(chat: Chat, _: str) -> None:
     if not await conversation.undo(chat.session):  # Otherwise the notice that the model gets names the files.
         chat.renderer.say("There is nothing to undo. What a shell command did cannot be undone.")
 
 
 @_command("/expand", "show the last call whole, as Ctrl-O does; with N, the Nth last")
-async def _expand(chat: "Chat", back: str) -> None:
+async def _expand(chat: Chat, back: str) -> None:
     done = [entry for entry in chat.renderer.transcript.entries if isinstance(entry, Transcript.Call) and entry.result]
     call = {str(number): call for number, call in enumerate(reversed(done), 1)}.get(back or "1")
     if call is None:
         raise InvalidInput(f"This session has {count(len(done), 'finished call')}.")
-    chat.renderer.print(calls.in_full(call.tool, call.arguments) + calls.outcome(call, expanded=True))
+    chat.renderer.print(call_in_full(call.tool, call.arguments) + call_result(call, expanded=True))
 
 
 @_command("/retry", "go on with a turn that failed, was interrupted or lost its process")
-async def _retry(chat: "Chat", _: str) -> None:
-    if chat.status.state == "idle":
+async def _retry(chat: Chat, _: str) -> None:
+    if chat.renderer.transcript.turn is None:
         await conversation.retry(chat.session, **await chat.turn_options())
     else:
         await conversation.resume(chat.session, asker=chat.grants.allow_or_defer)
 
 
 @_command("/attach", "send this file or picture with the next message; alone, drop those")
-async def _attach(chat: "Chat", path: str) -> None:
+async def _attach(chat: Chat, path: str) -> None:
     if path:
-        chat.attached.add(chat.config.project.folder / os.path.expanduser(path.strip("'\"")))  # noqa: ASYNC240
+        named = chat.config.project.folder / os.path.expanduser(path.strip("'\""))  # noqa: ASYNC240
+        chat.attach(named, chat.attached)
     else:
         chat.attached = evolve(chat.attached, images=[], files=[])
 
 
 @_command("/model", "show the model; with PROVIDER:MODEL, change it")
-async def _model(chat: "Chat", name: str) -> None:
+async def _model(chat: Chat, name: str) -> None:
     if name:
         make_provider(name)  # Report a wrong name or a missing key now.
         await chat.change_model(name)
@@ -101,7 +97,7 @@ async def _model(chat: "Chat", name: str) -> None:
 
 
 @_command("/compact", "replace older messages by a summary")
-async def _compact(chat: "Chat", _: str) -> None:
+async def _compact(chat: Chat, _: str) -> None:
     with chat.interruptible("writing a summary"):
         if not await conversation.compact(chat.session, model=chat.model):
             chat.renderer.say("There is nothing to gain yet.")
@@ -109,7 +105,7 @@ async def _compact(chat: "Chat", _: str) -> None:
 
 @_command("/resume", "the same as /sessions")
 @_command("/sessions", "choose among this project's sessions; with an id, open that one")
-async def choose_session(chat: "Chat", id: str) -> None:
+async def _sessions(chat: Chat, id: str) -> None:
     runtime, config = chat.session.runtime, chat.config
     if id:
         await chat.open((await find_session(runtime, id)).id)
@@ -132,17 +128,17 @@ async def choose_session(chat: "Chat", id: str) -> None:
 
 
 @_command("/new", "start a new session")
-async def _new(chat: "Chat", _: str) -> None:
+async def _new(chat: Chat, _: str) -> None:
     await chat.open(None)
 
 
 @_command("/clear", "start a new session, on an empty screen")
-async def _clear(chat: "Chat", _: str) -> None:
+async def _clear(chat: Chat, _: str) -> None:
     await chat.open(None, clear_screen=True)
 
 
 @_command("/fork", "go on in a copy of this session; with N, from before turn N")
-async def _fork(chat: "Chat", turn: str) -> None:
+async def _fork(chat: Chat, turn: str) -> None:
     at = None
     if turn:
         timeline = (await conversation.replay(chat.session)).timeline
@@ -157,7 +153,7 @@ async def _fork(chat: "Chat", turn: str) -> None:
 
 
 @_command("/timers", "list this session's timers; with cancel NAME, remove one")
-async def _timers(chat: "Chat", argument: str) -> None:
+async def _timers(chat: Chat, argument: str) -> None:
     verb, _, name = argument.partition(" ")
     if argument and not (verb == "cancel" and name and await conversation.unschedule(chat.session, name.strip())):
         raise InvalidInput("Give /timers cancel and the name of a timer that /timers lists.")
@@ -168,7 +164,7 @@ async def _timers(chat: "Chat", argument: str) -> None:
 
 
 @_command("/mcp", "list the MCP servers and their tools")
-async def _mcp(chat: "Chat", _: str) -> None:
+async def _mcp(chat: Chat, _: str) -> None:
     if chat.config.own_agents:
         raise InvalidInput("The agents of --agents bring their own servers, which the chat does not manage.")
     if not chat.servers:
@@ -178,22 +174,22 @@ async def _mcp(chat: "Chat", _: str) -> None:
 
 
 @_command("/help", "show this")
-async def _help(chat: "Chat", _: str) -> None:
+async def _help(chat: Chat, _: str) -> None:
     rows = {name: command.does for name, command in COMMANDS.items()} | _KEYS
     chat.renderer.print([prose(f"{name:10} ", does) for name, does in rows.items()])
 
 
 @_command("/exit", "the same as /quit")
 @_command("/quit", "leave, as Ctrl-D does")
-async def _quit(chat: "Chat", _: str) -> None:
+async def _quit(chat: Chat, _: str) -> None:
     chat.keyboard.close()
 
 
-async def run_in_shell(chat: "Chat", command: str) -> None:
+async def run_in_shell(chat: Chat, command: str) -> None:
     """Run the user's own command as the model's `bash` would, but under no rule and no wrapper."""
     if not command:
         raise InvalidInput("Put a shell command after the !")
-    bash = next(tool for tool in workspace_tools() if tool.name == "bash")
+    bash = next(tool for tool in workspace_tools(env=chat.config.settings.env) if tool.name == "bash")
     chat.renderer.print([Text(), *(whole("! ", line, "bold") for line in command.split("\n"))])
     output = None
     with chat.interruptible("running") as activity:
@@ -205,4 +201,4 @@ async def run_in_shell(chat: "Chat", command: str) -> None:
     lines = output_lines(f"{activity.output.rstrip()}\n[Interrupted.]" if output is None else output)
     chat.renderer.print([whole("  ", line) for line in lines])
     report = "\n".join([f"$ {command}", *lines]).replace("\0", "")
-    chat.attached.files.append(File.from_bytes(report.encode("utf-8-sig", "replace"), name="shell output"))
+    chat.attached.files.append(File.from_bytes(report.encode(errors="replace"), name="shell output"))

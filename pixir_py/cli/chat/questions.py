@@ -2,22 +2,17 @@
 
 import json
 import re
-from typing import TYPE_CHECKING, ClassVar
 
 from attrs import frozen
 from rich.text import Text
 
 from ... import InvalidInput, SessionInfo, Wait, conversation
 from .. import settings
-from ..lookup import SHORTEST_PREFIX, complete
-from ..terminal import one_line
-from ..values import json_object
-from ..view import calls
-from ..view.diffs import Diff
-from ..view.paint import columns, prose
-
-if TYPE_CHECKING:
-    from .app import Chat
+from ..renderer import call_in_full, file_change
+from ..sessions import SHORTEST_PREFIX, complete
+from ..styled_text import Diff, columns, prose
+from ..terminal import json_object, one_line
+from .session import Chat, Question
 
 _YES = {"y", "yes", "yeah", "yep", "ok", "okay", "sure"}
 _POLITE = _YES | {"please", "thanks", "thank", "you", "go", "ahead", "on", "do", "it", "that", "fine"}
@@ -25,34 +20,17 @@ _POLITE = _YES | {"please", "thanks", "thank", "you", "go", "ahead", "on", "do",
 _REFUSAL = re.compile(r"no?\s*([,.:;!]+\s*|$)|n\s+", re.IGNORECASE)
 
 
-class Question:
-    """Something that the next line answers."""
-
-    wait: Wait | None
-    """What it is about. The question is gone once that has ended."""
-    is_aside: ClassVar[bool] = False
-    """Esc closes this question, and leaves the turn alone."""
-    takes_any_text: ClassVar[bool] = False
-    """A line that begins with `!` is an answer too."""
-
-    def choices(self) -> list[Text]:
-        """The lines above the input."""
-        raise NotImplementedError
-
-    async def answer(self, chat: "Chat", text: str) -> None:
-        """If this raises, the question stays."""
-        raise NotImplementedError
-
-
-async def ask_about(chat: "Chat", wait: Wait) -> Question:
+async def ask_about(chat: Chat, wait: Wait) -> Question:
     """Print what a person needs in order to end this wait, and return the question for it."""
     question: Question
     if wait.kind == "review":
         # An application's own `write` may have arguments that a diff would hide.
-        is_plain = wait.arguments.keys() <= {"path", "content", "old", "new"}
+        is_plain = wait.arguments.keys() <= {"path", "content", "old", "new", "encoding"}
         change = await conversation.preview(chat.session, wait) if is_plain else None
         diff = Diff(change.old, change.new) if change else None
-        question = Approval(wait, change.path if change else "", diff, chat.grants.missing_for(wait), chat.can_save)
+        question = Approval(
+            wait, change.path if change else "", diff, chat.grants.missing_for(wait), not chat.config.own_agents
+        )
         lines = question.describe(folded=True)
     else:
         question = ModelQuestion(wait)
@@ -68,11 +46,6 @@ def _is_visible(text: str) -> bool:
     return text.replace("\n", "").isprintable()
 
 
-def is_for_the_user(wait: Wait) -> bool:
-    """Any other wait is for a program, such as a webhook."""
-    return wait.kind == "review" or (wait.tool == "ask_user" and isinstance(wait.arguments.get("question"), str))
-
-
 @frozen(eq=False)
 class Approval(Question):
     """Whether a call may run."""
@@ -86,8 +59,8 @@ class Approval(Question):
 
     def describe(self, *, folded: bool) -> list[Text]:
         tool, reason = self.wait.tool, self.wait.reason
-        lines = calls.file_change(tool, self.path, self.diff, folded=folded) if self.diff else None
-        return (lines or calls.in_full(tool, self.wait.arguments)) + ([prose("  ", reason, "yellow")] if reason else [])
+        lines = file_change(tool, self.path, self.diff, folded=folded) if self.diff else None
+        return (lines or call_in_full(tool, self.wait.arguments)) + ([prose("  ", reason, "yellow")] if reason else [])
 
     def choices(self) -> list[Text]:
         offered = {"y": "yes", "n": "no, or type a reason", "e": "edit"}
@@ -106,7 +79,7 @@ class Approval(Question):
                 rows.append(choice)
         return rows
 
-    async def answer(self, chat: "Chat", text: str) -> None:
+    async def answer(self, chat: Chat, text: str) -> None:
         text = text.strip()
         key, words = text.lower().rstrip(".!"), re.split(r"[\s,.!]+", text.lower().rstrip(".! "))
         if key in ("v", "view"):
@@ -117,14 +90,14 @@ class Approval(Question):
         elif key in ("a", "always", "s", "save"):
             await self._always(chat, save=key[0] == "s")
         elif (words[0] in _YES and set(words) <= _POLITE) or key in ("go ahead", "do it"):
-            await chat.questions.decide(self.wait, approve=True)
+            await chat.decide(self.wait, approve=True)
         elif words[0] in _YES:  # "yes, but keep the tests" is neither
             raise InvalidInput("That is not a plain yes, so nothing was decided. Answer y, or n and your reason.")
         else:
             refusal = _REFUSAL.match(text)
-            await chat.questions.decide(self.wait, approve=False, note=text[refusal.end() if refusal else 0 :])
+            await chat.decide(self.wait, approve=False, note=text[refusal.end() if refusal else 0 :])
 
-    async def _always(self, chat: "Chat", *, save: bool) -> None:
+    async def _always(self, chat: Chat, *, save: bool) -> None:
         if not self.rules or (save and not self.can_save):
             raise InvalidInput("That is not offered for this call. Answer y or n.")
         if save:
@@ -132,8 +105,8 @@ class Approval(Question):
             saved = prose("  ", f"Saved for this project, in {settings.user_file()}.", "dim")
             chat.renderer.print_call(self.wait.call_id, [saved])
         chat.grants.add(self.rules)
-        await chat.questions.decide(self.wait, approve=True)
-        await chat.questions.approve_covered()
+        await chat.decide(self.wait, approve=True)
+        await chat.approve_covered()
 
 
 @frozen(eq=False)
@@ -157,10 +130,10 @@ class NewArguments(Question):
     def choices(self) -> list[Text]:
         return [Text("Enter approves the call as edited. Ctrl-G opens your editor; Esc goes back.", "yellow")]
 
-    async def answer(self, chat: "Chat", text: str) -> None:
+    async def answer(self, chat: Chat, text: str) -> None:
         try:
             arguments = self.wait.arguments | {"command": text} if self._is_command else json_object(text, "That")
-            await chat.questions.decide(self.wait, approve=True, arguments=arguments)
+            await chat.decide(self.wait, approve=True, arguments=arguments)
         except InvalidInput:
             chat.keyboard.put_back(text, self)
             raise
@@ -185,11 +158,11 @@ class ModelQuestion(Question):
     def choices(self) -> list[Text]:
         return [Text("Answer with a number, or in your own words." if self._offered else "Type your answer.", "yellow")]
 
-    async def answer(self, chat: "Chat", text: str) -> None:
+    async def answer(self, chat: Chat, text: str) -> None:
         # Where the choices are themselves numbers, "2" means that choice and not the second.
         text, offered = text.strip(), self._offered
         value = text if text in offered.values() else offered.get(text, text)
-        await chat.questions.resolve(self.wait, value)
+        await chat.resolve(self.wait, value)
 
 
 @frozen(eq=False)
@@ -203,7 +176,7 @@ class WhichSession(Question):
     def choices(self) -> list[Text]:
         return [Text("Open which? Give its number, or the start of its id. Esc stays here.", "yellow")]
 
-    async def answer(self, chat: "Chat", text: str) -> None:
+    async def answer(self, chat: Chat, text: str) -> None:
         ids = {str(number): info.id for number, info in enumerate(self.listed, 1)}
         text = text.strip()
         # A short number is a place in the list. A mistyped one must not open a session whose id begins so.

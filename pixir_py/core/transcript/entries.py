@@ -7,8 +7,7 @@ from attrs import evolve, frozen
 
 from .. import events as e
 from ..events import ChildStatus, ReviewDecided, ToolResult
-from ..files import File
-from ..images import Image
+from ..files import File, Image
 from ..messages import Finish, Source, ToolCall
 from ..records import Review, Wait
 from ..state import wait_of

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from ..._util import jsonio
-from ...core.images import Image
+from ...core.files import Image
 from ..context import ToolContext
 from ..tool import ExternalTool, valid_name
 

@@ -1,26 +1,36 @@
 """Tools that work in a session's folder. docs/workspace.md describes them."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any
+import hashlib
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, Protocol
 
 from ...core.records import Review, Wait
 from ..tool import Tool
+from .disk import stores_folder
 
 
 def workspace_tools(
-    *, read_only: bool = False, allow: Sequence[str] = (), deny: Sequence[str] = (), wrapper: Sequence[str] = ()
+    *,
+    read_only: bool = False,
+    allow: Sequence[str] = (),
+    deny: Sequence[str] = (),
+    wrapper: Sequence[str] = (),
+    env: Sequence[str] = (),
 ) -> list[Tool[..., Any]]:
     """`read`, `ls`, `glob` and `grep`, and unless `read_only`, `write`, `edit`, `bash` and its two helpers.
 
     Args:
         allow: Prefixes of commands that need no approval. Once there are any, every other command needs one.
         deny: Prefixes of commands that never run.
-        wrapper: A command to put in front of the shell, such as a sandbox. `{workspace}` in it is filled in.
+        wrapper: A command to put in front of the shell, such as `docker exec`. `{workspace}` in it is filled in.
+        env: The variables that commands inherit although they look like secrets, by name or as `AWS_*`.
     """
     from . import files, search, shell  # only programs that use them pay for importing them
 
     reading: list[Tool[..., Any]] = [files.read, search.ls, search.glob, search.grep]
-    return reading if read_only else [*reading, *files.changing_tools(), *shell.shell_tools(allow, deny, wrapper)]
+    return reading if read_only else [*reading, *files.changing_tools(), *shell.shell_tools(allow, deny, wrapper, env)]
 
 
 def rules_for(review: Review | Wait, granted: Iterable[str] = ()) -> list[str] | None:
@@ -29,7 +39,7 @@ def rules_for(review: Review | Wait, granted: Iterable[str] = ()) -> list[str] |
     For `bash` they are prefixes of its commands, fit for `allow`, and for another tool `["tool:NAME"]`.
     `None` if no rule can cover the call, so that a person must be asked each time.
     """
-    from .commands import missing_prefixes
+    from .command_rules import missing_prefixes
 
     granted = list(granted)
     if review.reason:
@@ -37,3 +47,32 @@ def rules_for(review: Review | Wait, granted: Iterable[str] = ()) -> list[str] |
     if review.tool == "bash" and isinstance(command := review.arguments.get("command"), str):
         return missing_prefixes(command, granted)
     return [] if (rule := f"tool:{review.tool}") in granted else [rule]
+
+
+class _Agent(Protocol):
+    """The part of an agent that this module looks at."""
+
+    @property
+    def tools(self) -> Sequence[Tool[..., Any]]: ...
+
+
+def default_store(agents: Iterable[_Agent] | None = (), folder: str | os.PathLike[str] = ".") -> str:
+    """The URL of the store that a program in `folder` uses unless it names one.
+
+    That is the one which exists. A new one is `.pixir/sessions.db`, or is in the user's data folder if an agent has
+    a shell, whose commands would read or delete it. `agents=None` stands for agents that are not known yet.
+    """
+    project = Path(os.path.realpath(folder))
+    key = f"{project.name[:40]}-{hashlib.sha256(os.fsencode(project)).hexdigest()[:16]}"
+    inside = project / ".pixir" / "sessions.db"
+    outside = stores_folder() / key / "sessions.db"
+    has_shell = agents is None or any(tool.name == "bash" for tool in _reachable_tools(agents))
+    return f"sqlite:{outside if not os.path.exists(inside) and (has_shell or os.path.exists(outside)) else inside}"
+
+
+def _reachable_tools(agents: Iterable[_Agent]) -> Iterator[Tool[..., Any]]:
+    """The agents' tools, and those of each agent that they can delegate or hand off to."""
+    found = list(agents)
+    for agent in found:
+        yield from agent.tools
+        found += [tool._agent for tool in agent.tools if tool._agent and all(tool._agent is not x for x in found)]

@@ -1,77 +1,295 @@
-"""Reading, writing and editing one file."""
+"""The tools `read`, `write` and `edit`, and taking their changes back.
 
-from pathlib import PurePath
+Each call leaves a `FileNote` in the log. Its digest says what the model has seen, and its patch how to undo the change.
+"""
+
+import base64
+import contextlib
+import os
+from collections.abc import Iterable
+from pathlib import Path, PurePath
 from typing import Any
 
-from ...core.events import FileNote
-from ...core.images import Image
+from attrs import frozen
+
+from ...core.errors import UndoRefused
+from ...core.events import FileNote, FilePatch
+from ...core.files import Image, is_image
+from ...core.records import FileChange
 from ..context import ToolContext
 from ..tool import Tool, ToolError, tool
 from . import disk
-from .paths import regular_file, relative, resolve
-from .proposals import propose
-from .text import Text
+from .disk import BinaryFile, Text, digest_of, has_digest, regular_file, relative, resolve, root_of
 
 _MAX_LINES, _MAX_CHARS, _MAX_LINE_CHARS = 2_000, 80_000, 2_000
-_IMAGES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
+_MAX_KEPT_BYTES = 4_000_000
+_PART_READ = "lines:"
+"""How the digest of a file begins that the model has read only up to some line."""
+_NEED_APPROVAL = {
+    ".git": "It changes git's own files, which can make git run programs.",
+    ".pixir": "It changes the project's settings, which say what may run.",
+}
+
+
+# Reading
 
 
 @tool(read_only=True, ordered=True)
-def read(ctx: ToolContext, path: str, start: int = 1, end: int | None = None) -> str | Image:
+def read(
+    ctx: ToolContext, path: str, start: int = 1, end: int | None = None, encoding: str | None = None
+) -> str | Image:
     """Read a file, or its lines from start to end. Each line comes after its number and a tab."""
     real = regular_file(ctx, path)
     data = disk.load(real, path)
-    if ctx._scope:
-        ctx._scope.file = FileNote(path=relative(ctx, real), digest=disk.digest_of(data))
-    if real.suffix.lower() in _IMAGES:
-        return Image.from_file(real)
-    lines = Text(data, path).lines()
-    if not lines:
+    if is_image(data):
+        _record_seen(ctx, real, digest_of(data))
+        return Image.from_bytes(data)
+    text = Text(data, path, encoding)
+    if not (lines := text.lines()):
+        _record_seen(ctx, real, digest_of(data))
         return "(The file is empty.)"
     if not 1 <= start <= len(lines) or (end is not None and end < start):
         raise ToolError(f"{path} has lines 1 to {len(lines)}.")
-    last, numbered, size = min(end or len(lines), len(lines)), list[str](), 0
-    for number in range(start, last + 1):
-        if len(numbered) == _MAX_LINES or size > _MAX_CHARS:
-            return "\n".join([*numbered, f"(It has {len(lines)} lines. Go on with start={number}.)"])
-        line = lines[number - 1]
-        numbered.append(f"{number}\t{line[:_MAX_LINE_CHARS]}{' […]' * (len(line) > _MAX_LINE_CHARS)}")
-        size += len(numbered[-1])
-    return "\n".join(numbered)
+    # A page and its last line must fit in a result, which would otherwise be cut in the middle.
+    room = min(_MAX_CHARS, ctx._scope.limits.tool_output_chars - 2 * _MAX_LINE_CHARS) if ctx._scope else _MAX_CHARS
+    page, known = list[str](), _lines_seen(ctx, real, data, lines)
+    for number, line in enumerate(lines[start - 1 : end], start):
+        if page and (len(page) == _MAX_LINES or room < 0):
+            page.append(f"(It has {len(lines)} lines. Go on with start={number}.)")
+            break
+        is_cut = len(line) > _MAX_LINE_CHARS
+        page.append(f"{number}\t{line[:_MAX_LINE_CHARS]}{' […]' * is_cut}")
+        room -= len(page[-1]) + 1
+        known += number == known + 1 and not is_cut
+    if known >= start:
+        _record_seen(ctx, real, digest_of(data) if known == len(lines) else _digest_of_start(lines, known))
+    return _with_notice("\n".join(page), text.notice)
 
 
-def write(ctx: ToolContext, path: str, content: str) -> str:
-    """Create a file, or replace all of it."""
-    return f"Wrote {_change(ctx, path=path, content=content):,} bytes to {path}."
+def _with_notice(result: str, notice: str | None) -> str:
+    return f"{result}\n({notice} If they are, give the right `encoding`.)" if notice else result
 
 
-def edit(ctx: ToolContext, path: str, old: str, new: str) -> str:
-    """Replace the text `old`, which must appear exactly once in the file, by `new`."""
-    _change(ctx, path=path, old=old, new=new)
-    return f"Edited {path}."
-
-
-def _change(ctx: ToolContext, **arguments: str) -> int:
-    """Carry out a `write` or an `edit`, and return the file's new size."""
-    with disk.lock_for(resolve(ctx, arguments["path"])):
-        proposal = propose(ctx, arguments)
-        note = proposal.note(ctx)
-        disk.save(proposal.real, proposal.after)
+def _record_seen(ctx: ToolContext, real: Path, digest: str) -> None:
     if ctx._scope:
-        ctx._scope.file = note
-        ctx._scope.replaced = proposal.replaced
-    return len(proposal.after)
+        ctx._scope.file = FileNote(path=relative(ctx, real), digest=digest)
 
 
-def _precheck(ctx: ToolContext, arguments: dict[str, Any]) -> str | None:
-    real = propose(ctx, arguments).real
-    parts = (*PurePath(arguments["path"]).parts, *real.parts)
-    in_git = any(part.lower() == ".git" for part in parts)
-    return "It changes git's own files, which can make git run programs." if in_git else None
+def _last_seen(ctx: ToolContext, real: Path) -> str:
+    """The digest of what the model last saw of this file. Empty if it has seen nothing."""
+    return ctx._scope.state.created.seen_files.get(relative(ctx, real), "") if ctx._scope else ""
+
+
+def _digest_of_start(lines: list[str], count: int) -> str:
+    start = "\n".join(lines[:count])
+    return f"{_PART_READ}{count}:{digest_of(start.encode())}"
+
+
+def _lines_seen(ctx: ToolContext, real: Path, data: bytes, lines: list[str]) -> int:
+    """How many lines the model has read from the top, with no gap, as they are now."""
+    seen = _last_seen(ctx, real)
+    if (count := seen.removeprefix(_PART_READ).partition(":")[0]).isdecimal() and seen.startswith(_PART_READ):
+        return int(count) if seen == _digest_of_start(lines, int(count)) else 0
+    return len(lines) if seen == digest_of(data) else 0
+
+
+# Changing
+
+
+def write(ctx: ToolContext, path: str, content: str, encoding: str | None = None) -> str:
+    """Create a file, or replace all of one that you have read."""
+    done = _carry_out(ctx, {"path": path, "content": content, "encoding": encoding})
+    return _with_notice(f"Wrote {len(done.after):,} bytes to {path}.", done.notice)
+
+
+def edit(ctx: ToolContext, path: str, old: str, new: str, encoding: str | None = None) -> str:
+    """Replace the text `old`, which must appear exactly once in the file, by `new`."""
+    done = _carry_out(ctx, {"path": path, "old": old, "new": new, "encoding": encoding})
+    return _with_notice(f"Edited {path}.", done.notice)
 
 
 def changing_tools() -> list[Tool[..., Any]]:
     tools: list[Tool[..., Any]] = [Tool(write, ordered=True), Tool(edit, ordered=True)]
     for one in tools:
-        one._precheck = _precheck
+        one._precheck = _reason_to_review
     return tools
+
+
+@frozen
+class _Proposal:
+    """What a call of `write` or `edit` would do. Its review, its preview and the call itself all work from this."""
+
+    real: Path
+    before: bytes | None
+    """`None` if there is no such file."""
+    after: bytes
+    note: FileNote
+    notice: str | None
+
+
+def _carry_out(ctx: ToolContext, arguments: dict[str, Any]) -> _Proposal:
+    with disk.lock_for(resolve(ctx, arguments["path"])):
+        proposal = _propose(ctx, arguments)
+        disk.save(proposal.real, proposal.after)
+    if ctx._scope:
+        ctx._scope.file = proposal.note
+    return proposal
+
+
+def _reason_to_review(ctx: ToolContext, arguments: dict[str, Any]) -> str | None:
+    """Why a person must approve this call in any permission mode. Raises `ToolError` if the call would fail."""
+    real = _propose(ctx, arguments).real
+    if disk.is_among(real, [os.path.realpath(disk.settings_folder())]):
+        return "It changes your settings, which say what may run."
+    parts = (*PurePath(arguments["path"]).parts, *real.parts)
+    return next((_NEED_APPROVAL[part.lower()] for part in parts if part.lower() in _NEED_APPROVAL), None)
+
+
+def _propose(ctx: ToolContext, arguments: dict[str, Any]) -> _Proposal:
+    """Raises `ToolError` if the call would fail, or would destroy what the model has not read."""
+    path, encoding, is_write = arguments["path"], arguments.get("encoding"), "content" in arguments
+    real = resolve(ctx, path) if is_write else regular_file(ctx, path)
+    disk.require_writable(real, path)
+    before = disk.load_if_there(real, path)
+    if is_write and before and ctx._scope:
+        _require_seen(_last_seen(ctx, real), before, path)
+    try:
+        text = Text(before or b"", path, encoding)
+    except BinaryFile:
+        if not is_write:
+            raise
+        text = Text(b"", path, encoding)
+    after = text.rewritten(arguments["content"]) if is_write else text.replaced(arguments["old"], arguments["new"])
+    is_seen = is_write or _last_seen(ctx, real) == digest_of(before or b"")
+    return _Proposal(real, before, after, _note_of_change(ctx, real, before, after, is_seen), text.notice)
+
+
+def _require_seen(seen: str, data: bytes, name: str) -> None:
+    if not seen or seen.startswith(_PART_READ):
+        raise ToolError(
+            f"{name} exists, and you have not read all of it. Read it first, from its top, or use edit. "
+            "Only edit can change a file that `read` shows with parts cut or withheld."
+        )
+    if seen != digest_of(data):
+        raise ToolError(f"{name} has changed since you read or wrote it. Read it again, so that no change is lost.")
+
+
+def _note_of_change(ctx: ToolContext, real: Path, before: bytes | None, after: bytes, is_seen: bool) -> FileNote:
+    """The note for the log. Raises `ToolError` if it cannot hold what `undo` would need."""
+    path = relative(ctx, real)
+    if before is None:
+        new_folders = sum(not folder.exists() for folder in real.parents)
+        return FileNote(path=path, digest=digest_of(after), patch=FilePatch(before=None, new_folders=new_folders))
+    head, tail = disk.common_ends(before, after)
+    removed = before[head : len(before) - tail]
+    if len(removed) > _MAX_KEPT_BYTES:
+        raise ToolError(f"This would replace over {_MAX_KEPT_BYTES:,} bytes of {path}, which could not be undone.")
+    # Hooks may have hidden a part of the file, such as a PIN, which a digest of all of it would let anyone guess.
+    hides_text = not is_seen and getattr(ctx._scope, "screens_results", False)
+    old, new = (digest_of(data, (head, len(data) - tail) if hides_text else None) for data in (before, after))
+    patch = FilePatch(
+        before=old, offset=head, length=len(after) - head - tail, removed=base64.b64encode(removed).decode()
+    )
+    return FileNote(path=path, digest=new, patch=None if before == after else patch, seen=is_seen)
+
+
+def preview(ctx: ToolContext, tool: str, arguments: dict[str, Any]) -> FileChange | None:
+    names = {"write": {"path", "content"}, "edit": {"path", "old", "new"}}.get(tool)
+    given = {name: value for name, value in arguments.items() if value is not None}
+    if given.keys() - {"encoding"} != names or not all(isinstance(value, str) for value in given.values()):
+        return None
+    try:
+        proposal = _propose(ctx, given)
+    except (ToolError, OSError):
+        return None
+    return _as_change(proposal.note.path, proposal.before, proposal.after, given.get("encoding"))
+
+
+def _as_change(path: str, before: bytes | None, after: bytes, encoding: str | None) -> FileChange:
+    old = None if before is None else disk.for_diff(before, path, encoding)
+    return FileChange(path=path, old=old, new=disk.for_diff(after, path, encoding))
+
+
+# Undoing
+
+_CHANGED = "it has been changed since"
+_NOT_KEPT = "its old text could not be kept"
+
+
+@frozen
+class ChangedFile:
+    """One file, and the calls of one turn that changed it, oldest first, each with its arguments."""
+
+    path: str
+    calls: list[tuple[FileNote, FilePatch, dict[str, Any]]]
+
+    @property
+    def differs(self) -> bool:
+        """The turn did not leave the file as it found it."""
+        return self.calls[0][1].before != self.calls[-1][0].digest
+
+    def versions(self, ctx: ToolContext) -> tuple[bytes | None, bytes | None]:
+        """The file's bytes before the turn, and now. Raises `ToolError` with the reason if the first are not known."""
+        try:
+            real = resolve(ctx, self.path)
+            data = now = disk.load_if_there(real, self.path)
+        except (ToolError, OSError):
+            raise ToolError(_CHANGED) from None
+        if relative(ctx, real) != self.path:  # a symbolic link has replaced the file
+            raise ToolError(_CHANGED)
+        for note, patch, _ in reversed(self.calls):
+            if has_digest(data, self.calls[0][1].before):  # someone put it back, perhaps an undo that was cut short
+                break
+            if data is None or not has_digest(data, note.digest):
+                raise ToolError(_CHANGED)
+            data = None if patch.before is None else _without(patch, data)
+        return data, now
+
+    def as_change(self, ctx: ToolContext) -> FileChange | None:
+        """The turn's change to the file, or `None` if the file is back as it was."""
+        try:
+            before, now = self.versions(ctx)
+        except ToolError as error:
+            old = "\n".join(str(arguments["old"]) for _, _, arguments in self.calls if "old" in arguments)
+            new = "\n".join(str(arguments.get("new", arguments.get("content"))) for _, _, arguments in self.calls)
+            created = self.calls[0][1].before is None
+            return FileChange(path=self.path, old=None if created else old, new=new, conflict=str(error))
+        encoding = self.calls[-1][2].get("encoding")
+        return None if now is None or before == now else _as_change(self.path, before, now, encoding)
+
+
+def _without(patch: FilePatch, data: bytes) -> bytes:
+    with contextlib.suppress(ValueError):  # an imported log may hold anything
+        restored = data[: patch.offset] + base64.b64decode(patch.removed or "") + data[patch.offset + patch.length :]
+        if has_digest(restored, patch.before):
+            return restored
+    raise ToolError(_NOT_KEPT)
+
+
+def restore(ctx: ToolContext, files: Iterable[ChangedFile]) -> None:
+    """Put every file back, or raise `UndoRefused` before any is touched."""
+    planned, problems = [], []
+    for file in files:
+        try:
+            before, now = file.versions(ctx)
+            disk.require_writable(real := resolve(ctx, file.path), "it")
+            planned.append((file, real, before, now))
+        except ToolError as error:
+            problems.append(f"{file.path}: {str(error).rstrip('.')}")
+    if problems:
+        raise UndoRefused(f"Nothing was undone. {'; '.join(problems)}.")
+    for file, real, before, now in reversed(planned):  # newest first, so that a new folder is empty when we reach it
+        try:
+            if before is None:
+                _remove(real, file.calls[0][1].new_folders, root_of(ctx))
+            elif before != now:
+                disk.save(real, before)
+        except OSError as error:
+            raise UndoRefused(f"{file.path} cannot be put back: {error.strerror}. Undo again to go on.") from None
+
+
+def _remove(real: Path, folders: int, root: Path) -> None:
+    real.unlink(missing_ok=True)
+    with contextlib.suppress(OSError):  # a folder that holds something else stays
+        for folder in real.parents[: min(folders, len(real.relative_to(root).parts) - 1)]:
+            folder.rmdir()

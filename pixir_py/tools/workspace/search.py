@@ -12,9 +12,7 @@ from pathspec import GitIgnoreSpec
 
 from ..context import ToolContext
 from ..tool import ToolError, tool
-from .disk import load
-from .paths import is_store, resolve, root_of
-from .text import Text
+from .disk import Text, is_among, load, resolve, root_of, store_paths
 
 _MAX_RESULTS = 500
 _MAX_PATTERNS, _MAX_PATTERN_CHARS, _MAX_BRACES = 1_000, 2_000, 12
@@ -53,7 +51,7 @@ def _walk(ctx: ToolContext, path: str, *, deep: bool) -> Iterator[tuple[Path, bo
     ignores: _Ignores = []
     for parent in reversed(start.parents):
         ignores = _with_rules_of(parent, ignores) if parent.is_relative_to(root) else ignores
-    folders = [(start, ignores)]
+    folders, stores = [(start, ignores)], store_paths(ctx)
     while folders and not ctx.cancelled:
         folder, ignores = folders.pop()
         ignores, inner = _with_rules_of(folder, ignores), []
@@ -62,7 +60,7 @@ def _walk(ctx: ToolContext, path: str, *, deep: bool) -> Iterator[tuple[Path, bo
                 found, is_folder = Path(entry.path), entry.is_dir(follow_symlinks=False)
                 if (
                     entry.name not in (".git", ".pixir")
-                    and not is_store(ctx, found)
+                    and not is_among(found, stores)
                     and not _is_ignored(found, is_folder, ignores)
                 ):
                     yield found, is_folder
@@ -121,14 +119,18 @@ def grep(ctx: ToolContext, pattern: str, path: str = ".", glob: str = "*") -> st
     def matches() -> Iterator[str]:
         for found, name in _files(ctx, path, glob):
             try:
-                lines = Text(load(found, name), name).lines() if found.is_file() and not found.is_symlink() else []
+                text = Text(load(found, name) if found.is_file() and not found.is_symlink() else b"", name)
             except (OSError, ToolError, UnicodeError):
                 continue  # binary, huge or unreadable
-            for number, line in enumerate(lines, 1):
+            notice = text.notice
+            for number, line in enumerate(text.lines(), 1):
                 if ctx.cancelled:
                     return
                 if search(line, timeout=_SECONDS_PER_LINE, concurrent=True):
                     yield f"{name}:{number}:{line[:300]}"
+                    if notice and not line.isascii():
+                        yield f"({notice})"
+                        notice = None
 
     try:
         return _report(matches())

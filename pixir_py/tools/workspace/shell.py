@@ -1,7 +1,15 @@
-"""`bash` and its background commands. It is not a sandbox: a command can do all that this process can."""
+"""The tool `bash` and its background commands: their environment, their processes and their output."""
 
-from collections.abc import Sequence
-from typing import Annotated, Any
+import codecs
+import contextlib
+import os
+import re
+import signal
+import subprocess
+from collections.abc import AsyncIterator, Mapping, Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Annotated, Any, cast
 
 import msgspec
 import trio
@@ -11,17 +19,175 @@ from ...core.errors import InvalidOption
 from ..context import ToolContext
 from ..jobs import Job
 from ..tool import Tool, ToolError
-from .commands import CommandRules
-from .process import Command
+from .command_rules import CommandRules
+
+# The environment
+
+_SECRET_NAME = re.compile(
+    r"""SECRET|PASSW(OR)?D|PASSPHRASE|CREDENTIAL|CONNECTION_?STRING|CONNSTR|WEBHOOK|AUTHORIZATION|^PIXIR_STORE$
+    | (TOKEN|(API|ACCESS|PRIVATE|LICENSE)KEY)S?\d*(_|$)
+    | (^|_)(KEYS?|PASS|PW|PAT|PIN|AUTH|CREDS|COOKIES?|DSN|JWT|BEARER|SALT|PEPPER|MNEMONIC|HEADERS)\d*(_|$)
+    | _PWD$ | ^(BW|OP)_SESSION
+    | (DATABASE|(^|_)DB|POSTGRES(QL)?|MYSQL|MONGO(DB)?|REDIS|AMQP|BROKER)_(\w+_)?UR[IL]$""",
+    re.VERBOSE | re.IGNORECASE,
+)
+_SECRET_VALUE = re.compile(
+    r"""://[^/@\s]*:(?!\d+/)[^@\s]+@ | https?://[^/@\s]{16,}@  # a URL with a password or a token
+    | (?i:(password|pwd|secret|token|key|sig)["']?\s?[=:]\s?[^\s:/]) | (?i:bearer\s\S|authorization:)
+    | PRIVATE\ KEY----- | \beyJ[\w-]+\.eyJ | hooks\.slack\.com/
+    | \b(sk-|[sr]k_(live|test)_|gh[opsur]_|github_pat_|glpat-|xox[a-z]-|hf_|npm_|pypi-|AKIA|ASIA|AIza)[\w-]{16}""",
+    re.VERBOSE,
+)
+_NEVER_SECRET = re.compile(r"PATH|HOME|(OLD)?PWD|TMPDIR|VIRTUAL_ENV|SSH_AUTH_SOCK|GIT_CONFIG_KEY_\d+")
+
+
+def _environment(inherited: Sequence[str]) -> dict[str, str]:
+    """This process's variables, without those whose name or value looks like a secret and is not `inherited`."""
+    kept = {
+        name: value
+        for name, value in os.environ.items()
+        if _NEVER_SECRET.fullmatch(name)
+        or any(fnmatchcase(name, pattern) for pattern in inherited)
+        or not (_SECRET_NAME.search(name) or _SECRET_VALUE.search(value))
+    }
+    if any(name.startswith("GIT_CONFIG_VALUE_") for name in os.environ.keys() - kept.keys()):
+        kept.pop("GIT_CONFIG_COUNT", None)  # git would fail for want of that value
+    return kept
+
+
+# One command's processes and output. The processes end with the command, or with this process however it dies.
+
+_END_BYTES = 49_500  # bytes kept from each end of the output; with the notes that are added, under 100 KB
+_LIVE_BYTES = 4_096
+_LINGER_SECONDS = 0.5
+# The guard reads a process group's id from a pipe, and ends that group when our end of the pipe closes.
+# The command's own process writes that id before it begins, so it never runs unguarded.
+_ANNOUNCE = 'echo $$ >&0; exec -- "$@" </dev/null'
+_GUARD = f"read group || exit; read; kill -TERM -- -$group; sleep {_LINGER_SECONDS}; kill -KILL -- -$group"
+
+
+class Output:
+    """A command's unread output: its head and its tail, and the newest bytes for progress events."""
+
+    def __init__(self) -> None:
+        self._head, self._tail, self._unshown = bytearray(), bytearray(), bytearray()
+        self._size = 0
+        self._decoder, self._live_decoder = (codecs.getincrementaldecoder("utf-8")("replace") for _ in range(2))
+        self.ended = trio.Event()
+
+    def __bool__(self) -> bool:
+        return self._size > 0
+
+    async def collect(self, stream: trio.abc.ReceiveStream) -> None:
+        async for data in stream:
+            self._size += len(data)
+            room = _END_BYTES - len(self._head)
+            self._head += data[:room]
+            self._tail += data[room:]
+            self._unshown += data
+            del self._tail[:-_END_BYTES], self._unshown[:-_LIVE_BYTES]
+        self.ended.set()
+
+    def take_newest(self) -> str:
+        newest, self._unshown = self._unshown, bytearray()
+        return self._live_decoder.decode(newest)
+
+    def take(self) -> str:
+        missing = self._size - len(self._head) - len(self._tail)
+        gap = f"\n[… {missing:,} bytes left out …]\n".encode() if missing else b""
+        data, self._head, self._tail, self._size = self._head + gap + self._tail, bytearray(), bytearray(), 0
+        return self._decoder.decode(data, final=self.ended.is_set()).rstrip("\n")
+
+
+class Command:
+    """A command that runs once, in a process group of its own."""
+
+    def __init__(self, words: Sequence[str], folder: Path, environment: dict[str, str]) -> None:
+        self._words, self._folder, self._environment = words, folder, environment
+        self.output = Output()
+        self.over = trio.Event()
+        self.exit_code: int | None = None
+        """`None` unless the command has ended by itself."""
+        self.failure: OSError | ValueError | None = None
+        """Why it could not be started."""
+
+    async def run(self) -> None:
+        """Run the command. However this ends, its process group has been killed, and `output` has what it wrote."""
+        try:
+            async with self._guarded_process() as process, trio.open_nursery() as nursery:
+                assert process.stdout
+                collecting = trio.CancelScope(shield=True)
+                nursery.start_soon(self._collect, process.stdout, collecting)
+                try:
+                    self.exit_code = await process.wait()
+                    with trio.move_on_after(_LINGER_SECONDS):  # a child may hold the pipe open for ever
+                        await self.output.ended.wait()
+                finally:
+                    await _kill_group(process)
+                    collecting.deadline = trio.current_time() + _LINGER_SECONDS / 2
+        except (OSError, ValueError) as error:
+            self.failure = error
+        finally:
+            self.over.set()
+
+    async def _collect(self, stream: trio.abc.ReceiveStream, scope: trio.CancelScope) -> None:
+        with scope:
+            await self.output.collect(stream)
+
+    @contextlib.asynccontextmanager
+    async def _guarded_process(self) -> AsyncIterator[trio.Process]:
+        guard = await trio.lowlevel.open_process(
+            ["bash", "-c", _GUARD],
+            cwd="/",
+            env={"PATH": os.environ.get("PATH", os.defpath)},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+        assert guard.stdin
+        process = None
+        try:
+            process = await trio.lowlevel.open_process(
+                ["bash", "-c", _ANNOUNCE, "bash", *self._words],
+                cwd=self._folder,
+                env=self._environment,
+                stdin=cast(trio.lowlevel.FdStream, guard.stdin),
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,
+            )
+            yield process
+        finally:
+            with trio.CancelScope(shield=True):
+                guard.kill()
+                await guard.wait()
+                for pipe in filter(None, (guard.stdin, process and process.stdout)):
+                    await pipe.aclose()
+
+
+async def _kill_group(process: trio.Process) -> None:
+    for kill in signal.SIGTERM, signal.SIGKILL:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, kill)
+        with trio.move_on_after(_LINGER_SECONDS, shield=True):
+            await process.wait()
+
+
+# The tools
 
 MAX_IN_BACKGROUND = 20
 _LIVE_SECONDS = 0.1
 _FIRST_WAIT_SECONDS = 1
 
 
-def shell_tools(allow: Sequence[str], deny: Sequence[str], wrapper: Sequence[str]) -> list[Tool[..., Any]]:
+def shell_tools(
+    allow: Sequence[str], deny: Sequence[str], wrapper: Sequence[str], env: Sequence[str]
+) -> list[Tool[..., Any]]:
     if isinstance(wrapper, str):
-        raise InvalidOption('wrapper must be a list of words, such as ["bwrap", "--ro-bind", "/", "/"].')
+        raise InvalidOption('wrapper must be a list of words, such as ["docker", "exec", "box"].')
+    if isinstance(env, str | Mapping) or not all(isinstance(name, str) and "=" not in name for name in env):
+        raise InvalidOption('env must be a list of the names of variables, such as ["GITHUB_TOKEN"].')
 
     @on_trio
     async def bash(
@@ -32,11 +198,13 @@ def shell_tools(allow: Sequence[str], deny: Sequence[str], wrapper: Sequence[str
     ) -> str:
         """Run a shell command in the workspace, for up to `timeout` seconds. Processes that it starts end with it.
 
+        Variables that look like secrets are not set.
+
         Args:
             background: For a server or a watcher: return at once, and leave it running with no timeout.
         """
         words = [*(word.replace("{workspace}", str(ctx.workspace)) for word in wrapper), "bash", "-c", command]
-        prepared = Command(words, ctx.workspace)
+        prepared = Command(words, ctx.workspace, _environment(env))
         return await (_start(ctx, prepared) if background else _run(ctx, prepared, timeout))
 
     return [

@@ -11,16 +11,16 @@ import msgspec
 import trio
 from attrs import define, evolve
 
-from ... import Session, SessionInfo, SessionNotFound, conversation
-from ...acp.jsonrpc import take_stdio
-from ...acp.methods import serve
-from ...acp.questions import defer
-from ...tools import MCPServer, ask_user
-from .. import settings
-from ..config import Config, configure, is_missing, open_existing, open_store, project_elsewhere, sessions_of
-from ..lookup import info_of
-from ..project import Project
-from ..terminal import Exit, note
+from .. import Session, SessionInfo, SessionNotFound, conversation
+from ..acp.jsonrpc import take_stdio
+from ..acp.methods import serve
+from ..acp.questions import defer
+from ..tools import MCPServer, ask_user
+from . import settings
+from .config import Config, configure, load_agents
+from .sessions import info_of, is_missing, open_existing, open_store, project_elsewhere, sessions_of
+from .settings import Project
+from .terminal import Exit, note
 
 
 async def acp(args: Namespace) -> Exit:
@@ -65,7 +65,7 @@ class _Projects:
 
     def _find(self, cwd: str) -> tuple[Project, str]:
         project = Project.find(cwd)
-        self._seen[store := self._args.given_store or project.store] = project
+        self._seen[store := self._args.given_store or project.store(load_agents(self._args.agents))] = project
         return project, store
 
     async def sessions(self, cwd: str | None) -> list[SessionInfo]:

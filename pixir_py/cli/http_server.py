@@ -13,9 +13,10 @@ from functools import partial
 
 import trio
 
-from ... import InvalidInput, open_runtime
-from ..config import load_agents
-from ..terminal import Exit, note
+from .. import InvalidInput, open_runtime
+from .config import load_agents
+from .settings import Project
+from .terminal import Exit, note
 
 _LAST_WRITES_SECONDS = 2.0
 
@@ -24,10 +25,11 @@ async def serve(args: Namespace) -> Exit:
     try:
         import hypercorn.trio
 
-        from ...server import bearer, create_app
+        from ..server import bearer, create_app
     except ImportError:
         raise InvalidInput("Serving needs the extra: install pixir-py[server].") from None
     agents, given = load_agents(args.agents), os.environ.get("PIXIR_TOKEN")
+    store = args.given_store or Project.find().store(agents)
     token = given or secrets.token_urlsafe(24)
     authenticate, stopped = bearer(token), trio.Event()
     try:
@@ -48,7 +50,7 @@ async def serve(args: Namespace) -> Exit:
         async with trio.open_nursery() as nursery:
             # The server outlives the runtime, so that clients see the running turns end, and then their streams.
             async with open_runtime(
-                agents, store=args.store, shutdown_grace=args.grace, auto_resume=args.auto_resume
+                agents, store=store, shutdown_grace=args.grace, auto_resume=args.auto_resume
             ) as runtime:
                 app = create_app(runtime, authenticate)
                 _shorten_collections()

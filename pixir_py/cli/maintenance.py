@@ -4,11 +4,11 @@ import os
 import sys
 from argparse import Namespace
 
-from ... import CorruptLog, InvalidInput, PixirError, SessionExists, StoreError, conversation, transfer
-from .. import values
-from ..config import open_existing, open_store
-from ..lookup import complete, find_session
-from ..terminal import Exit, note, one_line, print_json
+from .. import CorruptLog, InvalidInput, PixirError, SessionExists, StoreError, conversation, transfer
+from ..tools import default_store
+from .sessions import BUILT_IN, complete, find_session, open_existing, open_store
+from .settings import Project
+from .terminal import Exit, note, one_line, print_json, seconds
 
 
 async def import_(args: Namespace) -> Exit:
@@ -19,7 +19,8 @@ async def import_(args: Namespace) -> Exit:
     if args.id is not None and len(files) > 1:
         raise InvalidInput("--id names one session, so give one file with it.")
     code = Exit.DONE
-    async with open_store(args.store) as runtime:
+    store = args.given_store or default_store(None if args.agent in BUILT_IN else (), Project.find().root)
+    async with open_store(store) as runtime:
         for file in files:
             try:
                 done = await transfer.import_file(runtime, file, agent=args.agent, id=args.id)
@@ -74,7 +75,8 @@ async def copy(args: Namespace) -> Exit:
             bar = ("█" * (30 * done // total)).ljust(30, "·")
             print(f"\r{bar} {done:,}/{total:,}", end="\n" * (done == total), file=sys.stderr, flush=True)
 
-    async with open_existing(args.source) as source, open_store(args.target) as target:
+    source_url, target_url = (Project.find().store() if x == "default" else x for x in (args.source, args.target))
+    async with open_existing(source_url) as source, open_store(target_url) as target:
         known = [info.id for info in await conversation.list_sessions(source, children=True)] if args.session else []
         ids = args.session and [complete(id, known, "sessions") for id in args.session]
         results = await transfer.copy_sessions(source, target, ids=ids, on_progress=show)
@@ -114,7 +116,7 @@ async def vacuum(args: Namespace) -> Exit:
 
 
 async def prune(args: Namespace) -> Exit:
-    age = values.seconds(args.older_than, "--older-than")
+    age = seconds(args.older_than, "--older-than")
     statuses = {"status": args.status} if args.status else {}
     async with open_existing(args.store) as runtime:
         ids = await conversation.prune(runtime, older_than=age, dry_run=args.dry_run, **statuses)

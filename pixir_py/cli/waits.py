@@ -1,28 +1,39 @@
-"""The commands that list and answer what turns wait for."""
+"""The commands for what sessions wait for: decisions, results and timers."""
 
 from argparse import Namespace
 from collections.abc import Awaitable, Callable
+from datetime import datetime
 from typing import Any
+from zoneinfo import ZoneInfo
 
 from attrs import asdict
 
-from ... import InvalidInput, Runtime, Session, UnknownReview, UnknownWait, conversation
-from .. import values
-from ..advice import next_steps
-from ..config import open_existing
-from ..continuing import agents_of, defer, last_started_turn
-from ..lookup import complete, find_session, info_of, root_of
-from ..terminal import Exit, clock, login, note, print_json, print_table, show_arguments
-from ..turn_output import follow
+from .. import InvalidInput, Runtime, Session, UnknownReview, UnknownWait, conversation
+from .config import agents_of, defer, load_agents
+from .sessions import complete, find_session, info_of, next_steps, open_existing, root_of
+from .terminal import (
+    Exit,
+    clock,
+    json_object,
+    json_value,
+    login,
+    note,
+    one_line,
+    print_json,
+    print_table,
+    seconds,
+    show_arguments,
+)
+from .turns import print_turn
 
 
-async def _source(runtime: Runtime, args: Namespace) -> Runtime | Session:
+async def _session_or_store(runtime: Runtime, args: Namespace) -> Runtime | Session:
     return runtime if args.session is None else await find_session(runtime, args.session)
 
 
 async def waits(args: Namespace) -> Exit:
     async with open_existing(args.store) as runtime:
-        found = await conversation.pending_waits(await _source(runtime, args))
+        found = await conversation.pending_waits(await _session_or_store(runtime, args))
         roots = {id: (await root_of(runtime, id)).id for id in {wait.session_id for wait in found}}
     if args.json:
         for wait in found:
@@ -47,7 +58,7 @@ async def waits(args: Namespace) -> Exit:
 
 async def reviews(args: Namespace) -> Exit:
     async with open_existing(args.store) as runtime:
-        found = await conversation.pending_reviews(await _source(runtime, args))
+        found = await conversation.pending_reviews(await _session_or_store(runtime, args))
     if args.json:
         for review in found:
             print_json(asdict(review))
@@ -60,7 +71,7 @@ async def reviews(args: Namespace) -> Exit:
 
 
 async def approve(args: Namespace) -> Exit:
-    edited = None if args.arguments is None else values.json_object(args.arguments, "--arguments")
+    edited = None if args.arguments is None else json_object(args.arguments, "--arguments")
     return await _decide(args, True, edited)
 
 
@@ -88,7 +99,7 @@ async def answer(args: Namespace) -> Exit:
 
 
 async def resolve(args: Namespace) -> Exit:
-    return await _resolve(args, None if args.value is None else values.json_value(args.value, "--value"), args.error)
+    return await _resolve(args, None if args.value is None else json_value(args.value, "--value"), args.error)
 
 
 async def _resolve(args: Namespace, value: object, error: str | None) -> Exit:
@@ -114,11 +125,11 @@ async def _end_wait(
     agents = await agents_of(args, session_id) if goes_on or needs_agent else []
     async with open_existing(args.store, agents) as runtime:
         root = await conversation.start(runtime, id=(await root_of(runtime, session_id)).id)
-        turn = await last_started_turn(root) if goes_on else None
+        turn = (await conversation.transcript(root, turns=1)).turn if goes_on else None
         options = {"by": args.by or login(), "asker": defer if goes_on and not args.agents else None}
         done = await end(await conversation.start(runtime, id=session_id), wait_id, options)
         if goes_on and frees_turn:
-            return await follow(root, turn, as_json=args.json)
+            return await print_turn(root, turn, as_json=args.json)
         info, advice = await info_of(root), await next_steps(root)
     if args.json:
         print_json({"session_id": session_id, **done, "status": info.status})
@@ -130,7 +141,7 @@ async def _end_wait(
 
 async def _find_wait(runtime: Runtime, args: Namespace, kind: str) -> tuple[str, str, bool]:
     """The ids of a session that can answer it and of the wait, and whether an answer lets any work go on."""
-    source = await _source(runtime, args)
+    source = await _session_or_store(runtime, args)
     pending = await conversation.pending_waits(source)
     id = complete(args.wait, (wait.id for wait in pending if wait.kind == kind), "waits")
     found = [wait for wait in pending if wait.id == id]
@@ -152,3 +163,65 @@ async def _find_wait(runtime: Runtime, args: Namespace, kind: str) -> tuple[str,
     if kind == "review":
         raise UnknownReview(f"No review {id!r} is pending. `pixir-py reviews` lists those that are.")
     raise UnknownWait(f"No call {id!r} waits for a result. `pixir-py waits` lists those that do.")
+
+
+# Timers
+
+
+async def timers(args: Namespace) -> Exit:
+    async with open_existing(args.store) as runtime:
+        found = await conversation.timers(await _session_or_store(runtime, args))
+    if args.json:
+        for timer in found:
+            print_json(asdict(timer))
+    elif found:
+        rows = [
+            (x.session_id, x.name, clock(x.due), f"{x.cron} ({x.tz})" if x.cron else "", one_line(x.prompt, 70))
+            for x in found
+        ]
+        print_table(("SESSION", "NAME", "DUE", "REPEATS", "PROMPT"), rows)
+    else:
+        note("No timer is set.")
+    return Exit.DONE
+
+
+async def schedule(args: Namespace) -> Exit:
+    after = None if args.after is None else seconds(args.after, "--after")
+    at = None if args.at is None else _moment(args.at, args.tz)
+    async with open_existing(args.store, load_agents(args.agents)) as runtime:
+        session = await find_session(runtime, args.session)
+        timer = await conversation.schedule(
+            session, args.prompt, name=args.name, after=after, at=at, cron=args.cron, tz=args.tz or "UTC"
+        )
+        agent = (await info_of(session)).agent
+    if args.json:
+        print_json(asdict(timer))
+    else:
+        note(f"The timer {timer.name!r} is due at {clock(timer.due)}. Any process that runs agent {agent!r} fires it.")
+    return Exit.DONE
+
+
+def _moment(text: str, zone: str | None) -> datetime:
+    try:
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        raise InvalidInput(f"--at must be a date and time, such as 2027-01-04T09:30+01:00, not {text!r}.") from None
+    if moment.tzinfo:
+        return moment
+    if zone is None:
+        raise InvalidInput(f"--at {text} has no time zone. Add an offset such as +01:00 or Z, or give --tz.")
+    try:
+        return moment.replace(tzinfo=ZoneInfo(zone))
+    except (KeyError, ValueError, OSError):
+        raise InvalidInput(f"There is no time zone {zone!r}. Give one such as Europe/Paris.") from None
+
+
+async def unschedule(args: Namespace) -> Exit:
+    async with open_existing(args.store) as runtime:
+        session = await find_session(runtime, args.session)
+        found = await conversation.unschedule(session, args.name)
+    if args.json:
+        print_json({"session_id": session.id, "name": args.name, "cancelled": found})
+    else:
+        note("Cancelled." if found else f"Session {session.id!r} has no timer {args.name!r}.")
+    return Exit.DONE if found else Exit.ERROR

@@ -1,0 +1,314 @@
+"""`Chat`: the session that is on the screen, and what the chat's commands and questions can do to it."""
+
+import logging
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, ClassVar
+
+import msgspec
+import trio
+from attrs import define, evolve, field
+from rich.text import Text
+
+from ... import Event, InvalidInput, PixirError, Session, SessionInfo, Timer, Wait, conversation
+from ...tools import MCPServer, Tool
+from ..config import Config
+from ..renderer import Renderer
+from ..sessions import info_of, project_elsewhere
+from ..settings import Grants
+from ..styled_text import cut, output_lines
+from ..terminal import login, one_line
+from ..turns import Attachments, mentioned
+from .keyboard import Keyboard
+
+_TITLE_CHARS = 60
+_OUTPUT_CHARS, _OUTPUT_LINES = 100_000, 6
+
+
+@define
+class Activity:
+    """Something slow that the user asked of the chat itself, such as a shell command."""
+
+    doing: str
+    output: str = ""
+    scope: trio.CancelScope = field(factory=trio.CancelScope)
+
+    def add_output(self, text: str) -> None:
+        self.output = (self.output + text)[-_OUTPUT_CHARS:]
+
+    def lines(self) -> list[Text]:
+        last = output_lines(self.output[-2_000:])[-_OUTPUT_LINES:]
+        return [*(cut("  ", line) for line in last if line), Text(f"… {self.doing}. Esc to interrupt.")]
+
+
+class WatchedServer:
+    """A toolset that passes a server's tools on, and remembers them and the last warning about that server."""
+
+    def __init__(self, server: MCPServer) -> None:
+        self._server, self._warning = server, ""
+        self.tools: Sequence[Tool[..., Any]] = ()
+
+    async def serve(self, offer: Callable[[Sequence[Tool[..., Any]]], None]) -> None:
+        def remember(tools: Sequence[Tool[..., Any]]) -> None:
+            self.tools = tools
+            offer(tools)
+
+        logger = logging.getLogger("pixir_py")
+        logger.addFilter(self._notice)
+        try:
+            await self._server.serve(remember)
+        finally:
+            logger.removeFilter(self._notice)
+
+    def _notice(self, record: logging.LogRecord) -> bool:
+        if f"MCP server {self._server.name!r}" in (message := record.getMessage()):
+            self._warning = message
+        return True
+
+    def describe(self) -> str:
+        names = ", ".join(tool.name for tool in self.tools) or "no tools"
+        return f"{self._server.name}: {names}." + (f" Last warning: {self._warning}" if self._warning else "")
+
+
+class Question:
+    """Something that the next line answers."""
+
+    wait: Wait | None
+    """What it is about. The question is gone once that has ended."""
+    is_aside: ClassVar[bool] = False
+    """Esc closes this question, and leaves the turn alone."""
+    takes_any_text: ClassVar[bool] = False
+    """A line that begins with `!` is an answer too."""
+
+    def choices(self) -> list[Text]:
+        """The lines above the input."""
+        raise NotImplementedError
+
+    async def answer(self, chat: "Chat", text: str) -> None:
+        """If this raises, the question stays."""
+        raise NotImplementedError
+
+
+def is_for_the_user(wait: Wait) -> bool:
+    """Any other wait is for a program, such as a webhook."""
+    return wait.kind == "review" or (wait.tool == "ask_user" and isinstance(wait.arguments.get("question"), str))
+
+
+@define(eq=False, kw_only=True)
+class Chat:
+    """Follows one session at a time, and asks about its waits one by one. The keyboard's thread reads its fields."""
+
+    session: Session
+    config: Config
+    grants: Grants
+    servers: Sequence[WatchedServer]
+    keyboard: Keyboard[Question]
+    made_session: bool
+    """Whether this chat created the session, and so may delete it if it stays unused."""
+    _nursery: trio.Nursery
+    _ask_about: Callable[["Chat", Wait], Awaitable[Question]]
+
+    renderer: Renderer = field(init=False)
+    attached: Attachments = field(init=False)
+    model: str | None = None
+    """`None` leaves it to the agent."""
+    model_name: str = ""
+    window: int = 1
+    """The model's context window, in tokens."""
+    timers: Sequence[Timer] = ()
+    last_event_type: str = ""
+    activity: Activity | None = None
+    _following: trio.CancelScope = field(factory=trio.CancelScope)
+    _asking: trio.StrictFIFOLock = field(factory=trio.StrictFIFOLock)
+    _answered: set[tuple[str, str]] = field(factory=set)
+    """The waits that were ended here, which the subscription may not have reported yet."""
+
+    def __attrs_post_init__(self) -> None:
+        self.renderer, self.attached = Renderer(self.keyboard.write, self.session.id), Attachments(self.config.store)
+
+    # Turns
+
+    async def send(self, prompt: str) -> None:
+        """A prompt that is not accepted goes back into the input line."""
+        project, held = self.config.project, self.attached
+        attached = evolve(held, images=[*held.images], files=[*held.files])
+        try:
+            for path in mentioned(prompt, project.folder, project.root):
+                self.attach(path, attached)
+            more = {"images": attached.images, "files": attached.files, **await self.turn_options()}
+            if (await conversation.send(self.session, prompt, if_busy="steer", **more)).status == "busy":
+                raise InvalidInput("Too much input is waiting. Try again in a moment.")
+        except PixirError:
+            self.keyboard.put_back(prompt)
+            raise
+        self.attached = Attachments(self.config.store)
+        if (info := await info_of(self.session)).status == "hibernated":
+            await conversation.resume(self.session, asker=self.grants.allow_or_defer)
+        if not info.title:
+            await self._set_title()
+
+    def attach(self, path: Path, attached: Attachments) -> None:
+        if notice := attached.add(path):
+            self.renderer.say(f"{notice} If they are, save it as UTF-8 and attach it again.", "yellow")
+
+    async def _set_title(self) -> None:
+        """Name the session after its first prompt as that was stored, since hooks may have removed a secret from it."""
+        history = await conversation.history(self.session)
+        if first := next((x.text for x in history if (x.role, x.source) == ("user", "user") and x.text.strip()), None):
+            await conversation.update(self.session, title=one_line(" ".join(first[:1000].split()), _TITLE_CHARS))
+
+    async def turn_options(self) -> dict[str, Any]:
+        return self.config.turn_options(await info_of(self.session)) | {"asker": self.grants.allow_or_defer}
+
+    async def interrupt(self) -> None:
+        """Close a question that is an aside, or else end the turn. What the model has not read is given back."""
+        if self.keyboard.question and self.keyboard.question.is_aside:
+            self.keyboard.question = None
+            return
+        unread = await conversation.pending_inputs(self.session)
+        taken = [x.prompt for x in unread if x.source == "user" and await conversation.withdraw(self.session, x.id)]
+        if taken:
+            self.keyboard.put_back("\n".join(taken))
+        if not await conversation.interrupt(self.session) and not taken:
+            self.renderer.say("No turn is running. Ctrl-D leaves.")
+
+    async def end_running_turn(self) -> None:
+        """Before the chat leaves a session. A turn that waits for a person, or that another process runs, stays."""
+        runs_here = self.session.runtime.stats().turns_running
+        if runs_here and (await info_of(self.session)).status == "running" and not self.waits():
+            await conversation.interrupt(self.session)
+
+    @contextmanager
+    def interruptible(self, doing: str) -> Iterator[Activity]:
+        self.activity = activity = Activity(doing)
+        try:
+            with activity.scope:
+                self._nursery.start_soon(self._keep_redrawing, activity)
+                yield activity
+        finally:
+            self.activity = None
+
+    async def _keep_redrawing(self, activity: Activity) -> None:
+        while self.activity is activity:
+            self.keyboard.redraw()
+            await trio.sleep(0.1)
+
+    # Waits and questions
+
+    def waits(self) -> list[Wait]:
+        return [wait for wait in self.renderer.transcript.waits if (wait.session_id, wait.id) not in self._answered]
+
+    async def decide(self, review: Wait, **decision: Any) -> None:
+        await conversation.decide(self.session, review.id, by=login(), asker=self.grants.allow_or_defer, **decision)
+        self._answered.add((review.session_id, review.id))
+
+    async def resolve(self, wait: Wait, value: str) -> None:
+        await conversation.resolve(self.session, wait.id, value, by=login(), asker=self.grants.allow_or_defer)
+        self._answered.add((wait.session_id, wait.id))
+
+    def _is_covered(self, wait: Wait) -> bool:
+        return wait.kind == "review" and self.grants.cover(wait)
+
+    async def approve_covered(self) -> None:
+        """Approve the reviews that were left open before a rule came to cover them."""
+        for wait in filter(self._is_covered, self.waits()):
+            with suppress(PixirError):  # The asker, or another terminal, was first.
+                await self.decide(wait, approve=True)
+
+    async def ask_next(self) -> None:
+        """Drop the question if its wait has ended, and ask about the first wait that needs the user."""
+        async with self._asking:
+            waits = [wait for wait in self.waits() if is_for_the_user(wait) and not self._is_covered(wait)]
+            current = self.keyboard.question
+            if current is None or (current.wait and current.wait.id not in [wait.id for wait in waits]):
+                self.keyboard.question = None
+                if waits:
+                    question = await self._ask_about(self, waits[0])
+                    await self.keyboard.written()  # Take no answer until the call is on the screen.
+                    self.keyboard.question = self.keyboard.question or question
+        self.keyboard.redraw()
+
+    # Which session is shown
+
+    async def open(self, id: str | None, *, clear_screen: bool = False) -> None:
+        """Leave this session for that one, or for a new one. A session keeps its model, and a new one gets this."""
+        runtime, config, notes = self.session.runtime, self.config, list[str]()
+        if id is not None:
+            self._check_can_open(await conversation.get(runtime, id))
+        if not config.own_agents:
+            settings = msgspec.structs.replace(config.settings, model=self.model)
+            config = evolve(config, chosen_model=None, settings=settings)
+        session = await config.start(runtime, id, notes.append)
+        if session.id != self.session.id:
+            await self.end_running_turn()
+            self._following.cancel()
+            await self.discard_if_unused()
+            self.made_session = id is None
+        self.config = config
+        if clear_screen:
+            self.keyboard.clear_screen()
+        await self.show(session, notes)
+
+    def _check_can_open(self, info: SessionInfo) -> None:
+        config = self.config
+        if not config.own_agents and (other := project_elsewhere(info, config.project, config.store)):
+            raise InvalidInput(f"That session works in {other.root}. Open it with: pixir-py --session {info.id}")
+
+    async def discard_if_unused(self) -> bool:
+        """Delete the session if this chat made it, and nothing was said or set in it."""
+        info = await info_of(self.session)
+        if unused := self.made_session and not (info.turns or info.timers or self.renderer.transcript.entries):
+            await conversation.delete(self.session)
+        return unused
+
+    async def change_model(self, name: str) -> None:
+        self.config = evolve(self.config, chosen_model=name)
+        await self.config.remember_model(self.session, name)
+        self._look_up_model(await info_of(self.session))
+
+    def _look_up_model(self, info: SessionInfo) -> None:
+        agents = self.session.runtime.agents
+        agent = next((agent for agent in agents if agent.name == info.agent), agents[0])
+        self.model = self.config.model_for(info)
+        model = self.model or agent.model
+        self.model_name = model if isinstance(model, str) else str(getattr(model, "model", type(model).__name__))
+        self.window = agent.window_for(model)
+
+    async def show(self, session: Session, notes: Sequence[str]) -> None:
+        """Print the end of the session's past, and follow it from there."""
+        timeline, info = (await conversation.replay(session)).timeline, await info_of(session)
+        self._following.cancel()
+        self.session, self._following, self.keyboard.question = session, trio.CancelScope(), None
+        self.renderer, self.timers = Renderer(self.keyboard.write, session.id), info.timers
+        self._look_up_model(info)
+        self.renderer.say(f"{info.agent} · session {info.id} · {info.workspace} · /help")
+        self.renderer.recap(timeline)
+        for note in notes:
+            self.renderer.say(note, "yellow")
+        await self._nursery.start(self._follow, self._following)
+        await self.approve_covered()
+        await self.ask_next()
+
+    async def _follow(self, scope: trio.CancelScope, task_status: trio.TaskStatus[None]) -> None:
+        with scope:
+            async with conversation.follow(self.session, self.renderer.transcript, children=True) as updates:
+                task_status.started()
+                async for event, changes in updates:
+                    self.renderer.show(event, changes)
+                    if event.session_id == self.session.id:
+                        await self._react_to(event)
+                    self.keyboard.redraw()
+
+    async def _react_to(self, event: Event) -> None:
+        self.last_event_type = event.type
+        if event.type == "turn_ended" and event.error:
+            self.renderer.say("/retry asks the model again.")
+        elif event.type == "agent_changed":
+            self._look_up_model(await info_of(self.session))
+        elif event.type.startswith("timer_"):
+            self.timers = await conversation.timers(self.session)
+        elif event.type == "review_parked" or (event.type == "child_reported" and event.waits):
+            await self.approve_covered()
+        if event.seq:
+            await self.ask_next()

@@ -1,1 +1,0 @@
-"""The subcommands of `pixir-py`, grouped by what they do."""

@@ -1,0 +1,200 @@
+"""The commands that look at sessions: sessions, show, state and replay."""
+
+from argparse import Namespace
+from collections.abc import Iterator
+from typing import Any
+
+from attrs import asdict
+
+from .. import Event, Message, Session, SessionInfo, Transcript, conversation, events
+from .sessions import find_session, if_moved, info_of, is_missing, next_steps, open_existing
+from .terminal import (
+    Exit,
+    clock,
+    cut_short,
+    json_object,
+    note,
+    one_line,
+    print_json,
+    print_table,
+    safe,
+    show_arguments,
+)
+
+
+async def sessions(args: Namespace) -> Exit:
+    found: list[tuple[int, SessionInfo]] = []
+    if not is_missing(args.store):
+        async with open_existing(args.store) as runtime:
+            roots = await conversation.list_sessions(
+                runtime, status=args.status, agent=args.agent, search=args.search, limit=args.limit, order=args.order
+            )
+            everyone = await conversation.list_sessions(runtime, children=True) if args.children else []
+        children: dict[str | None, list[SessionInfo]] = {}
+        for info in reversed(everyone):
+            children.setdefault(info.spawned_by, []).append(info)
+        found = list(_trees(roots, children, 0))
+    if args.json:
+        for _, info in found:
+            print_json(asdict(info, filter=lambda field, _: field.name not in ("log", "worker", "base", "link_due")))
+    elif found:
+        rows = [
+            (_branch(depth) + x.id, x.agent, x.status, x.turns, x.usage.total_tokens, clock(x.updated), x.title)
+            for depth, x in found
+        ]
+        print_table(("ID", "AGENT", "STATUS", "TURNS", "TOKENS", "UPDATED", "TITLE"), rows)
+        if any(info.status in ("hibernated", "orphaned") for _, info in found):
+            note("No process runs a hibernated or orphaned turn. `pixir-py resume ID` goes on with one.")
+    else:
+        where = "PostgreSQL" if args.store.startswith("postgres") else args.store  # Its URL may hold a password.
+        note(f"No sessions found in {where}.{if_moved(args.store)}")
+    return Exit.DONE
+
+
+def _trees(
+    infos: list[SessionInfo], children: dict[str | None, list[SessionInfo]], depth: int
+) -> Iterator[tuple[int, SessionInfo]]:
+    for info in infos:
+        yield depth, info
+        yield from _trees(children.pop(info.id, []), children, depth + 1)
+
+
+def _branch(depth: int) -> str:
+    return "  " * (depth - 1) + "└ " if depth else ""
+
+
+async def show(args: Namespace) -> Exit:
+    async with open_existing(args.store) as runtime:
+        session = await find_session(runtime, args.session)
+        messages, summary = await conversation.history(session), await conversation.summary(session)
+        info, facts = await info_of(session), await _facts_about(session)
+    if args.json:
+        for message in messages:
+            print_json(asdict(message, filter=lambda field, _: field.name not in ("opaque", "origin")))
+        return Exit.DONE
+    parent = f" · child of {info.spawned_by}" if info.spawned_by else ""
+    print(one_line(f"{info.id} · agent {info.agent} · {info.status} · updated {clock(info.updated)}{parent}"))
+    if summary:
+        print("\nsummary:", *safe(summary).splitlines(), sep="\n  ")
+    for message in messages:
+        _print_message(message)
+    if facts:
+        print("", *map(one_line, facts), sep="\n")
+    return Exit.DONE
+
+
+def _print_message(message: Message) -> None:
+    print(f"\n{message.role if message.source == 'user' else message.source}{' (error)' if message.is_error else ''}:")
+    calls = [f"→ {one_line(call.name)} {one_line(call.arguments)}" for call in message.tool_calls]
+    attached = [
+        one_line(f"[{name}]") for name in (*(x.media_type for x in message.images), *(x.name for x in message.files))
+    ]
+    for line in [*safe(message.text).splitlines(), *attached, *calls]:
+        print(f"  {line}".rstrip())  # Indented, so that no text can pass for a heading.
+
+
+async def _facts_about(session: Session) -> list[str]:
+    """A line for each thing that a session has besides its messages."""
+    info, last_turn = await info_of(session), await conversation.transcript(session, turns=1)
+    state, replies = last_turn.state, [x for x in last_turn.entries if isinstance(x, Transcript.Reply)]
+    return [
+        *filter(None, (cut_short(reply.finish) for reply in replies[-1:])),
+        *([one_line(f"State: {show_arguments(state)}", 200)] if state else []),
+        *(f"Child: {x.id} · agent {x.agent} · {x.status}" for x in await conversation.children(session)),
+        *(f"Timer: {x.name} at {clock(x.due)}: {x.prompt}" for x in info.timers),
+        *await next_steps(session),
+    ]
+
+
+async def state(args: Namespace) -> Exit:
+    given = {} if args.update is None else json_object(args.update, "--update")
+
+    def change(state: dict[str, Any]) -> None:
+        for key in args.unset:
+            state.pop(key, None)
+        state.update(given)
+
+    async with open_existing(args.store) as runtime:
+        session = await find_session(runtime, args.session)
+        changes = given or args.unset
+        print_json(await (conversation.update_state(session, change) if changes else conversation.state(session)))
+    return Exit.DONE
+
+
+# `pixir-py replay`: a session's log, as a person reads it.
+
+_WIDTH = 70
+
+
+async def replay(args: Namespace) -> Exit:
+    async with open_existing(args.store) as runtime:
+        sessions = [await find_session(runtime, args.session)]
+        for session in sessions:
+            if session is not sessions[0] and not args.json:
+                info = await info_of(session)
+                print("\n" + one_line(f"Child {info.id} of {info.spawned_by} · agent {info.agent}"))
+            await (_print_json if args.json else _print_tables)(session)
+            if args.children:
+                sessions += [await conversation.start(runtime, id=x.id) for x in await conversation.children(session)]
+    return Exit.DONE
+
+
+async def _print_json(session: Session) -> None:
+    replayed = await conversation.replay(session)
+    lists = ("journal", "pending_reviews", "pending_waits", "timers")
+    rest = {name: [asdict(x) for x in getattr(replayed, name)] for name in lists}
+    print_json({"session_id": session.id, "timeline": [x.to_json() for x in replayed.timeline], **rest})
+
+
+async def _print_tables(session: Session) -> None:
+    replayed = await conversation.replay(session)
+    rows = [(x.seq, x.turn or "", clock(x.time), x.type, one_line(_gist(x), _WIDTH)) for x in replayed.timeline]
+    print_table(("SEQ", "TURN", "TIME", "EVENT", ""), rows)
+    calls: list[tuple[object, ...]] = []
+    for call in replayed.journal:
+        calls.append(
+            (call.turn, call.tool, call.status, call.attempts, one_line(show_arguments(call.arguments), _WIDTH))
+        )
+        details = [_gist(event) for event in (call.decision, call.resolution) if event]
+        calls += [("", "", "", "", line) for line in (*details, *(f"child {id}" for id in call.children))]
+    if calls:
+        print()
+        print_table(("TURN", "TOOL", "OUTCOME", "STARTS", "ARGUMENTS"), calls)
+    timers = [f"Timer: {x.name} at {clock(x.due)}: {x.prompt}" for x in replayed.timers]
+    for line in *timers, *await next_steps(session):
+        print(one_line(line))
+
+
+def _gist(event: Event) -> str:
+    match event:
+        case events.ReviewDecided():
+            edit = "" if event.edited_arguments is None else f" as {show_arguments(event.edited_arguments)}"
+            return f"{'approved' if event.approved else 'denied'} by {event.by or 'someone'}{edit} {event.note or ''}"
+        case events.ResultResolved():
+            how = (
+                "expired"
+                if event.expired
+                else f"{'failed' if event.is_error else 'resolved'} by {event.by or 'someone'}"
+            )
+            return f"{how}: {one_line(event.text, _WIDTH)}"
+        case events.AssistantMessage():
+            mark = f"[{event.finish}] " if cut_short(event.finish) else ""
+            return mark + " ".join([event.text, *(f"→ {call.name}" for call in event.tool_calls)]).strip()
+        case events.TimerSet():
+            return f"{event.name} {f'{event.cron} ({event.tz})' if event.cron else clock(event.due)}: {event.prompt}"
+        case events.TimerFired(input_id=None):
+            return f"{event.name} skipped"
+        case events.Delegated():
+            return ", ".join(f"{child.agent} {child.id}" for child in event.children)
+        case events.ChildReported():
+            return " ".join([event.child, event.status, event.answer or "", *(wait.tool for wait in event.waits)])
+        case events.StateChanged():
+            return show_arguments(event.state)
+        case events.HistoryEdited():
+            return f"messages removed: {event.stop - event.start}, added: {len(event.messages)}"
+        case events.TurnStarted(retry=True):
+            return "retry"
+    source = getattr(event, "source", "user")
+    names = ("agent", "name", "prompt", "tool", "text", "summary", "reason", "status", "error")
+    words = [str(value) for name in names if (value := getattr(event, name, None))]
+    return " ".join(words if source == "user" else [f"[{source}]", *words])

@@ -1,0 +1,259 @@
+"""A session's transcript in a terminal, where what is printed cannot be changed, and the command `watch`."""
+
+import shlex
+import sys
+from argparse import Namespace
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from rich.text import Text
+
+from .. import Event, Transcript, Usage, conversation
+from .sessions import find_session, open_existing
+from .styled_text import Blocks, Diff, columns, count, cut, output_lines, paint, paint_markdown, prose, whole
+from .terminal import Exit, cut_short, one_line, print_json, safe, show_arguments, with_flags
+
+_MAIN_ARGUMENTS = ("command", "pattern", "path", "question", "task", "name", "id")
+_FILE_TEXT = {"edit": ("old", "new"), "write": ("content",)}
+_COUNTED = ("read", "ls", "glob", "skill")
+_TAIL_LINES = 4
+
+
+def _heading(tool: str, rest: str) -> Text:
+    return Text.assemble(("● ", "cyan"), (one_line(tool), "bold"), f" {rest}".rstrip())
+
+
+def _split(arguments: Mapping[str, Any] | None, leave_out: tuple[str, ...] = ()) -> tuple[str, str]:
+    """The argument that says most about a call, and the others as JSON."""
+    rest = {name: value for name, value in (arguments or {}).items() if name not in leave_out}
+    name = next((name for name in _MAIN_ARGUMENTS if isinstance(rest.get(name), str)), None)
+    return rest.pop(name) if name else "", show_arguments(rest) if rest else ""
+
+
+def call_title(tool: str, arguments: Mapping[str, Any] | None) -> Text:
+    """The call in one row."""
+    text = _heading(tool, one_line(" ".join(filter(None, _split(arguments, _FILE_TEXT.get(tool, ()))))[:1000]))
+    text.truncate(columns(), overflow="ellipsis")
+    return text
+
+
+def call_in_full(tool: str, arguments: Mapping[str, Any] | None) -> list[Text]:
+    """The call with every argument whole, as a person must see it to approve it."""
+    main, rest = _split(arguments)
+    if "\n" not in main:
+        return [_heading(tool, one_line(" ".join(filter(None, (main, rest)))))]
+    return [_heading(tool, one_line(rest)), *(whole("  │ ", line) for line in main.split("\n"))]
+
+
+def file_change(tool: str, path: str, diff: Diff, *, folded: bool) -> list[Text]:
+    return [_heading(tool, one_line(path)).append(f" ({diff.summary})", "dim"), *diff.lines(folded=folded)]
+
+
+def _replaced_lines(call: Transcript.Call) -> list[Text]:
+    """The lines that an edit replaced, for one that ran with no approval on the screen."""
+    old, new = ((call.arguments or {}).get(name) for name in ("old", "new"))
+    if call.tool == "edit" and call.status == "done" and isinstance(old, str) and isinstance(new, str):
+        old, new = (text and text.removesuffix("\n") + "\n" for text in (old, new))
+        return Diff(old, new, numbered=False).lines(folded=True)
+    return []
+
+
+def _progress(call: Transcript.Call) -> list[Text]:
+    return [cut("    ", line) for line in output_lines(call.progress[-2_000:])[-_TAIL_LINES:] if line]
+
+
+def call_result(call: Transcript.Call, *, expanded: bool = False) -> list[Text]:
+    """The call's result: all of it, or the few lines that say most."""
+    if call.result is None:
+        return []
+    lines, style = output_lines(call.result.text), "red" if call.result.is_error else "dim"
+    if expanded:
+        style = "red" if call.result.is_error else ""
+    elif call.tool in _COUNTED and len(lines) > 1 and not call.result.is_error:
+        lines = [count(len(lines), "line")]
+    elif len(lines) > _TAIL_LINES + 1:
+        more = f"… {count(len(lines) - _TAIL_LINES, 'more line')}"
+        ends_matter = call.tool == "bash" or call.result.is_error
+        lines = [more, *lines[-_TAIL_LINES:]] if ends_matter else [*lines[:_TAIL_LINES], more]
+    lines += ["[a picture]"] * len(call.result.images)
+    shown = lines if expanded else [line if len(line) <= 300 else line[:299] + "…" for line in lines]
+    return [
+        (whole if expanded else prose)("    " if index else "  └ ", line, style) for index, line in enumerate(shown)
+    ]
+
+
+# The transcript
+
+_PREVIEW_LINES, _PREVIEW_CALLS, _PREVIEW_CHILDREN = 8, 4, 4
+_RECAP_PROMPTS, _RECAP_ENTRIES, _PROMPT_LINES = 3, 40, 20
+
+
+class Renderer:
+    """Prints what is settled: each whole Markdown block, and each call with its result. `preview` gives the rest."""
+
+    def __init__(self, write: Callable[[str], object], session_id: str, *, colour: bool = True) -> None:
+        self._write, self._colour, self._session_id = write, colour, session_id
+        self.transcript = Transcript(session_id)
+        self._blocks, self._printed_some = Blocks(), False
+        """Of the reply that is streaming."""
+        self._last_call: str | None = None
+        """The call that was printed last, if nothing has been printed since."""
+        self._seen_whole: set[str] = set()
+        self._child_activity: dict[str, str] = {}
+        self._turn_usage = Usage()
+        self.context_tokens = 0
+        """The size of the last request with its reply, or 0 if that is not known."""
+
+    def say(self, text: str, style: str = "dim") -> None:
+        self.print([Text(safe(text), style)])
+
+    def print(self, lines: Iterable[Text]) -> None:
+        self._last_call = None
+        self._write(paint([Text("\n").join(lines)], colour=self._colour))
+
+    def print_call(self, call_id: str, lines: Iterable[Text], *, whole: bool = True) -> None:
+        """Print a call that is still open, as for an approval. Its result goes under it, if nothing comes between."""
+        self.print(lines)
+        self._last_call = call_id
+        if whole:
+            self._seen_whole.add(call_id)
+
+    def recap(self, timeline: Iterable[Event]) -> None:
+        """Take in a session's past, and print the end of it."""
+        for event in timeline:
+            self.transcript.apply(event)
+            self._count_tokens(event)
+        entries = self.transcript.entries
+        prompts = [index for index, entry in enumerate(entries) if isinstance(entry, Transcript.Prompt)]
+        first = max(prompts[-_RECAP_PROMPTS] if len(prompts) > _RECAP_PROMPTS else 0, len(entries) - _RECAP_ENTRIES)
+        if first:
+            self.say("… `pixir-py show` has the earlier messages.")
+        wanted = {entry.id for entry in entries[first:]}
+        for change in self.transcript.changes():
+            if change.entry.id in wanted or (isinstance(change.entry, Transcript.Call) and not change.entry.result):
+                self._change(change)
+
+    def show(self, event: Event, changes: list[Transcript.Change]) -> None:
+        """Print an update from `conversation.follow`, of the session or of a descendant."""
+        if event.session_id != self._session_id:
+            if event.type == "tool_started":
+                self._child_activity[event.session_id] = call_title(event.tool, event.arguments).plain[2:]
+            return
+        for change in changes:
+            if event.type == "review_decided" and event.edited_arguments is not None:
+                self._last_call = None  # The reviewer has changed the call, so it is shown anew.
+                self._seen_whole.discard(change.entry.id)
+            self._change(change)
+        usage = self._count_tokens(event)
+        if event.type == "turn_ended" and usage.total_tokens:
+            cost = "" if usage.cost is None else f" · ${usage.cost:.4f}"
+            self.say(f"{usage.input_tokens:,} tokens in · {usage.output_tokens:,} out{cost}")
+
+    def _count_tokens(self, event: Event) -> Usage:
+        """Returns what the turn has used, up to and with this event."""
+        if event.type == "assistant_message":
+            self.context_tokens = event.usage.total_tokens or self.context_tokens
+        elif event.type == "compacted":
+            self.context_tokens = 0
+        usage = self._turn_usage + getattr(event, "usage", Usage()) if event.turn else self._turn_usage
+        self._turn_usage = Usage() if event.type == "turn_ended" else usage
+        return usage
+
+    def _change(self, change: Transcript.Change) -> None:
+        match change.kind, change.entry:
+            case "added", Transcript.Prompt() as prompt:
+                self._prompt(prompt)
+            case "added", Transcript.Notice() as notice:
+                is_routine = notice.topic in ("timer", "handoff", "summary")
+                self.say(with_flags(notice.text), "dim" if is_routine else "yellow")
+            case kind, Transcript.Reply() as reply:
+                self._reply(change)
+                if kind == "finished" and (why := cut_short(reply.finish)):
+                    self.say(why, "yellow")
+            case "finished", Transcript.Call() as call:
+                self._finish(call)
+
+    def _prompt(self, prompt: Transcript.Prompt) -> None:
+        lines = safe(prompt.text).split("\n")
+        if len(lines) > _PROMPT_LINES + 1:
+            lines[_PROMPT_LINES:] = [f"… {count(len(lines) - _PROMPT_LINES, 'more line')}"]
+        mark, style = ("> ", "bold") if prompt.source == "user" else (f"({prompt.source}) ", "dim")
+        names = [*(file.name for file in prompt.files), *("a picture" for _ in prompt.images)]
+        self.print([Text(), Text(mark + "\n  ".join(lines), style), *(cut("  attached: ", name) for name in names)])
+
+    def _finish(self, call: Transcript.Call) -> None:
+        lines = [] if self._last_call == call.id else [call_title(call.tool, call.arguments)]
+        lines += [] if call.id in self._seen_whole else _replaced_lines(call)
+        self.print([*lines, *self._children(call), *call_result(call)])
+
+    def _children(self, call: Transcript.Call) -> list[Text]:
+        lines = []
+        for child in sorted(call.children, key=lambda child: child.status == "ended")[:_PREVIEW_CHILDREN]:
+            doing = {"running": self._child_activity.get(child.id, "working"), "ended": "finished"}
+            lines.append(cut("  ↳ ", f"{child.agent}: {doing.get(child.status, child.status)}"))
+        more = len(call.children) - len(lines)
+        return lines + ([cut("  ↳ ", f"and {more} more")] if more else [])
+
+    def _reply(self, change: Transcript.Change) -> None:
+        if change.kind == "appended" and change.field == "text":
+            self._block(self._blocks.add(change.text))
+        elif change.kind == "finished" or (change.kind == "retracted" and change.field == "text"):
+            rest, self._blocks = self._blocks.rest, Blocks()
+            if change.kind == "finished":
+                self._block(rest)
+            elif self._printed_some:
+                self.say("(That text was cut short, and is not part of the answer.)")
+            self._printed_some = False
+
+    def _block(self, text: str) -> None:
+        if text.strip():
+            self._write("\n" + paint_markdown(text, colour=self._colour))
+            self._printed_some, self._last_call = True, None
+
+    def preview(self) -> str:
+        """The last lines of the unfinished block, and the calls that are at work. Any thread may call this."""
+        if (draft := self._blocks.rest[-20_000:]).strip():
+            return "".join(paint_markdown(draft).splitlines(keepends=True)[-_PREVIEW_LINES:])
+        active = [call for call in self.transcript.open_calls if call.status != "pending" and not call.wait]
+        lines: list[Text] = []
+        for call in active[:_PREVIEW_CALLS]:
+            lines += [] if self._last_call == call.id and not lines else [call_title(call.tool, call.arguments)]
+            lines += self._children(call) + _progress(call)[-1 if len(active) > 1 else 0 :]
+        if len(active) > _PREVIEW_CALLS:
+            lines.append(cut("", f"… and {count(len(active) - _PREVIEW_CALLS, 'more call')}"))
+        return paint(lines)
+
+
+# `pixir-py watch`.
+
+
+async def watch(args: Namespace) -> Exit:
+    async with open_existing(args.store) as runtime:
+        session = await find_session(runtime, args.session)
+        renderer = Renderer(lambda text: print(text, end="", flush=True), session.id, colour=sys.stdout.isatty())
+        announced: set[str] = set()
+        async with conversation.follow(session, renderer.transcript) as updates:
+            async for event, changes in updates:
+                if args.json:
+                    print_json(event.to_json())
+                    continue
+                renderer.show(event, changes)
+                for change in changes:
+                    if change.kind == "updated" and isinstance(change.entry, Transcript.Call):
+                        _announce(renderer, change.entry, announced)
+                if event.type == "turn_orphaned":
+                    renderer.say(f"To go on: pixir-py resume {shlex.quote(session.id)}")
+    return Exit.DONE
+
+
+def _announce(renderer: Renderer, call: Transcript.Call, announced: set[str]) -> None:
+    """With no lines that can be redrawn, a call is printed when it starts, and when it begins to wait."""
+    for wait in call.waits:
+        if f"{wait.kind} {wait.id}" not in announced:
+            announced |= {f"{wait.kind} {wait.id}", wait.call_id}
+            needs = "a decision" if wait.kind == "review" else "its result"
+            lines = [*call_in_full(wait.tool, wait.arguments), whole("  ", f"waits for {needs}: {wait.id}", "yellow")]
+            renderer.print_call(wait.call_id, lines)
+    if call.status == "running" and call.id not in announced:
+        announced.add(call.id)
+        renderer.print_call(call.id, [call_title(call.tool, call.arguments)], whole=False)

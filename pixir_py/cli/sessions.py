@@ -1,0 +1,188 @@
+"""Opening a store, finding the session that the user means, and saying what a stopped turn needs."""
+
+import os
+import re
+import shlex
+from argparse import Namespace
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractAsyncContextManager, suppress
+from pathlib import Path
+
+from .. import (
+    Agent,
+    InvalidInput,
+    Runtime,
+    Session,
+    SessionInfo,
+    SessionNotFound,
+    StoreError,
+    Wait,
+    conversation,
+    open_runtime,
+)
+from .settings import Project, store_path
+from .terminal import clock, note, show_arguments
+
+_GENERATED_ID = re.compile("[0-9a-f]{20}")
+SHORTEST_PREFIX = 4
+"""Where the text could also be a new name or a number, fewer characters are not taken for the start of an id."""
+_IDS_SHOWN = 5
+BUILT_IN = ("build", "plan")
+"""The names of the agents that run without `--agents`."""
+
+
+# Stores
+
+
+def is_missing(store: str) -> bool:
+    return (path := store_path(store)) is not None and not os.path.exists(path)
+
+
+def open_existing(store: str, with_agents: Sequence[Agent] = ()) -> AbstractAsyncContextManager[Runtime]:
+    """Open a store only if it exists, so that a mistyped path does not create an empty one."""
+    if is_missing(store):
+        raise StoreError(f"There is no store at {store}. Check the path.")
+    return open_store(store, with_agents)
+
+
+def open_store(
+    store: str, with_agents: Sequence[Agent] = (), *, shutdown_grace: float = 10
+) -> AbstractAsyncContextManager[Runtime]:
+    """Open a runtime that takes up no stopped turn unasked, and fires only the timers of sessions in use here."""
+    return open_runtime(with_agents, store=store, shutdown_grace=shutdown_grace, auto_resume=False, sweep="watched")
+
+
+def if_moved(store: str) -> str:
+    """Advice for a default store that is missing. A move of the project is not noticed on every system."""
+    folder = Path(store_path(store) or "").parent
+    if folder.exists() or store != Project.find().store() or not folder.parent.is_dir():
+        return ""
+    return f" If this project was moved, rename its old folder in {folder.parent} to {folder.name}"
+
+
+# Ids, which people may cut short
+
+
+def complete(given: str, ids: Iterable[str], what: str) -> str:
+    """The one id that is `given`, or begins with it. If there is none, `given` itself."""
+    found = sorted({id for id in ids if _begins(id, given)})
+    if len(found) > 1 and given not in found:
+        some = ", ".join(found[:_IDS_SHOWN]) + ", …" * (len(found) > _IDS_SHOWN)
+        raise InvalidInput(f"{len(found):,} {what} begin with {given!r}: {some}. Give more of the id.")
+    return found[0] if found else given
+
+
+def _begins(id: str, prefix: str) -> bool:
+    """A prefix does not split a number in an id that a person chose, so `order-1` never means `order-10`."""
+    splits_number = prefix[-1:].isdigit() and id[len(prefix) : len(prefix) + 1].isdigit()
+    return bool(prefix) and id.startswith(prefix) and not (splits_number and not _GENERATED_ID.search(id))
+
+
+async def find_session(runtime: Runtime, given: str) -> Session:
+    """The session with this id, or the only one whose id begins so."""
+    with suppress(SessionNotFound):
+        return await conversation.start(runtime, id=given)
+    ids = [info.id for info in await conversation.list_sessions(runtime, children=True)]
+    return await conversation.start(runtime, id=complete(given, ids, "sessions"))
+
+
+async def info_of(session: Session) -> SessionInfo:
+    return await conversation.get(session.runtime, session.id)
+
+
+async def root_of(runtime: Runtime, id: str) -> SessionInfo:
+    """The top of a session's tree, as far as that is in the store."""
+    info, seen = await conversation.get(runtime, id), {id}
+    with suppress(SessionNotFound):
+        while info.spawned_by and info.spawned_by not in seen:
+            seen.add(info.spawned_by)
+            info = await conversation.get(runtime, info.spawned_by)
+    return info
+
+
+# The session to go on with, and its project
+
+
+async def session_to_continue(args: Namespace) -> tuple[Project, SessionInfo | None]:
+    """The session that `--session` or `--continue` names, if it exists, and the project in which it goes on."""
+    project, found = Project.find(), None
+    if (args.latest or args.session is not None) and not is_missing(args.store):
+        async with open_existing(args.store) as runtime:
+            if args.latest:
+                found = next(iter(await sessions_of(runtime, project, args.store)), None)
+            else:
+                found = await _by_id_or_prefix(runtime, args.session)
+    if args.latest and not found:
+        raise InvalidInput(f"This folder has no session to continue. Leave out --continue.{if_moved(args.store)}")
+    return project_for(found, args) if found else project, found
+
+
+def project_for(session: SessionInfo, args: Namespace) -> Project:
+    """The project in which a session goes on. The user is told if that is not the current one."""
+    here = Project.find()
+    if args.agents or not (other := project_elsewhere(session, here, args.store)):
+        return here
+    note(f"This session works in {other.root}, and not in this folder.")
+    return other
+
+
+def project_elsewhere(session: SessionInfo, project: Project, store: str) -> Project | None:
+    """The session's own project, if it shares a store with this one. A copied or moved session has none."""
+    if project.sessions_among([session], store) or not os.path.isdir(session.workspace):
+        return None
+    return Project.find(session.workspace)
+
+
+async def sessions_of(runtime: Runtime, project: Project, store: str) -> list[SessionInfo]:
+    """The project's sessions, the most recently used first."""
+    return project.sessions_among(await conversation.list_sessions(runtime, order="updated"), store)
+
+
+async def _by_id_or_prefix(runtime: Runtime, id: str) -> SessionInfo | None:
+    """`--session` also names new sessions, so only an id that we made up is found by its start."""
+    with suppress(SessionNotFound):
+        return await conversation.get(runtime, id)
+    if len(id) < SHORTEST_PREFIX or not _GENERATED_ID.fullmatch(id.ljust(20, "0")):
+        return None
+    everything = await conversation.list_sessions(runtime)
+    found = [info for info in everything if info.id.startswith(id) and _GENERATED_ID.fullmatch(info.id)]
+    if len(found) > 1:
+        raise InvalidInput(f"{id!r} begins the ids of {len(found)} sessions. Give more of it.")
+    if found:
+        note(f"Going on with session {found[0].id}.")
+    return next(iter(found), None)
+
+
+# What a stopped turn needs
+
+
+async def next_steps(session: Session) -> list[str]:
+    """Lines for a person. There are none if the session is at work, or its last turn went well."""
+    info, waits = await info_of(session), await conversation.pending_waits(session)
+    root = await root_of(session.runtime, session.id)
+    lines = [line for wait in waits for line in (f"Pending: {_describe(wait)}", f"  {_command_for(wait)}")]
+    id = shlex.quote(info.id) + ("" if root.agent in BUILT_IN else " --agents MODULE:NAME")
+    if info.status == "hibernated":
+        lines.append(f"The turn is hibernated: no process runs it. To go on: pixir-py resume {id}")
+    elif info.status == "orphaned":
+        lines.append(f"The turn has lost its worker. To go on: pixir-py resume {id}")
+    elif info.status == "waiting" and info.retry_at and not waits:
+        lines.append(f"The model is asked again at {clock(info.retry_at)}. To ask now: pixir-py resume {id}")
+    elif info.status == "error":
+        lines.append(f"The last turn failed. To ask the model again: pixir-py retry {id}")
+    return lines
+
+
+def _describe(wait: Wait) -> str:
+    reason = f" ({wait.reason})" if wait.reason else ""
+    expiry = f", until {clock(wait.expires)}" if wait.expires else ""
+    return f"{wait.id} {wait.tool} {show_arguments(wait.arguments)}{reason}{expiry}"
+
+
+def _command_for(wait: Wait) -> str:
+    id = shlex.quote(wait.id)
+    if wait.kind == "review":
+        return f"pixir-py approve {id}, or deny"
+    if (wait.schema or {}).get("type") == "string":
+        return f"pixir-py answer {id} TEXT"
+    return f"pixir-py resolve {id} --value JSON"

@@ -1,0 +1,219 @@
+"""The commands that run a turn or end one: ask, resume, retry and interrupt."""
+
+import os
+import re
+import signal
+import sys
+from argparse import Namespace
+from pathlib import Path
+
+import trio
+from attrs import define, field
+
+from .. import Event, File, Image, InvalidInput, Session, SessionBusy, Transcript, conversation
+from .config import agents_of, configure, defer
+from .sessions import find_session, next_steps, open_existing, open_store, session_to_continue
+from .settings import Grants, store_path
+from .terminal import Exit, cut_short, note, one_line, print_json, read_prompt, safe, show_arguments, with_flags
+
+_MENTION = re.compile(r'(?<!\S)@(?:"([^"\n]+)"|(\S+))')
+_MAX_FILE_BYTES = 32_000_000  # more than any kind of attachment may have
+
+
+@define
+class Attachments:
+    """What the next prompt takes along."""
+
+    store: str
+    images: list[Image] = field(factory=list)
+    files: list[File] = field(factory=list)
+
+    def __len__(self) -> int:
+        return len(self.images) + len(self.files)
+
+    def add(self, path: Path, encoding: str | None = None) -> str | None:
+        """Returns what the user must be told, if the file's encoding had to be guessed."""
+        if not os.path.isfile(path):
+            raise InvalidInput(f"There is no file {path}.")
+        # Closing SQLite's file would drop this process's locks on it.
+        if (store := store_path(self.store)) and os.path.realpath(path).startswith(os.path.realpath(store)):
+            raise InvalidInput(f"{path} belongs to the session store, and cannot be attached.")
+        try:
+            with path.open("rb") as file:
+                made = File.from_upload(file.read(_MAX_FILE_BYTES), name=path.name, encoding=encoding)
+        except OSError as error:
+            raise InvalidInput(f"{path} cannot be read: {error.strerror}.") from None
+        except InvalidInput as error:
+            raise InvalidInput(f"{path.name} cannot be attached. {error.message}") from None
+        if isinstance(made, Image):
+            self.images.append(made)
+            return None
+        self.files.append(made)
+        return made.notice
+
+
+def mentioned(prompt: str, *folders: Path) -> list[Path]:
+    """The files that `@path` or `@"a path"` names, in the first of these folders that has them."""
+    found = []
+    for quoted, bare in _MENTION.findall(prompt):
+        names = [quoted] if quoted else [bare, bare.rstrip(".,;:!?)'\"")]
+        paths = (folder / os.path.expanduser(name) for name in names for folder in folders)
+        found.append(next((path for path in paths if os.path.isfile(path) and os.path.getsize(path)), None))
+    return [path for path in dict.fromkeys(found) if path]
+
+
+# Printing a turn: its text on standard output, and the rest on standard error.
+
+_HOLD_SECONDS = 0.5
+_EXITS = {"done": Exit.DONE, "error": Exit.ERROR, "interrupted": Exit.INTERRUPTED}
+
+
+async def print_turn(session: Session, turn: int | None, *, as_json: bool) -> Exit:
+    """Print a turn's events until it stops. Ctrl-C interrupts the turn and keeps the session."""
+    printer = _Printer()
+    show = (lambda event: print_json(event.to_json())) if as_json else printer.show
+    with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
+
+        async def interrupt_on_signal() -> None:
+            async for _ in signals:
+                await conversation.interrupt(session, turn=turn)
+
+        try:
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(interrupt_on_signal)
+                nursery.start_soon(printer.release_held_text)
+                result = await conversation.wait(session, turn=turn, on_event=show, idle_timeout=None)
+                nursery.cancel_scope.cancel()
+        except* BrokenPipeError:
+            await conversation.interrupt(session, turn=turn)
+            raise
+    if result.status in ("error", "interrupted"):
+        note(f"pixir-py: {with_flags(result.explain())}")
+    elif result.status != "done":
+        for line in await next_steps(session) or [result.explain()]:
+            note(line)
+    elif why := cut_short(result.finish):
+        note(f"pixir-py: {why}")
+        return Exit.ERROR
+    return _EXITS.get(result.status, Exit.STOPPED)
+
+
+class _Printer:
+    """Prints a turn as plain text.
+
+    Text for a pipe is held back for a moment, so that it can still be dropped if the request is retried.
+    """
+
+    def __init__(self) -> None:
+        self._transcript, self._held = Transcript(), ""
+        self._last_call: str | None = None
+        self._mid_message = self._mid_line = False
+        self._has_text = trio.Event()
+
+    def show(self, event: Event) -> None:
+        for change in self._transcript.apply(event):
+            match change.kind, change.entry:
+                case "appended", Transcript.Reply() if change.field == "text":
+                    self._held += change.text
+                    self._has_text.set()
+                    if sys.stdout.isatty():
+                        self._write()
+                case "retracted", Transcript.Reply() if change.field == "text":
+                    self._held = ""
+                    if self._mid_message:
+                        self._end_message()
+                        self._note("(That text was cut short, and is not part of the answer.)")
+                case "finished", Transcript.Reply():
+                    self._end_message()
+                case "updated", Transcript.Call() as call if event.type == "tool_started":
+                    self._name(call)
+                case "finished", Transcript.Call(result=result) as call if result:
+                    self._name(call)
+                    self._note(one_line(f"{'✗' if result.is_error else '←'} {result.text[:201]}", 200))
+                case "added", Transcript.Notice() as notice if notice.topic not in ("error", "interrupted"):
+                    self._note(f"({notice.text})")
+
+    def _name(self, call: Transcript.Call) -> None:
+        """A result goes under its own call, so the call is named again if another line came between."""
+        if self._last_call != call.id:
+            self._note(one_line(f"→ {call.tool} {show_arguments(call.arguments)[:201]}", 200))
+            self._last_call = call.id
+
+    def _note(self, text: str) -> None:
+        self._last_call = None
+        note(text)
+
+    async def release_held_text(self) -> None:
+        while True:
+            await self._has_text.wait()
+            await trio.sleep(_HOLD_SECONDS)
+            self._has_text = trio.Event()
+            self._write()
+
+    def _write(self) -> None:
+        text = self._held.removesuffix("\r")  # The LF of a CRLF may be in the next delta.
+        self._held = self._held[len(text) :]
+        if text:
+            self._mid_message, self._mid_line = True, not text.endswith("\n")
+            print(safe(text), end="", flush=True)
+
+    def _end_message(self) -> None:
+        self._write()
+        if self._mid_line:
+            print(flush=True)
+        self._held, self._mid_message, self._mid_line = "", False, False
+
+
+# The commands
+
+
+async def ask(args: Namespace) -> Exit:
+    project, known = await session_to_continue(args)
+    config = configure(args, project, mode="ask" if args.allow else "read_only")
+    agents, attached = config.agents(known), Attachments(config.store)
+    for name in args.file:
+        if notice := attached.add(Path(name), args.encoding):
+            note(f"warning: {notice} If they are, give --encoding.")
+    prompt = await read_prompt(args.prompt)
+    async with open_store(config.store, agents) as runtime:
+        session = await config.start(runtime, known.id if known else args.session)
+        options = config.turn_options(await conversation.get(runtime, session.id))
+        if config.mode == "ask" and any(rule.startswith("tool:") for rule in config.settings.allow):
+            options["asker"] = Grants(config.settings.allow).allow_or_deny
+        sent = await conversation.send(session, prompt, images=attached.images, files=attached.files, **options)
+        if sent.status == "busy":
+            status = (await conversation.get(runtime, session.id)).status
+            raise SessionBusy(f"Session {session.id!r} is {status}. Wait for its turn to end, or interrupt it.")
+        if known and known.status == "orphaned":
+            note("warning: This prompt has ended an earlier turn, which had lost its process.")
+        code = await print_turn(session, sent.turn, as_json=args.json)
+    if not known and args.session is None and not args.json and code == Exit.DONE and config.store != "memory:":
+        note(f"To go on: --session {session.id}")
+    return code
+
+
+async def resume(args: Namespace) -> Exit:
+    async with open_existing(args.store, await agents_of(args, args.session)) as runtime:
+        session = await find_session(runtime, args.session)
+        turn = await conversation.resume(session, asker=None if args.agents else defer)
+        return await print_turn(session, turn, as_json=args.json)
+
+
+async def retry(args: Namespace) -> Exit:
+    async with open_existing(args.store, await agents_of(args, args.session)) as runtime:
+        session = await find_session(runtime, args.session)
+        sent = await conversation.retry(session, model=args.model, asker=None if args.agents else defer)
+        if sent.status == "busy":
+            raise SessionBusy(f"Session {session.id!r} has an open turn. Wait for it to end, or interrupt it.")
+        return await print_turn(session, sent.turn, as_json=args.json)
+
+
+async def interrupt(args: Namespace) -> Exit:
+    async with open_existing(args.store) as runtime:
+        session = await find_session(runtime, args.session)
+        ended = await conversation.interrupt(session, clear_queue=not args.keep_queue)
+    if args.json:
+        print_json({"session_id": session.id, "interrupted": ended})
+    else:
+        note("Interrupted." if ended else "No turn was open.")
+    return Exit.DONE
