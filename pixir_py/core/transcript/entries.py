@@ -52,6 +52,10 @@ class Child:
     status: ChildStatus = "running"
     waits: tuple[Wait, ...] = ()
     answer: str | None = None
+    outcome: Literal["done", "failed", "stopped"] | None = None
+    """`stopped` if its call ended first, as by an interrupt."""
+    reviews: tuple[Wait, ...] = ()
+    """Every review that it or a descendant has asked for. The log of the session that asked has the decision."""
 
 
 @frozen(kw_only=True)
@@ -145,12 +149,20 @@ def call_after(call: Call, event: e.Event) -> Call:
             )
         case e.ToolResult():
             call = evolve(call, status="failed" if event.is_error else "done", result=event, wait=None, progress="")
+            call = evolve(call, children=tuple(evolve(x, outcome=x.outcome or "stopped") for x in call.children))
             return evolve(call, status="denied") if call.decision and not call.decision.approved else call
     return call
 
 
 def _reported(child: Child, report: e.ChildReported) -> Child:
-    return evolve(child, status=report.status, waits=report.waits, answer=report.answer)
+    waits, known = report.waits, {review.id for review in child.reviews}
+    if (ended := getattr(report, "ended_waits", None)) is not None:
+        gone = set(ended)
+        waits = (*(wait for wait in child.waits if wait.id not in gone), *waits)
+    if report.status == "ended" and child.outcome is None:
+        child = evolve(child, outcome="failed" if report.is_error else "done")
+    reviews = (*child.reviews, *(wait for wait in report.waits if wait.kind == "review" and wait.id not in known))
+    return evolve(child, status=report.status, waits=waits, answer=report.answer, reviews=reviews)
 
 
 # Notices: the events that a person is told of in a line of text

@@ -25,7 +25,7 @@ from ... import (
 from ...aio import conversation
 from ..routing import Json
 
-Entry = Transcript.Prompt | Transcript.Reply | Transcript.Call | Transcript.Notice
+Entry = Transcript.Entry
 MayEnd = Callable[[Wait], bool]
 
 
@@ -62,24 +62,34 @@ def is_question(one: Wait) -> bool:
 
 
 def wait(one: Wait, allowed: bool) -> Json:
-    asked = one.arguments if is_question(one) else {}
+    """Each of its `choices` is a label and a value as JSON text. With `only_choices` no other value would fit."""
+    asked, allowed_values = one.arguments if is_question(one) else {}, _allowed_values(one.schema or {})
+    choices = allowed_values or [str(choice) for choice in asked.get("choices") or ()]
     return {
         **asdict(one, filter=lambda field, _: field.name not in ("arguments", "schema")),
         "allowed": allowed,
         "arguments": fields(one.arguments),
         "schema": None if one.schema is None else _as_text(one.schema),
         "takes_text": one.schema is None or one.schema.get("type") == "string",
+        "only_choices": bool(allowed_values),
         "question": asked.get("question"),
-        "choices": [str(choice) for choice in asked.get("choices") or ()],
+        "choices": [(x if isinstance(x, str) else _as_text(x), json.dumps(x)) for x in choices],
     }
+
+
+def _allowed_values(schema: Json) -> list[Any]:
+    """All that a schema allows, if it lists that, as for a `Literal`, an `Enum` or a `bool`."""
+    schema = schema.get("$defs", {}).get(str(schema.get("$ref")).removeprefix("#/$defs/"), schema)
+    if schema.get("type") == "boolean":
+        return [True, False]
+    return [schema["const"]] if "const" in schema else list(schema.get("enum", ()))
 
 
 def entry(one: Entry, may_end: MayEnd, entries: Mapping[str, Entry]) -> Json:
     base = {"id": one.id, "turn": one.turn}
     match one:
         case Transcript.Prompt():
-            attached = _attachments([*one.images, *one.files])
-            return {**base, "kind": "prompt", "text": one.text, "source": one.source, "attachments": attached}
+            return {**base, "kind": "prompt", **prompt(one)}
         case Transcript.Reply():
             return {**base, "kind": "reply", "text": one.text, "reasoning": one.reasoning, "finish": one.finish}
         case Transcript.Notice():
@@ -87,8 +97,14 @@ def entry(one: Entry, may_end: MayEnd, entries: Mapping[str, Entry]) -> Json:
     return {**base, "kind": "call", **_call(one, may_end), "malformed": _malformed(one, entries)}
 
 
+def prompt(one: Transcript.Prompt) -> Json:
+    attached = _attachments([*one.images, *one.files])
+    return {"text": one.text, "source": one.source, "request_id": one.request_id, "attachments": attached}
+
+
 def _call(call: Transcript.Call, may_end: MayEnd) -> Json:
     review, decision, result = call.review, call.decision, call.result
+    open_ids = {one.id for one in call.waits}
     edited = review and decision and decision.edited_arguments is not None
     return {
         "tool": call.tool,
@@ -99,7 +115,10 @@ def _call(call: Transcript.Call, may_end: MayEnd) -> Json:
         "decision": decision and {key: getattr(decision, key) for key in ("approved", "by", "note", "time")},
         "waits": [wait(one, may_end(one)) for one in call.waits],
         "progress": call.progress,
-        "children": [{"id": x.id, "agent": x.agent, "prompt": x.prompt, "status": x.status} for x in call.children],
+        "children": [
+            {"id": x.id, "agent": x.agent, "prompt": x.prompt, "status": x.outcome or x.status} for x in call.children
+        ],
+        "past_reviews": [wait(x, False) for child in call.children for x in child.reviews if x.id not in open_ids],
         "result": result
         and {"text": result.text, "outcome": result.outcome, "attachments": _attachments(result.images)},
     }

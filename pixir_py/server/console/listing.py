@@ -14,12 +14,13 @@ from ...aio import conversation
 from ..access import Access
 from ..responses import WriteJson, until_one_ends
 from ..routing import Body, Json
-from . import forms
+from . import forms, lookups
 
 PAGE = 50
 _IDS_SEARCHED = 5_000
 _COUNTED = 10_000
 """For a caller that sees only some sessions, which must be counted one by one."""
+_MATCHES_COUNTED = 200
 
 
 class Filters(Body):
@@ -33,22 +34,20 @@ class Filters(Body):
 
 
 class Listing:
-    """One page of sessions. A search is made once, and after that only its results are read again."""
+    """One page of sessions. The results of a search each have an excerpt."""
 
     def __init__(self, access: Access, filters: Filters) -> None:
         self._access, self._filters = access, filters
-        self._found: list[str] | None = None
+        self._excerpts: dict[str, Json | None] = {}
         self._next: Json | None = None
 
     async def look(self) -> Json:
-        if self._found is not None:
-            infos = [info for id in self._found if (info := await self._by_id(id))]
-        elif words := self._filters.search.strip():
-            infos = await self._search(words)
-            self._found = [info.id for info in infos]
-        else:
-            infos = self._cut(await self._visible(PAGE + 1))
-        rows = [await forms.row(self._access.runtime, info) for info in infos]
+        runtime, words = self._access.runtime, self._filters.search.strip()
+        infos = await self._search(words) if words else self._cut(await self._visible(PAGE + 1))
+        for info in infos if words else ():
+            if info.log not in self._excerpts:
+                self._excerpts[info.log] = await lookups.excerpt(runtime, info, words)
+        rows = [{**await forms.row(runtime, info), "excerpt": self._excerpts.get(info.log)} for info in infos]
         return {"type": "sessions", "rows": rows, "next": self._next}
 
     async def quick_look(self) -> Json | None:
@@ -59,12 +58,9 @@ class Listing:
         return None
 
     async def _search(self, words: str) -> list[SessionInfo]:
-        """By a whole id, by the words of the conversation, and by a part of a recent session's id."""
+        """The session that has this whole id comes first."""
         exact = await self._by_id(words)
-        found = await self._visible(PAGE + 1, search=words)
-        found += [info for info in await self._visible(_IDS_SEARCHED) if words.lower() in info.id.lower()]
-        others = {info.id: info for info in found if info.id != words}.values()
-        page = self._cut(sorted(others, key=lambda info: (info.updated, info.log), reverse=True))
+        page = self._cut([info for info in await _matches(self._visible, PAGE + 1, words) if info.id != words])
         return [exact, *page] if exact and not self._filters.tie else page
 
     def _cut(self, infos: list[SessionInfo]) -> list[SessionInfo]:
@@ -85,14 +81,22 @@ class Listing:
         )
 
 
-async def counts(access: Access) -> Json:
-    """`at_least` says that the caller has more sessions than were counted."""
-    at_least = False
-    if access.sees_all:
+async def _matches(visible: Callable[..., Awaitable[list[SessionInfo]]], limit: int, words: str) -> list[SessionInfo]:
+    """By the words of the conversation, or by a part of a recent session's id. The most recently active is first."""
+    found = await visible(limit, search=words)
+    found += [info for info in await visible(_IDS_SEARCHED) if words.lower() in info.id.lower()]
+    return sorted({info.id: info for info in found}.values(), key=lambda info: (info.updated, info.log), reverse=True)
+
+
+async def counts(access: Access, search: str = "") -> Json:
+    """Of the sessions that match the search. `at_least` says that there are more than were counted."""
+    at_least, visible = False, partial(access.list_sessions, order="updated")
+    if access.sees_all and not search:
         counted = await conversation.count_sessions(access.runtime)
     else:
-        infos = await access.list_sessions(_COUNTED + 1, order="updated")
-        counted, at_least = Counter((x.agent, x.status) for x in infos[:_COUNTED]), len(infos) > _COUNTED
+        most = _MATCHES_COUNTED if search else _COUNTED
+        infos = await (_matches(visible, most + 1, search) if search else visible(most + 1))
+        counted, at_least = Counter((x.agent, x.status) for x in infos[:most]), len(infos) > most
     rows = [{"agent": agent, "status": status, "count": count} for (agent, status), count in sorted(counted.items())]
     return {"type": "counts", "rows": rows, "at_least": at_least}
 
@@ -110,7 +114,7 @@ async def stream(access: Access, filters: Filters, write: WriteJson) -> None:
     sessions = Listing(access, filters)
     if message := await sessions.quick_look():
         await write(message)
-    looks = sessions.look, partial(_inbox, access), partial(counts, access)
+    looks = sessions.look, partial(_inbox, access), partial(counts, access, filters.search.strip())
     await until_one_ends(*(partial(_keep_current, access.runtime, look, write) for look in looks))
 
 

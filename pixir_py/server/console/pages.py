@@ -4,20 +4,21 @@ The log is read from its end, so that opening a long conversation costs no more 
 """
 
 import re
+from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from typing import cast
 
 import anyio
-from attrs import asdict
+from attrs import asdict, evolve
 
 from ... import Event, InvalidInput, Session, SessionInfo, SessionNotFound, Transcript, events
 from ...aio import conversation
 from ..access import Access
 from ..responses import WriteJson, until_one_ends
 from ..routing import Json
-from . import forms
+from . import forms, lookups
 from .timeline import Timeline
 
 TURNS = 20
@@ -41,10 +42,10 @@ class Stretch:
             self._timeline.apply(event)
             self._keep(event, self.transcript.apply(event))
 
-    def page(self, upto: int | None = None) -> Json:
+    def page(self, upto: int | None = None, *, is_whole: bool = False) -> Json:
         """The last of its entries, or of the first `upto`. An open turn is never split, since it can still change."""
         entries, open_turn = list(self._entries.values())[:upto], self._timeline.open_turn
-        start = max(0, len(entries) - ENTRIES)
+        start = 0 if is_whole else max(0, len(entries) - ENTRIES)
         if open_turn and upto is None:
             start = next((i for i in range(start) if entries[i].turn == open_turn.number), start)
         return {
@@ -103,24 +104,28 @@ def _told_in_place(edit: events.HistoryEdited) -> list[forms.Entry]:
     return [Transcript.Notice(id=f"edit_{edit.seq}", turn=None, topic="summary", text=text), *added.entries]
 
 
-async def read_back(session: Session, info: SessionInfo, upto: int) -> list[Event]:
-    """The events of the last turns that end at seq `upto`."""
-    found: list[Event] = []
+async def read_back(session: Session, info: SessionInfo, upto: int, reach: int | None = None) -> list[Event]:
+    """The events of the last turns that end at seq `upto`. With `reach`, they begin at that seq or before."""
+    found: deque[Event] = deque()
+    starts: list[int] = []  # the seqs at which turns began, the newest first
     while (end := upto - len(found)) >= info.first:
         after = max(info.first - 1, end - _EVENTS_AT_ONCE)
-        found[:0] = await conversation.read_log(session, after=after, limit=end - after)
-        if not found or found[0].seq != after + 1 or found[-1].seq != upto:
+        events = await conversation.read_log(session, after=after, limit=end - after)
+        if not events or events[0].seq != after + 1 or events[-1].seq != end:
             break
-        starts = [index for index, event in enumerate(found) if event.type == "turn_started"]
+        for event in reversed(events):
+            found.appendleft(evolve(event, state={}) if event.type == "state_changed" else event)  # It may be large.
+            starts += [event.seq or 0] if event.type == "turn_started" else []
         if len(starts) > TURNS or (starts and len(found) >= _ENOUGH_EVENTS):
-            return found[starts[-TURNS:][0] :]
+            if first := next((seq for seq in starts[:TURNS][-1:] + starts[TURNS:] if seq <= (reach or upto)), None):
+                return list(found)[first - after - 1 :]
     if not found:
         raise InvalidInput("That part of the session is gone. Reload the page.")
-    return found
+    return list(found)
 
 
-async def earlier(access: Access, id: str, cursor: str) -> Json:
-    """The page before the one whose `earlier` is this cursor."""
+async def earlier(access: Access, id: str, cursor: str, reach: int | None = None) -> Json:
+    """The page before the one whose `earlier` is this cursor. It is as long as it must be to show the seq `reach`."""
     info, session = await access.info(id), Session(access.runtime, id)
     after, upto, left = map(int, found.groups()) if (found := _CURSOR.fullmatch(cursor)) else (0, 0, 0)
     if not after < upto <= info.seq:
@@ -128,8 +133,8 @@ async def earlier(access: Access, id: str, cursor: str) -> Json:
     if left:
         stored: Sequence[Event] = await conversation.read_log(session, after=after, limit=upto - after)
     else:
-        stored = await read_back(session, info, after)
-    return Stretch(info, stored, may_end=lambda wait: False).page(left or None)
+        stored = await read_back(session, info, after, reach)
+    return Stretch(info, stored, may_end=lambda wait: False).page(left or None, is_whole=reach is not None)
 
 
 # The stream of one session
@@ -165,7 +170,7 @@ async def stream(access: Access, id: str, write: WriteJson) -> None:
             stale = anyio.Event()
             details = {
                 "session": await _summary(access, await access.info(id)),
-                "pending": [asdict(one) for one in await conversation.pending_inputs(session)],
+                "pending": await _pending(session, stretch.transcript),
                 "state": forms.fields(await conversation.state(session)),
                 "tree": await tree.of(await access.root(id)),
             }
@@ -178,6 +183,13 @@ async def stream(access: Access, id: str, write: WriteJson) -> None:
             await anyio.sleep(_REST_SECONDS)
 
     await until_one_ends(send_changes, send_details)
+
+
+async def _pending(session: Session, shown: Transcript) -> list[Json]:
+    """The prompts that the model has not been given. One may have been queued before the turns that are shown."""
+    ids = [one.id for one in await conversation.pending_inputs(session)]
+    transcript = shown if ids == [one.id for one in shown.queue] else await conversation.transcript(session, turns=1)
+    return [{"id": x.id, "is_steering": x.turn == transcript.turn, **forms.prompt(x)} for x in transcript.queue]
 
 
 async def _summary(access: Access, info: SessionInfo) -> Json:
@@ -207,6 +219,7 @@ class _Tree:
     def __init__(self, access: Access) -> None:
         self._runtime = access.runtime
         self._children: dict[str, tuple[int, list[SessionInfo]]] = {}
+        self._endings: dict[tuple[str, int], str | None] = {}
         self._room = 0
         self.is_at_work = False
 
@@ -225,4 +238,9 @@ class _Tree:
         shown = children[max(0, len(children) - self._room) :]
         self._room -= len(shown)
         nodes = [await self._node(child) for child in shown]
-        return {**await forms.row(self._runtime, info), "children": nodes, "left_out": len(children) - len(shown)}
+        node = await forms.row(self._runtime, info)
+        if info.spawned_by is not None and info.status == "finished":
+            if (key := (info.log, info.seq)) not in self._endings:
+                self._endings[key] = await lookups.last_ending(self._runtime, info)
+            node["status"] = "stopped" if self._endings[key] == "interrupted" else "finished"
+        return {**node, "children": nodes, "left_out": len(children) - len(shown)}

@@ -29,8 +29,8 @@ from ..responses import (
     status_of,
     until_one_ends,
 )
-from ..routing import Body
-from . import listing, pages
+from ..routing import Body, Json
+from . import forms, listing, lookups, pages
 from .listing import Filters
 
 _MEDIA_TYPES = {
@@ -119,6 +119,14 @@ class _Earlier(_Session):
     """A page's `earlier`, for the page before it."""
 
     cursor: str
+    reach: int | None = None
+
+
+class _Wait(_Session):
+    """A wait of that session, open or ended."""
+
+    wait_id: str
+    call_id: str
 
 
 class _Export(_Session):
@@ -137,10 +145,18 @@ async def serve(access: Access, segments: list[str], connection: HTTPConnection)
             return _push(partial(pages.stream, access, query(_Session).id), connection)
         case "GET", ["earlier"]:
             wanted = query(_Earlier)
-            return reply(200, await pages.earlier(access, wanted.id, wanted.cursor))
+            return reply(200, await pages.earlier(access, wanted.id, wanted.cursor, wanted.reach))
+        case "GET", ["wait"]:
+            return reply(200, await _about_wait(access, query(_Wait)))
         case "GET", ["export"]:
             return await _export(access, query(_Export))
     raise Refused("not_found", "The console has no such route. Reload its page.")
+
+
+async def _about_wait(access: Access, wanted: _Wait) -> Json:
+    info = await access.info(wanted.id)
+    outcome = await lookups.outcome_of_wait(access.runtime, info, wanted.wait_id, wanted.call_id)
+    return {"session": await forms.row(access.runtime, info), "outcome": outcome}
 
 
 async def _export(access: Access, wanted: _Export) -> Response:

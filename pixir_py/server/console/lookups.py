@@ -1,0 +1,104 @@
+"""Single facts that only a log has, read from its end: where a word is, how a wait ended, and how a turn did."""
+
+import re
+import unicodedata
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import TypeVar
+
+from ... import CorruptLog, Event, LogTruncated, Runtime, Session, SessionInfo, SessionNotFound, UnsupportedVersion
+from ...aio import conversation
+from ..routing import Json
+
+T = TypeVar("T")
+
+_FIRST_READ, _LARGEST_READ = 8, 256
+_CHARS_BEFORE, _CHARS_AFTER = 24, 90
+
+
+async def _newest(runtime: Runtime, info: SessionInfo, find: Callable[[Event], T | None]) -> T | None:
+    """What `find` gives for the newest event that it has an answer for. `None` too if the log cannot be read."""
+    end, size = info.seq, _FIRST_READ
+    with suppress(CorruptLog, LogTruncated, SessionNotFound, UnsupportedVersion):
+        while end >= info.first:
+            after = max(info.first - 1, end - size)
+            for event in reversed(
+                await conversation.read_log(Session(runtime, info.id), after=after, limit=end - after)
+            ):
+                if (found := find(event)) is not None:
+                    return found
+            end, size = after, min(4 * size, _LARGEST_READ)
+    return None
+
+
+async def last_ending(runtime: Runtime, info: SessionInfo) -> str | None:
+    """How the last turn ended. A session's status is `finished` after an interrupt too."""
+    return await _newest(runtime, info, lambda event: event.status if event.type == "turn_ended" else None)
+
+
+async def outcome_of_wait(runtime: Runtime, info: SessionInfo, wait_id: str, call_id: str) -> Json | None:
+    """What ended a wait of this session: its `kind`, and who did it. `None` while it is open."""
+    is_closed = False
+
+    def find(event: Event) -> Json | None:
+        nonlocal is_closed
+        match event.type:
+            case "review_decided" if event.review_id == wait_id:
+                kind = "approved" if event.approved else "denied"
+                edited = event.edited_arguments is not None
+                return {"kind": kind, "by": event.by, "note": event.note, "edited": edited}
+            case "result_resolved" if event.call_id == wait_id:
+                return {"kind": "expired" if event.expired else "answered", "by": event.by}
+            case "tool_result" if event.call_id == call_id:
+                is_closed = True
+            case "review_requested" | "result_requested" if getattr(event, "review_id", event.call_id) == wait_id:
+                return {"kind": "closed"} if is_closed else {}
+        return None
+
+    return await _newest(runtime, info, find) or None
+
+
+async def excerpt(runtime: Runtime, info: SessionInfo, search: str) -> Json | None:
+    """The newest place that has the search's longest word: the word as it is there, its surroundings, and its turn."""
+    if not (word := max(re.findall(r"\w+", _folded(search)), key=len, default="")):
+        return None
+
+    def find(event: Event) -> Json | None:
+        for text in _texts(event):
+            if word in _folded(text):
+                start, end = _place_of(word, text)
+                before = re.sub(r"\s+", " ", text[max(0, start - _CHARS_BEFORE) : start])
+                return {
+                    "before": ("…" if start > _CHARS_BEFORE else "") + before,
+                    "match": text[start:end],
+                    "after": re.sub(r"\s+", " ", text[end : end + _CHARS_AFTER]),
+                    "seq": event.seq,
+                    "turn": event.turn if event.type != "history_edited" else None,
+                }
+        return None
+
+    return await _newest(runtime, info, find)
+
+
+def _texts(event: Event) -> Iterator[str]:
+    match event.type:
+        case "turn_started":
+            yield event.prompt
+        case "user_message" | "assistant_message" | "tool_result":
+            yield event.text
+        case "history_edited" | "snapshot" if event.type != "snapshot" or event.seq == event.first:
+            yield from (message.text for message in reversed(event.messages))
+
+
+def _folded(text: str) -> str:
+    """Without case and accents, as a search compares words."""
+    if text.isascii():
+        return text.lower()
+    return "".join(char for char in unicodedata.normalize("NFKD", text.casefold()) if not unicodedata.combining(char))
+
+
+def _place_of(word: str, text: str) -> tuple[int, int]:
+    """Where a folded word is in a text, whose length folding may change."""
+    origins = range(len(text)) if text.isascii() else [i for i, char in enumerate(text) for _ in _folded(char)]
+    start = _folded(text).index(word)
+    return origins[start], origins[start + len(word) - 1] + 1
