@@ -7,7 +7,6 @@ import { useFilters, useRoute } from "./lib/route.js";
 import { Icon, html, render, useEffect, useReducer } from "./lib/ui.js";
 import "./lib/focus.js";
 import { Inbox } from "./views/inbox.js";
-import { NewSession } from "./views/new_session.js";
 import { Session } from "./views/session.js";
 import { Shortcuts } from "./views/shortcuts.js";
 import { Sidebar } from "./views/sidebar.js";
@@ -17,25 +16,24 @@ import { Toasts } from "./views/toasts.js";
 function Console() {
   const route = useRoute();
   const [filters, setFilters] = useFilters();
-  const query = new URLSearchParams(filters).toString();
+  const { day, ...forServer } = filters; // `day` is only what the date box shows.
+  const query = new URLSearchParams(forServer).toString();
   const [overview, receive] = useReducer((all, message) => ({ ...all, [message.type]: { ...message, query } }), {});
   const stream = useStream(`console/overview?${query}`, receive);
   const waiting = overview.inbox?.count;
   useEffect(() => void (document.title = waiting ? `(${waiting}) pixir-py` : "pixir-py"), [waiting]);
 
   const agents = overview.caller?.agents ?? [];
-  const views = {
-    session: () => html`<${Session} key=${route.id} id=${route.id} agents=${agents} onDeleted=${stream.reopen} />`,
-    new: () => html`<${NewSession} agents=${agents} />`,
-    inbox: () => html`<${Inbox} inbox=${overview.inbox} counts=${overview.counts} />`,
-  };
+  const main = ["session", "new"].includes(route.view)
+    ? html`<${Session} id=${route.id ?? null} place=${route.place} agents=${agents} onDeleted=${stream.reopen} />`
+    : html`<${Inbox} inbox=${overview.inbox} counts=${overview.counts} />`;
   return html`
     <div class="console" data-view=${route.view}>
       <${Sidebar}
         ...${{ overview, route, filters, setFilters, stream }}
         isStale=${overview.sessions?.query !== query}
       />
-      ${(views[route.view] ?? views.inbox)()}
+      ${main}
     </div>
     <div class="offline" role="status">
       ${stream.trouble && html`

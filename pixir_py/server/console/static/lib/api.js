@@ -3,11 +3,13 @@ import { refused, token } from "./credentials.js";
 
 const TIMEOUT_MILLISECONDS = 60_000;
 
-// `status` is 0 if no answer came, in which case the server may or may not have acted.
+// `status` is 0 if no answer came. Then, or if a proxy or the store gave up, the server may still have acted.
 export class Failure extends Error {
-  constructor(message, status = 0) {
+  constructor(message, status = 0, code = null) {
     super(message);
+    this.code = code;
     this.status = status;
+    this.mayHaveActed = status === 0 || status > 500;
   }
 }
 
@@ -15,6 +17,8 @@ export class Failure extends Error {
 export function sessionPath(id, rest = "", more = {}) {
   return `sessions/-${rest}?${new URLSearchParams({ id, ...more })}`;
 }
+
+export const attachmentPath = (sessionId, id) => sessionPath(sessionId, `/attachments/${encodeURIComponent(id)}`);
 
 export async function fetchChecked(
   path,
@@ -25,7 +29,8 @@ export async function fetchChecked(
   if (response.ok) return response;
   if (response.status === 401) refused(bearer);
   const body = await response.json().catch(() => null);
-  throw new Failure(body?.error?.message ?? `The server answered with status ${response.status}.`, response.status);
+  const { message = `The server answered with status ${response.status}.`, code } = body?.error ?? {};
+  throw new Failure(message, response.status, code);
 }
 
 function unanswered() {

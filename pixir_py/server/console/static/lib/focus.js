@@ -1,24 +1,35 @@
 // Keeps the keyboard's place. When the focused element is moved or removed, a browser would go back to the page's top.
 
+const TYPING_MILLISECONDS = 1500;
+
+export const isTextBox = (element) => element?.matches("input, textarea, select");
+
+// Someone whose text box has gone may type on, into the page. Until they pause, no key is a shortcut.
+let typedAt = -Infinity;
+export const isTyping = () => performance.now() - typedAt < TYPING_MILLISECONDS;
+export const setTyping = (value) => void (typedAt = value ? performance.now() : -Infinity);
+
 // The focused element, and then those of its ancestors that can take the focus.
 let trail = [];
 
 document.addEventListener("focusin", (event) => {
   trail = [event.target, ...event.composedPath().filter((node) => node.matches?.("[tabindex]"))];
 });
-document.addEventListener("pointerdown", () => (trail = []));
+document.addEventListener("pointerdown", () => ((trail = []), setTyping(false)));
 
 new MutationObserver(() => {
-  const active = document.activeElement;
-  if (active !== document.body && !active?.closest("[inert]")) return;
-  trail.find((element) => element.isConnected && !element.closest("[inert]"))?.focus({ preventScroll: true });
-}).observe(document.body, { subtree: true, childList: true, attributeFilter: ["inert"] });
+  if (document.activeElement !== document.body) return;
+  if (isTextBox(trail[0]) && !trail[0].isConnected) setTyping(true);
+  trail = trail.filter((element) => element.isConnected);
+  trail[0]?.focus({ preventScroll: true });
+}).observe(document.body, { subtree: true, childList: true });
 
 // Focuses the element that is `step` after the focused one, among those that match and are shown.
 export function focusNext(selector, step = 1) {
-  const all = [...document.querySelectorAll(selector)].filter((x) => x.offsetParent && !x.closest("[inert]"));
+  const all = [...document.querySelectorAll(selector)].filter((x) => x.offsetParent);
   const index = all.findIndex((element) => element.contains(document.activeElement));
-  const next = index < 0 ? (all.find((x) => x.ariaCurrent) ?? all[0]) : all.at((index + step) % all.length);
+  const follows = (x) => document.activeElement.compareDocumentPosition(x) & Node.DOCUMENT_POSITION_FOLLOWING;
+  const next = index < 0 ? (all.find((x) => x.ariaCurrent) ?? all.find(follows) ?? all[0]) : all.at((index + step) % all.length);
   next?.focus();
   return next;
 }

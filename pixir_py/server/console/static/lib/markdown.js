@@ -38,4 +38,20 @@ rules.th_open = rules.td_open = (tokens, index, options, _, renderer) => {
   return renderer.renderToken(tokens, index, options);
 };
 
-export const toHtml = (text) => parser.render(text);
+export function showMarkdown(element, text) {
+  patchChildren(element, Object.assign(document.createElement("template"), { innerHTML: parser.render(text) }).content);
+}
+
+// Changes only the nodes that differ, and appends to a text that has grown, so a selection outlasts a streaming reply.
+function patchChildren(shown, wanted) {
+  const nodes = [...wanted.childNodes];
+  nodes.forEach((node, index) => {
+    const old = shown.childNodes[index];
+    if (!old) shown.append(node);
+    else if (old.isEqualNode(node)) return;
+    else if (old instanceof Text && node.data?.startsWith(old.data)) old.appendData(node.data.slice(old.length));
+    else if (old instanceof Element && old.cloneNode().isEqualNode(node.cloneNode())) patchChildren(old, node);
+    else old.replaceWith(node);
+  });
+  while (shown.childNodes.length > nodes.length) shown.lastChild.remove();
+}

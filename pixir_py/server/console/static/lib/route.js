@@ -2,10 +2,18 @@
 import { setToken } from "./credentials.js";
 import { shared } from "./ui.js";
 
-const FILTERS = ["status", "agent", "search", "before", "tie"];
+const FILTERS = ["status", "agent", "search", "before", "tie", "day"];
 
-export const sessionLink = (id) => `#${new URLSearchParams({ session: id })}`;
-export const go = (link) => void (location.hash = link);
+// With an excerpt from a search, the session opens at that place.
+export function sessionLink(id, excerpt) {
+  const place = excerpt && { find: excerpt.match, seq: excerpt.seq, turn: excerpt.turn ?? "" };
+  return `#${new URLSearchParams({ session: id, ...place })}`;
+}
+
+export function go(link) {
+  location.hash = link;
+  route.set(readRoute());
+}
 
 function readRoute() {
   const fragment = new URLSearchParams(location.hash.slice(1));
@@ -14,7 +22,9 @@ function readRoute() {
     fragment.delete("token");
     history.replaceState(null, "", location.pathname + location.search + (fragment.size ? `#${fragment}` : ""));
   }
-  if (fragment.has("session")) return { view: "session", id: fragment.get("session") };
+  const { session, find, seq, turn } = Object.fromEntries(fragment);
+  const place = find ? { find, seq: Number(seq), turn: Number(turn) || null } : null;
+  if (session !== undefined) return { view: "session", id: session, place };
   return { view: ["inbox", "new"].find((view) => fragment.has(view)) ?? "list" };
 }
 

@@ -1,24 +1,28 @@
 // What the page knows of one session. The server folds the events, and this only applies its messages.
 import { useStream } from "./stream.js";
-import { useReducer, useRef } from "./ui.js";
+import { shared, useMemo } from "./ui.js";
 
 const BATCH_MILLISECONDS = 40;
 const EMPTY = { session: null, entries: [], turns: {}, earlier: null, pending: [], state: [], tree: null, said: null };
 
-// Returns the state, its stream, and a function that takes an earlier page.
+// Returns the state, its stream, and a function that takes an earlier page. With a null `id` the state stays empty.
 export function useSession(id) {
-  const [state, dispatch] = useReducer((before, messages) => messages.reduce(apply, before), EMPTY);
-  const batch = useRef(null);
-  // A message is drawn at once, and those that follow it closely are drawn together.
-  const flush = (messages) => {
-    batch.current = messages.length ? [] : null;
+  const { state, receive } = useMemo(emptySession, [id]);
+  const stream = useStream(id !== null && `console/session?${new URLSearchParams({ id })}`, receive);
+  return [state.use(), stream, (cursor, page) => state.set(apply(state.get(), { type: "earlier", cursor, ...page }))];
+}
+
+// A message is drawn at once, and those that follow it closely are drawn together.
+function emptySession() {
+  const state = shared(EMPTY);
+  let batch = null;
+  function flush(messages) {
+    batch = messages.length ? [] : null;
     if (!messages.length) return;
-    dispatch(messages);
-    setTimeout(() => flush(batch.current), BATCH_MILLISECONDS);
-  };
-  const receive = (message) => (batch.current ? batch.current.push(message) : flush([message]));
-  const stream = useStream(`console/session?${new URLSearchParams({ id })}`, receive);
-  return [state, stream, (cursor, page) => dispatch([{ type: "earlier", cursor, ...page }])];
+    state.set(messages.reduce(apply, state.get()));
+    setTimeout(() => flush(batch), BATCH_MILLISECONDS);
+  }
+  return { state, receive: (message) => (batch ? batch.push(message) : flush([message])) };
 }
 
 const byNumber = (turns) => Object.fromEntries(turns.map((turn) => [turn.number, turn]));

@@ -40,13 +40,16 @@ new MutationObserver(() => {
 }).observe(document.body, { subtree: true, childList: true, characterData: true, attributeFilter: ["open", "class"] });
 
 // Keeps a list still while the mouse is over it: new items go last, and one that has left stays, marked `isGone`.
-// Returns the rows, and the handlers to put on the list.
-export function useSteadyRows(items, keyOf) {
+// `stays(row)` may decide that instead, wherever the mouse is. Returns the rows, and the list's handlers.
+export function useSteadyRows(items, keyOf, stays = () => undefined) {
   const [isHeld, setHeld] = useState(false);
   const shown = useRef([]);
   const fresh = new Map(items.map((item) => [keyOf(item), { key: keyOf(item), item, isGone: false }]));
-  const held = isHeld ? shown.current.map((row) => [row.key, { ...row, isGone: true }]) : [];
-  shown.current = [...new Map([...held, ...fresh]).values()].slice(0, MOST_HELD);
+  const old = shown.current.filter((row) => fresh.has(row.key) || (stays(row) ?? isHeld));
+  const keepsOrder = isHeld || old.some((row) => !fresh.has(row.key));
+  const held = keepsOrder ? old.map((row) => [row.key, { ...row, isGone: true }]) : [];
+  shown.current = [...new Map([...held, ...fresh]).values()];
+  if (isHeld) shown.current = shown.current.slice(0, Math.max(MOST_HELD, items.length));
   const onPointerMove = (event) => setHeld(event.pointerType === "mouse");
   return [shown.current, { onPointerMove, onPointerLeave: () => setHeld(false) }];
 }

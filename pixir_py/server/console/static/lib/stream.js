@@ -8,7 +8,7 @@ const SILENCE_MILLISECONDS = 35_000;
 const SOCKET_MILLISECONDS = 5_000;
 const RETRY_MILLISECONDS = [300, 1000, 2000, 3000];
 
-// `trouble` says why it is trying again, and `failure` why it has given up.
+// `trouble` says why it is trying again, and `failure` why it has given up. With no `path` it does nothing.
 export function useStream(path, onMessage) {
   const [status, setStatus] = useState({});
   const [opening, reopen] = useState();
@@ -17,7 +17,7 @@ export function useStream(path, onMessage) {
   useLayoutEffect(() => {
     const stop = new AbortController();
     setStatus(({ trouble }) => ({ trouble }));
-    follow(path, stop.signal, (message) => receiver.current(message), setStatus);
+    if (path) follow(path, stop.signal, (message) => receiver.current(message), setStatus);
     return () => stop.abort();
   }, [path, opening]);
   return { ...status, reopen: () => reopen({}) };

@@ -1,6 +1,6 @@
 // A session's menu: rename, change agent, fork, export and delete.
 import { download, request, sessionPath } from "../lib/api.js";
-import { arrowKeys } from "../lib/focus.js";
+import { arrowKeys, isTextBox } from "../lib/focus.js";
 import { titleOf } from "../lib/format.js";
 import { go, sessionLink } from "../lib/route.js";
 import { Icon, html, useLayoutEffect, useRef, useState } from "../lib/ui.js";
@@ -13,8 +13,12 @@ const EXPORTS = [
   ["jsonl", "jsonl", "Export the whole log"],
 ];
 
+// The fork opens only if the person has neither gone elsewhere nor begun to write while it was made.
 export async function fork(id, at = null) {
-  go(sessionLink((await request("POST", sessionPath(id, "/fork"), { at })).id));
+  const view = location.hash;
+  const link = sessionLink((await request("POST", sessionPath(id, "/fork"), { at })).id);
+  if (location.hash === view && !isTextBox(document.activeElement)) go(link);
+  else tell("The fork is ready.", { link });
 }
 
 export function Actions({ session, agents, draft, onDeleted }) {
@@ -23,9 +27,10 @@ export function Actions({ session, agents, draft, onDeleted }) {
   const { id } = session;
   const change = (form) => request("PATCH", sessionPath(id), Object.fromEntries(form));
   async function remove() {
+    const view = location.hash;
     await request("DELETE", sessionPath(id));
     draft.clear();
-    go("");
+    if (location.hash === view) go("");
     onDeleted();
     tell("The session was deleted.");
   }

@@ -1,11 +1,11 @@
 // The images and files of a prompt or a result.
-import { download, fetchBlob, sessionPath } from "../lib/api.js";
+import { attachmentPath, download, fetchBlob } from "../lib/api.js";
 import { html, useEffect, useRef, useState } from "../lib/ui.js";
 import { Action, Dialog, closeDialog } from "./controls.js";
 
 export function Attachments({ sessionId, attachments }) {
   const one = ({ id, name }) => {
-    const path = sessionPath(sessionId, `/attachments/${encodeURIComponent(id)}`);
+    const path = attachmentPath(sessionId, id);
     if (name === null)
       return html`<${Picture} key=${id} path=${path} />`;
     return html`

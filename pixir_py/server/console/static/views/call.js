@@ -1,11 +1,11 @@
 // A tool call with all that became of it: its arguments, decision, progress, children and result.
 import { capitalized, date, dotted, duration, visible } from "../lib/format.js";
 import { sessionLink } from "../lib/route.js";
-import { Icon, html } from "../lib/ui.js";
+import { Icon, html, useState } from "../lib/ui.js";
 import { Attachments } from "./attachments.js";
 import { Status } from "./controls.js";
 import { Fields, LongText } from "./values.js";
-import { Wait, keyOfWait } from "./wait.js";
+import { Asker, Wait, outcomeInWords, useAboutWait } from "./wait.js";
 
 const ICONS = {
   pending: "wrench",
@@ -14,16 +14,21 @@ const ICONS = {
   done: "check",
   failed: "x",
   denied: "ban",
+  stalled: "triangle-alert",
 };
 const PROGRESS_CHARS = 16_000;
+const PAST_REVIEWS = 5;
 
-// `run` is the span of the waterfall in which the tool ran.
-export function Call({ entry: call, run, sessionId }) {
+// `run` is the span of the waterfall in which the tool ran. `cards` are those of its own and its descendants' waits.
+// `isStalled` says that no worker runs the turn.
+export function Call({ entry: call, run, cards = [], isStalled, sessionId }) {
   const { decision, result } = call;
-  const waits = call.waits.map((wait) => html`<${Wait} key=${keyOfWait(wait)} wait=${wait} />`);
-  const status = call.waits.length ? "waiting" : call.status;
+  const waits = cards.map(({ key, item, isGone }) => html`<${Wait} key=${key} wait=${item} sessionId=${sessionId} isEnded=${isGone} />`);
+  const shown = (status) => (status === "running" && isStalled ? "stalled" : status);
+  const status = call.waits.length ? "waiting" : shown(call.status);
   // The card of a call's own wait shows all that there is to say.
-  const isAllSaid = call.status === "waiting" && !decision && call.waits.some((wait) => wait.session_id === sessionId);
+  const hasOwnCard = cards.some(({ item }) => item.session_id === sessionId);
+  const isAllSaid = hasOwnCard && !result && (!decision || !call.waits.length);
   const part = (label, content) =>
     content &&
     html`
@@ -34,7 +39,7 @@ export function Call({ entry: call, run, sessionId }) {
     `;
 
   return html`
-    <article class="call" data-status=${status} tabindex="-1" aria-label="Call to ${call.tool}">
+    <article class="call" data-entry=${call.id} data-status=${status} tabindex="-1" aria-label="Call to ${call.tool}">
       ${!isAllSaid && html`
         <details open>
           <summary>
@@ -50,7 +55,8 @@ export function Call({ entry: call, run, sessionId }) {
           )}
           ${part("Malformed", call.malformed && html`<${LongText} class="code" text=${visible(call.malformed)} />`)}
           ${part("Review", decision && html`<${Decision} decision=${decision} reason=${call.reason} />`)}
-          ${part("Children", call.children.length > 0 && html`<${Children} call=${call} />`)}
+          ${part("Children", call.children.length > 0 && html`<${Children} call=${call} shown=${shown} />`)}
+          ${part("Reviews", call.past_reviews.length > 0 && html`<${PastReviews} reviews=${call.past_reviews} />`)}
           ${part(
             "Progress",
             call.progress && html`<div class="progress"><pre>${call.progress.slice(-PROGRESS_CHARS)}</pre></div>`,
@@ -85,7 +91,7 @@ function Decision({ decision: { approved, by, note, time }, reason }) {
   `;
 }
 
-function Children({ call }) {
+function Children({ call, shown }) {
   return html`
     <ul class="children">
       ${call.children.map(
@@ -94,11 +100,37 @@ function Children({ call }) {
             <a href=${sessionLink(child.id)}>
               <span class="tag">${child.agent}</span>
               <span class="clip">${child.prompt.slice(0, 200)}</span>
-              <${Status} status=${call.result ? "ended" : child.status} />
+              <${Status} status=${shown(child.status)} />
             </a>
           </li>
         `,
       )}
     </ul>
+  `;
+}
+
+// The reviews that descendants asked for. Each decision is in the log of the one that asked, so only the last are read.
+function PastReviews({ reviews }) {
+  const [count, setCount] = useState(PAST_REVIEWS);
+  return html`
+    ${reviews.length > count && html`
+      <button class="link" onClick=${() => setCount(count * 5)}>Show earlier reviews (${reviews.length - count})</button>
+    `}
+    ${reviews.slice(-count).map((review) => html`<${PastReview} key=${review.id} review=${review} />`)}
+  `;
+}
+
+function PastReview({ review }) {
+  const { session, outcome } = useAboutWait(review, true);
+  return html`
+    <div class="past-review">
+      <p class="decision">
+        <code>${visible(review.tool)}</code>
+        <b class=${outcome?.kind === "approved" ? "good" : "bad"}>${session && ` ${outcomeInWords(outcome)}`}</b>
+      </p>
+      <${Fields} fields=${review.arguments} />
+      ${outcome?.note && html`<${LongText} class="note" text=${outcome.note} />`}
+      <${Asker} wait=${review} session=${session} />
+    </div>
   `;
 }

@@ -1,34 +1,20 @@
-// The message box.
-import { Icon, html, useLayoutEffect, useRef, useState } from "../lib/ui.js";
+// The message box. One element serves every session, so that it never goes from under the cursor.
+import { dropFile, keepFile } from "../lib/storage.js";
+import { Icon, html, useLayoutEffect, useRef } from "../lib/ui.js";
 import { IconButton, Problem } from "./controls.js";
 
-const IMAGE_TYPES = ["image/png", "image/jpeg", "image/gif", "image/webp"];
 const isTouch = matchMedia("(pointer: coarse)");
 
-function base64Of(file) {
-  return new Promise((resolve, reject) => {
-    const reader = new FileReader();
-    reader.onload = () => resolve(reader.result.split(",")[1] ?? "");
-    reader.onerror = () => reject(new Error(`The file ${file.name} cannot be read.`));
-    reader.readAsDataURL(file);
-  });
-}
-
-export async function promptBody({ text, files, requestId }) {
-  const body = { prompt: text, if_busy: "queue", request_id: requestId, images: [], files: [] };
-  for (const file of files) {
-    if (IMAGE_TYPES.includes(file.type)) body.images.push({ base64: await base64Of(file) });
-    else body.files.push({ base64: await base64Of(file), name: file.name });
-  }
-  return body;
-}
-
-export function Composer({ draft, deliver, placeholder }) {
-  const { text, files, unconfirmed } = draft.use();
-  const [problem, setProblem] = useState(null);
+// `agent` is for a session that the message will start.
+export function Composer({ draft, agent, placeholder }) {
+  const { text, files, outbox, problem } = draft.use();
   const [box, picker] = [useRef(), useRef()];
-  const isEmpty = !text.trim() && !files.length;
-  useLayoutEffect(() => void (isTouch.matches || box.current.focus()), []);
+  const isEmpty = () => !draft.get().text.trim() && !draft.get().files.length;
+  useLayoutEffect(() => {
+    // Someone who opens sessions by keys will press more of them, and one who is typing keeps the cursor.
+    const keepsFocus = document.activeElement.matches(".session-row:focus-visible");
+    if (!isTouch.matches && (!keepsFocus || agent !== null)) box.current.focus();
+  }, [draft]);
   useLayoutEffect(() => {
     box.current.style.height = "auto";
     box.current.style.height = `${box.current.scrollHeight}px`;
@@ -36,32 +22,32 @@ export function Composer({ draft, deliver, placeholder }) {
 
   function send(event) {
     event.preventDefault();
-    if (!draft.get().text.trim() && !draft.get().files.length) return;
-    setProblem(null);
-    const advice = " Your message is back in the box, and sending it again cannot make it run twice.";
-    draft.send(deliver).catch((error) => setProblem(error.message + (error.status === 0 ? advice : "")));
+    if (!isEmpty()) draft.send(agent);
   }
   const onKeyDown = (event) =>
     event.key === "Enter" && !event.shiftKey && !event.isComposing && !isTouch.matches && send(event);
   function attach(event, chosen) {
     if (!chosen.length) return;
     event.preventDefault();
-    draft.change({ files: [...files, ...chosen] });
+    draft.change({ files: [...files, ...Array.from(chosen, (file) => keepFile(file, file.name))] });
     picker.current.value = "";
+  }
+  function detach(file) {
+    draft.change({ files: files.filter((other) => other !== file) });
+    dropFile(file);
   }
 
   return html`
+    ${outbox
+      .filter((message) => message.isUnconfirmed)
+      .map((message) => html`<${Unconfirmed} key=${message.id} ...${{ message, draft, agent }} />`)}
     <${Problem} text=${problem} />
-    <form class="composer" onSubmit=${send} onDrop=${(event) => attach(event, event.dataTransfer.files)}>
+    <form key="form" class="composer" onSubmit=${send} onDrop=${(event) => attach(event, event.dataTransfer.files)}>
       ${files.length > 0 && html`
         <div class="attachments">
           ${files.map(
             (file) => html`
-              <button
-                type="button"
-                aria-label="Remove ${file.name}"
-                onClick=${() => draft.change({ files: files.filter((x) => x !== file) })}
-              >
+              <button type="button" aria-label="Remove ${file.name}" onClick=${() => detach(file)}>
                 <span class="clip">${file.name}</span>
                 <${Icon} name="x" />
               </button>
@@ -86,9 +72,22 @@ export function Composer({ draft, deliver, placeholder }) {
         label="Attach an image, a PDF or a text file"
         onClick=${() => picker.current.click()}
       />
-      <button class="primary square" aria-label="Send" title="Send" aria-disabled=${isEmpty}>
-        <${Icon} name=${unconfirmed.some((message) => message.isSending) ? "loader-circle" : "arrow-up"} />
+      <button class="primary square" aria-label="Send" title="Send" aria-disabled=${isEmpty()}>
+        <${Icon} name=${outbox.some((message) => !message.isUnconfirmed) ? "loader-circle" : "arrow-up"} />
       </button>
     </form>
+  `;
+}
+
+function Unconfirmed({ message, draft, agent }) {
+  return html`
+    <div class="unconfirmed" role="alert">
+      <div>
+        <p class="clip">${message.text || message.files.map((file) => file.name).join(", ")}</p>
+        <p class="hint">The server did not answer, so this may have arrived. Sending it again cannot run it twice.</p>
+      </div>
+      <button class="primary" onClick=${() => draft.sendAgain(message, agent)}>Send again</button>
+      <button onClick=${() => draft.edit(message)}>Edit</button>
+    </div>
   `;
 }

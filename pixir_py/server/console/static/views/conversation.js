@@ -1,38 +1,53 @@
 // The scrolling log: earlier pages on demand, the entries with a footer for each turn, and queued prompts.
-import { request, sessionPath } from "../lib/api.js";
+import { attachmentPath, fetchBlob, request, sessionPath } from "../lib/api.js";
 import { titleOf } from "../lib/format.js";
 import { sessionLink } from "../lib/route.js";
 import { settleWithin } from "../lib/steady.js";
-import { Icon, html, useLayoutEffect, useMemo, useRef, useState } from "../lib/ui.js";
+import { keepFile } from "../lib/storage.js";
+import { Icon, html, useEffect, useLayoutEffect, useMemo, useRef, useState } from "../lib/ui.js";
+import { Attachments } from "./attachments.js";
 import { Action, Placeholder, Problem, useAction } from "./controls.js";
 import { Entry } from "./entries.js";
 import { tell } from "./toasts.js";
 import { LongText } from "./values.js";
+import { useWaitCards } from "./wait.js";
 import { TurnFooter } from "./waterfall.js";
 
 const NEAR_END_PIXELS = 40;
 const NEAR_TOP_PIXELS = 400;
 const UNFOLDING_MILLISECONDS = 1000;
 
-export function Conversation({ state, draft, addEarlier }) {
+export function Conversation({ state, place, draft, addEarlier }) {
   const { session, entries, turns, earlier, pending } = state;
-  const { scroller, isAtEnd, goToEnd, onScroll, onClick } = useFollowedEnd(entries[0]?.id);
+  const { scroller, isAtEnd, goToEnd, goTo, onScroll, onClick } = useFollowedEnd(entries[0]?.id);
   const loading = useAction();
-  const loadEarlier = () =>
+  const loadEarlier = (more) =>
     loading.run(async () => {
-      addEarlier(
-        earlier,
-        await request("GET", `console/earlier?${new URLSearchParams({ id: session.id, cursor: earlier })}`),
-      );
+      const query = new URLSearchParams({ id: session.id, cursor: earlier, ...more });
+      addEarlier(earlier, await request("GET", `console/earlier?${query}`));
     });
   const scrolled = (event) => {
     onScroll();
     if (earlier && !loading.problem && event.target.scrollTop < NEAR_TOP_PIXELS) loadEarlier();
   };
-  const sending = draft.use().unconfirmed.filter((message) => message.isSending);
+  const sending = draft.use().outbox.filter((message) => !message.isUnconfirmed);
   useLayoutEffect(() => void (sending.length && goToEnd()), [sending.length]);
 
-  const rows = useMemo(() => rowsOf(entries, turns, session), [entries, turns]);
+  // A search's result opens at its place, which may be in an earlier page.
+  const reached = useRef();
+  useEffect(() => {
+    if (!place || reached.current === place || loading.isBusy) return;
+    const hasWord = (entry) => (entry.text ?? entry.result?.text)?.includes(place.find);
+    const entry = entries.findLast((one) => one.turn === place.turn && hasWord(one));
+    if (!entry && earlier && !loading.problem) return void loadEarlier({ reach: place.seq });
+    reached.current = place;
+    if (entry) goTo(scroller.current.querySelector(`[data-entry="${CSS.escape(entry.id)}"]`));
+  }, [place, earlier, loading.isBusy]);
+
+  const waits = useMemo(() => entries.flatMap((x) => x.waits?.map((wait) => ({ ...wait, entry: x.id })) ?? []), [entries]);
+  const [cards] = useWaitCards(waits);
+  const cardKeys = cards.map(({ key, isGone }) => key + isGone).join();
+  const rows = useMemo(() => rowsOf(entries, turns, session, cards), [entries, turns, session.status, cardKeys]);
 
   return html`
     <div class="conversation">
@@ -51,7 +66,7 @@ export function Conversation({ state, draft, addEarlier }) {
             earlier
               ? html`
                   <div class="earlier">
-                    <button aria-disabled=${loading.isBusy} onClick=${loadEarlier}>
+                    <button aria-disabled=${loading.isBusy} onClick=${() => loadEarlier()}>
                       ${loading.isBusy ? "Loading…" : "Show earlier messages"}
                     </button>
                     <${Problem} text=${loading.problem} />
@@ -75,20 +90,25 @@ export function Conversation({ state, draft, addEarlier }) {
   `;
 }
 
-function rowsOf(entries, turns, { id: sessionId, is_child }) {
+function rowsOf(entries, turns, { id: sessionId, status, is_child, is_fork }, cards) {
+  const isStalled = status === "orphaned" || status === "hibernated";
+  const cardsOf = Map.groupBy(cards, (card) => card.item.entry);
+  const lastCopied = is_fork && entries[0]?.turn === null && entries.find((_, i) => entries[i + 1]?.turn !== null);
   const lastOfTurn = new Map(entries.map((entry) => [entry.turn, entry]));
   const spans = Object.values(turns).flatMap((turn) => Object.values(turn.spans));
   const runs = new Map(spans.filter((span) => span.kind !== "review").map((span) => [span.call_id, span]));
   return entries.flatMap((entry) => {
-    const row = html`<${Entry} key=${entry.id} run=${runs.get(entry.id)} ...${{ entry, sessionId }} />`;
+    const about = { run: runs.get(entry.id), cards: cardsOf.get(entry.id), isStalled, sessionId };
+    const row = html`<${Entry} key=${entry.id} entry=${entry} ...${about} />`;
+    if (entry === lastCopied) return [row, html`<p key="fork" class="divider"><${Icon} name="git-fork" />The fork begins here</p>`];
     const turn = lastOfTurn.get(entry.turn) === entry && turns[entry.turn];
     if (!turn) return [row];
     return [row, html`<${TurnFooter} key="turn ${turn.number}" mayFork=${!is_child} ...${{ turn, sessionId }} />`];
   });
 }
 
-// Keeps the end in view as the log grows, until the person scrolls up or unfolds something. When `firstId` changes,
-// entries have been added above, and the view keeps its distance from the end.
+// Keeps the end in view as the log grows, until the person scrolls up, unfolds something, selects text or is in a card
+// that has ended. When `firstId` changes, entries have been added above, and the view keeps its distance from the end.
 function useFollowedEnd(firstId) {
   const scroller = useRef();
   const place = useRef({ follows: true, top: 0, height: 0 }).current;
@@ -110,8 +130,17 @@ function useFollowedEnd(firstId) {
   function onResize() {
     const { unfolded } = place;
     if (unfolded?.offsetHeight < scroller.current.clientHeight) unfolded.scrollIntoView({ block: "nearest" });
+    const { isCollapsed, anchorNode } = getSelection();
+    const isSelecting = !isCollapsed && scroller.current.contains(anchorNode);
+    if (isSelecting || scroller.current.querySelector(".card.ended:not([aria-busy=true]):focus-within")) place.follows = false;
     measure();
     if (place.follows) goToEnd();
+  }
+  function goTo(element) {
+    scroller.current.querySelector("[data-found]")?.removeAttribute("data-found");
+    element.toggleAttribute("data-found", true);
+    element.scrollIntoView({ block: "center" });
+    measure();
   }
 
   useLayoutEffect(() => {
@@ -131,7 +160,7 @@ function useFollowedEnd(firstId) {
     Object.assign(place, { follows: false, unfolded });
     setTimeout(() => (place.unfolded = null), UNFOLDING_MILLISECONDS);
   }
-  return { scroller, isAtEnd, goToEnd, onScroll: measure, onClick };
+  return { scroller, isAtEnd, goToEnd, goTo, onScroll: measure, onClick };
 }
 
 function Beginning({ session, isEmpty }) {
@@ -160,15 +189,20 @@ function Beginning({ session, isEmpty }) {
 
 function Pending({ input, sessionId, draft }) {
   async function takeBack() {
+    // The files are fetched first, so that a message is never withdrawn without them.
+    const blobs = await Promise.all(input.attachments.map(({ id }) => fetchBlob(attachmentPath(sessionId, id))));
     const { withdrawn } = await request("DELETE", sessionPath(sessionId, "/inputs/-", { input_id: input.id }));
-    if (!withdrawn) tell("It is too late: the model has that message.", { isError: true });
-    else if (input.source === "user") draft.putBack(input.prompt);
+    if (!withdrawn) return tell("It is too late: the model has that message.", { isError: true });
+    if (input.source !== "user") return;
+    const files = blobs.map((blob, i) => keepFile(blob, input.attachments[i].name ?? blob.type.replace("/", ".")));
+    draft.putBack({ text: input.text, files });
   }
   return html`
     <article class="prompt pending">
-      <${LongText} class="bubble" text=${input.prompt} />
+      <${Attachments} sessionId=${sessionId} attachments=${input.attachments} />
+      ${input.text && html`<${LongText} class="bubble" text=${input.text} />`}
       <p class="caption">
-        ${input.kind === "queued" ? "Queued for after this turn" : "Joins this turn at its next step"}
+        ${input.is_steering ? "Joins this turn at its next step" : "Queued for after this turn"}
         <${Action} class="link" onPress=${takeBack}>Take back<//>
       </p>
     </article>

@@ -18,15 +18,16 @@ const FINISHES = {
 };
 
 // An entry that has not changed is not drawn again, however much streams below it.
-export function Entry({ entry, run, sessionId }) {
+export function Entry(props) {
+  const { entry, run, cards, isStalled } = props;
   const view = { prompt: Prompt, reply: Reply, call: Call, notice: Notice }[entry.kind];
-  return useMemo(() => html`<${view} ...${{ entry, run, sessionId }} />`, [entry, run]);
+  return useMemo(() => html`<${view} ...${props} />`, [entry, run, isStalled, cards?.map((x) => x.key + x.isGone).join()]);
 }
 
 function Prompt({ entry, sessionId }) {
   const [icon, source] = SOURCES[entry.source] ?? [];
   return html`
-    <article class="prompt" data-source=${entry.source} aria-label=${source ?? "From the user"}>
+    <article class="prompt" data-entry=${entry.id} data-source=${entry.source} aria-label=${source ?? "From the user"}>
       ${source && html`
         <p class="caption">
           <${Icon} name=${icon} />
@@ -39,12 +40,12 @@ function Prompt({ entry, sessionId }) {
   `;
 }
 
-function Reply({ entry: { text, reasoning, finish, calling } }) {
+function Reply({ entry: { id, text, reasoning, finish, calling } }) {
   const isEmpty = !text.trim() && finish === "stop";
   const warning = FINISHES[finish] ?? (isEmpty && "The model's reply had no text.");
   if (!(text.trim() || reasoning || calling || warning)) return null;
   return html`
-    <article class="reply" aria-label="From the model" aria-busy=${!finish}>
+    <article class="reply" data-entry=${id} aria-label="From the model" aria-busy=${!finish}>
       ${reasoning && html`
         <details class="reasoning">
           <summary>

@@ -6,8 +6,8 @@ import { Icon, html, useEffect, useRef, useState } from "../lib/ui.js";
 const STATUSES = ["running", "waiting", "error", "orphaned", "hibernated", "finished", "new"];
 const TYPING_MILLISECONDS = 250;
 
-export function Filters({ counts, filters, setFilters }) {
-  const narrow = (values) => setFilters({ ...filters, before: null, tie: null, ...values });
+export function Filters({ counts, filters, setFilters, isStale }) {
+  const narrow = (values) => setFilters({ ...filters, before: null, tie: null, day: null, ...values });
   const rows = counts?.rows ?? [];
   const count = ({ agent, status }) =>
     rows.reduce(
@@ -36,7 +36,7 @@ export function Filters({ counts, filters, setFilters }) {
   return html`
     <div class="filters">
       <div class="row">
-        <${Search} filters=${filters} onSearch=${(search) => narrow({ search })} />
+        <${Search} filters=${filters} isStale=${isStale} onSearch=${(search) => narrow({ search })} />
         <select
           aria-label="Filter by agent"
           value=${filters.agent ?? ""}
@@ -51,14 +51,25 @@ export function Filters({ counts, filters, setFilters }) {
   `;
 }
 
-function Search({ filters, onSearch }) {
+function Search({ filters, isStale, onSearch }) {
   const [typed, setTyped] = useState(null);
+  const [wantsRow, setWantsRow] = useState(false);
+  const search = () => typed !== null && (onSearch(typed), setTyped(null));
   useEffect(() => {
-    const timer = typed !== null && setTimeout(() => (onSearch(typed), setTyped(null)), TYPING_MILLISECONDS);
+    const timer = typed !== null && setTimeout(search, TYPING_MILLISECONDS);
     return () => clearTimeout(timer);
   }, [typed, filters]);
+  // Enter goes to the first result of what was typed, when that has come.
+  useEffect(() => {
+    if (!wantsRow || isStale) return;
+    setWantsRow(false);
+    if (document.activeElement.id === "search") focusNext(".session-row");
+  }, [wantsRow, isStale]);
   const onKeyDown = (event) => {
-    if (["ArrowDown", "Enter"].includes(event.key) && focusNext(".session-row")) event.preventDefault();
+    if (!["ArrowDown", "Enter"].includes(event.key) || event.isComposing) return;
+    event.preventDefault();
+    search();
+    setWantsRow(true);
   };
   return html`
     <label class="search">
@@ -71,7 +82,7 @@ function Search({ filters, onSearch }) {
         maxlength="512"
         autocomplete="off"
         value=${typed ?? filters.search ?? ""}
-        onInput=${(event) => setTyped(event.target.value)}
+        onInput=${(event) => (setTyped(event.target.value), setWantsRow(false))}
         onKeyDown=${onKeyDown}
       />
     </label>

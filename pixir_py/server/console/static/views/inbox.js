@@ -1,30 +1,19 @@
 // Every review and question that waits for this caller, and then the other calls that it may give a result.
 import { dotted, number, plural, titleOf } from "../lib/format.js";
 import { sessionLink } from "../lib/route.js";
-import { useSteadyRows } from "../lib/steady.js";
-import { Icon, html } from "../lib/ui.js";
+import { stored } from "../lib/storage.js";
+import { html, useLayoutEffect, useRef } from "../lib/ui.js";
 import { BackLink, Loading, Placeholder } from "./controls.js";
-import { Wait, keyOfWait } from "./wait.js";
+import { Wait, useWaitCards } from "./wait.js";
 
 export function Inbox({ inbox, counts }) {
-  const [rows, handlers] = useSteadyRows(inbox?.waits ?? [], keyOfWait);
+  const [rows, handlers] = useWaitCards(inbox?.waits ?? []);
+  const [scroller, notePlace] = useRememberedPlace(rows.length > 0);
   const unseen = inbox ? inbox.count + inbox.other_count - inbox.waits.length : 0;
   const summary = dotted(
     inbox?.count && `${plural(inbox.count, "request")}, oldest first`,
     inbox?.other_count && `${plural(inbox.other_count, "call")} waiting for a result`,
   );
-  const origin = ({ root, session_id }) => html`
-    <p class="origin">
-      <a class="clip" href=${sessionLink(root.id)}>${titleOf(root)}</a>
-      <span class="tag">${root.agent}</span>
-      ${session_id !== root.id && html`
-        <a class="child-link" href=${sessionLink(session_id)}>
-          <${Icon} name="corner-down-right" />
-          Asked by a child
-        </a>
-      `}
-    </p>
-  `;
 
   return html`
     <main class="pane">
@@ -35,13 +24,16 @@ export function Inbox({ inbox, counts }) {
           <p class="clip">${summary || "Reviews and questions"}</p>
         </div>
       </header>
-      <div class="scroller" tabindex="-1">
+      <div ref=${scroller} class="scroller" tabindex="-1" onScroll=${notePlace}>
         <ul class="column inbox" aria-label="Waiting for you" ...${handlers}>
           ${rows.map(
             ({ key, item, isGone }) => html`
               <li key=${key}>
-                ${origin(item)}
-                <div inert=${isGone}><${Wait} wait=${item} /></div>
+                <p class="origin">
+                  <a class="clip" href=${sessionLink(item.root.id)}>${titleOf(item.root)}</a>
+                  <span class="tag">${item.root.agent}</span>
+                </p>
+                <${Wait} wait=${item} sessionId=${item.root.id} isEnded=${isGone} />
               </li>
             `,
           )}
@@ -60,4 +52,25 @@ export function Inbox({ inbox, counts }) {
       </div>
     </main>
   `;
+}
+
+// The first few cards that were in view or below it, each with its distance from the top. Any may be gone by the return.
+const place = stored("inbox", { cards: [] });
+const REMEMBERED_CARDS = 10;
+
+function useRememberedPlace(hasCards) {
+  const scroller = useRef();
+  const cards = () => [...scroller.current.querySelectorAll("[data-card]")];
+  const offset = (card) => card.getBoundingClientRect().top - scroller.current.getBoundingClientRect().top;
+  useLayoutEffect(() => {
+    const byKey = new Map(cards().map((card) => [card.dataset.card, card]));
+    const [key, was] = place.get().cards.find(([key]) => byKey.has(key)) ?? [];
+    if (key) scroller.current.scrollTop += offset(byKey.get(key)) - was;
+  }, [hasCards]);
+  function notePlace() {
+    const below = cards().filter((card) => offset(card) + card.offsetHeight > 0);
+    const kept = scroller.current.scrollTop > 0 ? below.slice(0, REMEMBERED_CARDS) : [];
+    place.change({ cards: kept.map((card) => [card.dataset.card, offset(card)]) });
+  }
+  return [scroller, notePlace];
 }

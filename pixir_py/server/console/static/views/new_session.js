@@ -1,27 +1,10 @@
-// Choosing an agent and writing the first message. The session is made only when that is sent.
-import { request, sessionPath } from "../lib/api.js";
-import { draftOf } from "../lib/drafts.js";
-import { currentView, go, sessionLink } from "../lib/route.js";
-import { html, useState } from "../lib/ui.js";
-import { Composer, promptBody } from "./composer.js";
+// Choosing the agent of a new session, which is made only when its first message is sent.
+import { html } from "../lib/ui.js";
 import { BackLink, Placeholder } from "./controls.js";
 
 const SHOWN_AS_BUTTONS = 6;
 
-export function NewSession({ agents }) {
-  const [chosen, choose] = useState(null);
-  const agent = chosen ?? agents[0];
-  const draft = draftOf("new");
-
-  // The message's id is also the session's, so a repeat makes neither twice.
-  async function deliver(message) {
-    const { id } = await request("POST", "sessions", { id: message.requestId, agent });
-    await request("POST", sessionPath(id, "/turns"), await promptBody(message));
-    draftOf(`session:${id}`).putBack(draft.get().text); // What was typed meanwhile.
-    draft.change({ text: "" });
-    if (currentView() === "new") go(sessionLink(id));
-  }
-
+export function NewSession({ agents, agent, choose }) {
   const chooser =
     agents.length > SHOWN_AS_BUTTONS
       ? html`
@@ -39,18 +22,13 @@ export function NewSession({ agents }) {
           </div>
         `;
   return html`
-    <main class="pane new-session" tabindex="-1">
-      <header class="top">
-        <${BackLink} />
-        <div class="heading"><h2>New session</h2></div>
-      </header>
-      <${Placeholder} icon="bot" title=${agents.length > 1 ? "Choose an agent" : "Start a conversation"}>
-        ${agents.length > 1 && chooser}
-        <p>The session begins with your first message.</p>
-      <//>
-      <footer class="column bottom">
-        <${Composer} ...${{ draft, deliver }} placeholder="Message ${agent ?? "the agent"}" />
-      </footer>
-    </main>
+    <header class="top">
+      <${BackLink} />
+      <div class="heading"><h2>New session</h2></div>
+    </header>
+    <${Placeholder} icon="bot" title=${agents.length > 1 ? "Choose an agent" : "Start a conversation"}>
+      ${agents.length > 1 && chooser}
+      <p>The session begins with your first message.</p>
+    <//>
   `;
 }

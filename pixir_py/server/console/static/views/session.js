@@ -1,15 +1,15 @@
-// One session: its heading, conversation, message box and details.
-import { request, sessionPath } from "../lib/api.js";
+// One session, or a new one: its heading, conversation, message box and details.
 import { draftOf } from "../lib/drafts.js";
 import { cost, dotted, titleOf, tokens } from "../lib/format.js";
 import { sessionLink } from "../lib/route.js";
 import { useSession } from "../lib/session_state.js";
-import { Icon, html, shared } from "../lib/ui.js";
+import { Fragment, Icon, html, shared, useEffect, useState } from "../lib/ui.js";
 import { Actions } from "./actions.js";
-import { Composer, promptBody } from "./composer.js";
+import { Composer } from "./composer.js";
 import { BackLink, IconButton, Loading, Placeholder, Status } from "./controls.js";
 import { Conversation } from "./conversation.js";
 import { Details } from "./details.js";
+import { NewSession } from "./new_session.js";
 import { TurnBar, isOpen } from "./turn_bar.js";
 
 const hasRoom = matchMedia("(min-width: 1240px)");
@@ -17,51 +17,71 @@ const showsDetails = shared(hasRoom.matches);
 hasRoom.onchange = () => showsDetails.set(hasRoom.matches);
 addEventListener("hashchange", () => hasRoom.matches || showsDetails.set(false));
 
-export function Session({ id, agents, onDeleted }) {
+// `id` is null for a new session. The message box stays in place whatever is shown above it.
+export function Session({ id, place, agents, onDeleted }) {
   const [state, stream, addEarlier] = useSession(id);
-  const { session } = state;
+  const [chosen, choose] = useState(null);
+  const session = stream.failure ? null : state.session;
+  const agent = id === null ? (chosen ?? agents[0]) : null;
+  const draft = draftOf(id);
   const isDetailed = showsDetails.use();
-  if (stream.failure || !session)
-    return html`<${Unavailable} id=${id} stream=${stream} />`;
+  useConfirmations(draft, state);
 
-  const draft = draftOf(`session:${id}`);
-  const deliver = async (message) => request("POST", sessionPath(id, "/turns"), await promptBody(message));
+  let content = html`<${Unavailable} id=${id} stream=${stream} />`;
+  if (id === null) content = html`<${NewSession} ...${{ agents, agent, choose }} />`;
+  else if (session) {
+    content = html`
+      <${Heading} key="heading ${id}" ...${{ session, agents, draft, isDetailed, onDeleted }} />
+      <${Conversation} key="conversation ${id}" ...${{ state, place, draft, addEarlier }} />
+    `;
+  }
+  const placeholder = session && isOpen(session) ? "Queue a message" : `Message ${session?.agent ?? agent ?? "the agent"}`;
   return html`
-    <main class="pane" tabindex="-1">
-      <header class="top">
-        <${BackLink} />
-        <div class="heading">
-          <h2 class="clip" title=${titleOf(session)}>${titleOf(session)}</h2>
-          <p>
-            <${Status} status=${session.status} />
-            <span class="clip">${dotted(session.agent, tokens(session.usage), cost(session.usage))}</span>
-          </p>
-        </div>
-        <${Actions} ...${{ session, agents, draft, onDeleted }} />
-        <${IconButton}
-          id="show-details"
-          icon="panel-right"
-          label="Details"
-          aria-pressed=${isDetailed}
-          onClick=${() => showsDetails.set(!isDetailed)}
-        />
-      </header>
-      <${Conversation} ...${{ state, draft, addEarlier }} />
-      <footer class="column bottom">
-        <${TurnBar} state=${state} trouble=${stream.trouble} />
+    <main class="pane ${id === null ? "new-session" : ""}" tabindex="-1">
+      <${Fragment}>${content}<//>
+      <footer key="bottom" class="column bottom">
+        ${session && html`<${TurnBar} key="bar ${id}" state=${state} trouble=${stream.trouble} />`}
         ${
-          session.is_child
+          session?.is_child
             ? html`<${ChildNote} parent=${session.spawned_by} />`
-            : html`
-                <${Composer}
-                  ...${{ draft, deliver }}
-                  placeholder=${isOpen(session) ? "Queue a message" : `Message ${session.agent}`}
-                />
-              `
+            : html`<${Composer} key="composer" ...${{ draft, agent, placeholder }} />`
         }
       </footer>
     </main>
-    ${isDetailed && html`<${Details} state=${state} onClose=${() => showsDetails.set(false)} />`}
+    ${session && isDetailed && html`<${Details} key=${id} state=${state} onClose=${() => showsDetails.set(false)} />`}
+  `;
+}
+
+// A message that the conversation shows has arrived, even if the answer to its request was lost.
+function useConfirmations(draft, { entries, pending }) {
+  const { outbox } = draft.use();
+  useEffect(() => {
+    const hasArrived = ({ id }) => [pending, entries].some((all) => all.some((one) => one.request_id === id));
+    outbox.filter((message) => message.isUnconfirmed && hasArrived(message)).forEach(draft.confirm);
+  }, [outbox, entries, pending]);
+}
+
+function Heading({ session, agents, draft, isDetailed, onDeleted }) {
+  return html`
+    <header class="top">
+      <${BackLink} />
+      <div class="heading">
+        <h2 class="clip" title=${titleOf(session)}>${titleOf(session)}</h2>
+        <p>
+          <${Status} status=${session.status} />
+          ${session.is_fork && html`<span class="tag">Fork</span>`}
+          <span class="clip">${dotted(session.agent, tokens(session.usage), cost(session.usage))}</span>
+        </p>
+      </div>
+      <${Actions} ...${{ session, agents, draft, onDeleted }} />
+      <${IconButton}
+        id="show-details"
+        icon="panel-right"
+        label="Details"
+        aria-pressed=${isDetailed}
+        onClick=${() => showsDetails.set(!isDetailed)}
+      />
+    </header>
   `;
 }
 
@@ -92,14 +112,10 @@ function Unavailable({ id, stream: { failure, trouble, reopen } }) {
     `;
   }
   return html`
-    <main class="pane" tabindex="-1">
-      <header class="top">
-        <${BackLink} />
-        <div class="heading">
-          ${failure && html`<h2 class="clip">${id}</h2>`}
-        </div>
-      </header>
-      ${content}
-    </main>
+    <header class="top">
+      <${BackLink} />
+      <div class="heading">${failure && html`<h2 class="clip">${id}</h2>`}</div>
+    </header>
+    <div class="unavailable">${content}</div>
   `;
 }

@@ -3,7 +3,8 @@ import { arrowKeys } from "../lib/focus.js";
 import { capitalized, cost, dotted, plural, titleOf, tokens } from "../lib/format.js";
 import { sessionLink } from "../lib/route.js";
 import { useSteadyRows } from "../lib/steady.js";
-import { Icon, html, useRef } from "../lib/ui.js";
+import { stored } from "../lib/storage.js";
+import { Icon, html, useLayoutEffect, useRef } from "../lib/ui.js";
 import { IconButton, Loading, Placeholder, Time } from "./controls.js";
 
 export function SessionList({ page, current, filters, setFilters, stream, isStale }) {
@@ -53,7 +54,7 @@ function Rows({ sessions, current }) {
           <li key=${key} class=${isGone ? "gone" : ""}>
             <a
               class="session-row"
-              href=${sessionLink(key)}
+              href=${sessionLink(key, session.excerpt)}
               tabindex=${key === tabStop ? 0 : -1}
               aria-current=${key === current ? "page" : null}
             >
@@ -62,7 +63,7 @@ function Rows({ sessions, current }) {
               <span class="about">
                 <span class="status" data-status=${session.status}>${capitalized(session.status)}</span>
                 <span class="clip">${session.agent}</span>
-                ${session.is_fork && html`<span title="A fork"><${Icon} name="git-fork" /></span>`}
+                ${session.is_fork && html`<span class="tag">Fork</span>`}
                 ${session.is_child && html`<span title="A child"><${Icon} name="corner-down-right" /></span>`}
                 ${session.timer_count > 0 && html`
                   <span title=${plural(session.timer_count, "timer")}><${Icon} name="clock" /></span>
@@ -71,6 +72,7 @@ function Rows({ sessions, current }) {
               <span class="spent" title=${dotted(tokens(session.usage), cost(session.usage))}>
                 ${cost(session.usage) || tokens(session.usage)}
               </span>
+              ${session.excerpt && html`<${Excerpt} ...${session.excerpt} />`}
             </a>
           </li>
         `,
@@ -79,36 +81,42 @@ function Rows({ sessions, current }) {
   `;
 }
 
-const DAY_SECONDS = 86_400;
+function Excerpt({ before, match, after }) {
+  return html`<span class="excerpt clip">${before}<mark>${match}</mark>${after}</span>`;
+}
+
+// For each place that "Older" led to, the place that it came from. The server can only list towards the past.
+const cameFrom = stored("pages", {});
 
 function Pager({ next, filters, setFilters }) {
-  // For each place that "Older" led to, the place that it came from.
-  const cameFrom = useRef(new Map());
-  const { before, tie, ...others } = filters;
+  const { before, tie, day, ...others } = filters;
   const show = (place) => setFilters({ ...others, ...place });
-  const older = () => next && (cameFrom.current.set(`${next.before}:${next.tie}`, { before, tie }), show(next));
-  const newer = () => show(cameFrom.current.get(`${before}:${tie}`));
-  const jump = ({ target }) => {
-    const start = new Date(`${target.value}T00:00`) / 1000;
-    if (start > 0 || !target.value) show({ before: start + DAY_SECONDS });
-  };
+  const newer = cameFrom.get()[`${before}:${tie}`];
+  // The box is set only when the day changes. Each drawing would otherwise wipe a date that is half typed.
+  const dateBox = useRef();
+  const isShown = Boolean(before || next) || document.activeElement === dateBox.current;
+  useLayoutEffect(() => {
+    if (dateBox.current && dateBox.current.value !== (day ?? "")) dateBox.current.value = day ?? "";
+  }, [day, isShown]);
+  function older() {
+    cameFrom.change({ [`${next.before}:${next.tie}`]: { before, tie, day } });
+    show({ ...next, day });
+  }
+  function jump({ target: { value } }) {
+    const end = new Date(`${value}T24:00`) / 1000;
+    if (end > 0 || !value) show({ before: end, day: value });
+  }
   return (
-    (before || next) &&
+    isShown &&
     html`
       <footer class="pager">
         <${IconButton} icon="chevrons-left" label="Newest" aria-disabled=${!before} onClick=${() => show({})} />
-        <${IconButton} icon="chevron-left" label="Newer" aria-disabled=${!before} onClick=${newer} />
+        <${IconButton} icon="chevron-left" label="Newer" aria-disabled=${!newer} onClick=${() => newer && show(newer)} />
         <label>
           Up to
-          <input
-            type="date"
-            max="9999-12-31"
-            aria-label="Last active up to"
-            onChange=${jump}
-            ...${!before && { value: "" }}
-          />
+          <input ref=${dateBox} type="date" max="9999-12-31" aria-label="Last active up to" onChange=${jump} />
         </label>
-        <${IconButton} icon="chevron-right" label="Older" aria-disabled=${!next} onClick=${older} />
+        <${IconButton} icon="chevron-right" label="Older" aria-disabled=${!next} onClick=${() => next && older()} />
       </footer>
     `
   );

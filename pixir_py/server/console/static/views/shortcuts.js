@@ -1,5 +1,5 @@
 // Keys that move about the page. None changes anything, so stray typing can do no harm.
-import { focusNext } from "../lib/focus.js";
+import { focusNext, isTextBox, isTyping, setTyping } from "../lib/focus.js";
 import { go } from "../lib/route.js";
 import { html, shared, useLayoutEffect } from "../lib/ui.js";
 import { Dialog, closeDialog } from "./controls.js";
@@ -24,9 +24,14 @@ const KEYS = new Map([
 function onKeyDown(event) {
   if (event.ctrlKey || event.metaKey || event.altKey || event.isComposing || document.querySelector("dialog[open]"))
     return;
-  if (event.target.matches("input, textarea, select")) {
-    if (event.key === "Escape") event.target.parentElement.closest("[tabindex]")?.focus();
-  } else if (KEYS.has(event.key)) {
+  if (event.key === "Escape") {
+    setTyping(false);
+    if (isTextBox(event.target)) event.target.parentElement.closest("[tabindex]")?.focus();
+  }
+  if (isTextBox(event.target) || event.key.length > 1) return;
+  if (isTyping() || !KEYS.has(event.key)) {
+    setTyping(isTyping() || event.key !== " "); // A space alone presses a button, or scrolls.
+  } else {
     event.preventDefault();
     KEYS.get(event.key)[1]();
   }

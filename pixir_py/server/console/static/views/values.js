@@ -1,7 +1,7 @@
 // Text and JSON of any length, and Markdown.
 import { number, visible } from "../lib/format.js";
-import { highlighter, toHtml } from "../lib/markdown.js";
-import { html, useMemo, useState } from "../lib/ui.js";
+import { highlighter, showMarkdown } from "../lib/markdown.js";
+import { html, useLayoutEffect, useRef, useState } from "../lib/ui.js";
 
 const MARKDOWN_CHARS = 200_000;
 
@@ -45,8 +45,8 @@ export function fieldsAsJson(fields) {
 
 export function Markdown({ text }) {
   const loaded = highlighter.use();
-  const __html = useMemo(() => (text.length <= MARKDOWN_CHARS ? toHtml(text) : null), [text, loaded]);
-  if (__html === null)
-    return html`<${LongText} text=${text} chars=${5000} lines=${60} />`;
-  return html`<div class="markdown" dangerouslySetInnerHTML=${{ __html }} />`;
+  const element = useRef();
+  useLayoutEffect(() => void (element.current && showMarkdown(element.current, text)), [text, loaded]);
+  if (text.length > MARKDOWN_CHARS) return html`<${LongText} text=${text} chars=${5000} lines=${60} />`;
+  return html`<div ref=${element} class="markdown" />`;
 }
