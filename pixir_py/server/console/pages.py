@@ -116,9 +116,11 @@ async def read_back(session: Session, info: SessionInfo, upto: int, reach: int |
         for event in reversed(events):
             found.appendleft(evolve(event, state={}) if event.type == "state_changed" else event)  # It may be large.
             starts += [event.seq or 0] if event.type == "turn_started" else []
-        if len(starts) > TURNS or (starts and len(found) >= _ENOUGH_EVENTS):
-            if first := next((seq for seq in starts[:TURNS][-1:] + starts[TURNS:] if seq <= (reach or upto)), None):
-                return list(found)[first - after - 1 :]
+        has_enough = len(starts) > TURNS or len(found) >= _ENOUGH_EVENTS
+        if has_enough and (
+            first := next((x for x in starts[min(TURNS, len(starts)) - 1 :] if x <= (reach or upto)), 0)
+        ):
+            return list(found)[first - after - 1 :]
     if not found:
         raise InvalidInput("That part of the session is gone. Reload the page.")
     return list(found)

@@ -2,6 +2,7 @@
 
 import os
 import threading
+from typing import Literal
 from urllib.parse import quote, urlencode
 
 import pytest
@@ -59,6 +60,10 @@ class Model:
         def ship(order: int) -> None:
             """Have an order shipped."""
 
+        @tool(deferred=Literal["ground", "air"])
+        def route() -> None:
+            """Have someone choose how it travels."""
+
         def answer(request):
             step = self.steps.pop(0) if self.steps else echo
             return step(request) if callable(step) else step
@@ -66,7 +71,7 @@ class Model:
         model = ScriptedProvider(answer)
         expert = Agent("expert", model, tools=[refund])
         clerk = Agent("clerk", model, tools=[subagent(expert)])
-        tools = [refund, slow, ship, ask_user, subagent(clerk), handoff("billing")]
+        tools = [refund, slow, ship, route, ask_user, subagent(clerk), handoff("billing")]
         return [Agent("shop", model, tools=tools), Agent("billing", model)]
 
 

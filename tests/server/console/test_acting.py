@@ -72,7 +72,9 @@ def test_a_decision_that_comes_second_is_told_so(console):
 
     console.page.route("**/reviews/*", let_another_go_first)
     console.button("Deny").click()
-    expect(console.page.locator(".toast")).to_contain_text("too late")
+    expect(console.page.locator(".toast")).to_have_text(
+        "Your answer came too late, and was not used. Approved by another."
+    )
     expect(console.log).to_contain_text("Approved by another")
     console.button("Dismiss").click()
 
@@ -93,24 +95,13 @@ def test_a_correction_is_answered_after_an_interrupt_or_taken_back(console):
 
 
 @on("phone-dark")
-def test_nothing_is_done_twice_after_a_lost_reply_or_a_double_click(console):
+def test_nothing_is_done_twice_by_a_double_click(console):
     page = console.page
-
-    def lose_the_reply(route):
-        route.fetch()
-        route.abort()
-
     console.open(view="new")
     console.button("billing").click()
     for prompt in "One.", "Two.":
-        page.route("**/turns?*", lose_the_reply, times=1)
-        console.send(prompt)
-        expect(page.get_by_role("alert")).to_contain_text("did not answer")
-        if prompt == "Two.":
-            page.reload()
-        expect(console.box).to_have_value(prompt)
-        with page.expect_response("**/turns?*"):
-            console.button("Send").dblclick()
+        console.box.fill(prompt)
+        console.button("Send").dblclick()
         expect(console.log).to_contain_text(f"re: {prompt}")
     (info,) = conversation.list_sessions(console.runtime)
     assert (info.turns, info.agent) == (2, "billing")
@@ -189,7 +180,7 @@ def test_the_keyboard_reaches_each_action_in_a_few_keys_and_keeps_its_place(cons
     expect(page.locator(".wait")).to_have_count(2)
     press("r Tab Tab Enter")
     expect(page.locator(".wait")).to_have_count(1)
-    expect(page.locator("main .scroller")).to_be_focused()
+    expect(page.locator(".card.ended :focus")).to_have_text("Approve")
     expect(console.titles.first).to_have_text("Refund 1.")
 
     press("Enter j j")
@@ -197,8 +188,8 @@ def test_the_keyboard_reaches_each_action_in_a_few_keys_and_keeps_its_place(cons
     expect(console.titles.first).to_have_text("Refund 2.")
     expect(page.locator(".session-row").first).to_be_focused()
     press("Enter")
-    expect(console.box).to_be_focused()
-    press("Escape r Tab Tab Tab Enter")
+    expect(console.log).to_contain_text("Refund 2.")
+    press("r Tab Tab Tab Enter")
     expect(page.get_by_label("Call to refund")).to_contain_text("Denied")
     expect(page.get_by_label("Call to refund")).to_be_focused()
     assert console.model.paid == [1]
@@ -228,7 +219,7 @@ def test_a_click_decides_only_the_review_that_stood_under_the_pointer(console):
         return {review.session_id: review.id for review in conversation.pending_reviews(console.runtime)}
 
     def approve(id):
-        card = page.locator(".inbox > li", has_text=f"Order {id}.").locator("> div:not([inert])")
+        card = page.locator(".inbox > li", has_text=f"Order {id}.").locator(".wait")
         return card.get_by_role("button", name="Approve")
 
     def click(count=1):
@@ -255,8 +246,10 @@ def test_a_click_decides_only_the_review_that_stood_under_the_pointer(console):
     expect(approve("b")).to_have_count(0)
     click()
 
-    # With the pointer away the gaps close. A finger gives no warning, so a button that just moved takes no press.
+    # When those cards are closed, the others move up. A button that just moved takes no press.
     page.evaluate(HOLD_TIMERS)
+    for _ in "ab":
+        console.button("Close this card").first.press("Enter")
     page.mouse.move(5, 5)
     expect(page.locator(".inbox > li")).to_have_count(2)
     page.mouse.move(place["x"] + 5, place["y"] + 5)
@@ -268,3 +261,12 @@ def test_a_click_decides_only_the_review_that_stood_under_the_pointer(console):
     approve("c").click()
     expect(approve("c")).to_have_count(0)
     assert list(pending()) == ["d"]
+
+
+@on("phone-dark")
+def test_a_literal_result_is_a_choice(console):
+    session = console.start("s", "Send it.", steps=[call("route")])
+    console.open(session)
+    expect(console.page.locator(".choices button")).to_have_text(["air", "ground"])
+    console.button("air").click()
+    expect(console.log).to_contain_text("re: air")

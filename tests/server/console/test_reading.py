@@ -2,7 +2,9 @@
 
 import re
 from pathlib import Path
+from types import SimpleNamespace
 
+import trio
 from playwright.sync_api import expect
 
 from pixir_py import File, Image, Message, ProviderError, Usage
@@ -115,7 +117,9 @@ def test_a_tree_a_handoff_a_timer_and_the_waterfall(console):
     session = console.start("s", "Help.", steps=[*asks, "Paid.", "Settled.", call("transfer_to_billing"), priced])
     conversation.schedule(session, "Ask again.", name="a/b", after=7200)
     console.open(session)
+    expect(page.locator(".wait")).to_contain_text("Asked by expert: Pay it.")
     page.get_by_label("Call to clerk").get_by_role("button", name="Approve").click()
+    expect(page.locator(".past-review")).to_contain_text(re.compile("refund Approved by token.*order7.*expert"))
     expect(log).to_contain_text(re.compile("Settled.*'billing' takes over.*Billing here"))
     log.get_by_text(re.compile(r"Turn 1 · .*\$0\.50")).click()
     expect(log.locator("tr th")).to_have_text(["Model", "clerk", "Model", "transfer_to_billing", "Model"])
@@ -131,3 +135,36 @@ def test_a_tree_a_handoff_a_timer_and_the_waterfall(console):
     expect(console.box).to_have_count(0)
     page.locator(".child-note").get_by_role("link", name="Look into it.").click()
     expect(log).to_contain_text("Settled.")
+
+
+@on("desktop-dark")
+def test_a_child_that_failed_or_was_stopped_says_so(console):
+    asks = call("clerk", task="Look.")
+    session = console.start("s", "One.", steps=[asks, "Seen."])
+    console.start("s", "Two.", steps=[asks, ProviderError("No.", "auth")])
+    console.start("s", "Three.", steps=[asks, call("expert", task="Pay."), call("refund", order=1)])
+    conversation.interrupt(session)
+    console.open(session)
+    expect(console.log.locator(".children .status")).to_have_text(["Done", "Failed", "Stopped"])
+    expect(console.log.locator(".past-review")).to_contain_text(re.compile("Closed without an answer|Denied"))
+    statuses = console.details().locator(".tree ul .status")
+    expect(statuses).to_have_text(["Finished", "Error", "Stopped", "Stopped"])
+
+
+@on("desktop-light", any_size=False)
+def test_a_selection_outlasts_the_streaming_of_its_reply(console):
+    async def goes_on(request, stream):
+        stream.text("First paragraph.\n\nSelect these words")
+        await trio.to_thread.run_sync(console.model.go_on.wait, abandon_on_cancel=True)
+        stream.text(" and more.\n\nThe end")
+        await trio.sleep_forever()
+
+    session = console.start("s")
+    conversation.send(session, "Go.", provider=SimpleNamespace(complete=goes_on))
+    console.open(session)
+    console.log.get_by_text("Select these words").evaluate(
+        "p => getSelection().setBaseAndExtent(p.previousElementSibling.firstChild, 6, p.firstChild, 12)"
+    )
+    console.model.go_on.set()
+    expect(console.log).to_contain_text("The end")
+    assert console.page.evaluate("getSelection().toString()").split() == ["paragraph.", "Select", "these"]

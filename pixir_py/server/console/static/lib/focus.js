@@ -4,7 +4,7 @@ const TYPING_MILLISECONDS = 1500;
 
 export const isTextBox = (element) => element?.matches("input, textarea, select");
 
-// Someone whose text box has gone may type on, into the page. Until they pause, no key is a shortcut.
+// Someone whose text box has gone may type on, into the page. No key is a shortcut until they have typed and paused.
 let typedAt = -Infinity;
 export const isTyping = () => performance.now() - typedAt < TYPING_MILLISECONDS;
 export const setTyping = (value) => void (typedAt = value ? performance.now() : -Infinity);
@@ -16,10 +16,11 @@ document.addEventListener("focusin", (event) => {
   trail = [event.target, ...event.composedPath().filter((node) => node.matches?.("[tabindex]"))];
 });
 document.addEventListener("pointerdown", () => ((trail = []), setTyping(false)));
+addEventListener("popstate", () => ((trail = trail.filter((x) => !isTextBox(x))), setTyping(false)));
 
 new MutationObserver(() => {
   if (document.activeElement !== document.body) return;
-  if (isTextBox(trail[0]) && !trail[0].isConnected) setTyping(true);
+  if (isTextBox(trail[0]) && !trail[0].isConnected) typedAt = Infinity;
   trail = trail.filter((element) => element.isConnected);
   trail[0]?.focus({ preventScroll: true });
 }).observe(document.body, { subtree: true, childList: true });
