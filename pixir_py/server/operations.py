@@ -3,9 +3,11 @@
 `aio.conversation` works on asyncio and on trio, so these functions serve both kinds of server.
 """
 
+import json
 import secrets
 from collections.abc import Iterable, Sequence
 from datetime import datetime
+from itertools import count
 from typing import Annotated, Any, Literal
 from urllib.parse import quote
 
@@ -14,7 +16,7 @@ from attrs import asdict, evolve
 from msgspec import Meta
 from starlette.responses import Response
 
-from .. import File, Image, InputTooLarge, Receipt, Session, SessionBusy, SessionInfo, UnknownWait
+from .. import File, Image, InputTooLarge, InvalidInput, Receipt, Session, SessionBusy, SessionInfo, UnknownWait
 from ..aio import conversation
 from .access import Access
 from .responses import HEADERS, Refused
@@ -172,31 +174,36 @@ async def update_state(access: Access, body: StateChange, id: str) -> Json:
 
 # Images and files: taking them from a client, and giving them back in a form that no browser will run
 
-_MOST_ATTACHMENTS = 20
-
-
-class NewImage(Body):
-    """A PNG, JPEG, GIF or WebP picture."""
-
-    base64: bytes
+_MOST_ATTACHMENTS = 40
 
 
 class NewFile(Body):
-    """A PDF or a text file."""
+    """A PDF, a text file or a picture. Which it is goes by its content."""
 
     base64: bytes
     name: str | None = None
 
 
-async def checked(images: Sequence[NewImage], files: Sequence[NewFile]) -> tuple[list[Image], list[File]]:
-    """What the client sent, as `send` takes it. Finding a text's encoding is slow, so it is done in a thread."""
-    if max(len(images), len(files)) > _MOST_ATTACHMENTS:
-        raise InputTooLarge(f"A prompt may have {_MOST_ATTACHMENTS} images and {_MOST_ATTACHMENTS} files.")
+class NewImage(NewFile):
+    """A PNG, JPEG, GIF or WebP picture, which is scaled down if need be. An SVG is taken as a text file."""
 
-    def check() -> tuple[list[Image], list[File]]:
-        return [Image.from_bytes(x.base64) for x in images], [File.from_bytes(x.base64, name=x.name) for x in files]
 
-    return await anyio.to_thread.run_sync(check) if images or files else ([], [])
+async def checked(images: Sequence[NewFile], files: Sequence[NewFile]) -> tuple[list[Image], list[File]]:
+    """What the client sent, as `send` takes it. Scaling and finding an encoding are slow, so this uses a thread."""
+    if len(uploads := [*images, *files]) > _MOST_ATTACHMENTS:
+        raise InputTooLarge(f"A message may have up to {_MOST_ATTACHMENTS} images and files together.")
+    made = await anyio.to_thread.run_sync(lambda: [*map(_attachment, uploads, count(1))]) if uploads else []
+    return [x for x in made if isinstance(x, Image)], [x for x in made if isinstance(x, File)]
+
+
+def _attachment(upload: NewFile, number: int) -> Image | File:
+    label = repr(upload.name[:255]) if upload.name else f"Attachment {number}"
+    if not upload.base64:
+        raise InvalidInput(f"{label} is empty.")
+    try:
+        return File.from_upload(upload.base64, name=upload.name)
+    except InvalidInput as error:
+        raise type(error)(f"{label} cannot be attached. {error.message}") from None
 
 
 def _find(holders: Iterable[Any], id: str) -> Image | File | None:
@@ -256,7 +263,8 @@ async def send(access: Access, body: NewTurn, id: str) -> Json:
         request_id=body.request_id,
         **access.as_sender,
     )
-    return asdict(accepted(receipt, id, 'Wait for it, or send with "if_busy": "queue".'))
+    answer = asdict(accepted(receipt, id, 'Wait for it, or send with "if_busy": "queue".'))
+    return answer | {"notices": notices} if (notices := [file.notice for file in files if file.notice]) else answer
 
 
 class Interruption(Body):
@@ -349,10 +357,11 @@ async def decide(access: Access, body: Decision, id: str, review_id: str) -> Jso
 
 
 class Result(Body):
-    """A call's result, or the text of its failure."""
+    """A call's result, with any pictures that belong to it, or the text of its failure."""
 
     value: Any = None
     error: str | None = None
+    images: tuple[NewImage, ...] = ()
 
 
 @route("POST", "/sessions/{id}/waits/{call_id}")
@@ -364,9 +373,21 @@ async def resolve(access: Access, body: Result, id: str, call_id: str) -> Json:
         if not access.may_answer(tool):
             raise Refused("forbidden", f"You may not give the results of the tool {tool!r}.")
     status = await conversation.resolve(
-        session, call_id, body.value, error=body.error, by=caller.name, **access.as_answerer
+        session, call_id, await _value_of(body), error=body.error, by=caller.name, **access.as_answerer
     )
     return {"call_id": call_id, "status": status}
+
+
+async def _value_of(result: Result) -> object:
+    """The value as `resolve` takes it. An SVG is text to a model, so it joins the value's text."""
+    images, files = await checked(result.images, ())
+    value, texts = result.value, [file.text for file in files if file.text is not None]
+    if len(texts) < len(files):
+        raise InvalidInput("A result may have pictures, but no PDF.")
+    if texts:
+        own = value if isinstance(value, str | None) else json.dumps(value, ensure_ascii=False)
+        value = "\n\n".join(filter(None, [own, *texts]))
+    return [*([] if value in (None, "") else [value]), *images] if images else value
 
 
 async def _tool_that_waits(session: Session, call_id: str) -> str:

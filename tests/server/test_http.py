@@ -18,6 +18,7 @@ from websockets.sync.client import connect
 
 from pixir_py import ToolContext, conversation, tool
 from pixir_py.core import events as e
+from pixir_py.core.messages import TurnError
 from pixir_py.providers import Reply
 from pixir_py.server import Caller
 from pixir_py.server.streams import Cursor
@@ -179,6 +180,18 @@ def test_whatever_became_of_the_draft_the_client_ends_with_the_message(had, had_
             else shown | {fields["type"]: shown[fields["type"]] + fields["text"]}
         )
     assert (*shown.values(), after.id) == ("".join(pieces), thought, "4")
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [e.RequestFailed(seq=4, turn=1, error=TurnError("unavailable", "Down.")), e.TurnClaimed(seq=4, turn=1, worker="w")],
+)
+def test_a_client_that_missed_the_end_of_its_draft_is_told_to_drop_it(ending):
+    before = Cursor("3")
+    before.advance(e.TextDelta(text="Half", turn=1))
+    after = Cursor(before.id)
+    assert [fields["type"] for _, fields in after.advance(ending)] == ["draft_reset", ending.type]
+    assert after.id == "4"
 
 
 @contextmanager

@@ -3,17 +3,19 @@
 import json
 import re
 from base64 import b64encode
+from dataclasses import dataclass
 from functools import partial
 
+import pytest
 import trio
 from websockets.sync.client import connect
 
-from pixir_py import ProviderError, conversation
+from pixir_py import ProviderError, conversation, tool
 from pixir_py.server.routing import OPERATIONS
 from pixir_py.testing import Hang, call
 from pixir_py.tools import ask_user
 from tests.server.support import AUTH, code, serving
-from tests.support import ROOT, echo, picture, texts, until
+from tests.support import ROOT, add, echo, picture, texts, until
 
 
 def upload(data, **more):
@@ -24,7 +26,11 @@ async def test_attachments_come_back_in_a_form_that_no_browser_runs():
     page, name = b"<html><script>alert(1)</script></html>", 'é"; x=../a.html'
     async with serving() as (client, session):
         send = partial(client.post, "/sessions/s/turns")
-        for bad in {"images": [upload(page)]}, {"files": [{"base64": "!"}]}, {"files": [upload(page, name="a\nb")]}:
+        for bad in (
+            {"images": [upload(picture()[:-9])]},
+            {"files": [{"base64": "!"}]},
+            {"files": [upload(page, name="a\nb")]},
+        ):
             assert code(await send(json={"prompt": "x", **bad})) == (400, "invalid_input")
         assert code(await send(json={"prompt": "x", "files": [upload(page)] * 21})) == (413, "input_too_large")
         await send(json={"prompt": "", "images": [upload(picture())], "files": [upload(page, name=name)]})
@@ -41,6 +47,67 @@ async def test_attachments_come_back_in_a_form_that_no_browser_runs():
         assert "sandbox" in saved.headers["content-security-policy"]
         await client.post("/sessions", json={"id": "other"})
         assert code(await client.get(f"/sessions/other/attachments/{file['id']}")) == (404, "not_found")
+
+
+SVG = b'<svg xmlns="http://www.w3.org/2000/svg"><circle r="4"/></svg>'
+
+
+async def test_an_attachment_goes_by_its_content_and_an_error_names_it():
+    async with serving() as (client, session):
+        send = partial(client.post, "/sessions/s/turns")
+        for data in b"", b"%PDF-1.4 cut", picture()[:-9], bytes(range(256)):
+            refused = await send(json={"prompt": "x", "files": [upload(b"Fine."), upload(data, name="scan.bin")]})
+            assert code(refused) == (400, "invalid_input") and "'scan.bin'" in refused.json()["error"]["message"]
+        files = [upload(picture(), name="a.txt"), upload("Grüße aus Köln".encode("cp1252"), name="b.txt")]
+        (notice,) = (await send(json={"prompt": "x", "images": [upload(SVG)], "files": files})).json()["notices"]
+        assert "b.txt" in notice and "UTF-8" in notice
+        sent = (await conversation.history(session))[0]
+        assert ([x.data for x in sent.images], sent.files[0].text) == ([picture()], SVG.decode())
+
+
+@pytest.mark.parametrize(
+    ("body", "text", "images"),
+    [
+        ({"images": [upload(picture())]}, "", [picture()]),
+        ({"value": "A chart.", "images": [upload(SVG), upload(picture())]}, f"A chart.\n\n{SVG.decode()}", [picture()]),
+        ({"images": [upload(SVG)]}, SVG.decode(), []),
+    ],
+)
+async def test_a_result_may_have_pictures(body, text, images):
+    @tool(deferred=True)
+    def draw() -> None:
+        """Have the page draw a chart."""
+
+    async with serving([call("draw"), "Done."], tools=[draw]) as (client, session):
+        (wait,) = (await conversation.run(session, "go")).waits
+        assert (await client.post(f"/sessions/s/waits/{wait.id}", json=body)).status_code == 200
+        await conversation.wait(session)
+        result = (await conversation.history(session))[2]
+        assert (result.text, [image.data for image in result.images]) == (text, images)
+
+
+async def test_a_field_of_a_decision_or_a_result_that_is_not_understood_is_an_error():
+    @dataclass
+    class Pickup:
+        tracking: str
+
+    @tool(deferred=Pickup)
+    def collect() -> None:
+        """Have a parcel collected."""
+
+    tools = [collect, tool(add.function, review=True)]
+    async with serving([[call("collect"), call("add", a=5000, b=0)]], tools=tools) as (client, session):
+        waits = {wait.kind: wait.id for wait in (await conversation.run(session, "go")).waits}
+        for path, body, named in [
+            (f"reviews/{waits['review']}", {"approve": True, "editedArgs": {"a": 50}}, "editedArgs"),
+            (f"reviews/{waits['review']}", {"approve": True, "arguments": {"a": 5000, "b": 0, "cap": 50}}, "cap"),
+            (f"reviews/{waits['review']}", {"approve": "false"}, "approve"),
+            (f"waits/{waits['result']}", {"result": {"tracking": "x"}}, "result"),
+            (f"waits/{waits['result']}", {"value": {"tracking": "x", "damaged": True}}, "damaged"),
+        ]:
+            refused = await client.post(f"/sessions/s/{path}", json=body)
+            assert code(refused) == (400, "invalid_input") and named in refused.text
+        assert len(await conversation.pending_waits(session)) == 2
 
 
 async def test_a_chat_list_by_activity_with_titles():

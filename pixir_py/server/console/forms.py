@@ -133,7 +133,7 @@ def _malformed(call: Transcript.Call, entries: Mapping[str, Entry]) -> str | Non
 
 def _attachments(attached: Iterable[Image | File]) -> list[Json]:
     """Without their data, which the page fetches when they come into view."""
-    return [{"id": x.id, "name": x.name if isinstance(x, File) else None} for x in attached]
+    return [{"id": x.id, "name": getattr(x, "name", None), "notice": getattr(x, "notice", None)} for x in attached]
 
 
 # Titles. A session that has none is called after its first prompt, as the application's hooks left that

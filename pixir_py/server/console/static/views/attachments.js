@@ -14,7 +14,10 @@ export function Attachments({ sessionId, attachments }) {
       <//>
     `;
   };
-  return (attachments.length > 0 && html`<div class="attachments">${attachments.map(one)}</div>`);
+  return html`
+    ${attachments.length > 0 && html`<div class="attachments">${attachments.map(one)}</div>`}
+    ${attachments.map(({ notice }) => notice && html`<p class="caption">${notice}</p>`)}
+  `;
 }
 
 // It is fetched when it comes into view. Its box has a fixed size, so nothing moves when it arrives.

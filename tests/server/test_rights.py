@@ -1,0 +1,246 @@
+"""A `Caller`'s rights, crossed with each way in which work begins or moves."""
+
+import json
+from contextlib import asynccontextmanager
+
+import pytest
+import trio
+from attrs import frozen
+from websockets.sync.client import connect
+
+from pixir_py import (
+    Agent,
+    InvalidOption,
+    ProviderError,
+    Session,
+    ToolContext,
+    conversation,
+    handoff,
+    open_runtime,
+    subagent,
+    tool,
+)
+from pixir_py.server import Caller
+from pixir_py.testing import ScriptedProvider, call
+from pixir_py.tools import ask_user
+from tests.server.support import code, listening, read
+from tests.support import echo
+
+pytestmark = pytest.mark.filterwarnings("ignore:Async generator:ResourceWarning")  # httpx's, for a stream left early
+
+CALLERS = {
+    "customer": Caller(
+        name="customer", metadata={"owner": "c"}, context="customer", may_review=True, may_schedule=True
+    ),
+    "stranger": Caller(name="stranger", metadata={"owner": "x"}, may_review=True, may_answer=True, may_schedule=True),
+    "lead": Caller(name="lead", everything=True, context="lead", may_review=True),
+    "nameless": Caller(everything=True, context="nameless", may_review=True),
+    "themed": Caller(metadata={"owner": "c"}, may_set_metadata=["theme"]),
+}
+
+
+@frozen
+class Shop:
+    """A server, with the context of each tool that has run. The model takes `steps` first, and then echoes."""
+
+    client: object
+    session: Session
+    steps: list
+    ran_as: list
+
+    async def post(self, who, path, **body):
+        return await self.client.post(f"/sessions{path}", json=body, headers={"x-user": who})
+
+    async def command(self, who, command, **fields):
+        def over_a_socket():
+            url = f"ws{str(self.client.base_url)[4:]}sessions/s/events"
+            with connect(url, additional_headers={"x-user": who}) as socket:
+                socket.send(json.dumps({"command": command, **fields}))
+                return next(x for x in map(json.loads, socket) if x["type"] == "reply")
+
+        return await trio.to_thread.run_sync(over_a_socket)
+
+    async def settled(self):
+        await conversation.wait(self.session)
+        return await conversation.pending_waits(self.session)
+
+
+@asynccontextmanager
+async def shop(*steps, store="memory:", agent="shop", **settings):
+    steps, ran_as = list(steps), []
+
+    @tool(review=True)
+    async def refund(ctx: ToolContext) -> str:
+        """Pay back."""
+        return await look.function(ctx)
+
+    @tool
+    async def look(ctx: ToolContext) -> str:
+        """Look at the orders."""
+        ran_as.append(ctx.context)
+        return "Done."
+
+    model, tools = ScriptedProvider(lambda request: steps.pop(0) if steps else echo(request)), [refund, look, ask_user]
+    aide = Agent("aide", model, tools=tools)
+    agents = [
+        Agent("shop", model, tools=[*tools, subagent(aide), handoff("billing")]),
+        *(Agent(name, model, tools=tools) for name in ("billing", "admin")),
+    ]
+    async with (
+        open_runtime(agents, store=store, **settings) as runtime,
+        listening(runtime, lambda request: CALLERS[request.headers["x-user"]]) as client,
+    ):
+        session = await conversation.start(runtime, id="s", create=True, agent=agent, metadata={"owner": "c"})
+        yield Shop(client, session, steps, ran_as)
+
+
+@pytest.mark.parametrize("given", [{}, {"name": "u"}, {"metadata": {}}, {"agents": ["shop"]}, {"everything": "no"}])
+def test_a_caller_must_say_what_it_sees(given):
+    with pytest.raises(InvalidOption, match="everything=True"):
+        Caller(**given)
+
+
+# Whose context a tool gets
+
+WAYS = {
+    "a turn": [],
+    "a handoff": [call("transfer_to_billing")],
+    "a child": [call("aide", task="Help.")],
+    "a retry": [ProviderError("No.", "bad_request")],
+}
+
+
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("answerer", ["customer", "lead", "nameless"])
+async def test_a_turn_goes_on_as_its_sender_whoever_answers(way, answerer):
+    steps = [*WAYS[way], call("refund"), call("ask_user", question="More?"), call("look")]
+    async with shop(*steps, context_for=lambda info: "looked up") as it:
+        await it.post("customer", "/s/turns", prompt="Refund me.")
+        if way == "a retry":
+            await it.settled()
+            assert (await it.post(answerer, "/s/retry")).status_code == 202
+        (review,) = await it.settled()
+        assert (await it.post(answerer, f"/s/reviews/{review.id}", approve=True)).status_code == 200
+        (question,) = await it.settled()
+        assert (await it.command(answerer, "resolve", call_id=question.id, value="Yes."))["status"] == 200
+        await it.settled()
+    assert it.ran_as == ["customer" if answerer == "customer" else "looked up"] * 2
+
+
+@pytest.mark.parametrize("way", ["a turn", "a handoff", "a child"])
+async def test_after_a_restart_only_the_sender_can_lend_its_context(way):
+    async with shop(*WAYS[way], call("refund"), store="sqlite:shop.db") as it:
+        await it.post("customer", "/s/turns", prompt="Refund me.")
+        (review,) = await it.settled()
+    async with shop(store="sqlite:shop.db") as it:
+        assert (await it.post("lead", f"/s/reviews/{review.id}", approve=True)).json()["status"] == "hibernated"
+        for who in "lead", "nameless":
+            assert code(await it.post(who, "/s/resume")) == (409, "missing_option")
+        assert (await it.post("customer", "/s/resume")).status_code == 202
+        await it.settled()
+    assert it.ran_as == ["customer"]
+
+
+@pytest.mark.parametrize("if_busy", ["queue", "steer"])
+async def test_a_prompt_to_anothers_turn_runs_as_its_own_sender(if_busy):
+    async with shop(call("refund"), "Paid.", call("look")) as it:
+        await it.post("lead", "/s/turns", prompt="Refund them.")
+        (review,) = await it.settled()
+        turn = (await it.post("customer", "/s/turns", prompt="Look.", if_busy=if_busy)).json()["turn"]
+        await it.post("lead", f"/s/reviews/{review.id}", approve=True)
+        await conversation.wait(it.session, turn=turn)
+    assert it.ran_as == ["lead", "customer"]
+
+
+@pytest.mark.parametrize("begun_by", ["the application", "a timer"])
+async def test_a_turn_that_no_caller_sent_never_runs_as_its_reviewer(begun_by):
+    async with shop(call("refund"), context_for=lambda info: "looked up") as it:
+        if begun_by == "a timer":
+            await it.post("customer", "/s/timers", name="t", prompt="Refund me.", after=0)
+        else:
+            await conversation.send(it.session, "Refund them.", source="app")
+        await read(
+            it.client, "/sessions/s/events?after=0", lambda x: x[-1]["type"] == "turn_paused", **{"x-user": "lead"}
+        )
+        (review,) = await it.settled()
+        await it.post("lead", f"/s/reviews/{review.id}", approve=True)
+        await it.settled()
+    assert it.ran_as == ["looked up"]
+
+
+# Which agents and metadata a client gets
+
+
+async def test_without_agents_a_caller_has_only_the_default():
+    async with shop() as it:
+        assert (await it.post("customer", "", id="t")).json()["agent"] == "shop"
+        for name in "admin", "aide", "":
+            assert code(await it.post("customer", "", agent=name)) == (400, "unknown_agent")
+            assert (await it.command("customer", "update", agent=name))["status"] == 400
+        assert (await it.post("lead", "", agent="admin")).json()["agent"] == "admin"
+
+
+async def test_a_client_sets_only_the_metadata_that_it_was_given():
+    async with shop() as it:
+        for who in "customer", "themed", "lead":
+            for metadata in {"tenant": "acme"}, {"owner": "x"}, {"theme": "dark", "tenant": None}:
+                assert code(await it.post(who, "", metadata=metadata)) == (403, "forbidden")
+        assert (await it.command("themed", "update", metadata={"theme": "dark"}))["status"] == 400
+        made = await it.post("themed", "", metadata={"theme": "dark"})
+        assert made.json()["metadata"] == {"theme": "dark", "owner": "c"}
+        assert len(await conversation.list_sessions(it.session.runtime)) == 2
+
+
+async def test_a_fork_gives_no_agent_and_no_metadata_that_a_new_session_would_not():
+    async with shop(call("transfer_to_billing"), agent="admin") as it:
+        runtime = it.session.runtime
+        assert code(await it.post("customer", "/s/fork")) == (403, "forbidden")
+        await conversation.update(it.session, agent="shop")
+        assert code(await it.post("customer", "/s/fork", at=1)) == (403, "forbidden")
+        await conversation.run(it.session, "An invoice, please.")
+        assert (await it.post("customer", "/s/fork")).json()["agent"] == "billing"
+
+        await conversation.update(it.session, metadata={"owner": "c", "plan": "gold"})
+        gold = (await conversation.get(runtime, "s")).seq
+        await conversation.update(it.session, metadata={"owner": "c", "plan": "free"})
+        assert code(await it.post("customer", "/s/fork", at=gold)) == (403, "forbidden")
+        assert (await it.command("customer", "fork", at=gold))["status"] == 403
+        assert (await it.post("customer", "/s/fork")).json()["metadata"]["plan"] == "free"
+        assert code(await it.post("customer", "/s/fork", at=10**6)) == (400, "invalid_input")
+
+
+# What a caller sees
+
+
+async def test_no_route_tells_a_stranger_of_a_tree():
+    async with shop(call("aide", task="Help."), call("refund")) as it:
+        await it.post("customer", "/s/turns", prompt="Refund me.")
+        (review,) = await it.settled()
+        await it.post("customer", "/s/timers", name="t", prompt="Later.", after=999)
+        client, bodies = it.client, {"send": {"prompt": "x"}, "schedule": {"name": "t", "prompt": "x", "after": 1}}
+        bodies["decide"] = {"approve": True}
+        client.headers["x-user"] = "stranger"
+        paths = (await client.get("/openapi.json")).json()["paths"]
+        for id in "s", review.session_id:
+            for path, methods in paths.items():
+                url = path.format(
+                    id=id, review_id=review.id, call_id=review.call_id, name="t", input_id=1, attachment_id=1
+                )
+                for method, about in methods.items() if path.startswith("/sessions/") else ():
+                    answer = await client.request(method, url, json=bodies.get(about["operationId"], {}))
+                    assert code(answer) == (404, "session_not_found"), (method, path)
+            for path in "export?", "earlier?cursor=1:2:0&", f"wait?wait_id={review.id}&call_id={review.call_id}&":
+                assert code(await client.get(f"/console/{path}id={id}")) == (404, "session_not_found")
+        for path in "/sessions", "/sessions?search=refund", "/reviews", "/waits", "/timers":
+            assert (await client.get(path)).json() == []
+        assert await it.settled() == [review]
+
+
+async def test_a_stream_ends_when_its_session_is_given_to_another():
+    async with shop() as it:
+        headers = {"x-user": "customer"}
+        async with it.client.stream("GET", "/sessions/s/events", headers=headers) as response:
+            await conversation.update(it.session, metadata={"owner": "x"})
+            await conversation.run(it.session, "A secret.")
+            text = (await response.aread()).decode()
+    assert "session_not_found" in text and "secret" not in text
