@@ -1,10 +1,10 @@
-"""Render a conversation from the bus. The renderer knows nothing of who sends the prompts."""
+"""Render a conversation as it happens. The renderer knows nothing of who sends the prompts."""
 
 import os
 
 import trio
 
-from pixir_py import Agent, Session, conversation, open_runtime, tool
+from pixir_py import Agent, Session, Transcript, conversation, open_runtime, tool
 from pixir_py.testing import ScriptedProvider, call
 
 
@@ -15,19 +15,22 @@ async def add(a: int, b: int) -> int:
 
 
 async def render(session: Session) -> None:
-    # after=0 replays from the start and then goes on live, so it does not matter when this begins.
-    async with conversation.subscribe(session, after=0) as events:
-        async for event in events:
-            if event.type == "turn_started":
-                print(f"> {event.prompt}")
-            elif event.type == "text_delta":
-                print(event.text, end="", flush=True)
-            elif event.type == "draft_reset":
-                print(" [trying again]")
-            elif event.type == "tool_result":
-                print(f"[{event.tool}: {event.text}]")
-            elif event.type == "turn_ended":
-                print(f"\n[{event.error or event.status}]")
+    # An empty transcript is told of the whole log and then goes on live, so it does not matter when this begins.
+    transcript = Transcript()
+    async with conversation.follow(session, transcript) as updates:
+        async for _, changes in updates:
+            for change in changes:
+                match change.kind, change.entry:
+                    case "added", Transcript.Prompt(text=text):
+                        print(f"> {text}")
+                    case "appended", Transcript.Reply() if change.field == "text":
+                        print(change.text, end="", flush=True)
+                    case "retracted", Transcript.Reply() if change.field == "text":
+                        print(" [trying again]")
+                    case "finished", Transcript.Call(tool=name, result=result) if result:
+                        print(f"[{name}: {result.text}]")
+            if ending := transcript.ending(1):
+                print(f"\n[{ending.error or ending.status}]")
                 return
 
 

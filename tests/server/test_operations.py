@@ -79,7 +79,8 @@ async def test_a_result_may_have_pictures(body, text, images):
         """Have the page draw a chart."""
 
     async with serving([call("draw"), "Done."], tools=[draw]) as (client, session):
-        (wait,) = (await conversation.run(session, "go")).waits
+        await conversation.run(session, "go")
+        (wait,) = await conversation.pending_waits(session)
         assert (await client.post(f"/sessions/s/waits/{wait.id}", json=body)).status_code == 200
         await conversation.wait(session)
         result = (await conversation.history(session))[2]
@@ -97,7 +98,8 @@ async def test_a_field_of_a_decision_or_a_result_that_is_not_understood_is_an_er
 
     tools = [collect, tool(add.function, review=True)]
     async with serving([[call("collect"), call("add", a=5000, b=0)]], tools=tools) as (client, session):
-        waits = {wait.kind: wait.id for wait in (await conversation.run(session, "go")).waits}
+        await conversation.run(session, "go")
+        waits = {wait.kind: wait.id for wait in await conversation.pending_waits(session)}
         for path, body, named in [
             (f"reviews/{waits['review']}", {"approve": True, "editedArgs": {"a": 50}}, "editedArgs"),
             (f"reviews/{waits['review']}", {"approve": True, "arguments": {"a": 5000, "b": 0, "cap": 50}}, "cap"),
