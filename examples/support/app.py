@@ -115,7 +115,7 @@ async def authenticate(request: HTTPConnection) -> Caller | None:
     match tenants.verify(request.headers.get("authorization", "").removeprefix("Bearer ")):
         case tenant, "customer", name:
             own = {"tenant": tenant, "customer": name}
-            return Caller(name=name, metadata=own, agents=["triage"], namespace=f"{tenant}:{name}")
+            return Caller(name=f"customer {name}", metadata=own, agents=["triage"], namespace=f"{tenant}:{name}")
         case tenant, "staff", name:
             return Caller(name=name, metadata={"tenant": tenant}, agents=["triage", "billing"], may_review=True)
     return None
