@@ -9,12 +9,17 @@ from .errors import InvalidInput
 from .files import File, Image
 from .messages import Message, ToolCall
 
+_OTHER_FORMATS = ("images", "toolCalls", "toolInvocations", "parts", "experimental_attachments", "attachments", "audio")
+
 
 def from_dict(fields: Mapping[str, Any], name: str) -> Message:
     """The message in a dict, with its role unchecked. An error calls it `name`, such as "Message 3"."""
     role = fields.get("role")
     if not isinstance(role, str):
         raise InvalidInput(f'{name} has no "role", so it is not a message.')
+    if other := next((key for key in _OTHER_FORMATS if fields.get(key)), None):
+        advice = "Use OpenAI's chat form, or `transfer.import_file` for another program's messages."
+        raise InvalidInput(f'{name} has "{other}", which would be lost. {advice}')
     role = role.strip().lower()
     try:
         calls = fields.get("tool_calls") or ([fields["function_call"]] if fields.get("function_call") else [])

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,12 +10,16 @@ from attrs import define, evolve, field
 
 from ..core import history, openai_style
 from ..core.errors import InvalidInput
-from ..core.messages import Message
+from ..core.messages import Message, ToolCall
 from . import formats
-from .formats import blocks, pydantic_ai
 from .source import Source, Value
 
-_ATTACHMENT_KEYS = ("media", "attachments", "audio")
+_HEADER_FIELDS = (
+    "system instructions key summary created updated"
+    # The settings of a saved request, which are no part of its conversation
+    " tools functions tool_choice function_call response_format format text output_config options stream_options stop"
+    " stop_sequences reasoning reasoning_effort thinking think include user service_tier keep_alive trigger"
+)
 
 
 @define
@@ -27,7 +32,26 @@ class Conversation:
     summary: str = ""
     created: float | None = None
     updated: float | None = None
-    warnings: list[str] = field(factory=list)
+    repairs: list[str] = field(factory=list)
+    left_out: dict[str, list[str]] = field(factory=dict)
+    """Each kind of thing that was left out, and the places that had one."""
+
+    def add_instructions(self, text: str) -> None:
+        self.instructions = "\n\n".join(filter(None, [self.instructions, text]))
+
+    def report(self, place: str, what: str) -> None:
+        places = self.left_out.setdefault(what, [])
+        if place not in places[-1:]:
+            places.append(place)
+
+    @property
+    def warnings(self) -> list[str]:
+        """One line for each kind of thing that was left out, however often, and one for each repair."""
+        lines = []
+        for what, (first, *others) in self.left_out.items():
+            more = f" So it was in {len(others):,} more, the last being {others[-1]}." if others else ""
+            lines.append(f"{first} has {what}, which was left out.{more}")
+        return lines + self.repairs
 
 
 def meta_path(path: Path) -> Path:
@@ -45,7 +69,7 @@ def read_with_meta(source: Source, limit: int) -> Conversation:
     items = source.values(skip)
     found = _with_messages(header.conversation(source.path.stem), source, items, limit)
     if count is not None and count != skip + len(items):
-        found.warnings.append(f"{source.path} has {skip + len(items)} lines, and its .meta.json counts {count}.")
+        found.repairs.append(f"{source.path} has {skip + len(items)} lines, and its .meta.json counts {count}.")
     return found
 
 
@@ -77,65 +101,79 @@ def _read_object(source: Source, value: Value, default_id: str, limit: int) -> C
     if not (key := _messages_key(value.data)):
         raise InvalidInput(f'{source.place(value.start)} has no "messages", as the conversations before it have.')
     found = _Header(source, value).conversation(default_id)
-    if system := value.data.get("system") or value.data.get("instructions"):
-        found.instructions = _system_text(system, source.place(value.start))
+    place = source.place(value.start)
+    formats.report_unread(value.data, f"{key} {_HEADER_FIELDS}", partial(found.report, place))
+    for name in "system", "instructions":
+        found.add_instructions(_system_text(value.data.get(name), place, found))
     messages = source.member(value, key)
     if not isinstance(messages.data, list | None):
         raise InvalidInput(f'{source.place(messages.start)} must have a list as its "messages".')
     return _with_messages(found, source, list(source.children(messages)) if messages.data else [], limit)
 
 
-def _system_text(content: object, place: str) -> str:
-    return openai_style.from_dict({"role": "system", "content": content}, f"{place} (system text)").text
+def _system_text(content: object, place: str, found: Conversation) -> str:
+    read = _read_item({"role": "system", "content": content}, f"{place} (system text)", found)
+    return "".join(message.text for message, _ in read)
 
 
 def _with_messages(found: Conversation, source: Source, values: list[Value], limit: int) -> Conversation:
+    if repeated := formats.repeated_instructions(value.data for value in values):
+        found.add_instructions(_system_text(repeated[-1], str(source.path), found))
+        if any(earlier != repeated[-1] for earlier in repeated):
+            found.report(str(source.path), "an earlier version of its instructions")
     named: list[tuple[str, Message]] = []
-    repeated = pydantic_ai.instructions(value.data for value in values)
-    system = [found.instructions, _system_text(repeated, str(source.path))]
+    system = [found.instructions]
+    unanswered: list[ToolCall] = []
     for number, value in enumerate(values, 1):
         name = f"{source.place(value.start)} (message {number})"
-        for message, is_partial in _read_item(value.data, name, found.warnings):
+        for message, fields in _read_item(value.data, name, found):
+            message = _with_call_ids(message, fields.get("name"), unanswered, number)
             if str(message.role) in ("system", "developer"):
                 system.append(message.text)
                 if named:
-                    found.warnings.append(f"{name} is system text, and was moved to the session's instructions.")
-            elif named and (joined := _join(named[-1][1], message, is_partial)):
+                    found.repairs.append(f"{name} is system text, and was moved to the session's instructions.")
+            elif named and (joined := _join(named[-1][1], message, isinstance(fields, formats.ReplyPiece))):
                 named[-1] = (named[-1][0], joined)
             else:
                 named.append((name, message))
-    found.messages = history.mend(named, limit, warn=found.warnings.append)
+    found.messages = history.mend(named, limit, warn=found.repairs.append)
     found.instructions = "\n\n".join(filter(None, system))
     return found
 
 
-def _read_item(item: Any, name: str, warnings: list[str]) -> Iterator[tuple[Message, bool]]:
-    """The messages in one item of a file, and whether each is only a piece of a reply."""
-
-    def left_out(kind: str) -> None:
-        warnings.append(f"{name} has content of type {kind!r:.40}, which was left out.")
-
+def _read_item(item: Any, name: str, found: Conversation) -> Iterator[tuple[Message, formats.Fields]]:
+    """The messages in one item of a file, each with the OpenAI-style dict that it was made from."""
     try:
-        if (translated := formats.translate(item, left_out)) is None:
+        if (translated := formats.translate(item, partial(found.report, name))) is None:
             lack = "no content that we know" if isinstance(item, dict) and "role" in item else 'no "role"'
             raise InvalidInput(f"{name} has {lack}, so it is not a message. {formats.READABLE}")
         for fields in translated:
-            if any(fields.get(key) for key in _ATTACHMENT_KEYS):
-                warnings.append(f"{name} has attachments, which were left out.")
-            yield openai_style.from_dict(fields, name), isinstance(fields, blocks.ReplyPiece)
+            yield openai_style.from_dict(fields, name), fields
     except KeyError as error:
         raise InvalidInput(f"{name} is malformed: a part of it has no {error}.") from None
     except (AttributeError, IndexError, TypeError, RecursionError):
         raise InvalidInput(f"{name} is malformed: a part of it has the wrong type.") from None
 
 
-def _join(before: Message, after: Message, is_partial: bool) -> Message | None:
-    """The Responses API gives a reply's reasoning, its text and each of its calls as separate items."""
+def _with_call_ids(message: Message, tool: object, unanswered: list[ToolCall], number: int) -> Message:
+    """Ollama's calls need no ids: a result names its `tool`. `unanswered` is kept up to date for the newest reply."""
+    if message.tool_calls:
+        unanswered[:] = (evolve(x, id=x.id or f"call_{number}_{n}") for n, x in enumerate(message.tool_calls, 1))
+        return evolve(message, tool_calls=tuple(unanswered))
+    if message.role == "tool" and not message.call_id and unanswered:
+        call = next((call for call in unanswered if call.name == tool), unanswered[0])
+        message = evolve(message, call_id=call.id)
+    unanswered[:] = (call for call in unanswered if call.id != message.call_id)
+    return message
+
+
+def _join(before: Message, after: Message, is_piece: bool) -> Message | None:
+    """The Responses API and AG-UI give a reply's reasoning, or each of its calls, as an item of its own."""
     if before.role != "assistant" or after.role != "assistant":
         return None
-    if before.reasoning and not (before.text or before.tool_calls or after.reasoning):
-        return evolve(after, reasoning=before.reasoning)
-    if is_partial and after.tool_calls:
+    if before.reasoning and not (before.text or before.tool_calls):
+        return evolve(after, reasoning="\n".join(filter(None, [before.reasoning, after.reasoning])))
+    if is_piece and after.tool_calls:
         return evolve(before, tool_calls=before.tool_calls + after.tool_calls)
     return None
 

@@ -1,3 +1,4 @@
+import base64
 import json
 import subprocess
 import sys
@@ -7,7 +8,7 @@ import pytest
 
 from pixir_py import InvalidInput, SessionExists, conversation, transfer
 from pixir_py.core.history import NO_RESULT
-from tests.support import SHARED, chatting
+from tests.support import SHARED, chatting, picture
 
 SAMPLES = sorted(Path(__file__).with_name("samples").glob("*.json"))
 USER = {"role": "user", "content": "Go."}
@@ -124,6 +125,30 @@ CASES = {
         [("assistant", "", "f"), ("tool", "1"), ("assistant", "Done.")],
         [],
     ),
+    "ollama": (
+        [
+            {
+                "role": "assistant",
+                "content": "",
+                "tool_calls": [{"function": {"name": x, "arguments": {}}} for x in "fg"],
+            },
+            *({"role": "tool", "tool_name": x, "content": f"of {x}"} for x in "gf"),
+            {"role": "user", "content": "And this?", "images": ["./cat.png"]},
+        ],
+        [("assistant", "", "f", "g"), ("tool", "of f"), ("tool", "of g"), ("user", "And this?\n[image left out]")],
+        ["'image'"],
+    ),
+    "ag_ui": (
+        [
+            {"id": "1", "role": "assistant", "toolCalls": [{"id": x, "function": {"name": x}} for x in "fg"]},
+            {"id": "2", "role": "activity", "activityType": "plan", "content": {"steps": ["One."]}},
+            {"id": "3", "role": "tool", "toolCallId": "g", "content": "Half.", "error": "No."},
+            {"id": "4", "role": "tool", "toolCallId": "f", "content": [{"type": "text", "text": "Yes."}]},
+            {"id": "5", "role": "user", "content": [{"type": "audio", "source": {"type": "url", "value": "a:b"}}]},
+        ],
+        [("assistant", "", "f", "g"), ("tool", "Yes."), ("tool", "Half.\nNo.", "failed"), ("user", "[audio left out]")],
+        ["'activity'", "'audio'"],
+    ),
 }
 
 
@@ -133,6 +158,89 @@ async def test_failures_are_kept_and_what_is_left_out_is_warned_of(items, wanted
         done = await transfer.import_file(session.runtime, write(USER, *items))
         assert list(map(outline, await conversation.history(done.session)))[1:] == wanted
     assert all(words in warning for words, warning in zip(warned, done.warnings, strict=True))
+
+
+PNG, NOTES = (base64.b64encode(data).decode() for data in (picture(), b"Notes."))
+
+
+def attached(kind, media_type, data):
+    return {"type": kind, "source": {"type": "data", "mimeType": media_type, "value": data}}
+
+
+@pytest.mark.parametrize(
+    ("prompt", "reply", "files"),
+    [
+        ({"images": [PNG]}, [{"role": "assistant", "content": "Red.", "thinking": "Hm."}], []),
+        (
+            {"content": [attached("image", "image/png", PNG), attached("document", "text/plain", NOTES)]},
+            [{"role": "reasoning", "content": "Hm."}, {"role": "assistant", "content": "Red."}],
+            ["Notes."],
+        ),
+        (
+            {
+                "content": [
+                    {"type": "binary", "mimeType": "image/png", "data": PNG},
+                    {"type": "image_url", "image_url": {"url": f"data:image/svg+xml;base64,{NOTES}"}},
+                ]
+            },
+            [{"role": "assistant", "content": "Red.", "reasoning": "Hm."}],
+            ["Notes."],
+        ),
+        (
+            {"images": [PNG]},
+            [{"type": "ai", "content": "Red.", "additional_kwargs": {"reasoning_content": "Hm."}}],
+            [],
+        ),
+    ],
+    ids=["ollama", "ag_ui", "older ag_ui", "langchain"],
+)
+async def test_pictures_files_and_reasoning_are_kept(prompt, reply, files):
+    async with chatting() as (session, _):
+        done = await transfer.import_file(session.runtime, write(USER | prompt, *reply))
+        asked, answer = await conversation.history(done.session)
+    assert ([x.data for x in asked.images], [x.text for x in asked.files]) == ([picture()], files)
+    assert (answer.reasoning, answer.text, done.warnings) == ("Hm.", "Red.", [])
+
+
+REPLY = {"role": "assistant", "content": "Yes."}
+
+
+@pytest.mark.parametrize(
+    ("document", "named"),
+    [
+        ([USER | {"files": [{"name": "a.pdf"}]}], "'files'"),
+        ([USER | {"name": "Ada"}], "'name'"),
+        ([USER | {"text": "Other."}], "'text'"),
+        ([USER | {"content": ["Hear.", {"type": "input_audio", "input_audio": {"data": NOTES}}]}], "'input_audio'"),
+        ([USER, REPLY | {"audio": {"transcript": "Yes!"}}], "'audio'"),
+        ([USER, REPLY | {"images": [PNG]}], "'image'"),
+        ([USER, REPLY | {"content": [{"type": "text", "text": "Yes.", "citations": [{"url": "a:b"}]}]}], "'citations'"),
+        ([USER, REPLY | {"content": [{"type": "redacted_thinking", "data": "x"}, "Yes."]}], "'redacted_thinking'"),
+        ([{"role": "system", "content": ["Look.", {"type": "image", "data": PNG}]}, USER], "'image'"),
+        ([{"type": "human", "content": "Go.", "additional_kwargs": {"upload": "a.csv"}}], "'upload'"),
+        ([{"role": "user", "parts": [{"type": "text", "text": "Go."}], "annotations": ["A note."]}], "'annotations'"),
+        ({"messages": [USER], "model": "m", "choices": [{"message": REPLY}]}, "'choices'"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+async def test_nothing_is_dropped_in_silence(document, named):
+    async with chatting() as (session, _):
+        (warning,) = (await transfer.import_file(session.runtime, write(document))).warnings
+    assert named in warning and "line 1" in warning
+
+
+async def test_a_field_of_every_message_is_warned_of_once():
+    async with chatting() as (session, _):
+        rows = [USER | {"mood": "glad", "id": "1", "createdAt": "today", "tokens": 3, "files": []}] * 50
+        (warning,) = (await transfer.import_file(session.runtime, write(*rows))).warnings
+    assert "line 1 (message 1) has the field 'mood'" in warning and "49 more" in warning
+
+
+@pytest.mark.parametrize("fields", [{"images": [PNG]}, {"toolCalls": [{"id": "a"}]}])
+async def test_an_edit_refuses_another_programs_fields(fields):
+    async with chatting() as (session, _):
+        with pytest.raises(InvalidInput, match=f'"{next(iter(fields))}", which would be lost'):
+            await conversation.add_message(session, USER | fields)
 
 
 @pytest.mark.parametrize(
@@ -173,3 +281,11 @@ def test_the_command_imports_real_files():
     rows = map(json.loads, subprocess.run(command, capture_output=True, check=True).stdout.splitlines())
     counts = {"anthropic_tools": 6, "openai_responses": 3, "finetune-1": 2, "finetune-2": 2, "finetune-3": 1}
     assert {row["id"]: row["messages"] for row in rows} == counts
+
+
+@pytest.mark.skipif(not (SHARED / "files").exists(), reason="../shared/files is absent")
+async def test_a_real_ollama_request_keeps_its_picture():
+    async with chatting() as (session, _):
+        done = await transfer.import_file(session.runtime, SHARED / "files" / "ollama_image.json")
+        (prompt,) = await conversation.history(done.session)
+    assert ([image.media_type for image in prompt.images], done.warnings) == (["image/png"], [])
