@@ -16,7 +16,7 @@ from tests import postgres
 from tests.release.sampling import SAMPLES, agent, describe
 from tests.support import echo
 
-FOLDERS = sorted(SAMPLES.iterdir())
+FOLDERS = sorted(SAMPLES.glob("v[0-9]"))
 
 
 @pytest.fixture(params=FOLDERS, ids=lambda folder: folder.name)
