@@ -82,7 +82,6 @@ def streamed(reply: Reply) -> Iterator[Change]:
 
 _PromptEvent = e.TurnStarted | e.TurnQueued | e.TurnSteered
 _ENDS_DRAFT = ("assistant_message", "draft_reset", "request_failed", "request_overflowed", "turn_claimed", "turn_ended")
-
 _STATUS_AFTER: dict[e.Ending | None, SessionStatus] = {
     None: "new",
     "done": "finished",
@@ -114,6 +113,8 @@ class Standing:
                 self.queue.insert(0 if getattr(event, "first", False) else len(self.queue), prompt_of(event))
             case e.TurnStarted() | e.TurnClaimed():
                 self.status, self.turn, self.retry_at = "running", event.turn, None
+            case e.AssistantMessage() | e.ToolResult() if self.status == "orphaned":
+                self.status = "running"  # The worker was only taken for dead.
             case e.TurnPaused():
                 self.status, self.turn, self.retry_at = event.status, event.turn, event.retry_at
             case e.TurnEnded():

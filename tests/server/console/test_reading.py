@@ -168,3 +168,15 @@ def test_a_selection_outlasts_the_streaming_of_its_reply(console):
     console.model.go_on.set()
     expect(console.log).to_contain_text("The end")
     assert console.page.evaluate("getSelection().toString()").split() == ["paragraph.", "Select", "these"]
+
+
+@on("phone-dark")
+def test_a_call_that_no_worker_runs_does_not_spin(console):
+    asks = [call("clerk", task="Look."), call("expert", task="Pay."), call("refund", order=1)]
+    session = console.start("s", "Go.", steps=asks)
+    conversation.decide(session, conversation.pending_reviews(session)[0].id, approve=True, resume=False)
+    console.open(session)
+    expect(console.page.get_by_label("Call to clerk").locator("summary")).to_contain_text("Stalled")
+    expect(console.log.locator(".icon-loader-circle")).to_have_count(0)
+    console.button("Resume").click()
+    expect(console.log.locator(".children .status")).to_have_text("Done")
