@@ -9,7 +9,7 @@ from typing import Any
 from . import Agent, SessionInfo, subagent
 from ._util.charsets import decode, encoding_of, guess_notice
 from .providers import Provider
-from .tools import skills, workspace_tools
+from .tools import Sandbox, skills, workspace_tools
 
 __all__ = ["build", "plan"]
 
@@ -29,11 +29,12 @@ def build(
     deny: Sequence[str] = (),
     wrapper: Sequence[str] = (),
     env: Sequence[str] = (),
+    sandbox: bool | Sandbox = False,
     skills: Sequence[str | os.PathLike[str]] = (),
     **settings: Any,
 ) -> Agent:
     """All the workspace tools, and a read-only child for exploring. By default it asks before it changes anything."""
-    tools = workspace_tools(allow=allow, deny=deny, wrapper=wrapper, env=env)
+    tools = workspace_tools(allow=allow, deny=deny, wrapper=wrapper, env=env, sandbox=sandbox)
     defaults: dict[str, Any] = {"name": "build", "permission_mode": "ask", "max_iterations": 200}
     settings = defaults | settings
     shared = {name: settings[name] for name in _SHARED_WITH_EXPLORER if name in settings}

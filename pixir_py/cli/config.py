@@ -6,6 +6,7 @@ import shlex
 import sys
 from argparse import Namespace
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
@@ -27,7 +28,7 @@ from .. import (
     conversation,
 )
 from ..providers import Request
-from ..tools import MCPServer, Toolset, load_mcp_servers
+from ..tools import MCPServer, Sandbox, Toolset, load_mcp_servers
 from . import settings
 from .sessions import BUILT_IN, find_session, open_existing, project_for, root_of
 from .settings import NOTES, Mode, Project, Settings
@@ -35,6 +36,8 @@ from .terminal import note
 
 MODEL_KEY = "model"
 """The key in a session's metadata under which a built-in agent's session remembers its model."""
+_SHELL_KEY = "shell"
+"""The key under which it remembers the flags that bind its shell, for a turn that another command goes on with."""
 
 
 def load_agents(spec: str | None) -> list[Agent]:
@@ -70,6 +73,17 @@ class Config:
     """From `--agents`. With none, the built-in agents run."""
     first_agent: str | None
     servers: list[MCPServer]
+    shell_flags: dict[str, Any]
+    """`--deny`, `--wrapper` and `--sandbox`, as far as they were given."""
+
+    @property
+    def sandbox_mode(self) -> str:
+        """For the user. Empty if the built-in shell is not in use."""
+        if self.own_agents or self.mode == "read_only":
+            return ""
+        return (
+            "sandbox" + " with network" * bool(self.settings.sandbox_network) if self.settings.sandbox else "no sandbox"
+        )
 
     def model_for(self, session: SessionInfo | None) -> str | None:
         """`None` leaves the choice to an agent from `--agents`."""
@@ -106,10 +120,13 @@ class Config:
         common["hooks"] = [_StayInProject(self.project)]
         common |= {name: limit for name, limit in limits.items() if limit is not None}
         try:
-            shell = {"allow": given.allow, "deny": given.deny, "env": given.env}
-            shell["wrapper"] = tuple(shlex.split(given.wrapper or ""))
+            shell: dict[str, Any] = {"wrapper": shlex.split(given.wrapper or "")}
         except ValueError as error:
             raise InvalidInput(f"The wrapper is not a command: {error}.") from None
+        shell |= {"allow": given.allow, "deny": given.deny, "env": given.env}
+        if given.sandbox:
+            reach = {"read": given.sandbox_read, "write": given.sandbox_write}
+            shell["sandbox"] = Sandbox(**reach, network=bool(given.sandbox_network), unasked=True, may_leave=True)
         plan = partial(agents.plan, model, **common)
         # In read-only mode the model is offered only the tools that read.
         main = plan if self.mode == "read_only" else partial(agents.build, model, **common, **shell)
@@ -136,10 +153,9 @@ class Config:
         return session
 
     async def adopt(self, session: Session, say: Callable[[str], object] = note) -> None:
-        """Get a session ready to go on here. It remembers `--model`, and `say` is told if its folder is another."""
+        """Get a session ready to go on here. It remembers some flags, and `say` is told if its folder is another."""
         info = await conversation.get(session.runtime, session.id)
-        if self.chosen_model:
-            await self.remember_model(session, self.chosen_model)
+        await self.remember(session, self.chosen_model)
         if Path(info.workspace) in (self.project.root, self.project.folder):
             return
         if self.own_agents or self.project.holds(info.workspace):
@@ -148,15 +164,22 @@ class Config:
             await conversation.update(session, workspace=self.project.root)
             say(f"This session was in {info.workspace}. From now on it works in {self.project.root}.")
 
-    async def remember_model(self, session: Session, model: str) -> None:
-        """An application's session is left alone, since its metadata is the application's."""
+    async def remember(self, session: Session, model: str | None) -> None:
+        """Store the model, if any, and the shell's flags. An application's session keeps the metadata that it has."""
         info = await conversation.get(session.runtime, session.id)
-        if not self.own_agents and info.agent in BUILT_IN and info.metadata.get(MODEL_KEY) != model:
-            await conversation.update(session, metadata=info.metadata | {MODEL_KEY: model})
+        if self.own_agents or info.agent not in BUILT_IN:
+            return
+        metadata = {key: value for key, value in info.metadata.items() if key != _SHELL_KEY}
+        metadata |= {key: value for key, value in ((MODEL_KEY, model), (_SHELL_KEY, self.shell_flags)) if value}
+        if metadata != info.metadata and (model or info.status != "running"):
+            await conversation.update(session, metadata=metadata)
 
 
-def configure(args: Namespace, project: Project, *, mode: Mode | None = None) -> Config:
-    """Read the settings, and put the flags that `args` has on top. `mode` wins over the settings', but not the flag."""
+def configure(args: Namespace, project: Project, session: SessionInfo | None, *, mode: Mode | None = None) -> Config:
+    """Read the settings, and put the flags that `args` has on top. `mode` wins over the settings', but not the flag.
+
+    If `session` has a turn to go on with, the flags that bound that turn's shell go on binding it.
+    """
 
     def flag(name: str) -> Any:
         return getattr(args, name, None)
@@ -164,7 +187,7 @@ def configure(args: Namespace, project: Project, *, mode: Mode | None = None) ->
     own_agents = load_agents(flag("agents"))
     if own_agents:
         stored = Settings()
-        if unused := [f"--{name}" for name in ("allow", "deny", "env", "wrapper", "mcp") if flag(name)]:
+        if unused := [f"--{name}" for name in ("allow", "deny", "env", "wrapper", "sandbox", "mcp") if flag(name)]:
             note(f"warning: {' and '.join(unused)} can change only the built-in agents, not those of --agents.")
     else:
         loaded = settings.load(project)
@@ -177,14 +200,18 @@ def configure(args: Namespace, project: Project, *, mode: Mode | None = None) ->
         note("warning: --allow does nothing in read_only mode, which has no shell. Use --permission-mode ask.")
     if mode == "auto":  # With any `allow` rule, other commands would need approval. Only the flag is meant so.
         stored = msgspec.structs.replace(stored, allow=())
+    shell_flags = {name: flag(name) for name in ("deny", "wrapper", "sandbox") if flag(name) not in (None, "", [])}
+    if session and not own_agents:
+        earlier = shell_flags_of(session, always=args.run == "turns.retry")
+        denied = list(dict.fromkeys([*earlier.get("deny", ()), *shell_flags.get("deny", ())]))
+        shell_flags = earlier | shell_flags | ({"deny": denied} if denied else {})
     flags = Settings(
         model=os.environ.get("PIXIR_MODEL"),
         allow=tuple(flag("allow") or ()),
-        deny=tuple(flag("deny") or ()),
         env=tuple(flag("env") or ()),
-        wrapper=flag("wrapper"),
         context_window=flag("context_window"),
         max_iterations=flag("max_iterations"),
+        **shell_flags,
     )
     servers = {server.name: server for server in settings.servers_of(stored, project)}
     if flag("mcp") and not own_agents:
@@ -198,7 +225,18 @@ def configure(args: Namespace, project: Project, *, mode: Mode | None = None) ->
         own_agents=own_agents,
         first_agent=flag("agent"),
         servers=list(servers.values()),
+        shell_flags=shell_flags,
     )
+
+
+def shell_flags_of(session: SessionInfo, *, always: bool = False) -> dict[str, Any]:
+    """The flags that bound the shell in the session's last turn, if that turn is open or failed, or else `always`."""
+    if session.status in ("new", "finished") and not always:
+        return {}
+    with suppress(msgspec.ValidationError):  # The metadata is an application's.
+        found = msgspec.convert(session.metadata.get(_SHELL_KEY, {}), Settings)
+        return Settings(deny=found.deny, wrapper=found.wrapper, sandbox=found.sandbox or None).given()
+    return {}
 
 
 def _skill_folders(project: Project) -> list[Path]:
@@ -232,7 +270,7 @@ async def agents_of(args: Namespace, session_id: str) -> list[Agent]:
         root = await root_of(runtime, (await find_session(runtime, session_id)).id)
         if not args.agents and root.agent not in BUILT_IN:
             raise InvalidInput(f"This needs the session's agent, {root.agent!r}. Name it with --agents MODULE:NAME.")
-        config = configure(args, project_for(root, args), mode="ask")
+        config = configure(args, project_for(root, args), root, mode="ask")
         await config.adopt(await conversation.start(runtime, id=root.id))
     return config.agents(root)
 

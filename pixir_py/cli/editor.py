@@ -95,7 +95,7 @@ class _Projects:
             project = other
 
         # The mode can change between turns, so the agents have all their tools and none of the saved rules.
-        config = configure(Namespace(**vars(self._args) | {"permission_mode": "ask"}), project)
+        config = configure(Namespace(**vars(self._args) | {"permission_mode": "ask"}), project, known)
         granted = list(config.settings.allow)
         config = evolve(config, settings=msgspec.structs.replace(config.settings, allow=tuple(self._args.allow)))
         if config.own_agents and servers:
@@ -107,6 +107,8 @@ class _Projects:
         mode = self._args.permission_mode or config.settings.permission_mode or "ask"
         async with open_store(store, agents, shutdown_grace=0) as runtime:
             session = await config.start(runtime, session_id, say)
+            if config.settings.sandbox and not config.own_agents:
+                say(f"Commands run unasked, in a {config.sandbox_mode}.")
             yield _Hosted(config, session, mode, granted, agents[0].window_for())
 
     async def _named_by_flags(self, cwd: str, say: Callable[[str], object]) -> tuple[str | None, SessionInfo | None]:

@@ -108,7 +108,7 @@ T = TypeVar("T")
 Mode = Literal["read_only", "ask", "auto"]
 
 _MAX_BYTES = 1_000_000
-_ADDED_UP = ("allow", "deny", "env")
+_ADDED_UP = ("allow", "deny", "env", "sandbox_read", "sandbox_write")
 _HARMLESS = ("deny", "context_window")
 
 
@@ -137,6 +137,10 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_def
     deny: tuple[str, ...] = ()
     env: tuple[str, ...] = ()
     wrapper: str | None = None
+    sandbox: bool | None = None
+    sandbox_read: tuple[str, ...] = ()
+    sandbox_write: tuple[str, ...] = ()
+    sandbox_network: bool | None = None
     context_window: Annotated[int, msgspec.Meta(ge=200)] | None = None
     max_iterations: Annotated[int, msgspec.Meta(ge=1)] | None = None
     mcp: dict[str, Server] = {}
@@ -145,7 +149,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_def
         return {name: value for name in _KEYS if (value := getattr(self, name)) not in (None, "", (), {})}
 
     def under(self, newer: "Settings") -> "Settings":
-        """These settings with `newer` on top. Rules and servers add up."""
+        """These settings with `newer` on top. Lists and servers add up."""
         merged = self.given() | newer.given()
         merged |= {name: (*getattr(self, name), *getattr(newer, name)) for name in _ADDED_UP}
         merged["mcp"] = self.mcp | newer.mcp
@@ -193,7 +197,8 @@ def load(project: Project) -> Loaded:
 
 def _needing_trust(shared: Settings, user: Settings) -> dict[str, Any]:
     """All that could run a program, widen a permission, spend more or send the conversation elsewhere."""
-    found = {name: value for name, value in msgspec.to_builtins(shared).items() if name not in _HARMLESS and value}
+    given = shared.given().keys() - _HARMLESS
+    found = {name: value for name, value in msgspec.to_builtins(shared).items() if name in given}
     modes = get_args(Mode)
     if shared.permission_mode and modes.index(shared.permission_mode) <= modes.index(user.permission_mode or "ask"):
         del found["permission_mode"]

@@ -169,7 +169,7 @@ class _Printer:
 
 async def ask(args: Namespace) -> Exit:
     project, known = await session_to_continue(args)
-    config = configure(args, project, mode="ask" if args.allow else "read_only")
+    config = configure(args, project, known, mode="ask" if args.allow or args.sandbox else "read_only")
     agents, attached = config.agents(known), Attachments(config.store)
     for name in args.file:
         if notice := attached.add(Path(name), args.encoding):
@@ -177,6 +177,8 @@ async def ask(args: Namespace) -> Exit:
     prompt = await read_prompt(args.prompt)
     async with open_store(config.store, agents) as runtime:
         session = await config.start(runtime, known.id if known else args.session)
+        if config.sandbox_mode.startswith("sandbox") and not args.json:
+            note(f"Commands run in a {config.sandbox_mode}.")
         options = config.turn_options(await conversation.get(runtime, session.id))
         if config.mode == "ask" and any(rule.startswith("tool:") for rule in config.settings.allow):
             options["asker"] = Grants(config.settings.allow).allow_or_deny

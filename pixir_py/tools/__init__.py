@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from .mcp import MCPServer, load_mcp_servers
     from .session_tools import ask_user, timer_tools
     from .skill_toolset import skills
-    from .workspace import default_store, rules_for, workspace_tools
+    from .workspace import Sandbox, default_store, rules_for, workspace_tools
 else:
     __getattr__ = on_first_use(
         __name__,
@@ -19,6 +19,7 @@ else:
         ask_user=".session_tools",
         skills=".skill_toolset",
         timer_tools=".session_tools",
+        Sandbox=".workspace",
         default_store=".workspace",
         rules_for=".workspace",
         workspace_tools=".workspace",
@@ -26,6 +27,7 @@ else:
 
 __all__ = [
     "MCPServer",
+    "Sandbox",
     "Tool",
     "ToolContext",
     "ToolError",

@@ -36,7 +36,7 @@ async def chat(args: Namespace) -> Exit:
     project, known = await session_to_continue(args)
     if not args.agents:
         ask_for_trust(project)
-    config = configure(args, project)
+    config = configure(args, project, known)
     grants, servers = Grants(config.settings.allow), [WatchedServer(server) for server in config.servers]
     agents = config.agents(known, toolsets=servers, tools=[ask_user], asker=grants.allow_or_defer)
     if servers:
@@ -73,7 +73,7 @@ async def chat(args: Namespace) -> Exit:
 
 
 def _warnings_about(config: Config) -> list[str]:
-    if not config.own_agents and config.project.holds(path := store_path(config.store) or ""):
+    if config.sandbox_mode == "no sandbox" and config.project.holds(path := store_path(config.store) or ""):
         return [f"Sessions are kept in {path}, where shell commands can read or delete them."]
     return []
 
@@ -176,6 +176,7 @@ def _summary(chat: Chat) -> list[str]:
         parts.append(f"${cost:.{2 if cost >= 0.1 else 4}f}")
     if timers:
         parts.append(f"{count(len(timers), 'timer')}, next at {clock(min(x.due for x in timers))[5:16]}")
+    parts.append(chat.config.sandbox_mode)
     if chat.attached:
         parts.append(count(len(chat.attached), "attachment"))
     return parts

@@ -147,8 +147,7 @@ async def _fork(chat: Chat, turn: str) -> None:
             raise InvalidInput(f"This session has no turn {turn}.")
         at = starts[turn] - 1
     fork = await conversation.fork(chat.session, at=at)
-    if chat.model:
-        await chat.config.remember_model(fork, chat.model)
+    await chat.config.remember(fork, chat.model)
     await chat.open(fork.id)
 
 
@@ -186,7 +185,7 @@ async def _quit(chat: Chat, _: str) -> None:
 
 
 async def run_in_shell(chat: Chat, command: str) -> None:
-    """Run the user's own command as the model's `bash` would, but under no rule and no wrapper."""
+    """Run the user's own command as the model's `bash` would, but under no rule, wrapper or sandbox."""
     if not command:
         raise InvalidInput("Put a shell command after the !")
     bash = next(tool for tool in workspace_tools(env=chat.config.settings.env) if tool.name == "bash")

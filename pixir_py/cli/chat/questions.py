@@ -70,7 +70,8 @@ class Approval(Question):
             offered["a"] = "always allow " + ", ".join(one_line(rule.removeprefix("tool:"), 120) for rule in self.rules)
         if self.rules and self.can_save:
             offered["s"] = "always, and save that"
-        rows = [Text(f"Allow {one_line(self.wait.tool)}?", "bold yellow")]
+        where = " outside the sandbox" if self.wait.arguments.get("outside_sandbox") is True else ""
+        rows = [Text(f"Allow {one_line(self.wait.tool)}{where}?", "bold yellow")]
         for key, meaning in offered.items():
             choice = Text.assemble((key, "bold cyan"), f": {meaning}")
             if rows[-1].cell_len + 2 + choice.cell_len <= columns():

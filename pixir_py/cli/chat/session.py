@@ -13,7 +13,7 @@ from rich.text import Text
 
 from ... import Event, InvalidInput, PixirError, Session, SessionInfo, Timer, Wait, conversation
 from ...tools import MCPServer, Tool
-from ..config import Config
+from ..config import Config, shell_flags_of
 from ..renderer import Renderer
 from ..sessions import info_of, project_elsewhere
 from ..settings import Grants
@@ -254,6 +254,10 @@ class Chat:
         config = self.config
         if not config.own_agents and (other := project_elsewhere(info, config.project, config.store)):
             raise InvalidInput(f"That session works in {other.root}. Open it with: pixir-py --session {info.id}")
+        bound = shell_flags_of(info)
+        denied = set(bound.pop("deny", ())) - set(config.settings.deny)
+        if denied or any(getattr(config.settings, name) != value for name, value in bound.items()):
+            raise InvalidInput(f"That session's turn has other shell flags. Open it with: pixir-py --session {info.id}")
 
     async def discard_if_unused(self) -> bool:
         """Delete the session if this chat made it, and nothing was said or set in it."""
@@ -264,7 +268,7 @@ class Chat:
 
     async def change_model(self, name: str) -> None:
         self.config = evolve(self.config, chosen_model=name)
-        await self.config.remember_model(self.session, name)
+        await self.config.remember(self.session, name)
         self._look_up_model(await info_of(self.session))
 
     def _look_up_model(self, info: SessionInfo) -> None:

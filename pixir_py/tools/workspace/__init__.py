@@ -6,9 +6,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
+from ...core.errors import InvalidOption
 from ...core.records import Review, Wait
 from ..tool import Tool
 from .disk import stores_folder
+from .sandbox import Sandbox as Sandbox
+from .sandbox import SandboxedShell, probe
 
 
 def workspace_tools(
@@ -18,6 +21,7 @@ def workspace_tools(
     deny: Sequence[str] = (),
     wrapper: Sequence[str] = (),
     env: Sequence[str] = (),
+    sandbox: bool | Sandbox = False,
 ) -> list[Tool[..., Any]]:
     """`read`, `ls`, `glob` and `grep`, and unless `read_only`, `write`, `edit`, `bash` and its two helpers.
 
@@ -26,11 +30,17 @@ def workspace_tools(
         deny: Prefixes of commands that never run.
         wrapper: A command to put in front of the shell, such as `docker exec`. `{workspace}` in it is filled in.
         env: The variables that commands inherit although they look like secrets, by name or as `AWS_*`.
+        sandbox: Confine commands with bubblewrap. A `Sandbox` adds folders or the network.
     """
     from . import files, search, shell  # only programs that use them pay for importing them
 
     reading: list[Tool[..., Any]] = [files.read, search.ls, search.glob, search.grep]
-    return reading if read_only else [*reading, *files.changing_tools(), *shell.shell_tools(allow, deny, wrapper, env)]
+    if read_only:
+        return reading
+    if not isinstance(sandbox, bool | Sandbox):
+        raise InvalidOption(f"sandbox must be True, False or a Sandbox, not {sandbox!r:.80}.")
+    confined = Sandbox() if sandbox is True else sandbox or None
+    return [*reading, *files.changing_tools(), *shell.shell_tools(allow, deny, wrapper, env, confined)]
 
 
 def rules_for(review: Review | Wait, granted: Iterable[str] = ()) -> list[str] | None:
@@ -68,6 +78,12 @@ def default_store(agents: Iterable[_Agent] | None = (), folder: str | os.PathLik
     outside = stores_folder() / key / "sessions.db"
     has_shell = agents is None or any(tool.name == "bash" for tool in _reachable_tools(agents))
     return f"sqlite:{outside if not os.path.exists(inside) and (has_shell or os.path.exists(outside)) else inside}"
+
+
+async def check_sandboxes(agents: Iterable[_Agent]) -> None:
+    """Raise `InvalidOption` if one of the agents has a sandboxed shell, and the sandbox does not work here."""
+    if any(isinstance(tool, SandboxedShell) for tool in _reachable_tools(agents)):
+        await probe()
 
 
 def _reachable_tools(agents: Iterable[_Agent]) -> Iterator[Tool[..., Any]]:

@@ -40,7 +40,9 @@ _DESTRUCTIVE = frozenset({"chmod", "chown", "dd", "kill", "mv", "rm", "shred", "
 class CommandRules:
     """Allow and deny lists of command prefixes. Called with the arguments of `bash`, it returns a verdict."""
 
-    def __init__(self, allow: Sequence[str], deny: Sequence[str]) -> None:
+    def __init__(self, allow: Sequence[str], deny: Sequence[str], *, unasked: bool = False) -> None:
+        """With `unasked`, as in a sandbox, a command is allowed unless a `deny` rule does or might match it."""
+        self._unasked = unasked
         # `tool:` rules are for askers.
         self._allow = [rule for rule in _prefixes(allow) if not rule[0].startswith("tool:")]
         self._deny = _prefixes(deny)
@@ -50,6 +52,11 @@ class CommandRules:
         verdicts = {self._judge(words, expands) for words, expands in parts}
         if "deny" in verdicts:
             return "deny"
+        if arguments.get("outside_sandbox"):
+            return None  # No rule allows it. The tool asks for a review, with its reason.
+        if self._unasked:
+            is_plain = understood and "ask" not in verdicts
+            return "ask" if not is_plain and self._might_deny(arguments["command"], parts) else "allow"
         if not understood or "ask" in verdicts:
             return "ask"
         return "allow" if verdicts == {"allow"} else "ask" if self._allow else None
@@ -61,11 +68,20 @@ class CommandRules:
         indirect = _is_indirect(words)
         if indirect and any(self._denies(words[start : start + 32]) for start in range(1, len(words))):
             return "deny"
-        if any(expands < len(rule) and rule[:expands] in _spellings(words, expands) for rule in self._deny):
+        if self._wildcard_might_match(words, expands):
             return "ask"
         if any(len(rule) <= expands and words[: len(rule)] == rule for rule in self._allow):
             return "allow"
         return "ask" if indirect or expands == 0 else None
+
+    def _wildcard_might_match(self, words: list[str], expands: int) -> bool:
+        return any(expands < len(rule) and rule[:expands] in _spellings(words, expands) for rule in self._deny)
+
+    def _might_deny(self, command: str, parts: list[tuple[list[str], int]]) -> bool:
+        """Whether the words of a `deny` rule are anywhere in the command, or a wildcard could stand for them."""
+        found = set(re.findall(r"[\w.-]+", command))
+        mentioned = any(found.issuperset(re.findall(r"[\w.-]+", " ".join(rule))) for rule in self._deny)
+        return mentioned or any(self._wildcard_might_match(*part) for part in parts if part[0][0] not in ("[", "[["))
 
     def _denies(self, words: list[str]) -> bool:
         return any(rule in _spellings(words, len(rule)) for rule in self._deny)

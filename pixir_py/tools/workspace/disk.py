@@ -15,7 +15,8 @@ from ..context import ToolContext
 from ..tool import ToolError
 
 MAX_BYTES = 20_000_000
-_SQLITE_SUFFIXES = ("", "-wal", "-shm", "-journal", "-workers")
+_STORE_PARTS = ("", "-workers", "-search", "-pipes", "-reserve")
+_SQLITE_SUFFIXES = ("", "-wal", "-shm", "-journal")
 
 
 # Paths
@@ -64,12 +65,14 @@ def store_paths(ctx: ToolContext) -> list[str]:
     A read would expose other sessions, and closing SQLite's file drops this process's locks on it.
     """
     stores = filter(None, (ctx.store_path, root_of(ctx) / ".pixir" / "sessions.db"))
-    return [os.path.realpath(stores_folder()), *(f"{store}{suffix}" for store in stores for suffix in _SQLITE_SUFFIXES)]
+    files = (f"{store}{part}{suffix}" for store in stores for part in _STORE_PARTS for suffix in _SQLITE_SUFFIXES)
+    return [os.path.realpath(stores_folder()), *files]
 
 
 def is_among(real: Path, paths: Sequence[str]) -> bool:
     """Whether `real` is one of the paths, or under one. Case is ignored, as some file systems ignore it."""
-    return f"{real}{os.sep}".lower().startswith(tuple(f"{path}{os.sep}".lower() for path in paths))
+    name = f"{real}{os.sep}".lower()
+    return any(name.startswith(f"{path.lower()}{os.sep}") for path in paths)
 
 
 def regular_file(ctx: ToolContext, path: str) -> Path:

@@ -4,6 +4,7 @@ import codecs
 import contextlib
 import os
 import re
+import shutil
 import signal
 import subprocess
 from collections.abc import AsyncIterator, Mapping, Sequence
@@ -20,6 +21,7 @@ from ..context import ToolContext
 from ..jobs import Job
 from ..tool import Tool, ToolError
 from .command_rules import CommandRules
+from .sandbox import Confinement, Sandbox, SandboxedShell, TempFolder
 
 # The environment
 
@@ -102,8 +104,14 @@ class Output:
 class Command:
     """A command that runs once, in a process group of its own."""
 
-    def __init__(self, words: Sequence[str], folder: Path, environment: dict[str, str]) -> None:
-        self._words, self._folder, self._environment = words, folder, environment
+    def __init__(
+        self, words: Sequence[str], folder: Path, environment: dict[str, str], confinement: Confinement | None
+    ) -> None:
+        self._words, self._folder, self._environment, self._confinement = words, folder, environment, confinement
+        self._search_path = os.environ.get("PATH", os.defpath)
+        if confinement:  # What runs outside the sandbox takes nothing from the workspace.
+            self._words, self._folder = [*confinement.words, *words], Path("/")
+            self._search_path = confinement.search_path
         self.output = Output()
         self.over = trio.Event()
         self.exit_code: int | None = None
@@ -123,7 +131,7 @@ class Command:
                     with trio.move_on_after(_LINGER_SECONDS):  # a child may hold the pipe open for ever
                         await self.output.ended.wait()
                 finally:
-                    await _kill_group(process)
+                    await self._kill_group(process)
                     collecting.deadline = trio.current_time() + _LINGER_SECONDS / 2
         except (OSError, ValueError) as error:
             self.failure = error
@@ -136,10 +144,11 @@ class Command:
 
     @contextlib.asynccontextmanager
     async def _guarded_process(self) -> AsyncIterator[trio.Process]:
+        bash = shutil.which("bash", path=self._search_path) or "/bin/bash"
         guard = await trio.lowlevel.open_process(
-            ["bash", "-c", _GUARD],
+            [bash, "-c", _GUARD],
             cwd="/",
-            env={"PATH": os.environ.get("PATH", os.defpath)},
+            env={"PATH": self._search_path},
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
@@ -149,7 +158,7 @@ class Command:
         process = None
         try:
             process = await trio.lowlevel.open_process(
-                ["bash", "-c", _ANNOUNCE, "bash", *self._words],
+                [bash, "-pc", _ANNOUNCE, "bash", *self._words],  # With -p it reads no $BASH_ENV.
                 cwd=self._folder,
                 env=self._environment,
                 stdin=cast(trio.lowlevel.FdStream, guard.stdin),
@@ -157,7 +166,8 @@ class Command:
                 stderr=subprocess.STDOUT,
                 start_new_session=True,
             )
-            yield process
+            with self._confinement.in_use() if self._confinement else contextlib.nullcontext():
+                yield process
         finally:
             with trio.CancelScope(shield=True):
                 guard.kill()
@@ -165,13 +175,14 @@ class Command:
                 for pipe in filter(None, (guard.stdin, process and process.stdout)):
                     await pipe.aclose()
 
-
-async def _kill_group(process: trio.Process) -> None:
-    for kill in signal.SIGTERM, signal.SIGKILL:
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(process.pid, kill)
-        with trio.move_on_after(_LINGER_SECONDS, shield=True):
-            await process.wait()
+    async def _kill_group(self, process: trio.Process) -> None:
+        for kill in signal.SIGTERM, signal.SIGKILL:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, kill)
+            with trio.move_on_after(_LINGER_SECONDS, shield=True):
+                await process.wait()
+                if self._confinement:  # bwrap exits at once, while the command may still be cleaning up
+                    await self.output.ended.wait()
 
 
 # The tools
@@ -181,8 +192,17 @@ _LIVE_SECONDS = 0.1
 _FIRST_WAIT_SECONDS = 1
 
 
+_Timeout = Annotated[float, msgspec.Meta(gt=0, le=3600)]
+_IN_SANDBOX = """
+
+It runs in a sandbox. It can write only the workspace{folders} and /tmp, which later commands share. The home folder \
+is empty, and .git/config and .git/hooks are read-only. {network}"""
+_NO_NETWORK = "There is no network. Each command has its own localhost, so start a server and its client in one."
+_LEAVES_SANDBOX = "It would run OUTSIDE the sandbox, with all your files and the network."
+
+
 def shell_tools(
-    allow: Sequence[str], deny: Sequence[str], wrapper: Sequence[str], env: Sequence[str]
+    allow: Sequence[str], deny: Sequence[str], wrapper: Sequence[str], env: Sequence[str], sandbox: Sandbox | None
 ) -> list[Tool[..., Any]]:
     if isinstance(wrapper, str):
         raise InvalidOption('wrapper must be a list of words, such as ["docker", "exec", "box"].')
@@ -190,12 +210,22 @@ def shell_tools(
         raise InvalidOption('env must be a list of the names of variables, such as ["GITHUB_TOKEN"].')
 
     @on_trio
-    async def bash(
-        ctx: ToolContext,
-        command: str,
-        timeout: Annotated[float, msgspec.Meta(gt=0, le=3600)] = 120,
-        background: bool = False,
+    async def bash_that_may_leave(
+        ctx: ToolContext, command: str, timeout: _Timeout = 120, background: bool = False, outside_sandbox: bool = False
     ) -> str:
+        """
+        Args:
+            background: For a server or a watcher: return at once, and leave it running with no timeout.
+            outside_sandbox: Ask the user to run it with no sandbox. Do so only if the sandbox is why it fails.
+        """
+        words = [*(word.replace("{workspace}", str(ctx.workspace)) for word in wrapper), "bash", "-c", command]
+        confinement = None
+        if sandbox and not outside_sandbox:
+            confinement = await trio.to_thread.run_sync(Confinement, sandbox, ctx, _temp_folder(ctx))
+        prepared = Command(words, ctx.workspace, _environment(env), confinement)
+        return await (_start(ctx, prepared) if background else _run(ctx, prepared, timeout))
+
+    async def bash(ctx: ToolContext, command: str, timeout: _Timeout = 120, background: bool = False) -> str:
         """Run a shell command in the workspace, for up to `timeout` seconds. Processes that it starts end with it.
 
         Variables that look like secrets are not set.
@@ -203,15 +233,40 @@ def shell_tools(
         Args:
             background: For a server or a watcher: return at once, and leave it running with no timeout.
         """
-        words = [*(word.replace("{workspace}", str(ctx.workspace)) for word in wrapper), "bash", "-c", command]
-        prepared = Command(words, ctx.workspace, _environment(env))
-        return await (_start(ctx, prepared) if background else _run(ctx, prepared, timeout))
+        return await bash_that_may_leave(ctx, command, timeout, background)
 
+    unasked = bool(sandbox and sandbox.unasked)
+    rules = CommandRules(allow, deny, unasked=unasked) if allow or deny or unasked else None
+    shell: Tool[..., Any] = Tool(on_trio(bash), ordered=True, timeout=3700, rule=rules)
+    if sandbox:
+        folders = "".join(f", {folder}" for folder in sandbox.write)
+        about = _IN_SANDBOX.format(folders=folders, network="The network is open." if sandbox.network else _NO_NETWORK)
+        shell = SandboxedShell(
+            bash_that_may_leave if sandbox.may_leave else shell.function,
+            name="bash",
+            description=shell.description + about,
+            ordered=True,
+            timeout=3700,
+            rule=rules,
+            review=lambda arguments: bool(arguments.get("outside_sandbox")) and _LEAVES_SANDBOX,
+        )
     return [
         Tool(bash_output, read_only=True, ordered=True, timeout=3700),
         Tool(bash_stop, idempotent=True, ordered=True, rule=lambda _: "allow"),
-        Tool(bash, ordered=True, timeout=3700, rule=CommandRules(allow, deny) if allow or deny else None),
+        shell,
     ]
+
+
+def _temp_folder(ctx: ToolContext) -> TempFolder | None:
+    """The session's private `/tmp`. A call with no session has none that outlasts it."""
+    if (scope := ctx._scope) is None:
+        return None
+    for job in scope.jobs.of(scope.state.created).values():
+        if isinstance(job.work, TempFolder) and not job.work.is_gone:
+            return job.work
+    made = TempFolder()
+    scope.jobs.start(made.path.name, scope.state.created, made)
+    return made
 
 
 async def _run(ctx: ToolContext, command: Command, timeout: float) -> str:

@@ -1,0 +1,61 @@
+"""The sandbox as a setting of the terminal and the editor."""
+
+from pathlib import Path
+
+import pytest
+
+from pixir_py.cli import settings
+from pixir_py.cli.settings import Project
+from pixir_py.testing import Raw, call
+from tests.cli.test_cli import AUTO
+from tests.cli.test_settings import put
+from tests.tools.test_sandbox import needs_bwrap
+
+
+@needs_bwrap
+def test_the_chat_runs_commands_unasked_and_asks_to_leave(terminal, model, home):
+    put(settings.user_file(), "sandbox = true")
+    put(home / "key", "hunter2")
+    chat = terminal()
+    chat.shows("· ask · sandbox")
+    model.steps += [call("bash", command="cat ~/key > got"), call("bash", command="cat ~/key", outside_sandbox=True)]
+    chat.says("go\r", "Allow bash outside the sandbox?")
+    assert "always" not in chat.text and "hunter2" not in chat.text and Path("got").read_text() == ""
+    chat.finishes("y\r")
+    assert "hunter2" in chat.text
+    chat.leaves()
+    terminal("--no-sandbox", ready="· ask · no sandbox")
+
+
+@needs_bwrap
+def test_ask_runs_commands_inside_and_none_outside(cli, model, home):
+    put(settings.user_file(), 'sandbox_write = ["~/cache"]')
+    put(home / "cache/old")
+    model.steps += [
+        call("bash", command="touch a ~/cache/b ~/c"),
+        call("bash", command="touch d", outside_sandbox=True),
+    ]
+    code, _, err = cli("ask", "go", "--sandbox")
+    assert (code, "Commands run in a sandbox." in err) == (4, True)
+    assert [Path(x).exists() for x in ("a", home / "cache/b", home / "c", "d")] == [True, True, False, False]
+
+
+@pytest.mark.parametrize(
+    "line", ["sandbox = true", "sandbox = false", "sandbox_network = true", 'sandbox_read = ["~"]']
+)
+def test_a_projects_sandbox_settings_need_trust(line):
+    put(".pixir/settings.toml", line)
+    loaded = settings.load(Project.find())
+    assert (list(loaded.untrusted), loaded.settings) == (line.split()[:1], settings.Settings())
+
+
+@pytest.mark.parametrize(
+    "flags", [("--deny", "touch"), ("--wrapper", "echo"), pytest.param(("--sandbox",), marks=needs_bwrap)]
+)
+def test_a_turn_that_another_command_goes_on_with_keeps_its_shell_flags(cli, model, home, flags):
+    touch = call("bash", command=f"touch {home}/made")
+    model.steps += [Raw.error(404, "No such model"), touch]
+    assert cli("ask", "go", "--session", "s", *AUTO, *flags)[0] == 1
+    assert cli("retry", "s")[0] == 0 and not (home / "made").exists()
+    model.steps.append(touch)
+    assert cli("ask", "again", "--session", "s", *AUTO)[0] == 0 and (home / "made").exists()
