@@ -7,6 +7,7 @@ import json
 import re
 from collections import deque
 from collections.abc import Iterator, Mapping, Set, ValuesView
+from contextlib import suppress
 from typing import Any
 
 import attrs
@@ -24,6 +25,7 @@ _JSON_TYPES = (str, int, float, dict, list, tuple, type(None))
 _LARGE_BYTES = 1_000_000
 _PIECES_AT_ONCE = 10_000
 _MISPLACED_IMAGE = "an image must be the result itself, or an item of a list that is"
+_YES_OR_NO = {"yes": True, "y": True, "true": True, "no": False, "n": False, "false": False}
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+(?=[>;,])")
 
 
@@ -179,6 +181,8 @@ def checked(value: Any, wait: Wait, tool: Tool[..., Any] | None, given: object =
     """The value in the type that the tool declared. If the tool is absent or has changed, the stored schema judges."""
     if wait.schema is None:
         return value
+    if wait.tool == "ask_user" and isinstance(value, str):
+        value = given = _from_words(value, wait.schema)
     try:
         # Only dicts are searched for unknown fields. An instance may have more, such as computed ones.
         repair(value if given is None else given, wait.schema, refuse_unknown=True)
@@ -188,6 +192,28 @@ def checked(value: Any, wait: Wait, tool: Tool[..., Any] | None, given: object =
     except ValueError as error:
         raise InvalidInput(f"The value does not fit the result of {wait.tool!r}: {str(error)[:2000]}.") from None
     return value
+
+
+def _from_words(text: str, schema: dict[str, Any]) -> Any:
+    """What a person typed, as a value of a question's schema. Text that is none is left for the check to refuse.
+
+    A form is answered in JSON, as `city: Paris, nights: 3`, or, if it has one field, by that field's value alone.
+    """
+    kind, fields = schema.get("type"), schema.get("properties", {})
+    if kind == "boolean":
+        return _YES_OR_NO.get(text.strip().lower(), text)
+    if kind in ("object", "array", "integer", "number"):
+        with suppress(ValueError):
+            if isinstance(parsed := jsonio.loads(text), {"object": dict, "array": list}.get(kind, int | float)):
+                return parsed
+    if kind == "array":
+        return [_from_words(item.strip(), schema.get("items", {})) for item in text.split(",") if item.strip()]
+    if kind != "object" or not fields:
+        return text
+    before, *pairs = re.split(rf"(?:^|[,;\n])\s*({'|'.join(map(re.escape, fields))})\s*[:=]", text)
+    if not before:
+        return {key: _from_words(x.strip(), fields[key]) for key, x in zip(pairs[::2], pairs[1::2], strict=True)}
+    return {key: _from_words(text, field) for key, field in fields.items()} if len(fields) == 1 else text
 
 
 def _check_against(schema: dict[str, Any], value: object) -> None:

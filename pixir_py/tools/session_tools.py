@@ -30,6 +30,9 @@ async def ask_user(question: str, choices: list[str] | None = None) -> None:
     """
 
 
+ask_user._asks_person = True
+
+
 def timer_tools(*, max_timers: int = 10, min_interval: float = 60) -> list[Tool[..., Any]]:
     """`set_timer`, `list_timers` and `cancel_timer`. The model neither sees nor changes the application's timers.
 

@@ -10,7 +10,7 @@ import pathlib
 import re
 import types
 import typing
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import (
     Any,
     Concatenate,
@@ -26,6 +26,7 @@ from typing import (
 )
 
 import msgspec
+from attrs import frozen
 
 from .._util import jsonio
 from .._util.exception_groups import describe
@@ -34,6 +35,7 @@ from ..core.errors import InvalidInput, InvalidOption
 from ..core.files import Image
 from ..core.messages import ToolCall
 from ..core.policy import Verdict
+from ..core.records import SessionInfo
 from . import schemas
 from .context import ToolContext
 from .schemas import JsonType
@@ -48,11 +50,22 @@ Owner = TypeVar("Owner")
 _REASON_CHARS = 2_000
 
 Predicate = Callable[[dict[str, Any]], object]
-Offer = Callable[[Sequence["Tool[..., Any]"]], None]
 
 
 class ToolError(Exception):
     """Raise this in a tool to give the model an error in your own words, with no exception's name."""
+
+
+@frozen(kw_only=True)
+class Question:
+    """What a built-in tool returns to ask the user in mid-call. The call waits, and goes on by `Tool._bind_answer`."""
+
+    text: str
+    schema: dict[str, Any]
+    choices: list[str]
+    state: dict[str, Any]
+    """Plain JSON that is stored with the wait, and comes back with the answer."""
+    expires_in: float | None = None
 
 
 class Tool(Generic[P, R]):
@@ -103,6 +116,8 @@ class Tool(Generic[P, R]):
         """Runs in a thread before any review. It raises `ToolError`, or may return a reason to insist on a review."""
         self._outlasts_compaction: Callable[[ToolCall, str], bool] | None = None
         """Whether a call's result must stay in the history when the messages around it are summarised."""
+        self._asks_person = False
+        """Its deferred result is a person's words, which pass the `on_input` hooks too."""
         self.function = function
         self.description = self._parameters.description if description is None else description
         self.schema = self._parameters.schema
@@ -166,6 +181,12 @@ class Tool(Generic[P, R]):
         """The function with its typed arguments and context filled in."""
         args, kwargs = self._parameters.bind(arguments, context)
         return functools.partial(self.function, *args, **kwargs)
+
+    def _bind_answer(
+        self, arguments: dict[str, Any], context: ToolContext, state: dict[str, Any], answer: str | None
+    ) -> Callable[[], object]:
+        """The function that goes on after a `Question`. `answer` is its JSON, or `None` if the user gave none."""
+        raise ToolError("The tool was replaced while its question waited. The call may or may not have taken effect.")
 
 
 def valid_name(text: str) -> str:
@@ -252,6 +273,19 @@ class ClientTool(ExternalTool):
         name, description = described["name"], described.get("description", "")
         schema = described.get("parameters", {})
         super().__init__(schema, name=name, description=description, read_only=True, deferred=True)
+
+
+Offer = Callable[[Sequence[Tool[..., Any]]], None]
+
+
+class SessionTools(list[Tool[..., Any]]):
+    """What a toolset offers if its tools depend on the session: an empty list, with a function that gives them."""
+
+    def __init__(
+        self, tools_for: Callable[[SessionInfo, Callable[..., Awaitable[Any]]], Awaitable[Sequence[Tool[..., Any]]]]
+    ) -> None:
+        self.tools_for = tools_for
+        """Awaited for each turn, with the session and the runtime's way to call a user's function, plain or async."""
 
 
 @runtime_checkable

@@ -14,7 +14,7 @@ import trio
 from pixir_py import Image, conversation
 from pixir_py.testing import call
 from pixir_py.tools import MCPServer, load_mcp_servers
-from pixir_py.tools.mcp.remote_tool import result_parts
+from pixir_py.tools.mcp.calls import result_parts
 from tests.support import chatting, picture
 
 SERVER = str(Path(__file__).with_name("mcp_server.py"))
@@ -66,8 +66,8 @@ async def test_a_stdio_server_is_shared_obeys_permissions_and_is_started_again(m
 
 
 @asynccontextmanager
-async def http_server(port, *flags):
-    with subprocess.Popen([sys.executable, SERVER, str(port), *flags]) as process:
+async def http_server(port, *flags, script=SERVER):
+    with subprocess.Popen([sys.executable, script, str(port), *flags]) as process:
         try:
             with trio.fail_after(60):
                 while subprocess.run(["bash", "-c", f"</dev/tcp/127.0.0.1/{port}"], capture_output=True).returncode:

@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from urllib.parse import quote, unquote
@@ -10,6 +11,7 @@ _SECRET_NAME = re.compile("key|token|secret|passw|auth|credential|cookie", re.IG
 _URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/\s]+)@")
 _SHORTEST_SECRET = 8  # under an ordinary name, a shorter value is a setting such as "1" or "debug"
 _SHORTEST_NAMED_SECRET = 4  # hiding the value of AUTH_ENABLED=1 would garble every number
+_TOKENS_KEPT = 4
 _SDK_LOGGERS = ("mcp", "client", "httpx2", "httpcore2")
 
 current: ContextVar["Redactor | None"] = ContextVar("pixir_py.mcp.redactor", default=None)
@@ -21,8 +23,14 @@ class Redactor:
 
     def __init__(self, url: str, args: Sequence[str], named_values: Sequence[Mapping[str, str]]) -> None:
         pairs = [*_url_parts(url), *_options(args), *(pair for values in named_values for pair in values.items())]
-        secrets = {form for name, value in pairs for part in _secret_parts(name, str(value)) for form in _forms(part)}
-        self._pattern = re.compile("|".join(map(re.escape, sorted(secrets, key=len, reverse=True))) or "(?!)")
+        self._settings, self._tokens = pairs, deque[str](maxlen=_TOKENS_KEPT)
+        self._pattern = _pattern_for(pairs)
+
+    def learn(self, authorization: str) -> None:
+        """Hide an `Authorization` header too, which an OAuth provider makes anew now and then."""
+        if authorization not in self._tokens:
+            self._tokens.append(authorization)
+            self._pattern = _pattern_for([*self._settings, *(("token", token) for token in self._tokens)])
 
     def hide(self, text: str) -> str:
         return self._pattern.sub("***", text)
@@ -30,6 +38,13 @@ class Redactor:
     def one_line(self, text: str) -> str:
         """Without secrets, and with line ends and control characters as visible escapes."""
         return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in self.hide(text))
+
+
+def _pattern_for(named_values: Sequence[tuple[str, str]]) -> re.Pattern[str]:
+    secrets = {
+        form for name, value in named_values for part in _secret_parts(name, str(value)) for form in _forms(part)
+    }
+    return re.compile("|".join(map(re.escape, sorted(secrets, key=len, reverse=True))) or "(?!)")
 
 
 def _url_parts(url: str) -> Iterator[tuple[str, str]]:

@@ -1,25 +1,42 @@
-"""`MCPServer`: how to reach a server, and which of its tools to use."""
+"""`MCPServer`: how to reach a server, and a runtime's connections to it."""
 
 import importlib
 import importlib.util
 import logging
 import math
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, suppress
+from contextvars import copy_context
 from fnmatch import fnmatchcase
-from http.client import responses
+from functools import partial
 from typing import Any
 
 import trio
-from attrs import astuple, field, frozen
+from attrs import Factory, astuple, evolve, field, frozen
 
 from ..._util import jsonio
 from ..._util.exception_groups import describe
 from ..._util.host import on_trio
+from ...core import validate
 from ...core.errors import InvalidOption
-from ..tool import Offer, ToolError
+from ...core.records import SessionInfo
+from ..context import ToolContext
+from ..tool import ExternalTool, Offer, Question, SessionTools, Tool, ToolError, valid_name
 from . import redaction, transport
-from .remote_tool import RemoteTool, result_parts
+from .calls import LiveCall, Round, result_parts
+
+logger = logging.getLogger("pixir_py")
+
+_RETRY_SECONDS = 10.0
+_ANSWER_SECONDS = 5.0
+_SIGN_IN_SECONDS = 300.0  # as long as the SDK waits for a person in a browser
+_POLL_SECONDS = 0.25
+_CANCEL_SECONDS = 10.0  # for a server to stop a call that was cancelled
+_IDLE_SECONDS = 300.0
+_MAX_PAGES = 100
+_STDERR_CHARS = 1000
+
+Headers = Mapping[str, str]
 
 
 def require_extra() -> None:
@@ -45,7 +62,12 @@ class MCPServer:
     """Added to a minimal environment, which holds none of this process's API keys."""
     cwd: str | None = field(default=None, kw_only=True)
     url: str | None = field(default=None, kw_only=True, repr=False)
-    headers: Mapping[str, str] = field(factory=dict, kw_only=True, repr=False)
+    headers: Headers | Callable[[SessionInfo], Headers | Awaitable[Headers]] = field(
+        factory=dict, kw_only=True, repr=False
+    )
+    """A function, plain or async, gives each session's own. It is called for each turn."""
+    auth: Any = field(default=None, kw_only=True, repr=False)
+    """An `httpx2.Auth`, such as the SDK's OAuth providers. Or a function that gives one, as for `headers`."""
     review: bool = field(default=False, kw_only=True)
     trust_hints: bool = field(default=False, kw_only=True)
     """Believe the server when it calls a tool read-only or idempotent."""
@@ -54,46 +76,136 @@ class MCPServer:
     """The tools to use, by the server's own names for them or by patterns such as `get_*`."""
     exclude: tuple[str, ...] = field(default=(), kw_only=True, converter=_patterns)
     """The tools to leave out, even if `include` matches them."""
+    idle_timeout: float | None = field(
+        default=Factory(lambda self: _IDLE_SECONDS if self._is_per_session else None, takes_self=True),
+        kw_only=True,
+        validator=validate.at_least(0.001, optional=True),
+    )
+    """Seconds after which an unused connection closes, until the next call. By default only a session's own does."""
+    _sign_in_advice: str = field(default="", kw_only=True, repr=False, alias="_sign_in_advice")
 
     def __attrs_post_init__(self) -> None:
         if (self.command is None) == (self.url is None):
             raise InvalidOption(f'The MCP server {self.name!r} needs either a "command" or a "url".')
+        if self.url is None and (self.auth is not None or self._is_per_session):
+            raise InvalidOption(f'The MCP server {self.name!r} needs a "url", since it has auth or a headers function.')
+        is_auth = callable(self.auth) or hasattr(self.auth, "async_auth_flow")
+        validate.kind(self.auth, "auth", is_auth, "an httpx2.Auth, or a function that gives one")
+        is_headers = callable(self.headers) or isinstance(self.headers, Mapping)
+        validate.kind(self.headers, "headers", is_headers, "a dict, or a function that gives one")
+        if self._is_per_session:
+            raise InvalidOption("headers and auth cannot be functions. Give each user's server by agent_for.")
         require_extra()
 
     @property
-    def _identity(self) -> str:
+    def _is_per_session(self) -> bool:
+        return callable(self.headers) or callable(self.auth)
+
+    @property
+    def _identity(self) -> object:
         """Servers with equal settings share a connection, so `agent_for` may build them anew each time."""
-        return repr(astuple(self))
+        # An object's repr may hide its secret, and so be the same for two users.
+        opaque = id(self.auth), id(self.headers) if callable(self.headers) else None
+        return repr(astuple(self, recurse=False)), opaque
 
     async def serve(self, offer: Offer) -> None:
-        await Connection(self, offer).serve()
+        for module in "mcp", "mcp.client.oauth":  # importing them takes a second, so do it in a thread
+            await trio.to_thread.run_sync(importlib.import_module, module)
+        async with trio.open_nursery() as nursery:
+            tasks = _Tasks(nursery)
+            if self._is_per_session:
+                offer(SessionTools(_SessionConnections(self, tasks).tools_for))
+            else:
+                offer(await _Connection(self, tasks, offer).current_tools())
+            await trio.sleep_forever()
 
 
-# One runtime's connection to one MCP server: making it, keeping its tools current, and calling them.
+class _Tasks:
+    """The tasks of a runtime's connections to one server."""
+
+    def __init__(self, nursery: trio.Nursery) -> None:
+        self._nursery, self._variables = nursery, copy_context()
+        self.waiting_calls: dict[str, LiveCall] = {}
+
+    def spawn(self, work: Callable[..., Awaitable[None]], *args: object) -> None:
+        """Start a task that has none of its caller's context variables."""
+        self._variables.run(lambda: self._nursery.start_soon(work, *args))
 
 
-logger = logging.getLogger("pixir_py")
+class _SessionConnections:
+    """The connections to a server whose credentials depend on the session."""
 
-_RETRY_SECONDS = 10.0
-_ANSWER_SECONDS = 5.0
-_MAX_PAGES = 100
-_STDERR_CHARS = 1000
+    def __init__(self, server: MCPServer, tasks: _Tasks) -> None:
+        self._server, self._tasks = server, tasks
+        self._open: dict[object, _Connection] = {}
+
+    async def tools_for(self, session: SessionInfo, call: Callable[..., Awaitable[Any]]) -> Sequence[Tool[..., Any]]:
+        given = {"headers": self._server.headers, "auth": self._server.auth}
+        try:
+            own = evolve(self._server, **{key: await call(x, session) for key, x in given.items() if callable(x)})
+            if own._is_per_session or own.headers is None:
+                raise TypeError
+        except Exception as error:  # its text may quote a secret
+            message = "Session %r goes without the MCP server %r: its headers or auth function failed with %s."
+            logger.warning(message, session.id, self._server.name, type(error).__name__)
+            return []
+        # Equal headers are one user's. Nothing tells whose an auth object is, so it serves only its own session.
+        key = repr(own.headers), (session.id, session.created) if callable(self._server.auth) else None
+        if key not in self._open:
+            self._open[key] = _Connection(own, self._tasks, on_close=partial(self._forget, key))
+        self._open[key].auth = own.auth
+        return await self._open[key].current_tools()
+
+    def _forget(self, key: object, connection: "_Connection") -> None:
+        """Drop a closed connection. A turn that still has its tools opens it again by calling one."""
+        if self._open.get(key) is connection:
+            del self._open[key]
+
+
+class _RemoteTool(ExternalTool):
+    """A tool that runs on an MCP server."""
+
+    def __init__(self, server: MCPServer, listed: Any, connection: "_Connection") -> None:
+        hints = listed.annotations if server.trust_hints else None
+        super().__init__(
+            listed.input_schema,
+            name=valid_name(f"{server.name}__{listed.name}"),
+            description=listed.description or "",
+            read_only=bool(hints and hints.read_only_hint),
+            idempotent=bool(hints and hints.idempotent_hint),
+            review=server.review,
+            timeout=server.timeout,
+        )
+        self._call = partial(connection.call, listed.name)
+
+    def _bind(self, arguments: dict[str, Any], context: ToolContext) -> Callable[[], object]:
+        return partial(self._call, arguments, context.session_id)
+
+    def _bind_answer(
+        self, arguments: dict[str, Any], context: ToolContext, state: dict[str, Any], answer: str | None
+    ) -> Callable[[], object]:
+        return partial(self._call, arguments, context.session_id, state, answer)
 
 
 class _NotSent(Exception):
-    """The server never took the call, and a new connection may."""
+    """The server never took the call, and a new link may."""
 
 
 class _Link:
-    """One connection to the server, from the handshake until it breaks."""
+    """One client of the SDK, from its handshake until it breaks or closes."""
 
     def __init__(self) -> None:
         self.client: Any = None
-        """The SDK's client, once the handshake is done and the tools are listed."""
+        """Set once the handshake is done and the tools are listed."""
+        self.settled = trio.Event()
+        """Set when the attempt to connect has succeeded or failed."""
         self.broken = trio.Event()
         self.stale = trio.Event()
         """Set when the tools should be listed again."""
-        self.calls = 0
+        self.calls: list[LiveCall] = []
+        self.cancelled_at: dict[str, float] = {}
+        """When each session last cancelled a call, about which the server might still ask."""
+        self.last_used = trio.current_time()
         self.stderr = bytearray()
 
     def mark_stale(self) -> None:
@@ -103,67 +215,122 @@ class _Link:
         if getattr(message, "method", None) == "notifications/tools/list_changed":
             self.mark_stale()
 
+    async def on_question(self, server: str, _: object, params: Any) -> Any:
+        """Hand an older server's question to its call. Over stdio nothing names that call, so it must be clear."""
+        from mcp import types
 
-class Connection:
-    """A runtime's access to one server. After a failure, the next call reconnects."""
+        since = trio.current_time() - _CANCEL_SECONDS
+        self.cancelled_at = {session: time for session, time in self.cancelled_at.items() if time > since}
+        if (call := LiveCall.current.get(None)) is None:
+            calls = [call for call in self.calls if not call.is_asking] or self.calls
+            if not calls or len({*self.cancelled_at, *(call.session_id for call in calls)}) > 1:
+                message = "The question cannot be matched with one conversation. Try again."
+                return types.ErrorData(code=types.INVALID_REQUEST, message=message)
+            call = calls[0]
+        return types.ElicitResult(**await call.ask(server, params))
 
-    def __init__(self, server: "MCPServer", offer: Offer) -> None:
-        self._server, self._offer = server, offer
+    async def wait_broken_or_idle(self, seconds: float) -> bool:
+        """Returns whether the link was idle for that long. It counts as broken afterwards."""
+        while self.calls or trio.current_time() < self.last_used + seconds:
+            with trio.move_on_at((trio.current_time() if self.calls else self.last_used) + seconds):
+                await self.broken.wait()
+                return False
+        self.broken.set()
+        return True
+
+
+class _Connection:
+    """Access to a server with one set of credentials. After a failure or an idle time, the next use links again."""
+
+    def __init__(
+        self,
+        server: MCPServer,
+        tasks: _Tasks,
+        offer: Offer | None = None,
+        on_close: Callable[["_Connection"], None] = lambda _: None,
+    ) -> None:
+        """`offer` is for the connection that all sessions share, which announces its tools when they change."""
+        assert isinstance(server.headers, Mapping)
+        self._server, self._tasks, self._offer, self._on_close = server, tasks, offer, on_close
+        self._headers, self.auth = server.headers, server.auth
         self._redactor = redaction.Redactor(server.url or "", server.args, [server.env, server.headers])
-        self._link = _Link()
-        self._tools: list[RemoteTool] = []
+        self._advice = server._sign_in_advice or ("sign in again" if server.auth else "check the key in its headers")
+        self._link: _Link | None = None
+        self._one_link_at_a_time = trio.Lock()
+        self._tools: list[_RemoteTool] = []
         self._problem = ""
-        self._wanted = trio.Event()  # a call is waiting for a connection
-        self._attempted = trio.Event()  # the current attempt to connect has succeeded or failed
 
-    async def serve(self) -> None:
-        for module in "mcp", "httpx2":  # importing them takes a second, so do it in a thread
-            await trio.to_thread.run_sync(importlib.import_module, module)
-        redaction.current.set(self._redactor)
-        while True:
+    async def current_tools(self) -> Sequence[Tool[..., Any]]:
+        with suppress(ToolError):
+            await self._live_link()
+        return self._tools
+
+    async def _live_link(self) -> _Link:
+        if (link := self._link) is None or link.broken.is_set():
             link = self._link = _Link()
-            statuses = transport.collect_statuses()
-            try:
-                with trio.move_on_after(transport.CONNECT_SECONDS) as scope:
-                    await self._run(link, scope)
-                cause = "it did not answer in time" if scope.cancelled_caught else "its connection ended"
-            except* Exception as error:  # A failure may share its group with the runtime's cancellation.
-                cause = _cause(error, statuses)
-            link.broken.set()
-            self._report(cause, link.stderr)
-            if link.client is None:
-                self._end_attempt()
-            with trio.move_on_after(math.inf if self._tools else _RETRY_SECONDS):
-                await self._wanted.wait()
+            self._tasks.spawn(self._keep, link)
+        with trio.move_on_after(transport.CONNECT_SECONDS + _ANSWER_SECONDS):  # a sign-in may take longer
+            await link.settled.wait()
+        if link.client is None:
+            name, why = self._server.name, self._problem or "it has not answered yet."
+            raise ToolError(f"The MCP server {name!r} is not available, so the tool did not run: {why}")
+        link.last_used = trio.current_time()
+        return link
 
-    async def _run(self, link: _Link, connecting: trio.CancelScope) -> None:
-        """Connect, and return when the link is broken."""
+    async def _keep(self, link: _Link) -> None:
+        """The task of one link."""
+        redaction.current.set(self._redactor)
+        statuses = transport.collect_statuses()
+        async with self._one_link_at_a_time:  # a stdio server must have ended before it starts again
+            try:
+                with trio.move_on_after(transport.CONNECT_SECONDS + (_SIGN_IN_SECONDS if self.auth else 0)) as scope:
+                    cause = "it did not answer in time"  # unless `_run` returns or raises
+                    cause = "" if await self._run(link, scope) else "its connection ended"
+            except* Exception as error:  # A failure may share its group with the runtime's cancellation.
+                cause = transport.explain(error, statuses, self._advice)
+        if cause:
+            self._report(cause, link.stderr)
+        link.broken.set()
+        link.settled.set()
+        if self._link is link:
+            self._on_close(self)
+        if self._offer and not self._tools:  # with no tool, no call would link again
+            await trio.sleep(_RETRY_SECONDS)
+            await self.current_tools()
+
+    async def _run(self, link: _Link, connecting: trio.CancelScope) -> bool:
+        """Connect, and return when the link is broken or idle: `True` if idle."""
         from mcp import Client
 
-        server = self._server
-        opened = (
-            transport.over_http(server) if server.url else transport.over_stdio(server, link.stderr, link.mark_stale)
-        )
-        async with opened as streams:
+        async with self._transport(link) as streams:
             redaction.filter_sdk_logs()
             # To check a result, the SDK may send another request, whose failure would look like the call's.
-            client = Client(streams, message_handler=link.on_message, cache=None, validate_tool_results=False)
+            client = Client(
+                streams,
+                message_handler=link.on_message,
+                cache=None,
+                validate_tool_results=False,
+            )
             async with client, trio.open_nursery() as nursery:
                 await self._list_tools(client)
                 link.client, connecting.deadline, self._problem = client, math.inf, ""
-                self._end_attempt()
+                link.last_used = trio.current_time()
+                link.settled.set()
                 nursery.start_soon(self._keep_tools_current, link)
                 nursery.start_soon(_subscribe_to_changes, link)
-                await link.broken.wait()
+                was_idle = await link.wait_broken_or_idle(self._server.idle_timeout or math.inf)
                 with trio.move_on_after(_ANSWER_SECONDS):  # each call in flight should learn whether it ran
                     while link.calls:  # noqa: ASYNC110
                         await trio.sleep(0.01)
                 nursery.cancel_scope.cancel()
+        return was_idle
 
-    def _end_attempt(self) -> None:
-        self._offer(self._tools)
-        self._attempted.set()
-        self._attempted, self._wanted = trio.Event(), trio.Event()
+    def _transport(self, link: _Link) -> AbstractAsyncContextManager[Any]:
+        server = self._server
+        if server.url:
+            return transport.over_http(server.url, self._headers, lambda: self.auth, self._redactor)
+        launch = {"command": server.command, "args": [*server.args], "env": {**server.env}, "cwd": server.cwd}
+        return transport.over_stdio(link.stderr, link.mark_stale, **launch)
 
     def _report(self, cause: str, stderr: bytearray) -> None:
         level = logging.DEBUG if self._problem else logging.WARNING  # one warning for each outage
@@ -180,11 +347,13 @@ class Connection:
             if not (cursor := page.next_cursor):
                 break
         self._tools = [
-            RemoteTool(server, tool, self._call)
+            _RemoteTool(server, tool, self)
             for tool in listed
             if any(fnmatchcase(tool.name, pattern) for pattern in server.include)
             and not any(fnmatchcase(tool.name, pattern) for pattern in server.exclude)
         ]
+        if self._offer:
+            self._offer(self._tools)
         if listed and not self._tools:
             names = [tool.name for tool in listed]
             logger.warning("The filter of MCP server %r leaves none of its tools: %r", server.name, names)
@@ -202,56 +371,92 @@ class Connection:
             except Exception as error:
                 cause = self._redactor.one_line(describe(error))
                 logger.warning("The MCP server %r did not list its changed tools: %s", self._server.name, cause)
-            self._offer(self._tools)
             await trio.sleep(0.05)  # a burst of notices costs one listing
 
     @on_trio
-    async def _call(self, name: str, arguments: dict[str, Any]) -> object:
-        redaction.current.set(self._redactor)
-        for _ in range(2):
-            with suppress(_NotSent):
-                result = await self._send(await self._live_link(), name, arguments)
-                break
+    async def call(
+        self,
+        name: str,
+        arguments: dict[str, Any],
+        session_id: str,
+        state: dict[str, Any] | None = None,
+        answer: str | None = None,
+    ) -> object:
+        """A call's result or `Question`. With the `state` of a question, the call goes on from there."""
+        if state is None or "live_call" not in state:
+            round = Round() if state is None else Round.after(state, answer)
+            result = await self._send_rounds(name, arguments, session_id, round)
+        elif live := self._tasks.waiting_calls.get(state["live_call"]):
+            result = await live.answer(answer)
         else:
-            raise ToolError(f"The MCP server {self._server.name!r} keeps losing its session, so the tool did not run.")
+            raise ToolError(
+                "The MCP server's question lapsed before its answer. The call may or may not have taken effect."
+            )
+        if isinstance(result, Question):
+            return result
         parts = result_parts(result)
         text = "\n".join(part for part in parts if isinstance(part, str))
         if result.is_error:
             raise ToolError(self._redactor.hide(text) or "The tool failed.")
         return text if all(isinstance(part, str) for part in parts) else parts
 
-    async def _live_link(self) -> _Link:
-        if self._link.client is None or self._link.broken.is_set():
-            self._wanted.set()
-            await self._attempted.wait()
-        if self._link.client is None:
-            name = self._server.name
-            raise ToolError(f"The MCP server {name!r} is not available, so the tool did not run: {self._problem}")
-        return self._link
+    async def _send_rounds(self, name: str, arguments: dict[str, Any], session_id: str, round: Round) -> Any:
+        from mcp.types import InputRequiredResult
 
-    async def _send(self, link: _Link, name: str, arguments: dict[str, Any]) -> Any:
+        while not round.questions:
+            live = LiveCall(session_id, self._tasks.waiting_calls)
+            self._tasks.spawn(live.run, partial(self._send_or_resend, name, arguments, round))
+            if not isinstance(result := await live.next_outcome(), InputRequiredResult):
+                return result
+            if not (round := Round.asked_by(result)).questions:  # the server is still at work
+                await trio.sleep(_POLL_SECONDS)
+        return round.next_question(self._server.name)
+
+    async def _send_or_resend(self, name: str, arguments: dict[str, Any], round: Round) -> Any:
+        redaction.current.set(self._redactor)
+        for _ in range(2):
+            with suppress(_NotSent):
+                return await self._send(await self._live_link(), name, arguments, round)
+        raise ToolError(f"The MCP server {self._server.name!r} keeps losing its session, so the tool did not run.")
+
+    async def _send(self, link: _Link, name: str, arguments: dict[str, Any], round: Round) -> Any:
         import httpx2
         from mcp import MCPError, SessionNotFoundError, types
+        from mcp.client.oauth import OAuthError
 
         statuses = transport.collect_statuses()
-        link.calls += 1
+        link.calls.append(live := LiveCall.current.get())
         try:
-            return await link.client.call_tool(name, jsonio.loads(jsonio.dumps_for_wire(arguments)))
+            return await link.client.session.call_tool(
+                name,
+                jsonio.loads(jsonio.dumps_for_wire(arguments)),
+                input_responses={key: types.ElicitResult(**x) for key, x in round.responses.items()} or None,
+                request_state=round.request_state,
+                allow_input_required=True,
+            )
+        except trio.Cancelled:
+            link.cancelled_at[live.session_id] = trio.current_time()
+            raise
         except Exception as error:
             unreachable = not statuses and isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout)
-            if unreachable or isinstance(error, SessionNotFoundError):
+            is_refusal = isinstance(error, OAuthError) or bool(statuses)
+            if isinstance(error, SessionNotFoundError) or (unreachable and not is_refusal):
                 link.broken.set()
+                raise _NotSent from None
+            if isinstance(error, MCPError) and error.code == types.HEADER_MISMATCH:  # the tool's schema has changed
+                await self._list_tools(link.client)
                 raise _NotSent from None
             if isinstance(error, MCPError) and error.code in (types.INVALID_PARAMS, types.METHOD_NOT_FOUND):
                 raise ToolError(self._redactor.hide(error.message)) from None
-            cause = self._redactor.one_line(_cause(error, statuses))
-            if statuses in ([401], [403], [429]):
+            cause = self._redactor.one_line(transport.explain(error, statuses, self._advice))
+            if is_refusal and {*statuses} <= {401, 403, 429}:
                 raise ToolError(f"The MCP server refused the call ({cause}), so the tool did not run.") from None
             if not await _answers(link.client):  # one call's failure must not cut off the others
                 link.broken.set()
             raise ToolError(f"The MCP server failed ({cause}). The call may or may not have taken effect.") from None
         finally:
-            link.calls -= 1
+            link.calls.remove(live)
+            link.last_used = trio.current_time()
 
 
 async def _subscribe_to_changes(link: _Link) -> None:
@@ -276,16 +481,3 @@ async def _answers(client: Any) -> bool:
         await client.list_tools()
         return True
     return False
-
-
-def _cause(error: BaseException, statuses: list[int]) -> str:
-    """What went wrong, in the most telling words that we have."""
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
-    if error.__cause__ and not statuses:  # the SDK wraps a network error in one that says only "closed"
-        error = error.__cause__
-    words: str = getattr(error, "message", None) or describe(error)
-    if statuses and (status := statuses[-1]) >= 400:
-        advice = "; check the key in its headers" if status in (401, 403) else ""
-        return f"HTTP {status} {responses.get(status, '')}: {words}{advice}"
-    return words
