@@ -43,4 +43,5 @@ def guess_notice(name: str, encoding: str) -> str:
 
 def decode(data: bytes, encoding: str | None = None, errors: str = "replace") -> str:
     """The text, with LF line ends and no byte order mark."""
-    return data.decode(encoding or encoding_of(data)[0], errors).removeprefix("\ufeff").replace("\r\n", "\n")
+    text = data.decode(encoding or encoding_of(data)[0], errors).removeprefix("\ufeff")
+    return text.replace("\r\n" if "\n" in text else "\r", "\n")

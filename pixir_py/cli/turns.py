@@ -95,6 +95,9 @@ async def print_turn(session: Session, turn: int | None, *, as_json: bool) -> Ex
     elif why := cut_short(result.finish):
         note(f"pixir-py: {why}")
         return Exit.ERROR
+    elif printer.has_stray_text and not sys.stdout.isatty():
+        note("pixir-py: The output has text from a failed request before the answer. `pixir-py show` has the answer.")
+        return Exit.ERROR
     return _EXITS.get(result.status, Exit.STOPPED)
 
 
@@ -109,6 +112,8 @@ class _Printer:
         self._last_call: str | None = None
         self._mid_message = self._mid_line = False
         self._has_text = trio.Event()
+        self.has_stray_text = False
+        """Text was printed, and then taken back."""
 
     def show(self, event: Event) -> None:
         for change in self._transcript.apply(event):
@@ -121,6 +126,7 @@ class _Printer:
                 case "retracted", Transcript.Reply() if change.field == "text":
                     self._held = ""
                     if self._mid_message:
+                        self.has_stray_text = True
                         self._end_message()
                         self._note("(That text was cut short, and is not part of the answer.)")
                 case "finished", Transcript.Reply():

@@ -77,8 +77,8 @@ class File:
     @classmethod
     def from_bytes(cls, data: bytes, *, name: str | None = None, encoding: str | None = None) -> "File":
         """Text is kept as UTF-8. If its encoding had to be guessed, the model is told: show the person `notice`."""
-        if not isinstance(data, bytes | bytearray) or not data:
-            raise InvalidInput(f"A file must be bytes and not empty, but this is {data!r:.40}.")
+        if not isinstance(data, bytes | bytearray):
+            raise InvalidInput(f"A file must be bytes, not {type(data).__name__}.")
         is_pdf = data[:1024].lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"%PDF-")
         if len(data) > (limit := MAX_PDF_BYTES if is_pdf else MAX_TEXT_BYTES):
             raise InputTooLarge(f"The file is over the limit of {limit:,} bytes. Send a part of it.")
@@ -235,9 +235,11 @@ def _decode(data: bytes, given: str | None) -> tuple[str, str | None]:
         text = charsets.decode(data, encoding, "replace" if is_guess else "strict")
     except UnicodeError as error:
         raise InvalidInput(f"The file is not in {encoding}, or is damaged: {error}.") from None
-    if not text or "\0" in text or is_image(data):
+    if not text:
+        raise InvalidInput("The file is empty.")
+    if "\0" in text:
         advice = "Convert it to one; send a picture as an Image, in PNG, JPEG, GIF or WebP."
-        raise InvalidInput(f"The file is neither a PDF nor text. {advice}")
+        raise InvalidInput(f"The file has NUL bytes, so it is neither a PDF nor text. {advice}")
     return text, encoding if is_guess else None
 
 

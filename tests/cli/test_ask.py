@@ -109,3 +109,10 @@ def test_commands_get_only_the_secrets_that_are_named(cli, model, monkeypatch):
     model.steps.append(call("bash", command="env"))
     cli("ask", "go", "--allow", "env", "--env", "NPM_TOKEN")
     assert ("npm_token" in sent(model), "github_token" in sent(model)) == (True, False)
+
+
+def test_stray_text_in_a_pipe_is_no_success(cli, model, monkeypatch):
+    monkeypatch.setattr("pixir_py.cli.turns._HOLD_SECONDS", 0)
+    model.steps.append(stream(delta(content="false start"), then="cut"))
+    code, out, _ = cli("ask", "hi")
+    assert (code, out) in ((1, "false start\nre: hi\n"), (0, "re: hi\n"))

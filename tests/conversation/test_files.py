@@ -22,7 +22,7 @@ async def test_a_file_is_stored_once_and_outlives_a_vacuum(store):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 def test_text_reads_the_same_however_it_was_saved(tmp_path, encoding, newline):
     (tmp_path / "notes.txt").write_text(NOTES, encoding, newline=newline)
     assert File.from_file("notes.txt") == File.from_bytes(NOTES.encode(), name="notes.txt")
