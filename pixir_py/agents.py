@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,8 @@ from typing import Any
 from . import Agent, SessionInfo, subagent
 from ._util.charsets import decode, encoding_of, guess_notice
 from .providers import Provider
-from .tools import Sandbox, skills, workspace_tools
+from .tools import Sandbox, ToolError, skills, workspace_tools
+from .tools.workspace.disk import load
 
 __all__ = ["build", "plan"]
 
@@ -19,7 +21,7 @@ _EXPLORE = "Find what the task asks for, and answer with the facts and the paths
 _EXPLORE_TOOL = "Have a read-only helper search the project and report back. Use it when that takes many files."
 _SHARED_WITH_EXPLORER = ("provider_opts", "prices", "context_window", "retry_for", "hooks")
 _NOTES = ("AGENTS.md", "CLAUDE.md")
-_MAX_NOTES_BYTES = 100_000
+_MAX_NOTES_CHARS = 100_000
 
 
 def build(
@@ -68,7 +70,7 @@ def _instructions(role: str, session: SessionInfo) -> str:
     text = f"{role}\n\nPaths are relative to the workspace, {root}."
     for name in _NOTES:
         encoding, is_guess = encoding_of(data := _read_notes(root, name))
-        if notes := decode(data, encoding).strip():
+        if notes := decode(data, encoding)[:_MAX_NOTES_CHARS].strip():
             notice = f"{guess_notice(name, encoding)} " if is_guess else ""
             return f"{text}\n\n{notice}The project's {name}:\n\n{notes}"
     return text
@@ -76,11 +78,8 @@ def _instructions(role: str, session: SessionInfo) -> str:
 
 def _read_notes(root: Path, name: str) -> bytes:
     real = Path(os.path.realpath(root / name))
-    try:
+    with suppress(OSError, ToolError):
         # A cloned project's link must not send a file from elsewhere to the model.
-        if not real.is_relative_to(root) or not real.is_file():
-            return b""
-        with real.open("rb") as file:
-            return file.read(_MAX_NOTES_BYTES) + file.readline(_MAX_NOTES_BYTES)  # so that no character is cut
-    except OSError:
-        return b""
+        if real.is_relative_to(root) and real.is_file():
+            return load(real, name)
+    return b""

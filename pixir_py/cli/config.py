@@ -34,7 +34,7 @@ from .sessions import BUILT_IN, find_session, open_existing, project_for, root_o
 from .settings import NOTES, Mode, Project, Settings
 from .terminal import note
 
-MODEL_KEY = "model"
+_MODEL_KEY = "model"
 """The key in a session's metadata under which a built-in agent's session remembers its model."""
 _SHELL_KEY = "shell"
 """The key under which it remembers the flags that bind its shell, for a turn that another command goes on with."""
@@ -81,15 +81,15 @@ class Config:
         """For the user. Empty if the built-in shell is not in use."""
         if self.own_agents or self.mode == "read_only":
             return ""
-        return (
-            "sandbox" + " with network" * bool(self.settings.sandbox_network) if self.settings.sandbox else "no sandbox"
-        )
+        if not self.settings.sandbox:
+            return "no sandbox"
+        return "sandbox with network" if self.settings.sandbox_network else "sandbox"
 
     def model_for(self, session: SessionInfo | None) -> str | None:
         """`None` leaves the choice to an agent from `--agents`."""
         if self.own_agents:
             return self.chosen_model
-        remembered = session.metadata.get(MODEL_KEY) if session and session.agent in BUILT_IN else None
+        remembered = session.metadata.get(_MODEL_KEY) if session and session.agent in BUILT_IN else None
         if model := self.chosen_model or (remembered if isinstance(remembered, str) else None) or self.settings.model:
             return model
         raise InvalidInput(
@@ -145,7 +145,7 @@ class Config:
             create=True,
             workspace=self.project.folder if self.own_agents else self.project.root,
             instructions=None if self.own_agents else _where_the_user_is(self.project),
-            metadata={MODEL_KEY: model} if model else None,
+            metadata={_MODEL_KEY: model} if model else None,
         )
         if self.store == self.project.store():
             self.project.mark_path()
@@ -170,8 +170,9 @@ class Config:
         if self.own_agents or info.agent not in BUILT_IN:
             return
         metadata = {key: value for key, value in info.metadata.items() if key != _SHELL_KEY}
-        metadata |= {key: value for key, value in ((MODEL_KEY, model), (_SHELL_KEY, self.shell_flags)) if value}
-        if metadata != info.metadata and (model or info.status != "running"):
+        metadata |= {key: value for key, value in ((_MODEL_KEY, model), (_SHELL_KEY, self.shell_flags)) if value}
+        is_onlooker = info.status == "running" and not model  # Another process runs the turn, with its own flags.
+        if metadata != info.metadata and not is_onlooker:
             await conversation.update(session, metadata=metadata)
 
 

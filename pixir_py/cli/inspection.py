@@ -123,7 +123,7 @@ async def state(args: Namespace) -> Exit:
 
 # `pixir-py replay`: a session's log, as a person reads it.
 
-_WIDTH = 70
+_CELL_CHARS = 70
 
 
 async def replay(args: Namespace) -> Exit:
@@ -148,14 +148,16 @@ async def _print_json(session: Session) -> None:
 
 async def _print_tables(session: Session) -> None:
     replayed = await conversation.replay(session)
-    rows = [(x.seq, x.turn or "", clock(x.time), x.type, one_line(_gist(x), _WIDTH)) for x in replayed.timeline]
+    rows = [
+        (x.seq, x.turn or "", clock(x.time), x.type, one_line(_summary_of(x), _CELL_CHARS)) for x in replayed.timeline
+    ]
     print_table(("SEQ", "TURN", "TIME", "EVENT", ""), rows)
     calls: list[tuple[object, ...]] = []
     for call in replayed.journal:
         calls.append(
-            (call.turn, call.tool, call.status, call.attempts, one_line(show_arguments(call.arguments), _WIDTH))
+            (call.turn, call.tool, call.status, call.attempts, one_line(show_arguments(call.arguments), _CELL_CHARS))
         )
-        details = [_gist(event) for event in (call.decision, call.resolution) if event]
+        details = [_summary_of(event) for event in (call.decision, call.resolution) if event]
         calls += [("", "", "", "", line) for line in (*details, *(f"child {id}" for id in call.children))]
     if calls:
         print()
@@ -165,7 +167,7 @@ async def _print_tables(session: Session) -> None:
         print(one_line(line))
 
 
-def _gist(event: Event) -> str:
+def _summary_of(event: Event) -> str:
     match event:
         case events.ReviewDecided():
             edit = "" if event.edited_arguments is None else f" as {show_arguments(event.edited_arguments)}"
@@ -176,7 +178,7 @@ def _gist(event: Event) -> str:
                 if event.expired
                 else f"{'failed' if event.is_error else 'resolved'} by {event.by or 'someone'}"
             )
-            return f"{how}: {one_line(event.text, _WIDTH)}"
+            return f"{how}: {one_line(event.text, _CELL_CHARS)}"
         case events.AssistantMessage():
             mark = f"[{event.finish}] " if cut_short(event.finish) else ""
             return mark + " ".join([event.text, *(f"→ {call.name}" for call in event.tool_calls)]).strip()

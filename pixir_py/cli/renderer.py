@@ -14,8 +14,8 @@ from .styled_text import Blocks, Diff, columns, count, cut, output_lines, paint,
 from .terminal import Exit, cut_short, one_line, print_json, safe, show_arguments, with_flags
 
 _MAIN_ARGUMENTS = ("command", "pattern", "path", "question", "task", "name", "id")
-_FILE_TEXT = {"edit": ("old", "new"), "write": ("content",)}
-_COUNTED = ("read", "ls", "glob", "skill")
+_ARGUMENTS_SHOWN_AS_DIFF = {"edit": ("old", "new"), "write": ("content",)}
+_SHOWN_AS_LINE_COUNT = ("read", "ls", "glob", "skill")
 _TAIL_LINES = 4
 
 
@@ -32,7 +32,9 @@ def _split(arguments: Mapping[str, Any] | None, leave_out: tuple[str, ...] = ())
 
 def call_title(tool: str, arguments: Mapping[str, Any] | None) -> Text:
     """The call in one row."""
-    text = _heading(tool, one_line(" ".join(filter(None, _split(arguments, _FILE_TEXT.get(tool, ()))))[:1000]))
+    text = _heading(
+        tool, one_line(" ".join(filter(None, _split(arguments, _ARGUMENTS_SHOWN_AS_DIFF.get(tool, ()))))[:1000])
+    )
     text.truncate(columns(), overflow="ellipsis")
     return text
 
@@ -69,7 +71,7 @@ def call_result(call: Transcript.Call, *, expanded: bool = False) -> list[Text]:
     lines, style = output_lines(call.result.text), "red" if call.result.is_error else "dim"
     if expanded:
         style = "red" if call.result.is_error else ""
-    elif call.tool in _COUNTED and len(lines) > 1 and not call.result.is_error:
+    elif call.tool in _SHOWN_AS_LINE_COUNT and len(lines) > 1 and not call.result.is_error:
         lines = [count(len(lines), "line")]
     elif len(lines) > _TAIL_LINES + 1:
         more = f"… {count(len(lines) - _TAIL_LINES, 'more line')}"

@@ -108,8 +108,8 @@ T = TypeVar("T")
 Mode = Literal["read_only", "ask", "auto"]
 
 _MAX_BYTES = 1_000_000
-_ADDED_UP = ("allow", "deny", "env", "sandbox_read", "sandbox_write")
-_HARMLESS = ("deny", "context_window")
+_LISTS = ("allow", "deny", "env", "sandbox_read", "sandbox_write")
+_NEED_NO_TRUST = ("deny", "context_window")
 
 
 class Server(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -151,7 +151,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_def
     def under(self, newer: "Settings") -> "Settings":
         """These settings with `newer` on top. Lists and servers add up."""
         merged = self.given() | newer.given()
-        merged |= {name: (*getattr(self, name), *getattr(newer, name)) for name in _ADDED_UP}
+        merged |= {name: (*getattr(self, name), *getattr(newer, name)) for name in _LISTS}
         merged["mcp"] = self.mcp | newer.mcp
         return Settings(**merged)
 
@@ -159,7 +159,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_def
 _KEYS = Settings.__struct_fields__
 
 
-class _OwnForProject(Settings, frozen=True):
+class _ProjectTable(Settings, frozen=True):
     """The user's own settings for one project."""
 
     trusted: str | None = None
@@ -169,7 +169,7 @@ class _OwnForProject(Settings, frozen=True):
 class _UserFile(Settings, frozen=True):
     """The user's file."""
 
-    projects: dict[str, _OwnForProject] = {}
+    projects: dict[str, _ProjectTable] = {}
 
 
 @frozen
@@ -187,7 +187,7 @@ def user_file() -> Path:
 def load(project: Project) -> Loaded:
     """The user's settings, the project's on top, and on top of those the user's own for that project."""
     user, shared = _read(user_file(), _UserFile), _read(project.settings_file, Settings)
-    own = user.projects.get(str(project.root), _OwnForProject())
+    own = user.projects.get(str(project.root), _ProjectTable())
     untrusted = _needing_trust(shared, user)
     if own.trusted == _digest(untrusted):
         untrusted = {}
@@ -197,7 +197,7 @@ def load(project: Project) -> Loaded:
 
 def _needing_trust(shared: Settings, user: Settings) -> dict[str, Any]:
     """All that could run a program, widen a permission, spend more or send the conversation elsewhere."""
-    given = shared.given().keys() - _HARMLESS
+    given = shared.given().keys() - _NEED_NO_TRUST
     found = {name: value for name, value in msgspec.to_builtins(shared).items() if name in given}
     modes = get_args(Mode)
     if shared.permission_mode and modes.index(shared.permission_mode) <= modes.index(user.permission_mode or "ask"):
@@ -211,7 +211,7 @@ def _digest(settings: dict[str, Any]) -> str:
 
 def _record_trust(project: Project, untrusted: dict[str, Any]) -> None:
     """Trust exactly the settings that the user was shown. When the file changes them, they need trust again."""
-    _change_own(project, lambda table: table.update(trusted=_digest(untrusted)))
+    _change_project_table(project, lambda table: table.update(trusted=_digest(untrusted)))
 
 
 def save_rules(project: Project, rules: list[str]) -> None:
@@ -219,10 +219,10 @@ def save_rules(project: Project, rules: list[str]) -> None:
         saved = table.setdefault("allow", [])
         saved.extend([rule for rule in rules if rule not in saved])
 
-    _change_own(project, add)
+    _change_project_table(project, add)
 
 
-def _change_own(project: Project, change: Callable[[Any], object]) -> None:
+def _change_project_table(project: Project, change: Callable[[Any], object]) -> None:
     """Edit the project's table in the user's file, which keeps its comments, its layout and its link."""
     import tomlkit
 
@@ -274,7 +274,7 @@ def servers_of(settings: Settings, project: Project) -> list[MCPServer]:
         fields = msgspec.structs.asdict(server)
         try:
             if fields.pop("enabled"):
-                fields = _filled(fields)
+                fields = _with_variables(fields)
                 folder = project.root / os.path.expanduser(fields["cwd"] or "")
                 servers.append(MCPServer(name, **fields | {"cwd": str(folder)}))
         except KeyError as missing:
@@ -282,13 +282,13 @@ def servers_of(settings: Settings, project: Project) -> list[MCPServer]:
     return servers
 
 
-def _filled(value: Any) -> Any:
+def _with_variables(value: Any) -> Any:
     """The value with each `${NAME}` replaced by that environment variable."""
     if isinstance(value, str):
         return re.sub(r"\$\{(\w+)\}", lambda found: os.environ[found[1]], value)
     if isinstance(value, dict):
-        return {key: _filled(item) for key, item in value.items()}
-    return tuple(map(_filled, value)) if isinstance(value, tuple) else value
+        return {key: _with_variables(item) for key, item in value.items()}
+    return tuple(map(_with_variables, value)) if isinstance(value, tuple) else value
 
 
 # Asking for trust
@@ -297,7 +297,7 @@ def _filled(value: Any) -> Any:
 async def trust(args: Namespace) -> Exit:
     project = Project.find()
     if args.revoke:
-        _change_own(project, lambda table: table.pop("trusted", None))
+        _change_project_table(project, lambda table: table.pop("trusted", None))
         note(f"{project.settings_file} is not trusted any more.")
     elif untrusted := load(project).untrusted:
         _record_trust(project, untrusted)

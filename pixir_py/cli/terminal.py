@@ -143,14 +143,14 @@ async def read_prompt(words: list[str]) -> str:
     """The words, and then standard input. Its end is awaited without a limit only with `-`, or with no words."""
     given = " ".join(word for word in words if word != "-")
     is_open = sys.stdin is not None and ("-" in words or not sys.stdin.isatty())
-    piped = _text(await _read(patient="-" in words or not words)) if is_open else ""
+    piped = _decode_stdin(await _read_stdin(patient="-" in words or not words)) if is_open else ""
     prompt = "\n\n".join(part for part in (given, piped) if part.strip())
     if not prompt:
         raise InvalidInput("There is no prompt. Give it as an argument, or on standard input.")
     return prompt
 
 
-async def _read(*, patient: bool) -> bytes:
+async def _read_stdin(*, patient: bool) -> bytes:
     # The unbuffered file has no lock that a thread, left waiting, would hold when the process exits.
     stream, data = getattr(sys.stdin.buffer, "raw", sys.stdin.buffer), bytearray()
     with trio.move_on_after(math.inf if patient else _TOTAL_SECONDS):
@@ -177,7 +177,7 @@ async def _read(*, patient: bool) -> bytes:
     return bytes(data)
 
 
-def _text(data: bytes) -> str:
+def _decode_stdin(data: bytes) -> str:
     encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
     try:
         return data.decode(encoding).replace("\r\n", "\n").strip("\n")

@@ -10,6 +10,7 @@ import trio
 from pixir_py import Agent, Hooks, InvalidOption, ToolContext, ToolError, agents, conversation, open_runtime, subagent
 from pixir_py.testing import ScriptedProvider, call
 from pixir_py.tools import ask_user, default_store, workspace_tools
+from pixir_py.tools.workspace import disk
 from pixir_py.tools.workspace.command_rules import CommandRules
 from tests.support import chatting, echo, picture, texts, until
 
@@ -465,3 +466,16 @@ def test_valid_utf8_is_utf8_whatever_it_mentions(start):
     make(a=f"{start}\nold\n")
     assert use("edit", path="a", old="old", new="é") == "Edited a."
     assert Path("a").read_bytes() == f"{start}\né\n".encode()
+
+
+@pytest.mark.skipif(not os.path.isdir("/proc/self/fd"), reason="Only Linux has the sandbox.")
+def test_a_link_that_appears_after_a_path_was_checked_is_not_followed(tmp_path):
+    make(**{"../out/a": "hidden"})
+    os.symlink("../out", "folder")
+    os.symlink("../out/a", "file")
+    for checked in Path.cwd() / "folder/a", Path.cwd() / "file":
+        with pytest.raises((ToolError, OSError)):
+            disk.load(checked, "a")
+        with contextlib.suppress(ToolError):
+            disk.save(checked, b"x")
+    assert [path.read_text() for path in (tmp_path / "out").iterdir()] == ["hidden"]

@@ -206,7 +206,7 @@ def _history() -> History:
 
 _COMMAND = re.compile(r"/[a-z]*")
 _MENTION = re.compile(r'(?<!\S)@("[^"\n]*|[^\s"]*)\Z')
-_SEARCH_SECONDS, _MOST = 0.5, 50
+_SEARCH_SECONDS, _MAX_COMPLETIONS = 0.5, 50
 
 
 def is_completable(text_before_cursor: str) -> bool:
@@ -227,7 +227,7 @@ class ChatCompleter(Completer):
                     yield Completion(name, -len(typed), display_meta=does)
         elif mention := _MENTION.search(typed[-1000:]):
             start = mention[1].removeprefix('"')
-            for path in list(dict.fromkeys([*self._in_folder(start), *self._by_name(start)]))[:_MOST]:
+            for path in list(dict.fromkeys([*self._in_folder(start), *self._by_name(start)]))[:_MAX_COMPLETIONS]:
                 if path.isprintable() and '"' not in path:
                     quoted = f'"{path}' + '"' * (not path.endswith("/")) if " " in path else path
                     yield Completion(quoted, -len(mention[1]), display=path)

@@ -7,7 +7,7 @@ import re
 import stat
 import threading
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ..._util.charsets import encoding_of, guess_notice
@@ -108,10 +108,28 @@ def has_digest(data: bytes | None, digest: str | None) -> bool:
     return digest == digest_of(data, (int(span[1]), int(span[2])) if span else None)
 
 
+@contextlib.contextmanager
+def _pinned(real: Path) -> Iterator[Path]:
+    """A name for the file that stays in its folder, even if a sandboxed command swaps a link into the path now."""
+    if not os.path.isdir("/proc/self/fd"):
+        yield real
+        return
+    descriptor = os.open(real.parent, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        folder = Path(f"/proc/self/fd/{descriptor}")
+        if str(folder.readlink()).lower() != str(real.parent).lower():
+            raise ToolError(f"The folder of {real.name} was moved just now. Try again.")
+        yield folder / real.name
+    finally:
+        os.close(descriptor)
+
+
 def load(real: Path, name: str) -> bytes:
-    if real.stat().st_size > MAX_BYTES:
-        raise ToolError(f"{name} is over the limit of {MAX_BYTES:,} bytes. Use bash for it.")
-    return real.read_bytes()
+    guards = getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0)  # against a link or a pipe that is new
+    with _pinned(real) as pinned, open(pinned, "rb", opener=lambda path, flags: os.open(path, flags | guards)) as file:
+        if os.fstat(file.fileno()).st_size > MAX_BYTES:
+            raise ToolError(f"{name} is over the limit of {MAX_BYTES:,} bytes. Use bash for it.")
+        return file.read() or b""
 
 
 def load_if_there(real: Path, name: str) -> bytes | None:
@@ -131,20 +149,21 @@ def save(real: Path, data: bytes) -> None:
     """Replace the file's contents atomically, keeping its mode and, where permitted, its owner."""
     before = real.stat() if real.exists() else None
     real.parent.mkdir(parents=True, exist_ok=True)
-    scratch = real.with_name(f".pixir-{os.urandom(8).hex()}")
     mode = stat.S_IMODE(before.st_mode) if before else 0o666
-    try:
-        with open(scratch, "xb", opener=lambda path, flags: os.open(path, flags, mode)) as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        if before:
-            with contextlib.suppress(OSError, AttributeError):
-                os.chown(scratch, before.st_uid, before.st_gid)
-            scratch.chmod(mode)
-        scratch.replace(real)
-    finally:
-        scratch.unlink(missing_ok=True)
+    with _pinned(real) as pinned:
+        scratch = pinned.with_name(f".pixir-{os.urandom(8).hex()}")
+        try:
+            with open(scratch, "xb", opener=lambda path, flags: os.open(path, flags, mode)) as file:
+                file.write(data)
+                file.flush()
+                if before and os.name == "posix":
+                    with contextlib.suppress(OSError):
+                        os.fchown(file.fileno(), before.st_uid, before.st_gid)
+                    os.fchmod(file.fileno(), mode)
+                os.fsync(file.fileno())
+            scratch.replace(pinned)
+        finally:
+            scratch.unlink(missing_ok=True)
 
 
 # Text

@@ -37,7 +37,7 @@ _BESIDE_PROGRAMS = {
     "shims": ("bin", "libexec", "plugins", "pyenv.d", "rbenv.d", "version", "versions", "installs"),
 }
 """What the programs in a folder of this name need from its parent."""
-_GIT_RUNS = ("config", "config.worktree", "commondir", "hooks", "modules", "worktrees")
+_GIT_SETTINGS = ("config", "config.worktree", "commondir", "hooks", "modules", "worktrees")
 """The entries of `.git` that can make git run a program."""
 _TEMP_IDLE_SECONDS = 3_600
 
@@ -127,12 +127,12 @@ class Confinement:
 
     def __init__(self, sandbox: Sandbox, ctx: ToolContext, temp: TempFolder | None) -> None:
         self._temp, self._root = temp, root_of(ctx)
-        self._home = _real(os.path.expanduser("~"))
+        home = Path(os.path.expanduser("~"))
         self._access: dict[Path, _Access] = {}
         self._links: dict[Path, Path] = {}
         if not self._root.is_dir():
             raise ToolError(f"The workspace, {self._root}, is not a folder.")
-        if self._root in (self._home, Path("/"), Path("/tmp")):
+        if self._root in (_real(home), Path("/"), Path("/tmp")):
             raise ToolError(f"The sandbox hides {self._root}, so that cannot be the workspace. Use a project's folder.")
 
         spelled = Path(os.path.abspath(ctx.workspace))
@@ -144,7 +144,7 @@ class Confinement:
                 self._add(Path(folder), "read")
         for folder in sandbox.read:
             self._add(self._root / os.path.expanduser(folder), "read")
-        self._add(Path(os.path.expanduser("~")), "scratch")
+        self._add(home, "scratch")
         self._must_stay_absent = self._protect_settings()
         for secret in (*store_paths(ctx), settings_folder(), *_SYSTEM_SECRETS, *self._host_sockets()):
             self._restrict(Path(secret), "hide")
@@ -222,12 +222,16 @@ class Confinement:
         for folder in self._root / ".pixir", git / "hooks":
             with suppress(OSError):
                 folder.mkdir()
-        entries = [git / name for name in _GIT_RUNS] if git.is_dir() else []
+        entries = [git / name for name in _GIT_SETTINGS] if git.is_dir() else []
         for path in self._root / ".pixir", self._root / ".pixir" / "settings.toml", *entries:
             self._restrict(path, "read")
         if git.is_file() or any(path.is_symlink() for path in entries):  # a link could be replaced
             self._restrict(git, "read")
-        return [x for x in entries if not os.path.lexists(x) and self._access_to(_real(git)) == "write"]
+        if not entries or self._access_to(_real(git)) != "write":
+            return []
+        # Git would heed a new `commondir` anywhere, and a new `config.worktree` where that extension is on.
+        has_extension = (git / "config").is_file() and b"worktreeconfig" in (git / "config").read_bytes().lower()
+        return [git / x for x in ("commondir", *["config.worktree"] * has_extension) if not os.path.lexists(git / x)]
 
     def _host_sockets(self) -> Iterator[Path]:
         """The Unix sockets that are listening now. A read-only mount does not keep a command from connecting."""
