@@ -1,14 +1,5 @@
-"""pixir_py, the floor and the peers, side by side: each run in a fresh process, with a fresh model server.
+"""pixir_py, the floor and the peers, side by side: each run in a fresh process, with a fresh model server."""
 
-    python -m tests.benchmarks.compare --peers .venv-peers/bin/python --repeat 9 --peer-repeat 1
-    python -m tests.benchmarks.compare -d pixir pixir_aio floor -w chat
-
-The peers' Python needs peers.txt installed. Data goes under $TMPDIR, which should be a real disk.
-The exit status is 1 if a run had a problem; a missed target does not change it.
-"""
-
-import argparse
-import json
 import os
 import shlex
 import sys
@@ -79,36 +70,24 @@ def summary(results, infos):
         "The best run of each, but the worst for turns, deltas and streams. CPU is user and system time of all threads."
     )
     durable = [describe(name, info) for name, info in infos.items() if "problem" not in info]
-    parts = [[report.table(rows)], [legend, report.machine(), *notes], [report.verdicts(judge(results))]]
+    parts = [[report.table(rows)], [legend, *notes], [report.verdicts(judge(results))]]
     return "\n\n".join(map("\n".join, [*parts, ["What each makes durable", *durable]]))
 
 
-def parse():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--peers", metavar="PYTHON", help="the Python that has the peers; without it they are left out")
-    parser.add_argument(
-        "-d", "--drivers", nargs="+", choices=OURS + PEERS, metavar="DRIVER", help=" ".join(OURS + PEERS)
-    )
-    parser.add_argument("-w", "--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
-    parser.add_argument("--repeat", type=int, default=1, metavar="N")
-    parser.add_argument("--peer-repeat", type=int, metavar="N", help="for the peers, in place of --repeat")
-    parser.add_argument("--limit", type=float, default=jobs.DEFAULTS["limit"], help="wall seconds for one run")
-    parser.add_argument("--json", type=Path, metavar="FILE", help="write every run here")
-    parser.add_argument("--chart", type=Path, metavar="FILE.svg")
-    parser.add_argument("--wrap", default="", metavar="CMD", help="put before each measured Python, such as a profiler")
-    args = parser.parse_args()
-    args.drivers = args.drivers or [*OURS, *(PEERS if args.peers else ())]
-    if not args.peers and set(args.drivers) & set(PEERS):
-        parser.error("a peer needs --peers")
-    if args.peers and not os.access(args.peers, os.X_OK):
-        parser.error(f"--peers must be the path of a Python, and {args.peers} is not")
-    return args
+def add_options(group):
+    group.add_argument("--peers", metavar="PYTHON", help="a Python that has peers.txt; without it they are left out")
+    group.add_argument("-d", "--drivers", nargs="+", choices=OURS + PEERS, metavar="DRIVER", help="%(choices)s")
+    group.add_argument("-w", "--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
+    group.add_argument("--repeat", type=int, default=1, metavar="N")
+    group.add_argument("--peer-repeat", type=int, metavar="N", help="for the peers, in place of --repeat")
+    group.add_argument("--limit", type=float, default=jobs.DEFAULTS["limit"], help="wall seconds for one run")
+    group.add_argument("--chart", type=Path, metavar="FILE.svg")
+    group.add_argument("--wrap", default="", metavar="CMD", help="put before each measured Python, such as a profiler")
 
 
-def main():
-    args = parse()
-    jobs.prepare()
-    pythons = {name: os.path.abspath(args.peers) if name in PEERS else sys.executable for name in args.drivers}
+def run(args):
+    drivers = args.drivers or [*OURS, *(PEERS if args.peers else ())]
+    pythons = {name: os.path.abspath(args.peers) if name in PEERS else sys.executable for name in drivers}
     infos = {name: jobs.probe(name, python) for name, python in pythons.items()}
     results = {name: {} for name in pythons}
     repeats = {name: (name in PEERS and args.peer_repeat) or args.repeat for name in pythons}
@@ -123,14 +102,7 @@ def main():
             failed += [name] if run["problem"] else []
             print(f"{workload}, {name}: {time.monotonic() - start:.0f} s", flaw([run]), file=sys.stderr)
 
-    if args.json:
-        record = {"machine": report.machine(), "drivers": infos, "targets": judge(results), "runs": results}
-        args.json.write_text(json.dumps(record) + "\n")
     if args.chart:
         args.chart.write_text(chart.draw(results))
     print(summary(results, infos))
-    return 1 if failed else 0
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+    return {"drivers": infos, "targets": judge(results), "runs": results, "problem": failed}

@@ -8,9 +8,24 @@ from xml.etree import ElementTree
 import pytest
 import trio
 
-from . import chart, compare, jobs, scale
+from . import chart, compare, jobs
+from .__main__ import NAMES
 from .targets import judge
-from .workloads import delays, fanout, feed, idle, outage, search, stalls, stored, subscribers, timers, waiting
+from .workloads import (
+    delays,
+    fanout,
+    feed,
+    idle,
+    outage,
+    reviews,
+    search,
+    stalls,
+    state,
+    stored,
+    subscribers,
+    timers,
+    waiting,
+)
 from .workloads.stopwatch import watch
 
 
@@ -48,7 +63,7 @@ def test_a_faulty_run_of_ours_meets_no_target():
 
 
 def test_every_workload_can_be_imported():
-    assert all(callable(importlib.import_module(f".workloads.{name}", __package__).run) for name in scale.NAMES)
+    assert all(callable(importlib.import_module(f".workloads.{name}", __package__).run) for name in NAMES)
 
 
 @pytest.mark.parametrize(
@@ -59,8 +74,10 @@ def test_every_workload_can_be_imported():
         (subscribers, {"counts": (1, 2, 3), "turns": 1, "delay": 0}, ["texts whole", 1, 2, 3]),
         (delays, {"count": 2, "paces": [500], "seconds": 0.1}, [f"500 deltas/s: {delays.DELTA}"]),
         (stalls, {"turns": 10, "messages": 20, "result_bytes": 1000, "prompt_chars": 1000}, ["20 messages: compact"]),
+        (reviews, {"counts": (1, 2)}, ["in a child: CPU s"]),
+        (state, {"size": 1000, "changes": 2}, ["MB on disk"]),
     ],
-    ids=["stored", "idle", "subscribers", "delays", "stalls"],
+    ids=["stored", "idle", "subscribers", "delays", "stalls", "reviews", "state"],
 )
 def test_a_workload_passes_its_own_checks(workload, sizes, start, tmp_path, monkeypatch):
     monkeypatch.setattr(workload, "fresh", trio.run)
@@ -92,6 +109,6 @@ async def test_the_stopwatch_sees_a_block_that_never_yields():
 
 @pytest.mark.slow
 def test_the_workloads_on_large_stores_pass_their_own_checks(tmp_path):
-    for workload, options in (feed, {"crowds": [1], "turn_rounds": 1}), (search, {}):
-        rows, targets = workload.run(tmp_path, sizes=(12, 13), rounds=1, **options)
+    for workload in feed, search:
+        rows, targets = workload.run(tmp_path, sizes=(12, 13), rounds=1)
         assert rows[0][1:] == [12, 13] and all(one["value"] > 0 for one in targets)

@@ -1,7 +1,4 @@
-"""Turns per second, the delay between two workers, and failover, on a throwaway PostgreSQL with its default settings.
-
-python -m tests.benchmarks.postgres
-"""
+"""Turns per second, the delay between two workers, and failover, on a PostgreSQL with its default settings."""
 
 import multiprocessing
 import os
@@ -73,8 +70,11 @@ def server_cpu(database):
 def throughput(database, workers):
     before = server_cpu(database)
     turns, cpu = map(sum, zip(*in_processes(*[(keep_busy, database.url())] * workers), strict=True))
-    spent = f"{cpu / turns * 1e3:.2f} in workers, {(server_cpu(database) - before) / turns * 1e3:.2f} in the database"
-    print(f"{workers} worker(s): {turns / SECONDS:.0f} turns/s; CPU ms for a turn: {spent}")
+    return [
+        [f"{workers} worker(s): turns a second", turns / SECONDS],
+        [f"{workers} worker(s): CPU ms for a turn, in workers", cpu / turns * 1e3],
+        [f"{workers} worker(s): CPU ms for a turn, in the database", (server_cpu(database) - before) / turns * 1e3],
+    ]
 
 
 async def each_session(url, name, work):
@@ -112,7 +112,8 @@ async def listen(url, name):
 def delay(name, url):
     for kind, values in in_processes((speak, url, name), (listen, url, name))[1].items():
         cuts = statistics.quantiles(values, n=100)
-        print(f"{name}, {kind}: median {cuts[49] * 1e3:.0f} ms, 99th percentile {cuts[98] * 1e3:.0f} ms")
+        yield [f"{name}, {kind}: ms at the median", cuts[49] * 1e3]
+        yield [f"{name}, {kind}: ms at the 99th percentile", cuts[98] * 1e3]
 
 
 async def hang(url, name):
@@ -136,14 +137,15 @@ def failover(url):
         (victim := processes.Process(target=trio.run, args=(hang, url, name))).start()
         seconds.append(trio.run(fail_over, url, name, victim))
         victim.join()
-    print(f"from kill -9 to the turn's end elsewhere: {min(seconds):.1f} to {max(seconds):.1f} s in five runs")
+    return [[f"seconds from kill -9 to the turn's end, {x.__name__} of five", x(seconds)] for x in (min, max)]
 
 
-if __name__ == "__main__":
+def run(folder):
     database = Postgres()
-    for count in 1, 2:
-        throughput(database, count)
+    rows = [[" ", " "], *throughput(database, 1), *throughput(database, 2)]
     for name, listening in ("direct", None), ("pgbouncer", {}), ("pgbouncer with listen", {"listen": database.port}):
         with nullcontext(database) if listening is None else pgbouncer(database) as server:
-            delay(name, server.url(**{key: f"127.0.0.1:{port}" for key, port in (listening or {}).items()}))
-    failover(database.url())
+            rows += delay(name, server.url(**{key: f"127.0.0.1:{port}" for key, port in (listening or {}).items()}))
+    rows += failover(database.url())
+    database.remove()
+    return rows, []
