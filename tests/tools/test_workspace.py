@@ -442,7 +442,8 @@ def test_the_default_store_is_outside_the_project_if_any_agent_has_a_shell():
 
 def test_no_file_tool_touches_a_default_store_that_is_not_in_use(monkeypatch):
     monkeypatch.setenv("XDG_DATA_HOME", os.path.abspath("data"))
-    stores = [default_store(None, "other").removeprefix("sqlite:"), ".pixir/sessions.db"]
+    stores = [default_store(None, "other").removeprefix("sqlite:"), ".pixir/sessions.db", "data/pixir-py/mcp/a.json"]
+    stores += [".pixir/sessions.db-search", ".pixir/sessions.db-search-wal"]
     make(**dict.fromkeys(stores, "needle"))
     assert use("grep", pattern="needle") == "(Nothing was found.)"
     for path in stores:

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 from ...core.errors import InvalidOption
 from ...core.records import Review, Wait
 from ..tool import Tool
-from .disk import stores_folder
+from .disk import data_folder
 from .sandbox import Sandbox as Sandbox
 from .sandbox import SandboxedShell, probe
 
@@ -75,7 +75,7 @@ def default_store(agents: Iterable[_Agent] | None = (), folder: str | os.PathLik
     project = Path(os.path.realpath(folder))
     key = f"{project.name[:40]}-{hashlib.sha256(os.fsencode(project)).hexdigest()[:16]}"
     inside = project / ".pixir" / "sessions.db"
-    outside = stores_folder() / key / "sessions.db"
+    outside = data_folder() / "projects" / key / "sessions.db"
     has_shell = agents is None or any(tool.name == "bash" for tool in _reachable_tools(agents))
     return f"sqlite:{outside if not os.path.exists(inside) and (has_shell or os.path.exists(outside)) else inside}"
 

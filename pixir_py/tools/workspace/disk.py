@@ -36,7 +36,7 @@ def resolve(ctx: ToolContext, path: str) -> Path:
     if not real.is_relative_to(root):
         raise ToolError(f"{path} is outside the workspace, {root}.")
     if is_among(real, store_paths(ctx)):
-        raise ToolError(f"{path} belongs to the session store, which tools may not touch.")
+        raise ToolError(f"{path} belongs to a session store or to sign-ins, which tools may not touch.")
     return real
 
 
@@ -45,11 +45,11 @@ def relative(ctx: ToolContext, real: Path) -> str:
     return real.relative_to(root_of(ctx)).as_posix()
 
 
-def stores_folder() -> Path:
-    """Where the default stores of agents with a shell are kept, one for each project."""
+def data_folder() -> Path:
+    """Where the default stores of agents with a shell are kept, and the terminal's tokens for MCP servers."""
     import platformdirs
 
-    return platformdirs.user_data_path("pixir-py", appauthor=False) / "projects"
+    return platformdirs.user_data_path("pixir-py", appauthor=False)
 
 
 def settings_folder() -> Path:
@@ -60,13 +60,13 @@ def settings_folder() -> Path:
 
 
 def store_paths(ctx: ToolContext) -> list[str]:
-    """The files and folders of this session's store, and of the default ones. No tool may touch them.
+    """The files and folders of this session's store, and of the user's data. No tool may touch them.
 
     A read would expose other sessions, and closing SQLite's file drops this process's locks on it.
     """
     stores = filter(None, (ctx.store_path, root_of(ctx) / ".pixir" / "sessions.db"))
     files = (f"{store}{part}{suffix}" for store in stores for part in _STORE_PARTS for suffix in _SQLITE_SUFFIXES)
-    return [os.path.realpath(stores_folder()), *files]
+    return [os.path.realpath(data_folder()), *files]
 
 
 def is_among(real: Path, paths: Sequence[str]) -> bool:
