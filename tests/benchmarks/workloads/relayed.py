@@ -2,7 +2,7 @@
 
 from statistics import quantiles
 
-from ..postgres import in_processes, listen, speak
+from .postgres import in_processes, listen, speak
 
 
 def run(folder):
