@@ -6,13 +6,13 @@ from typing import Any, Literal, get_args
 
 from .._util.copies import detached
 from ..core import validate
-from ..core.delegation import report_of_missing
 from ..core.errors import CorruptLog, PixirError, SessionNotFound
 from ..core.events import DurableEvent
 from ..core.journal import Replay, journal
 from ..core.messages import Message
 from ..core.records import SessionInfo, SessionStatus
 from ..core.state import State
+from ..core.tree import report_of_missing
 from ..runtime import commands
 from ..runtime.agent import Agent
 from ..runtime.lifecycle import Runtime

@@ -8,7 +8,7 @@ from .._util import jsonio
 from .._util.copies import detached
 from . import validate
 from .errors import InvalidInput
-from .events import StateChanged
+from .blobs import state_changed
 from .transaction import Transaction
 
 Change = Callable[[dict[str, Any]], object]
@@ -24,7 +24,7 @@ def apply(tx: Transaction, change: Change, limit: int) -> dict[str, Any]:
     returned = change(draft := detached(tx.state.app_state))
     changed = validate.json_object(draft, "state", limit, "state_bytes")
     if jsonio.dumps(changed) != jsonio.dumps(tx.state.app_state):  # as JSON, since 1 == True
-        tx.add(StateChanged(state=changed))
+        tx.add(state_changed(changed, tx.state.app_state_patch))
     elif isinstance(returned, dict) and returned != draft and returned.keys() >= draft.keys():
         raise InvalidInput("A change must alter the dict it is given, and not return a new one.")
     return detached(changed)

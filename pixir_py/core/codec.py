@@ -10,9 +10,11 @@ from cattrs.gen import make_dict_unstructure_fn
 
 from .._util import jsonio
 from .errors import CorruptLog, UnsupportedVersion
-from .events import DurableEvent, Skipped
-from .versions import VERSION, version_of
+from .events import DurableEvent, Skipped, StateChanged
+from .blobs import split
 
+VERSION = 3
+"""The format that this release writes, and the newest that it reads."""
 AFTER_DAMAGE = " Nothing was changed. Restore a backup, or see `pixir-py doctor`."
 
 T = TypeVar("T")
@@ -45,15 +47,22 @@ for _cls in (str, int, bool):
     _converter.register_structure_hook(_cls, _exactly)
 
 
-def encode_event(event: DurableEvent, append_id: str) -> bytes:
-    """`append_id` makes the bytes unique, so that a writer can recognise its own append."""
+def encode_event(event: DurableEvent, append_id: str, blobs: dict[str, bytes] | None = None) -> bytes:
+    """The event's record. `append_id` makes the bytes unique, so that a writer can recognise its own append.
+
+    Large content is moved to `blobs`. Without that, the record holds all of it.
+    """
+    if blobs is not None:
+        event = split(event, blobs)
+    elif isinstance(event, StateChanged):
+        event = attrs.evolve(event, _patch=None)
     fields = _converter.unstructure(event)
     del fields["session_id"]
-    return jsonio.dumps({"v": version_of(event), "type": event.type, **fields, "append": append_id})
+    return jsonio.dumps({"v": VERSION, "type": event.type, **fields, "append": append_id})
 
 
 def decode_event(record: bytes, session_id: str, seq: int) -> DurableEvent:
-    """The event that should stand at `seq`, or `CorruptLog` or `UnsupportedVersion`."""
+    """The event that should stand at `seq`, or `CorruptLog` or `UnsupportedVersion`. See `blobs.join`."""
     place = f"Event {seq} of session {session_id!r}"
     fields = _open(record, place)
     if fields.get("seq") != seq:
@@ -62,17 +71,33 @@ def decode_event(record: bytes, session_id: str, seq: int) -> DurableEvent:
     if not isinstance(kind, str) or kind not in _CLASSES:
         if fields.get("skippable") is True:
             return _structure({**fields, "session_id": session_id, "original": str(kind)}, Skipped, place)
-        if fields["v"] > 1:
+        if fields["v"] == VERSION:
             raise UnsupportedVersion(
                 f"{place} has the type {kind!r:.40}, which a newer release wrote. Upgrade pixir-py."
             )
         raise damaged(place, f"its type {kind!r:.40} is unknown")
+    if fields["v"] < VERSION:
+        fields = _upgraded(fields)
     event: DurableEvent = _structure({**fields, "session_id": session_id}, _CLASSES[kind], place)
     return event
 
 
+def _upgraded(fields: dict[str, Any]) -> dict[str, Any]:
+    """Bring a record of format 1 or 2 up to date. All else that format 3 added has a default that suits them."""
+    if fields["type"] == "delegated":
+        return fields | {"made": False}
+    if fields["type"] == "snapshot" and isinstance(created := fields.get("created"), dict):
+        return fields | {"created": _upgraded(created | {"type": "session_created"})}
+    if fields["type"] == "session_created" and isinstance(spawn := fields.get("spawn"), dict):
+        # These children name two of their ancestors' agents. Their first turn's options have the parent's permissions.
+        names = dict.fromkeys(filter(None, [spawn.get("asker_of"), fields.get("first_agent")]))
+        root, unrestricted = next(iter(spawn.get("ancestors") or ()), ""), {"permission_mode": "auto", "dry_run": False}
+        return fields | {"bound_by": [{"agent": name, "session": root, "options": unrestricted} for name in names]}
+    return fields
+
+
 def encode(value: object) -> bytes:
-    """The stored form of a `SessionInfo` or a `Memory`. It stays at version 1, whose readers ignore new fields."""
+    """The stored form of a value that is no event, such as a `SessionInfo`. Its readers ignore unknown fields."""
     return jsonio.dumps({"v": 1, **_converter.unstructure(value)})
 
 

@@ -1,23 +1,21 @@
-"""What all events have in common."""
+"""Everything that can happen in a session. docs/events.md describes each type and its stored form."""
 
 from typing import Any, ClassVar, Literal
 
-from attrs import field, fields
+from attrs import evolve, field, fields, frozen
 from cattrs import Converter
 from msgspec import Struct, structs
 
-from .._util.values import Value, frozen
 from .files import File, Image
 from .messages import NO_USAGE, Finish, Message, Source, ToolCall, TurnError, Usage
 from .options import Budget, Options
 from .records import Wait
-from .versions import SINCE_2
 
 _plain = Converter(unstruct_collection_overrides={tuple: list})
 
 
 @frozen(kw_only=True)
-class BaseEvent(Value):
+class BaseEvent:
     """The fields of every event."""
 
     session_id: str = ""
@@ -32,20 +30,11 @@ class BaseEvent(Value):
         return {"type": self.type, **_plain.unstructure(self)}  # type: ignore[attr-defined]
 
 
-@frozen(kw_only=True)
-class Version2Event(BaseEvent):
-    """An event whose type the first release does not know."""
-
-    _version: ClassVar[int] = 2
-
-
-# What the log keeps about the files that workspace tools read and change.
-#
-# A reader that ignores these notes still runs turns correctly, so they do not raise a record's version.
+# Notes on the files that workspace tools read and change
 
 
 @frozen(kw_only=True)
-class FilePatch(Value):
+class FilePatch:
     """How to take back one call's change: put `removed` in place of the `length` bytes at `offset`."""
 
     before: str | None
@@ -59,7 +48,7 @@ class FilePatch(Value):
 
 
 @frozen(kw_only=True)
-class FileNote(Value):
+class FileNote:
     """A file as one call left it."""
 
     path: str
@@ -71,7 +60,7 @@ class FileNote(Value):
     """Whether the model knows this content. False after an edit to a file that someone else had changed."""
 
 
-# Durable events of waits: calls that stay open until a decision or a result comes from outside.
+# Waits: calls that stay open until a decision or a result comes from outside
 
 
 @frozen(kw_only=True)
@@ -85,7 +74,7 @@ class ReviewRequested(BaseEvent):
     arguments: dict[str, Any]
     expires_in: float | None = None
     reason: str | None = None
-    rewritten: bool = field(default=False, metadata=SINCE_2)
+    rewritten: bool = False
     """A hook changed the arguments."""
 
 
@@ -106,13 +95,13 @@ class ReviewDecided(BaseEvent):
     approved: bool
     note: str | None = None
     by: str | None = None
-    edited_arguments: dict[str, Any] | None = field(default=None, metadata=SINCE_2)
+    edited_arguments: dict[str, Any] | None = None
     """What the reviewer approved, if that is not what the model asked for."""
     digest: str | None = field(default=None, repr=False)
 
 
 @frozen(kw_only=True)
-class ResultRequested(Version2Event):
+class ResultRequested(BaseEvent):
     """A deferred call may be given its result from now on. This is stored before its function runs."""
 
     type: ClassVar[Literal["result_requested"]] = "result_requested"
@@ -122,11 +111,11 @@ class ResultRequested(Version2Event):
     schema: dict[str, Any] | None = None
     expires_in: float | None = None
     screened: bool = False
-    """The agent has an `on_result` hook, so only a runtime that has the agent may resolve it."""
+    """A hook must see the result, so only a runtime that has the agent may resolve it."""
 
 
 @frozen(kw_only=True)
-class ToolDeferred(Version2Event):
+class ToolDeferred(BaseEvent):
     """A deferred call's function is over, and the call waits for its result."""
 
     type: ClassVar[Literal["tool_deferred"]] = "tool_deferred"
@@ -134,7 +123,7 @@ class ToolDeferred(Version2Event):
 
 
 @frozen(kw_only=True)
-class ResultResolved(Version2Event):
+class ResultResolved(BaseEvent):
     """A deferred call was given its result, or its time ran out. A `tool_result` follows."""
 
     type: ClassVar[Literal["result_resolved"]] = "result_resolved"
@@ -143,17 +132,18 @@ class ResultResolved(Version2Event):
     is_error: bool = False
     by: str | None = None
     expired: bool = False
+    images: tuple[Image, ...] = ()
     digest: str | None = field(default=None, repr=False)
 
 
 WaitEvent = ReviewRequested | ReviewParked | ReviewDecided | ResultRequested | ToolDeferred | ResultResolved
 
 
-# Durable events of timers.
+# Timers
 
 
 @frozen(kw_only=True)
-class TimerSet(Version2Event):
+class TimerSet(BaseEvent):
     """A timer was set, in place of any of that name."""
 
     type: ClassVar[Literal["timer_set"]] = "timer_set"
@@ -169,7 +159,7 @@ class TimerSet(Version2Event):
 
 
 @frozen(kw_only=True)
-class TimerCancelled(Version2Event):
+class TimerCancelled(BaseEvent):
     """A timer was removed before it was due."""
 
     type: ClassVar[Literal["timer_cancelled"]] = "timer_cancelled"
@@ -177,7 +167,7 @@ class TimerCancelled(Version2Event):
 
 
 @frozen(kw_only=True)
-class TimerFired(Version2Event):
+class TimerFired(BaseEvent):
     """A timer fell due. Its prompt follows in the same append, unless the tick was skipped."""
 
     type: ClassVar[Literal["timer_fired"]] = "timer_fired"
@@ -191,14 +181,26 @@ class TimerFired(Version2Event):
 TimerEvent = TimerSet | TimerCancelled | TimerFired
 
 
-# Durable events of trees of sessions, and of handoffs.
+# Trees of sessions, and handoffs
 
 ChildStatus = Literal["running", "waiting", "hibernated", "ended"]
 
 
 @frozen(kw_only=True)
-class Spawn(Value):
-    """A child session's place in its tree, and what it inherits beyond its first turn's options."""
+class Binding:
+    """An agent whose rules bind a session that it does not run: an ancestor's, or one that handed the session off."""
+
+    agent: str
+    session: str = ""
+    """The ancestor that it ran. Empty if it ran this session."""
+    options: Options | None = None
+    """The rules that its turn was given in place of its own."""
+    handed_off: bool = False
+
+
+@frozen(kw_only=True)
+class Spawn:
+    """A child session's place in its tree."""
 
     ancestors: tuple[str, ...]
     """The root's id first, and the parent's last."""
@@ -206,11 +208,16 @@ class Spawn(Value):
     call_id: str
     """The parent's call that delegated."""
     budget: Budget | None = None
-    """What was left of the ancestors' budgets."""
-    asker_of: str | None = None
-    """The agent whose asker it inherits."""
+    """What was left of the ancestors' budgets. Under one, the child needs its parent's permit for each request."""
     screened: bool = False
     """The parent has an `on_result` hook, which must see the answer before the parent's log stores it."""
+    began_at: int = 0
+    """Which of the ancestors has the turn `root_turn`. Above 0 if a caller sent that turn to a descendant."""
+
+    @property
+    def counted_by(self) -> str:
+        """The session whose turn `root_turn` counts this child against `Limits.children`."""
+        return self.ancestors[self.began_at]
 
     @property
     def parent(self) -> str:
@@ -218,36 +225,42 @@ class Spawn(Value):
 
 
 @frozen
-class Child(Value):
+class Child:
     """One child that a call asks for."""
 
     id: str
     agent: str
     prompt: str
     screened: bool = False
-    """Its agent has an `on_input` hook."""
+    """An `on_input` hook binds it."""
+    estimate: Usage = field(default=NO_USAGE, repr=False)
+    """Under a budget: what its first request may take."""
 
 
 @frozen(kw_only=True)
-class Delegated(Version2Event):
+class Delegated(BaseEvent):
     """A call's result is to come from these children. `many`: it is a list of their answers."""
 
     type: ClassVar[Literal["delegated"]] = "delegated"
     call_id: str
     children: tuple[Child, ...]
     many: bool = False
+    budget: Budget | None = None
+    """The most that the turn, with its children, may spend."""
+    made: bool = field(default=True, repr=False)
+    """Their sessions were made in the same commit. If not, `children_started` says when they were."""
 
 
 @frozen(kw_only=True)
-class ChildrenStarted(Version2Event):
-    """Each child of the call has a session of its own."""
+class ChildrenStarted(BaseEvent):
+    """Each child of the call has its session. Only older logs have it, since `delegated` now makes them."""
 
     type: ClassVar[Literal["children_started"]] = "children_started"
     call_id: str
 
 
 @frozen(kw_only=True)
-class ChildReported(Version2Event):
+class ChildReported(BaseEvent):
     """A child's status as of its event `child_seq`. `usage` and `requests` count from its previous report."""
 
     type: ClassVar[Literal["child_reported"]] = "child_reported"
@@ -255,23 +268,27 @@ class ChildReported(Version2Event):
     child_seq: int
     status: ChildStatus
     waits: tuple[Wait, ...] = ()
-    """The child's own waits, and those of its descendants."""
-    usage: Usage = Usage()
+    """The open waits of the child and its descendants: all of them, or with `ended_waits` only the new ones."""
+    ended_waits: tuple[str, ...] | None = None
+    """If many are open: the ids of the waits that have ended since the previous report."""
+    usage: Usage = NO_USAGE
     requests: int = 0
+    permits_wanted: int = 0
+    """How many requests the child and its descendants ask to make in all."""
     answer: str | None = None
     is_error: bool = False
 
 
 @frozen(kw_only=True)
-class ParentNotified(Version2Event):
-    """The parent's log has this child's report as of event `upto`."""
+class ParentNotified(BaseEvent):
+    """The parent's log has this child's report as of event `upto`. Only older logs have it."""
 
     type: ClassVar[Literal["parent_notified"]] = "parent_notified"
     upto: int
 
 
 @frozen(kw_only=True)
-class DescendantsCounted(Version2Event):
+class DescendantsCounted(BaseEvent):
     """In a root's log: a call anywhere in its tree may start this many children."""
 
     type: ClassVar[Literal["descendants_counted"]] = "descendants_counted"
@@ -280,37 +297,71 @@ class DescendantsCounted(Version2Event):
 
 
 @frozen(kw_only=True)
-class HandoffRequested(Version2Event):
+class PermitRequested(BaseEvent):
+    """In a child under a budget: its next request waits for its parent's permit."""
+
+    type: ClassVar[Literal["permit_requested"]] = "permit_requested"
+
+
+@frozen(kw_only=True)
+class PermitGranted(BaseEvent):
+    """The budget has room for this child and its descendants to make `total` requests in all."""
+
+    type: ClassVar[Literal["permit_granted"]] = "permit_granted"
+    child: str
+    total: int
+
+
+@frozen(kw_only=True)
+class PermitReceived(BaseEvent):
+    """In a child: it and its descendants may make `total` requests in all."""
+
+    type: ClassVar[Literal["permit_received"]] = "permit_received"
+    total: int
+
+
+@frozen(kw_only=True)
+class HandoffRequested(BaseEvent):
     """A call asks for another agent. That takes effect when the reply's other calls have their results."""
 
     type: ClassVar[Literal["handoff_requested"]] = "handoff_requested"
     call_id: str
     agent: str
     screened: bool = False
+    inherit: bool = True
 
 
 @frozen(kw_only=True)
-class AgentChanged(Version2Event):
+class AgentChanged(BaseEvent):
     """From the next request on, this agent has the session."""
 
     type: ClassVar[Literal["agent_changed"]] = "agent_changed"
     agent: str
     screened: bool = False
+    inherit: bool = False
+    """The earlier agents' rules go on binding the session."""
 
 
 TreeEvent = (
-    Delegated | ChildrenStarted | ChildReported | ParentNotified | DescendantsCounted | HandoffRequested | AgentChanged
+    Delegated
+    | ChildrenStarted
+    | ChildReported
+    | ParentNotified
+    | DescendantsCounted
+    | PermitRequested
+    | PermitGranted
+    | PermitReceived
+    | HandoffRequested
+    | AgentChanged
 )
 
-
-# Durable events: the entries of a session's log.
 
 CallOutcome = Literal["finished", "not_run", "unknown"]
 Ending = Literal["done", "error", "interrupted"]
 Pause = Literal["hibernated", "waiting"]
 
 
-# Durable events: the session
+# The session
 
 
 @frozen(kw_only=True)
@@ -327,11 +378,13 @@ class SessionCreated(BaseEvent):
     title: str = ""
     parent: str | None = None
     parent_seq: int | None = None
-    spawn: Spawn | None = field(default=None, metadata=SINCE_2)
+    spawn: Spawn | None = None
+    bound_by: tuple[Binding, ...] = ()
+    """The agents whose rules bind it besides its own, outermost first."""
     first_agent: str | None = None
     """The agent that the session, or its tree, began with, if that is another."""
-    screened: bool = field(default=False, metadata=SINCE_2)
-    """Its agent has an `on_input` hook, so only a runtime that has the agent may store a prompt."""
+    screened: bool = False
+    """An `on_input` hook binds it, so only a runtime that has its agents may store what a person wrote."""
     seen_files: dict[str, str] = field(factory=dict, repr=False)
     """In a fork or a snapshot: the digest of each workspace file as the model last read or wrote it."""
 
@@ -343,15 +396,34 @@ class SessionUpdated(BaseEvent):
     type: ClassVar[Literal["session_updated"]] = "session_updated"
     title: str | None = None
     metadata: dict[str, Any] | None = None
-    workspace: str | None = field(default=None, metadata=SINCE_2)
+    workspace: str | None = None
 
 
 @frozen(kw_only=True)
-class StateChanged(Version2Event):
+class StatePatch:
+    """How a large state is stored: as its difference from an earlier one, which is in a blob."""
+
+    blob: str
+    changes: Any = None
+    """`None` if the blob is this state."""
+    stored: int = 0
+    """The bytes of all the patches on that blob so far."""
+    base: dict[str, Any] | None = field(default=None, repr=False)
+    """The blob's content. It is not in the record."""
+
+
+@frozen(kw_only=True)
+class StateChanged(BaseEvent):
     """The application's state for this session, whole."""
 
     type: ClassVar[Literal["state_changed"]] = "state_changed"
     state: dict[str, Any]
+    _patch: StatePatch | None = field(default=None, repr=False, eq=False, alias="_patch")
+
+    def to_json(self) -> dict[str, Any]:
+        fields = BaseEvent.to_json(evolve(self, _patch=None))
+        del fields["_patch"]
+        return fields
 
 
 @frozen(kw_only=True)
@@ -403,7 +475,7 @@ class MemoryForgotten(BaseEvent):
     memory_id: str
 
 
-# Durable events: input, which any worker may append
+# Input, which any worker may append
 
 
 @frozen(kw_only=True)
@@ -418,8 +490,8 @@ class TurnQueued(BaseEvent):
     request_id: str | None = None
     first: bool = False
     images: tuple[Image, ...] = ()
-    source: Source = field(default="user", metadata=SINCE_2)
-    files: tuple[File, ...] = field(default=(), metadata=SINCE_2)
+    source: Source = "user"
+    files: tuple[File, ...] = ()
     traceparent: str | None = None
     """The span of a trace that the caller was in, in the W3C's form."""
 
@@ -433,8 +505,8 @@ class TurnSteered(BaseEvent):
     input_id: str
     request_id: str | None = None
     images: tuple[Image, ...] = ()
-    source: Source = field(default="user", metadata=SINCE_2)
-    files: tuple[File, ...] = field(default=(), metadata=SINCE_2)
+    source: Source = "user"
+    files: tuple[File, ...] = ()
     traceparent: str | None = None
 
 
@@ -453,7 +525,7 @@ class InterruptRequested(BaseEvent):
     type: ClassVar[Literal["interrupt_requested"]] = "interrupt_requested"
 
 
-# Durable events: claims, and the progress that only the newest claim's worker appends
+# Claims, and the progress that only the newest claim's worker appends
 
 
 @frozen(kw_only=True)
@@ -467,10 +539,10 @@ class TurnStarted(BaseEvent):
     options: Options = Options()
     request_id: str | None = None
     images: tuple[Image, ...] = ()
-    source: Source = field(default="user", metadata=SINCE_2)
-    retry: bool = field(default=False, metadata=SINCE_2)
+    source: Source = "user"
+    retry: bool = False
     """The turn has no prompt of its own, and asks the model again."""
-    files: tuple[File, ...] = field(default=(), metadata=SINCE_2)
+    files: tuple[File, ...] = ()
     traceparent: str | None = None
 
 
@@ -482,6 +554,10 @@ class TurnClaimed(BaseEvent):
     worker: str
     usage: Usage = NO_USAGE
     """An estimate for the request that the previous owner left unfinished."""
+    released: bool = False
+    """The previous owner shut down cleanly."""
+    unasked: bool = False
+    """No caller asked for this claim."""
     traceparent: str | None = None
 
 
@@ -493,8 +569,8 @@ class UserMessage(BaseEvent):
     text: str
     input_id: str
     images: tuple[Image, ...] = ()
-    source: Source = field(default="user", metadata=SINCE_2)
-    files: tuple[File, ...] = field(default=(), metadata=SINCE_2)
+    source: Source = "user"
+    files: tuple[File, ...] = ()
 
 
 @frozen(kw_only=True)
@@ -515,7 +591,7 @@ class RequestOverflowed(BaseEvent):
 
 
 @frozen(kw_only=True)
-class RequestFailed(Version2Event):
+class RequestFailed(BaseEvent):
     """The provider is down or limiting us, and the turn will ask again later."""
 
     type: ClassVar[Literal["request_failed"]] = "request_failed"
@@ -573,7 +649,7 @@ class ToolStarted(BaseEvent):
     arguments: dict[str, Any]
     timeout: float | None = None
     repeatable: bool = False
-    rewritten: bool = field(default=False, metadata=SINCE_2)
+    rewritten: bool = False
     """A hook changed the arguments."""
 
 
@@ -600,14 +676,8 @@ class TurnPaused(BaseEvent):
     status: Pause
     retry_at: float | None = None
     """When a worker may take the turn up without being asked. A hibernated turn needs `auto_resume` for that."""
-
-    @property
-    def _version(self) -> int:
-        """2 for a later try, whose due time an append by the first release would drop from the index.
-
-        A turn that is only left for another worker stays at 1, since that worker may be of the first release.
-        """
-        return 2 if self.retry_at is not None and (self.status == "waiting" or self.retry_at > self.time) else 1
+    error: TurnError | None = None
+    """What the worker lacked, if the turn needs other code to go on."""
 
 
 @frozen(kw_only=True)
@@ -646,10 +716,11 @@ class Snapshot(BaseEvent):
     decisions: tuple[ReviewDecided, ...] = ()
     last_options: Options = Options()
     resolutions: tuple[ResultResolved, ...] = ()
-    timers: tuple[TimerSet, ...] = field(default=(), metadata=SINCE_2)
-    child_ids: tuple[str, ...] = field(default=(), metadata=SINCE_2)
+    timers: tuple[TimerSet, ...] = ()
+    fired_timers: tuple[TimerSet, ...] = ()
+    child_ids: tuple[str, ...] = ()
     wait_owners: dict[str, str] = field(factory=dict)
-    state: dict[str, Any] | None = field(default=None, metadata=SINCE_2)
+    state: dict[str, Any] | None = None
     first_ending: tuple[str, bool] | None = None
     """For a child whose parent fetches the answer from this log: the answer, and whether it is an error."""
 
@@ -697,7 +768,7 @@ DurableEvent = (
 )
 
 
-# Live events, which subscribers see and no store keeps.
+# Live events, which subscribers see and no store keeps
 
 
 @frozen(kw_only=True)

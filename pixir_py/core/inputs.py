@@ -2,12 +2,12 @@
 
 from typing import Literal
 
-from attrs import evolve
+from attrs import evolve, frozen
 
-from .._util.values import Value, frozen
 from . import events as e
 from .errors import InvalidInput, NothingToResume, SessionBusy
-from .messages import Source
+from .messages import Source, TurnError
+from .options import Options
 from .state import OpenCall, State
 from .steps import end_turn, start_queued
 from .transaction import Transaction
@@ -16,7 +16,7 @@ IfBusy = Literal["reject", "queue", "steer", "interrupt"]
 
 
 @frozen
-class Receipt(Value):
+class Receipt:
     """What became of a prompt. `turn` is `None` only when it is `busy`."""
 
     status: Literal["started", "busy", "queued", "steered", "duplicate"]
@@ -26,7 +26,7 @@ class Receipt(Value):
 
 
 @frozen
-class PendingInput(Value):
+class PendingInput:
     """A prompt that is stored, and that the model has not been given yet."""
 
     id: str
@@ -36,23 +36,20 @@ class PendingInput(Value):
     source: Source
 
 
+def earlier_receipt(state: State, request_id: str | None) -> Receipt | None:
+    """The receipt for a prompt that has been accepted before."""
+    known = (number for id, number in state.request_ids if id == request_id) if request_id is not None else ()
+    return next((Receipt("duplicate", number) for number in known), None)
+
+
 def send(
     tx: Transaction, prompt: e.TurnQueued, if_busy: IfBusy, limit: int, replace_from: int | None = None
 ) -> Receipt:
-    if prompt.request_id is not None:
-        for request_id, number in tx.state.request_ids:
-            if request_id == prompt.request_id:
-                return Receipt("duplicate", number)
-    turn = tx.state.turn
     if replace_from is not None:
-        if turn or tx.state.queue:
+        if tx.state.turn or tx.state.queue:
             return Receipt("busy")
-        _drop_from(tx, replace_from)
-    if turn and tx.orphaned and not any(map(_is_approved_or_deferred, turn.calls.values())):
-        take_and_end(tx)
-        turn, if_busy, limit = None, "queue" if if_busy != "interrupt" else if_busy, limit + 1
-
-    state = tx.state
+        prompt = _in_place_of(tx, replace_from, prompt)
+    state, turn = tx.state, tx.state.turn
     if turn is None and not state.queue:
         tx.add(start_queued(prompt, tx.worker, state.turns + 1))
         return Receipt("started", state.turns + 1, prompt.input_id)
@@ -63,7 +60,7 @@ def send(
         return Receipt("started", prompt.turn, prompt.input_id)
     if if_busy == "reject" or len(pending_inputs(state)) >= limit:
         return Receipt("busy")
-    if if_busy == "steer" and turn and not turn.interrupting:
+    if if_busy == "steer" and turn and not turn.interrupting and _may_steer(prompt.options, turn.options):
         tx.add(
             e.TurnSteered(
                 prompt=prompt.prompt,
@@ -80,17 +77,21 @@ def send(
     return Receipt("queued", prompt.turn, prompt.input_id)
 
 
-def _drop_from(tx: Transaction, index: int) -> None:
+def _may_steer(prompt: Options, turn: Options) -> bool:
+    """A prompt joins a turn only if it then runs under all its own restrictions, and not with another's context."""
+    as_another = prompt.sender != turn.sender and "context" in (*prompt.given, *turn.given)
+    return not as_another and turn._within(prompt) == turn
+
+
+def _in_place_of(tx: Transaction, index: int, prompt: e.TurnQueued) -> e.TurnQueued:
+    """Drop the history from the prompt at `index` on. The new prompt is bound by that one's restrictions."""
     history = tx.state.messages
     if index >= len(history) or history[index].role != "user":
         raise InvalidInput(f"replace_from must be the index of a user message in the history, and {index} is not.")
     tx.add(e.HistoryEdited(start=index, stop=len(history)))
+    return evolve(prompt, options=prompt.options._within(history[index].restrictions or Options()))
 
 
-def _is_approved_or_deferred(call: OpenCall) -> bool:
-    """Whether the call is approved, or awaits a result. If so, a new prompt must not end its orphaned turn."""
-    approved = call.status == "decided" and call.decision is not None and call.decision.approved
-    return approved or (call.deferral is not None and call.result is None)
 
 
 def interrupt(tx: Transaction, number: int | None, *, clear_queue: bool) -> int | None:
@@ -103,7 +104,8 @@ def interrupt(tx: Transaction, number: int | None, *, clear_queue: bool) -> int 
         return number if queued and withdraw(tx, queued.input_id) else None
     if clear_queue:
         for pending in pending_inputs(tx.state):
-            withdraw(tx, pending.id)
+            if pending.source != "timer":  # a timer fires once, so its prompt is withdrawn only with the timer
+                withdraw(tx, pending.id)
     if turn.paused or tx.orphaned:
         take_and_end(tx)
     elif not turn.interrupting:
@@ -111,11 +113,11 @@ def interrupt(tx: Transaction, number: int | None, *, clear_queue: bool) -> int 
     return turn.number
 
 
-def take_and_end(tx: Transaction) -> None:
+def take_and_end(tx: Transaction, error: TurnError | None = None) -> None:
     """End a turn that nobody is running, or whose owner does not answer."""
     tx.add(e.TurnClaimed(worker=tx.worker))
     assert tx.state.turn
-    tx.add(*end_turn(tx.state.turn, "interrupted"))
+    tx.add(*end_turn(tx.state.turn, "error" if error else "interrupted", error))
 
 
 def take_over_interrupt(tx: Transaction, number: int) -> None:
@@ -149,7 +151,10 @@ def withdraw(tx: Transaction, input_id: str) -> bool:
 
 
 def retry(tx: Transaction, started: e.TurnStarted) -> Receipt:
-    """Start a turn that asks the model again. An answer that was cut short or rejected leaves the history first."""
+    """Start a turn that asks the model again. An answer that was cut short or rejected leaves the history first.
+
+    It has the last turn's options under its own, but no wider permissions, and the same sender.
+    """
     state, size = tx.state, len(tx.state.messages)
     if state.turn or state.queue:
         return Receipt("busy")
@@ -158,5 +163,7 @@ def retry(tx: Transaction, started: e.TurnStarted) -> Receipt:
     keep = next(index for index in reversed(range(size)) if state.messages[index].role != "assistant") + 1
     if keep < size:
         tx.add(e.HistoryEdited(start=keep, stop=size))
-    tx.add(evolve(started, turn=state.turns + 1))
+    last = state.last_options
+    options = evolve(last._under(started.options)._within(evolve(last, budget=None)), sender=last.sender)
+    tx.add(evolve(started, turn=state.turns + 1, options=options))
     return Receipt("started", state.turns + 1, started.input_id)

@@ -3,15 +3,14 @@
 from collections.abc import Iterable
 from typing import Any, Literal
 
-from attrs import evolve
+from attrs import evolve, frozen
 
-from .._util.values import Value, frozen
 from . import events as e
 from .records import Review, Timer, Wait
 
 
 @frozen(kw_only=True)
-class JournalEntry(Value):
+class JournalEntry:
     """One tool call, and what is known of it."""
 
     call_id: str
@@ -33,7 +32,7 @@ class JournalEntry(Value):
 
 
 @frozen
-class Replay(Value):
+class Replay:
     """What `replay` returns: a session's events, what became of each call, and what is still pending."""
 
     timeline: list[e.DurableEvent]

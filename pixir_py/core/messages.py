@@ -7,9 +7,8 @@ from typing import Any, Literal
 from attrs import astuple, field, frozen
 
 from .._util import jsonio
-from .._util.pickles import Picklable
 from .files import PDF, File, Image
-from .versions import SINCE_2
+from .options import Options
 
 Role = Literal["user", "assistant", "tool"]
 Source = Literal["user", "app", "timer"]
@@ -21,8 +20,8 @@ _NOTICES = {
 }
 
 
-@frozen(getstate_setstate=False)
-class Usage(Picklable):
+@frozen
+class Usage:
     """Tokens, as the provider reports them. The input includes the cached, and the output the reasoning."""
 
     input_tokens: int = 0
@@ -114,9 +113,11 @@ class Message(_Cached):
     origin: str = field(default="", kw_only=True, repr=False)
     """The server and model that wrote the message. `reasoning` and `opaque` are sent back only to them."""
     opaque: dict[str, Any] | None = field(default=None, kw_only=True, repr=False)
-    source: Source = field(default="user", kw_only=True, metadata=SINCE_2)
+    source: Source = field(default="user", kw_only=True)
     """For a user message: whether a person wrote it, or it is a notice from the application or a timer."""
-    files: tuple[File, ...] = field(default=(), kw_only=True, metadata=SINCE_2)
+    files: tuple[File, ...] = field(default=(), kw_only=True)
+    restrictions: Options | None = field(default=None, kw_only=True, repr=False, eq=False)
+    """For a prompt: the permissions and the budget that its turn was given, which also bind a regeneration of it."""
 
     @property
     def _wire_text(self) -> str:

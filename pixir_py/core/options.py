@@ -1,4 +1,4 @@
-"""The limits of a runtime, and the budgets of turns and sessions."""
+"""Settings that are plain data: the limits of a runtime, budgets, and the stored options of a turn."""
 
 import math
 import re
@@ -10,7 +10,6 @@ from attrs import asdict, evolve, field, frozen
 from . import validate
 from .errors import InputTooLarge, InvalidInput, InvalidOption
 from .validate import at_least
-from .versions import SINCE_2
 
 _count = at_least(1, whole=True)
 _seconds = at_least(0)
@@ -58,14 +57,21 @@ class Budget:
     requests: int | None = field(default=None, validator=at_least(1, whole=True, optional=True))
     seconds: float | None = field(default=None, converter=_finite, validator=at_least(0.001, optional=True))
     cost: float | None = field(
-        default=None, converter=_finite, validator=at_least(1e-12, optional=True), metadata=SINCE_2
+        default=None, converter=_finite, validator=at_least(1e-12, optional=True)
     )
     """In the unit of the agent's `prices`, which is US dollars where the provider or the catalog gives them."""
 
+    def _within(self, other: "Budget | None") -> "Budget":
+        """The lower of the two limits in each unit."""
+        if other is None:
+            return self
+        pairs = zip(asdict(self).items(), asdict(other).values(), strict=True)
+        return Budget(**{unit: min(x, y) if x and y else x or y for (unit, x), y in pairs})
 
-# The options of a turn that are data, and so are stored with it.
+
 
 PermissionMode = Literal["auto", "ask", "read_only"]
+"""From the widest to the narrowest."""
 Checkpoint = Literal["after_prompt", "before_tools", "each_step"]
 
 _SECRET = {"api_key", "apikey", "x_api_key", "authorization", "headers", "extra_headers", "base_url"}
@@ -87,11 +93,34 @@ class Options:
     budget: Budget | None = None
     given: tuple[str, ...] = ()
     """The names of the options that were given but cannot be stored, such as `context`."""
-    client_tools: tuple[dict[str, Any], ...] | None = field(default=None, metadata=SINCE_2)
+    client_tools: tuple[dict[str, Any], ...] | None = None
+    sender: str | None = None
+    """Who sent the prompt. The turn goes on with a caller's `context` only if that caller is its sender."""
 
     def _under(self, newer: "Options") -> "Options":
         """These options, with those that `newer` sets on top."""
         return evolve(self, **{name: x for name, x in asdict(newer, recurse=False).items() if x is not None})
+
+    def _restrictions(self) -> "Options | None":
+        """The options that forbid something, or `None` if there are none."""
+        mode = None if self.permission_mode == "auto" else self.permission_mode
+        if mode or self.dry_run or self.budget:
+            return Options(permission_mode=mode, dry_run=self.dry_run or None, budget=self.budget)
+        return None
+
+    def _within(self, outer: "Options") -> "Options":
+        """These options, narrowed so that they allow nothing which `outer` forbids."""
+        if (limits := outer._restrictions()) is None:
+            return self
+        mode = limits.permission_mode and stricter(limits.permission_mode, self.permission_mode or "auto")
+        budget = limits.budget._within(self.budget) if limits.budget else self.budget
+        return evolve(
+            self, permission_mode=mode or self.permission_mode, dry_run=limits.dry_run or self.dry_run, budget=budget
+        )
+
+
+def stricter(one: PermissionMode, other: PermissionMode) -> PermissionMode:
+    return max(one, other, key=get_args(PermissionMode).index)
 
 
 def check_provider_opts(value: Mapping[str, Any], limit: int) -> dict[str, Any]:
@@ -119,7 +148,7 @@ _FIELDS = {"name": str, "description": str, "parameters": dict}
 
 
 def check_client_tools(given: object, limit: int) -> tuple[dict[str, Any], ...] | None:
-    """The descriptions in their stored form. `None` if there are none, so that the record stays at version 1."""
+    """The descriptions in their stored form. `None` if there are none."""
     if not isinstance(given, list | tuple):
         raise InvalidOption(f"client_tools must be a list, not {type(given).__name__}.")
     if len(given) > MAX_TOOLS:

@@ -7,21 +7,20 @@ from .errors import SessionBusy, UnsupportedVersion
 from .events import ReviewDecided, Snapshot
 from .options import Options
 from .state import Spent, State
-from .versions import version_of
 
 REMEMBERED = 1_000
-"""How many of the newest request ids, decisions, resolutions and turns' first seqs outlive a snapshot."""
+"""How many of the newest request ids, decisions, resolutions, fired timers and turns' first seqs outlive a snapshot."""
 
 
 def is_due(state: State) -> bool:
-    return state.wants_snapshot and not state.skipped and state.link_due is None
+    return state.wants_snapshot and not state.skipped and not state.children
 
 
 def take(state: State, *, vacuum: bool = False) -> Snapshot:
     if state.skipped:
         raise UnsupportedVersion(f"Session {state.id!r} has records of a newer release, which a snapshot would lose.")
-    if state.link_due is not None:
-        raise SessionBusy(f"Session {state.id!r} has a child to stop, or its parent to tell. Try again in a moment.")
+    if state.children:
+        raise SessionBusy(f"Session {state.id!r} has a child that is still stopping. Try again in a moment.")
     return Snapshot(
         created=state.created,
         first=state.seq + 1 if vacuum else state.first,
@@ -45,6 +44,7 @@ def take(state: State, *, vacuum: bool = False) -> Snapshot:
         wait_owners=dict(list(state.wait_owners.items())[-REMEMBERED:]),
         state=state.app_state or None,
         timers=tuple(state.timers.values()),
+        fired_timers=tuple(state.fired_timers.values()),
         first_ending=_answer_to_keep(state, vacuum),
     )
 
@@ -54,8 +54,8 @@ def _answer_to_keep(state: State, vacuum: bool) -> tuple[str, bool] | None:
     if not (state.first_ending and state.created.spawn and state.created.spawn.screened):
         return None
     text, is_error = state.first_ending
-    never_in_history = is_error or not text.strip()
-    return state.first_ending if never_in_history or not vacuum or any(x.text == text for x in state.messages) else None
+    answer = text.partition("\n")[2] if is_error else text  # an error quotes the answer from its second line on
+    return state.first_ending if not (vacuum and answer) or any(x.text == answer for x in state.messages) else None
 
 
 def _without_text(decision: ReviewDecided) -> ReviewDecided:
@@ -67,7 +67,6 @@ def restore(snapshot: Snapshot) -> State:
     assert snapshot.seq
     return State(
         created=evolve(snapshot.created, session_id=snapshot.session_id),
-        version=version_of(snapshot),
         first=snapshot.first,
         child_ids=AppendList(list(snapshot.child_ids)),
         wait_owners=snapshot.wait_owners,
@@ -76,6 +75,7 @@ def restore(snapshot: Snapshot) -> State:
         last_options=snapshot.last_options,
         resolutions=AppendList(list(snapshot.resolutions)),
         timers={timer.name: timer for timer in snapshot.timers},
+        fired_timers={timer.name: timer for timer in snapshot.fired_timers},
         base=snapshot.seq,
         seq=snapshot.seq,
         updated=snapshot.updated,

@@ -12,6 +12,7 @@ from .._util import jsonio
 from .._util.append_list import EMPTY, AppendList
 from .._util.copies import detached
 from .events import (
+    Binding,
     ChildStatus,
     Delegated,
     Ending,
@@ -25,17 +26,19 @@ from .events import (
     ReviewRequested,
     SessionCreated,
     Spawn,
+    StatePatch,
     TimerSet,
     ToolStarted,
     TurnQueued,
     TurnSteered,
 )
 from .files import File, Image
-from .messages import NO_USAGE, Message, ToolCall, Usage
-from .options import Options
+from .messages import NO_USAGE, Finish, Message, ToolCall, TurnError, Usage
+from .options import Budget, Options
 from .records import SessionInfo, SessionStatus, Timer, Wait
 
-_LINK_SECONDS = 2.0
+_INTERRUPT_SECONDS = 4
+_NO_WAITS: dict[str, Wait] = {}
 
 CallStatus = Literal[
     "new",  # not checked yet
@@ -44,7 +47,6 @@ CallStatus = Literal[
     "decided",  # it has a decision, which has not been acted on
     "running",  # the turn's owner started it
     "deferred",  # its function is over, and its result comes from outside
-    "delegating",  # its children are to be started, or looked for after a crash
     "delegated",  # its result comes from its children
     "handing off",  # it has asked for another agent
     "lost",  # an earlier owner started it, and left no result
@@ -109,15 +111,26 @@ class ChildState(Struct, frozen=True, kw_only=True):
     id: str
     call_id: str
     started: int = 0
-    """The seq at which the parent learned that it exists."""
+    """The seq of the event that delegated to it."""
+    confirmed: bool = False
+    """The log shows that its session was made."""
     seq: int = 0
     status: ChildStatus = "running"
-    waits: tuple[Wait, ...] = ()
+    waits: dict[str, Wait] = field(default_factory=dict)
     spent: Spent = Spent()
+    estimate: Usage = NO_USAGE
+    """What its first request may take."""
+    permits: int = 0
+    """How many requests it and its descendants may make in all, under a budget."""
+    permits_wanted: int = 0
     answer: str | None = None
     is_error: bool = False
     unwanted_since: float | None = None
     """When the parent's call was closed before this child ended. The child must then be stopped."""
+
+    @property
+    def unspent_permits(self) -> int:
+        return 0 if self.status == "ended" else max(self.permits - self.spent.requests, 0)
 
 
 class Turn(Struct, frozen=True, kw_only=True):
@@ -136,6 +149,10 @@ class Turn(Struct, frozen=True, kw_only=True):
     """The index of its prompt in the history."""
     paused: Pause | None = None
     retry_at: float | None = None
+    obstacle: TurnError | None = None
+    """Why the turn is paused, if it needs other code to go on. Each worker with `auto_resume` then tries it once."""
+    handed_off: tuple[str, ...] = ()
+    """The agents that had this turn and handed it off."""
     failing_since: float | None = None
     """When requests began to fail, since the newest reply."""
     postponements: int = 0
@@ -146,39 +163,57 @@ class Turn(Struct, frozen=True, kw_only=True):
     """The seq of the `compaction_started` that has no outcome yet."""
     compacted: Literal["no", "just now", "in vain"] = "no"
     """How the last compaction since the newest request ended, if there was one."""
-    futile_at: int = 0
+    tokens_at_failed_compaction: int = 0
     """The history's size in tokens when a compaction was last abandoned."""
     overflows: tuple[RequestOverflowed, ...] = ()
     """The provider's refusals of a request as too long, since the newest reply."""
     calls: dict[str, OpenCall] = field(default_factory=dict)
     """The newest reply's calls, until each has a result."""
+    waits: dict[str, Wait] = field(default_factory=dict)
+    """By id: the open waits of those calls, and of their children as last reported."""
     inbox: tuple[TurnSteered, ...] = ()
     """Steering prompts that the model has not been given yet."""
     answer: str | None = None
     """The newest reply, if it made no calls and no input has followed it."""
-    refused: bool = False
-    """The model declined to give that answer."""
+    finish: Finish = "stop"
+    """Why the newest reply ended."""
     rejections: int = 0
     past_checkpoint: bool = False
     """The turn has already paused before its next step, so a checkpoint does not pause it again."""
-    interrupting: bool = False
+    interrupting: float | None = None
+    """When an interrupt was asked for. The turn can then end only as `interrupted`."""
     takeovers: int = 0
-    """Claims from a dead worker since a tool last finished."""
+    """How often its worker died, with none of its children at work, since a tool last finished."""
     replies: int = 0
     descendants: dict[str, int] = field(default_factory=dict)
     """For a root: how many children each call in the whole tree has started."""
     spent: Spent = Spent()
     """What the turn and its children have spent."""
+    budget: Budget | None = None
+    """The most that `spent` may reach, as of the newest delegation. Children's permits are granted within it."""
+    permits: int = 0
+    """For a child under a budget: how many requests it and its descendants may make in all."""
+    needs_permit: bool = False
     working_since: float | None = None
     """When the request, compaction or tools that are running now began. Budgets in seconds count from it."""
+
+    @property
+    def due(self) -> float | None:
+        """When a worker should look at the turn unasked: to try it again, or to see that an interrupt has ended it."""
+        return self.interrupting + _INTERRUPT_SECONDS if self.interrupting else self.retry_at
 
     @property
     def awaits_provider(self) -> bool:
         return self.paused == "waiting" and self.retry_at is not None
 
     @property
+    def may_pause(self) -> bool:
+        """Whether a pause would cut no tool short."""
+        return not self.count("running")
+
+    @property
     def is_working(self) -> bool:
-        return self.count("running", "delegating", "delegated") > 0
+        return any(call.status in ("running", "delegated") for call in self.calls.values())
 
     def count(self, *statuses: CallStatus) -> int:
         return len([call for call in self.calls.values() if call.status in statuses])
@@ -205,8 +240,6 @@ class State(Struct, frozen=True, kw_only=True):
     dropped: int = 0
     """An estimate, in tokens, of what has left the history since `base`."""
     wants_snapshot: bool = False
-    version: int = 1
-    """The highest format version among the records since `base`."""
     skipped: bool = False
     """The log has a record that this release skipped. A snapshot would lose it, so none is written."""
     turn: Turn | None = None
@@ -218,6 +251,7 @@ class State(Struct, frozen=True, kw_only=True):
     """What the turns that have ended spent."""
     app_state: dict[str, Any] = field(default_factory=dict)
     """The application's own JSON, which the public API calls the session's state."""
+    app_state_patch: StatePatch | None = None
     memories: tuple[MemoryWritten, ...] = ()
     turns: int = 0
     turn_seqs: AppendList[int] = EMPTY
@@ -228,6 +262,10 @@ class State(Struct, frozen=True, kw_only=True):
     resolutions: AppendList[ResultResolved] = EMPTY
     timers: dict[str, TimerSet] = field(default_factory=dict)
     """By name, each with its next `due`."""
+    fired_timers: dict[str, TimerSet] = field(default_factory=dict)
+    """The newest one-off timers that have fired, by name and without their prompts."""
+    resumed_unasked: int | None = None
+    """The turn that a worker last took up by itself, until a turn is accepted after its end."""
     children: dict[str, ChildState] = field(default_factory=dict)
     """The children whose call is open, and those that have yet to stop."""
     child_ids: AppendList[str] = EMPTY
@@ -235,8 +273,6 @@ class State(Struct, frozen=True, kw_only=True):
     """By the id of each wait that a descendant has had: that descendant's id."""
     first_ending: tuple[str, bool] | None = None
     """For a child: the answer for its parent, and whether it is an error."""
-    unreported: int = 0
-    """For a child: the seq of the newest event that must be reported to its parent, or 0 if there is none."""
 
     @property
     def id(self) -> str:
@@ -252,6 +288,11 @@ class State(Struct, frozen=True, kw_only=True):
     def spawn(self) -> Spawn | None:
         """The link to the parent, while this child works for it. That is during its first turn only."""
         return self.created.spawn if self.turn and self.turn.number == 1 else None
+
+    @property
+    def ancestors(self) -> tuple[str, ...]:
+        """The root's id first, and the parent's last."""
+        return self.created.spawn.ancestors if self.created.spawn else ()
 
     @property
     def owner(self) -> str | None:
@@ -274,9 +315,10 @@ class State(Struct, frozen=True, kw_only=True):
     def inputs_for(self, worker: str) -> set[str]:
         """The `input_id` of each turn that this worker runs or may have to run."""
         wanted, turn = {queued.input_id for queued in self.queue}, self.turn
-        # A turn that waits out an outage will go on by itself, and will need its live values for that.
-        if turn and turn.worker == worker and (not turn.paused or (turn.awaits_provider and turn.options.given)):
-            wanted.add(turn.input_id)
+        if turn and turn.worker == worker:
+            # A turn that waits out an outage will go on by itself, and needs its live values, or its parent's, for that.
+            if not turn.paused or (turn.awaits_provider and (turn.options.given or self.spawn)):
+                wanted.add(turn.input_id)
         return wanted
 
     def seq_of_turn(self, number: int) -> int:
@@ -288,25 +330,30 @@ class State(Struct, frozen=True, kw_only=True):
         calls = self.turn.calls.values() if self.turn else ()
         return self.messages.to_list() + [call.result for call in calls if call.result]
 
-    def waits(self) -> list[Wait]:
-        """The session's own open waits."""
-        calls = self.turn.calls.values() if self.turn else ()
-        return [wait_of(began) for call in calls if (began := call.open_wait)]
+    @property
+    def waits(self) -> dict[str, Wait]:
+        """By id: the session's open waits, and its descendants' as last reported. Users' code gets only copies."""
+        return self.turn.waits if self.turn else _NO_WAITS
 
-    def tree_waits(self) -> list[Wait]:
-        """The session's own open waits, and its descendants' as they were last reported."""
-        wanted = (child for child in self.children.values() if child.unwanted_since is None)
-        return self.waits() + [detached(wait) for child in wanted for wait in child.waits]
+    @property
+    def bindings(self) -> tuple[Binding, ...]:
+        """The agents whose rules bind the session now, besides its own. Outermost first."""
+        if not (self.turn and self.turn.handed_off):
+            return self.created.bound_by
+        options = permissions_of(self.turn.options)
+        return *self.created.bound_by, *(
+            Binding(agent=name, options=options, handed_off=True) for name in self.turn.handed_off
+        )
+
+    @property
+    def lasting_bindings(self) -> tuple[Binding, ...]:
+        """The bindings that outlast the open turn. An agent that handed it off then binds by its own settings."""
+        earlier = (Binding(agent=name, handed_off=True) for name in (self.turn.handed_off if self.turn else ()))
+        return tuple(dict.fromkeys([*self.created.bound_by, *earlier]))
 
     @property
     def unwanted_children(self) -> list[ChildState]:
         return [child for child in self.children.values() if child.unwanted_since is not None]
-
-    @property
-    def link_due(self) -> float | None:
-        """When the sweeper steps in, if a report to the parent or a child's stop is still unconfirmed."""
-        times = [child.unwanted_since or 0 for child in self.unwanted_children]
-        return min([*times, self.updated]) + _LINK_SECONDS if times or self.unreported else None
 
     def is_held_back(self, timer: TimerSet) -> bool:
         """Whether the timer's last prompt is still in the queue, which keeps the timer from firing again."""
@@ -326,47 +373,63 @@ class State(Struct, frozen=True, kw_only=True):
 
     def info(self) -> SessionInfo:
         """The session in brief. It shares nothing mutable with this state, so users' code may have it."""
+        waits = detached(list(self.waits.values()))
+        return evolve(
+            self.stored_info(),
+            metadata=detached(self.created.metadata),
+            reviews=tuple(wait._as_review() for wait in waits if wait.kind == "review"),
+            waits=tuple(wait for wait in waits if wait.kind == "result"),
+            timers=tuple(map(self.timer, self.timers.values())),
+        )
+
+    def stored_info(self) -> SessionInfo:
+        """The info without the waits and the timers, which a store keeps as entries."""
         created, turn = self.created, self.turn
-        waits = self.tree_waits()
         return SessionInfo(
-            id=self.id,
+            id=created.session_id,
             agent=created.agent,
             status=self.status,
             created=created.time,
             updated=self.updated,
             seq=self.seq,
-            metadata=detached(created.metadata),
+            metadata=created.metadata,
             namespace=created.namespace,
             turns=self.turns,
             title=created.title,
             workspace=created.workspace,
             parent=created.parent,
             spawned_by=created.spawn.parent if created.spawn else None,
-            link_due=self.link_due,
+            root=created.spawn.ancestors[0] if created.spawn else None,
             first=self.first,
             base=self.base,
             usage=self.total_spent.usage,
-            reviews=tuple(wait._as_review() for wait in waits if wait.kind == "review"),
-            waits=tuple(wait for wait in waits if wait.kind == "result"),
-            timers=tuple(map(self.timer, self.timers.values())),
             retry_at=turn.retry_at if turn else None,
             log=created.log,
             worker=self.owner,
         )
 
 
+def permissions_of(options: Options) -> Options:
+    """The options of a turn that stand in for its agent's rules."""
+    return Options(permission_mode=options.permission_mode, dry_run=options.dry_run, budget=options.budget)
+
+
 def wait_of(began: ReviewRequested | ResultRequested) -> Wait:
-    wait = Wait(
-        kind="result",
-        id=began.call_id,
+    is_review = isinstance(began, ReviewRequested)
+    return Wait(
+        kind="review" if is_review else "result",
+        id=wait_id(began),
         session_id=began.session_id,
         turn=began.turn or 0,
         call_id=began.call_id,
         tool=began.tool,
-        arguments=detached(began.arguments),
+        arguments=began.arguments,
         requested=began.time,
         expires=None if began.expires_in is None else began.time + began.expires_in,
+        reason=getattr(began, "reason", None),
+        schema=getattr(began, "schema", None),
     )
-    if isinstance(began, ReviewRequested):
-        return evolve(wait, kind="review", id=began.review_id, reason=began.reason)
-    return evolve(wait, schema=detached(began.schema))
+
+
+def wait_id(began: ReviewRequested | ResultRequested) -> str:
+    return began.review_id if isinstance(began, ReviewRequested) else began.call_id

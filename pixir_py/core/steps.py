@@ -13,10 +13,9 @@ from attrs import evolve
 
 from .._util import jsonio
 from .._util.copies import detached
-from . import delegation
+from . import tree
 from . import events as e
 from .errors import InvalidInput, ProviderError
-from .events import DurableEvent, ResultRequested, ReviewParked, ReviewRequested, ToolDeferred, ToolResult, ToolStarted
 from .messages import ToolCall, TurnError, Usage
 from .policy import Rules, ToolRules
 from .state import OpenCall, State, Turn
@@ -49,6 +48,8 @@ def next_step(state: State, rules: Rules) -> list[e.DurableEvent]:
     first = rules.checkpoint == "after_prompt" and turn.replies == 0
     if (first or rules.checkpoint == "each_step") and not turn.past_checkpoint:
         return [e.TurnPaused(status="hibernated")]
+    if state.spawn and tree.lacks_permit(state):
+        return [] if turn.needs_permit else [e.PermitRequested()]
     return _deliver_input(turn) or _request_step(state, turn, rules)
 
 
@@ -56,7 +57,7 @@ def judge_answer(turn: Turn, mistake: str | None, rules: Rules) -> list[e.Durabl
     """The step after an answer was checked against the turn's `output`. `mistake` says why it does not fit."""
     if mistake is None:
         return end_turn(turn, "done", typed=True)
-    if turn.refused:
+    if turn.finish == "refusal":
         return end_turn(turn, "error", TurnError("refusal", f"The model declined to answer: {turn.answer:.500}"))
     if turn.rejections >= rules.output_retries:
         advice = "Simplify the output type, or use a stronger model."
@@ -73,7 +74,7 @@ def _request_step(state: State, turn: Turn, rules: Rules) -> list[e.DurableEvent
             return [e.CompactionStarted()]
         return end_turn(turn, "error", TurnError("overflow", turn.overflows[-1].message))
     # After an abandoned compaction, the history must grow by a quarter before the next, so there is no loop.
-    nearly_full = rules.window is not None and state.tokens > max(rules.window * _FULL, turn.futile_at * 1.25)
+    nearly_full = rules.window is not None and state.tokens > max(rules.window * _FULL, turn.tokens_at_failed_compaction * 1.25)
     return [e.CompactionStarted() if can_compact and nearly_full else e.RequestStarted()]
 
 
@@ -83,14 +84,14 @@ def _tool_step(state: State, turn: Turn, rules: Rules) -> list[e.DurableEvent]:
     if events := [event for call in turn.calls.values() if (event := advance_call(state, call, rules))]:
         return events
     children = {child.status for child in state.children.values() if child.unwanted_since is None} - {"ended"}
-    if children and (error := rules.over_budget(state)):
+    if children and (error := rules.policy.over_budget(state)):
         return end_turn(turn, "error", error)
     unfinished = [call for call in turn.calls.values() if call.status != "finished"]
     if all(call.status == "handing off" for call in unfinished):
-        return delegation.hand_off(unfinished)
+        return tree.hand_off(unfinished)
     to_check = turn.count("new", "decided", "lost") - len(blocked_calls(turn, rules))
-    at_work = to_check or turn.count("running", "asking", "delegating") or "running" in children
-    if at_work or any(delegation.have_ended(state, call) for call in unfinished):
+    at_work = to_check or turn.count("running", "asking") or "running" in children
+    if at_work or any(tree.have_ended(state, call) for call in unfinished):
         return []
     return [e.TurnPaused(status="hibernated" if "hibernated" in children else "waiting")]
 
@@ -150,25 +151,25 @@ def start_queued(queued: e.TurnQueued, worker: str, number: int | None = None) -
     )
 
 
-# What happens next to one tool call, and what the model is told about a call that gives no result of its own.
+# One tool call: what happens to it next, and what the model is told if it gives no result of its own
 
 _NOBODY = "the call was denied, because it needs permission and nobody can be asked."
 
 
-def advance_call(state: State, call: OpenCall, rules: Rules) -> DurableEvent | None:
+def advance_call(state: State, call: OpenCall, rules: Rules) -> e.DurableEvent | None:
     """The call's next event, where that follows from the log and the settings alone."""
-    if call.status == "asking" and call.review and not rules.has_asker:
-        return ReviewParked(review_id=call.review.review_id)
+    if call.status == "asking" and call.review and not rules.policy.asker:
+        return e.ReviewParked(review_id=call.review.review_id)
     if call.status == "decided" and call.decision and not call.decision.approved:
         note = f" Note: {call.decision.note}" if call.decision.note else ""
         return not_run(call.call, f"the call was denied.{note}")
     if call.status in ("deferred", "lost") and call.resolution:
         return close_call(call, "")
-    if delegation.have_ended(state, call):
-        children = delegation.children_of(state, call)
+    if tree.have_ended(state, call):
+        children = tree.children_of(state, call)
         answers = [(child.answer, child.is_error) for child in children if child.answer is not None]
         if len(answers) == len(children):
-            return noting_edits(call, delegation.result_of(call, answers, rules.result_chars))
+            return noting_edits(call, tree.result_of(call, answers, rules.result_chars))
     if call.status == "lost" and not _may_repeat(call, rules.tools.get(call.call.name)):
         return cut_short(call, "its worker stopped while it ran")
     return None
@@ -197,7 +198,7 @@ def _is_repeatable(tool: ToolRules) -> bool:
 
 def check_call(
     call: OpenCall, rules: Rules, rewritten: dict[str, Any] | None = None, must_ask: str | None = None
-) -> list[DurableEvent]:
+) -> list[e.DurableEvent]:
     """Start the call, refuse it, or ask for a review. This runs the user's validators, rules and predicates.
 
     `rewritten` are the arguments that a hook has put in place of the model's. `must_ask` is a reason for a review
@@ -205,7 +206,8 @@ def check_call(
     """
     tool = rules.tools.get(call.call.name)
     if tool is None:
-        return [no_such_tool(call.call, rules.tools)]
+        missing = f"The agent has no tool {call.call.name!r} any more"
+        return [_keep_approval("tool_missing", missing) if call.decision else no_such_tool(call.call, rules.tools)]
     if call.started:
         return _start(call, tool, call.started.arguments, rules)
     approved = call.review.arguments if call.review and call.edited_arguments is None else call.edited_arguments
@@ -213,6 +215,8 @@ def check_call(
     try:
         arguments = tool._validate(call.call.parse() if given is None else detached(given))
     except ValueError as error:
+        if call.decision:
+            return [_keep_approval("tool_changed", f"The tool {call.call.name!r} now refuses its arguments ({error!s:.500})")]
         return [not_run(call.call, f"{str(error)[:2000]}. Correct that and call it again.")]
     permission = _permission(tool, arguments, rules, must_ask, approved=approved is not None)
     if isinstance(permission, _Denied):
@@ -221,7 +225,7 @@ def check_call(
         return _start(call, tool, arguments if approved is None else approved, rules, rewritten=rewritten is not None)
     review_id, expires_in = call.call.id.replace("call_", "review_"), tool.review_expiry
     return [
-        ReviewRequested(
+        e.ReviewRequested(
             review_id=review_id,
             call_id=call.call.id,
             tool=call.call.name,
@@ -231,6 +235,12 @@ def check_call(
             rewritten=rewritten is not None,
         )
     ]
+
+
+def _keep_approval(code: str, cause: str) -> e.TurnPaused:
+    """The pause for an approved call that this worker's code cannot run."""
+    advice = "Resume the turn where the tool takes the call, or interrupt it."
+    return e.TurnPaused(status="hibernated", error=TurnError(code, f"{cause}, so an approved call cannot run. {advice}"))
 
 
 class _Denied(NamedTuple):
@@ -249,9 +259,10 @@ def _permission(
     tool: ToolRules, arguments: dict[str, Any], rules: Rules, must_ask: str | None, *, approved: bool
 ) -> _Denied | _Ask | None:
     """Deny the call, ask for a review, or let it run (`None`). docs/tools.md lists these rules in this order."""
-    if not tool.read_only and rules.permission_mode == "read_only":
+    policy = rules.policy
+    if not tool.read_only and policy.permission_mode == "read_only":
         return _Denied("the call was denied, because this turn may use only read-only tools.")
-    if not tool.read_only and rules.dry_run:
+    if not tool.read_only and policy.dry_run:
         return _Denied("this is a dry run, in which only read-only tools run.")
     verdict = tool._verdict(detached(arguments))
     if verdict == "deny":
@@ -261,27 +272,24 @@ def _permission(
         return None
     if verdict is None and (wanted := tool._needs_review(arguments)):
         return _Ask(None if wanted is True else wanted)
-    if verdict is None and (tool.read_only or rules.permission_mode == "auto"):
+    if verdict is None and (tool.read_only or policy.permission_mode == "auto"):
         return None
-    return _Denied(_NOBODY) if rules.permission_mode == "ask" and not rules.has_asker else _Ask(must_ask)
+    nobody = policy.permission_mode == "ask" and not (policy.asker or rules.had_asker)
+    return _Denied(_NOBODY) if nobody else _Ask(must_ask)
 
 
 def _start(
     call: OpenCall, tool: ToolRules, arguments: dict[str, Any], rules: Rules, *, rewritten: bool = False
-) -> list[DurableEvent]:
+) -> list[e.DurableEvent]:
     named: dict[str, Any] = {"call_id": call.call.id, "tool": call.call.name, "arguments": arguments}
-    started = ToolStarted(**named, timeout=tool.timeout, repeatable=_is_repeatable(tool), rewritten=rewritten)
+    started = e.ToolStarted(**named, timeout=tool.timeout, repeatable=_is_repeatable(tool), rewritten=rewritten)
     if tool.deferred and call.deferral is None:
-        return [
-            started,
-            ResultRequested(
-                **named, schema=tool._result_schema, expires_in=tool.expiry, screened=rules.screens_results
-            ),
-        ]
+        screened = rules.screens_results or (tool._asks_person and rules.screens_input)
+        return [started, e.ResultRequested(**named, schema=tool._result_schema, expires_in=tool.expiry, screened=screened)]
     return [started]
 
 
-def finish_call(tx: Transaction, call_id: str, ending: DurableEvent, changes: Sequence[Plan]) -> None:
+def finish_call(tx: Transaction, call_id: str, ending: e.DurableEvent, changes: Sequence[Plan], rules: Rules) -> None:
     """Record how a call's function ended, with the changes that it asked for. If one fails, none is made."""
     assert tx.state.turn
     call = tx.state.turn.calls[call_id]
@@ -291,32 +299,36 @@ def finish_call(tx: Transaction, call_id: str, ending: DurableEvent, changes: Se
                 change(tx)
     except (Exception, SystemExit) as error:
         cause = error.message if isinstance(error, InvalidInput) else f"A change raised {type(error).__name__}."
-        ending = ToolResult(call_id=call_id, tool=call.call.name, text=f"Nothing was stored. {cause}", is_error=True)
+        ending = e.ToolResult(call_id=call_id, tool=call.call.name, text=f"Nothing was stored. {cause}", is_error=True)
     if call.resolution:  # resolve() has promised its caller that its result is the one that counts
-        ending = ToolDeferred(call_id=call_id)
-    tx.add(noting_edits(call, ending) if isinstance(ending, ToolResult) else ending)
+        ending = e.ToolDeferred(call_id=call_id)
+    if isinstance(ending, e.Delegated):
+        tree.delegate(tx, ending, screens_results=rules.screens_results)
+    else:
+        tx.add(noting_edits(call, ending) if isinstance(ending, e.ToolResult) else ending)
 
 
-def noting_edits(call: OpenCall, result: ToolResult) -> ToolResult:
+def noting_edits(call: OpenCall, result: e.ToolResult) -> e.ToolResult:
     if call.edited_arguments is None:
         return result
     note = f"(A reviewer changed this call's arguments to {jsonio.dumps(call.edited_arguments).decode()}.)"
     return evolve(result, text=f"{note}\n{result.text}")
 
 
-def cut_short(call: OpenCall, reason: str) -> DurableEvent:
+def cut_short(call: OpenCall, reason: str) -> e.DurableEvent:
     """The event for a function that timed out or lost its worker. A deferred call goes on waiting for its result."""
-    return ToolDeferred(call_id=call.call.id) if call.deferral else noting_edits(call, unknown(call.call, reason))
+    return e.ToolDeferred(call_id=call.call.id) if call.deferral else noting_edits(call, unknown(call.call, reason))
 
 
-def close_call(call: OpenCall, why: str) -> ToolResult:
+def close_call(call: OpenCall, why: str) -> e.ToolResult:
     """The result of a call that can wait no longer. `why` says what ended the turn."""
     if given := call.resolution:
-        result = ToolResult(
+        result = e.ToolResult(
             call_id=call.call.id,
             tool=call.call.name,
             text=given.text,
             is_error=given.is_error,
+            images=given.images,
             outcome="unknown" if given.expired else "finished",
         )
     elif call.started:
@@ -326,15 +338,15 @@ def close_call(call: OpenCall, why: str) -> ToolResult:
     return noting_edits(call, result)
 
 
-def no_such_tool(call: ToolCall, known: Iterable[str]) -> ToolResult:
+def no_such_tool(call: ToolCall, known: Iterable[str]) -> e.ToolResult:
     return not_run(call, f"there is no tool named {call.name!r:.80}. The tools are: {', '.join(known) or 'none'}.")
 
 
-def not_run(call: ToolCall, reason: str) -> ToolResult:
+def not_run(call: ToolCall, reason: str) -> e.ToolResult:
     text = f"The tool did not run: {reason}"
-    return ToolResult(call_id=call.id, tool=call.name, text=text, is_error=True, outcome="not_run")
+    return e.ToolResult(call_id=call.id, tool=call.name, text=text, is_error=True, outcome="not_run")
 
 
-def unknown(call: ToolCall, reason: str) -> ToolResult:
+def unknown(call: ToolCall, reason: str) -> e.ToolResult:
     text = f"Outcome unknown: {reason}. It may or may not have taken effect; check before you repeat it."
-    return ToolResult(call_id=call.id, tool=call.name, text=text, is_error=True, outcome="unknown")
+    return e.ToolResult(call_id=call.id, tool=call.name, text=text, is_error=True, outcome="unknown")

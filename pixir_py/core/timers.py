@@ -3,6 +3,8 @@
 import os
 from datetime import datetime, timedelta
 
+from attrs import evolve
+
 from . import cron as cron_lines
 from . import events as e
 from . import inputs, validate
@@ -56,23 +58,33 @@ def new_timer(
 
 
 def set_timer(tx: Transaction, timer: e.TimerSet, limit: int) -> Timer:
-    old = tx.state.timers.get(timer.name)
+    """Set a timer in place of any of its name. One that is set again unchanged, as at every start-up, is left alone."""
+    old, fired = tx.state.timers.get(timer.name), tx.state.fired_timers.get(timer.name)
+    if fired and fired.due == timer.due and not timer.cron:
+        return tx.state.timer(evolve(timer, tick=fired.tick))
     if old is None and len(tx.state.timers) >= limit:
         raise InvalidInput(f"The session has {limit:,} timers, which is the limit (Limits.timers). Cancel one first.")
-    # A cron timer that is set again unchanged, as at every start-up, keeps a tick that fell due in the downtime.
-    if not (old and timer.cron and _settings(old) == _settings(timer)):
+    if not (old and _settings(old) == _settings(timer)):
+        _withdraw_tick(tx, timer.name)
         tx.add(timer)
     return tx.state.timer(tx.state.timers[timer.name])
 
 
 def _settings(timer: e.TimerSet) -> tuple[object, ...]:
-    return timer.prompt, timer.cron, timer.tz, timer.options, timer.by_model
+    return timer.prompt, timer.cron or timer.due, timer.tz, timer.options, timer.by_model
 
 
 def cancel(tx: Transaction, name: str) -> bool:
+    """Remove a timer, and its prompt if that is still queued. Returns whether there was either."""
+    withdrawn = _withdraw_tick(tx, name)
     if found := name in tx.state.timers:
         tx.add(e.TimerCancelled(name=name))
-    return found
+    return found or withdrawn
+
+
+def _withdraw_tick(tx: Transaction, name: str) -> bool:
+    timer = tx.state.timers.get(name) or tx.state.fired_timers.get(name)
+    return bool(timer and timer.tick and inputs.withdraw(tx, timer.tick))
 
 
 def fire(tx: Transaction, queue_limit: int) -> list[str]:

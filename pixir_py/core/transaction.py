@@ -1,10 +1,11 @@
-"""A transaction: the events of one append, and the state that they would lead to."""
+"""A transaction: all that one commit is to write, and the state that it would lead to."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from .._util.copies import changed
-from . import attachments
+from . import codec
+from .records import Entry, EntryId, Memory
 from .events import DurableEvent, SessionCreated
 from .fold import apply
 from .state import State
@@ -16,20 +17,34 @@ _OF_THE_SESSION = {
     "timer_set",
     "timer_cancelled",
     "timer_fired",
-    "parent_notified",
 }
 
 
 class Transaction:
-    """Events that are not stored yet. If another worker appends first, they are thrown away and planned again."""
+    """A write that is not stored yet. If another worker appends first, it is thrown away and planned again."""
 
-    def __init__(self, state: State, now: float, *, worker: str, orphaned: bool = False) -> None:
+    def __init__(self, state: State, now: float, *, worker: str, orphaned: bool = False, released: bool = False) -> None:
         self.before = self.state = state
         """The stored state, and the state with this transaction's events folded in."""
         self.now = now
         self.worker = worker
         self._lost_claim = state.turn.claim if orphaned and state.turn else None
+        self.released = released
+        """The worker that the turn has lost shut down cleanly."""
         self.events: list[DurableEvent] = []
+        self.children: list[Transaction] = []
+        """The first events of the sessions that this one creates."""
+        self.mail: list[Entry] = []
+        """Mail to post, besides that which the events themselves cause."""
+        self.acks: list[EntryId] = []
+        """The mail that these events record."""
+        self.memories: list[Memory] = []
+        self.deletions: list[str] = []
+        """Sessions that go, with their descendants."""
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.events or self.acks or self.mail or self.deletions)
 
     @property
     def orphaned(self) -> bool:
@@ -48,8 +63,6 @@ class Transaction:
             state = self.state
             turn = event.turn or (state.turn.number if state.turn and not _belongs_to_session(event, state) else None)
             event = changed(event, session_id=state.id, seq=state.seq + 1, turn=turn, time=self.now)
-            if attachments.has_any(event):
-                event = attachments.without_repeats(event, state.attachments)
             self.state = apply(state, event)
             self.events.append(event)
 
@@ -69,6 +82,29 @@ def _belongs_to_session(event: DurableEvent, state: State) -> bool:
     if event.type == "child_reported":
         return event.child in state.children and state.children[event.child].unwanted_since is not None
     return event.type in _OF_THE_SESSION or (event.type == "compacted" and event.by_hand)
+
+
+def entry_changes(before: State, after: State) -> tuple[list[Entry], list[EntryId]]:
+    """The entries to put and to drop, so that a store lists the session's waits and timers and knows what falls due."""
+    id, puts, drops = after.id, list[Entry](), list[EntryId]()
+    if (old := before.waits) is not (new := after.waits):
+        drops += [(id, old[key].kind, key) for key in old.keys() - new.keys()]
+        if began := new.keys() - old.keys():
+            puts += [  # a descendant acts on the expiry of its own wait
+                Entry(id, wait.kind, key, codec.encode(wait), wait.expires if wait.session_id == id else None)
+                for key, wait in new.items()
+                if key in began
+            ]
+    if before.timers is not after.timers or (after.timers and before.queue is not after.queue):
+        drops += [(id, "timer", name) for name in before.timers.keys() - after.timers.keys()]
+        for name, timer in zip(after.timers, map(after.timer, after.timers.values()), strict=True):
+            if name not in before.timers or timer != before.timer(before.timers[name]):
+                puts.append(Entry(id, "timer", name, codec.encode(timer), None if timer.held_back else timer.due))
+    if after.turn and after.turn.due is not None:
+        puts.append(Entry(id, "retry", "", due=after.turn.due))
+    elif before.turn and before.turn.due is not None:
+        drops.append((id, "retry", ""))
+    return puts, drops
 
 
 Plan = Callable[[Transaction], object]

@@ -17,12 +17,14 @@ Answer = e.ReviewDecided | e.ResultResolved
 
 
 def digest(value: object) -> str:
-    """A short hash by which a repeated answer is recognised after its text is gone."""
+    """A short hash by which a repeated answer is recognised after its text is gone. Never hash what a hook removed."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:8]
 
 
 def find(state: State, kind: str, id: str) -> Wait | None:
-    return next((wait for wait in state.waits() if (wait.kind, wait.id) == (kind, id)), None)
+    """One of the session's own open waits."""
+    wait = state.waits.get(id)
+    return wait if wait and wait.kind == kind and wait.session_id == state.id else None
 
 
 def answer(tx: Transaction, given: Answer) -> bool:
@@ -67,7 +69,7 @@ def check_repeated_result(state: State, given: e.ResultResolved) -> None:
 
 def _advice(state: State, id: str) -> str:
     """What to do about an answer that found no wait of its kind under this id."""
-    for wait in state.tree_waits():
+    for wait in state.waits.values():
         if id in (wait.id, wait.call_id):
             if wait.kind == "review":
                 return f"That call waits for the review {wait.id!r}, which must be approved or denied."
@@ -81,7 +83,8 @@ def _refuse(what: str, by: str | None, which: str) -> NoReturn:
 
 def expire(tx: Transaction) -> bool:
     """End the waits whose time is up. Returns whether there were any."""
-    expired = [expiry_of(wait) for wait in tx.state.waits() if is_expired(wait, tx.now)]
+    waits, id = tx.state.waits.values(), tx.state.id
+    expired = [expiry_of(wait) for wait in waits if wait.expires and is_expired(wait, tx.now) and wait.session_id == id]
     tx.add(*expired)
     return bool(expired)
 
@@ -94,12 +97,5 @@ def expiry_of(wait: Wait) -> Answer:
     return e.ResultResolved(call_id=wait.id, text=text, is_error=True, by="expiry", expired=True)
 
 
-def needs_review(state: State) -> bool:
-    return any(wait.kind == "review" for wait in state.waits())
 
 
-def can_go_on(state: State, *, orphaned: bool) -> bool:
-    """Whether a stopped turn has work to do after an answer. Approved calls start together, after the last review."""
-    if (turn := state.turn) is None or needs_review(state) or not (orphaned or turn.paused):
-        return False
-    return orphaned or not state.waits() or turn.count("decided") > 0

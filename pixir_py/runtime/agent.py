@@ -10,6 +10,7 @@ from ..core import validate
 from ..core.errors import InvalidInput, InvalidOption, ProviderError
 from ..core.messages import CHARS_PER_TOKEN, Message, ToolCall, Usage
 from ..core.options import Budget, Checkpoint, Limits, PermissionMode, check_provider_opts
+from ..core.policy import Policy
 from ..core.prices import Price
 from ..core.records import Review, SessionInfo
 from ..providers.models import check_model
@@ -41,7 +42,7 @@ class Hooks:
                 raise InvalidOption(f"{cls.__name__}.{name} is no hook. They are: {', '.join(get_args(HookName))}.")
 
     def on_input(self, ctx: ToolContext, text: str, /) -> Replacement[str]:
-        """Before any prompt is stored. A refusal comes out of `send`."""
+        """Before what a person wrote is stored: a prompt, a file, an answer, a note, a title. The caller gets a refusal."""
         return None
 
     def on_request(self, ctx: ToolContext, request: Request, /) -> Replacement[Request]:
@@ -223,11 +224,24 @@ class Agent:
     memory_limit: int = field(default=20, kw_only=True, validator=validate.at_least(1, whole=True))
     """How many entries a request recalls."""
     _hooks: dict[HookName, tuple[Hooks, ...]] = field(init=False, repr=False, alias="_hooks")
+    _policy: Policy = field(init=False, repr=False, alias="_policy")
     _output: AnswerType | None = field(init=False, repr=False, alias="_output")
 
     @_hooks.default
     def _sort_hooks(self) -> dict[HookName, tuple[Hooks, ...]]:
         return by_method(self.hooks)
+
+    @_policy.default
+    def _own_policy(self) -> Policy:
+        return Policy(
+            permission_mode=self.permission_mode,
+            dry_run=self.dry_run,
+            asker=self.asker,
+            hooks=self.hooks,
+            turn_budget=self.budget,
+            session_budget=self.session_budget,
+            retry_for=self.retry_for,
+        )
 
     @_output.default
     def _check_output(self) -> AnswerType | None:

@@ -1,6 +1,7 @@
 """All that can be asked of a session's task. Each command runs inside that task, one at a time."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Generic, TypeVar
 
@@ -8,20 +9,22 @@ from attrs import evolve
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ..core import delegation, inputs, timers, waits
 from ..core import events as e
-from ..core.errors import MissingOption, NothingToResume
+from ..core import inputs, timers, tree, waits
+from ..core.errors import CorruptLog, MissingOption, NothingToResume, UnsupportedVersion
+from ..core.messages import TurnError
 from ..core.options import Options
+from ..core.ownership import Cause, has_work_after_answer, verdict, would_lose_answer
+from ..core.state import State
 from ..core.transaction import Transaction
+from ..stores.protocol import Conflict, Query
+from .directory import unknown_agent
 from .live_values import LiveValues
-from .ownership import can_run, claim, leave_for_others
+from .ownership import can_run, missing_options, take_up
 from .task import SessionTask, View
 from .worker import Worker
 
 T = TypeVar("T")
-
-_HOLDER_SECONDS = 30
-"""How long a retry is left to the worker that holds the turn's live values, before that one is presumed gone."""
 
 
 class Read(Struct, frozen=True):
@@ -67,24 +70,40 @@ class Submit(Struct, frozen=True):
     replace_from: int | None = None
 
     async def run(self, task: SessionTask) -> tuple[inputs.Receipt | None, View]:
-        worker = task.worker
-
-        def plan(tx: Transaction) -> inputs.Receipt | None:
-            worker.refuse_if_closing(self.live)
-            worker.agents.require(name := tx.state.created.agent)
-            if self.screened_for not in (None, name):
-                return None
-            prompt, agent = self.prompt, self.live.agent[1] if self.live.agent else worker.agents.named[name]
-            if self.live.output and self.live.output is agent._output:  # the agent supplies it after a restart
-                given = tuple(option for option in prompt.options.given if option != "output")
-                prompt = evolve(prompt, options=evolve(prompt.options, given=given))
-            # A queued turn asks `agent_for` again when it starts.
-            worker.held.add(task.id, prompt.input_id, replace(self.live, agent=None) if tx.state.turn else self.live)
-            return inputs.send(tx, prompt, self.if_busy, worker.limits.queued_inputs, self.replace_from)
-
         if self.if_busy == "interrupt":
             await task.refresh()  # stopping a turn cannot be taken back, so first rule out a duplicate
-        return await task.commit(plan), task.view
+        return await task.commit(partial(self._plan, task.worker)), task.view
+
+    def _plan(self, worker: Worker, tx: Transaction) -> inputs.Receipt | None:
+        worker.refuse_if_closing(self.live)
+        worker.agents.require(name := tx.state.created.agent)
+        if self.screened_for not in (None, name):
+            return None
+        if earlier := inputs.earlier_receipt(tx.state, self.prompt.request_id):
+            return earlier
+        prompt, if_busy, limit = self.prompt, self.if_busy, worker.limits.queued_inputs
+        if tx.orphaned and if_busy != "interrupt" and not take_up(worker, tx, "sight", worker.unattended()):
+            plain = if_busy == "reject" and self.replace_from is None
+            if plain and _end_orphaned_turn(worker, tx):
+                if_busy, limit = "queue", limit + 1
+        agent = self.live.agents.own if self.live.agents else worker.agents.named.get(name)
+        if agent and self.live.output and self.live.output is agent._output:  # the agent supplies it after a restart
+            given = tuple(option for option in prompt.options.given if option != "output")
+            prompt = evolve(prompt, options=evolve(prompt.options, given=given))
+        # A queued turn asks `agent_for` again when it starts.
+        worker.held.add(tx.state.id, prompt.input_id, replace(self.live, agents=None) if tx.state.turn else self.live)
+        return inputs.send(tx, prompt, if_busy, limit, self.replace_from)
+
+
+def _end_orphaned_turn(worker: Worker, tx: Transaction) -> bool:
+    """Make way for a plain `send`, if nothing would take the turn up and no answer is lost with it."""
+    assert tx.state.turn
+    missing = missing_options(worker, tx.state, worker.unattended())
+    if would_lose_answer(tx.state) or (worker.auto_resume and not missing):
+        return False
+    lost = f"The turn lost its worker, and with it its {' and '.join(missing)}. Send its prompt again."
+    inputs.take_and_end(tx, TurnError(MissingOption.code, lost) if worker.auto_resume else None)
+    return True
 
 
 class Interrupt(Struct, frozen=True):
@@ -101,46 +120,56 @@ class Resume(Struct, frozen=True):
     """Claim a hibernated or orphaned turn. Answers with its number."""
 
     live: LiveValues
-    makes_context: bool = False
-    """The turn may get its context from `context_for` later, when a tool needs it."""
 
     async def run(self, task: SessionTask) -> int:
-        return await task.commit(lambda tx: self._plan(task.worker, tx))
+        woken = await Collect(self.live).run(task)
+        return woken or await task.commit(partial(self._plan, task.worker))
 
     def _plan(self, worker: Worker, tx: Transaction) -> int:
         state, turn = tx.state, tx.state.turn
-        if turn is None or not (tx.orphaned or turn.paused == "hibernated" or turn.awaits_provider):
+        if turn is None or not verdict(tx, "resume", able=True, auto_resume=False, attended=True):
+            if state.resumed_unasked:
+                return state.resumed_unasked
             advice = {"waiting": "Decide its reviews, and resolve its other waits.", "running": "Wait for it."}.get(
                 state.status, "Send a prompt."
             )
             raise NothingToResume(f"Session {state.id!r} is {state.status}, so there is nothing to resume. {advice}")
         worker.refuse_if_closing(self.live)
-        worker.agents.require(state.agent)
-        _require_options(self.live, turn.number, turn.options, makes_context=self.makes_context)
-        tx.add(claim(worker, state, self.live))
+        if name := worker.agents.lacking(state):
+            raise unknown_agent(name)
+        _require_options(self.live.for_turn(turn.options), turn.number, turn.options, makes_context=False)
+        take_up(worker, tx, "resume", self.live)
         return turn.number
 
 
 class Retry(Struct, frozen=True):
-    """Start a turn that asks the model again, with the last turn's options under these."""
+    """Start a turn that asks the model again."""
 
     started: e.TurnStarted
     live: LiveValues
 
     async def run(self, task: SessionTask) -> inputs.Receipt:
-        return await task.commit(lambda tx: self._plan(task.worker, tx))
+        return await task.commit(partial(self._plan, task.worker))
 
     def _plan(self, worker: Worker, tx: Transaction) -> inputs.Receipt:
         worker.refuse_if_closing(self.live)
         worker.agents.require(tx.state.created.agent)
         last = tx.state.last_options
-        receipt = inputs.retry(tx, evolve(self.started, options=last._under(self.started.options)))
+        live = self.live.for_turn(last)
+        receipt = inputs.retry(tx, evolve(self.started, options=evolve(self.started.options, given=live.given())))
         if receipt.status == "started":
             replaced = ("provider",) if self.started.options.model else ()  # another model may stand in for it
             needed = evolve(last, given=tuple(name for name in last.given if name not in replaced))
-            _require_options(self.live, tx.before.turns, needed, makes_context=worker.context_for is not None)
-            worker.held.add(tx.state.id, self.started.input_id, self.live)
+            _require_options(live, tx.before.turns, needed, makes_context=worker.context_for is not None)
+            worker.held.add(tx.state.id, self.started.input_id, live)
         return receipt
+
+
+def _require_options(live: LiveValues, turn: int, options: Options, *, makes_context: bool) -> None:
+    if missing := live.missing(options, makes_context=makes_context):
+        raise MissingOption(
+            f"Turn {turn} was given {' and '.join(missing)}, which cannot be stored. Pass {missing[0]}=… to go on."
+        )
 
 
 class Answer(Struct, frozen=True):
@@ -151,78 +180,85 @@ class Answer(Struct, frozen=True):
     """`None` if the turn is not to be taken up."""
 
     async def run(self, task: SessionTask) -> View:
-        # Two appends, so that an expiry is stored even though the late answer is then refused.
+        # Two commits, so that an expiry is stored even though the late answer is then refused.
         for end_waits in waits.expire, lambda tx: waits.answer(tx, self.answer):
-            await task.commit(partial(_end_waits, task.worker, end_waits, self.live))
+            await task.commit(partial(self._plan, task.worker, end_waits))
         return task.view
+
+    def _plan(self, worker: Worker, end_waits: Callable[[Transaction], bool], tx: Transaction) -> None:
+        if not end_waits(tx):
+            return
+        if self.live:
+            take_up(worker, tx, "answer", self.live)
+        elif tx.state.status == "waiting" and has_work_after_answer(tx.state):
+            tx.add(e.TurnPaused(status="hibernated"))
+
+
+class Collect(Struct, frozen=True):
+    """Record the session's mail, and remove it in the same commit. Answers with the turn that it took up, if any."""
+
+    live: LiveValues
+
+    async def run(self, task: SessionTask) -> int | None:
+        worker = task.worker
+        while (entries := await worker.store.entries(["mail"], task.id)) and (state := await task.refresh()):
+            mail = [tree.Mail.of(entry) for entry in entries]
+            missing = await _missing_children(worker, state) if any(x.type == "relink" for x in mail) else set()
+            tx = task.begin()
+            tx.acks = [(task.id, entry.kind, entry.key) for entry in entries]
+            causes = {self._record(worker, tx, one, missing) for one in mail}
+            tree.grant_permits(tx)
+            taken = any(take_up(worker, tx, cause, self.live) for cause in ("parent", "report") if cause in causes)
+            number = tx.state.turn.number if taken and tx.state.turn else None
+            if await task.try_commit(tx, self.live):
+                return number
+        return None
+
+    def _record(self, worker: Worker, tx: Transaction, mail: tree.Mail, missing: set[str]) -> Cause | None:
+        """Add one message's events. Returns the cause that it gives for taking up the turn, if any."""
+        turn = tx.state.turn if tx.state.spawn else None
+        if mail.report:
+            return "report" if tree.take_report(tx, mail.report) else None
+        if mail.type == "relink":
+            return "report" if tree.relink(tx, missing, worker.limits.tool_output_chars) else None
+        if turn and mail.type == "stop":
+            inputs.interrupt(tx, turn.number, clear_queue=False)
+        elif turn and mail.permits > turn.permits:
+            tx.add(e.PermitReceived(total=mail.permits))
+        return "parent" if turn and mail.type == "resume" else None
+
+
+async def _missing_children(worker: Worker, state: State) -> set[str]:
+    return {id for id in state.children if await worker.store.read(id, 0, 0) is None}
 
 
 class ActOnDue(Struct, frozen=True):
-    """Do what has fallen due: expiries, a retry, timers, and unconfirmed messages to a parent or a child."""
+    """Do all that needs no caller: mail, expiries, an unanswered interrupt, a stopped turn, and timers.
 
-    async def run(self, task: SessionTask) -> None:
-        await task.commit(lambda tx: self._plan(task.worker, tx))
-        if task.view.state.link_due is not None:
-            task.worker.links.deliver(task.view.state)
-
-    def _plan(self, worker: Worker, tx: Transaction) -> None:
-        _end_waits(worker, waits.expire, worker.unattended(), tx)
-        if (turn := tx.state.turn) and turn.awaits_provider and (late := tx.now - (turn.retry_at or 0)) >= 0:
-            live = worker.held.of(tx.state.id).get(turn.input_id) or worker.unattended()
-            if can_run(worker, tx.state, live):
-                tx.add(claim(worker, tx.state, live))
-            elif late > _HOLDER_SECONDS:
-                tx.add(leave_for_others(tx.now))
-        if not worker.closing:
-            for input_id in timers.fire(tx, worker.limits.queued_inputs):
-                worker.held.add(tx.state.id, input_id, replace(worker.unattended(), taken=True))
-
-
-class SpawnChild(Struct, frozen=True):
-    """Begin a child's log and its turn in one append. `False` if the child is there already.
-
-    It writes once. Only the parent's log can tell a write that failed from a child that ran and was deleted.
+    Answers with what this worker lacks, if the turn stays stopped for want of it.
     """
 
-    created: e.SessionCreated
-    turn: e.TurnStarted
-    live: LiveValues
+    async def run(self, task: SessionTask) -> str | None:
+        await Collect(task.worker.unattended()).run(task)
+        return await task.commit(partial(self._plan, task.worker))
 
-    async def run(self, task: SessionTask) -> bool:
-        tx = Transaction.creating(self.created, worker=task.worker.id)
-        tx.add(self.turn)
-        task.worker.held.add(task.id, self.turn.input_id, self.live)
-        return await task.create(tx, retry=False)
-
-
-class Revive(Struct, frozen=True):
-    """Take up an orphaned child. If this worker cannot run it, its log and then its parent's say so."""
-
-    live: LiveValues
-
-    async def run(self, task: SessionTask) -> None:
-        await task.commit(lambda tx: _take_up(task.worker, tx, self.live) if tx.orphaned else None)
-
-
-class Report(Struct, frozen=True):
-    """Store a child's report in its parent. Answers with whether that child's work is still wanted."""
-
-    report: e.ChildReported
-    live: LiveValues | None
-
-    async def run(self, task: SessionTask) -> bool:
-        return await task.commit(lambda tx: self._plan(task.worker, tx))
-
-    def _plan(self, worker: Worker, tx: Transaction) -> bool:
-        child, turn = tx.state.children.get(self.report.child), tx.state.turn
-        wanted = child is not None and child.unwanted_since is None
-        if delegation.take_report(tx, self.report) and wanted and turn and self.live:
-            still_waits = turn.paused == self.report.status == "waiting"
-            # Take up an orphaned parent when a caller has answered a child's wait, but not when no caller is
-            # involved.
-            if (turn.paused and not still_waits) or (tx.orphaned and not self.live.unattended):
-                _take_up(worker, tx, self.live)
-        return wanted
+    def _plan(self, worker: Worker, tx: Transaction) -> str | None:
+        live = worker.unattended()
+        if waits.expire(tx):
+            take_up(worker, tx, "answer", live)
+        if (turn := tx.state.turn) and turn.interrupting:
+            if tx.orphaned or tx.now >= turn.interrupting + worker.interrupt_seconds:
+                inputs.take_and_end(tx)
+        elif turn:
+            held = worker.held.of(tx.state.id).get(turn.input_id) if turn.awaits_provider else None
+            take_up(worker, tx, "sight", held or live)
+        if not worker.closing:
+            for input_id in timers.fire(tx, worker.limits.queued_inputs):
+                worker.held.add(tx.state.id, input_id, replace(live, taken=True))
+        if not (tx.orphaned or tx.state.status == "hibernated") or can_run(worker, tx.state, live):
+            return None
+        name = worker.agents.lacking(tx.state)
+        return f"the agent {name!r}" if name else " and ".join(missing_options(worker, tx.state, live))
 
 
 class Stop(Struct, frozen=True):
@@ -233,42 +269,30 @@ class Stop(Struct, frozen=True):
 
 
 class Delete(Struct, frozen=True):
-    """Remove the session from the store, and end the task. `False` if it has had more than `children` children."""
+    """Remove the session and its descendants, even if damaged, and end the task. Answers with their ids.
 
-    children: int | None = None
-    """How many the sender has dealt with. `None` does not ask, as for a log that cannot be read."""
+    A child's last report is posted in the same commit.
+    """
 
-    async def run(self, task: SessionTask) -> bool:
-        await task.worker.jobs.end_all(task.id)
-        while self.children is not None and (state := await task.refresh()):
-            if len(state.child_ids) > self.children:
-                return False
-            if await task.delete(state.info()):
-                return True
-        return await task.delete()
-
-
-def _end_waits(worker: Worker, end: Callable[[Transaction], bool], live: LiveValues | None, tx: Transaction) -> None:
-    """If `end` ends a wait and the turn can go on, take the turn up, or else leave it hibernated."""
-    if end(tx) and waits.can_go_on(tx.state, orphaned=tx.orphaned):
-        if live and (can_run(worker, tx.state, live) or not tx.orphaned):
-            _take_up(worker, tx, live)
-        elif tx.state.status == "waiting":
-            tx.add(e.TurnPaused(status="hibernated"))
+    async def run(self, task: SessionTask) -> list[str]:
+        worker = task.worker
+        await worker.jobs.end_all(task.id)
+        while True:
+            try:
+                state = await task.refresh()
+            except (CorruptLog, UnsupportedVersion):
+                infos = await worker.store.list_sessions(Query(ids=frozenset([task.id])))
+                return await task.delete(None, infos[0].spawned_by if infos else None, tree.report_of_unreadable(task.id))
+            with suppress(Conflict):
+                if state and (spawn := state.created.spawn):
+                    report = tree.last_report_of(state, worker.limits.tool_output_chars)
+                    return await task.delete(state.stored_info(), spawn.parent, report)
+                return await task.delete()
 
 
-def _take_up(worker: Worker, tx: Transaction, live: LiveValues) -> None:
-    """Claim a stopped turn, or else leave it for a worker that can run it. One with an open review stays waiting."""
-    if can_run(worker, tx.state, live):
-        tx.add(claim(worker, tx.state, live))
-    elif tx.orphaned:
-        tx.add(e.TurnClaimed(worker=worker.id), leave_for_others(tx.now))
-    elif tx.state.status == "waiting" and not waits.needs_review(tx.state):
-        tx.add(leave_for_others(tx.now))
+class Forget(Struct, frozen=True):
+    """End the task of a session that was deleted without it."""
 
-
-def _require_options(live: LiveValues, turn: int, options: Options, *, makes_context: bool) -> None:
-    if missing := live.missing(options, makes_context=makes_context):
-        raise MissingOption(
-            f"Turn {turn} was given {' and '.join(missing)}, which cannot be stored. Pass {missing[0]}=… to go on."
-        )
+    async def run(self, task: SessionTask) -> None:
+        if await task.refresh() is None:
+            task.leave("deleted")

@@ -16,6 +16,11 @@ from ..providers.protocol import Reply, ReplyStream, Request
 from ..tools.context import ToolContext
 from ..tools.tool import ClientTool
 from .agent import Agent, HookName
+from .agent import by_method
+from .directory import Agents
+from msgspec.structs import replace
+from ..core.policy import policy_of
+from ..core.errors import UnknownAgent
 from .callbacks import must_pass
 from .live_values import LiveValues
 from .prices import window_of, with_cost
@@ -24,42 +29,34 @@ from .worker import Worker, logger
 T = TypeVar("T")
 
 _SECOND_TRY_SECONDS = 0.5
-_STRICTNESS = ("auto", "ask", "read_only")
 
 
 class TurnConfig:
-    """The agent's settings, with one turn's options on top."""
+    """The agent's settings with one turn's options on top, under the policy of all the agents that bind the turn."""
 
-    def __init__(
-        self, worker: Worker, agent: Agent, options: Options, live: LiveValues, spawn: Spawn | None = None
-    ) -> None:
-        self.worker, self.agent, self.options, self.live = worker, agent, options, live
+    def __init__(self, worker: Worker, agents: Agents, state: State, options: Options, live: LiveValues) -> None:
+        self.worker, self.agents, self.options, self.live = worker, agents, options, live
+        agent = self.agent = agents.own
         self.tools = worker.toolsets.tools_of(agent)
         if options.client_tools:
             self.tools |= {x["name"]: ClientTool(x) for x in options.client_tools if x["name"] not in self.tools}
         self.model = _either(live.provider, _either(options.model, agent.model))
         self.window = window_of(agent, self.model)
-        self.hooks, self.output = agent._hooks, _either(live.output, agent._output)
-        mode, dry_run = _either(options.permission_mode, agent.permission_mode), _either(options.dry_run, agent.dry_run)
-        self.asker_agent: Agent | None = agent
-        if spawn:  # a child's options are its parent's permissions, which its own agent can only narrow
-            mode, dry_run = max(mode, agent.permission_mode, key=_STRICTNESS.index), dry_run or agent.dry_run
-            if spawn.asker_of or options.permission_mode != "auto":
-                self.asker_agent = worker.agents.named.get(spawn.asker_of or "")
-        self.asker = _either(live.asker, self.asker_agent.asker if self.asker_agent else None)
+        self.output = _either(live.output, agent._output)
+        bound_by = zip(agents.bindings, (one._policy for one in agents.bound_by), strict=True)
+        policy = policy_of(agent._policy, bound_by, state, options)
+        self.policy = replace(policy, asker=live.asker) if live.asker else policy
+        self.hooks = agent._hooks if policy.hooks is agent.hooks else by_method(policy.hooks)
         self.rules = Rules(
             tools=self.tools,
             max_iterations=_either(options.max_iterations, agent.max_iterations),
             max_takeovers=worker.limits.takeovers,
-            permission_mode=mode,
-            dry_run=dry_run,
-            has_asker=self.asker is not None,
+            policy=self.policy,
+            had_asker="asker" in options.given,
             checkpoint=_either(options.checkpoint, agent.checkpoint),
-            turn_budget=_either(options.budget, agent.budget),
-            session_budget=agent.session_budget,
-            inherited_budget=spawn.budget if spawn else None,
             result_chars=worker.limits.tool_output_chars,
             screens_results="on_result" in self.hooks,
+            screens_input="on_input" in self.hooks,
             has_output=self.output is not None,
             output_retries=agent.output_retries,
             window=self.window if agent.compaction else None,
@@ -135,4 +132,19 @@ async def config_outside_turn(
     worker: Worker, state: State, live: LiveValues, options: Options | None = None
 ) -> TurnConfig:
     """A config for running the agent's hooks or its model for a caller, with no turn."""
-    return TurnConfig(worker, await worker.find_agent(state), options or Options(), live)
+    return TurnConfig(worker, await worker.find_agents(state), state, options or Options(), live)
+
+
+async def config_for_hooks(
+    worker: Worker, state: State, live: LiveValues, *, required: bool, agent: str | None = None
+) -> TurnConfig | None:
+    """The config for showing a caller's text to the session's hooks, or `None` if this worker lacks their agents.
+
+    If `required`, because the log says that they have a hook for this text, it raises `UnknownAgent` instead.
+    """
+    try:
+        return TurnConfig(worker, await worker.find_agents(state, agent), state, Options(), live)
+    except UnknownAgent as error:
+        if required:
+            raise UnknownAgent(f"The session's hooks must see this text first. {error.message}") from None
+        return None

@@ -11,6 +11,9 @@ from msgspec import Struct, field
 
 from .._util.copies import detached
 from ..core.errors import AgentForFailed, InvalidInput, UnknownAgent
+from typing import NamedTuple
+from ..core.events import Binding
+from ..core.state import State
 from ..core.records import SessionInfo
 from ..tools.tool import Tool, Toolset
 from .agent import Agent
@@ -19,6 +22,24 @@ from .callbacks import Callbacks, must_pass
 AgentFor = Callable[[SessionInfo], Agent | Awaitable[Agent | None] | None]
 
 logger = logging.getLogger("pixir_py")
+
+
+class Agents(NamedTuple):
+    """The agent that runs a session, and those whose rules bind it."""
+
+    name: str
+    """What the log calls `own`. `agent_for` may give an agent of another name."""
+    own: Agent
+    bindings: tuple[Binding, ...] = ()
+    bound_by: tuple[Agent, ...] = ()
+    """The agent of each binding."""
+
+    def fit(self, state: State) -> bool:
+        return self.name == state.agent and self.bindings == state.bindings
+
+    @property
+    def screen_input(self) -> bool:
+        return any("on_input" in agent._hooks for agent in (*self.bound_by, self.own))
 
 
 class Directory:
@@ -31,6 +52,7 @@ class Directory:
         """The listed agents, and those that only a tool delegates or hands off to."""
         self.agent_for = agent_for
         self.may_screen_input = agent_for is not None or any("on_input" in x._hooks for x in self.named.values())
+        self.may_have_hooks = agent_for is not None or any(agent.hooks for agent in self.named.values())
 
     def may_have(self, name: str) -> bool:
         return name in self.named or self.agent_for is not None
@@ -39,15 +61,35 @@ class Directory:
         if not self.may_have(name):
             raise unknown_agent(name)
 
-    async def find(self, info: SessionInfo, first_agent: str | None, callbacks: Callbacks) -> Agent:
-        """The agent `info.agent`, or `UnknownAgent` or `AgentForFailed`. `first_agent` began the session's tree."""
+    def lacking(self, state: State) -> str | None:
+        """The name of an agent that the session needs, and that this worker certainly lacks."""
+        if self.agent_for is not None:
+            return None
+        return next((x for x in (state.agent, *(one.agent for one in state.bindings)) if x not in self.named), None)
+
+    def named_for(self, state: State) -> Agents:
+        """The session's agents, where there is no `agent_for` and none is lacking."""
+        bindings = state.bindings
+        return Agents(state.agent, self.named[state.agent], bindings, tuple(self.named[x.agent] for x in bindings))
+
+    async def find(
+        self, info: SessionInfo, first_agent: str | None, callbacks: Callbacks, known: Sequence[Agent] = ()
+    ) -> Agent:
+        """The agent `info.agent`, or `UnknownAgent` or `AgentForFailed`.
+
+        It may be known only to the tools of another: of one that is `known` to bind the session, of the one that
+        `agent_for` gives in its place, or of `first_agent`, which began the session's tree.
+        """
         found = await self._ask(info, callbacks)
         if found is None and info.agent in self.named:
             return self.named[info.agent]
-        # The wanted agent may be known only to the tools of an agent that `agent_for` gives.
-        bringer = found or (first_agent and await self._ask(attrs.evolve(info, agent=first_agent), callbacks))
-        if found := next((x for x in bringer._with_relatives() if x.name == info.agent), found) if bringer else None:
+        if found and found.name == info.agent:
             return found
+        if relative := _relative(info.agent, *known, found) or found:
+            return relative
+        first = await self._ask(attrs.evolve(info, agent=first_agent), callbacks) if first_agent else None
+        if relative := _relative(info.agent, first):
+            return relative
         raise unknown_agent(info.agent)
 
     async def find_to_start(self, info: SessionInfo, callbacks: Callbacks) -> Agent:
@@ -72,6 +114,10 @@ class Directory:
                 f"agent_for failed with {type(error).__name__}. The pixir_py logger has the cause."
             ) from error
         return agent
+
+
+def _relative(name: str, *agents: Agent | None) -> Agent | None:
+    return next((one for agent in agents if agent for one in agent._with_relatives() if one.name == name), None)
 
 
 def unknown_agent(name: str) -> UnknownAgent:

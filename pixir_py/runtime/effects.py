@@ -10,9 +10,9 @@ from msgspec import Struct, field
 
 from ..core import events as e
 from ..core import inputs
-from ..core.delegation import have_ended
+from ..core.tree import have_ended
 from ..core.messages import TurnError
-from ..core.policy import Rules
+from ..core.policy import Policy, Rules
 from ..core.state import OpenCall, State
 from ..core.steps import blocked_calls, end_turn
 from ..core.transaction import Outcome, Transaction
@@ -23,7 +23,7 @@ from .model_request import ModelRequest
 class EffectKey(NamedTuple):
     """Names one effect of a turn, the same way each time that the state is looked at."""
 
-    kind: Literal["request", "compaction", "check", "asker", "expiry", "tool", "children", "answers"]
+    kind: Literal["request", "compaction", "check", "asker", "expiry", "tool", "answers"]
     seq: int
     """The seq of the event that called for the effect."""
     call_id: str = ""
@@ -57,8 +57,8 @@ def _effects_of(state: State, call: OpenCall) -> list[EffectKey]:
         found.append(EffectKey("check", (call.decision and call.decision.seq) or 0, id))
     elif call.status == "running" and call.started:
         found.append(EffectKey("tool", call.started.seq or 0, id))
-    elif call.delegation and (call.status == "delegating" or have_ended(state, call)):
-        found.append(EffectKey("children" if call.status == "delegating" else "answers", call.delegation.seq or 0, id))
+    elif call.delegation and have_ended(state, call):
+        found.append(EffectKey("answers", call.delegation.seq or 0, id))
     if began := call.open_wait:
         found += [EffectKey("asker", began.seq or 0, id)] if call.status == "asking" else []
         found.append(EffectKey("expiry", began.seq or 0, id))
@@ -108,16 +108,20 @@ class Run(Struct, eq=False):
         """Add the outcomes that the log does not have yet, and the turn's end if that is due."""
         if tx.state.turn is None or tx.state.turn.claim != self.claim:
             return
-        ending = self.ending
+        ending, pause = self.ending, None
         for key, effect in self.effects.items():
             if effect.outcome and _is_wanted(tx.state, key) and not (self.ending and key.kind == "check"):
                 for step in effect.outcome:
                     if isinstance(step, e.TurnEnded):
                         ending = evolve(ending, usage=ending.usage + step.usage) if ending else step
+                    elif isinstance(step, e.TurnPaused):
+                        pause = step
                     elif callable(step):
                         step(tx)
-                    elif not (ending and isinstance(step, e.TurnPaused)):  # `wait` would stop at the pause
+                    else:
                         tx.add(step)
+        if pause and not ending and tx.state.turn.may_pause:  # else the effect keeps its outcome until then
+            tx.add(pause)
         if ending:
             for input_id in sorted(self.withdrawn):
                 inputs.withdraw(tx, input_id)
@@ -132,11 +136,11 @@ class Run(Struct, eq=False):
                 event = evolve(event, text=f"{event.text}\nIts output so far:\n{outputs[event.call_id]}")
             yield event
 
-    def track_time(self, state: State, rules: Rules) -> None:
+    def track_time(self, state: State, policy: Policy) -> None:
         """Set the deadline of the turn's budget in seconds, which runs only while a request or a tool does."""
         if state.turn and state.turn.working_since != self._working_since:
             self._working_since = state.turn.working_since
-            left = self._working_since and rules.time_left(state)
+            left = self._working_since and policy.time_left(state)
             self._time_budget = (trio.current_time() + left[0], left[1]) if left else None
 
     @property

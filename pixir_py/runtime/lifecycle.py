@@ -1,4 +1,4 @@
-"""The two objects that callers hold: a runtime, and a session in it."""
+"""`open_runtime`, and the two objects that callers hold: a runtime, and a session in it."""
 
 import os
 from collections.abc import AsyncIterator, Callable, Iterable
@@ -14,12 +14,14 @@ from .._util.exception_groups import unwrapped
 from ..core import validate
 from ..core.errors import InvalidInput
 from ..core.options import Limits
-from ..core.versions import worker_suffix
 from ..stores.protocol import Store
 from ..stores.urls import resolve_store
 from .agent import Agent
 from .directory import AgentFor, Directory
-from .links import Links
+from .log import release_of
+from ..stores.protocol import Commit
+from ..core.errors import PixirError, RuntimeClosed
+from contextlib import AsyncExitStack, suppress
 from .registry import Registry, watch_store
 from .sweeper import Sweep, Sweeper
 from .worker import ContextFor, Worker, new_id
@@ -85,20 +87,32 @@ class Session:
     id: str
 
 
-# `open_runtime`: one nursery, the registry, the bus and a store.
 
 USE_A_BRIDGE = "On asyncio, use the functions of pixir_py.aio; in blocking code, those of pixir_py.sync."
-DEFAULT_STORE = "sqlite:.pixir/sessions.db"
+_RELEASE_SECONDS = 2
+
+
+def registry_of(runtime: Runtime) -> Registry:
+    """The registry behind a caller's runtime, once it is checked that the caller may use it."""
+    if not isinstance(runtime, Runtime):
+        raise InvalidInput(f"Expected the runtime that open_runtime yields, not {type(runtime).__name__}.")
+    if runtime._worker.pid != os.getpid():
+        raise RuntimeClosed("This runtime belongs to the process that opened it. Open another after the fork.")
+    if runtime._registry.closed:
+        raise RuntimeClosed
+    if not trio.lowlevel.in_trio_task() or trio.lowlevel.current_trio_token() is not runtime._worker.token:
+        raise InvalidInput(f"This runtime runs on another event loop. {USE_A_BRIDGE}")
+    return runtime._registry
 
 
 @asynccontextmanager
 async def open_runtime(
     agents: Iterable[Agent] = (),
     *,
-    store: str | Store = DEFAULT_STORE,
+    store: str | Store | None = None,
     limits: Limits = Limits(),  # noqa: B008
     shutdown_grace: float = 10,
-    auto_resume: bool = False,
+    auto_resume: bool = True,
     context_for: ContextFor | None = None,
     agent_for: AgentFor | None = None,
     sweep: Sweep = "all",
@@ -111,8 +125,9 @@ async def open_runtime(
     Args:
         agents: The first is the default of new sessions. With none, sessions can be read and
             reviews decided, but no turn runs.
-        store: `"sqlite:PATH"`, `"jsonl:DIR"`, `"postgresql://…"`, `"memory:"` or a store object.
-        auto_resume: Take up the turns of dead workers.
+        store: `"sqlite:PATH"`, `"jsonl:DIR"`, `"postgresql://…"`, `"memory:"` or a store object. The default is
+            `.pixir/sessions.db`, or for an agent with a shell a file in the user's data folder.
+        auto_resume: Take up the turns of workers that have died or shut down.
         context_for: Makes the `context` of a turn that has none, from its session's info.
         agent_for: From a session's info to its agent, or to `None` for the listed one of that name.
         sweep: With `"watched"`, timers, expiries and `auto_resume` act only on sessions that have a subscriber,
@@ -126,10 +141,14 @@ async def open_runtime(
     validate.kind(agent_for, "agent_for", callable(agent_for), "a function")
     validate.one_of(sweep, "sweep", get_args(Sweep))
     directory = Directory(agents, agent_for)
-    worker_id = new_id(f"{os.getpid()}-", size=6) + worker_suffix()
+    worker_id = new_id(f"{os.getpid()}-", size=6)
 
+    if store is None:
+        from ..tools.workspace import default_store
+
+        store = default_store(None if agent_for else directory.named.values())
     resolved = resolve_store(store, limits.store_seconds)
-    async with resolved.connect(worker_id) as connection:
+    async with resolved.connect(worker_id) as connection, AsyncExitStack() as last_steps:
         with unwrapped():
             async with trio.open_nursery() as nursery:
                 worker = Worker(
@@ -142,10 +161,10 @@ async def open_runtime(
                     auto_resume=auto_resume,
                     store_path=getattr(resolved, "path", None),
                 )
-                registry = Registry(worker)
+                registry = worker.sessions = Registry(worker)
                 runtime = Runtime(worker, registry)
                 worker.handle = partial(Session, runtime)
-                worker.links = Links(worker, registry)
+                last_steps.push_async_exit(partial(_release_turns, worker))
                 try:
                     await _start_services(worker, registry, sweep)
                     worker.entered.set()
@@ -160,16 +179,22 @@ async def open_runtime(
         await worker.models.connections.close()
 
 
+async def _release_turns(worker: Worker, _: object, error: BaseException | None, __: object) -> None:
+    """Unless the program has failed, say that the unfinished turns did not kill their worker."""
+    if (unfinished := worker.held.running()) and not isinstance(error, Exception):
+        with trio.move_on_after(_RELEASE_SECONDS, shield=True), suppress(PixirError):
+            await worker.store.commit(Commit(puts=[release_of(id, worker.id) for id in unfinished]))
+
+
 async def _start_services(worker: Worker, registry: Registry, sweep: Sweep) -> None:
     nursery = worker.nursery
     nursery.start_soon(worker.alarms.serve)
     nursery.start_soon(worker.models.connections.serve)
     nursery.start_soon(watch_store, worker, registry)
     await worker.toolsets.open(worker.agents.named.values())
-    if worker.relay:
-        nursery.start_soon(worker.relay.keep_sending)
-        nursery.start_soon(worker.relay.keep_receiving)
-        if worker.auto_resume and sweep == "all":
-            await worker.relay.store.offer(list(worker.agents.named))
+    nursery.start_soon(worker.relay.keep_sending)
+    nursery.start_soon(worker.relay.keep_receiving)
+    if worker.auto_resume and sweep == "all" and worker.agents.named:
+        await worker.store.offer(list(worker.agents.named))
     if worker.agents.named or worker.agents.agent_for:
         await nursery.start(Sweeper(worker, registry, sweep).serve)

@@ -14,6 +14,7 @@ from ..core.options import Options
 from ..providers.protocol import Provider
 from ..tools.schemas import AnswerType
 from .agent import Agent, Asker
+from .directory import Agents
 from .bus import Bus
 
 _REMEMBERED_OUTPUTS = 50_000
@@ -52,8 +53,10 @@ class LiveValues(Struct, eq=False, kw_only=True):
     traceparent: str | None = field(default_factory=current_traceparent)
     unattended: bool = False
     """The worker took the turn up by itself, with no caller."""
-    agent: tuple[str, Agent] | None = None
-    """What `agent_for` gave when the turn was started or taken up, and the name that it was asked for."""
+    sender: str | None = None
+    """Who gave these values to go on with a turn. `None` for the application itself."""
+    agents: Agents | None = None
+    """What was looked up when the turn was started or taken up."""
     begun: bool = False
     """The turn has run on this worker."""
     taken: bool = False
@@ -61,14 +64,18 @@ class LiveValues(Struct, eq=False, kw_only=True):
     origin: "tuple[str, LiveValues] | None" = None
     """For a descendant: the id of the session to which the caller gave these values, and the full values."""
 
+    def for_turn(self, options: Options) -> "LiveValues":
+        """The values for a turn with these options. Nobody's `context` goes to a turn that another caller sent."""
+        return self if self.sender in (None, options.sender) else replace(self, context=None)
+
     def for_relative(self, session_id: str) -> "LiveValues":
         """The values for another session of the tree. A provider and an output stay with their own session."""
         if self.origin and self.origin[0] == session_id:
             return self.origin[1]
-        return replace(self, agent=None, provider=None, output=None)
+        return replace(self, agents=None, provider=None, output=None)
 
     def for_descendant_of(self, session_id: str) -> "LiveValues":
-        return replace(self, agent=None, provider=None, output=None, origin=(session_id, self))
+        return replace(self, agents=None, provider=None, output=None, origin=(session_id, self))
 
     @property
     def nested(self) -> bool:
@@ -94,6 +101,8 @@ class HeldTurns:
     def __init__(self, bus: Bus) -> None:
         self._bus = bus
         self._sessions: dict[str, dict[str, LiveValues]] = {}
+        self.unborn: set[str] = set()
+        """The children whose first turn is held while the commit that creates them is under way."""
         self.outputs: dict[str, AnswerType] = {}
         """The `output` of the newest turns that had one, by `input_id`, so that a later `wait` can give a value."""
 
@@ -104,6 +113,10 @@ class HeldTurns:
     @property
     def any_to_begin(self) -> bool:
         return any(live.taken for turns in self._sessions.values() for live in turns.values())
+
+    def running(self) -> list[str]:
+        """The sessions in which this worker has claimed a turn."""
+        return [id for id, turns in self._sessions.items() if any(x.begun or x.taken for x in turns.values())]
 
     def add(self, session_id: str, input_id: str, live: LiveValues) -> None:
         if session_id not in self._sessions:

@@ -7,10 +7,15 @@ from collections.abc import Awaitable, Callable, Sequence
 import trio
 
 from ..core import codec
-from ..core.errors import SessionNotFound, StoreError
+from ..core.errors import LogTruncated, SessionNotFound, StoreError
 from ..core.state import State
 from ..core.transaction import Transaction
-from ..stores.protocol import Conflict
+from .._util import jsonio
+from ..core import tree
+from ..core.inputs import take_and_end
+from ..core.records import Entry, EntryId, SessionInfo
+from ..core.transaction import entry_changes
+from ..stores.protocol import Append, Commit, Conflict, Deletion
 from .log_reader import PAGE, decode_page, fold
 from .worker import Worker, new_id
 
@@ -29,7 +34,10 @@ class Log:
         """The records of an append that failed, but that the store may have written all the same."""
         self.current_at = -math.inf
         """A time at which `state` was the store's: when the newest read or append began."""
+        self.stale = False
+        """Another worker may have appended since the newest read began."""
         self._dead_worker: str | None = None
+        self._released = False
 
     @property
     def orphaned(self) -> bool:
@@ -39,12 +47,12 @@ class Log:
     def begin(self) -> Transaction:
         if self.state is None:
             raise SessionNotFound._of(self._id)
-        return Transaction(self.state, time.time(), worker=self._worker.id, orphaned=self.orphaned)
+        return Transaction(self.state, time.time(), worker=self._worker.id, orphaned=self.orphaned, released=self._released)
 
     def is_at_end(self) -> bool:
         """Whether the store can tell without waiting that nothing is new, and that no other worker runs the turn."""
-        state, store, now = self.state, self._worker.peekable, trio.current_time()
-        if state and store and store.ends_at(self._id, state.created.log, state.seq):
+        state, now = self.state, trio.current_time()
+        if state and self._store.ends_at(self._id, state.created.log, state.seq):
             self.current_at = now
             return True
         return False
@@ -68,65 +76,99 @@ class Log:
                 continue
             if page.info.seq < after:
                 raise codec.damaged(f"Session {self._id!r}", f"it had {after} events and now has {page.info.seq}")
-            for event, record in zip(await decode_page(page, after), page.records, strict=True):
+            try:
+                events = await decode_page(self._store, page, after)
+            except (LogTruncated, SessionNotFound):  # that happened just now, and the next read shows it
+                continue
+            for event, record in zip(events, page.records, strict=True):
                 self.state = fold(self.state, event)
                 self.topic.publish(event, page.info.log, own=record in self.unsure)
             if (after := after + len(page.records)) >= page.info.seq:
-                self._dead_worker = page.info.worker if page.info.status == "orphaned" else None
+                await self._note_owner(page.info)
                 self.current_at = began
                 return
+
+    async def _note_owner(self, info: SessionInfo) -> None:
+        dead = info.worker if info.status == "orphaned" else None
+        if dead and dead != self._dead_worker:
+            entries = await self._store.entries(["released"], self._id)
+            self._released = any(entry.body == release_of(self._id, dead).body for entry in entries)
+        self._dead_worker = dead
 
     def forget(self) -> None:
         """The session was deleted. One made again under its id is another session."""
         self.topic.close()
         self.state, self.topic = None, self._worker.bus.topic(self._id)
 
-    async def append(
-        self, tx: Transaction, *, deadline: float, then: Callable[[], Awaitable[None]] | None = None
-    ) -> bool:
-        """Store the transaction, then adopt its state and publish it. `False` if another worker was first.
+    async def write(self, tx: Transaction, *, deadline: float) -> Commit | None:
+        """Store the transaction, then adopt its state and publish it. `None` if another worker was first.
 
         A write that fails is tried again until `deadline`. The same bytes go each time, so one
-        that landed unseen is recognised, and nothing is doubled. `then` is awaited once the events
-        are stored and before anyone hears of them; it must not raise.
+        that landed unseen is recognised, and nothing is doubled.
         """
-        append_id = new_id(size=6)
-        records = [codec.encode_event(event, append_id) for event in tx.events]
-        info = tx.state.info()
-        vacuum = self.state is not None and info.first > self.state.first
-        write = self._store.replace if vacuum else self._store.append
+        commit = commit_of(tx, self._worker.limits.tool_output_chars)
+        records = commit.appends[0].records if tx.events else ()
         began = trio.current_time()
         delays, failed = iter(_RETRY_DELAYS), False
         while True:
             try:
-                if not (failed and await self._landed(info.seq - len(records), records[0])):
-                    await write(info, records)
+                if not (failed and await self._landed(tx, records)):
+                    for deleted in await self._store.commit(commit):
+                        self._worker.sessions.mark_stale(deleted)
                 break
             except Conflict:
                 self.unsure = records if failed else self.unsure
-                if failed and await self._landed(info.seq - len(records), records[0]):
+                if failed and await self._landed(tx, records):
                     break
-                return False
+                return None
             except StoreError:
                 self.unsure, failed = records, True
                 if (delay := next(delays, None)) is None or trio.current_time() + delay > deadline:
                     raise
                 await trio.sleep(delay)
+        if not tx.events:
+            return commit
         self._worker.appends += 1
         self._worker.append_seconds += trio.current_time() - began
-        if then:
-            await then()
         # Log first: a subscriber must never see what a restart would forget.
         self.state, self.unsure, self.current_at = tx.state, (), began
         for event in tx.events:
-            self.topic.publish(event, info.log, own=True)
-        return True
+            self.topic.publish(event, tx.state.created.log, own=True)
+        for child in tx.children:
+            for event in child.events:
+                self._worker.bus.broadcast(event)
+        return commit
 
-    async def _landed(self, after: int, first: bytes) -> bool:
-        page = await self._store.read(self._id, after, 1)
+    async def _landed(self, tx: Transaction, records: Sequence[bytes]) -> bool:
+        if not records:
+            return False
+        page = await self._store.read(self._id, after := tx.state.seq - len(records), 1)
         if page and page.info.first > after + 1:
             raise StoreError(
                 f"A write failed, and session {self._id!r} was then vacuumed, so it may have landed. "
                 "Look before you repeat it."
             )
-        return page is not None and list(page.records) == [first]
+        return page is not None and list(page.records) == [records[0]]
+
+
+def commit_of(tx: Transaction, answer_chars: int) -> Commit:
+    """All that a transaction writes: its events, its children's first events, and the entries and mail that they cause."""
+    append_id, appends, puts, drops = new_id(size=6), list[Append](), list(tx.mail), list[EntryId]()
+    for child in tx.children:
+        if child.state.turn and tx.state.children[child.state.id].unwanted_since is not None:
+            take_and_end(child)  # its call was closed in this same transaction
+    for one in tx, *tx.children:
+        if one.events:
+            blobs: dict[str, bytes] = {}
+            records = [codec.encode_event(event, append_id, blobs) for event in one.events]
+            appends.append(Append(one.state.stored_info(), records, blobs, replace=one.state.first > one.before.first))
+            new, gone = entry_changes(one.before, one.state)
+            puts += new + tree.mail_of(one, answer_chars)
+            drops += gone
+    deletions = [Deletion(id) for id in tx.deletions]
+    return Commit(appends=appends, acks=tx.acks, drops=drops, puts=puts, memories=tx.memories, deletions=deletions)
+
+
+def release_of(session_id: str, worker: str) -> Entry:
+    """The entry by which a worker that shuts down says that it did not die in the session's turn."""
+    return Entry(session_id, "released", "", jsonio.dumps({"worker": worker}))

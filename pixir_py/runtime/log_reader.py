@@ -1,10 +1,10 @@
 """Reading and decoding logs, for any task."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import trio
 
-from ..core import codec
+from ..core import blobs, codec
 from ..core.errors import LogTruncated, SessionNotFound
 from ..core.events import DurableEvent
 from ..core.fold import IllegalEvent, apply
@@ -16,17 +16,39 @@ PAGE = 200
 LARGE_BYTES = 1_000_000
 
 
-async def decode_page(page: Page, after: int) -> list[DurableEvent]:
+async def decode_page(store: Connection, page: Page, after: int) -> list[DurableEvent]:
     """The events of a page that was asked for from `after + 1` on."""
-    if after + 1 < page.info.first:
-        raise LogTruncated._of(page.info.id, page.info.first)
-    if not page.records and page.info.seq > after:
-        raise codec.damaged(f"Event {after + 1} of session {page.info.id!r}", "it is missing")
-    events = (codec.decode_event(record, page.info.id, seq) for seq, record in enumerate(page.records, after + 1))
-    if sum(map(len, page.records)) < LARGE_BYTES:
-        return list(events)
-    # One record can hold a whole history. Decoding that on the event loop would hold up every session.
-    return await trio.to_thread.run_sync(list, events, abandon_on_cancel=True, limiter=trio.CapacityLimiter(1))
+    info = page.info
+    if after + 1 < info.first:
+        raise LogTruncated._of(info.id, info.first)
+    if not page.records and info.seq > after:
+        raise codec.damaged(f"Event {after + 1} of session {info.id!r}", "it is missing")
+    events = (codec.decode_event(record, info.id, seq) for seq, record in enumerate(page.records, after + 1))
+    return await with_blobs(store, info.id, info.log, await _sized(lambda: list(events), page.records))
+
+
+async def with_blobs(store: Connection, session_id: str, log: str, events: list[DurableEvent]) -> list[DurableEvent]:
+    """The events that were decoded from a log's records, made whole."""
+    if not (ids := blobs.ids_in(events)):
+        return events
+    found = await store.read_blobs(session_id, log, ids)
+    if len(found) < len(ids):  # the log may have been deleted or vacuumed since its records were read
+        page = await store.read(session_id, 0, 0)
+        if page is None or page.info.log != log:
+            raise SessionNotFound._of(session_id)
+        if page.info.first > (events[0].seq or 0):
+            raise LogTruncated._of(session_id, page.info.first)
+    try:
+        return await _sized(lambda: blobs.join(events, found), found.values())
+    except (LookupError, TypeError, ValueError, AttributeError):
+        raise codec.damaged(f"The state of session {session_id!r}", "its blob is missing, or does not fit") from None
+
+
+async def _sized(decode: Callable[[], list[DurableEvent]], data: Iterable[bytes]) -> list[DurableEvent]:
+    """One record can hold a whole history. Decoding that on the event loop would hold up every session."""
+    if sum(map(len, data)) < LARGE_BYTES:
+        return decode()
+    return await trio.to_thread.run_sync(decode, abandon_on_cancel=True, limiter=trio.CapacityLimiter(1))
 
 
 async def read_page(store: Connection, session_id: str, log: str, after: int, upto: int) -> Page:
@@ -41,7 +63,7 @@ async def read_range(store: Connection, info: SessionInfo, after: int, upto: int
     found: list[tuple[DurableEvent, bytes]] = []
     while (cursor := after + len(found)) < upto:
         page = await read_page(store, info.id, info.log, cursor, upto)
-        found += zip(await decode_page(page, cursor), page.records, strict=True)
+        found += zip(await decode_page(store, page, cursor), page.records, strict=True)
     return found
 
 
@@ -59,7 +81,7 @@ async def fold_whole(
     """Fold a log from its first event, a page at a time. `visit` sees each event with the state before it."""
     state: State | None = None
     while (after := state.seq if state else info.first - 1) < info.seq:
-        for event in await decode_page(await read_page(store, info.id, info.log, after, info.seq), after):
+        for event in await decode_page(store, await read_page(store, info.id, info.log, after, info.seq), after):
             visit(state, event)
             state = fold(state, event)
     assert state

@@ -1,4 +1,4 @@
-"""The registry finds a session's task, or starts one. It is also each task's supervisor."""
+"""The registry: it finds a session's task or starts one, supervises it, and tells it of mail and of others' writes."""
 
 from functools import partial
 from typing import TypeVar
@@ -9,12 +9,20 @@ from msgspec import Struct, field
 from .._util.exception_groups import describe
 from ..core.errors import RuntimeClosed, SessionCrashed
 from .callbacks import must_pass
+from collections.abc import Collection
+from contextlib import suppress
+from . import commands
+from ..core.errors import CorruptLog, PixirError, StoreError, UnsupportedVersion
+from ..core.state import State
+from ..core.transaction import Plan
+from .live_values import LiveValues
 from .task import Command, Exit, SessionTask
 from .worker import Worker, logger
 
 T = TypeVar("T")
 
 _RESTART_WINDOW = 60.0
+_RETRY_SECONDS = 1.0
 
 
 class _Monitor(Struct, eq=False):
@@ -24,35 +32,44 @@ class _Monitor(Struct, eq=False):
     reason: Exit = "shutdown"
 
 
+class _Delivery(Struct, eq=False):
+    """The task that has one session collect its mail."""
+
+    live: LiveValues | None
+    """The values that came with mail which is still to be collected. `None` if there is no such mail."""
+    done: trio.Event = field(default_factory=trio.Event)
+
+
 class Registry:
     """The loaded sessions of one runtime."""
 
     def __init__(self, worker: Worker) -> None:
-        self._worker = worker
+        self.worker = worker
         self.tasks: dict[str, SessionTask] = {}
         self.closed = False
         self._idle: dict[SessionTask, None] = {}  # longest idle first
         self._leaving: set[SessionTask] = set()
         self._monitors: dict[str, _Monitor] = {}
+        self._deliveries: dict[str, _Delivery] = {}
 
     def find(self, session_id: str) -> SessionTask:
         if self.closed:
             raise RuntimeClosed
         task = self.tasks.get(session_id)
         if task is None:
-            task = self.tasks[session_id] = SessionTask(self._worker, session_id, self._on_idle)
-            self._worker.spawn(self._worker.variables, partial(self._supervise, task), f"session {session_id!r}")
+            task = self.tasks[session_id] = SessionTask(self.worker, session_id, self._on_idle)
+            self.worker.spawn(self.worker.variables, partial(self._supervise, task), f"session {session_id!r}")
             self._evict()
         return task
 
     async def ask(self, session_id: str, command: Command[T]) -> T:
         """Have the session's task carry out a command."""
         await trio.lowlevel.checkpoint_if_cancelled()
-        return await self.find(session_id).mailbox.ask(command)
+        return await self.find(session_id).commands.ask(command)
 
     def mark_stale(self, session_id: str) -> None:
         """The session may have changed in the store. If that matters to anyone here, its task reads it again."""
-        if not self.closed and (session_id in self.tasks or session_id in self._worker.bus.watched):
+        if not self.closed and (session_id in self.tasks or session_id in self.worker.bus.watched):
             self.find(session_id).poke(stale=True)
 
     async def monitor(self, session_id: str) -> Exit:
@@ -65,9 +82,67 @@ class Registry:
 
     async def drain(self) -> None:
         """Wait until no turn is running and no command is being served."""
-        links, held = self._worker.links, self._worker.held
-        while links.deliveries or held.any_to_begin or any(x.is_busy for x in self.tasks.values()):  # noqa: ASYNC110
+        held = self.worker.held
+        while self._deliveries or held.any_to_begin or any(x.is_busy for x in self.tasks.values()):  # noqa: ASYNC110
             await trio.sleep(0.01)
+
+    async def forget(self, deleted: Collection[str]) -> None:
+        """End the tasks, subscriptions and jobs that this worker has for these deleted sessions."""
+        for session_id in deleted:
+            await self.worker.jobs.end_all(session_id)
+            if session_id in self.tasks or session_id in self.worker.bus.watched:
+                await self.ask(session_id, commands.Forget())
+
+    # For a turn's effects
+
+    async def read(self, session_id: str) -> State:
+        return (await self._ask_until_answered(session_id, commands.Read())).state
+
+    async def edit(self, session_id: str, plan: Plan) -> None:
+        await self._ask_until_answered(session_id, commands.Edit(plan))
+
+    async def _ask_until_answered(self, session_id: str, command: Command[T]) -> T:
+        """At a shutdown this waits to be cancelled, so that the shutdown is no call's result."""
+        while True:
+            with suppress(StoreError, SessionCrashed, RuntimeClosed):
+                return await self.ask(session_id, command)
+            await trio.sleep(_RETRY_SECONDS)
+
+    # Mail
+
+    def deliver(self, session_id: str, live: LiveValues) -> None:
+        if delivery := self._deliveries.get(session_id):
+            delivery.live = delivery.live if delivery.live and live.unattended else live
+        elif not self.closed:
+            self._deliveries[session_id] = _Delivery(live)
+            self.worker.spawn(self.worker.variables, partial(self._keep_delivering, session_id), "deliver")
+
+    async def _keep_delivering(self, session_id: str) -> None:
+        delivery = self._deliveries[session_id]
+        try:
+            while live := delivery.live:
+                delivery.live = None
+                try:
+                    await self.ask(session_id, commands.Collect(live))
+                except PixirError as error:  # the mail stays in the store, where a sweep finds it
+                    logger.info("Session %r could not collect its mail: %s", session_id, error)
+        finally:
+            del self._deliveries[session_id]
+            delivery.done.set()
+
+    async def settle(self, state: State) -> None:
+        """Wait until the mail that this worker has posted to a session and its ancestors has been recorded."""
+        for session_id in state.id, *reversed(state.ancestors):
+            if delivery := self._deliveries.get(session_id):
+                await delivery.done.wait()
+
+    async def pass_mail_down(self, state: State, live: LiveValues) -> None:
+        """Before a descendant goes on: see that no stop, which a crash has held up, is still on its way from above."""
+        for session_id in (*state.ancestors, state.id) if state.spawn else ():
+            with suppress(CorruptLog, UnsupportedVersion):
+                await self.ask(session_id, commands.Collect(live.for_relative(session_id)))
+
+    # Supervision
 
     async def _supervise(self, task: SessionTask) -> None:
         reason: Exit = "shutdown"
@@ -76,7 +151,7 @@ class Registry:
             while True:
                 try:
                     reason = await task.serve()
-                    if not task.mailbox:
+                    if not task.commands:
                         return
                     self._tell_monitors(task.id, reason)  # it was stopped or deleted, and later commands are waiting
                     task.restart()
@@ -93,7 +168,7 @@ class Registry:
             self._retire(task, reason)
 
     def _on_crash(self, task: SessionTask, error: BaseException, count: int) -> bool:
-        again = count <= self._worker.limits.restarts
+        again = count <= self.worker.limits.restarts
         fate = "is loaded afresh" if again else f"has crashed {count} times and is not restarted"
         logger.error("The task of session %r crashed; it %s.", task.id, fate, exc_info=error)
         task.fail_current_command(SessionCrashed(f"Session {task.id!r} crashed on {describe(error)}. Try again."))
@@ -105,15 +180,15 @@ class Registry:
     def _retire(self, task: SessionTask, reason: Exit) -> None:
         del self.tasks[task.id]
         self._on_idle(task, False)
-        task.mailbox.alarm.close()
+        task.commands.alarm.close()
         if reason in ("crashed", "shutdown"):
             self.closed |= reason == "shutdown"
-            self._worker.closing |= self.closed
+            self.worker.closing |= self.closed
             task.give_up()
             gave_up = SessionCrashed(f"Session {task.id!r} keeps crashing. The pixir_py logger has the cause.")
             error = gave_up if reason == "crashed" else RuntimeClosed()
             task.fail_current_command(error)
-            while envelope := task.mailbox.take():
+            while envelope := task.commands.take():
                 envelope.fail(error)
         task.forget_state()
         self._tell_monitors(task.id, reason)
@@ -133,20 +208,18 @@ class Registry:
 
     def _evict(self) -> None:
         """Unload the longest idle sessions while too many are loaded. Busy ones stay, even above the limit."""
-        while self._idle and len(self.tasks) - len(self._leaving) > self._worker.limits.loaded_sessions:
+        while self._idle and len(self.tasks) - len(self._leaving) > self.worker.limits.loaded_sessions:
             task = next(iter(self._idle))
             del self._idle[task]
             self._leaving.add(task)
             task.leave("unloaded")
 
 
-# The task that tells loaded sessions about other workers' appends.
 
-_RETRY_SECONDS = 1.0
 
 
 async def watch_store(worker: Worker, registry: Registry) -> None:
-    """It sleeps while this worker holds no turn and has no subscriber."""
+    """Tell sessions about other workers' writes. It sleeps while this worker holds no turn and has no subscriber."""
     bus = worker.bus
     while True:
         while not bus.watched:

@@ -17,7 +17,7 @@ from msgspec import Struct
 from .._util import jsonio
 from ..core.errors import StoreError
 from ..core.state import State
-from ..stores.protocol import Networked
+from ..stores.protocol import Connection
 from .bus import Bus, Draft, Topic
 
 logger = logging.getLogger("pixir_py")
@@ -87,7 +87,7 @@ class _Follower(Struct, eq=False):
 class Relay:
     """Sends our drafts to the workers that ask for them, and copies theirs for our subscribers."""
 
-    def __init__(self, store: Networked, bus: Bus, worker: str) -> None:
+    def __init__(self, store: Connection, bus: Bus, worker: str) -> None:
         self.store, self._bus, self._worker = store, bus, worker
         self._mirrors: dict[str, _Mirror] = {}
         self._followers: dict[tuple[str, str], _Follower] = {}

@@ -23,13 +23,17 @@ from ..core.state import State, Turn, wait_of
 from ..core.steps import cut_short, end_turn, judge_answer, next_step, postpone
 from ..core.transaction import Events, Outcome, Transaction
 from .agent import Agent
+from .._util.copies import detached
 from .bus import Draft, Topic
 from .config import TurnConfig
 from .effects import Effect, EffectKey, Run, wanted_effects
 from .live_values import LiveValues, inside_turn
 from .memory import Recall
 from .model_request import ModelRequest, compact_turn
-from .ownership import leave_for_others, start_next_turn, take_from_older_worker
+from ..core.ownership import leave_for_others
+from .directory import Agents, unknown_agent
+from .ownership import start_next_turn
+from .tool_call import collect_answers
 from .tool_call import CallChecker, ask_person, mistake_in, run_tool
 from .worker import Worker, logger
 
@@ -67,16 +71,14 @@ class Runner:
                 return [snapshots.take(state)]
             return start_next_turn(self._worker, state, now) if state.queue else []
         if state.owner != self._worker.id:
-            return take_from_older_worker(self._worker, state, now)
+            return []
         if self.lost_to_crash(state):
             return end_turn(state.turn, "error", _CRASHED)
         if state.turn.interrupting:
             return end_turn(state.turn, "interrupted")
-        if pause := self._lookup.pause_for(state, now):
-            return [pause]
         if config := self._config_for(state, self._live_for(state)):
             return next_step(state, config.rules) or self._check(state, state.turn, config)
-        return []
+        return [pause] if (pause := self._lookup.pause_for(state, now)) else []
 
     def _check(self, state: State, turn: Turn, config: TurnConfig) -> Events:
         """The steps that `next_step` leaves out, because they run the user's validators and predicates."""
@@ -86,7 +88,10 @@ class Runner:
             return []
         in_progress = self.run.effects if self.run else {}
         keys = (key for key in wanted_effects(state, config.rules) if key.kind == "check" and key not in in_progress)
-        return [event for key in keys for event in self._checker.check_nowait(config, turn.calls[key.call_id])]
+        events = [event for key in keys for event in self._checker.check_nowait(config, turn.calls[key.call_id])]
+        if pause := next((event for event in events if isinstance(event, TurnPaused)), None):
+            return [pause] if turn.may_pause else [event for event in events if not isinstance(event, TurnPaused)]
+        return events
 
     def lost_to_crash(self, state: State) -> bool:
         """Whether the log gives the turn to this worker, which no longer holds it. Only a task's crash does that."""
@@ -104,10 +109,10 @@ class Runner:
 
     def _config_for(self, state: State, live: LiveValues | None) -> TurnConfig | None:
         worker, turn = self._worker, state.turn
-        if turn is None or live is None or (agent := self._lookup.agent_nowait(state, live)) is None:
+        if turn is None or live is None or (agents := self._lookup.agents_nowait(state, live)) is None:
             return None
-        if self._config is None or self._config.live is not live or self._config.agent is not agent:
-            self._config = TurnConfig(worker, agent, turn.options, live, state.spawn)
+        if self._config is None or self._config.live is not live or self._config.agents is not agents:
+            self._config = TurnConfig(worker, agents, state, turn.options, live)
             worker.held.remember_output(turn.input_id, self._config.output)
         return self._config
 
@@ -132,7 +137,7 @@ class Runner:
             if key not in run.effects and not run.ending:
                 self._start(run, key, state, config, topic)
         self._checker.release_slots(keep={key.call_id for key in wanted if key.kind == "check"})
-        run.track_time(state, config.rules)
+        run.track_time(state, config.policy)
         # Only the turn's children work, so the session may unload.
         if not run.effects and run.deadline == math.inf and not run.ending:
             self.run = None
@@ -154,14 +159,12 @@ class Runner:
                 effect.end_after(started.timeout, cut_short(call, f"it timed out after {started.timeout:g} seconds"))
             slot = self._checker.slots.pop(key.call_id, None)
             self._spawn(effect, run_tool, config, state, call, effect, slot, self._task.confirm_ownership)
-        elif key.kind == "children":
-            self._spawn(effect, self._worker.links.start_children, config, state, call, self._task.confirm_ownership)
         elif key.kind == "answers":
-            self._spawn(effect, self._worker.links.collect_answers, config, state, call)
+            self._spawn(effect, collect_answers, config, state, call)
         elif began := call.open_wait:
             wait = wait_of(began)
             if key.kind == "asker":
-                self._spawn(effect, ask_person, config, wait._as_review())
+                self._spawn(effect, ask_person, config, detached(wait._as_review()))
             else:
                 effect.over.set()
                 if wait.expires is not None:
@@ -201,11 +204,10 @@ class Runner:
         self._checker.release_slots()
 
 
-# Finding a turn's agent. `agent_for` is the user's code and may be slow, so it runs in a task of its own.
 
 
 class AgentLookup:
-    """Finds the agent of one session's open turn."""
+    """Finds the agents of one session's open turn. `agent_for` may be slow, so it runs in a task of its own."""
 
     def __init__(self, worker: Worker, wake_task: Callable[[None], None]) -> None:
         self._worker, self._wake_task = worker, wake_task
@@ -218,16 +220,17 @@ class AgentLookup:
     def is_busy(self) -> bool:
         return self._asking_for is not None
 
-    def agent_nowait(self, state: State, live: LiveValues) -> Agent | None:
-        if self._worker.agents.agent_for is None:
-            return self._worker.agents.named.get(state.agent)
-        return live.agent[1] if live.agent and live.agent[0] == state.agent else None
+    def agents_nowait(self, state: State, live: LiveValues) -> Agents | None:
+        if not (live.agents and live.agents.fit(state)):
+            directory = self._worker.agents
+            live.agents = None if directory.agent_for or directory.lacking(state) else directory.named_for(state)
+        return live.agents
 
     def pause_for(self, state: State, now: float) -> TurnPaused | None:
         """The turn's next event, if its agent cannot be had."""
         assert state.turn
-        if not self._worker.agents.may_have(state.agent):
-            return leave_for_others(now)
+        if name := self._worker.agents.lacking(state):
+            return leave_for_others(now, TurnError(UnknownAgent.code, unknown_agent(name).message))
         if self._error and self._asking_for == (state.turn.claim, state.agent):
             # A failure of `agent_for` is tried again by any worker, and a missing agent by those with `auto_resume`.
             return postpone(state.turn, "waiting" if isinstance(self._error, AgentForFailed) else "hibernated", now)
@@ -235,7 +238,7 @@ class AgentLookup:
 
     def sync(self, state: State | None, live: LiveValues | None) -> None:
         """Start the lookup that the stored state needs, and cancel any other."""
-        needed = state and state.turn and live and self._worker.agents.agent_for and not self.agent_nowait(state, live)
+        needed = state and state.turn and live and self._worker.agents.agent_for and not self.agents_nowait(state, live)
         wanted = (state.turn.claim, state.agent) if needed and state and state.turn else None
         if wanted != self._asking_for:
             if self._scope:
@@ -248,7 +251,7 @@ class AgentLookup:
     async def _find(self, state: State, live: LiveValues, scope: trio.CancelScope) -> None:
         with scope:
             try:
-                live.agent = state.agent, await self._worker.find_agent(state)
+                live.agents = await self._worker.find_agents(state)
             except (AgentForFailed, UnknownAgent) as error:
                 logger.warning("Session %r stays stopped: %s", state.id, error)
                 self._error = None if scope.cancel_called else error

@@ -1,6 +1,6 @@
-"""Running an agent's hooks. Each function gives the text as it may be used, or raises `Refuse` or `HookFailed`."""
+"""Running a turn's hooks. Each function gives the text as it may be used, or raises `Refuse` or `HookFailed`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from traceback import format_tb
 from typing import Any, TypeVar, get_args
 
@@ -23,68 +23,20 @@ from .worker import logger
 T = TypeVar("T")
 
 
-async def screen_prompt(config: TurnConfig, state: State, text: str) -> str:
-    if "on_input" not in config.hooks:
-        return text
-    text = await _run(config, "on_input", await _context(config, state), (), text, _as_text)
-    return validate.text(text, "prompt", config.worker.limits.prompt_chars, "prompt_chars")
-
-
-async def screen_file(config: TurnConfig, state: State, file: File) -> File:
-    """Pass a text file through the `on_input` hooks, as its prompt is."""
-    if "on_input" not in config.hooks or not (text := file.text):
-        return file
-    return File._of((await screen_prompt(config, state, text)).encode(errors="replace"), file.name, file.media_type)
-
-
-async def screen_request(config: TurnConfig, state: State, request: Request) -> Request:
-    if "on_request" not in config.hooks:
-        return request
-    return await _run(config, "on_request", await _context(config, state), (), request, _as_request)
-
-
-async def screen_reply(config: TurnConfig, state: State, reply: Reply) -> Reply:
-    if "on_reply" not in config.hooks:
-        return reply
-    return await _run(config, "on_reply", await _context(config, state), (), reply, _as_reply)
-
-
-async def screen_call(config: TurnConfig, state: State, call: ToolCall) -> ToolCall:
-    return await _run(config, "on_call", await _context(config, state, call.id), (), call, _as_call)
-
-
-async def screen_result(
-    config: TurnConfig, state: State, call: OpenCall, text: str, is_error: bool, ctx: ToolContext | None = None
-) -> tuple[str, bool]:
-    """The result's text after the hooks, and whether it is an error. A refusal becomes an error result."""
-    if "on_result" not in config.hooks:
-        return text, is_error
-    try:
-        ctx = ctx or await _context(config, state, call.call.id)
-        return await _run(config, "on_result", ctx, (call.as_started(),), text, _as_text), is_error
-    except Refuse as refusal:
-        return refusal.message, True
-
-
-def ending_for(error: Refuse | HookFailed) -> TurnEnded:
-    return TurnEnded(status="error", error=TurnError(error.code, error.message))
-
-
-async def _context(config: TurnConfig, state: State, call_id: str = "") -> ToolContext:
-    if not await config.make_context(state):
-        raise HookFailed("The hooks could not run, because context_for failed. The pixir_py logger has the cause.")
-    return config.tool_context(state, call_id=call_id)
-
-
-async def _run(
-    config: TurnConfig,
-    name: HookName,
-    ctx: ToolContext,
-    fixed: tuple[object, ...],
-    value: T,
-    adopt: Callable[[T, Any], T],
+async def screen(
+    config: TurnConfig, state: State, name: HookName, value: T, call: ToolCall | None = None, ctx: ToolContext | None = None
 ) -> T:
-    """Pass the value through each hook in order. `adopt` checks a replacement, and makes the new value from it."""
+    """The value as the turn's hooks of that name leave it, in order. All text passes here on its way into a log.
+
+    `call` is the call that the value belongs to, if any.
+    """
+    if name not in config.hooks:
+        return value
+    if ctx is None:
+        if not await config.make_context(state):
+            raise HookFailed("The hooks could not run, because context_for failed. The pixir_py logger has the cause.")
+        ctx = config.tool_context(state, call_id=call.id if call else "")
+    fixed, adopt = (call,) if name == "on_result" else (), _ADOPTERS[name]
     for hook in config.hooks[name]:
         try:
             replacement = await config.worker.callbacks.call_in_time(getattr(hook, name), ctx, *fixed, value)
@@ -107,6 +59,64 @@ async def _run(
             cause = str(error).rstrip(".")
             raise HookFailed(f"The hook {type(hook).__name__}.{name} returned an unusable value: {cause}.") from None
     return value
+
+
+async def screen_prompt(config: TurnConfig, state: State, text: str) -> str:
+    if "on_input" not in config.hooks or not text:
+        return text
+    text = await screen(config, state, "on_input", text)
+    return validate.text(text, "prompt", config.worker.limits.prompt_chars, "prompt_chars")
+
+
+async def screen_file(config: TurnConfig, state: State, file: File) -> File:
+    """The file with its name, and with its text if it has any, as the `on_input` hooks leave them."""
+    if "on_input" not in config.hooks:
+        return file
+    name = " ".join((await screen(config, state, "on_input", file.name)).splitlines())[:255]
+    return file._with(text=await screen_prompt(config, state, file.text or "") or None, name=name or "file")
+
+
+async def screen_message(config: TurnConfig, state: State, message: Message, calls: Mapping[str, ToolCall]) -> Message:
+    """A message that was written elsewhere, as the hooks for its role leave it. `calls` has its call, by id."""
+    if message.role == "user":
+        files = tuple([await screen_file(config, state, file) for file in message.files])
+        return evolve(message, text=await screen_prompt(config, state, message.text), files=files)
+    if message.role == "tool":
+        call = calls.get(message.call_id) or ToolCall("", id=message.call_id)
+        text, is_error = await screen_result(config, state, call, message.text, message.is_error)
+        return evolve(message, text=text, is_error=is_error)
+    given = Reply(message.text, tool_calls=message.tool_calls, reasoning=message.reasoning, opaque=message.opaque)
+    if (reply := await screen(config, state, "on_reply", given)) is given:
+        return message
+    if [call.id for call in reply.tool_calls] != [call.id for call in message.tool_calls]:
+        raise HookFailed("An on_reply hook added or removed calls of a message that already has their results.")
+    tool_calls = tuple(reply.tool_calls)
+    return evolve(message, text=reply.text, reasoning=reply.reasoning, tool_calls=tool_calls, opaque=reply.opaque)
+
+
+async def screen_request(config: TurnConfig, state: State, request: Request) -> Request:
+    return await screen(config, state, "on_request", request)
+
+
+async def screen_reply(config: TurnConfig, state: State, reply: Reply) -> Reply:
+    return await screen(config, state, "on_reply", reply)
+
+
+async def screen_result(
+    config: TurnConfig, state: State, call: ToolCall, text: str, is_error: bool, ctx: ToolContext | None = None
+) -> tuple[str, bool]:
+    """The result's text after the hooks, and whether it is an error. A refusal becomes an error result."""
+    try:
+        return await screen(config, state, "on_result", text, call, ctx), is_error
+    except Refuse as refusal:
+        return refusal.message, True
+
+
+def ending_for(error: Refuse | HookFailed) -> TurnEnded:
+    return TurnEnded(status="error", error=TurnError(error.code, error.message))
+
+
+# Checking what a hook returns
 
 
 def _expect(value: object, kind: type[T], what: str = "it") -> T:
@@ -148,3 +158,13 @@ def _as_reply(reply: Reply, replacement: object) -> Reply:
     _expect_each(new.tool_calls, ToolCall, "its tool_calls")
     validate.one_of(new.finish, "finish", get_args(Finish))
     return new if new.reasoning == reply.reasoning else evolve(new, opaque=None)
+
+
+_ADOPTERS: dict[HookName, Callable[[Any, object], Any]] = {
+    "on_input": _as_text,
+    "on_request": _as_request,
+    "on_reply": _as_reply,
+    "on_call": _as_call,
+    "on_result": _as_text,
+}
+"""For each hook: the function that checks a replacement, and makes the new value from the old one and it."""

@@ -68,9 +68,10 @@ class Subscription:
                 return False
             try:
                 page = await read_page(self._store, topic.session_id, topic.log, self._cursor, topic.seq)
+                events = await decode_page(self._store, page, self._cursor)
             except SessionNotFound:
                 return False
-            for event in await decode_page(page, self._cursor):
+            for event in events:
                 self._take(event)
         elif topic.closed:
             return False

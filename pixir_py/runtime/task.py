@@ -1,4 +1,22 @@
-"""Commands on their way to a session's task."""
+"""The session's task: the only code that changes a session's state, log and topic.
+
+Phases
+    serving    It carries out one command from its queue.
+    tending    It records what its turn has to record: after a poke, a deadline or a failed write.
+    waiting    Effects are running, or a failed write will be retried. It cannot be unloaded.
+    idle       There is nothing to do. It leaves after `Limits.idle_seconds`, or sooner if evicted.
+
+Tending goes before serving, so that no stream of commands can starve the turn.
+
+Invariants
+    1. `log.state` is never ahead of the store, and subscribers see only what is stored.
+    2. Every write is one conditional commit. If another worker was first, the task reads what it
+       missed and plans again. That is the only fence between workers.
+    3. An answer that writes nothing, such as `busy`, is given only after a read of the store.
+    4. After every read and write, the running effects are those that `log.state` calls for.
+    5. A command that has been taken is finished, even if its sender is cancelled.
+    6. The task leaves with no checkpoint after its last look at the queue, so no command is lost.
+"""
 
 import math
 import time
@@ -11,7 +29,6 @@ import trio
 from msgspec import Struct, field
 
 from .._util.alarms import Alarm, Alarms
-from ..core import delegation
 from ..core.errors import PixirError, SessionNotFound, StoreError
 from ..core.events import StoreFailing, TurnEnded, TurnOrphaned
 from ..core.inputs import pending_inputs
@@ -19,6 +36,10 @@ from ..core.records import Memory, SessionInfo
 from ..core.state import State
 from ..core.transaction import Transaction
 from .bus import Topic
+from ..core.events import ChildReported
+from ..core.tree import Mail
+from ..stores.protocol import Commit, Deletion
+from .live_values import LiveValues
 from .log import Log
 from .memory import captured_memory
 from .runner import Runner
@@ -47,7 +68,7 @@ class Envelope(Struct, eq=False):
         self.done.set()
 
 
-class Mailbox:
+class CommandQueue:
     """The first-in, first-out queue of a session's commands. It needs no limit, since each sender waits."""
 
     def __init__(self, alarms: Alarms) -> None:
@@ -91,7 +112,6 @@ class Mailbox:
         await self._reader.park()
 
 
-# Whether the store is working, as far as one session's task can tell.
 
 
 class StoreHealth:
@@ -118,27 +138,9 @@ class StoreHealth:
             raise StoreError(self._last[1].message)
 
 
-# The session's task: the only code that changes a session's state, log and topic.
-#
-# States
-#     serving    It carries out one command from its mailbox.
-#     tending    It records what its turn has to record: after a poke, a deadline or a failed write.
-#     waiting    Effects are running, or a failed write will be retried. It cannot be unloaded.
-#     idle       There is nothing to do. It leaves after `Limits.idle_seconds`, or sooner if evicted.
-#
-# Tending goes before serving, so that no stream of commands can starve the turn.
-#
-# Invariants
-#     1. `log.state` is never ahead of the store, and subscribers see only what is stored.
-#     2. Every write is one conditional append. If another worker was first, the task reads what it
-#        missed and plans again. That is the only fence between workers.
-#     3. An answer that writes nothing, such as `busy`, is given only after a read of the store.
-#     4. After every read and append, the running effects are those that `log.state` calls for.
-#     5. A command that has been taken is finished, even if its sender is cancelled.
-#     6. The task leaves with no checkpoint after its last look at the mailbox, so no command is lost.
-
 T = TypeVar("T")
 
+Phase = Literal["serving", "tending", "waiting", "idle"]
 Exit = Literal["stopped", "unloaded", "deleted", "crashed", "shutdown"]
 
 _TRUST_SECONDS = 0.5
@@ -158,17 +160,18 @@ class SessionTask:
 
     def __init__(self, worker: Worker, session_id: str, on_idle: Callable[["SessionTask", bool], None]) -> None:
         self.worker, self.id, self._on_idle = worker, session_id, on_idle
-        self.mailbox = Mailbox(worker.alarms)
+        self.commands = CommandQueue(worker.alarms)
         self._log, self._health = Log(worker, session_id), StoreHealth()
         self._runner = Runner(worker, session_id, self)
+        self._phase: Phase = "waiting"
         self._serving: Envelope | None = None
+        """The command that is being served."""
         self._exit: Exit | None = None
+        """Why the task has been asked to leave.""" 
         self._tend_at = math.inf
-        self._tending = False
-        self._stale = False
-        """Another worker may have appended since the last read."""
         self._crash: Exception | None = None
-        self._unsaved: list[Memory] = []
+        self._unborn: list[str] = []
+        """The children that a write was to create, until it is known whether it did."""
         self._confirming = trio.lowlevel.ParkingLot()
 
     # The loop
@@ -179,17 +182,18 @@ class SessionTask:
                 self._crash = None
                 raise crash
             if self._next_alarm() <= trio.current_time():
-                self._tending = True
+                self._phase = "tending"
                 await self._tend()
-                self._tending = False
             busy = self.runs_turn or self._tend_at < math.inf
             if self._exit in ("stopped", "deleted") and not busy:
                 return self._exit
-            if envelope := self.mailbox.take():
+            if envelope := self.commands.take():
+                self._phase = "serving"
                 await self._answer(envelope)
             elif busy:
+                self._phase = "waiting"
                 if (alarm := self._next_alarm()) > trio.current_time():
-                    await self.mailbox.wait(alarm)
+                    await self.commands.wait(alarm)
             elif self._log.state is None or await self._idle_until_unloaded():
                 return "unloaded"
 
@@ -198,11 +202,12 @@ class SessionTask:
 
     async def _idle_until_unloaded(self) -> bool:
         deadline = trio.current_time() + self.worker.limits.idle_seconds
+        self._phase = "idle"
         self._on_idle(self, True)
-        while (idle := not self.mailbox and self._tend_at == math.inf) and not self._exit:
+        while (idle := not self.commands and self._tend_at == math.inf) and not self._exit:
             if trio.current_time() >= deadline:
                 break
-            await self.mailbox.wait(deadline)
+            await self.commands.wait(deadline)
         self._on_idle(self, False)
         self._exit = None
         return idle
@@ -222,7 +227,7 @@ class SessionTask:
             envelope.error = error
         self._serving = None
         envelope.done.set()
-        if self._log.unsure or self._unsaved or (self._runner.run and self._runner.run.ending):
+        if self._log.unsure or (self._runner.run and self._runner.run.ending):
             self._tend_at = min(self._tend_at, trio.current_time() + 0.1)
 
     async def _tend(self) -> None:
@@ -231,11 +236,10 @@ class SessionTask:
         try:
             if self._runner.run:
                 await self._runner.run.check_deadlines(self.worker.limits.cancel_seconds)
-            if self._stale or self._log.unsure:
+            if self._log.stale or self._log.unsure:
                 await self.refresh()
                 self._log.unsure = ()
             await self._advance(deadline=-math.inf)
-            await self._save_memories()
             if self._health.failing_since is not None:
                 self._health.failing_since = self._log.topic.notice = None
                 self._sync()
@@ -256,11 +260,11 @@ class SessionTask:
 
     async def refresh(self) -> State | None:
         """Catch up with the store. Only a read or a successful append proves our cached state current."""
-        before, self._stale = self._log.state, False
+        before, self._log.stale = self._log.state, False
         try:
             await self._log.refresh()
         except PixirError:
-            self._stale = True
+            self._log.stale = True
             if before is None:  # a log that was read only in part must not pass for the whole
                 self._log.state = None
             raise
@@ -299,40 +303,51 @@ class SessionTask:
                     self._sync()
                     raise
             else:
-                if tx.events and await self._append(tx, deadline=self._deadline):
+                if not tx.is_empty and await self._append(tx, deadline=self._deadline):
                     return answer
-                if fresh and not tx.events:
+                if fresh and tx.is_empty:
                     self._sync()
                     return answer
             await self.refresh()
             fresh = True
 
-    async def create(self, tx: Transaction, *, retry: bool = True) -> bool:
-        """Begin the session's log. `False` if it has one already. `retry`: try a failed write again."""
+    def begin(self) -> Transaction:
+        return self._log.begin()
+
+    async def try_commit(self, tx: Transaction, live: LiveValues) -> bool:
+        """Store a transaction. `False` if another worker was first. `live` goes with the mail that it posts."""
+        return await self._append(tx, deadline=self._deadline, live=live)
+
+    async def create(self, tx: Transaction) -> bool:
+        """Begin the session's log. `False` if it has one already."""
         if self._log.unsure:
             await self.refresh()
-        if self._log.state is None and await self._append(tx, deadline=self._deadline if retry else -math.inf):
+        if self._log.state is None and await self._append(tx, deadline=self._deadline):
             return True
         await self.refresh()
         return False
 
-    async def delete(self, only_if: SessionInfo | None = None) -> bool:
-        """`False`, and nothing is done, if the log has moved on from `only_if`."""
+    async def delete(
+        self, only_if: SessionInfo | None = None, parent: str | None = None, report: ChildReported | None = None
+    ) -> list[str]:
+        """Delete the session's tree, and post `report` to its parent. `Conflict` if the log has moved on from `only_if`."""
+        posts = [Mail("report", report).to(parent, time.time())] if parent else []
         try:
-            if not await self.worker.store.delete(self.id, only_if) and only_if:
-                return False
+            deleted = await self.worker.store.commit(Commit(puts=posts, deletions=[Deletion(self.id, only_if)]))
         except StoreError:
             self.poke(stale=True)  # the deletion may have landed, and no other worker will tell us
             raise
         self.release()
         self._log.forget()
         self.leave("deleted")
-        return True
+        if parent:
+            self.worker.sessions.deliver(parent, self.worker.unattended())
+        return deleted
 
     def leave(self, reason: Exit) -> None:
         """End the task as soon as no turn is running."""
         self._exit = reason
-        self.mailbox.wake()
+        self.commands.wake()
 
     @property
     def _deadline(self) -> float:
@@ -345,65 +360,78 @@ class SessionTask:
         while self._log.state and not await self._append(self._log.begin(), deadline=deadline):
             await self.refresh()
 
-    async def _append(self, tx: Transaction, *, deadline: float) -> bool:
+    async def _append(self, tx: Transaction, *, deadline: float, live: LiveValues | None = None) -> bool:
         """Add the turn's own steps to the transaction, and store it. `False` if another worker was first."""
         run, turn = self._runner.run, tx.state.turn
         if run and turn and turn.interrupting and turn.claim == run.claim:
             run.withdrawn |= {x.id for x in pending_inputs(tx.before)} - {x.id for x in pending_inputs(tx.state)}
             await run.halt(TurnEnded(status="interrupted"), self.worker.limits.cancel_seconds)
         self._runner.advance(tx)
-        if not tx.events:
+        if tx.is_empty:
             self._sync()
             return True
-        memory = captured_memory(run.agent, tx) if run else None
-        remember = partial(self._remember, memory) if memory else None
+        if run and (memory := captured_memory(run.agent, tx)):
+            tx.memories.append(memory)
+        self._unborn += [child.state.id for child in tx.children]
         try:
-            if not await self._log.append(tx, deadline=deadline, then=remember):
+            if not (commit := await self._log.write(tx, deadline=deadline)):
                 return False
         except PixirError:
             self._sync()
             raise
-        if tx.state.link_due is not None and delegation.has_new_messages(tx):
-            self.worker.links.deliver(tx.state, next(iter(self.worker.held.of(self.id).values()), None))
+        if commit.puts:
+            self._deliver_mail(tx, commit, live)
         self._sync()
-        if tx.state.owner not in (None, self.worker.id) and tx.events[-1].type == "turn_started":
+        if tx.state.owner not in (None, self.worker.id) and tx.events and tx.events[-1].type == "turn_started":
             self.poke(stale=True)  # we handed a turn to a worker that may be dead
         return True
 
-    async def _remember(self, memory: Memory) -> None:
-        self._unsaved.append(memory)
-        with suppress(PixirError):  # tending tries again
-            await self._save_memories()
+    def _deliver_mail(self, tx: Transaction, commit: Commit, live: LiveValues | None) -> None:
+        """Have this worker deliver what it has just posted, with the turn's live values. After a crash, a sweep does."""
+        turn, spawn = tx.before.turn, tx.state.created.spawn
+        live = (turn and self.worker.held.of(self.id).get(turn.input_id)) or live or self.worker.unattended()
+        for receiver in dict.fromkeys(entry.session_id for entry in commit.puts if entry.kind == "mail"):
+            to_parent = spawn and receiver == spawn.parent
+            self.worker.sessions.deliver(
+                receiver, live.for_relative(receiver) if to_parent else live.for_descendant_of(self.id)
+            )
 
-    async def _save_memories(self) -> None:
-        while self._unsaved:
-            await self.worker.store.put_memory(self._unsaved[0])
-            del self._unsaved[0]
+    def _wake_children(self) -> None:
+        """Each child that a write was to create reads its log, and then runs its turn or lets go of it."""
+        while self._unborn:
+            self.worker.held.unborn.discard(child_id := self._unborn.pop(0))
+            self.worker.sessions.mark_stale(child_id)
+
+
 
     def _sync(self) -> None:
         """Bring the effects, the held turns and the topic in line with the stored state."""
         state, topic, worker = self._log.state, self._log.topic, self.worker
         self._runner.sync(state, topic)
-        if worker.held.of(self.id) and not self._log.unsure:
-            worker.held.keep_only(self.id, state.inputs_for(worker.id) if state else ())
+        if not self._log.unsure:
+            self._wake_children()
+            may_be_created = state is None and (self._log.stale or self.id in worker.held.unborn)
+            if worker.held.of(self.id) and not may_be_created:
+                worker.held.keep_only(self.id, state.inputs_for(worker.id) if state else ())
+        if state and state.turn and state.turn.obstacle and state.turn.worker == worker.id:
+            worker.obstacles.add((state.turn.input_id, state.turn.obstacle))
         if state and state.turn and state.owner not in (None, worker.id):
             if self._log.orphaned:
                 topic.announce(TurnOrphaned(session_id=self.id, turn=state.turn.number, time=time.time()))
             else:
                 if isinstance(topic.notice, TurnOrphaned):  # its worker is back
                     topic.notice = None
-                if worker.relay:
-                    worker.relay.follow(topic, state)
-        if self._confirming and not self._stale:
+                worker.relay.follow(topic, state)
+        if self._confirming and not self._log.stale:
             self._confirming.unpark_all()
 
     # For effects, waiters and the supervisor
 
     def poke(self, *, stale: bool = False) -> None:
         """Have the task tend its turn. `stale`: another worker may have appended."""
-        self._stale |= stale
+        self._log.stale |= stale
         self._tend_at = -math.inf
-        self.mailbox.wake()
+        self.commands.wake()
 
     def on_effect_over(self, crash: Exception | None) -> None:
         self._crash = self._crash or crash
@@ -411,10 +439,10 @@ class SessionTask:
 
     def peek(self) -> View | None:
         """The view, if the store can confirm at once that a `Read` would find nothing to do."""
-        if self._serving or self.mailbox:  # a read must see what an earlier command, whose sender has left, did
+        if self._phase == "serving" or self.commands:  # a read must see what an earlier command, whose sender has left, did
             return None
         log = self._log
-        settled = not (self._stale or log.unsure or log.topic.notice or self._exit or self._health.failing_since)
+        settled = not (log.stale or log.unsure or log.topic.notice or self._exit or self._health.failing_since)
         return self.view if settled and log.is_at_end() else None
 
     async def confirm_ownership(self) -> None:
@@ -439,14 +467,14 @@ class SessionTask:
     @property
     def is_busy(self) -> bool:
         owns_turn = self._log.state is not None and self._log.state.owner == self.worker.id
-        tends = self._tending or self._tend_at == -math.inf or (owns_turn and self._tend_at < math.inf)
-        return self.runs_turn or tends or bool(self._serving or self.mailbox or self._unsaved)
+        tends = self._phase in ("tending", "serving") or self._tend_at == -math.inf or (owns_turn and self._tend_at < math.inf)
+        return self.runs_turn or tends or bool(self.commands)
 
     @property
     def is_current(self) -> bool:
         """The task has just heard from the store, and has no append under way or in doubt."""
         fresh = self._log.current_at >= trio.current_time() - _TRUST_SECONDS
-        return fresh and self.mailbox.awaited and not self._log.unsure
+        return fresh and self.commands.awaited and not self._log.unsure
 
     def fail_current_command(self, error: Exception) -> None:
         if self._serving:
@@ -456,6 +484,7 @@ class SessionTask:
     def release(self) -> None:
         """Let go of every turn, and leave the log as it is."""
         self._runner.stop()
+        self._wake_children()
         self.worker.held.keep_only(self.id, ())
         self._tend_at = math.inf
 
@@ -465,7 +494,10 @@ class SessionTask:
         if not self.worker.closing or (state and state.owner == self.worker.id):
             turn = state.turn.number if state and state.turn else None
             self._log.topic.announce(TurnOrphaned(session_id=self.id, turn=turn, time=time.time()))
-        self.release()
+        if self.worker.closing:  # the turn stays held, so that the worker can say that it did not die in it
+            self._runner.stop()
+        else:
+            self.release()
 
     def forget_state(self) -> None:
         """Free the history when the task ends. Reference cycles would keep it until the next garbage collection."""
@@ -476,5 +508,6 @@ class SessionTask:
         if run := self._runner.run:
             self.worker.held.keep_only(self.id, self.worker.held.of(self.id).keys() - {run.input_id})
         self._runner.stop()
+        self._wake_children()
         self._log, self._exit = Log(self.worker, self.id), None
         self.poke(stale=True)

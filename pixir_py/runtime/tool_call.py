@@ -1,7 +1,8 @@
-"""The steps of a turn that need the user's code: checking a call, and checking an answer.
+"""The effects of one tool call: its check, its asker, its function and its children's answers.
 
-Before its `tool_started` is stored, a call is checked, and gets its context and its thread. A worker
-that lacks either has recorded nothing, so the call can still run later, with its approval intact.
+Before its `tool_started` is stored, a call is checked, and gets its context and its thread. A worker that lacks either
+has recorded nothing, so the call can still run later, with its approval intact. Whatever users' code does, the outcome
+is an event.
 """
 
 import errno
@@ -22,7 +23,16 @@ from .._util.exception_groups import describe, holds
 from .._util.host import on_trio
 from ..core import events as e
 from ..core import validate
-from ..core.delegation import count_descendants, too_many
+from ..core import tree
+from ..core.errors import PixirError
+from ..core.messages import NO_USAGE, Usage, tokens_in
+from ..core.policy import budget_left
+from ..core.steps import noting_edits
+from ..core.transaction import Transaction
+from .directory import Agents
+from .prices import with_cost
+from .screening import screen
+from msgspec.structs import replace
 from ..core.errors import AgentForFailed, HookFailed, InvalidInput, Refuse, RuntimeClosed, SessionNotFound, UnknownAgent
 from ..core.events import (
     DurableEvent,
@@ -50,7 +60,7 @@ from .callbacks import Slot, ThreadPool, must_pass
 from .config import TurnConfig
 from .effects import Effect
 from .live_values import LiveValues
-from .screening import ending_for, screen_call, screen_prompt, screen_result
+from .screening import ending_for, screen_prompt, screen_result
 from .worker import logger
 
 
@@ -143,7 +153,7 @@ async def _check_with_hooks(config: TurnConfig, state: State, call: OpenCall) ->
         arguments = config.tools[call.call.name]._validate(arguments)
     shown = evolve(call.call, arguments=jsonio.dumps(arguments).decode(), opaque=None)
     try:
-        passed = await screen_call(config, state, shown)
+        passed = await screen(config, state, "on_call", shown, shown)
     except Refuse as refusal:
         return [not_run(call.call, f"the call was denied. {refusal.message}")]
     except HookFailed as error:
@@ -160,9 +170,10 @@ def mistake_in(answer: str, output: AnswerType) -> str | None:
     return None
 
 
-# The effects of `tool_started` and `review_requested`. Whatever users' code does, the outcome is an event.
+# Running a call
 
 _PROGRESS_CHARS = 8_000
+_WITHHELD = "The tool ran, but its result was withheld because a check on it failed."
 
 
 async def run_tool(
@@ -210,21 +221,24 @@ async def run_tool(
         if slot:
             slot.release()
     failed = isinstance(ending, ToolResult) and ending.is_error  # a call that fails changes nothing
-    after: Events = ()
+    after: Outcome = ()
     if isinstance(ending, ToolResult):
-        ending, after = await screened(config, state, call, ending, ctx)
-        if scope.file and (scope.file.patch or not (ending.is_error or after)):
-            note, failure = await _screened_note(config, call, scope, ctx)
-            ending, after = evolve(ending, file=note), after or failure
+        given, (ending, after) = ending.text, await screened(config, state, call, ending, ctx)
+        # A file counts as read only if the hooks kept its text whole. Else its digest would give away what they removed.
+        kept = not (ending.is_error or after) and (not config.rules.screens_results or given in ending.text)
+        if scope.file and (scope.file.patch or kept):
+            ending = evolve(ending, file=scope.file)
+    elif isinstance(ending, e.Delegated):
+        after = [partial(_hold_children, config)]
     changes = () if failed else tuple(scope.changes)
-    return [partial(finish_call, call_id=started.call_id, ending=ending, changes=changes), *after]
+    return [partial(finish_call, call_id=started.call_id, ending=ending, changes=changes, rules=config.rules), *after]
 
 
 _screen_prompt = on_trio(screen_prompt)
 
 
 def scope_for(config: TurnConfig, state: State) -> CallScope:
-    return CallScope(state, config.worker.limits, partial(_screen_prompt, config, state), config.worker.jobs)
+    return CallScope(state, config.worker.limits, partial(_screen_prompt, config, state), config.worker.jobs, config.rules.screens_results)
 
 
 async def _output_so_far(config: TurnConfig, call: OpenCall, scope: CallScope, ctx: ToolContext) -> str:
@@ -232,7 +246,7 @@ async def _output_so_far(config: TurnConfig, call: OpenCall, scope: CallScope, c
     if scope.output_so_far is None or not (text := scope.output_so_far()):
         return ""
     with trio.move_on_after(scope.limits.cancel_seconds, shield=True), suppress(HookFailed):
-        text, _ = await screen_result(config, scope.state, call, text, True, ctx)
+        text, _ = await screen_result(config, scope.state, call.as_started(), text, True, ctx)
         return cap(text, scope.limits.tool_output_chars)
     return ""
 
@@ -261,29 +275,14 @@ async def screened(
 ) -> tuple[ToolResult, Events]:
     """The result as it may be stored, and the turn's end if a hook failed on it."""
     try:
-        text, is_error = await screen_result(config, state, call, result.text, result.is_error, ctx)
+        text, is_error = await screen_result(config, state, call.as_started(), result.text, result.is_error, ctx)
     except HookFailed as error:
-        withheld = "The tool ran, but its result was withheld because a check on it failed."
-        return evolve(result, text=withheld, images=()), [ending_for(error)]
+        return evolve(result, text=_WITHHELD, images=()), [ending_for(error)]
     text = jsonio.join_surrogates(cap(text, config.worker.limits.tool_output_chars))
     refused = is_error and not result.is_error
     return evolve(result, text=text, is_error=is_error, images=() if refused else result.images), ()
 
 
-async def _screened_note(
-    config: TurnConfig, call: OpenCall, scope: CallScope, ctx: ToolContext
-) -> tuple[FileNote | None, Events]:
-    """The call's file note. The replaced text stays in it, for `undo`, only if the hooks pass that text unchanged."""
-    note = scope.file
-    if not (note and note.patch and note.patch.removed and scope.replaced and "on_result" in config.hooks):
-        return note, ()
-    old_text, lost_lines = await trio.to_thread.run_sync(scope.replaced)
-    withheld = evolve(note, patch=evolve(note.patch, removed=None))
-    try:
-        passed, refused = await screen_result(config, scope.state, call, old_text, False, ctx)
-    except HookFailed as error:
-        return withheld, [ending_for(error)]
-    return note if lost_lines in passed and not refused else withheld, ()
 
 
 def _progress_reporter(config: TurnConfig, call: ToolStarted, is_running: Callable[[], bool]) -> Callable[[str], None]:
@@ -305,10 +304,9 @@ def _progress_reporter(config: TurnConfig, call: ToolStarted, is_running: Callab
 
 
 async def ask_person(config: TurnConfig, review: Review) -> Outcome:
-    assert config.asker
     callbacks, note = config.worker.callbacks, None
     try:
-        answer = await callbacks.call(config.asker, review, pool=callbacks.asker_threads)
+        answer = await callbacks.call(config.policy.asker, review, pool=callbacks.asker_threads)
         if not isinstance(answer, str) or answer not in ("allow", "deny", "defer"):
             logger.error('An asker returned %.80r, not "allow", "deny" or "defer", so the call is denied.', answer)
             answer, note = "deny", "The asker gave no clear answer."
@@ -322,9 +320,10 @@ async def ask_person(config: TurnConfig, review: Review) -> Outcome:
     return [ReviewDecided(review_id=review.id, approved=answer == "allow", note=note, by="asker")]
 
 
-# Turning a tool's `Delegate` or `Handoff` into its event, or into an error that the model can read.
+# Other agents: a tool's `Delegate` or `Handoff` becomes its event, or an error that the model can read
 
 _RETRY_SECONDS = 5
+_ASSUMED_OUTPUT_TOKENS = 4_000
 
 
 async def delegation_or_handoff(
@@ -338,8 +337,7 @@ async def delegation_or_handoff(
         raise ToolError("The tool returned a list that mixes Delegate with other values, or holds a Handoff.")
     try:
         if isinstance(value, Handoff):
-            agent = await _find(config, scope.state, value.agent)
-            return e.HandoffRequested(call_id=call.call.id, agent=value.agent, screened="on_input" in agent._hooks)
+            return await _hand_off(value, config, scope.state, call.call.id)
         return await _delegate(items, config, scope, call.call.id, many=not isinstance(value, Delegate))
     except (InvalidInput, SessionNotFound, Refuse, HookFailed) as error:
         raise ToolError(error.message) from None
@@ -349,11 +347,19 @@ async def _find(config: TurnConfig, state: State, name: str, **as_if: Any) -> Ag
     """Find the agent by name. The tool has already run, so a failing `agent_for` is retried and not reported."""
     while True:
         try:
-            return await config.worker.find_agent(state, name, **as_if)
+            return await config.worker.find_agent(state, name, [*config.agents.bound_by, config.agent], **as_if)
         except UnknownAgent:
             raise ToolError(f"There is no agent {name!r:.80} here.") from None
         except AgentForFailed:
             await trio.sleep(_RETRY_SECONDS)
+
+
+async def _hand_off(handoff: Handoff, config: TurnConfig, state: State, call_id: str) -> e.HandoffRequested:
+    agents, new = config.agents, await _find(config, state, handoff.agent)
+    ancestors = [agent for binding, agent in zip(agents.bindings, agents.bound_by, strict=True) if binding.session]
+    staying = (*agents.bound_by, agents.own) if handoff.inherit else tuple(ancestors)
+    screened = Agents(handoff.agent, new, bound_by=staying).screen_input
+    return e.HandoffRequested(call_id=call_id, agent=handoff.agent, screened=screened, inherit=handoff.inherit)
 
 
 async def _delegate(
@@ -361,26 +367,67 @@ async def _delegate(
 ) -> e.Delegated:
     limits, state, spawn = scope.limits, scope.state, scope.state.spawn
     assert state.turn
-    if (len(spawn.ancestors) if spawn else 0) >= limits.child_depth:
+    if len(state.ancestors) >= limits.child_depth:
         raise InvalidInput(f"Agents may delegate only {limits.child_depth} levels deep. Do the work yourself.")
     if len(delegates) > limits.children:
-        raise too_many(limits.children)
-    if (left := config.rules.left_for_children(state)) and left.requests and len(delegates) > left.requests:
+        raise tree.too_many(limits.children)
+    budget = config.policy.budget_for_tree(state)
+    if (left := budget_left(budget, state.turn.spent)) and left.requests and len(delegates) > left.requests:
         raise InvalidInput(f"The budget has {left.requests:,} model requests left, too few for that many children.")
-    children = []
-    for number, one in enumerate(delegates, 1):
-        # A session that was imported under another id has the original's calls, but a log id of its own.
-        id = f"child_{call_id.removeprefix('call_')}_{state.created.log[:8]}_{number}"
-        agent = await _find(config, state, one.agent, id=id, spawned_by=state.id)
-        prompt = validate.text(one.prompt, "child's prompt", limits.prompt_chars, "prompt_chars")
-        if "on_input" in agent._hooks:
-            as_child = TurnConfig(config.worker, agent, config.options, LiveValues(context=config.context))
-            prompt = await screen_prompt(as_child, state, prompt)
-        children.append(e.Child(id, one.agent, prompt, screened="on_input" in agent._hooks))
+    # A session that was imported under another id has the original's calls, but a log id of its own.
+    prefix = f"child_{call_id.removeprefix('call_')}_{state.created.log[:8]}"
+    children = [await _child(one, f"{prefix}_{number}", config, state) for number, one in enumerate(delegates, 1)]
     root_turn = spawn.root_turn if spawn else state.turn.number
-    count = partial(count_descendants, root_turn=root_turn, call_id=call_id, count=len(children), limit=limits.children)
+    count = partial(
+        tree.count_descendants, root_turn=root_turn, call_id=call_id, count=len(children), limit=limits.children
+    )
     if spawn:
-        await config.worker.links.commit(spawn.ancestors[0], count)
+        await config.worker.sessions.edit(spawn.counted_by, count)
     else:
         scope.changes.append(count)
-    return e.Delegated(call_id=call_id, children=tuple(children), many=many)
+    return e.Delegated(call_id=call_id, children=tuple(children), many=many, budget=budget)
+
+
+async def _child(delegate: Delegate, id: str, config: TurnConfig, state: State) -> e.Child:
+    """One child, with its prompt as the hooks that will bind it leave that."""
+    root = state.ancestors[0] if state.ancestors else state.id
+    agent = await _find(config, state, delegate.agent, id=id, spawned_by=state.id, root=root)
+    agents = Agents(delegate.agent, agent, tree.bindings_of_child(state), (*config.agents.bound_by, config.agent))
+    prompt = validate.text(delegate.prompt, "child's prompt", config.worker.limits.prompt_chars, "prompt_chars")
+    if agents.screen_input:
+        as_child = TurnConfig(config.worker, agents, state, config.options, LiveValues(context=config.context))
+        prompt = await screen_prompt(as_child, state, prompt)
+    estimate = NO_USAGE
+    if config.rules.has_budget:
+        tools = [(tool.name, tool.description, tool.schema) for tool in config.worker.toolsets.tools_of(agent).values()]
+        asked = tokens_in(f"{agent.instructions}{tools}{prompt}")
+        estimate = with_cost(Usage(asked, _ASSUMED_OUTPUT_TOKENS, estimated=True), agent, agent.model)
+    return e.Child(id, delegate.agent, prompt, screened=agents.screen_input, estimate=estimate)
+
+
+def _hold_children(config: TurnConfig, tx: Transaction) -> None:
+    """Hold the first turns of the children that the transaction creates, with their parent's context and asker."""
+    held, live = config.worker.held, config.live.for_descendant_of(tx.state.id)
+    for child in (creation.state for creation in tx.children):
+        if child.turn and child.turn.input_id not in held.of(child.id):
+            held.unborn.add(child.id)
+            held.add(child.id, child.turn.input_id, replace(live, context=config.context, taken=True))
+
+
+async def collect_answers(config: TurnConfig, state: State, call: OpenCall) -> Events:
+    """Fetch the answers that the children kept out of their reports, and show each to the hooks."""
+    assert state.turn
+    if not await config.make_context(state):
+        return [postpone(state.turn, "hibernated", time.time())]
+    answers, after, limit = [], list[DurableEvent](), config.rules.result_chars
+    for child in tree.children_of(state, call):
+        try:
+            text, is_error = tree.answer_of(await config.worker.sessions.read(child.id))
+        except PixirError:
+            text, is_error = tree.GONE, True
+        try:
+            text, is_error = await screen_result(config, state, call.as_started(), text, is_error)
+        except HookFailed as error:
+            text, after = _WITHHELD, [ending_for(error)]
+        answers.append(tree.fitted(text, is_error, limit))
+    return [noting_edits(call, tree.result_of(call, answers, limit)), *after]

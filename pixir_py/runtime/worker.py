@@ -3,7 +3,7 @@
 import contextvars
 import logging
 import os
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
@@ -18,18 +18,13 @@ from ..core.errors import PixirError, RuntimeClosed, StoreError, UnsupportedVers
 from ..core.options import Limits
 from ..core.records import SessionInfo
 from ..core.state import State
-from ..stores.protocol import (
-    Conflict,
-    Connection,
-    Counting,
-    Indexed,
-    Networked,
-    Peekable,
-    Quiet,
-    Repairable,
-    Scrubbing,
-    Sequenced,
-)
+from ..stores.protocol import Conflict, Connection
+import inspect
+from typing import Protocol
+from ..core.transaction import Plan
+from ..core.events import Binding
+from ..core.messages import TurnError
+from .directory import Agents
 from ..tools.jobs import Jobs
 from .agent import Agent
 from .bus import Bus
@@ -40,8 +35,6 @@ from .models import Models
 from .relay import Relay
 from .search_index import SearchIndex
 
-if TYPE_CHECKING:
-    from .links import Links
 
 logger = logging.getLogger("pixir_py")
 
@@ -52,27 +45,13 @@ def new_id(prefix: str = "", size: int = 10) -> str:
     return prefix + os.urandom(size).hex()
 
 
-# A store that fails only with our errors, whoever wrote it.
-
-_METHODS = [
-    name
-    for protocol in (Connection, Counting, Indexed, Networked, Quiet, Repairable, Scrubbing, Sequenced)
-    for name in vars(protocol)
-    if name[0] != "_"
-]
-
-
-def checked(connection: Connection) -> Connection:
-    """The same connection, with any unforeseen exception of its methods raised as `StoreError`."""
-    return cast(Connection, _Checked(connection))
-
-
-class _Checked:
-    """A proxy that has the methods of just those protocols which its connection has."""
+class _CheckedConnection:
+    """A store's connection that raises any unforeseen exception as `StoreError`, whoever wrote the store."""
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
-        vars(self).update({name: partial(self._call, name) for name in _METHODS if hasattr(connection, name)})
+        methods = (name for name, method in inspect.getmembers(Connection, inspect.iscoroutinefunction))
+        vars(self).update({name: partial(self._call, name) for name in methods})
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._connection, name)
@@ -84,6 +63,26 @@ class _Checked:
             raise
         except Exception as error:
             raise StoreError(f"The store failed: {describe(error)}. Try again when it is back.") from error
+
+
+def checked(connection: Connection) -> Connection:
+    return cast(Connection, _CheckedConnection(connection))
+
+
+class Sessions(Protocol):
+    """How one session's task and effects reach other sessions. The registry provides it."""
+
+    async def read(self, session_id: str) -> State:
+        """The session's state. A failing store or a crash is waited out."""
+
+    async def edit(self, session_id: str, plan: Plan) -> None:
+        """Commit a plan, which must be harmless to repeat. A failing store or a crash is waited out."""
+
+    def deliver(self, session_id: str, live: LiveValues) -> None:
+        """Have the session record its mail soon. `live` is for its turn, should the mail wake that."""
+
+    def mark_stale(self, session_id: str) -> None:
+        """The session may have changed in the store. If that matters to anyone here, its task reads it again."""
 
 
 @define(eq=False, kw_only=True, on_setattr=setters.NO_OP)
@@ -100,7 +99,7 @@ class Worker:
     store_path: Path | None
     handle: Callable[[str], Any] = field(init=False)
     """Makes the public `Session` of an id, for a tool's context."""
-    links: "Links" = field(init=False)
+    sessions: Sessions = field(init=False)
     pid: int = field(factory=os.getpid)
     token: trio.lowlevel.TrioToken = field(factory=trio.lowlevel.current_trio_token)
     entered: trio.Event = field(factory=trio.Event)
@@ -113,9 +112,10 @@ class Worker:
     variables: contextvars.Context = field(factory=contextvars.copy_context)
     """The context variables of `open_runtime`'s caller. Session tasks run in these, whoever loaded them."""
     _unreadable: set[str] = field(factory=set)
-    relay: Relay | None = field(init=False)
-    peekable: Peekable | None = field(init=False)
-    search_index: SearchIndex | None = field(init=False)
+    obstacles: set[tuple[str, TurnError]] = field(factory=set)
+    """The turns that this worker's code could not run, each by its `input_id` and with the reason."""
+    relay: Relay = field(init=False)
+    search_index: SearchIndex = field(init=False)
     models: Models = field(init=False)
     callbacks: Callbacks = field(init=False)
     held: HeldTurns = field(init=False)
@@ -123,9 +123,8 @@ class Worker:
     jobs: Jobs = field(init=False)
 
     def __attrs_post_init__(self) -> None:
-        self.relay = Relay(self.store, self.bus, self.id) if isinstance(self.store, Networked) else None
-        self.peekable = cast(Peekable, self.store) if hasattr(self.store, "ends_at") else None
-        self.search_index = SearchIndex(self.store, self.store) if isinstance(self.store, Indexed) else None
+        self.relay = Relay(self.store, self.bus, self.id)
+        self.search_index = SearchIndex(self.store, self.store)
         self.toolsets = OpenToolsets(self.nursery)
         self.jobs = Jobs(lambda work: self.spawn(self.variables, work, "job"), self._log_of)
         self.models, self.callbacks, self.held = Models(self.limits), Callbacks(self.limits), HeldTurns(self.bus)
@@ -155,16 +154,32 @@ class Worker:
         if not self.may_begin(live):
             raise RuntimeClosed("The runtime is shutting down, and starts no turn. Use another worker.")
 
-    async def find_agent(self, state: State, name: str | None = None, **as_if: Any) -> Agent:
+    async def find_agent(
+        self, state: State, name: str | None = None, known: Sequence[Agent] = (), **as_if: Any
+    ) -> Agent:
         """The session's agent, or the one that it would have under that name and these changes to its info."""
         name = state.agent if name is None else name
         if self.agents.agent_for is None:
             self.agents.require(name)
             return self.agents.named[name]
         first = state.created.first_agent or (state.created.agent if name != state.created.agent else None)
-        agent = await self.agents.find(evolve(state.info(), agent=name, **as_if), first, self.callbacks)
-        await self.toolsets.open([agent])
-        return agent
+        return await self.agents.find(evolve(state.info(), agent=name, **as_if), first, self.callbacks, known)
+
+    async def find_agents(self, state: State, name: str | None = None) -> Agents:
+        """The session's agent, or the one of that name, with the agents that bind the session."""
+        name, found, above = state.agent if name is None else name, list[Agent](), list[str]()
+        for binding in state.bindings:
+            as_if = {}
+            if binding.session:  # `agent_for` is asked as it was for that ancestor
+                above += [] if binding.session in above else [binding.session]
+                parent = above[-2] if len(above) > 1 else None
+                as_if = {"id": binding.session, "spawned_by": parent, "root": parent and above[0]}
+            found.append(await self.find_agent(state, binding.agent, found, **as_if))
+        earlier = (agent for x, agent in zip(state.bindings, found, strict=True) if (x.agent, x.session) == (name, ""))
+        own = next(earlier, None) or await self.find_agent(state, name, found)
+        if own.toolsets:
+            await self.toolsets.open([own])
+        return Agents(name, own, state.bindings, tuple(found))
 
     def report_unreadable(self, session_id: str, error: PixirError) -> None:
         """Say once that a session is damaged or too new, and so is left to others."""

@@ -18,8 +18,6 @@ from .jobs import Jobs
 if TYPE_CHECKING:
     from typing_extensions import TypeVar
 
-    from ..runtime.lifecycle import Session
-
     Context = TypeVar("Context", covariant=True, default=Any)
 else:
     from typing import TypeVar
@@ -36,10 +34,10 @@ class CallScope:
     screen_prompt: Callable[[str], Awaitable[str]]
     """Shows a prompt that the call is about to store to the agent's `on_input` hooks."""
     jobs: Jobs
+    screens_results: bool = False
+    """An `on_result` hook may remove text from the result, so a file's note must not give that text away."""
     changes: list[Plan] = field(factory=list)
     file: FileNote | None = None
-    replaced: Callable[[], tuple[str, str]] | None = None
-    """For hooks to screen: the old text of that file, and those of its lines that the note's patch keeps."""
     output_so_far: Callable[[], str] | None = None
     """Gives the call's partial output, which the model is told if the call is interrupted."""
 
@@ -51,8 +49,8 @@ class ToolContext(Generic[Context]):
     context: Context = None  # type: ignore[assignment]
     """The caller's own object, as given to `send` or made by `context_for`. `ToolContext[T]` gives it a type."""
     metadata: dict[str, Any] = field(factory=dict)
-    session: "Session" = None  # type: ignore[assignment]
-    """The session, for the functions of `conversation`. A test that makes its own context may leave it out."""
+    session: Any = None
+    """The `Session`, for the functions of `conversation`. A test that makes its own context may leave it out."""
     session_id: str = ""
     turn: int = 0
     call_id: str = ""

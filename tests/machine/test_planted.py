@@ -5,15 +5,15 @@ from functools import partial
 import pytest
 from attrs import evolve
 from msgspec.structs import replace
+from pixir_py.runtime.links import Links
 
 from pixir_py import SessionInfo
-from pixir_py.core import delegation, snapshots, steps
+from pixir_py.core import snapshots, steps, tree
 from pixir_py.core.state import State
 from pixir_py.core.transaction import Transaction
 from pixir_py.runtime import commands, links, registry, tool_call
 from pixir_py.runtime.config import TurnConfig
 from pixir_py.runtime.feed import FeedReader
-from pixir_py.runtime.links import Links
 from pixir_py.runtime.log import Log
 from pixir_py.runtime.subscription import Subscription
 from pixir_py.stores import memory
@@ -115,7 +115,7 @@ def a_childs_usage_is_added_again_with_each_report(real, tx, report):
 
 @planted(promises.ATreeActsAsOne, Links, "_report", opening="delegates to three", steps=3)
 async def a_report_is_confirmed_before_the_parent_has_it(real, links, state, live):
-    await links.commit(state.id, partial(delegation.confirm_report, upto=state.seq))
+    await links.commit(state.id, partial(tree.confirm_report, upto=state.seq))
     await real(links, state, live)
 
 

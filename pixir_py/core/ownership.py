@@ -1,0 +1,87 @@
+"""Whether a worker takes up a stopped turn. `verdict` is the one place where that is decided."""
+
+from typing import Literal
+
+from .events import TurnPaused
+from .messages import TurnError
+from .state import State
+from .transaction import Transaction
+
+Cause = Literal[
+    "resume",  # a caller asks for it
+    "answer",  # one of the turn's own waits has ended
+    "report",  # a child has reported
+    "parent",  # its parent was taken up after a crash
+    "sight",  # a sweep, a prompt, a timer or a waiter has met the turn
+]
+Verdict = Literal[
+    "claim",
+    "leave",  # the turn could go on, but not here, so mark it for any worker with `auto_resume`
+    None,  # it stays as it is
+]
+
+_HOLDER_SECONDS = 30
+"""How long a retry is left to the worker that holds the turn's live values, before that one is presumed gone."""
+
+
+def verdict(tx: Transaction, cause: Cause, *, able: bool, auto_resume: bool, attended: bool) -> Verdict:
+    """What a worker does about the open turn.
+
+    Args:
+        able: The worker has the turn's agents and live values, and is not shutting down.
+        attended: A caller set this off, and not the worker itself.
+    """
+    state, turn = tx.state, tx.state.turn
+    if turn is None or not (tx.orphaned or turn.paused):
+        return None
+    if cause == "resume":
+        return "claim" if tx.orphaned or turn.paused == "hibernated" or turn.awaits_provider else None
+    if tx.orphaned:
+        wanted = auto_resume or cause == "parent" or (cause == "report" and attended)
+        if able and (wanted or (cause == "answer" and not needs_review(state))):
+            return "claim"
+        return "leave" if cause == "parent" else None
+    if cause in ("answer", "report"):
+        if not (has_work_after_answer(state) if cause == "answer" else _has_work_after_report(state)):
+            return None
+        return "claim" if able else "leave" if turn.paused == "waiting" and not needs_review(state) else None
+    if turn.retry_at is None or turn.retry_at > tx.now:
+        return None
+    if turn.awaits_provider:
+        return "claim" if able else "leave" if tx.now > turn.retry_at + _HOLDER_SECONDS else None
+    return "claim" if able and auto_resume else None
+
+
+def needs_review(state: State) -> bool:
+    return any(wait.kind == "review" and wait.session_id == state.id for wait in state.waits.values())
+
+
+def has_work_after_answer(state: State) -> bool:
+    """Approved calls start together, after the last review. Results that have come wait for the others."""
+    if state.turn is None or needs_review(state):
+        return False
+    return state.turn.count("decided") > 0 or all(wait.session_id != state.id for wait in state.waits.values())
+
+
+def _has_work_after_report(state: State) -> bool:
+    """A waiting parent goes on waiting while its children that have not ended only wait too."""
+    assert state.turn
+    by_call: dict[str, set[str]] = {}
+    for child in state.children.values():
+        if child.unwanted_since is None:
+            by_call.setdefault(child.call_id, set()).add(child.status)
+    return state.turn.paused != "waiting" or any(x - {"ended"} != {"waiting"} for x in by_call.values())
+
+
+def would_lose_answer(state: State) -> bool:
+    """Whether ending the turn would lose a wait anywhere in its tree, an approval, or a result that has come."""
+    calls = state.turn.calls.values() if state.turn else ()
+    return bool(state.waits) or any(
+        call.result is None and (call.resolution or (call.status == "decided" and call.decision and call.decision.approved))
+        for call in calls
+    )
+
+
+def leave_for_others(now: float, error: TurnError | None = None) -> TurnPaused:
+    """The pause of a turn that could go on, but not here. Any worker with `auto_resume` may take it up."""
+    return TurnPaused(status="hibernated", retry_at=now, error=error)

@@ -1,0 +1,368 @@
+"""Trees of sessions: creating children, the mail between them and their parent, and the result that they give.
+
+A child is created in the commit that delegates to it. All else crosses as mail, which is posted in the commit that
+causes it and removed in the commit that records it, and so is recorded exactly once.
+
+    report   to the parent   The child's status, waits or spending has changed, or it needs a permit.
+    permit   to a child      The budget has room for more of its requests.
+    stop     to a child      Its call was closed.
+    resume   to a child      Its parent was taken up after a crash.
+    relink   to itself       The session came by a migration or an import, without its mail.
+"""
+
+import json
+import os
+from typing import Literal
+
+from attrs import evolve, frozen
+
+from . import codec
+from . import events as e
+from .errors import InvalidInput
+from .messages import Usage, cap
+from .options import Options
+from .policy import amounts, budget_left
+from .records import Entry
+from .state import ChildState, OpenCall, Spent, State, Turn, permissions_of
+from .transaction import Transaction
+
+GONE = "The child session was deleted before it had an answer."
+
+_MAIL_SECONDS = 1.0
+"""How long mail is left to the worker that posted it, which has the live values for a turn that the mail wakes."""
+_LISTED_WAITS = 16
+"""A report lists up to this many open waits whole. Past that it has only the changes."""
+
+
+# Delegating
+
+
+def delegate(tx: Transaction, event: e.Delegated, *, screens_results: bool) -> None:
+    tx.add(event)
+    tx.children += [_creation(tx, event, child, tx.worker, screens_results) for child in event.children]
+
+
+def _creation(tx: Transaction, event: e.Delegated, child: e.Child, owner: str, screened: bool) -> Transaction:
+    """A child's first events. It is bound by all that binds its parent, and by its parent's agent."""
+    parent, turn = tx.state, tx.state.turn
+    assert turn
+    above, created = parent.spawn, parent.created
+    spawn = e.Spawn(
+        ancestors=(*parent.ancestors, parent.id),
+        root_turn=above.root_turn if above else turn.number,
+        began_at=above.began_at if above else len(parent.ancestors),
+        call_id=event.call_id,
+        screened=screened,
+        budget=budget_left(event.budget, turn.spent),
+    )
+    session = e.SessionCreated(
+        session_id=child.id,
+        seq=1,
+        time=tx.now,
+        log=os.urandom(8).hex(),
+        agent=child.agent,
+        workspace=created.workspace,
+        metadata=created.metadata,
+        namespace=created.namespace,
+        spawn=spawn,
+        bound_by=bindings_of_child(parent),
+        screened=child.screened,
+        first_agent=created.first_agent or created.agent,
+    )
+    given = tuple(name for name in turn.options.given if name in ("context", "asker"))
+    options = Options(given=given, sender=turn.options.sender)
+    if above:  # the options of a child's first turn only narrow its agent's rules, so no binding holds them
+        options = options._within(turn.options)
+    creation = Transaction.creating(session, worker=tx.worker)
+    creation.add(e.TurnStarted(turn=1, prompt=child.prompt, input_id=os.urandom(6).hex(), worker=owner, options=options))
+    return creation
+
+
+def bindings_of_child(parent: State) -> tuple[e.Binding, ...]:
+    assert parent.turn
+    own = e.Binding(agent=parent.agent, options=None if parent.spawn else permissions_of(parent.turn.options))
+    return tuple(evolve(binding, session=binding.session or parent.id) for binding in (*parent.bindings, own))
+
+
+def count_descendants(tx: Transaction, root_turn: int, call_id: str, count: int, limit: int) -> None:
+    """Count a call's children against the tree's limit, in the log of the turn that began the work. A repeat is free."""
+    turn = tx.state.turn
+    if turn is None or turn.number != root_turn:
+        raise InvalidInput("The turn that this work belongs to has ended.")
+    if call_id not in turn.descendants:
+        if sum(turn.descendants.values()) + count > limit:
+            raise too_many(limit)
+        tx.add(e.DescendantsCounted(call_id=call_id, count=count))
+
+
+def too_many(limit: int) -> InvalidInput:
+    return InvalidInput(f"This would pass the limit of {limit:,} children for one turn. Do the work yourself.")
+
+
+# Mail
+
+
+@frozen
+class Mail:
+    """A message from one session to another."""
+
+    type: Literal["report", "permit", "stop", "resume", "relink"]
+    report: e.ChildReported | None = None
+    """With all that the child has spent so far."""
+    permits: int = 0
+
+    def to(self, session_id: str, now: float) -> Entry:
+        due = now if self.type in ("stop", "relink") else now + _MAIL_SECONDS
+        return Entry(session_id, "mail", os.urandom(8).hex(), codec.encode(self), due)
+
+    @classmethod
+    def of(cls, entry: Entry) -> "Mail":
+        return codec.decode(entry.body, cls, f"Mail to session {entry.session_id!r}")
+
+
+def mail_of(tx: Transaction, answer_chars: int) -> list[Entry]:
+    """The mail that a transaction's events cause."""
+    before, after, mail = tx.before, tx.state, []
+    if after.created.spawn and _status_for_parent(before) != "ended" and _has_news(before, after):
+        mail.append(Mail("report", report_of(after, answer_chars, since=before)).to(after.created.spawn.parent, tx.now))
+    if not after.children:
+        return mail
+    for event in tx.events:
+        if isinstance(event, e.PermitGranted):
+            mail.append(Mail("permit", permits=event.total).to(event.child, tx.now))
+        elif isinstance(event, e.TurnClaimed) and before.owner:
+            working = (x for x in after.children.values() if x.status == "running" and x.unwanted_since is None)
+            mail += [Mail("resume").to(child.id, tx.now) for child in working]
+    if after.children is not before.children:
+        stopping = {child.id for child in before.unwanted_children}
+        mail += [Mail("stop").to(x.id, tx.now) for x in after.unwanted_children if x.id not in stopping]
+    return mail
+
+
+def relink(tx: Transaction, missing: set[str], answer_chars: int) -> bool:
+    """Post again all that the session has to tell its relatives, and make the `missing` children that were never made.
+
+    Returns whether the open turn has had a report.
+    """
+    state, reported = tx.state, False
+    if state.created.spawn:
+        tx.mail.append(Mail("report", report_of(state, answer_chars)).to(state.created.spawn.parent, tx.now))
+    for child in state.children.values():
+        if child.status == "ended":
+            continue
+        if child.id not in missing:
+            mail = Mail("permit", permits=child.permits) if child.unwanted_since is None else Mail("stop")
+            tx.mail.append(mail.to(child.id, tx.now))
+        elif child.confirmed or child.unwanted_since is not None:
+            reported |= take_report(tx, report_of_missing(child))
+        else:
+            assert state.turn and (event := state.turn.calls[child.call_id].delegation)
+            planned = next(one for one in event.children if one.id == child.id)
+            # The log does not say whether a hook must see the answer, so the answer stays out of the report.
+            tx.children.append(_creation(tx, event, planned, state.turn.worker, screened=True))
+    return reported
+
+
+# Reports
+
+
+def _status_for_parent(state: State) -> e.ChildStatus:
+    """The status that a child reports. It is `ended` only after its descendants', so that all usage is counted."""
+    if state.turn and state.spawn:
+        return state.turn.paused or "running"
+    return "running" if state.unwanted_children or not state.turns else "ended"
+
+
+def _has_news(before: State, after: State) -> bool:
+    if _status_for_parent(before) != _status_for_parent(after):
+        return True
+    if before.waits is not after.waits and before.waits.keys() != after.waits.keys():
+        return True
+    if not (after.turn and after.spawn and after.spawn.budget):
+        return False
+    old, new, wanted = before.total_spent, after.total_spent, _permits_wanted(after)
+    return (old.usage, old.requests) != (new.usage, new.requests) or wanted > max(
+        _permits_wanted(before), after.turn.permits
+    )
+
+
+def report_of(state: State, answer_chars: int, *, since: State | None = None) -> e.ChildReported:
+    """A child's report, with all that it has spent. `since` is the child as of its previous report."""
+    assert state.created.spawn
+    status, spent = _status_for_parent(state), state.total_spent
+    report = e.ChildReported(
+        child=state.id, child_seq=state.seq, status=status, usage=spent.usage, requests=spent.requests
+    )
+    if status == "ended":
+        text, is_error = answer_of(state)
+        if state.created.spawn.screened:
+            return evolve(report, is_error=is_error)
+        text, is_error = fitted(text, is_error, answer_chars)
+        return evolve(report, answer=text, is_error=is_error)
+    waits = state.waits if state.spawn else {}
+    if since and len(waits) > _LISTED_WAITS:
+        began = waits.keys() - since.waits.keys()
+        report = evolve(report, ended_waits=tuple(sorted(since.waits.keys() - waits.keys())))
+        waits = {id: wait for id, wait in waits.items() if id in began} if began else {}
+    return evolve(report, waits=tuple(waits.values()), permits_wanted=_permits_wanted(state))
+
+
+def last_report_of(state: State, answer_chars: int) -> e.ChildReported:
+    """The report of a child that is being deleted, even if its own children have not all reported."""
+    report = evolve(report_of(state, answer_chars), child_seq=state.seq + 1)
+    return report if report.status == "ended" else evolve(report, status="ended", waits=(), answer=GONE, is_error=True)
+
+
+def report_of_unreadable(child_id: str) -> e.ChildReported:
+    return e.ChildReported(child=child_id, child_seq=0, status="ended")
+
+
+def report_of_missing(child: ChildState) -> e.ChildReported:
+    usage, requests = child.spent.usage, child.spent.requests
+    return e.ChildReported(
+        child=child.id, child_seq=child.seq + 1, status="ended", usage=usage, requests=requests, answer=GONE, is_error=True
+    )
+
+
+def take_report(tx: Transaction, report: e.ChildReported) -> bool:
+    """Record a report, with only the spending that is new. Returns whether the open turn waits for that child."""
+    known = tx.state.children.get(report.child)
+    if known is None or known.status == "ended":
+        return False
+    if not report.child_seq:  # its log could not be read
+        report = report_of_missing(known)
+    tx.add(evolve(report, usage=report.usage._since(known.spent.usage), requests=report.requests - known.spent.requests))
+    return known.unwanted_since is None
+
+
+# Permits, by which a tree keeps to one budget
+
+
+def _permits_used(state: State) -> int:
+    """The requests that the turn and its descendants have made, or may make without asking again."""
+    assert state.turn
+    return state.turn.spent.requests + sum(child.unspent_permits for child in state.children.values())
+
+
+def _permits_wanted(state: State) -> int:
+    if not (state.turn and state.spawn and state.spawn.budget):
+        return 0
+    asked_for = sum(max(child.permits_wanted - child.permits, 0) for child in state.children.values())
+    return _permits_used(state) + asked_for + state.turn.needs_permit
+
+
+def lacks_permit(state: State) -> bool:
+    """Whether the turn is a child's, and must have another permit before its tree makes one more request."""
+    return bool(state.turn and state.spawn and state.spawn.budget and state.turn.permits <= _permits_used(state))
+
+
+def grant_permits(tx: Transaction) -> None:
+    """Let the children make as many of the requests that they ask for as the budget has room for.
+
+    Those that have begun go first, so that a budget which is too small buys some answers, not many beginnings.
+    """
+    asking = [x for x in tx.state.children.values() if x.permits_wanted > x.permits and x.unwanted_since is None]
+    if not (asking and (turn := tx.state.turn)):
+        return
+    children = tx.state.children.values()
+    typical = max((_per_request(x.spent) for x in children if x.spent.requests), key=_tokens, default=None)
+
+    def cost_of(child: ChildState, requests: int) -> Spent:
+        usage = _per_request(child.spent) if child.spent.requests else typical or child.estimate
+        cost = None if usage.cost is None else usage.cost * requests
+        return Spent(Usage(usage.total_tokens * requests, cost=cost), requests)
+
+    at_work = sum((cost_of(x, x.unspent_permits) for x in children if x.status == "running"), Spent())
+    used = _permits_used(tx.state)
+    for child in sorted(asking, key=lambda child: -child.permits):
+        total = child.permits
+        while total < child.permits_wanted and _has_room(tx.state, turn, used, at_work, one := cost_of(child, 1)):
+            total, used, at_work = total + 1, used + 1, at_work + one
+        if total > child.permits:
+            tx.add(e.PermitGranted(child=child.id, total=total))
+
+
+def _has_room(state: State, turn: Turn, used: int, at_work: Spent, request: Spent) -> bool:
+    """Whether one more request fits beside those `at_work`. One may always begin while any budget is left."""
+    budget = turn.budget
+    if state.spawn and state.spawn.budget and used >= turn.permits:
+        return False
+    if budget is None:
+        return True
+    if budget.requests is not None and used >= budget.requests:
+        return False
+    limits = {unit: limit for unit in ("tokens", "cost") if (limit := getattr(budget, unit)) is not None}
+    if not at_work.requests:
+        return all(amounts(turn.spent)[unit] < limit for unit, limit in limits.items())
+    if "cost" in limits and request.usage.cost is None:  # with no price, one at a time
+        return False
+    return all(amounts(turn.spent + at_work + request)[unit] <= limit for unit, limit in limits.items())
+
+
+def _per_request(spent: Spent) -> Usage:
+    cost = spent.usage.cost
+    return Usage(spent.usage.total_tokens // spent.requests, cost=None if cost is None else cost / spent.requests)
+
+
+def _tokens(usage: Usage) -> int:
+    return usage.total_tokens
+
+
+# Results
+
+
+def children_of(state: State, call: OpenCall) -> list[ChildState]:
+    return [state.children[child.id] for child in call.delegation.children] if call.delegation else []
+
+
+def have_ended(state: State, call: OpenCall) -> bool:
+    return call.status == "delegated" and all(child.status == "ended" for child in children_of(state, call))
+
+
+def answer_of(child: State) -> tuple[str, bool]:
+    return child.first_ending or ("The child session was vacuumed before its answer was read.", True)
+
+
+def fitted(answer: str, is_error: bool, limit: int) -> tuple[str, bool]:
+    """The answer, or an error with a part of it if it is too long. A part must never pass for the whole."""
+    if len(answer) <= limit:
+        return answer, is_error
+    notice = f"The answer has {len(answer):,} characters, over the limit of {limit:,}, so a part of it is left out.\n"
+    return cap(notice + answer, limit), True
+
+
+def result_of(call: OpenCall, answers: list[tuple[str, bool]], limit: int) -> e.ToolResult:
+    """The call's result, from each child's answer and whether that is an error."""
+    assert call.delegation
+    texts, is_error = [text for text, _ in answers], all(failed for _, failed in answers)
+    text = json.dumps(texts, ensure_ascii=False) if call.delegation.many else texts[0]
+    if call.delegation.many and len(text) > limit:
+        is_error, text = True, _too_long(texts, len(text), limit)
+    return e.ToolResult(call_id=call.call.id, tool=call.call.name, text=text, is_error=is_error)
+
+
+def _too_long(answers: list[str], size: int, limit: int) -> str:
+    """An error, with the first answers that fit whole."""
+    room, kept = limit - 250, 0
+    while (room := room - len(json.dumps(answers[kept], ensure_ascii=False)) - 2) >= 0:
+        kept += 1
+    notice = (
+        f"The {len(answers):,} answers have {size:,} characters, over the limit of {limit:,}, so only the first {kept:,} "
+        "follow. Ask for the others again, fewer at a time or shorter."
+    )
+    return f"{notice}\n{json.dumps(answers[:kept], ensure_ascii=False)}"
+
+
+def hand_off(calls: list[OpenCall]) -> list[e.DurableEvent]:
+    """The reply's first handoff holds, and any other is told so."""
+    first, *others = calls
+    assert first.handoff
+
+    def result(call: OpenCall, text: str) -> e.ToolResult:
+        return e.ToolResult(call_id=call.call.id, tool=call.call.name, text=text, is_error=call is not first)
+
+    return [
+        result(first, f"The conversation is now with the agent {first.handoff.agent!r}."),
+        *(result(call, f"No handoff: an earlier call has already chosen {first.handoff.agent!r}.") for call in others),
+        e.AgentChanged(agent=first.handoff.agent, screened=first.handoff.screened, inherit=first.handoff.inherit),
+    ]
