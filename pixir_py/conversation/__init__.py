@@ -5,6 +5,7 @@ from .disk_space import prune, vacuum
 from .edits import add_message, compact, set_history, set_summary, summary, truncate_history
 from .erasure import erase
 from .event_feed import feed
+from .handle import screen
 from .memory import forget_memory, memories, write_memory
 from .oneshot import complete, run_once
 from .queries import children, count_sessions, get, history, list_sessions, read_log, replay
@@ -49,6 +50,7 @@ __all__ = [
     "run",
     "run_once",
     "schedule",
+    "screen",
     "send",
     "set_history",
     "set_summary",

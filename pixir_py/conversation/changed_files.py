@@ -16,7 +16,7 @@ from ..core.state import State
 from ..core.transaction import Transaction
 from ..runtime.log_reader import PAGE, read_range
 from ..tools.context import ToolContext
-from .handle import Session, commit, screen_prompts, state_of, storing_prompts
+from .handle import Session, commit, screen, state_of
 
 if TYPE_CHECKING:
     from ..tools.workspace.files import ChangedFile
@@ -54,14 +54,14 @@ async def undo(session: Session) -> list[FileChange]:
     if not files:
         return []
     names = ", ".join(file.path for file in files)
-    (notice,) = await screen_prompts(session, [f"The user has undone your last changes to these files: {names:.4000}"])
+    notice = await screen(session, f"The user has undone your last changes to these files: {names:.4000}")
 
     def record(tx: Transaction) -> None:
         refuse_if_busy(tx.state)
         end, message = len(tx.state.messages), Message("user", notice, source="app")
         tx.add(e.HistoryEdited(start=end, stop=end, messages=(message,), undone=turn))
 
-    await commit(session, storing_prompts(session, lambda tx: refuse_if_busy(tx.state)))
+    await commit(session, lambda tx: refuse_if_busy(tx.state))
     await trio.to_thread.run_sync(restore, _context(session, state), files)
     await commit(session, record)
     return changes

@@ -3,8 +3,6 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
-from attrs import evolve
-
 from ..core import history, openai_style, validate
 from ..core.errors import CompactionFailed, InvalidInput
 from ..core.events import Compacted, SummarySet
@@ -14,7 +12,16 @@ from ..core.transaction import Transaction
 from ..providers.protocol import Provider
 from ..runtime import model_request
 from ..runtime.config import config_outside_turn
-from .handle import Session, commit, runtime_of, screen_prompts, state_of, storing_prompts, turn_options, worker_of
+from ..runtime.screening import screen_message
+from .handle import (
+    Session,
+    commit,
+    input_hooks,
+    runtime_of,
+    state_of,
+    turn_options,
+    worker_of,
+)
 
 T = TypeVar("T")
 
@@ -34,13 +41,17 @@ def _as_message(given: AnyMessage, name: str) -> Message:
 
 
 async def _screened(session: Session, messages: list[Message]) -> list[Message]:
-    """The user messages that the history does not have yet pass the agent's `on_input` hooks."""
-    if not session.runtime._worker.agents.may_screen_input:
+    """Each message that the history does not have yet passes the hooks for its role."""
+    state = await state_of(session)
+    if (config := await input_hooks(session, state)) is None or not config.hooks:
         return messages
-    known = {message.text for message in (await state_of(session)).messages if message.role == "user"}
-    new = [message.text for message in messages if message.role == "user" and message.text not in known]
-    passed = dict(zip(new, await screen_prompts(session, new), strict=True))
-    return [evolve(x, text=passed[x.text]) if x.role == "user" and x.text in passed else x for x in messages]
+    known = {_content(message) for message in state.messages}
+    calls = {call.id: call for message in (*state.messages, *messages) for call in message.tool_calls}
+    return [x if _content(x) in known else await screen_message(config, state, x, calls) for x in messages]
+
+
+def _content(message: Message) -> object:
+    return message.role, message.text, message.reasoning, message.files, *(x.arguments for x in message.tool_calls)
 
 
 async def add_message(session: Session, role: Role | AnyMessage, text: str | None = None) -> None:
@@ -53,7 +64,7 @@ async def add_message(session: Session, role: Role | AnyMessage, text: str | Non
         raise InvalidInput("Give add_message a role and a text, or one whole message.")
     given = Message(role, text or "") if isinstance(role, str) else _as_message(role, name)
     (message,) = await _screened(session, [history.check(given, name, limit)])
-    await edit(session, storing_prompts(session, lambda tx: history.append(tx, message, limit)))
+    await edit(session, lambda tx: history.append(tx, message, limit))
 
 
 async def set_history(session: Session, messages: Iterable[AnyMessage]) -> None:
@@ -64,7 +75,7 @@ async def set_history(session: Session, messages: Iterable[AnyMessage]) -> None:
     named = ((f"Message {index}", given) for index, given in enumerate(messages))
     mended = history.mend(((name, _as_message(given, name)) for name, given in named), limit)
     mended = await _screened(session, mended)
-    await edit(session, storing_prompts(session, lambda tx: history.replace(tx, mended)))
+    await edit(session, lambda tx: history.replace(tx, mended))
 
 
 async def truncate_history(session: Session, keep_last: int) -> None:
@@ -96,7 +107,7 @@ async def compact(session: Session, *, model: str | None = None, provider: Provi
     options, live = turn_options({"model": model, "provider": provider}, worker.limits)
     before = await state_of(session)
     refuse_if_busy(before)
-    outcome = await model_request.compact(await config_outside_turn(worker, before, live, options), before)
+    outcome = await model_request.Compaction(await config_outside_turn(worker, before, live, options), before).run()
     if not isinstance(outcome, Compacted):
         if outcome is None or outcome.reason == model_request.NO_GAIN:
             return False

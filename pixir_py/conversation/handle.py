@@ -1,25 +1,23 @@
-"""Checking a caller's session or runtime, and reaching the worker and the task behind it."""
+"""What all of `conversation` stands on: reaching the task behind a session, and checking a caller's options and text."""
 
-import os
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, TypedDict, TypeVar
 
 import trio
 
 from ..core import validate
-from ..core.errors import InvalidInput, InvalidOption, RuntimeClosed, UnknownAgent
+from ..core.errors import InvalidInput, InvalidOption, RuntimeClosed
 from ..core.options import Budget, Checkpoint, Limits, Options, PermissionMode, check_client_tools, check_provider_opts
 from ..core.state import State
 from ..core.transaction import Transaction
 from ..providers.models import check_model
 from ..providers.protocol import Provider
-from ..runtime import commands
+from ..runtime import commands, screening
 from ..runtime.agent import Asker
-from ..runtime.config import TurnConfig
-from ..runtime.lifecycle import USE_A_BRIDGE, Runtime
+from ..runtime.config import TurnConfig, config_for_hooks
+from ..runtime.lifecycle import Runtime, registry_of
 from ..runtime.lifecycle import Session as Session
 from ..runtime.live_values import LiveValues
-from ..runtime.screening import screen_prompt
 from ..runtime.task import Command, View
 from ..runtime.worker import Worker
 from ..tools.schemas import answer_type
@@ -28,21 +26,12 @@ T = TypeVar("T")
 
 
 def worker_of(runtime: Runtime) -> Worker:
-    if not isinstance(runtime, Runtime):
-        raise InvalidInput(f"Expected the runtime that open_runtime yields, not {type(runtime).__name__}.")
-    if runtime._worker.pid != os.getpid():
-        raise RuntimeClosed("This runtime belongs to the process that opened it. Open another after the fork.")
-    if runtime._registry.closed:
-        raise RuntimeClosed
-    if not trio.lowlevel.in_trio_task() or trio.lowlevel.current_trio_token() is not runtime._worker.token:
-        raise InvalidInput(f"This runtime runs on another event loop. {USE_A_BRIDGE}")
-    return runtime._worker
+    return registry_of(runtime).worker
 
 
 def runtime_of(session: Session) -> Runtime:
     if not isinstance(session, Session):
         raise InvalidInput(f"Expected a session from conversation.start, not {type(session).__name__}.")
-    worker_of(session.runtime)
     return session.runtime
 
 
@@ -51,7 +40,7 @@ def check_id(worker: Worker, value: object, what: str = "session id") -> str:
 
 
 async def ask(session: Session, command: Command[T]) -> T:
-    return await runtime_of(session)._registry.ask(session.id, command)
+    return await registry_of(runtime_of(session)).ask(session.id, command)
 
 
 async def commit(session: Session, plan: Callable[[Transaction], T]) -> T:
@@ -80,7 +69,7 @@ async def outliving_caller(worker: Worker, work: Callable[[], Awaitable[T]]) -> 
 
 async def view_of(session: Session) -> View:
     """The session as the store has it now."""
-    registry = runtime_of(session)._registry
+    registry = registry_of(runtime_of(session))
     if (task := registry.tasks.get(session.id)) and (view := task.peek()):
         await trio.lowlevel.checkpoint()
         return view
@@ -91,7 +80,7 @@ async def state_of(session: Session) -> State:
     return (await view_of(session)).state
 
 
-# The options of `send`, `resume` and `decide`: checked, then split into what is stored and what is not.
+# Options: checked, then split into what is stored and what is not
 
 _NO_OPTIONS = Options()
 
@@ -109,6 +98,8 @@ class LiveOptions(_UntypedLiveOptions, total=False):
 
     output: Any
     """A type for the answer, which `result.value` then has."""
+    sender: str | None
+    """Who is calling. Their `context` is used only if they sent the turn."""
 
 
 class StoredOptions(TypedDict, total=False):
@@ -122,20 +113,24 @@ class StoredOptions(TypedDict, total=False):
     checkpoint: Checkpoint | None
     budget: Budget | None
     client_tools: Sequence[Mapping[str, Any]] | None
-
-
-class TurnOptions(LiveOptions, StoredOptions, total=False):
-    """All the options of a turn."""
+    sender: str | None
 
 
 class RunOptions(_UntypedLiveOptions, StoredOptions, total=False):
     """All the options of a turn but `output`."""
 
 
+class TurnOptions(RunOptions, total=False):
+    """All the options of a turn."""
+
+    output: Any
+
+
 def live_options(options: Mapping[str, Any]) -> LiveValues:
     _refuse_unknown(options, LiveOptions.__optional_keys__)
     output = options.get("output")
     live = LiveValues(**{**options, "output": None if output is None else answer_type(output)})
+    validate.kind(live.sender, "sender", isinstance(live.sender, str), "a string")
     validate.kind(live.asker, "asker", callable(live.asker), "a function")
     if live.provider is not None:
         fits = isinstance(live.provider, Provider)
@@ -149,6 +144,8 @@ def turn_options(options: Mapping[str, Any], limits: Limits) -> tuple[Options, L
     _refuse_unknown(options, TurnOptions.__optional_keys__)
     data = {name: value for name, value in options.items() if value is not None}
     live = live_options({name: data.pop(name) for name in LiveOptions.__optional_keys__ & data.keys()})
+    if live.sender is not None:
+        data["sender"] = validate.text(live.sender, "sender", limits.id_chars, "id_chars")
     if "model" in data:
         check_model(data["model"])
         if live.provider is not None:
@@ -166,44 +163,23 @@ def _refuse_unknown(options: Mapping[str, Any], known: frozenset[str]) -> None:
         raise InvalidOption(f"There is no option {min(unknown)!r} here. The options are: {', '.join(sorted(known))}.")
 
 
-# Showing a caller's text to the agent's hooks, before any of it is stored.
+# Text, which hooks see before it is stored
 
 
-async def config_if_known(
-    session: Session, state: State, agent: str, live: LiveValues, *, screened: bool
-) -> TurnConfig | None:
-    """The config for running that agent's hooks in the session, or `None` if this runtime lacks the agent.
+async def input_hooks(session: Session, state: State, live: LiveValues | None = None) -> TurnConfig | None:
+    """The config for showing what a person wrote to the session's hooks, or `None` if there are none to run.
 
-    Raises `UnknownAgent` instead if `screened`, which means that the missing agent has hooks for this text.
+    Raises `UnknownAgent` if the session has an `on_input` hook, and this runtime lacks an agent that binds it.
     """
-    worker = session.runtime._worker
-    try:
-        return TurnConfig(worker, await worker.find_agent(state, agent), Options(), live)
-    except UnknownAgent:
-        if screened:
-            raise _hooks_missing(agent) from None
+    worker, created = worker_of(session.runtime), state.created
+    if not (created.screened or worker.agents.may_have_hooks):
         return None
+    return await config_for_hooks(worker, state, live or LiveValues(), required=created.screened, agent=created.agent)
 
 
-async def screen_prompts(session: Session, prompts: list[str]) -> list[str]:
-    """Run `on_input` hooks on prompts that start no turn now: a timer's, and those edited into a history."""
-    if not (any(prompts) and session.runtime._worker.agents.may_screen_input):
-        return prompts
+async def screen(session: Session, text: str, *, context: Any = None) -> str:
+    """The text as the session's `on_input` hooks leave it. It stores nothing, and raises as `send` would."""
+    validate.kind(text, "text", isinstance(text, str), "a string")
     state = await state_of(session)
-    config = await config_if_known(session, state, state.created.agent, LiveValues(), screened=state.created.screened)
-    return [await screen_prompt(config, state, text) if config and text else text for text in prompts]
-
-
-def storing_prompts(session: Session, plan: Callable[[Transaction], T]) -> Callable[[Transaction], T]:
-    """Wrap a plan that stores prompts, so that it is refused if they needed hooks which this runtime lacks."""
-
-    def checked(tx: Transaction) -> T:
-        if tx.state.created.screened and not session.runtime._worker.agents.may_have(tx.state.created.agent):
-            raise _hooks_missing(tx.state.created.agent)
-        return plan(tx)
-
-    return checked
-
-
-def _hooks_missing(agent: str) -> UnknownAgent:
-    return UnknownAgent(f"The hooks of agent {agent!r} must see this text first, and this runtime lacks that agent.")
+    config = await input_hooks(session, state, LiveValues(context=context)) if text else None
+    return await screening.screen(config, state, "on_input", text) if config else text

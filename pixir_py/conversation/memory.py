@@ -12,7 +12,7 @@ from ..runtime.agent import Agent
 from ..runtime.lifecycle import Runtime
 from ..runtime.memory import session_memories
 from ..runtime.worker import new_id
-from .handle import Session, check_id, commit, runtime_of, state_of, worker_of
+from .handle import Session, check_id, commit, runtime_of, screen, state_of, worker_of
 
 
 async def write_memory(session: Session, text: str, *, scope: Literal["session", "agent"] = "session") -> Memory:
@@ -20,6 +20,7 @@ async def write_memory(session: Session, text: str, *, scope: Literal["session",
     worker = worker_of(runtime_of(session))
     validate.one_of(scope, "scope", ("session", "agent"))
     text = validate.text(text, "memory", worker.limits.memory_chars, "memory_chars")
+    text = validate.text(await screen(session, text), "memory", worker.limits.memory_chars, "memory_chars")
     created = (await state_of(session)).created
     if (listed := worker.agents.named.get(created.agent)) and listed.memory == "off":
         raise InvalidOption(f'Agent {created.agent!r} has memory="off", so nothing would recall this.')
@@ -40,6 +41,7 @@ async def write_memory(session: Session, text: str, *, scope: Literal["session",
         agent=created.agent,
         session_id=session.id,
         namespace=created.namespace,
+        metadata=created.metadata,
     )
     await worker.store.put_memory(memory)
     return memory
@@ -52,7 +54,7 @@ async def memories(
     runtime, place, found = await _locate(source, agent, namespace)
     if place:
         for captured in (False, True):
-            found += await runtime._worker.store.list_memories(*place, None, captured=captured)
+            found += await worker_of(runtime).store.list_memories(*place, None, captured=captured)
     return sorted(found, key=lambda memory: memory.created, reverse=True)
 
 
@@ -67,7 +69,7 @@ async def forget_memory(
         return found
 
     runtime, place, _ = await _locate(source, agent, namespace)
-    memory_id, store = check_id(runtime._worker, memory_id, "memory id"), runtime._worker.store
+    memory_id, store = check_id(worker_of(runtime), memory_id, "memory id"), worker_of(runtime).store
     if isinstance(source, Session) and await commit(source, forget):
         return True
     return place is not None and await store.delete_memory(*place, memory_id)

@@ -1,29 +1,34 @@
-"""A session's life: starting, stopping, watching and deleting it."""
+"""A session's life: starting, changing, forking, stopping and deleting it."""
 
 import os
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from attrs import evolve
 
-from .._util.concurrency import for_each
 from .._util.copies import detached
-from ..core import app_state, validate
+from ..core import app_state, timers, validate
 from ..core import events as e
+from ..core.blobs import state_changed
 from ..core.errors import CorruptLog, InvalidInput, LogTruncated, SessionExists, SessionNotFound, UnknownAgent
-from ..core.events import AgentChanged, DurableEvent, SessionCreated, SessionUpdated, StateChanged
+from ..core.events import AgentChanged, DurableEvent, SessionCreated, SessionUpdated
+from ..core.fold import apply
 from ..core.messages import Message
+from ..core.options import Options
 from ..core.state import OpenCall, State
 from ..core.transaction import Transaction
-from ..runtime import commands
+from ..runtime import commands, screening
 from ..runtime.agent import Agent
-from ..runtime.lifecycle import Runtime
+from ..runtime.config import TurnConfig
+from ..runtime.directory import Agents
+from ..runtime.lifecycle import Runtime, registry_of
+from ..runtime.live_values import LiveValues
 from ..runtime.log_reader import fold, read_range
 from ..runtime.task import Exit
 from ..runtime.worker import Worker, new_id
-from .handle import Session, ask, check_id, commit, outliving_caller, runtime_of, state_of, worker_of
-from .queries import children, list_sessions, report_deleted
+from .handle import Session, ask, check_id, commit, outliving_caller, runtime_of, screen, state_of, worker_of
 from .turns import interrupt
 
 
@@ -85,7 +90,7 @@ async def start(
     )
     tx = Transaction.creating(await _with_agent(worker, event), worker=worker.id)
     if first_state:
-        tx.add(StateChanged(state=first_state))
+        tx.add(state_changed(first_state, None))
     await ask(session, commands.Create(tx, looked=True))
     return session
 
@@ -101,30 +106,38 @@ def _absolute(workspace: str | os.PathLike[str] | None) -> str:
 
 async def _is_free(runtime: Runtime, session_id: str) -> bool:
     """Whether no session has this id. Asking the store costs less than starting a task that finds nothing."""
-    return session_id not in runtime._registry.tasks and await runtime._worker.store.read(session_id, 0, 0) is None
+    return (
+        session_id not in registry_of(runtime).tasks and await worker_of(runtime).store.read(session_id, 0, 0) is None
+    )
 
 
 async def _with_agent(worker: Worker, event: SessionCreated) -> SessionCreated:
-    """The event with its agent filled in and checked. The default is the first listed agent."""
+    """The event with its agent, by default the first listed one, and with its title as the hooks leave that."""
     agents = worker.agents
     name = event.agent or next(iter(agents.listed), "")
     if not (name or agents.agent_for):
         raise UnknownAgent("This runtime has no agent for a new session. Pass one to open_runtime.")
-    info = State(created=evolve(event, agent=name), updated=event.time).info()
-    agent = await agents.find_to_start(info, worker.callbacks)
-    return evolve(event, agent=name or agent.name, screened="on_input" in agent._hooks)
+    state = State(created=evolve(event, agent=name), updated=event.time)
+    agent = await agents.find_to_start(state.info(), worker.callbacks)
+    found = Agents(name or agent.name, agent)
+    if event.title and found.screen_input:
+        title = await screening.screen(
+            TurnConfig(worker, found, state, Options(), LiveValues()), state, "on_input", event.title
+        )
+        event = evolve(event, title=title[: worker.limits.id_chars])
+    return evolve(event, agent=found.name, screened=found.screen_input)
 
 
 async def stop(session: Session) -> None:
     """Interrupt the session, and end its task and background commands. The log stays; the next call loads it again."""
     await interrupt(session)
-    await session.runtime._worker.jobs.end_all(session.id)
+    await worker_of(session.runtime).jobs.end_all(session.id)
     await ask(session, commands.Stop())
 
 
 async def monitor(session: Session) -> Exit:
     """Wait for the session's task to end, and say why. `"unloaded"` at once if it has none."""
-    return await runtime_of(session)._registry.monitor(session.id)
+    return await registry_of(runtime_of(session)).monitor(session.id)
 
 
 async def delete(session: Session) -> None:
@@ -132,31 +145,13 @@ async def delete(session: Session) -> None:
     await outliving_caller(worker_of(runtime_of(session)), lambda: delete_tree(session))
 
 
-async def delete_tree(session: Session) -> None:
-    while not await _try_to_delete(session):
-        pass
-
-
-async def _try_to_delete(session: Session) -> bool:
-    """`False` if a prompt or a timer has meanwhile given the session another child."""
-    ids, parent, count = list[str](), None, None
-    try:
-        count = len((await state_of(session)).child_ids)
-        await interrupt(session)
-        ids = [child.id for child in await children(session)]
-    except SessionNotFound:
-        pass
-    except CorruptLog:  # this log or a child's is damaged, so find the relatives in the store's listing
-        everyone = await list_sessions(session.runtime, children=True)
-        ids = [info.id for info in everyone if info.spawned_by == session.id]
-        parent = next((info.spawned_by for info in everyone if info.id == session.id), None)
-        count = None
-    # Children first, so that a deletion which is cut short can be repeated from the top.
-    await for_each(ids, lambda id: delete_tree(Session(session.runtime, id)), at_once=16)
-    await session.runtime._worker.links.report_before_deletion(session.id)
-    deleted = await ask(session, commands.Delete(count))
-    if parent:
-        await report_deleted(Session(session.runtime, parent), session.id)
+async def delete_tree(session: Session) -> list[str]:
+    """Returns the ids of the sessions that were deleted."""
+    with suppress(SessionNotFound, CorruptLog):
+        await commit(session, timers.withdraw_ticks)
+        await interrupt(session)  # so that tools can clean up, and subscribers see the turn's end
+    deleted = await ask(session, commands.Delete())
+    await registry_of(session.runtime).forget([id for id in deleted if id != session.id])
     return deleted
 
 
@@ -168,22 +163,28 @@ async def update(
     agent: str | Agent | None = None,
     workspace: str | os.PathLike[str] | None = None,
 ) -> None:
-    """Set the title, replace the metadata, or give the session another agent or folder, even during a turn."""
+    """Set the title, replace the metadata, or give the session another agent or folder, even during a turn.
+
+    Another agent starts afresh: the rules of the session's earlier agents no longer bind it.
+    """
     worker = worker_of(runtime_of(session))
+    if title not in (None, ""):
+        title = (await screen(session, check_id(worker, title, "title")))[: worker.limits.id_chars]
     event = SessionUpdated(
-        title=title if title in (None, "") else check_id(worker, title, "title"),
+        title=title,
         metadata=None if metadata is None else validate.json_object(metadata, "metadata", worker.limits.metadata_bytes),
         workspace=None if workspace is None else _absolute(workspace),
     )
     events: list[DurableEvent] = [event] if agent is None or event != SessionUpdated() else []
     if agent is not None:
         name = agent.name if isinstance(agent, Agent) else check_id(worker, agent, "agent")
-        found = await worker.find_agent(await state_of(session), name)
-        events.append(AgentChanged(agent=name, screened="on_input" in found._hooks))
+        state = await state_of(session)
+        afresh = apply(state, AgentChanged(agent=name, seq=state.seq + 1))
+        events.append(AgentChanged(agent=name, screened=(await worker.find_agents(afresh, name)).screen_input))
     await commit(session, lambda tx: tx.add(*events))
 
 
-# New sessions from old ones.
+# Forks
 
 _FORKED = "This conversation was forked before the call had a result. It may or may not have run."
 
@@ -201,7 +202,14 @@ async def fork(session: Session, *, at: int | None = None, id: str | None = None
         state = await _state_at(session, state, max(at, 1))
     calls = state.turn.calls.values() if state.turn else ()
     results = [call.result or _stand_in(call) for call in calls]
-    created = evolve(state.created, session_id=fork_id, time=time.time(), parent=session.id, parent_seq=state.seq)
+    created = evolve(
+        state.created,
+        session_id=fork_id,
+        time=time.time(),
+        parent=session.id,
+        parent_seq=state.seq,
+        bound_by=state.lasting_bindings,
+    )
     return await create(
         session.runtime, created, state.messages.to_list() + results, state.summary, kept_beside_history(state)
     )
@@ -210,12 +218,18 @@ async def fork(session: Session, *, at: int | None = None, id: str | None = None
 def kept_beside_history(state: State) -> list[e.DurableEvent]:
     """The events that give a new session this one's memories and application state."""
     memories = [e.MemoryWritten(memory_id=entry.memory_id, text=entry.text) for entry in state.memories]
-    return [*memories, e.StateChanged(state=state.app_state)] if state.app_state else [*memories]
+    return [*memories, state_changed(state.app_state, None)] if state.app_state else [*memories]
 
 
 def _stand_in(call: OpenCall) -> Message:
     given = call.resolution
-    return Message("tool", given.text if given else _FORKED, call_id=call.call.id, is_error=not given or given.is_error)
+    return Message(
+        "tool",
+        given.text if given else _FORKED,
+        call_id=call.call.id,
+        is_error=not given or given.is_error,
+        images=given.images if given else (),
+    )
 
 
 async def _state_at(session: Session, now: State, seq: int) -> State:
@@ -225,7 +239,7 @@ async def _state_at(session: Session, now: State, seq: int) -> State:
         raise LogTruncated._of(session.id, now.first)
     after = (now.base if seq >= now.base else now.first) - 1
     state = None
-    for event, _ in await read_range(session.runtime._worker.store, now.info(), after, seq):
+    for event, _ in await read_range(worker_of(session.runtime).store, now.info(), after, seq):
         state = fold(state, event)
     assert state
     return state
@@ -262,7 +276,7 @@ def with_past(
     return tx
 
 
-# A session's state: JSON of the application's own, kept in the log beside the history.
+# State: JSON of the application's own, kept in the log beside the history
 
 
 async def state(session: Session) -> dict[str, Any]:

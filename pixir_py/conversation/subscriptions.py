@@ -22,7 +22,7 @@ from ..core.errors import (
 from ..core.events import Event
 from ..core.state import State
 from ..runtime.callbacks import lend_thread_slot
-from ..runtime.lifecycle import Runtime
+from ..runtime.lifecycle import Runtime, registry_of
 from ..runtime.subscription import Subscription
 from .handle import Session, runtime_of, view_of, worker_of
 
@@ -108,7 +108,7 @@ class _TreeEvents:
     """
 
     def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
+        self._runtime, self._registry = runtime, registry_of(runtime)
         self._send, self._receive = trio.open_memory_channel[Event | PixirError](0)
 
     def __aiter__(self) -> "_TreeEvents":
@@ -139,7 +139,6 @@ class _TreeEvents:
 
     async def _pump(self, state: State, events: Subscription, after: int | None, own: _Reader) -> None:
         readers: dict[str, _Reader] = {}
-        call_of = {child.id: child.call_id for child in state.children.values()}
         async with trio.open_nursery() as nursery:
 
             def reader_of(child_id: str, start: int | None = 0) -> _Reader:
@@ -149,20 +148,18 @@ class _TreeEvents:
                 return readers[child_id]
 
             for child in state.children.values():
-                if child.status != "ended" and child.started and (after is None or after >= child.started):
+                if child.status != "ended" and (after is None or after >= child.started):
                     reader_of(child.id, None if after is None else 0)
             while event := await self._despite_failures(lambda: anext(events, None)):
                 if event.type == "child_reported":
                     await reader_of(event.child).wait_for(event.child_seq, last=event.status == "ended")
-                    if self._runtime._registry.closed:  # the child's events were cut short, so the cursor must stop too
+                    if self._registry.closed:  # the child's events were cut short, so the cursor must stop too
                         break
                 await self._send.send(event)
                 own.reach(event.seq or own.seq)
                 if event.type == "delegated":
-                    call_of |= {child.id: event.call_id for child in event.children}
-                elif event.type == "children_started":
-                    for child_id in [id for id, call_id in call_of.items() if call_id == event.call_id]:
-                        reader_of(child_id)
+                    for one in event.children:
+                        reader_of(one.id)
             nursery.cancel_scope.cancel()
 
     async def _pump_child(self, id: str, after: int | None, reader: _Reader) -> None:

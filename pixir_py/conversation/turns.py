@@ -1,4 +1,4 @@
-"""Sending prompts, and withdrawing those that the model has not been given yet."""
+"""Starting, stopping and resuming turns."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from .._util.concurrency import for_each
 from ..core import inputs, validate
-from ..core.errors import LogTruncated, NothingToResume, SessionBusy, SessionNotFound, TurnNotDone
+from ..core.errors import LogTruncated, NothingToResume, SessionBusy, SessionNotFound, TurnNotDone, UnknownAgent
 from ..core.events import TurnQueued, TurnStarted
 from ..core.files import File, Image, check_files, check_images
 from ..core.inputs import IfBusy, PendingInput, Receipt
@@ -19,6 +19,8 @@ from ..core.messages import Source
 from ..core.state import ChildState, State
 from ..runtime import commands
 from ..runtime.config import TurnConfig, config_outside_turn
+from ..runtime.directory import Agents
+from ..runtime.lifecycle import registry_of
 from ..runtime.live_values import LiveValues
 from ..runtime.screening import screen_file, screen_prompt
 from ..runtime.worker import new_id
@@ -36,7 +38,7 @@ from .handle import (
     turn_options,
     worker_of,
 )
-from .queries import unfinished_descendants
+from .queries import working_descendants
 from .subscriptions import subscribe
 from .waiter import OnEvent, OutputType, TurnResult, Value, check_waiting, wait
 
@@ -63,9 +65,10 @@ async def send(
         request_id: A repeat with the same id stores nothing, and is told the original turn.
         source: `"app"` for a notice that no person wrote. The model and front ends are told so.
         replace_from: The index in `history` of an earlier prompt, to edit it or have it answered again. That and
-            all later messages are dropped, if and when this prompt is stored. Any open turn makes it `busy`.
+            all later messages are dropped, if and when this prompt is stored, which keeps that one's restrictions.
+            Any open turn makes it `busy`.
     """
-    worker = runtime_of(session)._worker
+    worker = worker_of(runtime_of(session))
     validate.one_of(if_busy, "if_busy", get_args(IfBusy))
     validate.one_of(source, "source", get_args(Source))
     if replace_from is not None:
@@ -93,16 +96,22 @@ async def send(
 
 
 async def _screened(session: Session, submit: commands.Submit) -> commands.Submit:
-    """The command with its agent, and with its prompt as that agent's hooks leave it."""
-    worker, prompt = session.runtime._worker, submit.prompt
+    """The command with its agents, and with its prompt as their hooks leave it."""
+    worker, prompt = worker_of(session.runtime), submit.prompt
     if not worker.agents.may_screen_input:
         return submit
     state = await state_of(session)
-    config = TurnConfig(worker, await worker.find_agent(state, state.created.agent), prompt.options, submit.live)
-    submit.live.agent = state.created.agent, config.agent
-    text = prompt.prompt and await screen_prompt(config, state, prompt.prompt)
+    name = state.created.agent
+    try:
+        agents = submit.live.agents = await worker.find_agents(state, name)
+    except UnknownAgent:
+        if state.created.screened or not state.bindings:
+            raise
+        agents = Agents(name, await worker.find_agent(state, name))  # the turn will hibernate, for want of the others
+    config = TurnConfig(worker, agents, state, prompt.options, submit.live)
+    text = await screen_prompt(config, state, prompt.prompt)
     files = tuple([await screen_file(config, state, file) for file in prompt.files])
-    return replace(submit, prompt=evolve(prompt, prompt=text, files=files), screened_for=state.created.agent)
+    return replace(submit, prompt=evolve(prompt, prompt=text, files=files), screened_for=name)
 
 
 async def run(
@@ -151,7 +160,7 @@ async def chat(
     idle_timeout: float | None = 120,
     **options: Unpack[TurnOptions],
 ) -> str:
-    """Like `run`, but returns only the answer's text. Raises `TurnNotDone` unless the turn is `done`."""
+    """Like `run`, but returns only the answer's text. Raises `TurnNotDone` unless it is `done` and whole."""
     result = await run(
         session,
         prompt,
@@ -164,7 +173,7 @@ async def chat(
         idle_timeout=idle_timeout,
         **options,
     )
-    if result.status != "done":
+    if result.status != "done" or result.finish == "length":
         raise TurnNotDone(result.explain(), result)
     return result.text
 
@@ -172,10 +181,10 @@ async def chat(
 async def retry(session: Session, **options: Unpack[TurnOptions]) -> Receipt:
     """After an error or an interrupt, start a turn that asks the model again, with no new prompt.
 
-    It has the last turn's options, and these on top. Raises `NothingToResume` if that turn ended
+    It has the last turn's options, and these on top, but no wider permissions. Raises `NothingToResume` if that turn ended
     `done`, and `MissingOption` as `resume` does.
     """
-    worker = runtime_of(session)._worker
+    worker = worker_of(runtime_of(session))
     stored, live = turn_options(options, worker.limits)
     event = TurnStarted(prompt="", retry=True, input_id=new_id(size=6), worker=worker.id, options=stored)
     return await ask(session, commands.Retry(evolve(event, traceparent=live.traceparent), live))
@@ -191,7 +200,7 @@ async def withdraw(session: Session, input_id: str) -> bool:
     return await commit(session, lambda tx: inputs.withdraw(tx, input_id))
 
 
-# Stopping a turn with all its descendants, and going on with one that has stopped.
+# Stopping a turn with all its descendants, and going on with one that has stopped
 
 _AT_ONCE = 100
 
@@ -200,7 +209,7 @@ async def interrupt(session: Session, *, turn: int | None = None, clear_queue: b
     """End the open turn, or the given one, and its children's, wherever they run. Text streamed so far is kept.
 
     Returns `True` once it has ended `interrupted`, and `False` if there was none or it ended first.
-    With `clear_queue`, queued turns end `interrupted` too, and unread steering is withdrawn.
+    With `clear_queue`, queued turns end `interrupted` too, but for a timer's, and unread steering is withdrawn.
     """
     if turn is not None:
         validate.number(turn, "turn", least=1, whole=True)
@@ -216,10 +225,8 @@ async def interrupt(session: Session, *, turn: int | None = None, clear_queue: b
             await interrupt(Session(session.runtime, child.id), turn=1)
 
     await for_each(state.unwanted_children, stop, at_once=_AT_ONCE)
-    links = session.runtime._worker.links
-    if state.created.spawn and (state := await state_of(session)).unreported:
-        links.deliver(state)  # the child's owner reports too, but `settle` cannot wait for another worker
-    await links.settle(state)
+    if state.children or state.ancestors:
+        await registry_of(session.runtime).collect_upwards(state)
     return number is not None
 
 
@@ -229,7 +236,7 @@ async def see_interrupt_through(session: Session, state: State) -> None:
         return
     number = state.turn.number
     # A log is vacuumed only between turns, so then the turn has ended.
-    with trio.move_on_after(session.runtime._worker.interrupt_seconds), suppress(LogTruncated):
+    with trio.move_on_after(worker_of(session.runtime).interrupt_seconds), suppress(LogTruncated):
         async with subscribe(session, after=state.seq) as events:
             async for event in events:
                 if event.type == "turn_ended" and event.turn == number:
@@ -242,25 +249,28 @@ async def see_interrupt_through(session: Session, state: State) -> None:
 async def resume(session: Session, **options: Unpack[LiveOptions]) -> int:
     """Claim a hibernated or orphaned turn, and any such among its descendants. Returns its number while it goes on.
 
-    Raises `NothingToResume`, `UnknownAgent`, or `MissingOption` if the turn had a `context` or a
-    `provider` and gets none. Finished steps are not repeated.
+    It also succeeds for a turn that a worker has taken up by itself. Raises `NothingToResume`, `UnknownAgent`, or
+    `MissingOption` if the turn had a `context` or a `provider` and gets none. Finished steps are not repeated.
     """
-    worker, live, state = worker_of(runtime_of(session)), live_options(options), await state_of(session)
-    if worker.context_for and live.context is None and state.turn and "context" in state.turn.options.given:
-        config = await config_outside_turn(worker, state, live, state.turn.options)
+    registry, live, state = registry_of(runtime_of(session)), live_options(options), await state_of(session)
+    worker = registry.worker
+    if (turn := state.turn) and worker.context_for and "context" in turn.options.given:
+        live = live.for_turn(turn.options)
+        config = await config_outside_turn(worker, state, live, turn.options)
         await config.make_context(state)  # now, so that the caller learns of a failure
-        live.context = config.context
-    descendants = await unfinished_descendants(session, state)
+        live = replace(live, context=config.context, sender=None)
+    woken = await registry.pass_mail_down(state, live)
+    descendants = await working_descendants(session, state)
     for _, member in *descendants, (session, state):
         if worker.agents.agent_for and member.status == "hibernated":
-            await worker.find_agent(member)  # raises here, so that the caller learns of a missing agent
+            await worker.find_agents(member)  # raises here, so that the caller learns of a missing agent
     resumed = [await _resume_descendant(*one, live.for_descendant_of(session.id)) for one in descendants]
     try:
         return await ask(session, commands.Resume(live))
     except NothingToResume:
-        if not (state.turn and any(resumed)):
+        if not (turn and (any(resumed) or woken)):
             raise
-        return state.turn.number  # a child's report has resumed the turn, or it never stopped
+        return turn.number  # mail has resumed the turn, or it never stopped
 
 
 async def _resume_descendant(session: Session, state: State, live: LiveValues) -> bool:
@@ -268,5 +278,5 @@ async def _resume_descendant(session: Session, state: State, live: LiveValues) -
         await ask(session, commands.Resume(live))
     except (NothingToResume, SessionNotFound):
         return False
-    await session.runtime._worker.links.settle(state)
+    await registry_of(session.runtime).settle(state)
     return True

@@ -1,4 +1,4 @@
-"""`TurnResult`, which `wait` and `run` return."""
+"""Waiting for a turn to stop, by following its session's events, and the result that this gives."""
 
 import inspect
 import math
@@ -13,17 +13,16 @@ from attrs import evolve, field, frozen
 from .._util.alarms import Alarm
 from ..core import events as e
 from ..core import validate
-from ..core.errors import InvalidOption, LogTruncated, NothingToResume, NoTurn, PixirError, SessionNotFound, StoreError
+from ..core.errors import InvalidOption, LogTruncated, NoTurn, PixirError, SessionNotFound, StoreError
 from ..core.messages import NO_USAGE, Finish, TurnError, Usage
 from ..core.state import State
-from ..runtime import commands
 from ..runtime.bus import Topic
 from ..runtime.callbacks import lend_thread_slot
-from ..runtime.live_values import LiveValues
+from ..runtime.lifecycle import registry_of
 from ..runtime.subscription import Subscription
 from ..runtime.task import View
 from ..tools.schemas import AnswerType, answer_type, parse_json
-from .handle import Session, ask, runtime_of, state_of, view_of
+from .handle import Session, runtime_of, state_of, view_of, worker_of
 from .queries import orphans_in
 from .subscriptions import subscribe
 
@@ -35,7 +34,7 @@ _WHAT_NEXT = {
     "timeout": "went silent, and is still open. Wait again, or interrupt it.",
     "hibernated": "is hibernated. Resume it.",
     "waiting": "is waiting: for a review to be decided, a call to be resolved, or its provider to come back.",
-    "orphaned": "has lost its worker. Resume it, or send a new prompt.",
+    "orphaned": "has lost its worker. Resume it, or interrupt it.",
 }
 
 
@@ -73,11 +72,13 @@ class TurnResult(Generic[Value]):
 
     def explain(self) -> str:
         """One line on how the turn stopped, and what to do next."""
+        if self.status == "done" and self.finish == "length":
+            return f"The answer of turn {self.turn} was cut off by the output token limit. Raise that, or ask for less."
         return self.error.message if self.error else f"Turn {self.turn} {_WHAT_NEXT[self.status]}"
 
 
 def is_typed(events: list[e.Event]) -> bool:
-    """Whether the turn has ended with an answer of some output type. The first release noted that only at its start."""
+    """Whether the turn has ended with an answer of some output type. Format 1 notes that only at its start."""
     if not (events and isinstance(last := events[-1], e.TurnEnded) and last.status == "done"):
         return False
     started = next((event for event in events if event.type == "turn_started"), None)
@@ -95,7 +96,7 @@ def result_of(status: TurnStatus, turn: int, events: list[e.Event], output: Answ
         turn=turn,
         text=replies[-1].text if replies else "",
         finish=replies[-1].finish if replies else None,
-        error=last.error if last and last.type == "turn_ended" else None,
+        error=last.error if isinstance(last, e.TurnEnded | e.TurnPaused) else None,
         usage=sum((event.usage for event in stored if hasattr(event, "usage")), NO_USAGE),
         events=events,
         value=value,
@@ -109,11 +110,11 @@ def _parse(text: str, output: AnswerType | None, turn: int) -> Any:
         raise InvalidOption(f"The answer of turn {turn} does not fit that output: {error}.") from None
 
 
-# Waiting for a turn to stop, by following its session's events.
-
 OnEvent = Callable[[e.Event], object]
 
 _ADOPTION_SECONDS = 5.0
+_CHILD_SECONDS = 2.0
+"""How often a waiter looks for an orphaned descendant. With `auto_resume`, one is taken up well within that."""
 
 
 def check_waiting(on_event: object, idle_timeout: object) -> None:
@@ -139,7 +140,7 @@ async def wait(
 
     If another worker was given the turn's `output`, pass it here too, or the value is plain JSON.
     """
-    worker = runtime_of(session)._worker
+    worker = worker_of(runtime_of(session))
     check_waiting(on_event, idle_timeout)
     if turn is not None and (isinstance(turn, bool) or not isinstance(turn, int)):
         validate.number(turn, "turn", least=1, whole=True)
@@ -173,7 +174,7 @@ async def _late_usage(session: Session, events: list[e.Event]) -> Usage:
     usage, seq = NO_USAGE, events[-1].seq or 0
     if not at_work:
         return usage
-    with trio.move_on_after(session.runtime._worker.interrupt_seconds), suppress(PixirError):
+    with trio.move_on_after(worker_of(session.runtime).interrupt_seconds), suppress(PixirError):
         state = await state_of(session)
         async with subscribe(session, after=seq) as later:
             # A child that the state no longer has will report no more. A fork, for one, has no children.
@@ -190,7 +191,7 @@ async def _late_usage(session: Session, events: list[e.Event]) -> Usage:
 
 async def _output_of(session: Session, events: list[e.Event]) -> AnswerType | None:
     """The turn's output type, if this worker ran the turn or has the agent that declares it."""
-    worker, started = session.runtime._worker, next(event for event in events if event.type == "turn_started")
+    worker, started = worker_of(session.runtime), next(event for event in events if event.type == "turn_started")
     if started.input_id in worker.held.outputs or "output" in started.options.given:
         return worker.held.outputs.get(started.input_id)
     with suppress(PixirError):
@@ -200,7 +201,7 @@ async def _output_of(session: Session, events: list[e.Event]) -> AnswerType | No
 
 async def _look(session: Session, turn: int | None) -> View:
     """The session's view. For a turn that runs here, skip the mailbox, so that the wait starts before the reply."""
-    task = session.runtime._registry.tasks.get(session.id)
+    task = registry_of(session.runtime).tasks.get(session.id)
     if task and (view := task.running_view) and (state := view.state).turn and not view.topic.notice:
         if (turn == state.turn.number and task.is_current) or task.peek():  # anything newer will reach us on the bus
             await trio.lowlevel.checkpoint_if_cancelled()
@@ -216,12 +217,12 @@ class _Waiter:
 
     def __init__(self, session: Session, state: State, topic: Topic, number: int, idle_timeout: float) -> None:
         self._session, self._topic, self._number, self._idle_timeout = session, topic, number, idle_timeout
-        self._worker, self._registry = session.runtime._worker, session.runtime._registry
+        self._worker, self._registry = worker_of(session.runtime), registry_of(session.runtime)
         self._subscription = Subscription(topic, self._worker.store, state.seq_of_turn(number) - 1)
         self.alarm = Alarm(self._worker.alarms, topic.wake_readers)
         self._agent = state.created.agent
         self.events: list[e.Event] = []
-        self._look_at_children = trio.current_time() + _ADOPTION_SECONDS if state.children else math.inf
+        self._look_at_children = trio.current_time() + _CHILD_SECONDS if state.children else math.inf
         self._lost = set[str]()
         # A pause from before the wait began counts only if the turn was still in it.
         self._began = state.seq
@@ -252,8 +253,8 @@ class _Waiter:
             return event.status
         if event.seq == self._began:
             return self._paused
-        if event.type == "children_started":
-            self._look_at_children = trio.current_time() + _ADOPTION_SECONDS
+        if event.type == "delegated":
+            self._look_at_children = trio.current_time() + _CHILD_SECONDS
         if event.type == "store_failing":
             raise StoreError(f"{event.message} Turn {self._number} is still open, and goes on when it is back.")
         return None
@@ -262,24 +263,23 @@ class _Waiter:
         return await self._adopted() or await self._adopted_elsewhere(notice)
 
     async def _adopted(self) -> bool:
-        """With `auto_resume`, claim the orphaned turn. Returns whether it has an owner again."""
-        if not self._worker.auto_resume:
-            return False
-        try:
-            live, makes_context = LiveValues(variables=self._worker.variables), self._worker.context_for is not None
-            await ask(self._session, commands.Resume(live, makes_context))
-        except PixirError as error:
-            return isinstance(error, NothingToResume)  # another worker was first
-        return True
+        """Take up the orphaned turn, if this worker does that. Returns whether the turn has an owner again."""
+        if self._worker.auto_resume:
+            with suppress(PixirError):
+                return (
+                    await self._registry.act_on_due(self._session.id) is None
+                    and not (await view_of(self._session)).orphaned
+                )
+        return False
 
     async def _adopted_elsewhere(self, notice: e.Event) -> bool:
         """Give a worker that has the agent and `auto_resume` the time to take the turn."""
-        relay, topic = self._worker.relay, self._topic
-        if relay and not self._worker.closing and await relay.store.is_offered(self._agent):
+        topic = self._topic
+        if not self._worker.closing and await self._worker.store.is_offered(self._agent):
             with trio.move_on_after(_ADOPTION_SECONDS):
                 while topic.notice is notice and not topic.closed:
                     await topic.readers.park()
-        return relay is not None and topic.notice is not notice
+        return topic.notice is not notice
 
     async def _wait_for_more(self) -> TurnStatus | None:
         subscription, since = self._subscription, trio.current_time()
@@ -306,7 +306,7 @@ class _Waiter:
     async def _a_child_is_lost(self) -> bool:
         """Whether a descendant was orphaned at two checks in a row. It may run on another worker than its parent."""
         state, lost = await state_of(self._session), set()
-        self._look_at_children = trio.current_time() + _ADOPTION_SECONDS if state.children else math.inf
+        self._look_at_children = trio.current_time() + _CHILD_SECONDS if state.children else math.inf
         for child in state.children.values():
             task = self._registry.tasks.get(child.id)
             if child.status == "running" and not (task and task.runs_turn):
@@ -326,6 +326,6 @@ class _Waiter:
         # Another worker may be frozen, and never report its tool's time-out.
         now = -math.inf if ours else time.time()
         running = [call.started for call in state.turn.calls.values() if call.status == "running" and call.started]
-        return state.turn.count("asking", "delegating", "delegated") > 0 or any(
+        return state.turn.count("asking", "delegated") > 0 or any(
             x.timeout is None or now < x.time + x.timeout for x in running
         )

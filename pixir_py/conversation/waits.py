@@ -1,31 +1,28 @@
-"""Tool calls that wait for something from outside: a person's decision, or their result."""
+"""What a session waits for: a person's decision, a call's result, or a set time."""
 
-import json
-import math
 import time
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Collection, Mapping
+from contextlib import asynccontextmanager, suppress
 from datetime import datetime, timedelta
-from typing import Any, Literal, Unpack
+from typing import Any, TypeVar, Unpack
 
 from attrs import evolve
 
 from .._util import jsonio
-from .._util.copies import detached
+from ..core import codec, validate, waits
 from ..core import timers as core
-from ..core import validate, waits
-from ..core.errors import InvalidInput, InvalidOption, UnknownReview, UnknownWait
+from ..core.errors import InvalidInput, InvalidOption, PixirError, SessionNotFound, UnknownReview, UnknownWait
 from ..core.events import ResultResolved, ReviewDecided
 from ..core.messages import ToolCall
-from ..core.records import Review, SessionInfo, SessionStatus, Timer, Wait, is_expired
+from ..core.records import EntryKind, Review, SessionStatus, Timer, Wait, is_expired
 from ..core.state import State
+from ..core.steps import checked_arguments
 from ..runtime import commands
-from ..runtime.config import config_outside_turn
-from ..runtime.lifecycle import Runtime
+from ..runtime.config import TurnConfig, config_for_hooks, config_outside_turn
+from ..runtime.lifecycle import Runtime, registry_of
 from ..runtime.live_values import LiveValues
-from ..runtime.screening import screen_call, screen_result
-from ..runtime.worker import Worker
-from ..stores.protocol import Query
-from ..tools import results
+from ..runtime.screening import screen, screen_answer, screen_result
+from ..tools.results import ResolvedValue
 from .handle import (
     LiveOptions,
     Session,
@@ -33,50 +30,44 @@ from .handle import (
     ask,
     check_id,
     commit,
-    config_if_known,
+    input_hooks,
     live_options,
     runtime_of,
-    screen_prompts,
     state_of,
-    storing_prompts,
     turn_options,
     view_of,
     worker_of,
 )
-from .queries import get, holder_of_wait
+from .handle import screen as screen_input
+from .queries import get, working_descendants
 
-
-async def infos_holding(source: Session | Runtime, what: Literal["reviews", "waits", "timers"]) -> list[SessionInfo]:
-    if isinstance(source, Runtime):
-        return await worker_of(source).store.list_sessions(Query(review_due=math.inf, holds=what))
-    return [await get(runtime_of(source), source.id)]
+T = TypeVar("T")
 
 
 async def pending_waits(source: Session | Runtime) -> list[Wait]:
     """What one session, or the whole store, needs from outside, oldest first. It reads no log."""
-    return _oldest_first(await _listed(source, "reviews") + await _listed(source, "waits"))
+    return await _open_waits(source, "review", "result")
 
 
 async def pending_reviews(source: Session | Runtime) -> list[Review]:
     """The reviews of one session, or of the whole store, oldest first. It reads no log."""
-    return [wait._as_review() for wait in _oldest_first(await _listed(source, "reviews"))]
+    return [wait._as_review() for wait in await _open_waits(source, "review")]
 
 
-async def _listed(source: Session | Runtime, what: Literal["reviews", "waits"]) -> list[Wait]:
-    """The open waits of one kind. A session's include its descendants'. A runtime lists each wait once."""
-    now, kind = time.time(), "review" if what == "reviews" else "result"
-    return [
-        wait
-        for info in await infos_holding(source, what)
-        for wait in info._all_waits()
-        if wait.kind == kind
-        and not is_expired(wait, now)
-        and (wait.session_id == info.id or isinstance(source, Session))
-    ]
+async def _open_waits(source: Session | Runtime, *kinds: EntryKind) -> list[Wait]:
+    """A session's include its descendants'. A runtime lists each wait once."""
+    now, found = time.time(), await _entries(source, kinds, Wait)
+    listed = (wait for holder, wait in found if wait.session_id == holder or isinstance(source, Session))
+    return sorted((wait for wait in listed if not is_expired(wait, now)), key=lambda wait: wait.requested)
 
 
-def _oldest_first(found: list[Wait]) -> list[Wait]:
-    return sorted(found, key=lambda wait: wait.requested)
+async def _entries(source: Session | Runtime, kinds: Collection[EntryKind], cls: type[T]) -> list[tuple[str, T]]:
+    """The values of a session's entries, or of everyone's, each with its session's id."""
+    if isinstance(source, Runtime):
+        entries = await worker_of(source).store.entries(kinds)
+    elif not (entries := await worker_of(runtime_of(source)).store.entries(kinds, source.id)):
+        await get(source.runtime, source.id)  # raises if there is no such session
+    return [(x.session_id, codec.decode(x.body, cls, f"A {x.kind} of session {x.session_id!r}")) for x in entries]
 
 
 async def decide(
@@ -100,7 +91,7 @@ async def decide(
     Args:
         arguments: Approve the call with these in place of the model's. The runtime must have the
             agent, whose tool checks them. If it refuses, `InvalidInput` is raised and the review stays.
-            An `on_call` hook may `Refuse` them likewise, but cannot change them.
+            The `on_input` and `on_call` hooks may change or `Refuse` them.
     """
     worker = worker_of(runtime_of(session))
     validate.one_of(approve, "approve", (True, False))
@@ -112,38 +103,56 @@ async def decide(
         note=validate.text(note, "note", worker.limits.tool_output_chars, "tool_output_chars") if note else None,
         by=check_id(worker, by, "decider's name") if by else None,
     )
-    async with holder_of_wait(session, decision.review_id, UnknownReview) as holder:
-        if arguments is not None:
-            if not approve:
-                raise InvalidInput("Only an approval can have arguments. Put the reason for a denial in its note.")
-            given = validate.json_object(arguments, "arguments", worker.limits.reply_chars, "reply_chars")
-            state = await state_of(holder)
-            review = waits.find(state, "review", decision.review_id)
-            edited = await _checked_arguments(worker, state, review, given, live) if review else given
-            decision = evolve(decision, edited_arguments=edited, digest=waits.digest(given))
-        return await _answer(session, holder, decision, live if resume else None)
+    if arguments is not None and not approve:
+        raise InvalidInput("Only an approval can have arguments. Put the reason for a denial in its note.")
+    given = None
+    if arguments is not None:
+        given = validate.json_object(arguments, "arguments", worker.limits.reply_chars, "reply_chars")
+    async with _holder_of(session, decision.review_id, UnknownReview) as (holder, state):
+        if decision.note or given is not None:
+            decision = await _screened_decision(holder, state, decision, given, _for_hooks(live, state))
+        return await _answer(session, holder, state, decision, live if resume else None)
 
 
-async def _checked_arguments(
-    worker: Worker, state: State, review: Wait, given: dict[str, Any], live: LiveValues
-) -> dict[str, Any] | None:
-    """The arguments as the tool will get them, or `None` if they are the ones under review."""
-    if waits.digest(given) == waits.digest(review.arguments):
-        return None
-    config = await config_outside_turn(worker, state, live)
-    if (tool := config.tools.get(review.tool)) is None:
-        raise InvalidInput(f"The agent has no tool {review.tool!r} any more, so no arguments fit it.")
+async def _screened_decision(
+    holder: Session, state: State, decision: ReviewDecided, given: dict[str, Any] | None, live: LiveValues
+) -> ReviewDecided:
+    """The decision with its note and the reviewer's arguments, as the hooks and the tool's type leave them."""
+    review, config = waits.find(state, "review", decision.review_id), await input_hooks(holder, state, live)
+    if config and decision.note:
+        decision = evolve(decision, note=await screen(config, state, "on_input", decision.note) or None)
+    if given is None:
+        return decision
+    passed = await _screened_strings(config, state, given) if config else given
+    decision = evolve(decision, edited_arguments=passed, digest=waits.digest(passed))
+    if review is None:  # a repeat, which is not stored
+        return decision
+    # The values that the reviewer left alone are the model's, which have passed their own hooks.
+    edited = {key: x if review.arguments.get(key) == x else passed[key] for key, x in given.items()}
+    if waits.digest(edited) != waits.digest(review.arguments):
+        config = await config_outside_turn(worker_of(holder.runtime), state, live)
+        call = ToolCall(review.tool, jsonio.dumps(_checked(config, review, edited)).decode(), id=review.call_id)
+        hooked = await screen(config, state, "on_call", call, call)
+        edited = _checked(config, review, hooked.parse())
+        if hooked != call:
+            decision = evolve(decision, digest=waits.REWRITTEN)
+    return evolve(decision, edited_arguments=None if waits.digest(edited) == waits.digest(review.arguments) else edited)
+
+
+async def _screened_strings(config: TurnConfig, state: State, value: Any) -> Any:
+    """JSON, with each string in it as the `on_input` hooks leave that."""
+    if isinstance(value, dict):
+        return {key: await _screened_strings(config, state, item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [await _screened_strings(config, state, item) for item in value]
+    return await screen(config, state, "on_input", value) if value and isinstance(value, str) else value
+
+
+def _checked(config: TurnConfig, review: Wait, arguments: dict[str, Any]) -> dict[str, Any]:
     try:
-        arguments = tool._validate(detached(given))
+        return checked_arguments(config.tools.get(review.tool), arguments)
     except ValueError as error:
         raise InvalidInput(f"The tool {review.tool!r} refuses those arguments: {str(error)[:2000]}.") from None
-    if tool._verdict(detached(arguments)) == "deny":
-        raise InvalidInput(f"A rule denies the tool {review.tool!r} with those arguments.")
-    if waits.digest(arguments) == waits.digest(review.arguments):
-        return None
-    if "on_call" in config.hooks:  # only its refusal counts: the tool must get exactly what was approved
-        await screen_call(config, state, ToolCall(review.tool, jsonio.dumps(arguments).decode(), id=review.call_id))
-    return arguments
 
 
 async def resolve(
@@ -165,47 +174,80 @@ async def resolve(
     limit = worker.limits.tool_output_chars
     if error is not None and value is not None:
         raise InvalidInput("Give a value or an error, not both.")
-    given = results.plain(value, limit) if error is None else validate.text(error, "error", limit, "tool_output_chars")
+    given = ResolvedValue(value if error is None else validate.text(error, "error", limit, "tool_output_chars"), limit)
     resolution = ResultResolved(
         call_id=check_id(worker, call_id, "call id"),
         text="",
         is_error=error is not None,
+        images=given.images,
         by=check_id(worker, by, "resolver's name") if by else None,
-        digest=waits.digest([given, error is None]),
+        digest=waits.digest([given.identity, error is None]),
     )
-    async with holder_of_wait(session, resolution.call_id, UnknownWait) as holder:
-        return await _answer(session, holder, await _with_result(holder, resolution, given, live), live)
+    async with _holder_of(session, resolution.call_id, UnknownWait) as (holder, state):
+        if waits.find(state, "result", call_id):
+            resolution = await _with_text(holder, state, resolution, given, live)
+        elif waits.may_be_redacted_repeat(state, resolution):
+            with suppress(InvalidInput):  # then it is no repeat, and is refused as a second answer
+                resolution = await _with_text(holder, state, resolution, given, live)
+        else:
+            waits.check_repeated_result(state, resolution)
+        return await _answer(session, holder, state, resolution, live)
 
 
-async def _with_result(holder: Session, resolution: ResultResolved, given: Any, live: LiveValues) -> ResultResolved:
-    """The resolution with its text, once the tool's type and the hooks have passed it. A repeat needs none."""
-    state = await state_of(holder)
-    if (wait := waits.find(state, "result", resolution.call_id)) is None or state.turn is None:
-        waits.check_repeated_result(state, resolution)
-        return resolution
-    call, is_error = state.turn.calls[wait.id], resolution.is_error
-    screened = bool(call.deferral and call.deferral.screened)
-    config = await config_if_known(holder, state, state.agent, live, screened=screened)
-    if not is_error:
-        given = results.checked(given, wait, config.tools.get(wait.tool) if config else None)
-    text = jsonio.join_surrogates(given if isinstance(given, str) else json.dumps(given, ensure_ascii=False))
-    if config:
-        text, is_error = await screen_result(config, state, call, text, is_error)
-    return evolve(resolution, text=text, is_error=is_error)
+async def _with_text(
+    holder: Session, state: State, resolution: ResultResolved, given: ResolvedValue, live: LiveValues
+) -> ResultResolved:
+    """The resolution with its text, once the tool's type and the hooks have passed it."""
+    call, wait, screened = waits.deferred_call(state, resolution.call_id)
+    config = await config_for_hooks(worker_of(holder.runtime), state, _for_hooks(live, state), required=screened)
+    tool = config.tools.get(call.name) if config else None
+    raw: Any = given.identity if resolution.is_error else given.text_for(wait, tool)
+    if config is None:
+        return evolve(resolution, text=raw)
+    text = await screen_answer(config, state, call, raw)
+    text, is_error = await screen_result(config, state, call, text, resolution.is_error)
+    digest = resolution.digest if text == raw else waits.digest([text, not is_error])
+    return evolve(resolution, text=text, is_error=is_error, images=() if is_error else given.images, digest=digest)
 
 
-async def _answer(session: Session, holder: Session, answer: waits.Answer, live: LiveValues | None) -> SessionStatus:
+def _for_hooks(live: LiveValues, state: State) -> LiveValues:
+    return live.for_turn(state.turn.options if state.turn else state.last_options)
+
+
+@asynccontextmanager
+async def _holder_of(session: Session, wait_id: str, unknown: type[PixirError]) -> AsyncIterator[tuple[Session, State]]:
+    """The descendant that has or had the wait, or else the session. If the block finds it deleted, `unknown` is raised."""
+    state, holder = await state_of(session), session
+    if wait_id in state.wait_owners:
+        holder = Session(session.runtime, state.wait_owners[wait_id])
+    elif wait_id not in state.waits:  # a descendant's report of it may be on the way
+        descendants = await working_descendants(session, state)
+        holder = next((handle for handle, its_state in descendants if wait_id in its_state.waits), session)
+    try:
+        yield holder, state if holder == session else await state_of(holder)
+    except SessionNotFound:
+        if holder == session:
+            raise
+        await state_of(session)  # raises if the whole tree is gone
+        raise unknown(f"The child {holder.id!r}, which waited for {wait_id!r}, was deleted.") from None
+
+
+async def _answer(
+    session: Session, holder: Session, state: State, answer: waits.Answer, live: LiveValues | None
+) -> SessionStatus:
     """End a wait of `holder`, which is `session` or a descendant of it, and return the status of `session`."""
-    view = await ask(
-        holder, commands.Answer(answer, live if holder == session else live and live.for_descendant_of(session.id))
-    )
-    if view.state.created.spawn:
-        await session.runtime._worker.links.settle(view.state)
+    registry = registry_of(session.runtime)
+    if live and holder != session:
+        live = live.for_descendant_of(session.id)
+    await registry.pass_mail_down(state, live or registry.worker.unattended())
+    view = await ask(holder, commands.Answer(answer, live))
+    if view.state.ancestors:
+        await registry.settle(view.state)
         view = await view_of(session)
     return "orphaned" if view.orphaned else view.state.status
 
 
-# Timers: prompts that are queued at a set time, once, however many workers run.
+# Timers: prompts that are queued at a set time, once, however many workers run
 
 
 async def schedule(
@@ -234,19 +276,19 @@ async def schedule(
             f"A timer is stored, so it cannot hold {stored.given[0]}. See context_for, and Agent's settings."
         )
     timer = core.new_timer(name, prompt, at=at, after=after, cron=cron, tz=tz, now=time.time(), limits=limits)
-    (prompt,) = await screen_prompts(session, [timer.prompt])
+    prompt = await screen_input(session, timer.prompt)
     timer = evolve(
         timer, prompt=validate.text(prompt, "timer's prompt", limits.timer_chars, "timer_chars"), options=stored
     )
-    return await commit(session, storing_prompts(session, lambda tx: core.set_timer(tx, timer, limits.timers)))
+    return await commit(session, lambda tx: core.set_timer(tx, timer, limits.timers))
 
 
 async def unschedule(session: Session, name: str) -> bool:
-    """Remove a timer. `False` if there is none of that name. A prompt that it has queued already stays."""
+    """Remove a timer. Its prompt goes too, if that is still queued. `False` if there is neither."""
     name = check_id(worker_of(runtime_of(session)), name, "timer's name")
     return await commit(session, lambda tx: core.cancel(tx, name))
 
 
 async def timers(source: Session | Runtime) -> list[Timer]:
     """The timers of one session, or of the whole store, soonest first. It reads no log."""
-    return sorted((x for info in await infos_holding(source, "timers") for x in info.timers), key=lambda x: x.due)
+    return sorted((timer for _, timer in await _entries(source, ["timer"], Timer)), key=lambda x: x.due)

@@ -7,8 +7,8 @@ from typing import Any
 from .._util import jsonio
 from .._util.copies import detached
 from . import validate
-from .errors import InvalidInput
 from .blobs import state_changed
+from .errors import InvalidInput
 from .transaction import Transaction
 
 Change = Callable[[dict[str, Any]], object]

@@ -9,9 +9,9 @@ from cattrs.fns import identity
 from cattrs.gen import make_dict_unstructure_fn
 
 from .._util import jsonio
+from .blobs import split
 from .errors import CorruptLog, UnsupportedVersion
 from .events import DurableEvent, Skipped, StateChanged
-from .blobs import split
 
 VERSION = 3
 """The format that this release writes, and the newest that it reads."""

@@ -80,7 +80,10 @@ def _changes(state: State, event: e.DurableEvent) -> Changes:
         case e.Compacted():
             return _compact(state, event)
         case e.TimerSet():
-            return {"timers": state.timers | {event.name: event}, "fired_timers": _without(state.fired_timers, event.name)}
+            return {
+                "timers": state.timers | {event.name: event},
+                "fired_timers": _without(state.fired_timers, event.name),
+            }
         case e.TimerCancelled() | e.TimerFired():
             return _end_timer(state, event)
         case e.AgentChanged():
@@ -116,7 +119,9 @@ def _end_timer(state: State, event: e.TimerCancelled | e.TimerFired) -> Changes:
         return {"timers": others}
     if event.due is not None:
         return {"timers": state.timers | {event.name: evolve(timer, due=event.due, tick=event.input_id)}}
-    fired = state.fired_timers | {event.name: e.TimerSet(name=timer.name, prompt="", due=timer.due, tick=event.input_id)}
+    fired = state.fired_timers | {
+        event.name: e.TimerSet(name=timer.name, prompt="", due=timer.due, tick=event.input_id)
+    }
     return {"timers": others, "fired_timers": _without(fired, *list(fired)[:-REMEMBERED])}
 
 
@@ -243,7 +248,9 @@ def _turn_changes(state: State, turn: Turn, event: e.DurableEvent) -> Changes:
             return {"turn": replace(turn, permits=event.total)}
         case e.PermitGranted():
             _require(event.child in state.children, "only a child at work can get a permit")
-            return {"children": state.children | {event.child: replace(state.children[event.child], permits=event.total)}}
+            return {
+                "children": state.children | {event.child: replace(state.children[event.child], permits=event.total)}
+            }
     return _call_changes(state, turn, event)
 
 
@@ -421,7 +428,9 @@ def _seen_file(state: State, note: e.FileNote | None) -> Changes:
 
 def _add_children(state: State, event: e.Delegated) -> Changes:
     new = {
-        child.id: ChildState(id=child.id, call_id=event.call_id, started=state.seq + 1, confirmed=event.made, estimate=child.estimate)
+        child.id: ChildState(
+            id=child.id, call_id=event.call_id, started=state.seq + 1, confirmed=event.made, estimate=child.estimate
+        )
         for child in event.children
     }
     _require(len(new) == len(event.children) and state.children.keys().isdisjoint(new), "a child must be new")

@@ -8,7 +8,7 @@ from . import events as e
 from .errors import InvalidInput, NothingToResume, SessionBusy
 from .messages import Source, TurnError
 from .options import Options
-from .state import OpenCall, State
+from .state import State
 from .steps import end_turn, start_queued
 from .transaction import Transaction
 
@@ -90,8 +90,6 @@ def _in_place_of(tx: Transaction, index: int, prompt: e.TurnQueued) -> e.TurnQue
         raise InvalidInput(f"replace_from must be the index of a user message in the history, and {index} is not.")
     tx.add(e.HistoryEdited(start=index, stop=len(history)))
     return evolve(prompt, options=prompt.options._within(history[index].restrictions or Options()))
-
-
 
 
 def interrupt(tx: Transaction, number: int | None, *, clear_queue: bool) -> int | None:

@@ -125,9 +125,7 @@ class Message(_Cached):
         if self.source == "user" and not self.files:
             return self.text
         notice = [_NOTICES[self.source]] if self.source in _NOTICES else []
-        files = [
-            f"[The attached file {x.name!r}:]\n{text}\n[End of that file.]" for x in self.files if (text := x.text)
-        ]
+        files = [file._for_model for file in self.files]
         return "\n".join(filter(None, [*notice, self.text, *files]))
 
     @property

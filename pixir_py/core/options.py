@@ -56,9 +56,7 @@ class Budget:
     tokens: int | None = field(default=None, validator=at_least(1, whole=True, optional=True))
     requests: int | None = field(default=None, validator=at_least(1, whole=True, optional=True))
     seconds: float | None = field(default=None, converter=_finite, validator=at_least(0.001, optional=True))
-    cost: float | None = field(
-        default=None, converter=_finite, validator=at_least(1e-12, optional=True)
-    )
+    cost: float | None = field(default=None, converter=_finite, validator=at_least(1e-12, optional=True))
     """In the unit of the agent's `prices`, which is US dollars where the provider or the catalog gives them."""
 
     def _within(self, other: "Budget | None") -> "Budget":
@@ -67,7 +65,6 @@ class Budget:
             return self
         pairs = zip(asdict(self).items(), asdict(other).values(), strict=True)
         return Budget(**{unit: min(x, y) if x and y else x or y for (unit, x), y in pairs})
-
 
 
 PermissionMode = Literal["auto", "ask", "read_only"]

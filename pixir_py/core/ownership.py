@@ -77,7 +77,8 @@ def would_lose_answer(state: State) -> bool:
     """Whether ending the turn would lose a wait anywhere in its tree, an approval, or a result that has come."""
     calls = state.turn.calls.values() if state.turn else ()
     return bool(state.waits) or any(
-        call.result is None and (call.resolution or (call.status == "decided" and call.decision and call.decision.approved))
+        call.result is None
+        and (call.resolution or (call.status == "decided" and call.decision and call.decision.approved))
         for call in calls
     )
 

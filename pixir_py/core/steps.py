@@ -13,8 +13,8 @@ from attrs import evolve
 
 from .._util import jsonio
 from .._util.copies import detached
-from . import tree
 from . import events as e
+from . import tree
 from .errors import InvalidInput, ProviderError
 from .messages import ToolCall, TurnError, Usage
 from .policy import Rules, ToolRules
@@ -74,7 +74,9 @@ def _request_step(state: State, turn: Turn, rules: Rules) -> list[e.DurableEvent
             return [e.CompactionStarted()]
         return end_turn(turn, "error", TurnError("overflow", turn.overflows[-1].message))
     # After an abandoned compaction, the history must grow by a quarter before the next, so there is no loop.
-    nearly_full = rules.window is not None and state.tokens > max(rules.window * _FULL, turn.tokens_at_failed_compaction * 1.25)
+    nearly_full = rules.window is not None and state.tokens > max(
+        rules.window * _FULL, turn.tokens_at_failed_compaction * 1.25
+    )
     return [e.CompactionStarted() if can_compact and nearly_full else e.RequestStarted()]
 
 
@@ -216,7 +218,11 @@ def check_call(
         arguments = tool._validate(call.call.parse() if given is None else detached(given))
     except ValueError as error:
         if call.decision:
-            return [_keep_approval("tool_changed", f"The tool {call.call.name!r} now refuses its arguments ({error!s:.500})")]
+            return [
+                _keep_approval(
+                    "tool_changed", f"The tool {call.call.name!r} now refuses its arguments ({error!s:.500})"
+                )
+            ]
         return [not_run(call.call, f"{str(error)[:2000]}. Correct that and call it again.")]
     permission = _permission(tool, arguments, rules, must_ask, approved=approved is not None)
     if isinstance(permission, _Denied):
@@ -237,10 +243,22 @@ def check_call(
     ]
 
 
+def checked_arguments(tool: ToolRules | None, arguments: dict[str, Any]) -> dict[str, Any]:
+    """A reviewer's arguments as the tool will get them, or `ValueError`."""
+    if tool is None:
+        raise ValueError("the agent has no such tool any more")
+    checked = tool._validate(detached(arguments))
+    if tool._verdict(detached(checked)) == "deny":
+        raise ValueError("a rule denies them")
+    return checked
+
+
 def _keep_approval(code: str, cause: str) -> e.TurnPaused:
     """The pause for an approved call that this worker's code cannot run."""
     advice = "Resume the turn where the tool takes the call, or interrupt it."
-    return e.TurnPaused(status="hibernated", error=TurnError(code, f"{cause}, so an approved call cannot run. {advice}"))
+    return e.TurnPaused(
+        status="hibernated", error=TurnError(code, f"{cause}, so an approved call cannot run. {advice}")
+    )
 
 
 class _Denied(NamedTuple):
@@ -285,7 +303,10 @@ def _start(
     started = e.ToolStarted(**named, timeout=tool.timeout, repeatable=_is_repeatable(tool), rewritten=rewritten)
     if tool.deferred and call.deferral is None:
         screened = rules.screens_results or (tool._asks_person and rules.screens_input)
-        return [started, e.ResultRequested(**named, schema=tool._result_schema, expires_in=tool.expiry, screened=screened)]
+        return [
+            started,
+            e.ResultRequested(**named, schema=tool._result_schema, expires_in=tool.expiry, screened=screened),
+        ]
     return [started]
 
 

@@ -82,6 +82,13 @@ def cancel(tx: Transaction, name: str) -> bool:
     return found or withdrawn
 
 
+def withdraw_ticks(tx: Transaction) -> None:
+    """Withdraw the queued prompts of all timers, which an interrupt would spare."""
+    for queued in tx.state.queue:
+        if queued.source == "timer":
+            inputs.withdraw(tx, queued.input_id)
+
+
 def _withdraw_tick(tx: Transaction, name: str) -> bool:
     timer = tx.state.timers.get(name) or tx.state.fired_timers.get(name)
     return bool(timer and timer.tick and inputs.withdraw(tx, timer.tick))

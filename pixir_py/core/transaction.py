@@ -5,9 +5,9 @@ from contextlib import contextmanager
 
 from .._util.copies import changed
 from . import codec
-from .records import Entry, EntryId, Memory
 from .events import DurableEvent, SessionCreated
 from .fold import apply
+from .records import Entry, EntryId, Memory
 from .state import State
 
 _OF_THE_SESSION = {
@@ -23,7 +23,9 @@ _OF_THE_SESSION = {
 class Transaction:
     """A write that is not stored yet. If another worker appends first, it is thrown away and planned again."""
 
-    def __init__(self, state: State, now: float, *, worker: str, orphaned: bool = False, released: bool = False) -> None:
+    def __init__(
+        self, state: State, now: float, *, worker: str, orphaned: bool = False, released: bool = False
+    ) -> None:
         self.before = self.state = state
         """The stored state, and the state with this transaction's events folded in."""
         self.now = now

@@ -74,7 +74,9 @@ def _creation(tx: Transaction, event: e.Delegated, child: e.Child, owner: str, s
     if above:  # the options of a child's first turn only narrow its agent's rules, so no binding holds them
         options = options._within(turn.options)
     creation = Transaction.creating(session, worker=tx.worker)
-    creation.add(e.TurnStarted(turn=1, prompt=child.prompt, input_id=os.urandom(6).hex(), worker=owner, options=options))
+    creation.add(
+        e.TurnStarted(turn=1, prompt=child.prompt, input_id=os.urandom(6).hex(), worker=owner, options=options)
+    )
     return creation
 
 
@@ -220,7 +222,13 @@ def report_of_unreadable(child_id: str) -> e.ChildReported:
 def report_of_missing(child: ChildState) -> e.ChildReported:
     usage, requests = child.spent.usage, child.spent.requests
     return e.ChildReported(
-        child=child.id, child_seq=child.seq + 1, status="ended", usage=usage, requests=requests, answer=GONE, is_error=True
+        child=child.id,
+        child_seq=child.seq + 1,
+        status="ended",
+        usage=usage,
+        requests=requests,
+        answer=GONE,
+        is_error=True,
     )
 
 
@@ -231,7 +239,9 @@ def take_report(tx: Transaction, report: e.ChildReported) -> bool:
         return False
     if not report.child_seq:  # its log could not be read
         report = report_of_missing(known)
-    tx.add(evolve(report, usage=report.usage._since(known.spent.usage), requests=report.requests - known.spent.requests))
+    tx.add(
+        evolve(report, usage=report.usage._since(known.spent.usage), requests=report.requests - known.spent.requests)
+    )
     return known.unwanted_since is None
 
 

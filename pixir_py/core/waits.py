@@ -9,11 +9,15 @@ from typing import NoReturn
 
 from . import events as e
 from .errors import AlreadyDecided, UnknownReview, UnknownWait
+from .messages import ToolCall
 from .records import Wait, is_expired
-from .state import State
+from .state import State, wait_of
 from .transaction import Transaction
 
 Answer = e.ReviewDecided | e.ResultResolved
+
+REWRITTEN = "rewritten"
+"""In place of the digest of a reviewer's arguments that an `on_call` hook changed."""
 
 
 def digest(value: object) -> str:
@@ -48,12 +52,28 @@ def _check_repeated_decision(state: State, given: e.ReviewDecided) -> None:
     if earlier is None:
         advice = _advice(state, given.review_id)
         raise UnknownReview(f"Session {state.id!r} has no pending review {given.review_id!r}. {advice}")
-    same_arguments = earlier.digest == given.digest or (given.digest is None and earlier.edited_arguments is None)
+    same_arguments = earlier.digest == given.digest or (
+        earlier.edited_arguments is None if given.digest is None else earlier.digest == REWRITTEN
+    )
     if earlier.approved != given.approved or not same_arguments:
         verdict = (
             "denied" if not earlier.approved else "approved" if not given.approved else "approved with other arguments"
         )
         _refuse(f"Review {given.review_id!r} was {verdict}", earlier.by, "that decision")
+
+
+def may_be_redacted_repeat(state: State, given: e.ResultResolved) -> bool:
+    """Whether the call has had a result that differs from this one, as it would if hooks had changed it."""
+    return any(x.call_id == given.call_id and not x.expired and x.digest != given.digest for x in state.resolutions)
+
+
+def deferred_call(state: State, call_id: str) -> tuple[ToolCall, Wait, bool]:
+    """A deferred call, its wait, and whether a hook must see its result. If it is closed, what the history tells."""
+    if state.turn and (open_call := state.turn.calls.get(call_id)) and open_call.deferral:
+        return open_call.as_started(), wait_of(open_call.deferral), open_call.deferral.screened
+    calls = (call for message in state.messages for call in message.tool_calls)
+    call = next((call for call in calls if call.id == call_id), ToolCall("", id=call_id))
+    return call, wait_of(e.ResultRequested(call_id=call_id, tool=call.name, arguments={})), False
 
 
 def check_repeated_result(state: State, given: e.ResultResolved) -> None:
@@ -95,7 +115,3 @@ def expiry_of(wait: Wait) -> Answer:
         return e.ReviewDecided(review_id=wait.id, approved=False, note=note, by="expiry")
     text = "No result came before the call expired. The work that it started may still be going on."
     return e.ResultResolved(call_id=wait.id, text=text, is_error=True, by="expiry", expired=True)
-
-
-
-

@@ -18,6 +18,7 @@ from ..providers.protocol import Provider, Reply, Request
 from ..tools.context import ToolContext
 from ..tools.schemas import AnswerType, answer_type
 from ..tools.tool import Tool, Toolset
+from .prices import window_of
 
 T = TypeVar("T")
 
@@ -249,8 +250,6 @@ class Agent:
 
     def window_for(self, model: str | Provider | None = None) -> int:
         """The context window of a turn with that model, by default its own: as it was set, or else the catalog's."""
-        from .prices import window_of
-
         return window_of(self, self.model if model is None else model)
 
     @property

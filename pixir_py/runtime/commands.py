@@ -77,6 +77,8 @@ class Submit(Struct, frozen=True):
     def _plan(self, worker: Worker, tx: Transaction) -> inputs.Receipt | None:
         worker.refuse_if_closing(self.live)
         worker.agents.require(name := tx.state.created.agent)
+        if tx.state.created.screened and (lacking := worker.agents.lacking(tx.state)):
+            raise unknown_agent(lacking)  # its hooks must see the prompt
         if self.screened_for not in (None, name):
             return None
         if earlier := inputs.earlier_receipt(tx.state, self.prompt.request_id):
@@ -282,7 +284,9 @@ class Delete(Struct, frozen=True):
                 state = await task.refresh()
             except (CorruptLog, UnsupportedVersion):
                 infos = await worker.store.list_sessions(Query(ids=frozenset([task.id])))
-                return await task.delete(None, infos[0].spawned_by if infos else None, tree.report_of_unreadable(task.id))
+                return await task.delete(
+                    None, infos[0].spawned_by if infos else None, tree.report_of_unreadable(task.id)
+                )
             with suppress(Conflict):
                 if state and (spawn := state.created.spawn):
                     report = tree.last_report_of(state, worker.limits.tool_output_chars)

@@ -4,26 +4,20 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import trio
-from attrs import evolve
+from msgspec.structs import replace
 
 from .._util.copies import detached
-from ..core.events import Spawn
-from ..core.messages import Usage
+from ..core.errors import UnknownAgent
 from ..core.options import Options
-from ..core.policy import Rules
+from ..core.policy import Rules, policy_of
 from ..core.state import State
-from ..providers.protocol import Reply, ReplyStream, Request
 from ..tools.context import ToolContext
 from ..tools.tool import ClientTool
-from .agent import Agent, HookName
-from .agent import by_method
-from .directory import Agents
-from msgspec.structs import replace
-from ..core.policy import policy_of
-from ..core.errors import UnknownAgent
+from .agent import HookName, by_method
 from .callbacks import must_pass
+from .directory import Agents
 from .live_values import LiveValues
-from .prices import window_of, with_cost
+from .prices import window_of
 from .worker import Worker, logger
 
 T = TypeVar("T")
@@ -69,15 +63,6 @@ class TurnConfig:
     @property
     def provider_opts(self) -> dict[str, Any]:
         return detached(self.agent.provider_opts | (self.options.provider_opts or {}))
-
-    async def complete(self, request: Request, stream: ReplyStream) -> Reply:
-        """One request to the turn's model."""
-        reply = await self.worker.models.complete(self.model, request, stream)
-        usage = self.with_cost(reply.usage, reply.model)
-        return reply if usage is reply.usage else evolve(reply, usage=usage)
-
-    def with_cost(self, usage: Usage, replied_as: str = "") -> Usage:
-        return with_cost(usage, self.agent, self.model, replied_as)
 
     def withholds_live_text(self, name: HookName) -> bool:
         """Whether live text must wait until the hooks of that name have seen it."""

@@ -3,7 +3,7 @@
 import contextvars
 import logging
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import attrs
 import trio
@@ -11,10 +11,9 @@ from msgspec import Struct, field
 
 from .._util.copies import detached
 from ..core.errors import AgentForFailed, InvalidInput, UnknownAgent
-from typing import NamedTuple
 from ..core.events import Binding
-from ..core.state import State
 from ..core.records import SessionInfo
+from ..core.state import State
 from ..tools.tool import Tool, Toolset
 from .agent import Agent
 from .callbacks import Callbacks, must_pass

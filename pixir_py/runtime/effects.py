@@ -10,14 +10,14 @@ from msgspec import Struct, field
 
 from ..core import events as e
 from ..core import inputs
-from ..core.tree import have_ended
 from ..core.messages import TurnError
 from ..core.policy import Policy, Rules
 from ..core.state import OpenCall, State
 from ..core.steps import blocked_calls, end_turn
 from ..core.transaction import Outcome, Transaction
+from ..core.tree import have_ended
 from .agent import Agent
-from .model_request import ModelRequest
+from .model_request import Compaction, ModelRequest
 
 
 class EffectKey(NamedTuple):
@@ -96,6 +96,7 @@ class Run(Struct, eq=False):
     agent: Agent
     effects: dict[EffectKey, Effect] = field(default_factory=dict)
     request: ModelRequest | None = None
+    compaction: Compaction | None = None
     ending: e.TurnEnded | None = None
     """Set by an interrupt or a spent budget in seconds. No effect starts after that, and the turn ends this way."""
     withdrawn: set[str] = field(default_factory=set)
@@ -170,7 +171,10 @@ class Run(Struct, eq=False):
         with trio.move_on_after(patience):
             for effect in self.effects.values():
                 await effect.over.wait()
-        if self.request and any(key.kind == "request" and not x.outcome for key, x in self.effects.items()):
+        unfinished = {key.kind for key, effect in self.effects.items() if not effect.outcome}
+        if self.compaction and "compaction" in unfinished:
+            self.ending = evolve(ending, usage=self.compaction.usage)
+        if self.request and "request" in unfinished:
             self._partial_reply, usage = await self.request.partial_reply()
             self.ending = evolve(ending, usage=usage)
 

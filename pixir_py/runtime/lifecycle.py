@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import AsyncIterator, Callable, Iterable
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 from typing import get_args
 
@@ -12,16 +12,13 @@ from attrs import field, frozen
 from .._util.alarms import Alarm
 from .._util.exception_groups import unwrapped
 from ..core import validate
-from ..core.errors import InvalidInput
+from ..core.errors import InvalidInput, PixirError, RuntimeClosed
 from ..core.options import Limits
-from ..stores.protocol import Store
+from ..stores.protocol import Commit, Store
 from ..stores.urls import resolve_store
 from .agent import Agent
 from .directory import AgentFor, Directory
 from .log import release_of
-from ..stores.protocol import Commit
-from ..core.errors import PixirError, RuntimeClosed
-from contextlib import AsyncExitStack, suppress
 from .registry import Registry, watch_store
 from .sweeper import Sweep, Sweeper
 from .worker import ContextFor, Worker, new_id
@@ -85,7 +82,6 @@ class Session:
 
     runtime: Runtime = field(repr=False)
     id: str
-
 
 
 USE_A_BRIDGE = "On asyncio, use the functions of pixir_py.aio; in blocking code, those of pixir_py.sync."

@@ -13,9 +13,9 @@ from msgspec.structs import replace
 from ..core.options import Options
 from ..providers.protocol import Provider
 from ..tools.schemas import AnswerType
-from .agent import Agent, Asker
-from .directory import Agents
+from .agent import Asker
 from .bus import Bus
+from .directory import Agents
 
 _REMEMBERED_OUTPUTS = 50_000
 

@@ -2,19 +2,17 @@
 
 import math
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 
 import trio
 
-from ..core import codec
-from ..core.errors import LogTruncated, SessionNotFound, StoreError
-from ..core.state import State
-from ..core.transaction import Transaction
 from .._util import jsonio
-from ..core import tree
+from ..core import codec, tree
+from ..core.errors import LogTruncated, SessionNotFound, StoreError
 from ..core.inputs import take_and_end
 from ..core.records import Entry, EntryId, SessionInfo
-from ..core.transaction import entry_changes
+from ..core.state import State
+from ..core.transaction import Transaction, entry_changes
 from ..stores.protocol import Append, Commit, Conflict, Deletion
 from .log_reader import PAGE, decode_page, fold
 from .worker import Worker, new_id
@@ -47,7 +45,9 @@ class Log:
     def begin(self) -> Transaction:
         if self.state is None:
             raise SessionNotFound._of(self._id)
-        return Transaction(self.state, time.time(), worker=self._worker.id, orphaned=self.orphaned, released=self._released)
+        return Transaction(
+            self.state, time.time(), worker=self._worker.id, orphaned=self.orphaned, released=self._released
+        )
 
     def is_at_end(self) -> bool:
         """Whether the store can tell without waiting that nothing is new, and that no other worker runs the turn."""

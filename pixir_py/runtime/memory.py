@@ -83,4 +83,5 @@ def captured_memory(agent: Agent | None, tx: Transaction) -> Memory | None:
         session_id=created.session_id,
         namespace=created.namespace,
         captured=True,
+        metadata=created.metadata,
     )

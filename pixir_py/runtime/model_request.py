@@ -111,7 +111,7 @@ class ModelRequest:
         if isinstance(error, ProviderError) and error.code == "overflow":
             return [RequestOverflowed(message=error.message, window=error.window, usage=usage)]
         if isinstance(error, ProviderError):
-            return after_failure(self._state.turn, error, usage, self._config.agent.retry_for, time.time())
+            return after_failure(self._state.turn, error, usage, self._config.policy.retry_for, time.time())
         if isinstance(error, PixirError):
             failure = TurnError(error.code, error.message)
         else:
@@ -303,14 +303,6 @@ class Compaction:
         return reply
 
 
-async def compact(config: TurnConfig, state: State) -> Compacted | CompactionAbandoned | None:
-    return await Compaction(config, state).run()
-
-
 def _outlasts(config: TurnConfig, call: ToolCall, result: str) -> bool:
     tool = config.tools.get(call.name)
     return bool(tool and tool._outlasts_compaction and tool._outlasts_compaction(call, result))
-
-
-async def compact_turn(config: TurnConfig, state: State) -> Outcome:
-    return await Compaction(config, state).perform()

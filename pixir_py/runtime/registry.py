@@ -1,5 +1,7 @@
 """The registry: it finds a session's task or starts one, supervises it, and tells it of mail and of others' writes."""
 
+from collections.abc import Collection
+from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
@@ -7,14 +9,11 @@ import trio
 from msgspec import Struct, field
 
 from .._util.exception_groups import describe
-from ..core.errors import RuntimeClosed, SessionCrashed
-from .callbacks import must_pass
-from collections.abc import Collection
-from contextlib import suppress
-from . import commands
-from ..core.errors import CorruptLog, PixirError, StoreError, UnsupportedVersion
+from ..core.errors import CorruptLog, PixirError, RuntimeClosed, SessionCrashed, StoreError, UnsupportedVersion
 from ..core.state import State
 from ..core.transaction import Plan
+from . import commands
+from .callbacks import must_pass
 from .live_values import LiveValues
 from .task import Command, Exit, SessionTask
 from .worker import Worker, logger
@@ -136,11 +135,29 @@ class Registry:
             if delivery := self._deliveries.get(session_id):
                 await delivery.done.wait()
 
-    async def pass_mail_down(self, state: State, live: LiveValues) -> None:
-        """Before a descendant goes on: see that no stop, which a crash has held up, is still on its way from above."""
-        for session_id in (*state.ancestors, state.id) if state.spawn else ():
+    async def collect_upwards(self, state: State) -> None:
+        """Have a session and then its ancestors record their mail, whichever worker posted it."""
+        for session_id in state.id, *reversed(state.ancestors):
+            self.deliver(session_id, self.worker.unattended())
+            if delivery := self._deliveries.get(session_id):
+                await delivery.done.wait()
+
+    async def pass_mail_down(self, state: State, live: LiveValues) -> bool:
+        """Before a descendant goes on: see that no stop, which a crash has held up, is still on its way from above.
+
+        Returns whether the mail has woken the descendant's own turn.
+        """
+        if not state.spawn:
+            return False
+        for session_id in state.ancestors:
             with suppress(CorruptLog, UnsupportedVersion):
                 await self.ask(session_id, commands.Collect(live.for_relative(session_id)))
+        return bool(await self.ask(state.id, commands.Collect(live)))
+
+    async def act_on_due(self, session_id: str) -> str | None:
+        """See `commands.ActOnDue`."""
+        await self.pass_mail_down((await self.ask(session_id, commands.Read())).state, self.worker.unattended())
+        return await self.ask(session_id, commands.ActOnDue())
 
     # Supervision
 
@@ -213,9 +230,6 @@ class Registry:
             del self._idle[task]
             self._leaving.add(task)
             task.leave("unloaded")
-
-
-
 
 
 async def watch_store(worker: Worker, registry: Registry) -> None:

@@ -15,26 +15,24 @@ from typing import Protocol
 
 import trio
 
+from .._util.copies import detached
 from ..core import snapshots, timers, waits
 from ..core.errors import AgentForFailed, UnknownAgent
 from ..core.events import TurnPaused
 from ..core.messages import TurnError
+from ..core.ownership import leave_for_others
 from ..core.state import State, Turn, wait_of
 from ..core.steps import cut_short, end_turn, judge_answer, next_step, postpone
 from ..core.transaction import Events, Outcome, Transaction
-from .agent import Agent
-from .._util.copies import detached
 from .bus import Draft, Topic
 from .config import TurnConfig
+from .directory import Agents, unknown_agent
 from .effects import Effect, EffectKey, Run, wanted_effects
 from .live_values import LiveValues, inside_turn
 from .memory import Recall
-from .model_request import ModelRequest, compact_turn
-from ..core.ownership import leave_for_others
-from .directory import Agents, unknown_agent
+from .model_request import Compaction, ModelRequest
 from .ownership import start_next_turn
-from .tool_call import collect_answers
-from .tool_call import CallChecker, ask_person, mistake_in, run_tool
+from .tool_call import CallChecker, ask_person, collect_answers, mistake_in, run_tool
 from .worker import Worker, logger
 
 _CRASHED = TurnError("session_crashed", "The session's task crashed; the pixir_py logger has the cause. Send again.")
@@ -151,7 +149,8 @@ class Runner:
             request = run.request = ModelRequest(config, state, topic.draft, self._recall)
             self._spawn(effect, lambda _: request.perform(), config)
         elif call is None:
-            self._spawn(effect, compact_turn, config, state)
+            compaction = run.compaction = Compaction(config, state)
+            self._spawn(effect, lambda _: compaction.perform(), config)
         elif key.kind == "check":
             self._spawn(effect, self._checker.check, config, state, call)
         elif key.kind == "tool" and (started := call.started):
@@ -202,8 +201,6 @@ class Runner:
             self.run.cancel()
         self.run = self._config = None
         self._checker.release_slots()
-
-
 
 
 class AgentLookup:

@@ -12,7 +12,7 @@ from ..core.errors import HookFailed, InvalidInput, Refuse
 from ..core.events import TurnEnded
 from ..core.files import File
 from ..core.messages import Finish, Message, ToolCall, TurnError
-from ..core.state import OpenCall, State
+from ..core.state import State
 from ..providers.protocol import Reply, Request, ToolSpec
 from ..tools.context import ToolContext
 from .agent import HookName
@@ -24,7 +24,12 @@ T = TypeVar("T")
 
 
 async def screen(
-    config: TurnConfig, state: State, name: HookName, value: T, call: ToolCall | None = None, ctx: ToolContext | None = None
+    config: TurnConfig,
+    state: State,
+    name: HookName,
+    value: T,
+    call: ToolCall | None = None,
+    ctx: ToolContext | None = None,
 ) -> T:
     """The value as the turn's hooks of that name leave it, in order. All text passes here on its way into a log.
 
@@ -92,6 +97,12 @@ async def screen_message(config: TurnConfig, state: State, message: Message, cal
         raise HookFailed("An on_reply hook added or removed calls of a message that already has their results.")
     tool_calls = tuple(reply.tool_calls)
     return evolve(message, text=reply.text, reasoning=reply.reasoning, tool_calls=tool_calls, opaque=reply.opaque)
+
+
+async def screen_answer(config: TurnConfig, state: State, call: ToolCall, text: str) -> str:
+    """A deferred call's result, which passes the `on_input` hooks too if the call put a question to a person."""
+    tool = config.tools.get(call.name)
+    return await screen(config, state, "on_input", text, call) if tool is None or tool._asks_person else text
 
 
 async def screen_request(config: TurnConfig, state: State, request: Request) -> Request:

@@ -11,7 +11,6 @@ import trio
 from .._util.concurrency import for_each
 from ..core.errors import CorruptLog, PixirError, StoreError, UnsupportedVersion
 from ..stores.protocol import Due
-from . import commands
 from .registry import Registry
 from .worker import Worker, logger
 
@@ -89,11 +88,7 @@ class Sweeper:
             if only_stopped and not worker.auto_resume:
                 again = math.inf
                 return
-            if info.spawned_by:
-                await self._registry.pass_mail_down(
-                    (await self._registry.ask(info.id, commands.Read())).state, worker.unattended()
-                )
-            lacking = await self._registry.ask(info.id, commands.ActOnDue())
+            lacking = await self._registry.act_on_due(info.id)
             if only_stopped and (lacking or left_for_others):
                 again = math.inf
                 if lacking:

@@ -21,8 +21,6 @@ Invariants
 import math
 import time
 from collections.abc import Callable
-from contextlib import suppress
-from functools import partial
 from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
 import trio
@@ -30,15 +28,14 @@ from msgspec import Struct, field
 
 from .._util.alarms import Alarm, Alarms
 from ..core.errors import PixirError, SessionNotFound, StoreError
-from ..core.events import StoreFailing, TurnEnded, TurnOrphaned
+from ..core.events import ChildReported, StoreFailing, TurnEnded, TurnOrphaned
 from ..core.inputs import pending_inputs
-from ..core.records import Memory, SessionInfo
+from ..core.records import SessionInfo
 from ..core.state import State
 from ..core.transaction import Transaction
-from .bus import Topic
-from ..core.events import ChildReported
 from ..core.tree import Mail
 from ..stores.protocol import Commit, Deletion
+from .bus import Topic
 from .live_values import LiveValues
 from .log import Log
 from .memory import captured_memory
@@ -112,8 +109,6 @@ class CommandQueue:
         await self._reader.park()
 
 
-
-
 class StoreHealth:
     """The store's recent failures, and what follows from them for retries and for waiting commands."""
 
@@ -167,7 +162,7 @@ class SessionTask:
         self._serving: Envelope | None = None
         """The command that is being served."""
         self._exit: Exit | None = None
-        """Why the task has been asked to leave.""" 
+        """Why the task has been asked to leave."""
         self._tend_at = math.inf
         self._crash: Exception | None = None
         self._unborn: list[str] = []
@@ -402,8 +397,6 @@ class SessionTask:
             self.worker.held.unborn.discard(child_id := self._unborn.pop(0))
             self.worker.sessions.mark_stale(child_id)
 
-
-
     def _sync(self) -> None:
         """Bring the effects, the held turns and the topic in line with the stored state."""
         state, topic, worker = self._log.state, self._log.topic, self.worker
@@ -439,7 +432,9 @@ class SessionTask:
 
     def peek(self) -> View | None:
         """The view, if the store can confirm at once that a `Read` would find nothing to do."""
-        if self._phase == "serving" or self.commands:  # a read must see what an earlier command, whose sender has left, did
+        if (
+            self._phase == "serving" or self.commands
+        ):  # a read must see what an earlier command, whose sender has left, did
             return None
         log = self._log
         settled = not (log.stale or log.unsure or log.topic.notice or self._exit or self._health.failing_since)
@@ -467,7 +462,11 @@ class SessionTask:
     @property
     def is_busy(self) -> bool:
         owns_turn = self._log.state is not None and self._log.state.owner == self.worker.id
-        tends = self._phase in ("tending", "serving") or self._tend_at == -math.inf or (owns_turn and self._tend_at < math.inf)
+        tends = (
+            self._phase in ("tending", "serving")
+            or self._tend_at == -math.inf
+            or (owns_turn and self._tend_at < math.inf)
+        )
         return self.runs_turn or tends or bool(self.commands)
 
     @property

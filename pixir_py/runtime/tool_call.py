@@ -16,27 +16,26 @@ from typing import Any
 
 import trio
 from attrs import evolve
+from msgspec.structs import replace
 
 from .._util import jsonio
 from .._util.copies import detached
 from .._util.exception_groups import describe, holds
 from .._util.host import on_trio
 from ..core import events as e
-from ..core import validate
-from ..core import tree
-from ..core.errors import PixirError
-from ..core.messages import NO_USAGE, Usage, tokens_in
-from ..core.policy import budget_left
-from ..core.steps import noting_edits
-from ..core.transaction import Transaction
-from .directory import Agents
-from .prices import with_cost
-from .screening import screen
-from msgspec.structs import replace
-from ..core.errors import AgentForFailed, HookFailed, InvalidInput, Refuse, RuntimeClosed, SessionNotFound, UnknownAgent
+from ..core import tree, validate
+from ..core.errors import (
+    AgentForFailed,
+    HookFailed,
+    InvalidInput,
+    PixirError,
+    Refuse,
+    RuntimeClosed,
+    SessionNotFound,
+    UnknownAgent,
+)
 from ..core.events import (
     DurableEvent,
-    FileNote,
     ReviewDecided,
     ReviewParked,
     ReviewRequested,
@@ -45,11 +44,12 @@ from ..core.events import (
     ToolResult,
     ToolStarted,
 )
-from ..core.messages import cap
+from ..core.messages import NO_USAGE, Usage, cap, tokens_in
+from ..core.policy import budget_left
 from ..core.records import Review
 from ..core.state import OpenCall, State
-from ..core.steps import check_call, finish_call, not_run, postpone
-from ..core.transaction import Events, Outcome
+from ..core.steps import check_call, finish_call, not_run, noting_edits, postpone
+from ..core.transaction import Events, Outcome, Transaction
 from ..tools.agents import Delegate, Handoff
 from ..tools.context import CallScope, ToolContext
 from ..tools.results import render
@@ -58,9 +58,11 @@ from ..tools.tool import ToolError, is_async
 from .agent import Agent
 from .callbacks import Slot, ThreadPool, must_pass
 from .config import TurnConfig
+from .directory import Agents
 from .effects import Effect
 from .live_values import LiveValues
-from .screening import ending_for, screen_prompt, screen_result
+from .prices import with_cost
+from .screening import ending_for, screen, screen_prompt, screen_result
 from .worker import logger
 
 
@@ -238,7 +240,13 @@ _screen_prompt = on_trio(screen_prompt)
 
 
 def scope_for(config: TurnConfig, state: State) -> CallScope:
-    return CallScope(state, config.worker.limits, partial(_screen_prompt, config, state), config.worker.jobs, config.rules.screens_results)
+    return CallScope(
+        state,
+        config.worker.limits,
+        partial(_screen_prompt, config, state),
+        config.worker.jobs,
+        config.rules.screens_results,
+    )
 
 
 async def _output_so_far(config: TurnConfig, call: OpenCall, scope: CallScope, ctx: ToolContext) -> str:
@@ -281,8 +289,6 @@ async def screened(
     text = jsonio.join_surrogates(cap(text, config.worker.limits.tool_output_chars))
     refused = is_error and not result.is_error
     return evolve(result, text=text, is_error=is_error, images=() if refused else result.images), ()
-
-
 
 
 def _progress_reporter(config: TurnConfig, call: ToolStarted, is_running: Callable[[], bool]) -> Callable[[str], None]:

@@ -1,12 +1,13 @@
 """What the sessions of one runtime share."""
 
 import contextvars
+import inspect
 import logging
 import os
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, Protocol, cast
 
 import trio
 from attrs import define, evolve, field, setters
@@ -15,26 +16,21 @@ from .._util.alarms import Alarms
 from .._util.exception_groups import describe
 from .._util.host import Host
 from ..core.errors import PixirError, RuntimeClosed, StoreError, UnsupportedVersion
+from ..core.messages import TurnError
 from ..core.options import Limits
 from ..core.records import SessionInfo
 from ..core.state import State
-from ..stores.protocol import Conflict, Connection
-import inspect
-from typing import Protocol
 from ..core.transaction import Plan
-from ..core.events import Binding
-from ..core.messages import TurnError
-from .directory import Agents
+from ..stores.protocol import Conflict, Connection
 from ..tools.jobs import Jobs
 from .agent import Agent
 from .bus import Bus
 from .callbacks import Callbacks
-from .directory import Directory, OpenToolsets
+from .directory import Agents, Directory, OpenToolsets
 from .live_values import HeldTurns, LiveValues
 from .models import Models
 from .relay import Relay
 from .search_index import SearchIndex
-
 
 logger = logging.getLogger("pixir_py")
 
