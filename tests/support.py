@@ -148,15 +148,16 @@ class _FlakyConnection:
             raise StoreError("The disk is gone.")
         return getattr(self.inner, name)
 
-    async def append(self, info, records):
+    async def commit(self, commit):
         await trio.lowlevel.checkpoint()
         if self.faults.down or self.faults.before:
             self.faults.before = max(0, self.faults.before - 1)
             raise OSError("No space left on device")
-        await self.inner.append(info, records)
+        deleted = await self.inner.commit(commit)
         if self.faults.after:
             self.faults.after -= 1
             raise StoreError("The connection dropped before the answer came.")
+        return deleted
 
 
 async def python(*args, stdin=b"", **options):

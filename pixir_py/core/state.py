@@ -315,10 +315,10 @@ class State(Struct, frozen=True, kw_only=True):
     def inputs_for(self, worker: str) -> set[str]:
         """The `input_id` of each turn that this worker runs or may have to run."""
         wanted, turn = {queued.input_id for queued in self.queue}, self.turn
-        if turn and turn.worker == worker:
-            # A turn that waits out an outage will go on by itself, and needs its live values, or its parent's, for that.
-            if not turn.paused or (turn.awaits_provider and (turn.options.given or self.spawn)):
-                wanted.add(turn.input_id)
+        # A turn that waits out an outage will go on by itself, and needs its live values, or its parent's, for that.
+        will_retry = turn and turn.awaits_provider and (turn.options.given or self.spawn)
+        if turn and turn.worker == worker and (will_retry or not turn.paused):
+            wanted.add(turn.input_id)
         return wanted
 
     def seq_of_turn(self, number: int) -> int:

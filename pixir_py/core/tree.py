@@ -158,7 +158,8 @@ def relink(tx: Transaction, missing: set[str], answer_chars: int) -> bool:
         elif child.confirmed or child.unwanted_since is not None:
             reported |= take_report(tx, report_of_missing(child))
         else:
-            assert state.turn and (event := state.turn.calls[child.call_id].delegation)
+            event = state.turn and state.turn.calls[child.call_id].delegation
+            assert event and state.turn
             planned = next(one for one in event.children if one.id == child.id)
             # The log does not say whether a hook must see the answer, so the answer stays out of the report.
             tx.children.append(_creation(tx, event, planned, state.turn.worker, screened=True))
