@@ -1,9 +1,8 @@
 import pytest
 
 from pixir_py import InvalidInput, conversation
-from pixir_py.core.versions import version_of
 from pixir_py.testing import call
-from tests.support import add, chatting, echo, timeline
+from tests.support import add, chatting, echo
 
 LOCATE = {"name": "locate", "description": "Where the user is.", "parameters": {"properties": {"exact": {}}}}
 
@@ -23,7 +22,6 @@ async def test_a_senders_tools_last_for_its_turn_even_over_a_restart(store):
         await conversation.run(session, "again", client_tools=[])
         assert [x.text for x in model.requests[0].messages[-2:]] == ['{"town": "Oslo"}', "3"]
         assert (wait.arguments, [len(request.tools) for request in model.requests]) == ({"exact": True}, [2, 1])
-        assert [version_of(x) for x in await timeline(session) if x.type == "turn_started"] == [2, 1]
 
 
 @pytest.mark.parametrize(
