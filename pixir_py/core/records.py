@@ -1,19 +1,18 @@
 """What a store keeps beside the logs, so that listing reads none of them."""
 
-import math
 from typing import Any, Literal
 
 from attrs import asdict, field
+from msgspec import Struct
 
-from .._util.pickles import Picklable
 from .._util.values import Value, frozen
 from .messages import NO_USAGE, Usage
 
 SessionStatus = Literal["new", "running", "hibernated", "waiting", "orphaned", "finished", "error"]
 
 
-@frozen(kw_only=True, getstate_setstate=False)
-class Review(Picklable, Value):
+@frozen(kw_only=True)
+class Review(Value):
     """A tool call that waits for a decision. An approval covers exactly these arguments."""
 
     id: str
@@ -73,8 +72,8 @@ class Timer(Value):
     """Its last prompt is still in the queue, so it does not fire."""
 
 
-@frozen(kw_only=True, getstate_setstate=False)
-class SessionInfo(Picklable, Value):
+@frozen(kw_only=True)
+class SessionInfo(Value):
     """A session in brief, as of event `seq`. Times are seconds since the epoch."""
 
     id: str
@@ -90,6 +89,8 @@ class SessionInfo(Picklable, Value):
     """The session that this one was forked from."""
     spawned_by: str | None = None
     """The session that delegated to this one."""
+    root: str | None = None
+    """The top ancestor of a session that has a `spawned_by`."""
     namespace: str | None = None
     turns: int = 0
     usage: Usage = NO_USAGE
@@ -99,8 +100,6 @@ class SessionInfo(Picklable, Value):
     timers: tuple[Timer, ...] = ()
     retry_at: float | None = None
     """When a worker may take up the paused turn without being asked."""
-    link_due: float | None = field(default=None, repr=False)
-    """When to send an unconfirmed message to the session's parent or child again."""
     first: int = 1
     """The seq at which the log begins. Above 1 after a `vacuum`."""
     base: int = field(default=1, repr=False)
@@ -110,21 +109,29 @@ class SessionInfo(Picklable, Value):
     worker: str | None = field(default=None, repr=False)
     """The owner of the turn, while it is running or orphaned."""
 
-    @property
-    def review_due(self) -> float | None:
-        """The session's due time, which stores index: its next expiry, timer or retry.
-
-        Infinity if something is pending that will not fall due by itself, and `None` if nothing is.
-        """
-        return min(self._due_times(), default=None)
-
-    def _due_times(self) -> list[float]:
-        times = [math.inf if wait.expires is None else wait.expires for wait in self._all_waits()]
-        times += [math.inf if timer.held_back else timer.due for timer in self.timers]
-        return times + [time for time in (self.retry_at, self.link_due) if time is not None]
-
     def _all_waits(self) -> list[Wait]:
         return [*(review._as_wait() for review in self.reviews), *self.waits]
+
+
+EntryKind = Literal["review", "result", "timer", "retry", "mail", "released", "outbox"]
+EntryId = tuple[str, EntryKind, str]
+"""An entry's `session_id`, `kind` and `key`."""
+
+
+class Entry(Struct, frozen=True):
+    """Something that is pending for a session. `session_id`, `kind` and `key` identify it."""
+
+    session_id: str
+    kind: EntryKind
+    key: str
+    body: bytes = b"{}"
+    """One line of JSON. A `Wait` for a review or a result, a `Timer` for a timer (by `codec.encode`); else opaque."""
+    due: float | None = None
+    """When the session needs a worker for it, unasked."""
+
+    @property
+    def id(self) -> EntryId:
+        return self.session_id, self.kind, self.key
 
 
 @frozen(kw_only=True)

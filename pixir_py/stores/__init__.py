@@ -1,10 +1,25 @@
-"""Where logs live. docs/stores.md describes the built-in stores and how to write one."""
+"""Where sessions are kept. docs/stores.md describes the built-in stores and how to write one."""
 
 from typing import TYPE_CHECKING
 
 from .._util.lazy import on_first_use
-from .encoding import decode, encode
-from .protocol import Conflict, Connection, FeedPage, Page, Query, Repairable, Span, Store, check_place
+from ..core.records import Entry, EntryId, EntryKind
+from .protocol import (
+    Append,
+    Commit,
+    Conflict,
+    Connection,
+    Deletion,
+    Due,
+    FeedPage,
+    Page,
+    Query,
+    Span,
+    Store,
+    decode,
+    encode,
+    with_entries,
+)
 from .sqlite import SQLiteStore
 
 if TYPE_CHECKING:
@@ -14,18 +29,24 @@ else:
     __getattr__ = on_first_use(__name__, JSONLStore=".jsonl", MemoryStore=".memory")
 
 __all__ = [
+    "Append",
+    "Commit",
     "Conflict",
     "Connection",
+    "Deletion",
+    "Due",
+    "Entry",
+    "EntryId",
+    "EntryKind",
     "FeedPage",
     "JSONLStore",
     "MemoryStore",
     "Page",
     "Query",
-    "Repairable",
     "SQLiteStore",
     "Span",
     "Store",
-    "check_place",
     "decode",
     "encode",
+    "with_entries",
 ]

@@ -1,192 +1,111 @@
-"""A store that lives as long as its object does."""
+"""A store that lives as long as its object does: SQLite in memory, called on the event loop.
 
-import os
-from collections.abc import AsyncIterator, Collection, Sequence
+It uses no thread and waits on events, not by polling. So it runs the same way each time, also under a virtual clock.
+"""
+
+import sqlite3
+import weakref
+from collections.abc import AsyncIterator, Callable, Collection, Iterable
 from contextlib import asynccontextmanager
+from typing import Any, TypeVar
 
 import trio
-from attrs import evolve
-from trio.lowlevel import checkpoint
+from trio.lowlevel import ParkingLot, checkpoint
 
-from .._util.copies import detached
-from ..core.records import Memory, SessionInfo, SessionStatus
-from . import words
-from .catalog import Catalog
-from .protocol import Connection, FeedPage, Page, Query, Span, check_place
+from .protocol import POLL_SECONDS, Commit, Connection
+from .search_index import SearchIndex
+from .sqlite.connection import SQLiteConnection
+from .sqlite.database import create_tables, transaction
+from .sqlite.transaction import Transaction
+from .sqlite.writer import Write, run_writes
 
-_PAUSE_EVERY = 20
-"""A listing lets other tasks run after this many sessions."""
+T = TypeVar("T")
+
+_MANY_CHANGES = 10_000
+_IS_SWEEPABLE = """SELECT EXISTS (SELECT 1 FROM pixir_entries WHERE due IS NOT NULL) OR EXISTS (
+    SELECT 1 FROM pixir_sessions WHERE status = 'running' AND worker IN (SELECT value FROM json_each($dead)))"""
 
 
 class MemoryStore:
     """A store in memory. Runtimes in one trio run may share it, at once or in turn."""
 
     def __init__(self) -> None:
-        self._catalog = Catalog()
-        self._logs: dict[str, list[bytes]] = {}
-        self._memories: dict[tuple[str, str | None], dict[str, Memory]] = {}
-        self._workers: dict[str, _MemoryConnection] = {}
-        self._feed = _MemoryFeed()
+        self._db = sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False)
+        weakref.finalize(self, self._db.close)
+        self._db.execute("PRAGMA temp_store=MEMORY")
+        create_tables(self._db)
+        self._search_index = SearchIndex(None)
+        self._connections: dict[str, _MemoryConnection] = {}
+        self._watchers = ParkingLot()
+        """The tasks that wait for any write, or for a worker to leave."""
 
     @asynccontextmanager
     async def connect(self, worker: str) -> AsyncIterator[Connection]:
         await checkpoint()
-        connection = self._workers[worker] = _MemoryConnection(self)
+        connection = self._connections[worker] = _MemoryConnection(self, worker)
         try:
             yield connection
         finally:
-            del self._workers[worker]
+            del self._connections[worker]
             connection.tell_others(None)
-            self._feed.readers.unpark_all()
 
 
-class _MemoryFeed:
-    """The spans of a `MemoryStore`. A session's last span grows until it has been read."""
-
-    def __init__(self) -> None:
-        self.name, self.readers = os.urandom(6).hex(), trio.lowlevel.ParkingLot()
-        self.spans: list[Span] = []
-        self._unread: dict[str, tuple[int, SessionInfo]] = {}
-
-    def note(self, session_id: str, old: SessionInfo | None, new: SessionInfo | None) -> None:
-        if new is None:
-            self._unread.pop(session_id, None)
-            self.spans.append(Span(len(self.spans) + 1, session_id))
-        else:
-            after = self._unread[session_id][0] if session_id in self._unread else old.seq if old else 0
-            self._unread[session_id] = after, new
-        if self.readers:
-            self.readers.unpark_all()
-
-    def end(self) -> int:
-        for after, info in self._unread.values():
-            self.spans.append(Span(len(self.spans) + 1, info.id, info.log, after, info.seq))
-        self._unread.clear()
-        return len(self.spans)
-
-
-class _MemoryConnection:
+class _MemoryConnection(SQLiteConnection):
     """One worker's connection to a `MemoryStore`."""
 
-    query_version = 2
-
-    def __init__(self, store: MemoryStore) -> None:
-        self._catalog, self._logs = store._catalog, store._logs
-        self._memories, self._workers = store._memories, store._workers
-        self._feed = store._feed
+    def __init__(self, store: MemoryStore, worker: str) -> None:
+        self._store, self._worker = store, worker
+        self._db, self._connections, self._search_index = store._db, store._connections, store._search_index
         self._changed: set[str] | None = set()
-        self._wake = trio.Event()
-        self._sweeper = trio.lowlevel.ParkingLot()
+        self._has_changes = trio.Event()
 
-    def tell_others(self, session_id: str | None) -> None:
-        for other in self._workers.values():
-            other._sweeper.unpark()
-            if other is not self:
-                if session_id is None or other._changed is None or len(other._changed) > 10_000:
+    def _find_dead(self, workers: Iterable[str | None]) -> set[str]:
+        return {worker for worker in workers if worker and worker not in self._connections}
+
+    async def _read(self, read: Callable[[sqlite3.Connection], T], *, slow: bool = False) -> T:
+        await checkpoint()
+        return read(self._db)
+
+    async def _write(self, write: Write) -> Any:
+        await checkpoint()
+        writing = Transaction(self._db, self._worker)
+        with transaction(self._db):
+            answer: Any = run_writes(writing, [write])[0]
+            writing.finish()
+        if isinstance(answer, Exception):
+            raise answer
+        changed = []
+        if isinstance(write, Commit):
+            changed = [*(append.info.id for append in write.appends), *(deleted.session_id for deleted in answer)]
+        self.tell_others(changed)
+        return answer
+
+    def tell_others(self, session_ids: list[str] | None) -> None:
+        """`None` stands for any session."""
+        if self._store._watchers:
+            self._store._watchers.unpark_all()
+        for other in self._connections.values():
+            if other is not self and session_ids != []:
+                if session_ids is None or other._changed is None or len(other._changed) > _MANY_CHANGES:
                     other._changed = None
                 else:
-                    other._changed.add(session_id)
-                other._wake.set()
+                    other._changed.update(session_ids)
+                other._has_changes.set()
 
-    def _with_liveness(self, info: SessionInfo) -> SessionInfo:
-        return (
-            evolve(info, status="orphaned") if info.status == "running" and info.worker not in self._workers else info
-        )
-
-    def _end(self, session_id: str) -> tuple[str, int] | None:
-        info = self._catalog.infos.get(session_id)
-        return (info.log, info.seq) if info else None
-
-    def _put(self, session_id: str, info: SessionInfo | None) -> None:
-        self._feed.note(session_id, self._catalog.infos.get(session_id), info)
-        self._catalog.put(session_id, info)
-
-    async def append(self, info: SessionInfo, records: Sequence[bytes]) -> None:
-        await checkpoint()
-        check_place(self._end(info.id), info, len(records))
-        self._put(info.id, info)
-        self._logs.setdefault(info.id, []).extend(records)
-        self.tell_others(info.id)
-
-    async def replace(self, info: SessionInfo, records: Sequence[bytes]) -> None:
-        await checkpoint()
-        check_place(self._end(info.id), info, len(records), replacing=True)
-        self._put(info.id, info)
-        self._logs[info.id] = list(records)
-        self.tell_others(info.id)
-
-    async def read(self, session_id: str, after: int, limit: int) -> Page | None:
-        await checkpoint()
-        info = self._catalog.infos.get(session_id)
-        if info is None:
-            return None
-        start = after + 1 - info.first
-        return Page(
-            detached(self._with_liveness(info)), self._logs[session_id][start : start + limit] if start >= 0 else []
-        )
-
-    async def list_sessions(self, query: Query) -> list[SessionInfo]:
-        await checkpoint()
-        found: list[SessionInfo] = []
-        for count, info in enumerate(map(self._with_liveness, self._catalog.candidates(query)), 1):
-            if len(found) == query.limit:
-                break
-            if query.matches(info) and (not query.words or words.occur(query.words, self._logs[info.id])):
-                found.append(detached(info))
-            if count % _PAUSE_EVERY == 0:
-                await checkpoint()
-        return found
-
-    async def count_sessions(self) -> dict[tuple[str, SessionStatus], int]:
-        await checkpoint()
-        return self._catalog.counts()
-
-    async def delete(self, session_id: str, only_if: SessionInfo | None = None) -> bool:
-        await checkpoint()
-        end = self._end(session_id)
-        if end is None or (only_if and end != (only_if.log, only_if.seq)):
-            return False
-        self._put(session_id, None)
-        del self._logs[session_id]
-        self.tell_others(session_id)
-        return True
+    def ends_at(self, session_id: str, log: str, seq: int) -> bool:
+        return self._ends_at(self._db, session_id, log, seq)
 
     async def changes(self) -> Collection[str] | None:
-        await self._wake.wait()
-        changed, self._changed, self._wake = self._changed, set(), trio.Event()
+        await self._has_changes.wait()
+        changed, self._changed, self._has_changes = self._changed, set(), trio.Event()
         return changed
 
-    async def read_feed(self, start: int, limit: int) -> FeedPage:
-        await checkpoint()
-        index = max(start - 1, 0)
-        return FeedPage(self._feed.name, self._feed.end(), self._feed.spans[index : index + limit])
-
     async def wait_for_feed(self, end: int) -> None:
-        await checkpoint()
-        if self._feed.end() == end and self in self._workers.values():
-            await self._feed.readers.park()
+        sql = "SELECT last = $end AND NOT EXISTS (SELECT 1 FROM pixir_unnoted) FROM pixir_feed_meta"
+        if (await self._rows(sql, end=end))[0][0] and self in self._connections.values():
+            await self._store._watchers.park()
 
     async def wait_until_sweepable(self) -> None:
-        running = Query(status="running")
-        while not self._catalog.has_due_time and all(
-            x.worker in self._workers for x in self._catalog.candidates(running)
-        ):
-            await self._sweeper.park()
-            await trio.sleep(0.1)  # one look for many appends
-
-    async def put_memory(self, memory: Memory) -> None:
-        await checkpoint()
-        self._memories.setdefault((memory.agent, memory.namespace), {})[memory.id] = memory
-
-    async def list_memories(self, agent: str, namespace: str, limit: int | None, *, captured: bool) -> list[Memory]:
-        await checkpoint()
-        found = (m for m in self._memories.get((agent, namespace), {}).values() if m.captured == captured)
-        return sorted(found, key=lambda memory: (memory.created, memory.id), reverse=True)[:limit]
-
-    async def delete_memory(self, agent: str, namespace: str, memory_id: str) -> bool:
-        await checkpoint()
-        return self._memories.get((agent, namespace), {}).pop(memory_id, None) is not None
-
-    async def list_namespaces(self) -> list[tuple[str, str]]:
-        await checkpoint()
-        return [(agent, namespace or "") for (agent, namespace), entries in self._memories.items() if entries]
+        while not (await self._rows(_IS_SWEEPABLE))[0][0]:
+            await self._store._watchers.park()
+            await trio.sleep(POLL_SECONDS)  # one look for many commits

@@ -1,36 +1,32 @@
 """The rules of the store protocol, as checks to run on any store."""
 
-import math
-from collections.abc import Awaitable, Callable
-from typing import Any
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from typing import Any, get_args
 
 import trio
 from attrs import evolve
 
 from .._util.exception_groups import unwrapped
 from ..core.messages import Usage
-from ..core.records import Memory, Review, SessionInfo
-from ..stores.protocol import Conflict, Connection, Counting, Query, Sequenced, Span, Store, answers_whole_query
+from ..core.records import Entry, EntryKind, Memory, SessionInfo, Timer, Wait
+from ..stores.protocol import (
+    Append,
+    Commit,
+    Conflict,
+    Connection,
+    Deletion,
+    IndexEntry,
+    Query,
+    Span,
+    Store,
+    encode,
+)
 
 Check = Callable[[Store], Awaitable[None]]
 
 _CHECKS: list[Check] = []
-_AWKWARD = [
-    "a:b",
-    "a_b",
-    "a/b",
-    "A_B",
-    "../x",
-    "CON",
-    "x" * 512,
-    "é" * 512,
-    "a\0b",
-    "a\0c",
-    "\ud800",
-    "\udc00",
-    " ",
-    "%",
-]
+_AWKWARD = [*"a:b a_b a/b A_B ../x CON a\0b a\0c \ud800 \udc00 % a\\b".split(), " ", "x" * 512, "é" * 512]
 _NOTICE_SECONDS = 10
 
 
@@ -63,12 +59,57 @@ def _records(*numbers: int) -> list[bytes]:
     return [f'{{"seq":{number},"text":"é\u2028\x85\\u0000\\ud800"}}'.encode() for number in numbers]
 
 
-async def _try(connection: Connection, info: SessionInfo, records: list[bytes], method: str = "append") -> bool:
+def _new(id: str = "s", **fields: Any) -> Append:
+    return Append(_info(id, **fields), _records(1))
+
+
+def _child(id: str, parent: str, root: str = "s", **fields: Any) -> Append:
+    return _new(id, spawned_by=parent, root=root, **fields)
+
+
+def _memory(id: str, created: float = 1.0, **fields: Any) -> Memory:
+    return Memory(
+        **{"agent": "a", "namespace": "n", "session_id": "s", **fields}, id=id, text="\ud800", created=created
+    )
+
+
+async def _append(connection: Connection, info: SessionInfo, records: list[bytes], **options: Any) -> None:
+    await connection.commit(Commit(appends=[Append(info, records, **options)]))
+
+
+async def _delete(connection: Connection, id: str = "s", only_if: SessionInfo | None = None) -> list[str]:
+    return await connection.commit(Commit(deletions=[Deletion(id, only_if)]))
+
+
+async def _fits(commit: Awaitable[object]) -> bool:
     try:
-        await getattr(connection, method)(info, records)
+        await commit
     except Conflict:
         return False
     return True
+
+
+async def _race(attempts: Sequence[Callable[[], Awaitable[object]]]) -> list[int]:
+    """Run commits at once, and give the numbers of those that met no conflict."""
+    winners = []
+
+    async def run(number: int) -> None:
+        if await _fits(attempts[number]()):
+            winners.append(number)
+
+    with unwrapped():
+        async with trio.open_nursery() as nursery:
+            for number in range(len(attempts)):
+                nursery.start_soon(run, number)
+    return winners
+
+
+async def _entries(connection: Connection, id: str | None = None) -> list[Entry]:
+    return await connection.entries(get_args(EntryKind), id)
+
+
+async def _due(connection: Connection, now: float, agents: list[str] | None = None) -> dict[str, int]:
+    return {due.info.id: due.entries for due in await connection.due(now, agents, orphans=True)}
 
 
 async def _whole(connection: Connection, id: str = "s", after: int = 0) -> list[bytes] | None:
@@ -93,23 +134,25 @@ async def _ids(connection: Connection, **conditions: Any) -> list[str]:
 @_check
 async def _reads_back(store: Store) -> None:
     """Records and infos come back as they were appended, to a later connection too."""
-    review = Review(id="r", session_id="s", turn=1, call_id="c", tool="t", arguments={"n": 10**30}, requested=1.0)
-    info = _info(seq=3, metadata={"k": ["\ud800\0", 1.5, None]}, usage=Usage(1, 2), reviews=(review,), namespace="n")
+    metadata = {"k": ["\ud800\0", 1.5, None, 10**30]}
+    info = _info(seq=3, metadata=metadata, usage=Usage(1, 2), namespace="n", title="T", retry_at=1.25)
     async with store.connect("one") as connection:
-        _same(await connection.read("s", 0, 10), None)
-        await connection.append(_info(), _records(1))
-        await connection.append(info, _records(2, 3))
+        _same((await connection.read("s", 0, 10), await connection.commit(Commit())), (None, []))
+        await _append(connection, _info(), _records(1))
+        await _append(connection, info, _records(2, 3))
     async with store.connect("two") as connection:
         _same(await _whole(connection), _records(1, 2, 3))
         _same(await _stored_info(connection), info)
         _same(await connection.list_sessions(Query()), [info])
+        _same((await connection.survey(), await connection.scavenge("s")), ({"s": None}, _records(1, 2, 3)))
+        _same([connection.ends_at("s", info.log, 2), connection.ends_at("s", "0" * 16, 3)], [False, False])
 
 
 @_check
 async def _pages(store: Store) -> None:
     """A read starts after its cursor, and gives no more than its limit."""
     async with store.connect("one") as connection:
-        await connection.append(_info(seq=300), _records(*range(1, 301)))
+        await _append(connection, _info(seq=300), _records(*range(1, 301)))
         for after, limit, wanted in (0, 0, ()), (0, 1, (1,)), (9, 1, (10,)), (300, 5, ()), (999, 5, ()):
             page = await connection.read("s", after, limit)
             _same(page and (list(page.records), page.info.seq), (_records(*wanted), 300))
@@ -120,9 +163,9 @@ async def _pages(store: Store) -> None:
 async def _fences(store: Store) -> None:
     """An append is stored only at the end of its own log, and one that is refused changes nothing."""
     async with store.connect("one") as one, store.connect("two") as two:
-        _same(await _try(one, _info(seq=2), _records(2)), False)
+        _same(await _fits(_append(one, _info(seq=2), _records(2))), False)
         _same(await _whole(one), None)
-        await one.append(_info(seq=2), _records(1, 2))
+        await _append(one, _info(seq=2), _records(1, 2))
         for info, records in [
             (_info(), _records(9)),
             (_info(log="0" * 16), _records(9)),
@@ -131,29 +174,121 @@ async def _fences(store: Store) -> None:
             (_info(seq=4), _records(9)),
             (_info(seq=3, log="0" * 16), _records(9)),
         ]:
-            _same(await _try(two, evolve(info, status="error"), records), False)
+            _same(await _fits(_append(two, evolve(info, status="error"), records)), False)
         _same((await _whole(two), await _stored_info(two)), (_records(1, 2), _info(seq=2)))
-        await two.append(_info(seq=3), _records(3))
-        _same(await _try(one, _info(seq=3), _records(9)), False)
+        await _append(two, _info(seq=3), _records(3))
+        _same(await _fits(_append(one, _info(seq=3), _records(9))), False)
 
 
 @_check
 async def _races(store: Store) -> None:
     """Of the appends that race for one place, exactly one is stored, whole."""
-    winners: list[int] = []
-
-    async def race(connection: Connection, seq: int, mark: int) -> None:
-        if await _try(connection, _info(seq=seq), _records(mark, mark)):
-            winners.append(mark)
-
+    marks: list[int] = []
     async with store.connect("one") as one, store.connect("two") as two:
         for seq in range(2, 12, 2):
-            with unwrapped():
-                async with trio.open_nursery() as nursery:
-                    for mark in range(10):
-                        nursery.start_soon(race, two if mark % 2 else one, seq, mark)
-            _same(len(winners), seq // 2)
-        _same(await _whole(one), _records(*(mark for mark in winners for _ in "ab")))
+            marks += await _race(
+                [partial(_append, (one, two)[n % 2], _info(seq=seq), _records(n, n)) for n in range(10)]
+            )
+            _same(len(marks), seq // 2)
+        _same(await _whole(one), _records(*(mark for mark in marks for _ in "ab")))
+
+
+@_check
+async def _all_or_nothing(store: Store) -> None:
+    """A commit with any part that does not fit writes none of its parts, and one that fits writes all."""
+    mail, timer = Entry("s", "mail", "m"), Entry("s", "outbox", "o")
+    appends = [Append(_info(seq=2), _records(2), {"b1": b"x"}), _child("c", "s")]
+    parts: dict[str, Any] = {
+        "appends": appends,
+        "acks": [mail.id],
+        "drops": [timer.id],
+        "puts": [posted := Entry("c", "mail", "m")],
+        "memories": [memory := _memory("m")],
+        "deletions": [Deletion("doomed")],
+    }
+
+    async def contents() -> tuple[object, ...]:
+        blobs = await one.read_blobs("s", _info().log, ["b1"])
+        memories = await one.list_memories("a", "n", None, captured=False)
+        return sorted(await _ids(one)), await _whole(one), await _entries(one), blobs, memories
+
+    async with store.connect("one") as one:
+        await one.commit(Commit(appends=[_new(), _new("doomed"), _new("taken")], puts=[mail, timer]))
+        for misfit in [
+            {"appends": [*appends, _new("taken", log="0" * 16)]},
+            {"appends": [*appends, Append(_info("taken", 3), _records(3))]},
+            {"acks": [mail.id, ("s", "mail", "absent")]},
+            {"deletions": [Deletion("doomed"), Deletion("taken", _info("taken", 2))]},
+        ]:
+            _same(await _fits(one.commit(Commit(**parts | misfit))), False)
+            _same(await contents(), (["doomed", "s", "taken"], _records(1), [mail, timer], {}, []))
+        _same(await one.commit(Commit(**parts)), ["doomed"])
+        _same(await contents(), (["c", "s", "taken"], _records(1, 2), [posted], {"b1": b"x"}, [memory]))
+
+
+@_check
+async def _keeps_entries(store: Store) -> None:
+    """Entries come back as they were put, in the order of their first put, and only for sessions that exist."""
+    odd = [Entry("s", "outbox", key, _records(n)[0], n + 0.1234567) for n, key in enumerate(_AWKWARD)]
+    a, b, c = Entry("s", "mail", "z"), Entry("t", "mail", "z"), Entry("s", "retry", "z")
+    async with store.connect("one") as connection:
+        await connection.commit(Commit(appends=[_new(), _new("t")], puts=[a, Entry("absent", "mail", "z"), b]))
+        await connection.commit(Commit(puts=[c, a := Entry("s", "mail", "z", b'{"n":2}', 5.0), *odd]))
+        await connection.commit(Commit(appends=[_new("absent")]))
+    async with store.connect("two") as connection:
+        _same((await _entries(connection), await _entries(connection, "t")), ([a, b, c, *odd], [b]))
+        _same((await connection.entries(["mail"]), await connection.entries(["retry", "mail"], "s")), ([a, b], [a, c]))
+        await connection.commit(Commit(acks=[a.id], drops=[("t", "mail", "absent"), *(x.id for x in odd)], puts=[a]))
+        _same(await _entries(connection), [b, c, a])
+
+
+@_check
+async def _takes_mail_once(store: Store) -> None:
+    """Of the commits that race to acknowledge one entry, exactly one is stored. Parents and children never jam."""
+    async with store.connect("one") as one, store.connect("two") as two:
+        await one.commit(Commit(appends=[_new(), _child("c", "s")], puts=[mail := Entry("s", "mail", "m")]))
+        takers = [Commit(appends=[_new(str(n))], acks=[mail.id]) for n in range(10)]
+        winners = await _race([partial((one, two)[n % 2].commit, commit) for n, commit in enumerate(takers)])
+        _same((len(winners), sorted(await _ids(one))), (1, [str(winners[0]), "c", "s"]))
+        for seq in range(2, 12):
+            down = Commit(appends=[Append(_info(seq=seq), _records(seq))], puts=[Entry("c", "mail", str(seq))])
+            child = _info("c", seq, spawned_by="s", root="s")
+            up = Commit(appends=[Append(child, _records(seq))], puts=[Entry("s", "mail", str(seq))])
+            _same(len(await _race([partial(one.commit, down), partial(two.commit, up)])), 2)
+        _same(len(await _entries(one)), 20)
+
+
+@_check
+async def _finds_due(store: Store) -> None:
+    """`due` names the sessions of the given agents that have an entry due, and counts those entries."""
+    times = [("s", 10.0), ("s", 20.0), ("s", None), ("c", 0.0), ("idle", None)]
+    entries = [Entry(id, "mail", str(n), due=due) for n, (id, due) in enumerate(times)]
+    async with store.connect("one") as one, store.connect("two") as two:
+        await one.commit(Commit(appends=[_new(), _child("c", "s", agent="b"), _new("idle")], puts=entries))
+        with trio.fail_after(_NOTICE_SECONDS):
+            await two.wait_until_sweepable()
+        _same([await _due(two, now) for now in (9.0, 10.0, 99.0)], [{"c": 1}, {"c": 1, "s": 1}, {"c": 1, "s": 2}])
+        _same([await _due(two, 99.0, agents) for agents in (["a", "x"], [])], [{"s": 2}, {}])
+        moved = Append(_info(seq=2, agent="b"), _records(2))
+        await one.commit(Commit(appends=[moved], acks=[entries[3].id], puts=[Entry("s", "mail", "0", due=100.0)]))
+        _same([(x.info, x.entries) for x in await two.due(99.0, ["b"], orphans=False)], [(moved.info, 1)])
+
+
+@_check
+async def _keeps_blobs(store: Store) -> None:
+    """A blob belongs to one log, is never overwritten, and goes with the log or when a replacement leaves it out."""
+    log, binary = _info().log, bytes(range(256)) * 400
+    async with store.connect("one") as one, store.connect("two") as two:
+        await _append(one, _info(), _records(1), blobs={"a1": binary, "b2": b"", "c3": b"c"})
+        await _append(one, _info("t"), _records(1), blobs={"d4": b"d"})
+        await _append(one, _info(seq=2), _records(2), blobs={"a1": b"other"})
+        _same(await two.read_blobs("s", log, ["a1", "b2", "d4"]), {"a1": binary, "b2": b""})
+        _same(await two.read_blobs("s", "0" * 16, ["a1"]), {})
+        await _append(one, _info(seq=3, first=3), _records(3), blobs={"c3": b"c", "e5": b"e"}, replace=True)
+        _same(await two.read_blobs("s", log, ["a1", "b2", "c3", "e5"]), {"c3": b"c", "e5": b"e"})
+        await _delete(one)
+        await _append(one, _info(), _records(1))
+        _same(await two.read_blobs("s", log, ["c3"]), {})
 
 
 @_check
@@ -161,7 +296,7 @@ async def _ids_stay_apart(store: Store) -> None:
     """Any text is an id, and different ids are different sessions."""
     async with store.connect("one") as connection:
         for number, id in enumerate(_AWKWARD):
-            await connection.append(_info(id), _records(number))
+            await _append(connection, _info(id), _records(number))
         for number, id in enumerate(_AWKWARD):
             _same((await _whole(connection, id), await _stored_info(connection, id)), (_records(number), _info(id)))
         _same(sorted(await _ids(connection)), sorted(_AWKWARD))
@@ -169,144 +304,202 @@ async def _ids_stay_apart(store: Store) -> None:
 
 @_check
 async def _lists(store: Store) -> None:
-    """A listing is filtered, ordered and paged as the query says."""
-    review = Review(id="r", session_id="c", turn=1, call_id="c", tool="t", arguments={}, requested=1.0)
-    infos = [
-        _info("a", created=1.0, metadata={"user": "u1", "n": 1}),
-        _info("d", created=3.0, log="2" * 16, status="waiting", reviews=(evolve(review, expires=50.0),)),
-        _info("b", created=2.0, agent="other", status="finished", metadata={"user": "u2", "n": True}),
-        _info("c", created=3.0, log="1" * 16, status="waiting", reviews=(review,), metadata={"other": "u1"}),
+    """A listing is filtered, ordered and paged as the query says, by each session's newest info."""
+    now = 1_799_064_000.1234567
+    a, b, c, d = infos = [
+        _info("a", created=1.0, updated=now, metadata={"user": "u1", "n": 1, "list": [1]}, namespace="n"),
+        _info("b", created=2.0, updated=now + 2, agent="other", status="finished", metadata={"user": "u2", "n": True}),
+        _info("c", created=3.0, updated=now + 1, log="1" * 16, status="waiting", metadata={"other": "u1"}),
+        _info("d", created=3.0, updated=now + 1, log="2" * 16, status="waiting", spawned_by="a", root="a"),
     ]
+
+    async def check(*cases: tuple[dict[str, Any], str]) -> None:
+        for conditions, wanted in cases:
+            _same((conditions, await _ids(connection, **conditions)), (conditions, list(wanted)))
+
     async with store.connect("one") as connection:
         for info in infos:
-            await connection.append(info, _records(1))
-        for conditions, wanted in [
-            ({}, "dcba"),
+            await _append(connection, info, _records(1))
+        await check(
+            ({"strict": True}, "dcba"),
             ({"limit": 2}, "dc"),
-            ({"limit": 2, "before": infos[1]}, "cb"),
+            ({"limit": 2, "before": d}, "cb"),
             ({"status": "waiting"}, "dc"),
             ({"agent": "other"}, "b"),
-            ({"mentions": ["text"]}, "dcba"),
+            ({"agent": "a", "status": "new"}, "a"),
             ({"metadata": {"user": "u1"}, "limit": 1}, "a"),
-            ({"metadata": {"n": 1}}, "a"),
-            ({"review_due": math.inf}, "dc"),
-            ({"review_due": 50.0}, "d"),
-            ({"review_due": 49.0}, ""),
-        ]:
-            _same((conditions, await _ids(connection, **conditions)), (conditions, list(wanted)))  # type: ignore[arg-type]
-        await connection.append(evolve(infos[1], seq=2, status="finished", reviews=()), _records(2))
-        _same(
-            (await _ids(connection, review_due=math.inf), await _ids(connection, status="finished")),
-            (["c"], ["d", "b"]),
+            ({"metadata": {"n": 1.0, "list": [1]}}, "a"),
+            ({"namespace": "n"}, "a"),
+            ({"ids": {"a", "c", "absent"}}, "ca"),
+            ({"ids": set()}, ""),
+            ({"root": "a"}, "d"),
+            ({"children": False}, "cba"),
+            ({"order": "updated"}, "bdca"),
+            ({"order": "updated", "before": b, "limit": 1}, "d"),
+            ({"order": "updated", "before": c, "agent": "a"}, "a"),
+        )
+        moved = evolve(a, seq=2, updated=now + 9, agent="other", status="finished", metadata={"user": "u2"})
+        await _append(connection, moved, _records(2))
+        await check(
+            ({"agent": "a"}, "dc"),
+            ({"agent": "other", "status": "finished"}, "ba"),
+            ({"metadata": {"user": "u1"}}, ""),
+            ({"metadata": {"user": "u2"}, "order": "updated"}, "ab"),
         )
 
 
 @_check
-async def _counts(store: Store) -> None:
-    """`count_sessions`, if it is there, goes by each session's newest info, and leaves children out."""
-    long_name = "é" * 300
+async def _lists_entries(store: Store) -> None:
+    """A listing fills in each info's reviews, waits and timers from its entries, and `read` does not."""
+    call: dict[str, Any] = {"session_id": "s", "turn": 1, "call_id": "c", "tool": "t", "requested": 1.0}
+    reviews = [Wait(kind="review", id=str(n), arguments={"n": "\n\t"}, **call) for n in range(12, 0, -1)]
+    result, timer = Wait(kind="result", id="c", arguments={}, **call), Timer(name="t", session_id="s", prompt="", due=1)
+    entries = [Entry("s", wait.kind, wait.id, encode(wait)) for wait in (*reviews, result)]
+    entries += [Entry("s", "timer", "t", encode(timer)), Entry("s", "mail", "m")]
     async with store.connect("one") as connection:
-        if not isinstance(connection, Counting):
-            return
-        for info in _info("a"), _info("b"), _info("c"), _info("d", agent=long_name), _info("e", spawned_by="a"):
-            await connection.append(info, _records(1))
-        await connection.append(_info("c", 2, agent="a\\b", status="running", worker="gone"), _records(2))
-        _same(await connection.count_sessions(), {("a", "new"): 2, ("a\\b", "running"): 1, (long_name, "new"): 1})
+        await connection.commit(Commit(appends=[_new()], puts=entries))
+        filled = _info(reviews=tuple(wait._as_review() for wait in reviews), waits=(result,), timers=(timer,))
+        _same((await connection.list_sessions(Query()), await _stored_info(connection)), ([filled], _info()))
 
 
 @_check
-async def _lists_by_newest_info(store: Store) -> None:
-    """With `query_version = 2`, listings and sweeps go by the agent and the update time of the last append."""
-    now = 1_799_064_000.1234567
-    infos = [_info(id, created=n, updated=now + n // 2, log=str(n) * 16) for n, id in enumerate("abcd")]
+async def _counts(store: Store) -> None:
+    """`count_sessions` goes by each session's newest info, and leaves children out."""
+    long_name = "é" * 300
     async with store.connect("one") as connection:
-        if not answers_whole_query(connection):
-            return
-        for info in infos:
-            await connection.append(info, _records(1))
-        _same(await _ids(connection, order="updated"), list("dcba"))
-        moved = evolve(infos[1], seq=2, agent="b", updated=now + 9, retry_at=5.0, status="running", worker="gone")
-        await connection.append(moved, _records(2))
-        _same(await _try(connection, evolve(moved, agent="refused"), _records(2)), False)
-        cases: list[tuple[dict[str, Any], str]] = [
-            ({"agent": "a"}, "dca"),
-            ({"agent": "b"}, "b"),
-            ({"agent": "b", "review_due": 6.0}, "b"),
-            ({"agent": "a", "review_due": 6.0}, ""),
-            ({"order": "updated"}, "bdca"),
-            ({"order": "updated", "before": moved, "limit": 1}, "d"),
-            ({"order": "updated", "before": infos[3]}, "ca"),
-            ({"order": "updated", "agent": "a", "words": ["text"]}, "dca"),
-        ]
-        for conditions, wanted in cases:
-            _same((conditions, await _ids(connection, **conditions)), (conditions, list(wanted)))
+        await connection.commit(Commit(appends=[*map(_new, "sbc"), _new("d", agent=long_name), _child("e", "s")]))
+        await _append(connection, _info("c", 2, agent="a\\b", status="running", worker="gone"), _records(2))
+        _same(await connection.count_sessions(), {("a", "new"): 2, ("a\\b", "orphaned"): 1, (long_name, "new"): 1})
 
 
 @_check
 async def _deletes(store: Store) -> None:
     """A deleted session is gone, takes no append, and leaves its id free."""
     async with store.connect("one") as one, store.connect("two") as two:
-        await one.append(_info(seq=2), _records(1, 2))
-        await one.append(_info("kept"), _records(1))
-        _same([await two.delete("s", stale) for stale in (_info(seq=1), _info(seq=2, log="0" * 16))], [False, False])
-        _same([await two.delete("s", _info(seq=2)), await two.delete("s")], [True, False])
+        await _append(one, _info(seq=2), _records(1, 2))
+        await _append(one, _info("kept"), _records(1))
+        for stale in _info(seq=1), _info(seq=2, log="0" * 16):
+            _same(await _fits(_delete(two, "s", stale)), False)
+        _same([await _delete(two, "s", _info(seq=2)), await _delete(two)], [["s"], []])
         _same((await _whole(one), await _ids(one)), (None, ["kept"]))
-        _same(await _try(one, _info(seq=3), _records(3)), False)
-        await two.append(_info(seq=2, log="0" * 16), _records(8, 9))
-        _same(await _try(one, _info(seq=3), _records(3)), False)
+        _same(await _fits(_append(one, _info(seq=3), _records(3))), False)
+        await _append(two, _info(seq=2, log="0" * 16), _records(8, 9))
+        _same(await _fits(_append(one, _info(seq=3), _records(3))), False)
+        await one.scrub()
         _same(await _whole(one), _records(8, 9))
+
+
+@_check
+async def _deletes_trees(store: Store) -> None:
+    """A deletion takes the session's descendants, their entries and their captured memories, and nothing else."""
+    tree = [_new(), _child("m", "s"), _child("g", "m"), _child("b", "s"), _child("a", "b"), _child("z", "missing")]
+    ids = [*"smgbaz", "kept"]
+    captured, written = [_memory(id, session_id=id, captured=True) for id in ids], _memory("written")
+    async with store.connect("one") as connection:
+        entries = [Entry(id, "mail", "m", due=0.0) for id in ids]
+        await connection.commit(Commit(appends=[*tree, _new("kept")], puts=entries, memories=[*captured, written]))
+        _same(await _delete(connection, "m"), ["m", "g"])
+        deleted = await _delete(connection)
+        _same((sorted(deleted), deleted[0], deleted.index("b") < deleted.index("a")), (list("absz"), "s", True))
+        await _append(connection, _info(log="0" * 16), _records(1))
+        _same((await _entries(connection), await _due(connection, 1.0)), (entries[-1:], {"kept": 1}))
+        _same(
+            [await connection.list_memories("a", "n", 9, captured=x) for x in (True, False)], [captured[-1:], [written]]
+        )
+
+
+@_check
+async def _deletes_in_a_race(store: Store) -> None:
+    """No child and no mail outlives a deletion that happens at the same moment."""
+    async with store.connect("one") as one, store.connect("two") as two:
+        for round in range(6):
+            logs = [f"{round}{n}" * 8 for n in range(3)]
+            await one.commit(Commit(appends=[_new(log=logs[0]), child := _child("c", "s", log=logs[1])]))
+            spawn = Commit(appends=[Append(evolve(child.info, seq=2), _records(2)), _child("g", "c", log=logs[2])])
+            post = Commit(puts=[Entry("c", "mail", "m")])
+            await _race([partial(one.commit, spawn), partial(_delete, two), partial(one.commit, post)])
+            _same((await _ids(one), await _entries(one)), ([], []))
 
 
 @_check
 async def _replaces(store: Store) -> None:
     """A replacement must fit the log's end like an append, keeps the numbering, and leaves no earlier record."""
     async with store.connect("one") as one, store.connect("two") as two:
-        await one.append(_info(seq=3), _records(1, 2, 3))
+        await _append(one, _info(seq=3), _records(1, 2, 3))
         for stale in _info(seq=3, first=3), _info(seq=4, first=4, log="0" * 16), _info("absent", seq=4, first=4):
-            _same(await _try(two, stale, _records(9), "replace"), False)
+            _same(await _fits(_append(two, stale, _records(9), replace=True)), False)
         _same(await _whole(one), _records(1, 2, 3))
-        await two.replace(_info(seq=4, first=4), _records(4))
-        _same(await _try(one, _info(seq=4), _records(9)), False)
-        await one.append(_info(seq=5, first=4), _records(5))
+        await _append(two, _info(seq=4, first=4), _records(4), replace=True)
+        _same(await _fits(_append(one, _info(seq=4), _records(9))), False)
+        await _append(one, _info(seq=5, first=4), _records(5))
         _same([await _whole(one, after=after) for after in (0, 2, 3, 4)], [[], [], _records(4, 5), _records(5)])
-        await one.append(_info("copy", seq=8, first=7), _records(7, 8))
+        _same(await one.scavenge("s"), _records(4, 5))
+        await _append(one, _info("copy", seq=8, first=7), _records(7, 8))
         _same(await _whole(two, "copy", after=6), _records(7, 8))
 
 
-async def _noticed(connection: Connection) -> None:
+async def _noticed(connection: Connection, id: str) -> None:
     with trio.fail_after(_NOTICE_SECONDS):
-        while (changed := await connection.changes()) is not None and "s" not in changed:
+        while (changed := await connection.changes()) is not None and id not in changed:
             await trio.lowlevel.checkpoint()
 
 
 @_check
 async def _orphans(store: Store) -> None:
-    """A running turn is orphaned once its worker is gone, and others are told of appends, deaths and deletions."""
+    """A turn is orphaned once its worker is gone, and others are told of appends, deaths and deletions."""
+
+    async def listed() -> list[list[str]]:
+        return [sorted(await _ids(watcher, status=status)) for status in ("running", "orphaned")]
+
+    root, child = _new(status="running", worker="watcher"), _child("c", "s", status="running", worker="owner")
     async with store.connect("watcher") as watcher:
         async with store.connect("owner") as owner:
-            await owner.append(info := _info(status="running", worker="owner"), _records(1))
-            await _noticed(watcher)
-            _same((await _stored_info(watcher), await _stored_info(owner)), (info, info))
-            _same((await _ids(watcher, status="running"), await _ids(watcher, status="orphaned")), (["s"], []))
-        await _noticed(watcher)
-        _same(await _stored_info(watcher), evolve(info, status="orphaned"))
-        _same((await _ids(watcher, status="running"), await _ids(watcher, status="orphaned")), ([], ["s"]))
+            await owner.commit(Commit(appends=[root, child]))
+            await _noticed(watcher, "c")
+            _same((await _stored_info(watcher, "c"), await _stored_info(owner, "c")), (child.info, child.info))
+            _same((await listed(), await _due(watcher, 0.0)), ([["c", "s"], []], {}))
+            _same(watcher.ends_at("c", child.info.log, 1), False)
+        await _noticed(watcher, "c")
+        orphan = evolve(child.info, status="orphaned")
+        _same((await _stored_info(watcher), await _stored_info(watcher, "c")), (root.info, orphan))
+        _same((await listed(), await watcher.count_sessions()), ([[], ["c", "s"]], {("a", "orphaned"): 1}))
+        _same([(x.info, x.entries) for x in await watcher.due(0.0, None, orphans=True)], [(orphan, 0)])
+        _same(await watcher.due(0.0, None, orphans=False), [])
         async with store.connect("other") as other:
-            await other.delete("s")
-            await _noticed(watcher)
+            await _delete(other)
+            await _noticed(watcher, "c")
+
+
+@_check
+async def _offers(store: Store) -> None:
+    """Only another living worker's offer counts, and a message to a worker that is gone is dropped."""
+    async with store.connect("one") as one:
+        await one.offer(["own"])
+        async with store.connect("two") as two:
+            await two.offer(["a"])
+            _same([await one.is_offered(agent) for agent in ("own", "b")], [False, False])
+        await one.post({"two": b"{}"})
+        _same(await one.is_offered("a"), False)
+
+
+@_check
+async def _indexes(store: Store) -> None:
+    """The search index takes an update only at its cursor, and finds the entries that have all of a word's terms."""
+    texts = {"s": "0000000a 0000000b", "t": "0000000a 1111000c"}
+    entries = [IndexEntry(id, _info(id).log, 1, 1, terms) for id, terms in texts.items()]
+    async with store.connect("one") as connection:
+        await connection.commit(Commit(appends=[_new(), _new("t")]))
+        _same(await connection.index_cursor(), None)
+        _same([await connection.update_index(None, cursor, entries) for cursor in "xy"], [True, False])
+        found = await connection.look_up([["0000000a"], ["0000000a", "0000000b"], ["1111*"], ["2222*"]], 10)
+        _same((await connection.index_cursor(), list(map(sorted, found))), ("x", [["s", "t"], ["s"], ["t"], []]))
 
 
 @_check
 async def _remembers(store: Store) -> None:
     """Memories are kept by agent and namespace, and no namespace sees another's."""
-
-    def entry(id: str, created: float, **fields: Any) -> Memory:
-        return Memory(
-            **{"agent": "a", "namespace": "n", **fields}, id=id, text="\ud800", created=created, session_id="s"
-        )
-
-    old, new, captured = entry("old", 1.0), entry("new", 2.0), entry("captured", 3.0, captured=True)
-    strangers = [entry("old", 4.0, agent="b"), *(entry("old", 4.0, namespace=name) for name in _AWKWARD)]
+    old, new, captured = _memory("old", 1.0), _memory("new", 2.0), _memory("captured", 3.0, captured=True)
+    strangers = [_memory("old", 4.0, agent="b"), *(_memory("old", 4.0, namespace=name) for name in _AWKWARD)]
     async with store.connect("one") as connection:
         for memory in new, evolve(old, text="replaced"), old, captured, *strangers:
             await connection.put_memory(memory)
@@ -323,10 +516,8 @@ async def _remembers(store: Store) -> None:
 
 @_check
 async def _feed(store: Store) -> None:
-    """If it has a feed: spans cover every worker's writes in order, never change, and report deletions."""
+    """The feed's spans cover every worker's writes in order, never change, and report deletions."""
     async with store.connect("one") as reader, store.connect("two") as writer:
-        if not isinstance(reader, Sequenced):
-            return
         spans: list[Span] = []
 
         async def news() -> list[tuple[str, str | None, int]]:
@@ -343,16 +534,17 @@ async def _feed(store: Store) -> None:
 
         log, odd = _info().log, _info("a\0\ud800")
         _same(await news(), [])
-        await writer.append(_info(), _records(1))
-        await reader.append(_info(seq=3), _records(2, 3))
-        await writer.append(odd, _records(1))
+        await _append(writer, _info(), _records(1))
+        await _append(reader, _info(seq=3), _records(2, 3))
+        await _append(writer, odd, _records(1))
         _same(await news(), [(odd.id, odd.log, 1), *(("s", log, seq) for seq in (1, 2, 3))])
-        await writer.replace(_info(seq=4, first=4), _records(4))
+        await _append(writer, _info(seq=4, first=4), _records(4), replace=True)
+        with trio.fail_after(_NOTICE_SECONDS):
+            await reader.wait_for_feed(spans[-1].position)
         _same(await news(), [("s", log, 4)])
         async with store.connect("three") as later:
-            assert isinstance(later, Sequenced)
             page = await later.read_feed(0, 100)
             _same((page.name, list(page.spans)), ((await reader.read_feed(0, 1)).name, spans))
-        await writer.delete("s")
-        await writer.append(_info(log="0" * 16), _records(1))
+        await _delete(writer)
+        await _append(writer, _info(log="0" * 16), _records(1))
         _same(list(dict.fromkeys(await news())), [("s", None, 0), ("s", "0" * 16, 1)])

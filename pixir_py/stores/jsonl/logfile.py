@@ -8,8 +8,8 @@ from typing import BinaryIO, NamedTuple
 from attrs import evolve
 
 from ..._util import jsonio
-from ...core import codec
 from ...core.errors import PixirError
+from ...core.log import codec
 from ...core.records import SessionInfo
 from . import lines
 

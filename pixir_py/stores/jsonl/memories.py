@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ..._util import jsonio
-from ...core import codec
+from ...core.log import codec
 from ...core.records import Memory
 from ..files import locked, make_private_folder, sync_folder, write_whole
 from .folder import BUSY_SECONDS

@@ -7,8 +7,8 @@ from typing import cast
 from attrs import evolve
 
 from ..._util import jsonio
-from ...core import codec
 from ...core.errors import CorruptLog, UnsupportedVersion
+from ...core.log import codec
 from ...core.records import Memory, SessionInfo, SessionStatus
 from .. import words
 from ..batcher import Batcher

@@ -2,8 +2,8 @@
 
 import hashlib
 
-from ...core import codec
 from ...core.errors import StoreError
+from ...core.log import codec
 from ..keys import key
 from .link import Link, Refused
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ...core import codec
 from ...core.errors import StoreError
+from ...core.log import codec
 from ...core.records import Memory, SessionInfo
 from ..batcher import Batcher
 from ..keys import key

@@ -1,57 +1,71 @@
-"""The database file: opening it safely, its tables, and turning its errors into ours."""
+"""The database file: its tables, opening and locking it safely, and turning its errors into ours."""
 
 import contextlib
+import errno
 import os
 import sqlite3
+import sys
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
 
 from ..._util import jsonio
-from ...core import codec
 from ...core.errors import CorruptLog, PixirError, StoreError
-from ..files import make_private_folder
-from ..keys import key, unkey
-from . import feed, label_index
+from ...core.log import codec
+from .. import forks
+from ..files import locked, make_private_folder
+from ..sql import tables
+from ..sql.queries import Dialect
 
-T = TypeVar("T")
-
-SCHEMA_VERSION = 1
 BUSY_SECONDS = 3.0
 
 # The database may be the application's own, so our names have a prefix and `user_version` is not ours.
+PREFIX = "pixir_"
+DIALECT = Dialect(
+    among="{0} IN (SELECT value FROM json_each({1}))",
+    text="(SELECT CAST(t.body AS TEXT) FROM pixir_texts t WHERE t.id = {0})",
+    lines="group_concat({0}, char(10))",
+    worker_is_gone="{0}.worker IN (SELECT value FROM json_each($dead))",
+    by_index="INDEXED BY pixir_{0}",
+    key_index="INDEXED BY sqlite_autoindex_pixir_sessions_1",
+    joined_session="CROSS JOIN pixir_sessions s ON {0}",
+)
+
+# All text that users wrote is in `pixir_events`, `pixir_texts` and `pixir_blobs`. `erasure.py` says why.
 _SCHEMA = f"""
-CREATE TABLE pixir_meta (version INTEGER NOT NULL, erasures INTEGER NOT NULL, empty_rows INTEGER NOT NULL);
-INSERT INTO pixir_meta VALUES ({SCHEMA_VERSION}, 0, 0);
-CREATE TABLE pixir_sessions (
-    id TEXT PRIMARY KEY, log TEXT NOT NULL UNIQUE, agent TEXT NOT NULL, created REAL NOT NULL,
-    seq INTEGER NOT NULL, status TEXT NOT NULL, worker TEXT, review_due REAL,
-    writer TEXT NOT NULL, info TEXT NOT NULL
-);
-CREATE INDEX pixir_sessions_by_age ON pixir_sessions (created, log);
-CREATE INDEX pixir_sessions_by_agent ON pixir_sessions (agent, created, log);
-CREATE INDEX pixir_sessions_by_status ON pixir_sessions (status, created, log);
-CREATE INDEX pixir_sessions_by_review ON pixir_sessions (review_due) WHERE review_due IS NOT NULL;
-CREATE TABLE pixir_events (
+{tables.SCHEMA.format(t=PREFIX, i=PREFIX, key="text", text="integer", serial="integer PRIMARY KEY", xact="integer")};
+CREATE TABLE IF NOT EXISTS pixir_events (
     position INTEGER PRIMARY KEY, log TEXT NOT NULL, seq INTEGER NOT NULL, body TEXT NOT NULL, UNIQUE (log, seq)
 );
-CREATE TABLE pixir_memories (
-    agent TEXT NOT NULL, namespace TEXT NOT NULL, id TEXT NOT NULL, captured INTEGER NOT NULL,
-    created REAL NOT NULL, body TEXT NOT NULL, PRIMARY KEY (agent, namespace, id)
+CREATE TABLE pixir_texts (position INTEGER PRIMARY KEY, id INTEGER UNIQUE, body TEXT NOT NULL);
+CREATE TABLE pixir_blobs (position INTEGER PRIMARY KEY, log TEXT, id TEXT, body BLOB NOT NULL, UNIQUE (log, id));
+CREATE TABLE pixir_meta (
+    version INTEGER NOT NULL, deletions INTEGER NOT NULL,
+    empty_events INTEGER NOT NULL, empty_texts INTEGER NOT NULL, empty_blobs INTEGER NOT NULL
 );
-CREATE INDEX pixir_memories_by_age ON pixir_memories (agent, namespace, captured, created, id)
+INSERT INTO pixir_meta VALUES ({tables.FORMAT}, 0, 0, 0, 0);
+INSERT INTO pixir_feed_meta VALUES (lower(hex(randomblob(6))), 0)
 """
 
-UPDATED = """CAST(substr(info, instr(info, ',"updated":') + 11, 32) AS REAL)"""
-"""A session's `updated`. No column holds it, and this costs less than parsing the info."""
+_inherited: set[tuple[int, int]] = set()
+"""The device and inode of each file that was open when this process was forked."""
 
-# What a file of the first release lacks, by name. SQLite keeps these right whichever release writes.
-_ADDITIONS = {
-    "pixir_sessions_by_update": [f"CREATE INDEX pixir_sessions_by_update ON pixir_sessions ({UPDATED}, log)"],
-    "pixir_feed": feed.SCHEMA,
-    "pixir_labels": label_index.SCHEMA,
-}
+
+def create_tables(db: sqlite3.Connection) -> None:
+    for statement in _SCHEMA.split(";"):
+        db.execute(statement)
+
+
+def format_of(db: sqlite3.Connection, path: Path) -> int | None:
+    """The version of our tables, or `None` if the database has none. Raises if this release cannot read them."""
+    if not db.execute("SELECT 1 FROM sqlite_master WHERE name = 'pixir_meta'").fetchall():
+        return None
+    (version,) = db.execute("SELECT max(version) FROM pixir_meta").fetchone()
+    if not isinstance(version, int):
+        raise codec.damaged(f"The store {path}", "it has no format version")
+    if version > tables.FORMAT:
+        raise codec.too_new(f"The store {path}", version, tables.FORMAT)
+    return version
 
 
 def create_privately(path: Path) -> None:
@@ -66,51 +80,22 @@ def create_privately(path: Path) -> None:
         raise _not_a_database(path)
 
 
-def connect(path: Path, *, waits: bool = True) -> sqlite3.Connection:
+def _connect(path: Path, *, waits: bool = True) -> sqlite3.Connection:
     db = sqlite3.connect(path, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False)
     try:
         db.text_factory = lambda data: data.decode(errors="replace")
-        known = _has_schema(db, path)  # first, so that a foreign or newer file is refused before anything is written
+        format_of(db, path)  # first, so that a foreign or newer file is refused before anything is written
         if not path.stat().st_size:  # only a new file is set to shrink; an existing one keeps its setting
             db.execute("PRAGMA auto_vacuum=INCREMENTAL")
         _use_wal(db)
         db.execute("PRAGMA synchronous=FULL")
         db.execute("PRAGMA secure_delete=ON")
-        if not known:
-            with transaction(db, "BEGIN IMMEDIATE"):
-                if not _has_schema(db, path):
-                    for statement in _SCHEMA.split(";"):
-                        db.execute(statement)
         if not waits:
             db.execute("PRAGMA busy_timeout=0")
     except BaseException:
         db.close()
         raise
     return db
-
-
-def upgrade(db: sqlite3.Connection) -> None:
-    """Add what the schema lacks, in the open transaction or in one of its own."""
-
-    def missing() -> list[str]:
-        names = {name for (name,) in db.execute("SELECT name FROM sqlite_master")}
-        return [statement for name, statements in _ADDITIONS.items() if name not in names for statement in statements]
-
-    if missing():
-        with contextlib.nullcontext() if db.in_transaction else transaction(db, "BEGIN IMMEDIATE"):
-            for statement in missing():
-                db.execute(statement)
-
-
-def _has_schema(db: sqlite3.Connection, path: Path) -> bool:
-    if not db.execute("SELECT 1 FROM sqlite_master WHERE name = 'pixir_meta'").fetchall():
-        return False
-    (version,) = db.execute("SELECT max(version) FROM pixir_meta").fetchone()
-    if not isinstance(version, int):
-        raise codec.damaged(f"The store {path}", "it has no format version")
-    if version > SCHEMA_VERSION:
-        raise codec.too_new(f"The store {path}", version, SCHEMA_VERSION)
-    return True
 
 
 def _use_wal(db: sqlite3.Connection) -> None:
@@ -137,28 +122,116 @@ def transaction(db: sqlite3.Connection, begin: str = "BEGIN") -> Iterator[None]:
             db.execute("ROLLBACK")
 
 
-def chunks(items: Sequence[T]) -> Iterator[Sequence[T]]:
-    """Runs of 64, 32 … 1 items, for statements that take many rows.
+def insert(db: sqlite3.Connection, statement: str, marks: str, rows: Sequence[Sequence[object]]) -> None:
+    """Run `statement` for the rows, 64, 32 … 1 at a time. Its `{}` becomes `marks` for each row.
 
     Each step of a statement releases the GIL and must then wait for a busy event loop to yield it, so a
     batch should take few steps. Powers of two keep the number of prepared statements small.
     """
     start = 0
-    while left := len(items) - start:
+    while left := len(rows) - start:
         size = min(64, 1 << (left.bit_length() - 1))
-        yield items[start : start + size]
+        db.execute(statement.format(",".join([marks] * size)), [x for row in rows[start : start + size] for x in row])
         start += size
 
 
-def select_sessions(db: sqlite3.Connection, columns: str, ids: Sequence[str]) -> dict[str, list[Any]]:
-    """Some columns of many sessions, in one step for each chunk."""
-    found = {}
-    for chunk in chunks([key(id) for id in ids]):
-        marks = ",".join("?" * len(chunk))
-        sql = f"SELECT json_group_array(json_array(id, {columns})) FROM pixir_sessions WHERE id IN ({marks})"
-        for id, *values in jsonio.loads(db.execute(sql, chunk).fetchone()[0]):
-            found[unkey(id)] = values
+def as_json(value: object) -> str:
+    """A list as one parameter, for `json_each`."""
+    return jsonio.dumps(value).decode()
+
+
+class Handle:
+    """A connection that is closed before each fork, and opened again when it is next used.
+
+    SQLite notes in memory which file locks its process holds. A child inherits the notes but not the locks, so even
+    its new connections would run unlocked, and the parent would delete the write-ahead log under them.
+    """
+
+    def __init__(self, path: Path, *, waits: bool = True) -> None:
+        self.path, self._waits, self._pid = path, waits, os.getpid()
+        self._inode = path.stat().st_ino
+        self._db: sqlite3.Connection | None = _connect(path, waits=waits)
+        forks.released_before.add(self)
+
+    @property
+    def db(self) -> sqlite3.Connection:
+        """Use it only within `forks.uninterrupted`."""
+        forks.check_process(self._pid)
+        if self._db is None:
+            self.check_file()
+            self._db = _connect(self.path, waits=self._waits)
+        return self._db
+
+    @property
+    def is_open(self) -> bool:
+        return self._db is not None
+
+    def check_file(self) -> None:
+        """SQLite would go on committing to a file that has no name any more, or make a new one."""
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+            if os.stat(self.path).st_ino == self._inode:
+                return
+        raise StoreError(f"The store {self.path} was moved or deleted while in use. Put it back, or restart.")
+
+    def release(self) -> None:
+        if self._db and self._pid == os.getpid():
+            self._db.close()
+            self._db = None
+
+    def close(self) -> None:
+        forks.released_before.discard(self)
+        self.release()
+
+
+def refuse_inherited(path: Path) -> None:
+    """Raise if a connection did cross a fork: the application's own, or ours in a fork that Python did not announce."""
+    stat = path.stat()
+    file = (stat.st_dev, stat.st_ino)
+    if file in _inherited and file in _open_files():
+        raise StoreError(
+            f"The store {path} had an open SQLite connection when this process was forked, so writing could "
+            "corrupt it. Close every connection to it before the fork, or start processes with spawn."
+        )
+    _inherited.discard(file)
+
+
+def _open_files() -> set[tuple[int, int]]:
+    found = set()
+    with contextlib.suppress(OSError):
+        for name in os.listdir("/dev/fd"):
+            with contextlib.suppress(OSError):
+                stat = os.fstat(int(name))
+                found.add((stat.st_dev, stat.st_ino))
     return found
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: _inherited.update(_open_files()))
+
+
+class WriteLock:
+    """A file lock on the folder of workers, held for each commit and checkpoint. Windows has no such lock.
+
+    Up to version 3.51.2, SQLite can lose pages if a commit restarts the write-ahead log just as a checkpoint begins
+    on another connection (https://sqlite.org/wal.html#walresetbug). Its own locks allow that overlap.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._descriptor: int | None = None
+        forks.released_before.add(self)
+
+    def held(self, seconds: float | None = None) -> contextlib.AbstractContextManager[None]:
+        if sys.platform == "win32":
+            return contextlib.nullcontext()
+        if self._descriptor is None:
+            self._descriptor = os.open(self._folder, os.O_RDONLY)
+        return locked(self._descriptor, exclusive=True, seconds=seconds or BUSY_SECONDS)
+
+    def release(self) -> None:
+        if self._descriptor is not None:
+            os.close(self._descriptor)
+            self._descriptor = None
 
 
 def is_busy(error: Exception) -> bool:
@@ -167,6 +240,8 @@ def is_busy(error: Exception) -> bool:
 
 def is_full(error: Exception) -> bool:
     """SQLite reports a quota, or no room for its shared memory, as an I/O error."""
+    if isinstance(error, OSError):
+        return error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
     return _code(error) in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
 
 

@@ -1,31 +1,38 @@
-"""The SQLite store's async side: it hands batches of work to a writer and two readers, each in a thread."""
+"""The SQLite store: a database file with one writer and two readers for each worker, each in a thread."""
 
 import os
 import sqlite3
-from collections.abc import AsyncIterator, Collection, Sequence
-from contextlib import ExitStack, asynccontextmanager, closing, suppress
+from collections.abc import AsyncIterator, Callable, Collection, Iterable
+from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanager, closing, suppress
 from functools import partial
 from pathlib import Path
-from typing import cast
+from typing import Any, TypeVar, cast
 
 import trio
 
 from ..._util.exception_groups import unwrapped
-from ...core.errors import PixirError, StoreError
-from ...core.records import Memory, SessionInfo, SessionStatus
+from ...core.errors import PixirError
 from .. import forks
 from ..batcher import Batcher
-from ..index_file import IndexFile
-from ..pipes import Pipes
-from ..presence import POLL_SECONDS, Presence
-from ..protocol import Connection, FeedPage, Page, Query, is_sweep
-from . import database, feed, label_index
-from .handle import Handle, refuse_inherited
-from .peeker import Peeker
-from .reader import Read, Reader, ReadPage
-from .reserve import Reserve
-from .write_lock import WriteLock
-from .writer import SCRUB_SECONDS, Append, Delete, Scrub, Write, Writer
+from ..keys import unescape
+from ..protocol import POLL_SECONDS, Connection, Page
+from ..search_index import SearchIndex
+from ..sql.tables import FORMAT
+from ..workers import Pipes, Presence
+from . import database
+from .connection import PageRequest, SQLiteConnection
+from .database import Handle, WriteLock, explain, transaction
+from .erasure import Reserve
+from .transaction import Transaction
+from .writer import SCRUB_SECONDS, Write, Writer
+
+T = TypeVar("T")
+
+Read = PageRequest | Callable[[sqlite3.Connection], object]
+
+_MANY_CHANGES = 10_000
+_MIGRATION_SECONDS = 3_600
+"""How long a worker waits while another migrates the store."""
 
 
 class SQLiteStore:
@@ -35,167 +42,158 @@ class SQLiteStore:
         # Resolved, so that every route to the file finds the same folder of worker locks.
         self.path = Path(path).expanduser().resolve()
 
+    def connect(self, worker: str) -> AbstractAsyncContextManager[Connection]:
+        return FileConnection(self.path, f"{self.path}-", worker).opened()
+
+
+class FileConnection(Pipes, SQLiteConnection):
+    """One worker's connection to a database file."""
+
+    _writer_class = Writer
+
+    def __init__(self, path: Path, side_prefix: str, worker: str) -> None:
+        """The names of the files and folders that lie beside the database begin with `side_prefix`."""
+        self._path, self._side_prefix, self._worker = path, side_prefix, worker
+        self._workers_folder = Path(f"{side_prefix}workers")
+        self._search_index = SearchIndex(Path(f"{side_prefix}search"))
+        self._scrubber = trio.lowlevel.ParkingLot()
+
     @asynccontextmanager
-    async def connect(self, worker: str) -> AsyncIterator[Connection]:
-        opened = ExitStack()
-        limiter = trio.CapacityLimiter(1)
+    async def opened(self) -> AsyncIterator[Connection]:
+        resources, limiter = ExitStack(), trio.CapacityLimiter(1)
         try:
-            connection = await trio.to_thread.run_sync(forks.uninterrupted, self._open, opened, worker, limiter=limiter)
-            opened.callback(connection.close_pipe)
+            try:
+                await trio.to_thread.run_sync(forks.uninterrupted, self._open, resources, limiter=limiter)
+            except Exception as error:
+                raise explain(error, self._path) from None
+            self._writes: Batcher[Write] = Batcher(self._writer.run)
+            self._reads: Batcher[Read] = Batcher(partial(self._run_reads, self._reader))
+            self._scans: Batcher[Read] = Batcher(partial(self._run_reads, self._scanner))
             with unwrapped():
                 async with trio.open_nursery() as nursery:
-                    for batcher in connection.writes, connection.reads, connection.scans:
-                        nursery.start_soon(batcher.serve)
-                    nursery.start_soon(connection.keep_scrubbing)
-                    nursery.start_soon(connection.keep_posting)
-                    yield connection
+                    for task in self._writes.serve, self._reads.serve, self._scans.serve:
+                        nursery.start_soon(task)
+                    nursery.start_soon(self._keep_scrubbing)
+                    nursery.start_soon(self.keep_posting)
+                    yield self
                     nursery.cancel_scope.cancel()
         finally:
             with trio.CancelScope(shield=True):  # the last connection to close writes a checkpoint
-                await trio.to_thread.run_sync(forks.uninterrupted, opened.close, limiter=limiter)
+                await trio.to_thread.run_sync(forks.uninterrupted, resources.close, limiter=limiter)
 
-    def _open(self, opened: ExitStack, worker: str) -> "_SQLiteConnection":
+    def _open(self, resources: ExitStack) -> None:
         def handle(*, waits: bool = True) -> Handle:
-            return opened.enter_context(closing(Handle(self.path, waits=waits)))
+            return resources.enter_context(closing(Handle(self._path, waits=waits)))
 
+        database.create_privately(self._path)
+        database.refuse_inherited(self._path)
         try:
-            database.create_privately(self.path)
-            refuse_inherited(self.path)
+            writing = handle()
+        except sqlite3.Error as error:
+            if not database.is_full(error):
+                raise
+            Reserve(self._path).spend()  # a store on a full disk must open, so that sessions can be deleted
+            writing = handle()
+        self._workers_folder.mkdir(mode=0o700, exist_ok=True)
+        resources.callback((lock := WriteLock(self._workers_folder)).release)
+        self._writer = self._writer_class(writing, lock, self._worker)
+        if not self._is_ready(writing.db):
+            # This worker shows its presence only afterwards, so any worker that a migration finds alive is an old one.
+            with lock.held(_MIGRATION_SECONDS):
+                self._prepare(writing.db)
+        presence = resources.enter_context(closing(Presence(self._workers_folder, self._worker)))
+        Pipes.__init__(self, Path(f"{self._side_prefix}pipes"), presence)
+        resources.callback(self.close_pipe)
+        self._reader, self._scanner, self._peeker = handle(), handle(), handle(waits=False)
+        self._seen = _change_marks(self._reader.db)
+
+    def _is_ready(self, db: sqlite3.Connection) -> bool:
+        return database.format_of(db, self._path) == FORMAT
+
+    def _prepare(self, db: sqlite3.Connection) -> None:
+        """Make the tables, or migrate those of an earlier format."""
+        with transaction(db, "BEGIN IMMEDIATE"):
+            if database.format_of(db, self._path) is None:
+                database.create_tables(db)
+
+    def _find_dead(self, workers: Iterable[str | None]) -> set[str]:
+        return self._presence.find_dead(workers)
+
+    async def _write(self, write: Write) -> Any:
+        answer = await self._writes.submit(write)
+        if self._writer.unscrubbed:
+            self._scrubber.unpark()
+        return answer
+
+    async def _read(self, read: Callable[[sqlite3.Connection], T], *, slow: bool = False) -> T:
+        return cast(T, await (self._scans if slow else self._reads).submit(read))
+
+    async def read(self, session_id: str, after: int, limit: int) -> Page | None:
+        if not self._peeker.is_open:  # a fork closed it
+            await self._read(lambda _: self._peeker.db)
+        return cast(Page | None, await self._reads.submit(PageRequest(session_id, after, limit)))
+
+    def _run_reads(self, handle: Handle, batch: list[Read]) -> list[object]:
+        """In a thread. The requests for pages are answered together."""
+
+        def attempt(read: Callable[[sqlite3.Connection], T]) -> T | Exception:
             try:
-                writing = handle()
-            except sqlite3.Error as error:
-                if not database.is_full(error):
-                    raise
-                Reserve(self.path).spend()  # a store on a full disk must open, so that sessions can be deleted
-                writing = handle()
-            presence = opened.enter_context(closing(Presence(Path(f"{self.path}-workers"), worker)))
-            opened.callback((lock := WriteLock(presence.folder)).release)
-            upgraded = False
-            with suppress(sqlite3.OperationalError, TimeoutError), lock.held():  # a full or busy store must still open
-                database.upgrade(writing.db)
-                upgraded = True
-            reader, scanner = Reader(handle(), presence), Reader(handle(), presence)
-            return _SQLiteConnection(
-                Writer(writing, lock, worker), reader, scanner, Peeker(handle(waits=False), worker), upgraded=upgraded
+                return read(handle.db)
+            except Exception as error:
+                return explain(error, self._path)
+
+        requests = [read for read in batch if isinstance(read, PageRequest)]
+        found = attempt(lambda db: self._read_pages(db, requests)) if requests else []
+        pages = iter([found] * len(requests) if isinstance(found, Exception) else found)
+        return [next(pages) if isinstance(read, PageRequest) else attempt(read) for read in batch]
+
+    def ends_at(self, session_id: str, log: str, seq: int) -> bool:
+        """The only read on the event loop. It reads one cached row, and a switch to a thread costs ten times that."""
+        try:  # opening the connection may wait for a lock, so that is left to `read`
+            return forks.uninterrupted(
+                lambda: self._peeker.is_open and self._ends_at(self._peeker.db, session_id, log, seq)
             )
-        except Exception as error:
-            raise database.explain(error, self.path) from None
+        except (sqlite3.Error, OSError, PixirError):
+            return False
 
+    async def changes(self) -> Collection[str] | None:
+        await trio.sleep(POLL_SECONDS)
+        changed = await self._read(self._read_changes)
+        self.meet_others()
+        return changed
 
-class _SQLiteConnection(IndexFile, Pipes):
-    """One worker's connection. What may be slow goes to `scanner`, so that no turn waits behind it."""
+    def _read_changes(self, db: sqlite3.Connection) -> list[str] | None:
+        sql = "SELECT id FROM pixir_sessions INDEXED BY pixir_sessions_by_change WHERE xact > ? AND writer != ? LIMIT ?"
+        xact, deletions = self._seen
+        with transaction(db):
+            self._seen = _change_marks(db)
+            rows = db.execute(sql, (xact, self._worker, _MANY_CHANGES)).fetchall() if self._seen[0] > xact else []
+        # A deleted session leaves no row, and its `xact` may be used again.
+        if self._presence.anyone_died() or self._seen[1] != deletions or len(rows) == _MANY_CHANGES:
+            return None
+        return [unescape(id) for (id,) in rows]
 
-    query_version = 2
+    async def scrub(self) -> None:
+        def demand_scrub(writing: Transaction) -> None:
+            writing.must_scrub = True
 
-    def __init__(self, writer: Writer, reader: Reader, scanner: Reader, peeker: Peeker, *, upgraded: bool) -> None:
-        IndexFile.__init__(self, Path(f"{peeker.handle.path}-search"))
-        Pipes.__init__(self, Path(f"{peeker.handle.path}-pipes"), reader.presence)
-        self._upgraded = upgraded
-        self._writer, self._reader, self._scanner, self._peeker = writer, reader, scanner, peeker
-        self.writes: Batcher[Write] = Batcher(writer.run)
-        self.reads: Batcher[Read] = Batcher(reader.run)
-        self.scans: Batcher[Read] = Batcher(scanner.run)
-        self._scrubber = trio.lowlevel.ParkingLot()
+        await self._write(demand_scrub)
+        await self._search_index.scrub()
+        with trio.move_on_after(database.BUSY_SECONDS):
+            while self._writer.unscrubbed:  # noqa: ASYNC110
+                await trio.sleep(POLL_SECONDS)
 
-    async def keep_scrubbing(self) -> None:
+    async def _keep_scrubbing(self) -> None:
         """While erased text is left in the write-ahead log, wake the writer, which tries again to clear it."""
         while True:
             while not self._writer.unscrubbed:
                 await self._scrubber.park()
             await trio.sleep(SCRUB_SECONDS)
             with suppress(PixirError):
-                await self.writes.submit(lambda: None)
+                await self._writes.submit(lambda _: None)
 
-    @property
-    def commits(self) -> int:
-        return self.writes.batches
 
-    async def append(self, info: SessionInfo, records: Sequence[bytes]) -> None:
-        await self.writes.submit(Append(info, records))
-
-    def ends_at(self, session_id: str, log: str, seq: int) -> bool:
-        return forks.uninterrupted(self._peeker.ends_at, session_id, log, seq)
-
-    async def read(self, session_id: str, after: int, limit: int) -> Page | None:
-        if not self._peeker.handle.is_open:  # a fork closed it
-            await self.reads.submit(self._peeker.reopen)
-        return cast(Page | None, await self.reads.submit(ReadPage(session_id, after, limit)))
-
-    async def list_sessions(self, query: Query) -> list[SessionInfo]:
-        batcher, reader = (self.reads, self._reader) if is_sweep(query) else (self.scans, self._scanner)
-        if labelled := bool(query.metadata) and self._upgraded:
-            await self._catch_labels_up()
-        start = query.place(query.before) if query.before else None
-        found: list[SessionInfo] = []
-        while True:
-            some, start = await batcher.submit(partial(reader.list_sessions, query, start, labelled=labelled))
-            found += some
-            if start is None or (query.limit is not None and len(found) >= query.limit):
-                return found[: query.limit]
-
-    async def count_sessions(self) -> dict[tuple[str, SessionStatus], int]:
-        return dict(await self.scans.submit(self._scanner.count_sessions))
-
-    async def _catch_labels_up(self) -> None:
-        with suppress(StoreError):  # on a full or busy store, the listing is only slower
-            more = await self.scans.submit(lambda: label_index.lag(self._scanner.db)) > label_index.MAY_LAG
-            while more:
-                more = await self.writes.submit(lambda: label_index.catch_up(self._writer.db))
-                await trio.sleep(0.005 * more)  # other workers poll for the write lock
-
-    async def replace(self, info: SessionInfo, records: Sequence[bytes]) -> None:
-        await self.writes.submit(Append(info, records, replacing=True))
-        self._scrubber.unpark()
-        await self.drop_from_index(info.id, info.log, info.first)
-
-    async def delete(self, session_id: str, only_if: SessionInfo | None = None) -> bool:
-        log = await self.writes.submit(Delete(session_id, only_if))
-        self._scrubber.unpark()
-        if log is not None:
-            await self.drop_from_index(session_id, log)
-        return log is not None
-
-    async def changes(self) -> Collection[str] | None:
-        await trio.sleep(POLL_SECONDS)
-        changed: list[str] | None = await self.reads.submit(self._reader.changes)
-        self.meet_others()
-        return changed
-
-    async def read_feed(self, start: int, limit: int) -> FeedPage:
-        if not self._upgraded:
-            await self.writes.submit(lambda: database.upgrade(self._writer.db))
-            self._upgraded = True
-        page, unsealed = await self.reads.submit(lambda: feed.read(self._reader.db, start, limit))
-        if unsealed and len(page.spans) < limit:
-            await self.writes.submit(lambda: feed.seal(self._writer.db))
-            page, _ = await self.reads.submit(lambda: feed.read(self._reader.db, start, limit))
-        return cast(FeedPage, page)
-
-    async def wait_for_feed(self, end: int) -> None:
-        await trio.sleep(POLL_SECONDS)
-
-    async def scrub(self) -> None:
-        await self.writes.submit(Scrub())
-        self._scrubber.unpark()
-        await self.scrub_index()
-        with trio.move_on_after(database.BUSY_SECONDS):
-            while self._writer.unscrubbed:  # noqa: ASYNC110
-                await trio.sleep(POLL_SECONDS)
-
-    async def put_memory(self, memory: Memory) -> None:
-        await self.writes.submit(partial(self._writer.put_memory, memory))
-
-    async def list_memories(self, agent: str, namespace: str, limit: int | None, *, captured: bool) -> list[Memory]:
-        return list(await self.reads.submit(partial(self._reader.list_memories, agent, namespace, limit, captured)))
-
-    async def delete_memory(self, agent: str, namespace: str, memory_id: str) -> bool:
-        return bool(await self.writes.submit(partial(self._writer.delete_memory, agent, namespace, memory_id)))
-
-    async def list_namespaces(self) -> list[tuple[str, str]]:
-        return list(await self.scans.submit(self._scanner.list_namespaces))
-
-    async def survey(self) -> dict[str, str | None]:
-        return dict(await self.scans.submit(self._scanner.survey))
-
-    async def scavenge(self, session_id: str) -> list[bytes]:
-        return list(await self.scans.submit(partial(self._scanner.scavenge, session_id)))
+def _change_marks(db: sqlite3.Connection) -> tuple[int, int]:
+    """The number of the last transaction that wrote a session, and how many have deleted one."""
+    xact, deletions = db.execute("SELECT (SELECT max(xact) FROM pixir_sessions), deletions FROM pixir_meta").fetchone()
+    return xact or 0, deletions

@@ -1,8 +1,7 @@
-"""Messages between the workers of one machine. Each has a named pipe, so no text reaches the disk.
+"""The workers of a store on this machine: which are alive, and messages between them.
 
-A worker makes its pipe only when it has met another, and a store with one worker has none. The OS writes a piece
-of up to `PIPE_BUF` bytes whole, so senders can share a pipe without a lock. Windows has no such pipes, and loses
-every message.
+Each worker locks a file, and the OS releases the lock when its process ends. Each has a named pipe for its messages,
+so no streamed text reaches the disk.
 """
 
 import contextlib
@@ -10,8 +9,9 @@ import os
 import select
 import struct
 import sys
+import threading
 from collections import deque
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
 import trio
@@ -19,13 +19,105 @@ from msgspec import Struct, field
 
 from .._util import jsonio
 from ..core.errors import StoreError
-from .presence import Presence
+from . import forks
 
 _HEADER = struct.Struct(">8sIIH")
 """The sender, the piece's offset in its message, the message's size, and the piece's size."""
 _PIECE_BYTES = getattr(select, "PIPE_BUF", 512) - _HEADER.size
 _RETRY_SECONDS = 0.02
 _GIVE_UP_SECONDS = 1.0
+
+if sys.platform == "win32":
+
+    def _hold(path: Path) -> int:
+        return os.open(path, os.O_CREAT | os.O_RDWR, 0o600)
+
+    def _held(path: Path) -> bool:
+        try:
+            path.unlink(missing_ok=True)  # Windows refuses while a process has it open
+        except PermissionError:
+            return True
+        return False
+
+else:
+    import fcntl
+
+    def _hold(path: Path) -> int:
+        while True:
+            descriptor = os.open(path, os.O_CREAT | os.O_RDWR, 0o600)
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            if os.fstat(descriptor).st_nlink:
+                return descriptor
+            os.close(descriptor)  # another worker took the unlocked file for a dead worker's, and removed it
+
+    def _held(path: Path) -> bool:
+        try:
+            descriptor = os.open(path, os.O_RDONLY)
+        except FileNotFoundError:
+            return False
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+        else:
+            path.unlink(missing_ok=True)
+            return False
+        finally:
+            os.close(descriptor)
+
+
+def living_workers(folder: Path, but: str = "") -> set[str]:
+    """The names of the files in a folder of workers that are locked."""
+    return {name for name in os.listdir(folder) if name != but and _held(folder / name)}
+
+
+class Presence:
+    """One worker's lock, and its view of the others. Asking about a dead worker removes its file."""
+
+    def __init__(self, folder: Path, worker: str) -> None:
+        self.folder, self.worker = folder, worker
+        self._descriptor: int | None = _hold(self.file_of(worker))
+        self.others: set[str] = set()
+        """`living`, as of the last `anyone_died`."""
+        self._dead: set[str] = set()
+        self._checking = threading.Lock()
+        forks.released_in_child.add(self)  # a child that shared the lock would keep a dead worker alive
+        self.anyone_died()
+
+    def file_of(self, worker: str) -> Path:
+        return self.folder / worker.encode().hex()  # in hex, so that a name from a log cannot leave the folder
+
+    def find_dead(self, workers: Iterable[str | None]) -> set[str]:
+        """Those of these workers that are dead. Any thread may call it.
+
+        An info that was read *before* its worker was found dead proves nothing, since the worker may have ended
+        its turn in between. So read it again.
+        """
+        others = {worker for worker in workers if worker and worker != self.worker}
+        with self._checking:
+            self._dead |= {worker for worker in others - self._dead if not _held(self.file_of(worker))}
+            return others & self._dead
+
+    def anyone_died(self) -> bool:
+        """Whether a worker died since the last call. Read the changes first, so that their writers are all known."""
+        others = self.living()
+        died, self.others = self.others - others, others
+        return bool(died)
+
+    def living(self) -> set[str]:
+        """The names of the other living workers' files."""
+        return living_workers(self.folder, but=self.file_of(self.worker).name)
+
+    def release(self) -> None:
+        if self._descriptor is not None:
+            os.close(self._descriptor)
+            self._descriptor = None
+
+    def close(self) -> None:
+        if self._descriptor is not None:  # in a forked child, the file is still the parent's
+            self.release()
+            with contextlib.suppress(OSError):
+                self.file_of(self.worker).unlink()
 
 
 class _Outbox(Struct):
@@ -36,7 +128,12 @@ class _Outbox(Struct):
 
 
 class Pipes:
-    """The methods of `Networked`, for a connection to inherit. `keep_posting` must run."""
+    """A connection's methods for messages between workers, for it to inherit. `keep_posting` must run.
+
+    A worker makes its pipe only when it has met another, so a store with one worker has none. The OS writes a piece
+    of up to `PIPE_BUF` bytes whole, so senders can share a pipe without a lock. Windows has no such pipes, and loses
+    every message.
+    """
 
     def __init__(self, folder: Path, presence: Presence) -> None:
         self._pipes, self._presence = folder, presence
@@ -87,18 +184,18 @@ class Pipes:
         self._poster.unpark()
 
     async def keep_posting(self) -> None:
-        """A worker that is frozen, dead or of the first release takes nothing, and holds up no other."""
+        """A worker that is frozen or dead takes nothing, and holds up no other."""
         while True:
             while not self._outboxes:
                 await self._poster.park()
             for worker, outbox in list(self._outboxes.items()):
-                self._write(worker, outbox)
+                self._send(worker, outbox)
                 if not outbox.pieces or trio.current_time() > outbox.deadline:
                     del self._outboxes[worker]
             if self._outboxes:
                 await trio.sleep(_RETRY_SECONDS)
 
-    def _write(self, worker: str, outbox: _Outbox) -> None:
+    def _send(self, worker: str, outbox: _Outbox) -> None:
         """As much as the pipe takes without waiting."""
         with contextlib.suppress(OSError), open(_open(self._pipe_of(worker)), "wb", buffering=0) as pipe:
             while outbox.pieces and pipe.write(outbox.pieces[0]):
