@@ -1,4 +1,4 @@
-"""File helpers: private permissions, writes that survive a crash, and locks."""
+"""File helpers: private permissions, names that survive a crash, and locks."""
 
 import contextlib
 import os
@@ -6,8 +6,6 @@ import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
-
-from ..core.errors import InvalidOption
 
 
 def make_private_folder(path: Path) -> None:
@@ -40,31 +38,16 @@ def private(path: str, flags: int) -> int:
     return os.open(path, flags, 0o600)
 
 
-def write_whole(path: Path, data: bytes, scratch: Path) -> None:
-    """`path` keeps its old content or has all of the new. `scratch` is a temporary name in the same folder."""
-    try:
-        with open(scratch, "wb", opener=private) as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        scratch.replace(path)
-    except BaseException:
-        scratch.unlink(missing_ok=True)
-        raise
-    sync_folder(path.parent)
-
-
 @contextlib.contextmanager
-def locked(descriptor: int, *, exclusive: bool, seconds: float) -> Iterator[None]:
+def locked(descriptor: int, seconds: float) -> Iterator[None]:
     """Hold a lock on an open file, or raise `TimeoutError`."""
-    if sys.platform == "win32":
-        raise InvalidOption('This store needs POSIX file locks. Use "sqlite:PATH" on Windows.')
+    assert sys.platform != "win32"
     import fcntl
 
     deadline = time.monotonic() + seconds
     while True:
         try:
-            fcntl.flock(descriptor, (fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH) | fcntl.LOCK_NB)
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
             break
         except BlockingIOError:
             if time.monotonic() > deadline:

@@ -10,6 +10,7 @@ import os
 import sqlite3
 import weakref
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -102,8 +103,8 @@ class SearchIndex:
     async def _run(self, work: Callable[..., T], *args: Any) -> T:
         try:
             if self._path:
-                on_file = (_run_on_file, self._path, work, *args)
-                return await trio.to_thread.run_sync(forks.uninterrupted, *on_file, limiter=self._thread)
+                on_file = partial(_run_on_file, self._path, work, *args)
+                return await trio.to_thread.run_sync(lambda: forks.uninterrupted(on_file), limiter=self._thread)
             await trio.lowlevel.checkpoint()
             if self._in_memory is None:
                 self._in_memory = _connect(":memory:")

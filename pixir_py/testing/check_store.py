@@ -26,7 +26,8 @@ from ..stores.protocol import (
 Check = Callable[[Store], Awaitable[None]]
 
 _CHECKS: list[Check] = []
-_AWKWARD = [*"a:b a_b a/b A_B ../x CON a\0b a\0c \ud800 \udc00 % a\\b".split(), " ", "x" * 512, "é" * 512]
+_ALIKE = ["a:b", "a_b", "a/b", "A_B", "a\\b", "a\0b", "a\0c", "\ud800", "\udc00"]
+_AWKWARD = [*_ALIKE, "../x", "CON", " ", "%", "x" * 512, "é" * 512]
 _NOTICE_SECONDS = 10
 
 
@@ -214,12 +215,13 @@ async def _all_or_nothing(store: Store) -> None:
 
     async with store.connect("one") as one:
         await one.commit(Commit(appends=[_new(), _new("doomed"), _new("taken")], puts=[mail, timer]))
-        for misfit in [
+        misfits: list[dict[str, Any]] = [
             {"appends": [*appends, _new("taken", log="0" * 16)]},
             {"appends": [*appends, Append(_info("taken", 3), _records(3))]},
             {"acks": [mail.id, ("s", "mail", "absent")]},
             {"deletions": [Deletion("doomed"), Deletion("taken", _info("taken", 2))]},
-        ]:
+        ]
+        for misfit in misfits:
             _same(await _fits(one.commit(Commit(**parts | misfit))), False)
             _same(await contents(), (["doomed", "s", "taken"], _records(1), [mail, timer], {}, []))
         _same(await one.commit(Commit(**parts)), ["doomed"])

@@ -1,26 +1,29 @@
-"""The folder of session files. Everything here runs in a thread, in several at once."""
+"""The folder's files, and how a commit changes several of them wholly or not at all.
+
+A commit first writes its *intent*: how to undo what it is about to add, and what to remove afterwards. It then adds to
+the files, and takes effect when the database commits the intent's token. `settle` comes last, or after a crash first:
+if the database has the token it does the removals, and otherwise it undoes the additions.
+
+Everything here runs in a thread, and whatever writes runs under the store's write lock.
+"""
 
 import contextlib
 import hashlib
 import logging
 import os
 import re
-from collections.abc import Iterator, Sequence
+import shutil
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
-from ..._util import jsonio
-from ...core.errors import CorruptLog, StoreError, UnsupportedVersion
-from ...core.records import SessionInfo
-from .. import words
-from ..files import locked, private, sync_folder, write_whole
-from ..presence import Presence, with_liveness
-from ..protocol import Page, check_place
-from . import lines
-from .logfile import LogFile, encode_info
+import msgspec
+from msgspec import Struct
+
+from ...core.errors import CorruptLog, UnsupportedVersion
+from ..files import private, sync_folder
+from .logfile import LogFile, is_blank
 
 logger = logging.getLogger("pixir_py")
-
-BUSY_SECONDS = 3.0
 
 
 def file_name(session_id: str) -> str:
@@ -29,136 +32,189 @@ def file_name(session_id: str) -> str:
     return f"{re.sub('[^A-Za-z0-9_-]', '_', session_id[:60]).lstrip('-')}-{digest}.jsonl".lstrip("-")
 
 
-def session_files(folder: Path) -> list[str]:
-    with os.scandir(folder) as entries:
-        return [entry.name for entry in entries if entry.name.endswith(".jsonl") and entry.is_file()]
+def is_session_name(name: str) -> bool:
+    return bool(re.fullmatch(r"(.*-)?[0-9a-f]{24}\.jsonl", name))
+
+
+def stamp_of(stat: os.stat_result) -> str:
+    """What changes when a file's content does. Renaming the file leaves it as it is."""
+    return f"{stat.st_size}-{stat.st_mtime_ns}"
+
+
+class Addition(Struct):
+    """What an append adds, and so what an undo removes."""
+
+    name: str
+    offset: int
+    """Where the file's last whole append ended before. 0 for a new session."""
+    new_blobs: list[str]
+    kept_blobs: list[str] | None
+    """Set if it replaces the log: the lines then go to a `.new` file, which takes the old one's place afterwards."""
+
+
+class Intent(Struct):
+    """The file operations of one transaction."""
+
+    old_token: str
+    token: str
+    additions: list[Addition]
+    deletions: list[str]
 
 
 class Folder:
-    """Reads, writes and deletes session files, each under its file lock."""
+    """For each session, `NAME.jsonl` and perhaps a folder `NAME.blobs`."""
 
-    def __init__(self, path: Path, presence: Presence) -> None:
-        self._path, self._presence = path, presence
+    def __init__(self, path: Path) -> None:
+        self.path, self._intent = path, path / ".intent"
 
     @contextlib.contextmanager
-    def _locked(self, path: Path, *, write: bool = False, create: bool = False) -> Iterator[LogFile | None]:
-        """Readers wait for a writer too, so that nobody sees a line before it is on the disk."""
-        flags = (os.O_RDWR if write else os.O_RDONLY) | (os.O_CREAT if create else 0)
-        while True:
+    def open(self, name: str) -> Iterator[LogFile | None]:
+        with contextlib.ExitStack() as opened:
             try:
-                file = open(path, "rb", opener=lambda name, _: private(name, flags))  # noqa: SIM115
+                log = LogFile(opened.enter_context(open(self.path / name, "rb")))
             except FileNotFoundError:
-                if not self._path.is_dir():
+                if not self.path.is_dir():
                     raise
-                yield None
-                return
-            with file, contextlib.ExitStack() as held:
-                try:
-                    held.enter_context(locked(file.fileno(), exclusive=write, seconds=BUSY_SECONDS))
-                except TimeoutError:
-                    raise StoreError(f"{path} is locked. End the process that holds it, then try again.") from None
-                if os.fstat(file.fileno()).st_nlink:  # else it was replaced or deleted while we waited
-                    yield LogFile(file)
-                    return
+                log = None
+            yield log
 
-    def append(self, info: SessionInfo, records: Sequence[bytes], replacing: bool) -> None:
-        path = self._path / file_name(info.id)
-        with self._locked(path, write=True, create=info.seq - len(records) + 1 == info.first and not replacing) as log:
-            end = log.end() if log else None
-            check_place((end.info.log, end.info.seq) if end else None, info, len(records), replacing=replacing)
-            assert log
-            data = lines.write(info.seq, records, encode_info(info, None if replacing else end))
-            if replacing:
-                self._remove_leftovers(path)
-                write_whole(path, data, path.with_suffix(".new"))
-                return
-            self._write_at(log, end.offset if end else 0, data, path)
-            if end is None:
-                sync_folder(self._path)
-
-    def _write_at(self, log: LogFile, offset: int, data: bytes, path: Path) -> None:
-        descriptor = log.file.fileno()
-        if log.size > offset:
-            if not lines.is_blank(tail := os.pread(descriptor, log.size - offset, offset)):
-                with open(path.with_suffix(".torn"), "ab", opener=private) as aside:
-                    aside.write(tail + b"\n")
-                    aside.flush()
-                    os.fsync(aside.fileno())
-                logger.warning("The torn end of %s was set aside in %s.", path, aside.name)
-            os.ftruncate(descriptor, offset)
-        if offset and os.pread(descriptor, 1, offset - 1) != b"\n":
-            data = b"\n" + data
+    def stamp(self, name: str) -> str | None:
         try:
-            written = 0
-            while written < len(data):
-                written += os.pwrite(descriptor, memoryview(data)[written:], offset + written)
-            os.fsync(descriptor)
-        except OSError:
-            with contextlib.suppress(OSError):
-                os.ftruncate(descriptor, offset)
-            raise
+            return stamp_of(os.stat(os.path.join(self.path, name)))
+        except FileNotFoundError:
+            return None
 
-    def read(self, session_id: str, after: int, limit: int) -> Page | None:
-        while True:
-            dead = self._presence.dead
-            with self._locked(self._path / file_name(session_id)) as log:
-                if log is None or (end := log.end()) is None:
-                    return None
-                wanted = limit and end.info.first - 1 <= after < end.info.seq
-                records = log.records(end, after, limit) if wanted else []
-            if self._presence.find_dead([end.info.worker]) == dead:
-                return Page(with_liveness(end.info, dead), records)
+    def names(self) -> list[str]:
+        with os.scandir(self.path) as entries:
+            return [entry.name for entry in entries if entry.name.endswith(".jsonl") and entry.is_file()]
 
-    def delete(self, session_id: str, only_if: SessionInfo | None) -> str | None:
-        """The id of the log that it erased, which is empty if the file was unreadable. `None` if it erased nothing."""
-        path, end = self._path / file_name(session_id), None
-        with self._locked(path, write=True) as log:
-            if log is None:
-                return None
-            try:
-                end = log.end()
-            except (CorruptLog, UnsupportedVersion):
-                if only_if:
-                    raise
-            if only_if and not (end and (end.info.log, end.info.seq) == (only_if.log, only_if.seq)):
-                return None
-            self._remove_leftovers(path)
-            path.unlink()
-            sync_folder(self._path)
-            return end.info.log if end else ""
+    def blob(self, name: str, blob_id: str) -> Path:
+        if not (blob_id.isascii() and blob_id.isalnum()):
+            raise ValueError(f"A blob's id is ASCII letters and digits, not {blob_id!r:.80}.")
+        return (self.path / name).with_suffix(".blobs") / blob_id
 
-    def _remove_leftovers(self, path: Path) -> None:
-        """Remove a saved torn end, and the file of a vacuum that crashed: both may hold text that is being erased."""
-        for suffix in ".torn", ".new":
-            path.with_suffix(suffix).unlink(missing_ok=True)
+    def read_blobs(self, name: str, ids: Collection[str]) -> dict[str, bytes]:
+        found = {}
+        for id in ids:
+            with contextlib.suppress(FileNotFoundError, ValueError):
+                found[id] = self.blob(name, id).read_bytes()
+        return found
 
-    def mentions(self, session_id: str, wanted: Sequence[str]) -> bool:
-        """Whether the session's file may hold all these words."""
-        with contextlib.suppress(FileNotFoundError), open(self._path / file_name(session_id), "rb") as file:
-            return words.occur(wanted, iter(lambda: file.read(65_536) + file.readline(), b""))
-        return False
+    def set_torn_end_aside(self, name: str, log: LogFile, offset: int) -> None:
+        """Cut the file at `offset`, and keep any text that followed."""
+        if log.size > offset:
+            path = self.path / name
+            if not is_blank(tail := os.pread(log.file.fileno(), log.size - offset, offset)):
+                _write(path.with_suffix(".torn"), "ab", tail + b"\n")
+                logger.warning("The torn end of %s was set aside in %s.", path, path.with_suffix(".torn"))
+            os.truncate(path, offset)
+
+    def declare(self, intent: Intent, *, sync: bool) -> None:
+        is_new = not self._intent.exists()
+        _write(self._intent, "wb", msgspec.json.encode(intent), sync=sync)
+        if is_new:
+            sync_folder(self.path)
+
+    def add(self, additions: list[tuple[Addition, bytes, Mapping[str, bytes]]]) -> list[str]:
+        """Write each addition's lines and blobs durably, and give each file's new stamp."""
+        paths = []
+        for addition, lines, blobs in additions:
+            path = self.path / addition.name
+            for id in addition.new_blobs:
+                path.with_suffix(".blobs").mkdir(mode=0o700, exist_ok=True)
+                _write(self.blob(addition.name, id), "wb", blobs[id])
+            if addition.new_blobs:
+                sync_folder(path.with_suffix(".blobs"))
+            paths.append(path if addition.kept_blobs is None else path.with_suffix(".new"))
+            _write(paths[-1], "ab" if addition.kept_blobs is None else "wb", lines, sync=False)
+        for path in paths:  # after all the writes, so that the file system can sync them together
+            _write(path, "ab", b"")
+        if any(not x.offset or x.new_blobs or x.kept_blobs is not None for x, _, _ in additions):
+            sync_folder(self.path)
+        return [stamp_of(path.stat()) for path in paths]
+
+    def pending_intent(self) -> Intent | None:
+        """An intent that a crash tore is none: no file was touched yet."""
+        try:
+            return msgspec.json.decode(self._intent.read_bytes(), type=Intent)
+        except (FileNotFoundError, msgspec.DecodeError):
+            return None
+
+    def settle(self, intent: Intent, token: str) -> None:
+        """`token` is the database's. Each step can be repeated, so a crash in here does no harm."""
+        if token == intent.token:
+            self._finish(intent)
+        elif token == intent.old_token:
+            self._undo(intent)
+        os.truncate(self._intent, 0)
+
+    def _finish(self, intent: Intent) -> None:
+        replaced = [addition for addition in intent.additions if addition.kept_blobs is not None]
+        for addition in replaced:
+            path = self.path / addition.name
+            with contextlib.suppress(FileNotFoundError):
+                path.with_suffix(".new").replace(path)
+            path.with_suffix(".torn").unlink(missing_ok=True)
+            stored = [blob.name for blob in path.with_suffix(".blobs").glob("*")]
+            _remove_blobs(path, set(stored).difference(addition.kept_blobs or ()))
+        for path in (self.path / name for name in intent.deletions):
+            with contextlib.suppress(FileNotFoundError):
+                shutil.rmtree(path.with_suffix(".blobs"))
+            for suffix in ".torn", ".new", ".jsonl":
+                path.with_suffix(suffix).unlink(missing_ok=True)
+        if replaced or intent.deletions:
+            sync_folder(self.path)
+
+    def _undo(self, intent: Intent) -> None:
+        for addition in intent.additions:
+            path = self.path / addition.name
+            _remove_blobs(path, addition.new_blobs)
+            if addition.kept_blobs is not None:
+                path.with_suffix(".new").unlink(missing_ok=True)
+            elif not addition.offset:
+                path.unlink(missing_ok=True)
+            elif path.exists() and path.stat().st_size > addition.offset:
+                os.truncate(path, addition.offset)
+                _write(path, "ab", b"")
+        sync_folder(self.path)
 
     def survey(self) -> dict[str, str | None]:
         found: dict[str, str | None] = {}
-        for name in session_files(self._path):
-            with self._locked(self._path / name) as log:
+        for name in self.names():
+            with self.open(name) as log:
                 if log and log.size:
                     session_id, remark = _inspect(log)
-                    known = session_id is not None and file_name(session_id) == name
-                    stray = f"{self._path / name} is no session of this store, or too damaged to name one."
-                    found[session_id if known and session_id else name] = remark if known else stray
+                    if session_id is not None and file_name(session_id) == name:
+                        found[session_id] = remark
+                    else:
+                        found[name] = f"{self.path / name} is no session of this store, or too damaged to name one."
         return found
 
-    def scavenge(self, session_id: str) -> list[bytes]:
-        with self._locked(self._path / file_name(session_id)) as log:
-            return [line.record for line in log.readable()] if log else []
+
+def _write(path: Path, mode: str, data: bytes, *, sync: bool = True) -> None:
+    with open(path, mode, opener=private) as file:
+        file.write(data)
+        if sync:
+            file.flush()
+            os.fsync(file.fileno())
+
+
+def _remove_blobs(log_path: Path, ids: Collection[str]) -> None:
+    folder = log_path.with_suffix(".blobs")
+    if ids and folder.is_dir():
+        for id in ids:
+            (folder / id).unlink(missing_ok=True)
+        sync_folder(folder)
+        with contextlib.suppress(OSError):  # it has other blobs
+            folder.rmdir()
 
 
 def _inspect(log: LogFile) -> tuple[str | None, str | None]:
+    """The session's id, and a remark if its file is torn."""
     with contextlib.suppress(CorruptLog, UnsupportedVersion):
         if end := log.end():
             log.file.seek(end.offset)
             torn = f"{log.file.name} has a torn end, which the next append sets aside."
-            return end.info.id, None if lines.is_blank(log.file.read()) else torn
-    info = next((line.info for line in log.readable() if line.info), None)
-    return jsonio.loads(info).get("id") if info else None, None
+            return end.info.id, None if is_blank(log.file.read()) else torn
+    end = log.last_good_end()
+    return end.info.id if end else None, None

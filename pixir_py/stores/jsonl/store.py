@@ -1,33 +1,33 @@
-"""The JSONL store's async side: it runs each operation in one of a few threads."""
+"""The JSONL store: the SQLite store, with each session's records and blobs in files of its own."""
 
+import logging
+import math
 import os
-from collections.abc import AsyncIterator, Callable, Collection, Sequence
-from contextlib import ExitStack, asynccontextmanager, closing
+import sqlite3
+import sys
+import time
+from collections.abc import Collection
+from contextlib import AbstractAsyncContextManager, ExitStack
+from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import cast
 
-import trio
-from attrs import evolve
+from ...core.errors import CorruptLog, InvalidOption, PixirError, StoreError
+from ...core.records import Entry, EntryKind, SessionInfo, SessionStatus
+from ..protocol import Connection, Due, FeedPage, Page, Query
+from ..sql.queries import Row
+from ..sqlite import database
+from ..sqlite.connection import PageRequest
+from ..sqlite.store import FileConnection
+from ..sqlite.transaction import Transaction
+from . import migration
+from .folder import Folder, file_name, stamp_of
+from .transaction import FolderTransaction, FolderWriter, settle, stale_files
 
-from ..._util.exception_groups import unwrapped
-from ...core.errors import StoreError
-from ...core.records import Memory, SessionInfo, SessionStatus
-from .. import forks
-from ..files import make_private_folder
-from ..index_file import IndexFile
-from ..pipes import Pipes
-from ..presence import POLL_SECONDS, Presence
-from ..protocol import Connection, FeedPage, Page, Query
-from .feed import FeedFile
-from .folder import Folder
-from .journal import Journal
-from .listing import Listing
-from .memories import Memories
+logger = logging.getLogger("pixir_py")
 
-T = TypeVar("T")
-
-_THREADS = 8
-_SEARCHED_AT_ONCE = 200
+_RESCAN_SECONDS = 60
+_REFRESHED_AT_ONCE = 200
 
 
 class JSONLStore:
@@ -36,129 +36,126 @@ class JSONLStore:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).expanduser().resolve()
 
-    @asynccontextmanager
-    async def connect(self, worker: str) -> AsyncIterator[Connection]:
-        with ExitStack() as opened, unwrapped():
-            connection = _JSONLConnection(self.path)
-            await connection.in_thread(connection.open, opened, worker)
-            async with trio.open_nursery() as nursery:
-                nursery.start_soon(connection.keep_posting)
-                yield connection
-                nursery.cancel_scope.cancel()
+    def connect(self, worker: str) -> AbstractAsyncContextManager[Connection]:
+        return _JSONLConnection(self.path, worker).opened()
 
 
-class _JSONLConnection(IndexFile, Pipes):
+class _StaleIndex(StoreError):
+    """The file is not as the database has it: a commit is under way, or the file was changed by other means."""
+
+
+class _JSONLConnection(FileConnection):
     """One worker's connection to a `JSONLStore`."""
 
-    query_version = 2
+    _writer_class = FolderWriter
 
-    def __init__(self, path: Path) -> None:
-        IndexFile.__init__(self, path / ".search")
-        self._path, self._pid = path, os.getpid()
-        self._threads = trio.CapacityLimiter(_THREADS)
-        self._listing_thread, self._search_thread = trio.CapacityLimiter(1), trio.CapacityLimiter(1)
-        self._memories = Memories(path / ".memories")
+    def __init__(self, path: Path, worker: str) -> None:
+        super().__init__(path / ".pixir.db", f"{path}/.", worker)
+        self._folder, self._scanned_at = Folder(path), -math.inf
 
-    def open(self, opened: ExitStack, worker: str) -> None:
-        make_private_folder(self._path)
-        presence = opened.enter_context(closing(Presence(self._path / ".workers", worker)))
-        Pipes.__init__(self, self._path / ".pipes", presence)
-        opened.callback(self.close_pipe)
-        self._journal = opened.enter_context(closing(Journal(self._path / ".changes", worker)))
-        self._folder = Folder(self._path, self._presence)
-        all_notes = opened.enter_context(closing(Journal(self._path / ".changes", None)))
-        self._listing = Listing(self._path, self._presence, all_notes)
-        self._feed = FeedFile(self._path / ".feed", self._folder, self._listing)
+    def _open(self, resources: ExitStack) -> None:
+        if sys.platform == "win32":
+            raise InvalidOption('This store needs POSIX file locks. Use "sqlite:PATH" on Windows.')
+        if self._folder.path.exists() and not self._folder.path.is_dir():
+            raise StoreError(f"The store {self._folder.path} is a file. A JSONL store needs a folder.")
+        super()._open(resources)
 
-    async def in_thread(self, work: Callable[..., T], *args: Any, threads: trio.CapacityLimiter | None = None) -> T:
-        forks.check_process(self._pid)
-        try:
-            return await trio.to_thread.run_sync(forks.uninterrupted, work, *args, limiter=threads or self._threads)
-        except OSError as error:
-            advice = "Check that it is a folder, its permissions and its free space, then try again."
-            raise StoreError(f"The store {self._path} cannot be used: {error}. {advice}") from None
+    def _is_ready(self, db: sqlite3.Connection) -> bool:
+        return False
 
-    async def _change(self, session_id: str, work: Callable[..., T], *args: Any) -> T:
-        def change_and_note() -> T:
-            result = work(*args)
-            self._journal.note(session_id)
-            return result
+    def _prepare(self, db: sqlite3.Connection) -> None:
+        if database.format_of(db, self._path) is None:
+            migration.create_database(db, self._folder, self._workers_folder)
+        settle(db, self._folder)
+        migration.bar_old_workers(self._folder.path)
+        migration.move_old_files(db, self._folder)
 
-        return await self.in_thread(change_and_note)
-
-    async def append(self, info: SessionInfo, records: Sequence[bytes]) -> None:
-        await self._change(info.id, self._folder.append, info, records, False)
-
-    async def replace(self, info: SessionInfo, records: Sequence[bytes]) -> None:
-        await self._change(info.id, self._folder.append, info, records, True)
-        await self.drop_from_index(info.id, info.log, info.first)
-
-    async def delete(self, session_id: str, only_if: SessionInfo | None = None) -> bool:
-        def delete_and_note() -> str | None:
-            if (log := self._folder.delete(session_id, only_if)) is not None:
-                self._feed.note_deletion(session_id)
-            return log
-
-        if log := await self._change(session_id, delete_and_note):
-            await self.drop_from_index(session_id, log)
-        return log is not None
-
-    async def read(self, session_id: str, after: int, limit: int) -> Page | None:
-        return await self.in_thread(self._folder.read, session_id, after, limit)
+    async def _rescan(self, *, unless_within: float = 0, ids: Collection[str] | None = None) -> None:
+        """Index the files, or those of these sessions, that were changed by other means than a commit."""
+        if (now := time.monotonic()) >= self._scanned_at + unless_within:
+            names = None if ids is None else list(map(file_name, ids))
+            stale = await self._read(lambda db: stale_files(db, self._folder, names), slow=ids is None)
+            for start in range(0, len(stale), _REFRESHED_AT_ONCE):
+                await self._write(partial(_refresh, names=stale[start : start + _REFRESHED_AT_ONCE]))
+            if ids is None:
+                self._scanned_at = now
 
     async def list_sessions(self, query: Query) -> list[SessionInfo]:
-        if not query.words:
-            return await self.in_thread(self._listing.find, query, threads=self._listing_thread)
-
-        def sift(infos: list[SessionInfo]) -> list[SessionInfo]:
-            return [info for info in infos if self._folder.mentions(info.id, query.words)]
-
-        found: list[SessionInfo] = []
-        window = evolve(query, words=(), limit=_SEARCHED_AT_ONCE)
-        while (query.limit is None or len(found) < query.limit) and (infos := await self.list_sessions(window)):
-            found += await self.in_thread(sift, infos, threads=self._search_thread)
-            window = evolve(window, before=infos[-1])
-        return found[: query.limit]
+        is_part = query.before is not None or query.root is not None
+        await self._rescan(unless_within=_RESCAN_SECONDS if is_part else 0, ids=query.ids)
+        if query.ids is None and (query.strict or not is_part):
+            for (damage,) in await self._rows("SELECT damage FROM pixir_files WHERE damage IS NOT NULL", slow=True):
+                if query.strict:
+                    raise CorruptLog(damage)
+                logger.warning("Left out of the listing: %s", damage)
+        return await super().list_sessions(query)
 
     async def count_sessions(self) -> dict[tuple[str, SessionStatus], int]:
-        return await self.in_thread(self._listing.counts, threads=self._listing_thread)
+        await self._rescan()
+        return await super().count_sessions()
 
-    async def changes(self) -> Collection[str] | None:
-        def look() -> set[str] | None:
-            changed = self._journal.changes()
-            return None if self._presence.anyone_died() else changed
+    async def entries(self, kinds: Collection[EntryKind], session_id: str | None = None) -> list[Entry]:
+        await self._rescan(ids=None if session_id is None else [session_id])
+        return await super().entries(kinds, session_id)
 
-        await trio.sleep(POLL_SECONDS)
-        changed = await self.in_thread(look)
-        self.meet_others()
-        return changed
+    async def due(self, now: float, agents: Collection[str] | None, *, orphans: bool) -> list[Due]:
+        await self._rescan(unless_within=_RESCAN_SECONDS)
+        return await super().due(now, agents, orphans=orphans)
 
     async def read_feed(self, start: int, limit: int) -> FeedPage:
-        while True:
-            if page := await self.in_thread(self._feed.read, start, limit, threads=self._listing_thread):
-                return page
+        await self._rescan(unless_within=_RESCAN_SECONDS)
+        return await super().read_feed(start, limit)
 
-    async def wait_for_feed(self, end: int) -> None:
-        await trio.sleep(POLL_SECONDS)
+    def ends_at(self, session_id: str, log: str, seq: int) -> bool:
+        return False  # only the file can tell
 
-    async def scrub(self) -> None:
-        await self.in_thread(self._memories.remove_leftovers)
-        await self.scrub_index()
+    async def read(self, session_id: str, after: int, limit: int) -> Page | None:
+        def read_under_the_lock(writing: Transaction) -> Page | Exception | None:
+            _refresh(writing, [file_name(session_id)])
+            return self._read_pages(writing.db, [PageRequest(session_id, after, limit)])[0]
 
-    async def put_memory(self, memory: Memory) -> None:
-        await self.in_thread(self._memories.put, memory)
+        try:
+            return await super().read(session_id, after, limit)
+        except _StaleIndex:
+            page: Page | Exception | None = await self._write(read_under_the_lock)
+        if isinstance(page, Exception):
+            raise page
+        return page
 
-    async def list_memories(self, agent: str, namespace: str, limit: int | None, *, captured: bool) -> list[Memory]:
-        return await self.in_thread(self._memories.newest, agent, namespace, limit, captured)
+    def _page(
+        self, db: sqlite3.Connection, request: PageRequest, row: Row | None, dead: set[str]
+    ) -> Page | Exception | None:
+        """A file that has the database's stamp holds only lines that are committed, so reading it needs no lock."""
+        name = file_name(request.session_id)
+        ((stamp,),) = db.execute("SELECT max(stamp) FROM pixir_files WHERE name = ?", (name,)).fetchall()
+        try:
+            with self._folder.open(name) as log:
+                if stamp != (log and stamp_of(log.stat)):
+                    return _StaleIndex(f"{self._folder.path / name} changed while it was read. Try again.")
+                end = log.end() if log else None
+                page = super()._page(db, request._replace(limit=0), row, dead)
+                if not (log and end and isinstance(page, Page)):
+                    return page
+                is_wanted = request.limit and end.info.first - 1 <= request.after < end.info.seq
+                return Page(page.info, log.records(end, request.after, request.limit) if is_wanted else [])
+        except (PixirError, OSError) as error:
+            return database.explain(error, self._folder.path)
 
-    async def delete_memory(self, agent: str, namespace: str, memory_id: str) -> bool:
-        return await self.in_thread(self._memories.delete, agent, namespace, memory_id)
-
-    async def list_namespaces(self) -> list[tuple[str, str]]:
-        return await self.in_thread(self._memories.namespaces)
+    async def read_blobs(self, session_id: str, log: str, ids: Collection[str]) -> dict[str, bytes]:
+        blobs = await self._read(lambda _: self._folder.read_blobs(file_name(session_id), ids))
+        page = await self.read(session_id, 0, 0)
+        return blobs if page and page.info.log == log else {}
 
     async def survey(self) -> dict[str, str | None]:
-        return await self.in_thread(self._folder.survey)
+        return await self._read(lambda _: self._folder.survey(), slow=True)
 
     async def scavenge(self, session_id: str) -> list[bytes]:
-        return await self.in_thread(self._folder.scavenge, session_id)
+        def readable_records(_: sqlite3.Connection) -> list[bytes]:
+            with self._folder.open(file_name(session_id)) as log:
+                return [line.record for line in log.readable()] if log else []
+
+        return await self._read(readable_records, slow=True)
+
+
+def _refresh(writing: Transaction, names: list[str]) -> None:
+    cast(FolderTransaction, writing).refresh(names)

@@ -1,4 +1,4 @@
-"""One connection to the server, which reconnects when it has to.
+"""The server's address, and one connection to it, which reconnects when it has to.
 
 psycopg connects, in a thread. From there libpq's non-blocking calls run on trio, so a statement
 can be cancelled and given a deadline. Each statement is a transaction of its own: a frozen worker
@@ -8,17 +8,19 @@ holds no lock, and a pooler in transaction mode has no state to lose.
 import contextlib
 import math
 import os
+import re
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
+from urllib.parse import unquote
 
 import psycopg
 import trio
 from psycopg import pq
+from psycopg.conninfo import conninfo_to_dict
 
 from ..._util import jsonio
-from ...core.errors import StoreError
+from ...core.errors import InvalidOption, StoreError
 from .. import forks
-from .address import Address
 
 T = TypeVar("T")
 Row = list[Any]
@@ -28,6 +30,66 @@ _PAUSE_SECONDS = 0.2
 _BACKEND = "SELECT pg_backend_pid()"
 # Errors worth a retry: lock time-out, serialisation failure, deadlock, and a server that has become a standby.
 _TRANSIENT = ("55P03", "40001", "40P01", "25006")
+_DEFAULTS = {  # each with the variable by which libpq would take it from the environment
+    ("application_name", "PGAPPNAME"): "pixir-py",
+    ("connect_timeout", "PGCONNECT_TIMEOUT"): "5",
+    ("target_session_attrs", "PGTARGETSESSIONATTRS"): "read-write",
+    ("keepalives_idle", ""): "10",
+    ("keepalives_interval", ""): "5",
+    ("keepalives_count", ""): "3",
+}
+_OURS = ("schema", "lease", "listen")
+_MALFORMED = (
+    "The PostgreSQL URL cannot be read. Write it as postgresql://USER:PASSWORD@HOST:PORT/DATABASE?NAME=VALUE with "
+    "libpq's parameter names, and percent-encode any of @ / ? & % and spaces inside a part."
+)
+
+
+class Address:
+    """A URL, taken apart so that no message can repeat its password.
+
+    It holds libpq's settings, and the three parameters that are ours: `schema`, `lease` and `listen`.
+    """
+
+    def __init__(self, url: str) -> None:
+        given, ours = _parse(url)
+        defaults = {name: value for (name, variable), value in _DEFAULTS.items() if variable not in os.environ}
+        self.settings = defaults | given | {"client_encoding": "UTF8"}
+        self._secrets = [*(given.get(name) for name in ("password", "sslpassword")), os.environ.get("PGPASSWORD")]
+        place = ":".join(given[name] for name in ("host", "port") if name in given)
+        self.name = self.mask(f"PostgreSQL at {place or 'its default address'}")
+        self.schema = _parameter(ours, "schema", "pixir", "[a-z_][a-z0-9_]{0,62}", "small letters, digits and _")[0]
+        self.prefix = f'"{self.schema}".'
+        self.lease = float(_parameter(ours, "lease", "10", r"[1-9]\d{0,5}(\.\d+)?", "seconds, at least 1")[0])
+        listen = _parameter(ours, "listen", "", r"(?:\[?(.+?)\]?:(\d+))?", "HOST:PORT")
+        self.listen_settings = self.settings | ({"host": listen[1], "port": listen[2]} if listen[0] else {})
+
+    def mask(self, text: str) -> str:
+        for secret in filter(None, self._secrets):
+            text = text.replace(secret, "…")
+        return text
+
+
+def _parse(url: str) -> tuple[dict[str, str], dict[str, str]]:
+    """Check the URL before libpq does: its errors quote the URL, or name part of a password as the host."""
+    found = re.fullmatch(r"(postgres(?:ql)?://(?:[^@/]*@)?[^@?]*)(?:\?([^@]*))?", url) if isinstance(url, str) else None
+    if not found or "\0" in url:
+        raise InvalidOption(_MALFORMED)
+    pairs = [pair.partition("=") for pair in (found[2] or "").split("&") if pair]
+    theirs = "&".join("".join(pair) for pair in pairs if pair[0] not in _OURS)
+    try:
+        given = conninfo_to_dict(f"{found[1]}?{theirs}" if theirs else found[1])
+    except (psycopg.Error, UnicodeError):
+        given = None
+    if given is None or not re.fullmatch("[0-9,]*", str(given.get("port", ""))):
+        raise InvalidOption(_MALFORMED)
+    return {name: str(x) for name, x in given.items()}, {name: unquote(x) for name, _, x in pairs if name in _OURS}
+
+
+def _parameter(ours: dict[str, str], name: str, default: str, pattern: str, wanted: str) -> re.Match[str]:
+    if found := re.fullmatch(pattern, ours.get(name, default), re.ASCII):
+        return found
+    raise InvalidOption(f"The {name} in the PostgreSQL URL must be {wanted}.")
 
 
 class Refused(StoreError):
@@ -65,7 +127,7 @@ class Link:
         forks.released_in_child.add(self)
 
     async def run(self, sql: str, *params: object) -> list[Row]:
-        """One try. `{s}` stands for the schema, and a parameter that is not text goes as JSON.
+        """One try. `{t}` stands for the schema and a dot, and a parameter that is not text goes as JSON.
 
         With no parameters, `sql` may be several statements, which make one transaction.
         """
@@ -86,9 +148,6 @@ class Link:
                     self.close()
                     raise
             raise self._failure(kind, f"no answer in {self._seconds:g} seconds")
-
-    def in_schema(self, sql: str) -> str:
-        return sql.replace("{s}", f'"{self._address.schema}"')
 
     async def is_pooled(self, other: "Link") -> bool:
         """Whether a pooler lends this link's server process to others between statements.
@@ -148,10 +207,9 @@ class Link:
         try:
             if self._connection:
                 server = self._connection.pgconn
-                for _ in range(
-                    2
-                ):  # to detect a closed connection: read the final error, and then the end of the stream
-                    server.consume_input()
+                # Twice, to detect a closed connection: first comes its final error, and then the end of the stream.
+                server.consume_input()
+                server.consume_input()
                 while server.notifies():  # discard other clients' notifications, which a pooler may pass on
                     pass
                 return server
@@ -165,7 +223,7 @@ class Link:
         return self._connection.pgconn
 
     async def _exchange(self, server: pq.abc.PGconn, sql: str, params: tuple[object, ...]) -> pq.abc.PGresult:
-        statement = self.in_schema(sql).encode()
+        statement = sql.replace("{t}", self._address.prefix).encode()
         if params:
             server.send_query_params(statement, [x.encode() if isinstance(x, str) else _json(x) for x in params])
         else:

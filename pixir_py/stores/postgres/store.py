@@ -1,25 +1,51 @@
 """The PostgreSQL store. A worker has five connections, however many sessions it runs."""
 
+import base64
+import re
 from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from contextlib import ExitStack, asynccontextmanager, closing, suppress
+from typing import Any
 
 import trio
 
+from ..._util import jsonio
 from ..._util.exception_groups import unwrapped
 from ...core import validate
 from ...core.errors import StoreError
-from ...core.records import Memory, SessionInfo, SessionStatus
-from ..protocol import Connection, FeedPage, IndexEntry, Page, Query
-from . import feed, schema, search, upgrades
-from .address import Address
-from .changes import POLL_SECONDS, Changes
-from .lease import Lease, is_offered
-from .link import Link
-from .reader import Reader
-from .signals import Signals
+from .. import forks
+from ..batcher import Batcher
+from ..keys import digest_of, escape, key_of, unescape
+from ..protocol import Commit, Connection, IndexEntry, Page
+from ..sql.queries import PAGE_BYTES, Row, SQLConnection, info_columns, info_of
+from ..sql.tables import FORMAT
+from . import migration, schema
+from .link import Address, Link
+from .workers import POLL_SECONDS, Changes, Lease, Signals
 from .writer import Writer
 
 _LEAVING_SECONDS = 2.0
+_PAGES_AT_ONCE = 100
+_WORDS_AT_ONCE = 4
+_PARAMETER = re.compile(r"\$([a-z]\w*)")
+
+PAGES = f"""SELECT r.n, (
+    SELECT string_agg(body, E'\\n' ORDER BY seq) FROM (
+        SELECT seq, body, sum(octet_length(body)) OVER (ORDER BY seq) - octet_length(body) AS earlier
+        FROM {{t}}events WHERE log = s.log AND seq > r.after AND seq <= r.after + r.count
+    ) e WHERE earlier <= {PAGE_BYTES}), {info_columns(schema.DIALECT)}
+    FROM json_to_recordset($wanted) AS r(n int, key text, after bigint, count bigint)
+    {schema.DIALECT.joined_session.format("s.key = r.key")}"""
+
+_UPDATE_INDEX = """WITH moved AS (
+    UPDATE {t}search_meta SET cursor = $new WHERE cursor = $old RETURNING 1
+), cleared AS (
+    DELETE FROM {t}search WHERE $new = '' AND EXISTS (SELECT FROM moved)
+), added AS (
+    INSERT INTO {t}search SELECT x.log, upto, part, id, array_to_tsvector(string_to_array(terms, ' '))
+    FROM moved, json_to_recordset($rows) AS x(log text, upto bigint, part int, id text, terms text),
+    LATERAL (SELECT FROM {t}events e WHERE e.log = x.log AND e.seq = x.upto LIMIT 1 FOR KEY SHARE) still_there
+    ON CONFLICT DO NOTHING
+) SELECT FROM moved"""
 
 
 class PostgresStore:
@@ -36,27 +62,29 @@ class PostgresStore:
 
     @asynccontextmanager
     async def connect(self, worker: str) -> AsyncIterator[Connection]:
+        address = self._address
         with ExitStack() as opened, unwrapped():
-            writes, reads, scans = (opened.enter_context(closing(Link(self._address, self._timeout))) for _ in "abc")
+            writes, reads, scans = (opened.enter_context(closing(Link(address, self._timeout))) for _ in range(3))
             # A hung connection must be given up, and another made, well within the lease.
-            heartbeat = opened.enter_context(closing(Link(self._address, min(max(self._address.lease / 3, 2), 10))))
-            listening = opened.enter_context(closing(Link(self._address, self._timeout, listening=True)))
+            heartbeat = opened.enter_context(closing(Link(address, min(max(address.lease / 3, 2), 10))))
+            listening = opened.enter_context(closing(Link(address, self._timeout, listening=True)))
             try:
-                signals = Signals(heartbeat, listening, await schema.prepare(writes, self._address.name), worker)
-                lacking = await upgrades.upgrade(writes)
+                version, channel = await schema.prepare(writes, address.schema, address.name)
             except StoreError as error:  # a wrong URL fails at once
                 raise StoreError(error.message) from None
-            lease, changes = Lease(heartbeat, worker, self._address.lease), Changes(reads, signals, worker)
-            writer = Writer(writes, worker, signals, old_function=upgrades.AGENT_WRITES in lacking)
-            reader = Reader(reads, scans, worker)
+            if version < FORMAT:
+                await trio.to_thread.run_sync(forks.uninterrupted, migration.migrate, address)
+            signals, lease = Signals(heartbeat, listening, channel, worker), Lease(heartbeat, worker, address.lease)
+            changes, writer = Changes(reads, signals, worker), Writer(writes, worker, signals)
+            connection = _PostgresConnection(worker, reads, scans, writer, changes, signals, lease)
             try:
                 async with trio.open_nursery() as nursery:
                     await heartbeat.retry(lease.renew, repeatable=True)
                     await nursery.start(signals.keep_listening)
                     await changes.begin()
-                    for task in lease.keep, signals.keep_announcing, writer.batcher.serve, reader.batcher.serve:
+                    for task in lease.keep, signals.keep_announcing, writer.batcher.serve, connection.pages.serve:
                         nursery.start_soon(task)
-                    yield _PostgresConnection(worker, reads, scans, writer, reader, changes, signals, lease, lacking)
+                    yield connection
                     nursery.cancel_scope.cancel()
             finally:
                 with trio.move_on_after(_LEAVING_SECONDS, shield=True), suppress(StoreError):
@@ -64,93 +92,92 @@ class PostgresStore:
                     await signals.announce_leaving()
 
 
-class _PostgresConnection:
+def numbered(sql: str, params: Mapping[str, object]) -> tuple[str, *tuple[object, ...]]:
+    """A statement with `$1`, `$2` … in place of its named parameters, and then their values."""
+    names = list(dict.fromkeys(_PARAMETER.findall(sql)))
+    return _PARAMETER.sub(lambda found: f"${names.index(found[1]) + 1}", sql), *(params[name] for name in names)
+
+
+class _PostgresConnection(SQLConnection):
     """One worker's connection to a `PostgresStore`."""
 
-    query_version = 2
+    _dialect = schema.DIALECT
 
     def __init__(
-        self,
-        worker: str,
-        link: Link,
-        scans: Link,
-        writer: Writer,
-        reader: Reader,
-        changes: Changes,
-        signals: Signals,
-        lease: Lease,
-        lacking: list[upgrades.Upgrade],
+        self, worker: str, reads: Link, scans: Link, writer: Writer, changes: Changes, signals: Signals, lease: Lease
     ) -> None:
-        self._scans, self._lacking = scans, set(lacking)
-        self._worker, self._link, self._writer, self._reader = worker, link, writer, reader
+        self._worker, self._reads, self._scans, self._writer = worker, reads, scans, writer
         self._changes, self._signals, self._lease = changes, signals, lease
+        self.pages: Batcher[dict[str, object]] = Batcher(self._read_pages)
 
     @property
     def commits(self) -> int:
         return self._writer.batcher.batches
 
-    async def append(self, info: SessionInfo, records: Sequence[bytes]) -> None:
-        await self._writer.append(info, records)
+    async def _rows(self, sql: str, *, slow: bool = False, **params: object) -> list[Row]:
+        rows = await (self._scans if slow else self._reads).ask(*numbered(sql, {"worker": self._worker, **params}))
+        return list(map(_as_text, rows))
 
-    async def replace(self, info: SessionInfo, records: Sequence[bytes]) -> None:
-        await self._writer.append(info, records, replacing=True)
-
-    async def delete(self, session_id: str, only_if: SessionInfo | None = None) -> bool:
-        return await self._writer.delete(session_id, only_if)
+    async def commit(self, commit: Commit) -> list[str]:
+        return await self._writer.commit(commit)
 
     async def read(self, session_id: str, after: int, limit: int) -> Page | None:
-        return await self._reader.read(session_id, after, limit)
+        wanted = {"key": key_of(session_id), "after": after, "count": limit}
+        row = await self._reads.retry(lambda: self.pages.submit(wanted), repeatable=True)
+        if row is None:
+            return None
+        info = info_of(*_as_text(row[2:]))
+        return Page(info, row[1].split(b"\n") if row[1] and after + 1 >= info.first else [])
 
-    async def list_sessions(self, query: Query) -> list[SessionInfo]:
-        return await self._reader.list_sessions(query)
+    async def _read_pages(self, batch: list[dict[str, object]]) -> list[object]:
+        """Reads that arrive together share a statement."""
+        wanted, found = [{"n": n, **request} for n, request in enumerate(batch)], dict[int, Row]()
+        for start in range(0, len(batch), _PAGES_AT_ONCE):
+            params = {"worker": self._worker, "wanted": wanted[start : start + _PAGES_AT_ONCE]}
+            found |= {int(row[0]): row for row in await self._reads.run(*numbered(PAGES, params))}
+        return [found.get(n) for n in range(len(batch))]
 
-    async def count_sessions(self) -> dict[tuple[str, SessionStatus], int]:
-        return await self._reader.count_sessions()
+    async def read_blobs(self, session_id: str, log: str, ids: Collection[str]) -> dict[str, bytes]:
+        sql = f"""SELECT id, encode(body, 'base64') FROM {{t}}blobs
+            WHERE log = $log AND {self._dialect.among.format("id", "$ids")}"""
+        return {id: base64.b64decode(data) for id, data in await self._rows(sql, log=log, ids=list(ids))}
+
+    async def scavenge(self, session_id: str) -> list[bytes]:
+        sql = "SELECT body FROM {t}events JOIN {t}sessions USING (log) WHERE key = $1 ORDER BY events.seq"
+        return [body for (body,) in await self._scans.ask(sql, key_of(session_id))]
+
+    async def delete_memory(self, agent: str, namespace: str, memory_id: str) -> bool:
+        sql = "DELETE FROM {t}memories WHERE scope = $scope AND id = $id RETURNING {t}durable()"
+        return bool(await self._rows(sql, scope=digest_of(agent, namespace), id=key_of(memory_id)))
 
     async def changes(self) -> Collection[str] | None:
         return await self._changes.wait()
 
-    async def _require(self, part: upgrades.Upgrade) -> None:
-        if part in self._lacking:
-            await part.add(self._scans)
-            self._lacking.discard(part)
-
-    async def read_feed(self, start: int, limit: int) -> FeedPage:
-        await self._require(upgrades.FEED)
-        return await feed.read(self._scans, start, limit)
+    async def _number_spans(self) -> bool:
+        return bool((await self._rows("SELECT {t}number_spans(), {t}durable()", slow=True))[0][0] == "t")
 
     async def wait_for_feed(self, end: int) -> None:
         await trio.sleep(POLL_SECONDS)
 
     async def index_cursor(self) -> str | None:
-        if upgrades.SEARCH in self._lacking and not await upgrades.SEARCH.is_present(self._scans):
-            return None
-        return await search.cursor(self._scans)
+        return (await self._rows("SELECT cursor FROM {t}search_meta", slow=True))[0][0] or None
 
     async def update_index(self, old: str | None, new: str | None, entries: Sequence[IndexEntry]) -> bool:
-        await self._require(upgrades.SEARCH)
-        return await search.update(self._scans, old, new, entries)
+        rows = [
+            {"log": x.log, "upto": x.upto, "part": part, "id": escape(x.session_id), "terms": x.terms}
+            for part, x in enumerate(entries)
+            if x.terms
+        ]
+        return bool(await self._rows(_UPDATE_INDEX, slow=True, old=old or "", new=new or "", rows=rows))
 
     async def look_up(self, words: Sequence[Sequence[str]], limit: int) -> list[list[str]]:
-        return await search.look_up(self._scans, words, limit)
-
-    async def put_memory(self, memory: Memory) -> None:
-        await self._writer.put_memory(memory)
-
-    async def list_memories(self, agent: str, namespace: str, limit: int | None, *, captured: bool) -> list[Memory]:
-        return await self._reader.list_memories(agent, namespace, limit, captured=captured)
-
-    async def delete_memory(self, agent: str, namespace: str, memory_id: str) -> bool:
-        return await self._writer.delete_memory(agent, namespace, memory_id)
-
-    async def list_namespaces(self) -> list[tuple[str, str]]:
-        return await self._reader.list_namespaces()
-
-    async def survey(self) -> dict[str, str | None]:
-        return await self._reader.survey()
-
-    async def scavenge(self, session_id: str) -> list[bytes]:
-        return await self._reader.scavenge(session_id)
+        """A few words to a statement, so that none meets its deadline however many there are."""
+        sql = "SELECT {t}look_up(x::tsquery, $limit) FROM json_array_elements_text($queries) x"
+        queries, found = [" & ".join(terms).replace("*", ":*") for terms in words], []
+        for start in range(0, len(queries), _WORDS_AT_ONCE):
+            rows = await self._rows(sql, slow=True, limit=limit, queries=queries[start : start + _WORDS_AT_ONCE])
+            found += [list(map(unescape, jsonio.loads(ids))) for (ids,) in rows]
+        return found
 
     async def post(self, messages: Mapping[str, bytes]) -> None:
         await self._signals.post(messages)
@@ -162,4 +189,9 @@ class _PostgresConnection:
         await self._lease.offer(agents)
 
     async def is_offered(self, agent: str) -> bool:
-        return await is_offered(self._link, self._worker, agent)
+        sql = "SELECT FROM {t}workers WHERE id <> $worker AND resumes ? $agent"
+        return bool(await self._rows(sql, agent=key_of(agent)))
+
+
+def _as_text(row: Row) -> list[Any]:
+    return [None if value is None else value.decode(errors="replace") for value in row]

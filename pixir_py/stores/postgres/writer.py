@@ -1,97 +1,109 @@
-"""Group commit: the writes that arrive during one statement are sent together in the next."""
+"""Group commit: the commits that arrive during one statement are sent together in the next."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+import base64
+from collections.abc import Iterator
+from typing import NamedTuple
 
+from msgspec.structs import asdict
+
+from ..._util import jsonio
 from ...core.errors import StoreError
-from ...core.log import codec
-from ...core.records import Memory, SessionInfo
 from ..batcher import Batcher
-from ..keys import key
-from ..labels import labels
-from ..protocol import Conflict
+from ..keys import escape, key_of, unescape
+from ..protocol import Append, Commit, Conflict
+from ..sql.tables import entry_key, entry_text, memory_row, session_row
 from .link import Link, Refused
-from .schema import CHILD_LABEL, short_key
-from .signals import Signals
+from .workers import Signals
 
-Write = dict[str, Any]
+_STATEMENT_BYTES = 8_000_000
+_COMMIT = "SELECT deleted, {t}durable() FROM {t}commit_batch($1, $2, $3) AS deleted"
+_LOCK_TIMEOUT, _DUPLICATE_KEY = "55P03", "23505"
 
-_STATEMENT_CHARS = 8_000_000
-_WRITE = "SELECT {s}.durable(), array_to_string(ARRAY(SELECT {s}.write($1, $2)), ' ')"
-# The first release's function leaves `agent` as it was. This sets it first, behind the same fence.
-_SET_AGENTS_AND_WRITE = f"""WITH moved AS (
-    UPDATE {{s}}.sessions s SET agent = w.agent
-    FROM json_to_recordset($2) AS w(kind text, key text, log text, before bigint, agent text)
-    WHERE s.key = w.key AND s.log = w.log AND s.seq = w.before AND w.kind <> 'create' AND s.agent <> w.agent RETURNING 1
-) {_WRITE} FROM (SELECT count(*) FROM moved) done"""
+
+class _Encoded(NamedTuple):
+    """A commit as the function `commit_batch` takes it."""
+
+    keys: list[str]
+    """Of the sessions whose trees it must lock."""
+    json: bytes
+    appended: list[str]
 
 
 class Writer:
-    """Runs one worker's writes, and announces the sessions that they changed."""
+    """Runs one worker's commits, and announces the sessions that they changed."""
 
-    def __init__(self, link: Link, worker: str, signals: Signals, *, old_function: bool) -> None:
-        self._sql = _SET_AGENTS_AND_WRITE if old_function else _WRITE
+    def __init__(self, link: Link, worker: str, signals: Signals) -> None:
         self._link, self._worker, self._signals = link, worker, signals
-        self.batcher: Batcher[Write] = Batcher(self._run)
+        self.batcher: Batcher[_Encoded] = Batcher(self._run)
 
-    async def append(self, info: SessionInfo, records: Sequence[bytes], *, replacing: bool = False) -> None:
-        before, due = info.seq - len(records), info.review_due
-        write = {
-            "kind": "replace" if replacing else "create" if before + 1 == info.first else "append",
-            "log": info.log,
-            "agent": short_key(info.agent),
-            "created": info.created,
-            "before": before,
-            "seq": info.seq,
-            "first": info.first,
-            "status": info.status,
-            "worker": info.worker,
-            "review_due": None if due is None else repr(due),  # JSON has no infinity
-            "labels": labels(info.metadata) + ([CHILD_LABEL] if info.spawned_by else []),
-            "info": codec.encode(info).decode(),
-            "records": [record.decode() for record in records],
-        }
-        if not await self._submit(info.id, write, repeatable=False):
-            raise Conflict
+    async def commit(self, commit: Commit) -> list[str]:
+        encoded, repeatable = _encode(commit), not (commit.appends or commit.acks or commit.puts)
+        return list(await self._link.retry(lambda: self.batcher.submit(encoded), repeatable=repeatable))
 
-    async def delete(self, session_id: str, only_if: SessionInfo | None) -> bool:
-        condition = {"log": only_if.log, "before": only_if.seq} if only_if else {}
-        return await self._submit(session_id, {"kind": "delete", **condition}, repeatable=True)
+    async def _run(self, batch: list[_Encoded]) -> list[object]:
+        """In the order of their keys, so that two workers which create the same sessions do not deadlock."""
+        order = sorted(range(len(batch)), key=lambda n: batch[n].keys[:1])
+        answers = [answer for part in _parts([batch[n] for n in order]) for answer in await self._send(part)]
+        return [answer for _, answer in sorted(zip(order, answers, strict=True))]
 
-    async def _submit(self, session_id: str, write: Write, *, repeatable: bool) -> bool:
-        write.update(key=short_key(session_id), id=key(session_id))
-        return bool(await self._link.retry(lambda: self.batcher.submit(write), repeatable=repeatable))
-
-    async def _run(self, batch: list[Write]) -> list[object]:
-        return [answer for part in _parts(batch) for answer in await self._commit(part)]
-
-    async def _commit(self, writes: list[Write]) -> list[object]:
-        numbered = sorted(({**write, "n": n} for n, write in enumerate(writes)), key=lambda write: write["key"])
+    async def _send(self, commits: list[_Encoded], *, is_repeat: bool = False) -> list[object]:
+        keys, batch = [key for commit in commits for key in commit.keys], b",".join(x.json for x in commits)
         try:
-            done = set(map(int, (await self._link.run(self._sql, self._worker, numbered))[0][1].split()))
+            rows = await self._link.run(_COMMIT, self._worker, keys, b"[%b]" % batch)
         except StoreError as error:
-            if isinstance(error, Refused) and (half := len(writes) // 2) and error.state != "55P03":
-                # One bad write must not fail its neighbours.
-                return await self._commit(writes[:half]) + await self._commit(writes[half:])
-            return [error] * len(writes)
-        self._signals.announce(writes[n]["id"] for n in done)
-        return [n in done for n in range(len(writes))]
+            state = error.state if isinstance(error, Refused) else None
+            if state and state != _LOCK_TIMEOUT and (half := len(commits) // 2):
+                # One bad commit must not fail its neighbours.
+                return await self._send(commits[:half]) + await self._send(commits[half:])
+            if state == _DUPLICATE_KEY and not is_repeat:  # another worker has just taken the id: now that will show
+                return await self._send(commits, is_repeat=True)
+            return [error] * len(commits)
+        answers: list[object] = []
+        for commit, (deleted, _) in zip(commits, rows, strict=True):
+            if deleted is None:
+                answers.append(Conflict())
+            else:
+                self._signals.announce([*commit.appended, *(ids := jsonio.loads(deleted))])
+                answers.append(list(map(unescape, ids)))
+        return answers
 
-    async def put_memory(self, memory: Memory) -> None:
-        sql = """INSERT INTO {s}.memories VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT (agent, namespace, id)
-            DO UPDATE SET captured = $4, created = $5, body = $6 RETURNING {s}.durable()"""
-        place = map(short_key, (memory.agent, memory.namespace or "", memory.id))
-        await self._link.ask(sql, *place, memory.captured, memory.created, codec.encode(memory))
 
-    async def delete_memory(self, agent: str, namespace: str, memory_id: str) -> bool:
-        sql = "DELETE FROM {s}.memories WHERE agent = $1 AND namespace = $2 AND id = $3 RETURNING {s}.durable()"
-        return bool(await self._link.ask(sql, *map(short_key, (agent, namespace, memory_id))))
-
-
-def _parts(batch: list[Write]) -> Iterator[list[Write]]:
+def _parts(batch: list[_Encoded]) -> Iterator[list[_Encoded]]:
     start = size = 0
-    for end, write in enumerate(batch, 1):
-        size += sum(map(len, write.get("records", ()))) + len(write.get("info", ""))
-        if size > _STATEMENT_CHARS or end == len(batch):
+    for end, commit in enumerate(batch, 1):
+        size += len(commit.json)
+        if size > _STATEMENT_BYTES or end == len(batch):
             yield batch[start:end]
             start, size = end, 0
+
+
+def _encode(commit: Commit) -> _Encoded:
+    def end(session_id: str, log: str | None, seq: int, *, may_be_free: bool) -> dict[str, object]:
+        return {"key": key_of(session_id), "log": log, "seq": seq, "may_be_free": may_be_free}
+
+    ends = [end(x.info.id, None if x.creates else x.info.log, x.after, may_be_free=x.creates) for x in commit.appends]
+    ends += [end(x.session_id, x.only_if.log, x.only_if.seq, may_be_free=True) for x in commit.deletions if x.only_if]
+    parts = {
+        "ends": ends,
+        "acks": list(map(entry_key, commit.acks)),
+        "appends": list(map(_append_fields, commit.appends)),
+        "drops": list(map(entry_key, (*commit.acks, *commit.drops))),
+        "puts": [[*entry_key(entry.id), entry.due, entry_text(entry)] for entry in commit.puts],
+        "memories": list(map(memory_row, commit.memories)),
+        "deletions": [key_of(deletion.session_id) for deletion in commit.deletions],
+    }
+    ids = [id for x in commit.appends for id in (x.info.id, x.info.root) if id is not None]
+    ids += [id for id, _, _ in (*commit.acks, *commit.drops)]
+    ids += [x.session_id for x in commit.puts] + [x.session_id for x in commit.deletions]
+    data = jsonio.dumps({name: part for name, part in parts.items() if part})
+    return _Encoded(list(map(key_of, dict.fromkeys(ids))), data, [escape(x.info.id) for x in commit.appends])
+
+
+def _append_fields(append: Append) -> dict[str, object]:
+    return asdict(session_row(append.info)) | {
+        "creates": append.creates,
+        "replaces": append.replace,
+        "after": append.after,
+        "records": [record.decode() for record in append.records],
+        "blobs": {id: base64.b64encode(data).decode() for id, data in append.blobs.items()},
+    }

@@ -25,6 +25,7 @@ Row = Sequence[Any]
 Place = tuple[float, str]
 """A session's place in a listing: see `Query.place`."""
 
+PAGE_BYTES = 4_000_000
 _LISTED_AT_ONCE = 250
 _COMMON = 1_000
 """A condition that this many sessions meet is common: walking the sessions in order beats sorting those that do."""
@@ -127,7 +128,8 @@ class SQLConnection(Connection):
     async def count_sessions(self) -> dict[tuple[str, SessionStatus], int]:
         # The column `agent` holds a long name only as a hash, so such a name is read from an info.
         sql = f"""SELECT agent, CASE WHEN {_tree_is_orphaned(self._dialect)} THEN 'orphaned' ELSE status END, count(*),
-            min(CASE WHEN length(agent) > 100 THEN id END) FROM {{t}}sessions s WHERE spawned_by IS NULL GROUP BY 1, 2"""
+            min(CASE WHEN length(agent) > 100 THEN id END)
+            FROM {{t}}sessions s WHERE spawned_by IS NULL GROUP BY 1, 2"""
         counts: Counter[tuple[str, SessionStatus]] = Counter()
         for agent, status, number, sample in await self._rows(sql, slow=True):
             page = await self.read(unescape(sample), 0, 0) if sample else None

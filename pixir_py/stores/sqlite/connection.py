@@ -11,14 +11,13 @@ from ...core.errors import PixirError
 from ..keys import key_of
 from ..protocol import Commit, Page
 from ..search_index import EVER
-from ..sql.queries import Row, SQLConnection, info_of
+from ..sql.queries import PAGE_BYTES, Row, SQLConnection, info_of
 from .database import DIALECT, PREFIX, as_json, transaction
 from .transaction import Deleted, Transaction
 from .writer import Write
 
 T = TypeVar("T")
 
-PAGE_BYTES = 4_000_000
 _INFOS = f"""SELECT json_group_array(json_array(
         key, CASE status WHEN 'running' THEN worker END, id, CAST(info AS TEXT), {DIALECT.text.format("s.details")}
     )) FROM pixir_sessions s WHERE key IN (SELECT value FROM json_each(?))"""
@@ -84,7 +83,7 @@ class SQLiteConnection(SQLConnection):
         """One statement gives all the infos, so the commonest read, which finds nothing new, needs no other."""
         keys, dead = [key_of(request.session_id) for request in requests], set[str]()
         while True:
-            with transaction(db):
+            with contextlib.nullcontext() if db.in_transaction else transaction(db):
                 rows = {key: row for key, *row in jsonio.loads(db.execute(_INFOS, (as_json(keys),)).fetchall()[0][0])}
                 if (found := self._find_dead(row[0] for row in rows.values())) <= dead:
                     return [self._page(db, x, rows.get(key), dead) for x, key in zip(requests, keys, strict=True)]

@@ -226,7 +226,7 @@ class WriteLock:
             return contextlib.nullcontext()
         if self._descriptor is None:
             self._descriptor = os.open(self._folder, os.O_RDONLY)
-        return locked(self._descriptor, exclusive=True, seconds=seconds or BUSY_SECONDS)
+        return locked(self._descriptor, seconds or BUSY_SECONDS)
 
     def release(self) -> None:
         if self._descriptor is not None:

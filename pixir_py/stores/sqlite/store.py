@@ -19,7 +19,7 @@ from ..protocol import POLL_SECONDS, Connection, Page
 from ..search_index import SearchIndex
 from ..sql.tables import FORMAT
 from ..workers import Pipes, Presence
-from . import database
+from . import database, migration
 from .connection import PageRequest, SQLiteConnection
 from .database import Handle, WriteLock, explain, transaction
 from .erasure import Reserve
@@ -113,8 +113,17 @@ class FileConnection(Pipes, SQLiteConnection):
     def _prepare(self, db: sqlite3.Connection) -> None:
         """Make the tables, or migrate those of an earlier format."""
         with transaction(db, "BEGIN IMMEDIATE"):
-            if database.format_of(db, self._path) is None:
+            if (version := database.format_of(db, self._path)) is None:
                 database.create_tables(db)
+            if version in (None, FORMAT):
+                return
+            progress = migration.migrate(db, f"The store {self._path}", self._workers_folder)
+        self._writer.scrub()
+        progress.finish()
+
+    @property
+    def commits(self) -> int:
+        return self._writes.batches
 
     def _find_dead(self, workers: Iterable[str | None]) -> set[str]:
         return self._presence.find_dead(workers)

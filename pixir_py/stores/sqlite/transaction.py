@@ -97,7 +97,8 @@ class Transaction:
 
     def _load_for(self, commits: list[Commit]) -> None:
         ids = [append.info.id for commit in commits for append in commit.appends]
-        ids += [x.session_id for commit in commits for x in (*commit.puts, *commit.deletions)]
+        ids += [entry.session_id for commit in commits for entry in commit.puts]
+        ids += [deletion.session_id for commit in commits for deletion in commit.deletions]
         entry_ids = [id for commit in commits for id in (*commit.acks, *commit.drops, *(x.id for x in commit.puts))]
         self.load([*map(key_of, set(ids))], [*map(entry_key, set(entry_ids))])
 

@@ -26,9 +26,12 @@ _REFIT_BYTES = 16_000
 
 
 def run_writes(writing: Transaction, batch: list[Write]) -> list[object]:
-    """The answer to each write."""
+    """The answer to each write. The functions run first, and so see no commit that is not durable yet."""
+    results = [None if isinstance(write, Commit) else write(writing) for write in batch]
     answers = iter(writing.run([write for write in batch if isinstance(write, Commit)]))
-    return [next(answers) if isinstance(write, Commit) else write(writing) for write in batch]
+    return [
+        next(answers) if isinstance(write, Commit) else result for write, result in zip(batch, results, strict=True)
+    ]
 
 
 def _frees_space(write: Write) -> bool:
@@ -59,7 +62,7 @@ class Writer:
                     commit, may_spend = partial(self._commit, batch), len(batch) == 1 and _frees_space(batch[0])
                     answers, must_scrub = self._with_room(commit) if may_spend else commit()
                     if must_scrub or (self.unscrubbed and time.monotonic() > self._scrubbed_at + SCRUB_SECONDS):
-                        self._scrub()
+                        self.scrub()
                     return answers
                 finally:
                     self._fit_reserve()
@@ -93,7 +96,7 @@ class Writer:
             erasure.empty_wal(self.db, patient=True)
         return step()
 
-    def _scrub(self) -> None:
+    def scrub(self) -> None:
         """Give free pages back, and empty the write-ahead log, which still holds the old ones."""
         first_try = not self.unscrubbed
         self._unreserved, self._scrubbed_at, self.unscrubbed = math.inf, time.monotonic(), True

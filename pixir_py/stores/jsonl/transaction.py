@@ -1,0 +1,223 @@
+"""A transaction on the folder and its database, which indexes the files and holds all that is in no log.
+
+The files are the truth about sessions. The database notes each file's stamp, and whoever finds another stamp on the
+disk has that file indexed again. So a file may be copied in, restored or removed while workers run.
+"""
+
+import contextlib
+import functools
+import logging
+import os
+import sqlite3
+from collections.abc import Collection, Iterator, Mapping
+
+from attrs import evolve
+
+from ..._util import jsonio
+from ...core.errors import CorruptLog, UnsupportedVersion
+from ...core.records import Entry, SessionInfo
+from ..keys import escape, key_of
+from ..protocol import Append, Commit
+from ..sql import migration, tables
+from ..sqlite.database import DIALECT, as_json, insert, transaction
+from ..sqlite.transaction import Deleted, Transaction
+from ..sqlite.writer import Writer
+from .folder import Addition, Folder, Intent, file_name, is_session_name, stamp_of
+from .logfile import LOGGED_KINDS, End, LogFile, encode_append
+
+logger = logging.getLogger("pixir_py")
+
+SCHEMA = [
+    # `key` is that of the session in the file, if any. `damage` says why a session's file names no session.
+    "CREATE TABLE pixir_files (name TEXT PRIMARY KEY, stamp TEXT NOT NULL, key TEXT, damage TEXT) WITHOUT ROWID",
+    "CREATE INDEX pixir_files_damaged ON pixir_files (damage) WHERE damage IS NOT NULL",
+    "CREATE TABLE pixir_intent (token TEXT NOT NULL)",
+    "INSERT INTO pixir_intent VALUES (lower(hex(randomblob(8))))",
+]
+_OF_LOGGED_KINDS = f"session = ? AND kind IN {LOGGED_KINDS}"
+
+
+def stale_files(db: sqlite3.Connection, folder: Folder, names: Collection[str] | None) -> list[str]:
+    """Those of these files, or of all, that are not on the disk as the database has them."""
+    sql = "SELECT json_group_object(name, stamp) FROM pixir_files"
+    if names is None:
+        stamps = jsonio.loads(db.execute(sql).fetchall()[0][0])
+        names = {*stamps, *folder.names()}
+    else:
+        sql += f" WHERE {DIALECT.among.format('name', '?')}"
+        stamps = jsonio.loads(db.execute(sql, (as_json(list(names)),)).fetchall()[0][0])
+    return sorted(name for name in names if stamps.get(name) != folder.stamp(name))
+
+
+def settle(db: sqlite3.Connection, folder: Folder) -> None:
+    """Finish or undo the file operations of the last transaction."""
+    if intent := folder.pending_intent():
+        folder.settle(intent, _token(db))
+
+
+def _token(db: sqlite3.Connection) -> str:
+    return str(db.execute("SELECT token FROM pixir_intent").fetchall()[0][0])
+
+
+class FolderWriter(Writer):
+    """A writer whose transactions keep records and blobs in files."""
+
+    @contextlib.contextmanager
+    def _transaction(self) -> Iterator[Transaction]:
+        folder = Folder(self._handle.path.parent)
+        settle(self.db, folder)
+        try:
+            with transaction(self.db, "BEGIN IMMEDIATE"):
+                yield FolderTransaction(self.db, self._worker, folder)
+        finally:
+            try:
+                settle(self.db, folder)
+            except (OSError, sqlite3.Error) as error:  # the commit stands or falls by the database all the same
+                logger.warning("The next write will try again to tidy up %s: %s", folder.path, error)
+
+
+class FolderTransaction(Transaction):
+    """It collects what is to happen to the files, and `finish` does that. A file gets one append at most."""
+
+    def __init__(self, db: sqlite3.Connection, worker: str, folder: Folder) -> None:
+        super().__init__(db, worker)
+        self._folder = folder
+        self._taken: list[Commit] = []
+        self._deleted_names: list[str] = []
+
+    def _load_for(self, commits: list[Commit]) -> None:
+        ids = [x.info.id for commit in commits for x in commit.appends]
+        ids += [x.session_id for commit in commits for x in commit.deletions]
+        self.refresh(list(map(file_name, ids)))
+        super()._load_for(commits)
+
+    def _take(self, commit: Commit) -> bool:
+        for deletion in (x for x in commit.deletions if x.only_if):
+            with self._folder.open(file_name(deletion.session_id)) as log:
+                if log:
+                    log.end()  # raises if it is damaged: nobody can tell then whether it has changed
+        if fits := super()._take(commit):
+            self._taken.append(commit)
+        return fits
+
+    def _write_logs(self, appends: list[Append]) -> None:
+        self.must_scrub |= any(append.replace for append in appends)
+        self.appended_bytes += 500 * len(appends)  # about what the index grows by
+
+    def delete_tree(self, session_id: str) -> list[Deleted]:
+        key = key_of(session_id)
+        if key not in self.stored and key not in self._changed_keys and self._folder.stamp(file_name(session_id)):
+            # The file is too damaged to be indexed. With this row it is deleted like any other.
+            self.put_session(
+                tables.SessionRow(key, escape(session_id), "", "", 0, 0, 0, "", None, None, None, "", "", [])
+            )
+            self.flush()
+        deleted = super().delete_tree(session_id)
+        self._deleted_names += [file_name(x.session_id) for x in deleted]
+        return deleted
+
+    def finish(self, *, disk_full: bool = False) -> None:
+        additions = [self._prepare(append, commit) for commit in self._taken for append in commit.appends]
+        if additions or self._deleted_names:
+            intent = Intent(_token(self.db), os.urandom(8).hex(), [x for x, _, _ in additions], self._deleted_names)
+            self._folder.declare(intent, sync=any(map(_needs_synced_intent, self._taken)))
+            stamps = iter(self._folder.add(additions))
+            infos = [append.info for commit in self._taken for append in commit.appends]
+            self._note_files([(file_name(info.id), next(stamps), key_of(info.id), None) for info in infos])
+            self._forget_files(self._deleted_names)
+            self.db.execute("UPDATE pixir_intent SET token = ?", (intent.token,))
+        super().finish(disk_full=disk_full)
+
+    def _prepare(self, append: Append, commit: Commit) -> tuple[Addition, bytes, Mapping[str, bytes]]:
+        name = file_name(append.info.id)
+        new_blobs = [id for id in append.blobs if not self._folder.blob(name, id).exists()]
+        with self._folder.open(name) as log:
+            end = log.end() if log else None
+            offset = end.offset if end else 0
+            if append.replace:
+                lines = encode_append(append, None, (), self._logged_entries(append.info.id))
+            else:
+                lines = encode_append(append, end, (*commit.acks, *commit.drops), commit.puts)
+                if log:
+                    self._folder.set_torn_end_aside(name, log, offset)
+                    if offset and os.pread(log.file.fileno(), 1, offset - 1) != b"\n":
+                        lines = b"\n" + lines
+        return Addition(name, offset, new_blobs, list(append.blobs) if append.replace else None), lines, append.blobs
+
+    def _logged_entries(self, session_id: str) -> list[Entry]:
+        sql = f"SELECT {DIALECT.text.format('e.body')} FROM pixir_entries e WHERE {_OF_LOGGED_KINDS} ORDER BY n"
+        return [entry for (text,) in self.db.execute(sql, (key_of(session_id),)) if (entry := tables.read_entry(text))]
+
+    def _note_files(self, rows: list[tuple[str, str, str | None, str | None]]) -> None:
+        insert(self.db, "INSERT OR REPLACE INTO pixir_files VALUES {}", "(?,?,?,?)", rows)
+
+    def _forget_files(self, names: list[str]) -> None:
+        if names:
+            self.db.execute(f"DELETE FROM pixir_files WHERE {DIALECT.among.format('name', '?')}", (as_json(names),))
+
+    def refresh(self, names: Collection[str]) -> None:
+        """Index again those of these files that have changed by other means than a commit."""
+        changed_by_commits, parent_of = set(self._changed_keys), functools.cache(self._parent_of)
+        for name in stale_files(self.db, self._folder, names) if names else ():
+            ((key,),) = self.db.execute("SELECT max(key) FROM pixir_files WHERE name = ?", (name,)).fetchall()
+            with self._folder.open(name) as log:
+                end, damage = _readable_end(log, name)
+                # A damaged session keeps the info that the index has, by which it can still be found and erased.
+                if log and end and not (damage and key):
+                    key = key_of(end.info.id)
+                    root = end.info.root or migration.root_of(end.info.spawned_by, parent_of)
+                    self._index(evolve(end.info, root=root), log, end)
+                elif key and not damage:
+                    self.delete_sessions([key])
+                    key = None
+                if log:
+                    self._note_files([(name, stamp_of(log.stat), key, None if key else damage)])
+                else:
+                    self._forget_files([name])
+        self._changed_keys = changed_by_commits
+
+    def _index(self, info: SessionInfo, log: LogFile, end: End) -> None:
+        key = key_of(info.id)
+        self.load([key])
+        if old := self.stored.get(key):
+            if (old.log, old.seq) == (info.log, info.seq):
+                return
+            if old.log != info.log:
+                self.delete_sessions([key])
+            elif old.seq > info.seq:
+                self.restart_in_feed([key])
+            self.delete_rows("pixir_entries", _OF_LOGGED_KINDS, key)
+        entries = [*log.entries(end), *migration.relink_mail(info, end.stored_info)]
+        if old:
+            self.load([key], [tables.entry_key(entry.id) for entry in entries])
+        self.put_session(tables.session_row(migration.without_entries(info)))
+        for entry in entries:
+            self.put_entry(entry)
+        self.flush()
+
+    def _parent_of(self, session_id: str) -> str | None:
+        with self._folder.open(file_name(session_id)) as log:
+            end = log.last_good_end() if log else None
+        return end.info.spawned_by if end else None
+
+
+def _readable_end(log: LogFile | None, name: str) -> tuple[End | None, str | None]:
+    """The last good append of the session that the file is named for, and any damage that follows it."""
+    if log is None or not is_session_name(name):
+        return None, None
+    try:
+        end, damage = log.end(), None
+    except (CorruptLog, UnsupportedVersion) as error:
+        logger.warning("%s", error)
+        end, damage = log.last_good_end(), str(error)
+    # A copy of a file under another name is not the session.
+    return end if end and file_name(end.info.id) == name else None, damage
+
+
+def _needs_synced_intent(commit: Commit) -> bool:
+    """One plain append does not: if the power fails, its file alone shows whether it happened."""
+    if not commit.appends:
+        return bool(commit.deletions)
+    first, *others = commit.appends
+    other_parts = (others, commit.acks, commit.drops, commit.puts, commit.memories, commit.deletions)
+    return bool(first.blobs) or first.replace or any(other_parts)
