@@ -147,6 +147,8 @@ class Memory(Value):
     namespace: str | None = None
     captured: bool = False
     """It was taken from a finished turn, not written by `write_memory`."""
+    metadata: dict[str, Any] = field(factory=dict, repr=False, eq=False)
+    """Its session's, so that `erase` finds it after the session has gone."""
 
 
 @frozen(kw_only=True)

@@ -20,8 +20,8 @@ import trio
 from attrs import evolve, field, frozen
 from msgspec import Struct
 
+from ..core import codec
 from ..core.errors import CorruptLog, InvalidInput
-from ..core.log import codec
 from ..core.records import Entry, EntryId, EntryKind, Memory, SessionInfo, SessionStatus, Timer, Wait
 from .search_index import IndexEntry as IndexEntry
 from .search_index import SearchIndex

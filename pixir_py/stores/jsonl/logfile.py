@@ -19,8 +19,8 @@ from typing import BinaryIO, NamedTuple
 from attrs import evolve
 
 from ..._util import jsonio
+from ...core import codec
 from ...core.errors import CorruptLog, PixirError, UnsupportedVersion
-from ...core.log import codec
 from ...core.records import Entry, EntryId, SessionInfo
 from ..protocol import Append
 from ..sql.migration import entries_in

@@ -10,8 +10,8 @@ import sqlite3
 from pathlib import Path
 
 from ..._util import jsonio
+from ...core import codec
 from ...core.errors import CorruptLog, UnsupportedVersion
-from ...core.log import codec
 from ...core.records import Memory
 from ..files import private, sync_folder
 from ..keys import escape, key_of

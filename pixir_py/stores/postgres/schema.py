@@ -1,7 +1,7 @@
 """The schema: the shared tables, PostgreSQL's own, and the functions that write them."""
 
+from ...core import codec
 from ...core.errors import StoreError
-from ...core.log import codec
 from ..sql import tables
 from ..sql.queries import Dialect
 from .link import Link, Refused

@@ -12,8 +12,8 @@ from typing import Any
 from attrs import evolve
 
 from ..._util import jsonio
+from ...core import codec
 from ...core.errors import CorruptLog, StoreError, UnsupportedVersion
-from ...core.log import codec
 from ...core.records import Entry, Memory, SessionInfo
 from ..keys import digest_of, key_of, unescape
 from .tables import FORMAT, MemoryRow, SessionRow, memory_row, session_row

@@ -12,8 +12,8 @@ from typing import Any, ClassVar
 from attrs import evolve
 from msgspec import Struct
 
+from ...core import codec
 from ...core.errors import CorruptLog, UnsupportedVersion
-from ...core.log import codec
 from ...core.records import Entry, EntryKind, Memory, SessionInfo, SessionStatus
 from ..keys import digest_of, key_of, unescape
 from ..protocol import Connection, Due, FeedPage, Query, Span, with_entries

@@ -18,7 +18,7 @@ from typing import Any
 from msgspec import Struct
 
 from ..._util import jsonio
-from ...core.log import codec
+from ...core import codec
 from ...core.records import Entry, EntryId, EntryKind, Memory, SessionInfo
 from ..keys import digest_of, escape, key_of
 

@@ -10,8 +10,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ..._util import jsonio
+from ...core import codec
 from ...core.errors import CorruptLog, PixirError, StoreError
-from ...core.log import codec
 from .. import forks
 from ..files import locked, make_private_folder
 from ..sql import tables
