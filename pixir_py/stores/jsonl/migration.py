@@ -112,16 +112,17 @@ def move_old_files(db: sqlite3.Connection, folder: Folder) -> None:
     (folder.path / ".feed").unlink(missing_ok=True)
     if not (old := folder.path / ".memories").is_dir():
         return
-    done = list(old.glob("*/*.new"))  # of writes that a crash cut short
+    memories, done = [], list(old.glob("*/*.new"))  # those are of writes that a crash cut short
+    for file in sorted(old.glob("*/*.json")):
+        try:
+            memories.append(codec.decode(file.read_bytes(), Memory, f"The memory in {file}"))
+            done.append(file)
+        except (CorruptLog, UnsupportedVersion) as error:
+            logger.warning("%s", error)
     with database.transaction(db, "BEGIN IMMEDIATE"):
         writing = FolderTransaction(db, "", folder)
-        writing.load([])
-        for file in sorted(old.glob("*/*.json")):
-            try:
-                writing.put_memory(tables.memory_row(codec.decode(file.read_bytes(), Memory, f"The memory in {file}")))
-                done.append(file)
-            except (CorruptLog, UnsupportedVersion) as error:
-                logger.warning("%s", error)
+        for row in migration.rows_with_metadata(memories, writing.details_of):
+            writing.put_memory(row)
         writing.flush()
         writing.finish()
     for file in done:

@@ -107,7 +107,11 @@ class _Migration:
             self._execute(_INSERT_ENTRIES, entries)
             progress.advance(len(chunk))
         for chunk in self._chunks(f"SELECT {migration.MEMORY_COLUMNS}, convert_to(body, 'UTF8') FROM old_memories"):
-            self._execute(_INSERT_MEMORIES, list(map(migration.convert_memory, chunk)))
+            self._execute(_INSERT_MEMORIES, migration.convert_memories(chunk, self._details_of))
+
+    def _details_of(self, keys: list[str]) -> migration.Details:
+        sql = f"SELECT key, details FROM {{t}}sessions WHERE {schema.DIALECT.among.format('key', '%s')}"
+        return dict(self._execute(sql, keys).fetchall())
 
     def _chunks(self, sql: str) -> Iterator[Sequence[Any]]:
         with self._db.cursor("old_rows") as cursor:

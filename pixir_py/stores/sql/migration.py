@@ -20,6 +20,9 @@ from .tables import FORMAT, MemoryRow, SessionRow, memory_row, session_row
 
 logger = logging.getLogger("pixir_py")
 
+Details = Mapping[str, str | None]
+"""The column `details` of some sessions, by their keys."""
+
 AT_ONCE = 1_000
 """How many sessions a migration holds in memory."""
 _SECONDS_BETWEEN_REPORTS = 2
@@ -114,11 +117,22 @@ def convert_session(old: Sequence[Any], parents: Mapping[str, str]) -> tuple[Ses
     return session_row(upgraded), entries_in(info) + relink_mail(info, stored)
 
 
-def convert_memory(old: Sequence[Any]) -> MemoryRow:
-    """From `MEMORY_COLUMNS` and the memory's bytes. One that cannot be read is kept as it is."""
-    agent, namespace, id, captured, created, stored = old
-    try:
-        return memory_row(codec.decode(stored, Memory, ""))
-    except (CorruptLog, UnsupportedVersion):
-        scope = digest_of(unescape(agent), unescape(namespace))
-        return MemoryRow(scope, id, int(captured), created, "", stored.decode(errors="replace"))
+def convert_memories(old: Sequence[Sequence[Any]], details_of: Callable[[list[str]], Details]) -> list[MemoryRow]:
+    """From rows of `MEMORY_COLUMNS` and a memory's bytes. One that cannot be read is kept as it is."""
+    memories, damaged = [], []
+    for agent, namespace, id, captured, created, stored in old:
+        try:
+            memories.append(codec.decode(stored, Memory, ""))
+        except (CorruptLog, UnsupportedVersion):
+            scope = digest_of(unescape(agent), unescape(namespace))
+            damaged.append(MemoryRow(scope, id, int(captured), created, "", stored.decode(errors="replace")))
+    return rows_with_metadata(memories, details_of) + damaged
+
+
+def rows_with_metadata(memories: list[Memory], details_of: Callable[[list[str]], Details]) -> list[MemoryRow]:
+    """Each memory gets its session's metadata, if that session is still there."""
+    metadata = {}
+    for key, details in details_of([key_of(memory.session_id) for memory in memories]).items():
+        with suppress(ValueError, AttributeError):
+            metadata[key] = jsonio.loads(details or "").get("metadata", {})
+    return [memory_row(evolve(memory, metadata=metadata.get(key_of(memory.session_id), {}))) for memory in memories]

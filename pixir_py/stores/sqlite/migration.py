@@ -75,8 +75,8 @@ def _convert(db: sqlite3.Connection, progress: migration.Progress) -> None:
         writing.flush()
         progress.advance(len(chunk))
     for chunk in _chunks(db, f"SELECT {migration.MEMORY_COLUMNS}, CAST(body AS BLOB) FROM pixir_old_memories"):
-        for old in chunk:
-            writing.put_memory(migration.convert_memory(old))
+        for memory in migration.convert_memories(chunk, writing.details_of):
+            writing.put_memory(memory)
         writing.flush()
 
 

@@ -109,6 +109,10 @@ class Transaction:
         self.stored = {key: Stored(*columns) for key, *columns in jsonio.loads(sessions)}
         self._stored_entries = {(session, kind, key): text_id for session, kind, key, text_id in jsonio.loads(entries)}
 
+    def details_of(self, keys: Sequence[str]) -> dict[str, str | None]:
+        self.load(keys)
+        return {key: stored.details for key, stored in self.stored.items()}
+
     def _take(self, commit: Commit) -> bool:
         """Collect all but the commit's deletions, or nothing if the commit does not fit."""
         acks = list(map(entry_key, commit.acks))
