@@ -102,7 +102,7 @@ def entries_in(info: SessionInfo) -> list[Entry]:
 def relink_mail(info: SessionInfo, stored: bytes) -> list[Entry]:
     """Mail that has the runtime look at a log whose link to its parent or children may be half made."""
     in_doubt = info.status in ("running", "hibernated") or info.retry_at is not None or b'"link_due":' in stored
-    return [Entry(info.id, "mail", "relink", b'{"type":"relink"}', 0.0)] if in_doubt else []
+    return [Entry(info.id, "mail", "relink", b'{"v":1,"type":"relink"}', 0.0)] if in_doubt else []
 
 
 def convert_session(old: Sequence[Any], parents: Mapping[str, str]) -> tuple[SessionRow, list[Entry]]:
