@@ -65,7 +65,8 @@ class SearchIndex:
         self._stale: list[Stale] = []
 
     async def cursor(self) -> str | None:
-        return await self._run(_cursor) if await self._exists() else None
+        await trio.lowlevel.checkpoint()
+        return await self._run(_cursor) if self._exists() else None
 
     async def update(self, old: str | None, new: str | None, entries: Sequence[IndexEntry]) -> bool:
         return await self._run(_update, old, new, entries)
@@ -81,7 +82,7 @@ class SearchIndex:
                 with _writing(db):
                     _drop(db, waiting)
 
-        if await self._exists():
+        if self._exists():
             self._stale += stale
             try:
                 await self._run(drop_all)
@@ -90,12 +91,12 @@ class SearchIndex:
 
     async def scrub(self) -> None:
         """FTS5 only marks terms as deleted, until it next merges the segments that hold them."""
-        if await self._exists():
+        await trio.lowlevel.checkpoint()
+        if self._exists():
             await self._run(lambda db: db.executescript("INSERT INTO terms(terms) VALUES ('optimize'); VACUUM"))
 
-    async def _exists(self) -> bool:
+    def _exists(self) -> bool:
         """The first search makes the index. Its file stays empty where SQLite was built without FTS5."""
-        await trio.lowlevel.cancel_shielded_checkpoint()
         with contextlib.suppress(OSError):
             return bool(self._path.is_file() and self._path.stat().st_size if self._path else self._in_memory)
         return False

@@ -1,72 +1,64 @@
-"""Searches and sweeps: what they find, and how little they touch."""
+"""Listings and sweeps: what they find, and how little they touch."""
 
-import math
+import random
 from itertools import count
 
+import pytest
 import trio
+from attrs import evolve
 
-from pixir_py import Review, SessionInfo, conversation
+from pixir_py import conversation
 from pixir_py.core import codec
-from pixir_py.runtime import search
-from pixir_py.stores import JSONLStore, Query, SQLiteStore
-from pixir_py.stores.jsonl.journal import Journal
-from pixir_py.stores.sqlite import listing
+from pixir_py.stores import Commit, Deletion, Entry, Query, SQLiteStore
+from pixir_py.stores.sql import queries, tables
+from tests.stores.support import append, fill, ids, info
 from tests.support import chatting
 
-TEXTS = ["CAFÉ", "ПРИВЕТ", "ΟΔΟΣ", "ΟΔΟΣΑ", "İZMİR", "273\u212a", "STRAẞE", 'say "x\\y"', "[a*b?]^", "(1+1)|$", "😀", "\x1b\ud800"]  # fmt: skip # noqa: E501
-WORDS = ["é", "É", "привет", "Οδος", "οδοσ", "İzmİr", "zmi", "273k", "straße", '"x\\y"', "[a*b?]^", "*", "(1+1)|$", "😀", "\ud800", "ñ"]  # fmt: skip # noqa: E501
 
-
-def info(number, expires=False, **fields):
-    review = Review(id="r", session_id="s", turn=1, call_id="c", tool="t", arguments={}, requested=1.0, expires=expires)
-    usual = {"agent": "a", "status": "waiting", "seq": 1, "reviews": () if expires is False else (review,)}
-    return SessionInfo(id=str(number), log=f"{number:016x}", created=float(number), updated=1.0, **usual | fields)
-
-
-async def fill(connection, infos, record=b'{"text":"hay"}'):
-    async with trio.open_nursery() as nursery:
-        for one in infos:
-            nursery.start_soon(connection.append, one, [record])
-
-
-async def ids(connection, **conditions):
-    return [int(found.id) for found in await connection.list_sessions(Query(**conditions))]
-
-
-async def test_the_store_narrows_any_word_in_any_case(store, monkeypatch):
-    read, real = [], search.fold_whole
-    monkeypatch.setattr(search, "fold_whole", lambda *args: read.append(args[1].id) or real(*args))
-    async with chatting(store=store) as (session, _):
-        sessions = [await conversation.start(session.runtime) for _ in TEXTS]
-        for one, text in zip(sessions, TEXTS, strict=True):
-            await conversation.add_message(one, "user", text)
-        for word in WORDS:
-            read.clear()
-            found = {x.id for x in await conversation.list_sessions(session.runtime, search=word)}
-            assert found == {x.id for x, text in zip(sessions, TEXTS, strict=True) if word.lower() in text.lower()}
-            assert len(read) <= 2 and bool(found) == (word != "ñ"), word
-
-
-async def test_a_search_goes_on_past_its_first_window(store, monkeypatch):
-    monkeypatch.setattr(listing, "_SEARCHED_AT_ONCE", 50)
-    needles = [259, 209, 208, 59, 9, 0]
+@pytest.mark.parametrize("common", [3, 1_000])
+async def test_pages_are_right_whichever_index_guides_them(store, monkeypatch, common):
+    monkeypatch.setattr(queries, "_COMMON", common)
+    monkeypatch.setattr(queries, "_LISTED_AT_ONCE", 4)
+    monkeypatch.setattr(tables, "_LABEL_BITS", 2)  # so that many labels are the same
+    chance, infos = random.Random(0), []
     async with store.connect("one") as connection:
-        await fill(connection, [info(n) for n in range(260) if n not in needles])
-        await fill(connection, map(info, needles), b'{"text":"Needle"}')
-        assert await ids(connection, words=["needle", "text"]) == needles
-        assert await ids(connection, words=["needle"], before=info(259), limit=3) == needles[1:4]
+        for n in range(24):
+            child = {"spawned_by": "0", "root": "0"} if n % 3 == 1 else {}
+            metadata = {"spawned_by": "x", "updated": 5, "half": n % 2, "own": n}
+            fields = {"agent": chance.choice("ab"), "status": chance.choice(["new", "error"]), "metadata": metadata}
+            updated = 1.8e9 + chance.choice([0.1, chance.random()])
+            infos.append(info(n, seq=2, updated=updated, namespace=str(n % 4), **child, **fields))
+        await fill(connection, [evolve(x, seq=1, agent="a", status="new", metadata={"half": 1}) for x in infos])
+        await fill(connection, infos)
+        for order in "created", "updated":
+            for conditions in [
+                {},
+                {"children": False},
+                {"root": "0"},
+                {"agent": "b"},
+                {"agent": "b", "status": "error"},
+                {"metadata": {"half": 1}, "children": False},
+                {"metadata": {"half": 1, "own": 7}, "namespace": "3"},
+                {"namespace": "2", "status": "new"},
+                {"ids": {str(n) for n in range(0, 24, 2)}, "metadata": {"updated": 5}},
+            ]:
+                query, found = Query(order=order, limit=5, **conditions), []
+                while page := await connection.list_sessions(evolve(query, before=found[-1] if found else None)):
+                    assert len(found) % 5 == 0
+                    found += page
+                assert found == sorted(filter(query.matches, infos), key=query.place, reverse=True) != []
 
 
-async def test_a_slow_search_in_sqlite_holds_up_no_turn():
+async def test_a_slow_listing_in_sqlite_holds_up_no_turn():
     async with chatting(store="sqlite:chat.db") as (session, _), trio.open_nursery() as nursery:
         began, release = trio.Event(), trio.Event()
 
-        def slow_glob(*_):
+        def stall():
             trio.from_thread.run_sync(began.set)
             trio.from_thread.run(release.wait)
 
-        session.runtime._worker.store._scanner.db.create_function("glob", 2, slow_glob)
-        nursery.start_soon(lambda: conversation.list_sessions(session.runtime, search="x"))
+        session.runtime._worker.store._scanner.db.set_progress_handler(stall, 1)
+        nursery.start_soon(conversation.list_sessions, session.runtime)
         try:
             with trio.fail_after(20):
                 await began.wait()
@@ -75,53 +67,57 @@ async def test_a_slow_search_in_sqlite_holds_up_no_turn():
             release.set()
 
 
-async def test_a_sweep_sees_every_change_and_looks_at_nothing_else(store, monkeypatch):
+def waits(numbers, due=None):
+    return [Entry(str(n), "outbox", "o", due=due or [None, 900.0][n % 2]) for n in numbers]
+
+
+async def due(connection, agents=None):
+    return sorted(int(found.info.id) for found in await connection.due(100.0, agents, orphans=True))
+
+
+async def test_a_sweep_sees_every_change_and_decodes_nothing_else(store, monkeypatch):
     async with store.connect("sweeper") as sweeper, store.connect("other") as other:
-        await fill(other, [info(n, [None, 900.0][n % 2]) for n in range(10, 60)])
-        assert await ids(sweeper, review_due=100.0, agent="a") == []
-        await fill(other, [info(1, 100.0), info(2, 50.0, agent="b")])
-        await sweeper.append(info(10, 5.0, seq=2), [b'{"a":1}'])
-        assert await ids(sweeper, review_due=100.0) == [10, 2, 1]
-        await other.delete("1")
-        await other.append(info(10, 101.0, seq=3), [b'{"a":1}'])
+        await fill(other, map(info, range(10, 60)), puts=waits(range(10, 60)))
+        assert await due(sweeper) == []
+        await fill(other, [info(1), info(2, agent="b")], puts=waits([1, 2], 100.0))
+        await append(sweeper, info(10, seq=2), puts=waits([10], 5.0))
+        assert await due(sweeper) == [1, 2, 10]
+        await other.commit(Commit(puts=waits([10], 101.0), deletions=[Deletion("1")]))
         async with store.connect("brief") as brief:
             await fill(brief, [info(3, status="running", worker="brief"), info(4, status="running", worker="other")])
-        assert (await ids(sweeper, review_due=100.0), await ids(sweeper, status="orphaned", agent="a")) == ([2], [3])
 
-        touched, matches, decode = [], Query.matches, codec.decode
-        monkeypatch.setattr(Query, "matches", lambda query, x: touched.append(x.id) or matches(query, x))
-        monkeypatch.setattr(codec, "decode", lambda *args: touched.append((x := decode(*args)).id) or x)
-        assert await ids(sweeper, review_due=100.0, agent="a") == await ids(sweeper, status="orphaned", agent="b") == []
-        assert set(touched) <= {"2", "3", "4"}
+        decoded, decode = [], codec.decode
+        monkeypatch.setattr(codec, "decode", lambda *args: decoded.append((x := decode(*args)).id) or x)
+        assert (await due(sweeper, ["a"]), await due(sweeper, ["b"]), decoded) == ([3], [2], ["3", "2"])
 
 
-async def test_sqlite_sweeps_in_a_number_of_steps_that_waiting_sessions_do_not_change():
+READS = {
+    "a sweep": lambda connection: due(connection, ["a"]),
+    "a page": lambda connection: ids(connection, limit=2, children=False),
+    "by activity and a common status": lambda connection: ids(connection, order="updated", status="waiting", limit=2),
+    "by activity and common metadata": lambda connection: ids(connection, order="updated", metadata={"t": 1}, limit=2),
+    "by common metadata": lambda connection: ids(connection, metadata={"t": 1}, agent="a", limit=2),
+    "by rare metadata": lambda connection: ids(connection, metadata={"t": 1, "user": 7}, agent="a", order="updated"),
+    "by namespace": lambda connection: ids(connection, namespace="7"),
+    "by id": lambda connection: ids(connection, ids={"7"}, agent="a"),
+    "a tree": lambda connection: ids(connection, root="7", status="waiting"),
+    "orphans": lambda connection: ids(connection, status="orphaned", agent="a"),
+    "a session's entries": lambda connection: connection.entries(["outbox"], "7"),
+    "all timers": lambda connection: connection.entries(["timer"]),
+}
+
+
+async def test_sqlite_reads_in_a_number_of_steps_that_other_sessions_do_not_change(monkeypatch):
+    monkeypatch.setattr(queries, "_COMMON", 20)
+    costs = {name: [] for name in READS}
     async with SQLiteStore("chat.db").connect("one") as connection:
-        costs = []
-        for start in 0, 500, 1000:
-            await fill(connection, [info(n, [None, 900.0][n % 2]) for n in range(start, start + 500)])
-            steps = count()
-            connection._reader.db.set_progress_handler(lambda steps=steps: next(steps) < 0, 1)
-            await ids(connection, review_due=100.0, agent="a")
-            await ids(connection, status="orphaned", agent="a")
-            costs.append(next(steps))
-        assert 0 < costs[2] <= costs[1] < 200
-
-
-async def test_jsonl_sweeps_find_an_append_whose_worker_died_before_it_told_anyone(monkeypatch):
-    store = JSONLStore("chat")
-    async with store.connect("sweeper") as sweeper:
-        assert await ids(sweeper, review_due=100.0) == []
-        monkeypatch.setattr(Journal, "note", lambda *_: None)
-        await trio.sleep(0.02)  # a tick of the file system's clock
-        async with store.connect("brief") as brief:
-            await fill(brief, [info(1, 5.0)])
-        assert await ids(sweeper, review_due=100.0) == [1]
-
-
-async def test_holds_finds_the_sessions_with_such_an_entry(store):
-    async with store.connect("one") as connection:
-        await fill(connection, [info(1, None), info(2, 5.0), info(3, metadata={"reviews": [1]})])
-        assert await ids(connection, holds="reviews", review_due=math.inf) == [2, 1]
-        assert await ids(connection, holds="reviews") == [2, 1]
-        assert await ids(connection, holds="timers", review_due=math.inf) == []
+        for numbers in range(300), range(300, 1_200):
+            infos = [info(n, metadata={"t": 1, "user": n}, namespace=str(n)) for n in numbers]
+            await fill(connection, infos, puts=waits(numbers))
+            for name, read in READS.items():
+                steps = count()
+                for handle in connection._reader, connection._scanner:
+                    handle.db.set_progress_handler(lambda steps=steps: next(steps) < 0, 1)
+                await read(connection)
+                costs[name].append(next(steps))
+    assert {name: (few, many) for name, (few, many) in costs.items() if not 0 < many < few * 1.1} == {}

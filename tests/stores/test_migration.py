@@ -108,7 +108,7 @@ async def test_old_and_new_workers_never_share_a_store(kind, release, tmp_path):
     migrated = await contents(resolve_store(url))
     assert migrated["sessions"]["old"][0].turns == 2
     async with old_worker(release, url) as answer:
-        assert answer == ("store_error" if kind == "jsonl" else "unsupported_version")
+        assert answer == ("store_unavailable" if kind == "jsonl" else "unsupported_version")
     assert await contents(resolve_store(url)) == migrated
 
 

@@ -7,7 +7,7 @@ import pytest
 import trio
 
 from pixir_py import conversation, open_runtime
-from pixir_py.stores import pipes
+from pixir_py.stores import workers
 from tests.release.first import worker
 from tests.support import STORES, chatting, together
 
@@ -22,8 +22,8 @@ def named_pipes(folder):
 
 
 async def test_large_messages_from_several_senders_arrive_whole_and_in_order(store, tmp_path, monkeypatch):
-    monkeypatch.setattr(pipes, "_GIVE_UP_SECONDS", 60)
-    sent = {name: [name.encode() * size for size in (1, 300_000, pipes._PIECE_BYTES, 7)] for name in "ab"}
+    monkeypatch.setattr(workers, "_GIVE_UP_SECONDS", 60)
+    sent = {name: [name.encode() * size for size in (1, 300_000, workers._PIECE_BYTES, 7)] for name in "ab"}
     async with store.connect("a") as a, store.connect("b") as b, store.connect("c") as c:
         for one, other in zip(*sent.values(), strict=True):
             await a.post({"c": one, "nobody": one})
@@ -37,14 +37,14 @@ async def test_large_messages_from_several_senders_arrive_whole_and_in_order(sto
 
 
 async def test_a_worker_that_takes_nothing_is_given_up_and_later_messages_reach_it(store, monkeypatch):
-    monkeypatch.setattr(pipes, "_GIVE_UP_SECONDS", 0.05)
+    monkeypatch.setattr(workers, "_GIVE_UP_SECONDS", 0.05)
     async with store.connect("one") as one, store.connect("frozen") as frozen:
         await frozen.changes()
         await one.post({"frozen": b"1" * 2_000_000})
         with trio.fail_after(60):
             while one._outboxes:
                 await trio.sleep(0.01)
-            monkeypatch.setattr(pipes, "_GIVE_UP_SECONDS", 60)
+            monkeypatch.setattr(workers, "_GIVE_UP_SECONDS", 60)
             await one.post({"frozen": b"2" * 10_000})
             assert await frozen.receive() == b"2" * 10_000
 
