@@ -30,7 +30,7 @@ from .directory import Agents, Directory, OpenToolsets
 from .live_values import HeldTurns, LiveValues
 from .models import Models
 from .relay import Relay
-from .search_index import SearchIndex
+from .search import SearchIndex
 
 logger = logging.getLogger("pixir_py")
 

@@ -152,6 +152,7 @@ async def test_the_trees_open_whole(kind, tmp_path):
     async with open_runtime(store=opened(kind, tmp_path)) as runtime:
         assert {info.id for info in await conversation.list_sessions(runtime, children=True)} >= set(sessions)
         await assert_whole(runtime, sessions)
+        assert [info.id for info in await conversation.list_sessions(runtime, search="cafe's")] == ["files"]
 
 
 @every_store

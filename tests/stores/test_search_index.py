@@ -10,7 +10,7 @@ import pytest
 from attrs import evolve
 
 from pixir_py import conversation, open_runtime
-from pixir_py.runtime import search, search_index
+from pixir_py.runtime import search
 from pixir_py.stores import Query, SQLiteStore
 from pixir_py.stores.sqlite import label_index, listing
 from pixir_py.testing import call
@@ -34,7 +34,7 @@ def index_file(folder):
 
 def is_indexed(folder, word):
     """By the index's own tables, without the catching up that a search does."""
-    term = search_index._terms(word)[0]
+    term = search._terms(word)[0]
     if path := index_file(folder):
         with closing(sqlite3.connect(path)) as db:
             return bool(db.execute("SELECT rowid FROM terms WHERE terms MATCH ?", (term,)).fetchall())
@@ -42,9 +42,9 @@ def is_indexed(folder, word):
 
 
 async def test_the_index_changes_no_result(store, monkeypatch, caplog):
-    monkeypatch.setattr(search_index, "_MANY", 4)
-    monkeypatch.setattr(search_index, "_PART_CHARS", 40)
-    monkeypatch.setattr(search_index, "_ENTRY_TERMS", 30)
+    monkeypatch.setattr(search, "_COMMON_SESSIONS", 4)
+    monkeypatch.setattr(search, "_PART_CHARS", 40)
+    monkeypatch.setattr(search, "_ENTRY_TERMS", 30)
     chance, said = random.Random(3), []
 
     def text():
@@ -94,6 +94,71 @@ async def test_a_rare_word_is_looked_for_only_where_it_is(store, monkeypatch):
         assert asked == [{"s"}] * 6 + [set()]
 
 
+TALKS = {
+    "a": "The café\u2019s refund, Paris: done.",
+    "b": "Paris wants a refund of 1,000 z\u0142 \u2014 see .env (C++).",
+    "c": "No refund.",
+    "d": "CAFE\u0301'S \u201cstra\u00dfe\u201d???",
+    "e": "我想去東京。がっこう",
+}
+SEARCHES = {
+    '"refund paris"': "a",
+    "\u201cParis wants\u201d refund": "b",
+    '"paris refund"': "",
+    '"refund': "abc",
+    "refund, paris": "abc",
+    "paris,refund?": "abc",
+    "cafe": "ad",
+    "caf\u00e9's": "ad",
+    "cafe\u2019s": "ad",
+    "'strasse'": "d",
+    "1,000 zl": "b",
+    "1,0001": "",
+    ".env c++": "b",
+    "???": "d",
+    "東京": "e",
+    "京": "e",
+    "\uff30aris。": "abc",
+    "かっこう": "",
+    '"no refund paris"': "",
+}
+
+
+async def test_a_search_is_read_as_people_type_it(store):
+    async with chatting(store=store) as (first, _):
+        runtime = first.runtime
+        for id, text in TALKS.items():
+            session = await conversation.start(runtime, agent="helper", id=id, create=True)
+            await conversation.add_message(session, "user", text)
+        await conversation.add_message(await conversation.start(runtime, id="c"), "user", "Paris.")
+        assert {words: "".join(sorted(await found(runtime, words))) for words in SEARCHES} == SEARCHES
+
+
+@pytest.mark.parametrize("size", [1, 2, 3])
+async def test_the_longest_search_asks_the_index_for_few_words(store, monkeypatch, size):
+    words = ["".join(chr(0x4E00 + n + at) for at in range(size)) for n in range(512 // (size + 1))]
+    async with chatting(store=store) as (session, _):
+        await conversation.add_message(session, "user", " ".join(words))
+        connection, asked = session.runtime._worker.store, []
+        real = connection.look_up
+        monkeypatch.setattr(connection, "look_up", lambda terms, most: asked.append(len(terms)) or real(terms, most))
+        assert await found(session.runtime, " ".join(words)) == ["s"]
+        assert await found(session.runtime, " ".join([*words[:-1], "x"])) == []
+    assert asked == [8, 8]
+
+
+async def test_words_that_are_common_but_not_together_read_one_batch_of_logs(store, monkeypatch):
+    monkeypatch.setattr(search, "_COMMON_SESSIONS", 3)
+    monkeypatch.setattr(search, "_INFOS_AT_ONCE", 2)
+    read, real = [], search.fold_whole
+    monkeypatch.setattr(search, "fold_whole", lambda *args: read.append(args[1].id) or real(*args))
+    async with chatting(store=store) as (session, _):
+        await conversation.update(session, title="apples and pears")
+        for title in ["apples", "pears"] * 5:
+            await conversation.start(session.runtime, title=title)
+        assert (await found(session.runtime, "apples pears"), len(read)) == (["s"], 3)
+
+
 async def test_delete_vacuum_and_erase_reach_the_index(store, tmp_path):
     async with chatting(echo, store=store) as (session, _):
         runtime = session.runtime
@@ -109,7 +174,7 @@ async def test_delete_vacuum_and_erase_reach_the_index(store, tmp_path):
         assert not is_indexed(tmp_path, "erased") and await found(runtime, "spared") == ["s"]
         if path := index_file(tmp_path):
             for word, stays in ("vacuumed", False), ("deleted", False), ("erased", False), ("spared", True):
-                term = search_index._terms(word)[0]  # FTS5 leaves out what a term shares with the one before
+                term = search._terms(word)[0]  # FTS5 leaves out what a term shares with the one before
                 assert (term[2:].encode() in path.read_bytes(), bytes.fromhex(term) in path.read_bytes()) == (
                     stays,
                 ) * 2
