@@ -1,9 +1,8 @@
 """The stateless driver: every function takes a runtime or a session, and holds nothing between calls."""
 
 from .changed_files import file_changes, preview, undo
-from .disk_space import prune, vacuum
 from .edits import add_message, compact, set_history, set_summary, summary, truncate_history
-from .erasure import erase
+from .erasure import erase, prune, vacuum
 from .event_feed import feed
 from .handle import screen
 from .memory import forget_memory, memories, write_memory

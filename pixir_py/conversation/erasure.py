@@ -1,22 +1,106 @@
-"""Removing all that is stored about a person or a tenant."""
+"""Removing text from a store: a session's past (`vacuum`), old sessions (`prune`), or all of one person's (`erase`)."""
 
-from collections.abc import Mapping
-from contextlib import suppress
-from typing import Any
+import time
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from datetime import timedelta
+from typing import Any, get_args
+
+from attrs import evolve
 
 from .._util.concurrency import for_each
-from ..core import validate
-from ..core.errors import CorruptLog, InvalidInput, SessionNotFound, UnsupportedVersion
-from ..core.records import Memory, SessionInfo
+from ..core import snapshots, validate
+from ..core.errors import CorruptLog, InvalidInput, UnsupportedVersion
+from ..core.records import Memory, SessionInfo, SessionStatus
+from ..core.transaction import Transaction
 from ..runtime import commands
-from ..runtime.lifecycle import Runtime
-from ..stores.protocol import Connection, Query, Scrubbing
-from .handle import Session, ask, check_id, outliving_caller, worker_of
-from .queries import children
+from ..runtime.lifecycle import Runtime, registry_of
+from ..runtime.worker import logger
+from ..stores.protocol import Commit, Conflict, Connection, Deletion, Query
+from .edits import edit
+from .handle import Session, ask, check_id, outliving_caller, runtime_of, state_of, worker_of
 from .sessions import delete_tree
-from .turns import interrupt
 
 _AT_ONCE = 100
+_AT_REST: tuple[SessionStatus, ...] = ("new", "finished", "error")
+
+
+async def vacuum(session: Session) -> None:
+    """Replace the whole log by a snapshot of the session as it is now, and erase the old events from the disk.
+
+    Its children go too, but for any that has an open turn or a timer. Sequence numbers continue. Asking for an
+    earlier cursor, turn or fork point raises `LogTruncated`.
+    """
+    registry = registry_of(runtime_of(session))
+    before = await state_of(session)
+    below = await descendants(registry.worker.store, before.stored_info()) if before.child_ids else []
+    kept: set[str | None] = set()
+    for info in reversed(below):
+        if info.id in kept or info.timers or info.status not in _AT_REST:
+            kept |= {info.id, info.spawned_by}
+    finished = [info.id for info in below if info.spawned_by == session.id and info.id not in kept]
+    gone = {*before.child_ids, *before.wait_owners.values()} - kept
+
+    def plan(tx: Transaction) -> None:
+        snapshot = snapshots.take(tx.state, vacuum=True)
+        owners = {wait: owner for wait, owner in snapshot.wait_owners.items() if owner not in gone}
+        tx.add(evolve(snapshot, child_ids=tuple(id for id in snapshot.child_ids if id not in gone), wait_owners=owners))
+        tx.deletions += finished
+
+    await edit(session, plan)
+    await registry.forget([info.id for info in below if info.id not in kept])
+
+
+async def prune(
+    runtime: Runtime,
+    *,
+    older_than: float | timedelta,
+    status: SessionStatus | Collection[SessionStatus] = _AT_REST,
+    dry_run: bool = False,
+) -> list[str]:
+    """Delete the sessions of these statuses that have not changed for that many seconds, and return their ids.
+
+    Descendants are deleted with their root, and never alone. A tree is kept if any session in it is newer, has a
+    timer, is damaged, or changes while this runs.
+    """
+    registry, store = registry_of(runtime), worker_of(runtime).store
+    seconds = older_than.total_seconds() if isinstance(older_than, timedelta) else older_than
+    validate.number(seconds, "older_than", least=0)
+    statuses = [status] if isinstance(status, str) else list(status)
+    for one in statuses:
+        validate.one_of(one, "status", get_args(SessionStatus))
+    cutoff = time.time() - seconds
+    infos = await store.list_sessions(Query())
+    owing = {entry.session_id for entry in await store.entries(["outbox"])}
+    listed, children, deleted = {info.id for info in infos}, _by_parent(infos), dict[str, list[str]]()
+
+    def may_go(info: SessionInfo) -> bool:
+        # While a child has had only its turn for its parent, the parent's status speaks for both.
+        has_status = info.status in statuses or (info.spawned_by is not None and info.turns <= 1)
+        return has_status and info.updated <= cutoff and not (info.timers or info.id in owing)
+
+    async def remove(top: SessionInfo) -> None:
+        tree = [top, *_below(top.id, children)]
+        if not all(map(may_go, tree)) or (top.spawned_by and await exists(store, top.spawned_by)):
+            return
+        if dry_run:
+            deleted[top.id] = [info.id for info in tree]
+            return
+        try:
+            deleted[top.id] = await store.commit(Commit(deletions=[Deletion(info.id, info) for info in tree]))
+            await registry.forget(deleted[top.id])
+        except Conflict:
+            pass
+        except (CorruptLog, UnsupportedVersion) as error:
+            logger.warning("Session %r was not pruned: %s", top.id, error)
+        finally:  # a deletion that failed or was cancelled may still have happened
+            for info in tree:
+                registry.mark_stale(info.id)
+
+    tops = [info for info in infos if info.spawned_by not in listed]  # roots, and children whose parent may be gone
+    await for_each(tops, remove, at_once=_AT_ONCE)
+    trees = [ids for top in tops if (ids := deleted.get(top.id))]
+    return [ids[0] for ids in trees] + [id for ids in trees for id in ids[1:]]
 
 
 async def erase(
@@ -24,8 +108,9 @@ async def erase(
 ) -> list[str]:
     """Delete the sessions that match every filter given, with their descendants, and return their ids.
 
-    The memories that they wrote go too, and with `namespace` all of that namespace's, for every agent.
-    Running turns are interrupted. It goes on if its caller is cancelled. If it raises, call it again.
+    The memories that such sessions wrote go too, even if those sessions were deleted earlier, and with `namespace`
+    all of that namespace's, for every agent. Running turns are interrupted. It goes on if its caller is cancelled.
+    If it raises, call it again. It ends with `CorruptLog` if a session is too damaged to tell whether it matches.
     """
     worker = worker_of(runtime)
     query = Query(
@@ -38,62 +123,89 @@ async def erase(
 
 
 async def _erase(runtime: Runtime, query: Query) -> list[str]:
-    worker, namespace = runtime._worker, query.namespace
-    store = worker.store
-    generations = await _stop_trees(runtime, list(filter(query.matches, await store.list_sessions(query))))
-    infos = [info for generation in generations for info in generation]
+    worker, store = worker_of(runtime), worker_of(runtime).store
+    matches = {info.id: info for info in await store.list_sessions(query)}
+    tops = [info for info in matches.values() if info.spawned_by not in matches and info.root not in matches]
+    writers, deleted = set(matches), list[str]()
 
-    async def remove(info: SessionInfo) -> None:
+    async def find_writers(top: SessionInfo) -> None:
+        writers.update([info.id for info in await descendants(store, top)] if top.namespace else ())
+
+    async def remove(top: SessionInfo) -> None:
         try:
-            await delete_tree(session := Session(runtime, info.id))
+            deleted.extend(await delete_tree(session := Session(runtime, top.id)))
         except UnsupportedVersion:
-            await ask(session, commands.Delete())
+            deleted.extend(await ask(session, commands.Delete()))
 
-    # Each step leaves what a repeat needs to find the rest: memories go before sessions, and children before parents.
-    await _forget_memories(store, infos, namespace)
-    for generation in reversed(generations):
-        await for_each(generation, remove, at_once=_AT_ONCE)
-    await _forget_memories(store, infos, namespace)  # a turn that ended meanwhile may have left one
-    if worker.search_index and await worker.search_index.exists():
+    # Memories go before their sessions, by which a repeat after a crash finds them.
+    await for_each(tops, find_writers, at_once=_AT_ONCE)
+    await _forget_memories(store, query, writers, await store.list_namespaces())
+    await for_each(tops, remove, at_once=_AT_ONCE)
+    # A child whose parent was gone already is in no tree. A turn that ended meanwhile may have written a memory.
+    await for_each([matches[id] for id in matches.keys() - set(deleted)], remove, at_once=_AT_ONCE)
+    theirs = {info.namespace for info in matches.values()}
+    places = [(agent, namespace) for agent, namespace in await store.list_namespaces() if namespace in theirs]
+    await _forget_memories(store, query, {*writers, *deleted}, places)
+    if await worker.search_index.exists():
         await worker.search_index.catch_up()  # so that no worker can still index text that it read before the deletion
-    if isinstance(store, Scrubbing):
-        await store.scrub()
-    return [info.id for info in infos]
+    await store.scrub()
+    await store.list_sessions(evolve(query, strict=True))
+    return deleted
 
 
-async def _stop_trees(runtime: Runtime, matches: list[SessionInfo]) -> list[list[SessionInfo]]:
-    """Interrupt these sessions and their descendants. Returns them by generation, starting with `matches`."""
-    generations, seen = [], {info.id for info in matches}
-    found: list[SessionInfo] = []
-    unreadable: set[str | None] = set()
+async def _forget_memories(store: Connection, query: Query, writers: set[str], places: list[tuple[str, str]]) -> None:
+    """Of the memories under these agents and namespaces, delete those that an erasure by this query covers."""
 
-    async def stop(info: SessionInfo) -> None:
-        try:
-            with suppress(SessionNotFound):
-                await interrupt(session := Session(runtime, info.id))
-                found.extend(await children(session))
-        except (CorruptLog, UnsupportedVersion):
-            unreadable.add(info.id)
+    async def is_covered(memory: Memory) -> bool:
+        if query.namespace or memory.session_id in writers:
+            return True
+        if memory.metadata:
+            writer: dict[str, Any] = {"id": memory.session_id, "agent": memory.agent, "metadata": memory.metadata}
+            return query.matches(SessionInfo(status="finished", created=0, updated=0, seq=0, **writer))
+        # Nothing says whose a captured memory of format 2 is, and it should have gone with its session.
+        return memory.captured and not await exists(store, memory.session_id)
 
-    while matches:
-        generations.append(matches)
-        await for_each(matches, stop, at_once=_AT_ONCE)
-        if unreadable:
-            found += [x for x in await runtime._worker.store.list_sessions(Query()) if x.spawned_by in unreadable]
-        matches = list({info.id: info for info in found if info.id not in seen}.values())
-        seen.update(info.id for info in matches)
-        found.clear()
-        unreadable.clear()
-    return generations
+    async def forget_in(place: tuple[str, str]) -> None:
+        for memory in await memories_in(store, *place):
+            if await is_covered(memory):
+                await store.delete_memory(*place, memory.id)
+
+    await for_each([place for place in places if query.namespace in (None, place[1])], forget_in, at_once=_AT_ONCE)
 
 
-async def _forget_memories(store: Connection, infos: list[SessionInfo], namespace: str | None) -> None:
-    ids, namespaces = {info.id for info in infos}, {namespace, *(info.namespace for info in infos)} - {None}
+# Looking into a store
 
-    async def forget(memory: Memory) -> None:
-        await store.delete_memory(memory.agent, memory.namespace or "", memory.id)
 
-    for agent, name in await store.list_namespaces() if namespaces else []:
-        for captured in (False, True) if name in namespaces else ():
-            entries = await store.list_memories(agent, name, None, captured=captured)
-            await for_each([x for x in entries if name == namespace or x.session_id in ids], forget, at_once=_AT_ONCE)
+async def exists(store: Connection, session_id: str) -> bool:
+    """Whether the store has the session, be it damaged."""
+    try:
+        return await store.read(session_id, 0, 0) is not None
+    except (CorruptLog, UnsupportedVersion):
+        return True
+
+
+async def memories_in(store: Connection, agent: str, namespace: str) -> list[Memory]:
+    return [
+        x for captured in (False, True) for x in await store.list_memories(agent, namespace, None, captured=captured)
+    ]
+
+
+async def descendants(store: Connection, info: SessionInfo) -> list[SessionInfo]:
+    """Each before its own children. It reads no log."""
+    return _below(info.id, _by_parent(await store.list_sessions(Query(root=info.root or info.id))))
+
+
+def _by_parent(infos: list[SessionInfo]) -> dict[str | None, list[SessionInfo]]:
+    children = defaultdict(list)
+    for info in infos:
+        children[info.spawned_by].append(info)
+    return children
+
+
+def _below(session_id: str, children: dict[str | None, list[SessionInfo]]) -> list[SessionInfo]:
+    found, seen = list(children.get(session_id, ())), {session_id}
+    for info in found:  # it grows. A deleted parent's id may have gone to an imported descendant, which makes a circle
+        if info.id not in seen:
+            seen.add(info.id)
+            found += children.get(info.id, ())
+    return [info for info in found if info.id != session_id]

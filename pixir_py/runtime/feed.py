@@ -9,7 +9,7 @@ from msgspec import Struct
 from .._util import jsonio
 from .._util.concurrency import for_each
 from ..core.errors import CorruptLog, InvalidInput
-from ..stores.protocol import Connection, FeedPage, Sequenced, Span, foreign_cursor
+from ..stores.protocol import Connection, FeedPage, Span, foreign_cursor
 
 _SPANS = 200
 _READS_AT_ONCE = 32
@@ -67,8 +67,8 @@ class Piece(Struct):
 class FeedReader:
     """Gives the feed's pieces in order. A read that fails or is cancelled moves nothing."""
 
-    def __init__(self, store: Connection, feed: Sequenced, cursor: Cursor | None) -> None:
-        self._store, self._feed = store, feed
+    def __init__(self, store: Connection, cursor: Cursor | None) -> None:
+        self._store = store
         self.cursor = cursor
         """The place just after the last piece that was given."""
         self._page = FeedPage("", 0, [])
@@ -78,10 +78,10 @@ class FeedReader:
     def cursor_at(self, span: Span, seq: int) -> Cursor:
         return Cursor(self._page.name, span.position, seq, _digest(span))
 
-    async def look(self) -> None:
+    async def fetch_spans(self) -> None:
         """Ask the store what follows the cursor. Raises `InvalidInput` if the cursor is not of this store."""
         cursor = self.cursor
-        page = await self._feed.read_feed(cursor.position if cursor else 0, _SPANS)
+        page = await self._store.read_feed(cursor.position if cursor else 0, _SPANS)
         if cursor:
             cursor.check(page)
         self._page, self._is_last_page = page, len(page.spans) < _SPANS
@@ -89,11 +89,11 @@ class FeedReader:
         self._drop_finished()
 
     async def wait(self) -> None:
-        await self._feed.wait_for_feed(self._page.end)
+        await self._store.wait_for_feed(self._page.end)
 
     @property
     def caught_up(self) -> bool:
-        """Whether all that was stored before the last `look` has been given."""
+        """Whether all that was stored before the last `fetch_spans` has been given."""
         return self._is_last_page and not self._spans
 
     def _drop_finished(self) -> None:
@@ -103,7 +103,7 @@ class FeedReader:
     async def read(self) -> list[Piece]:
         """The next pieces, of a bounded size. There may be none."""
         if not self._spans:
-            await self.look()
+            await self.fetch_spans()
         pieces: list[Piece] = []
         room = _EVENTS
         for span in self._spans:

@@ -7,10 +7,9 @@ import functools
 import logging
 import re
 import unicodedata
-from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import Any
 from zlib import crc32
 
 import trio
@@ -20,14 +19,11 @@ from .._util import jsonio
 from ..core.errors import CorruptLog, InvalidInput, LogTruncated, SessionNotFound, StoreError, UnsupportedVersion
 from ..core.events import DurableEvent
 from ..core.messages import Message
-from ..core.records import SessionInfo, SessionStatus
+from ..core.records import SessionInfo
 from ..core.state import State
-from ..stores.protocol import Connection, Counting, Indexed, IndexEntry, Query, answers_whole_query
+from ..stores.protocol import Connection, IndexEntry, Query
 from .feed import Cursor, FeedReader, Piece
 from .log_reader import fold_whole
-
-if TYPE_CHECKING:
-    from .worker import Worker
 
 logger = logging.getLogger("pixir_py")
 
@@ -180,16 +176,35 @@ _THREAD_BYTES = 20_000
 class SearchIndex:
     """One worker's use of its store's index. Workers share the work: each update is conditional on the cursor."""
 
-    def __init__(self, store: Connection, index: Indexed) -> None:
-        self._store, self._index = store, index
+    def __init__(self, store: Connection, _: object = None) -> None:
+        self._store = store
         self._lock, self._thread = trio.Lock(), trio.CapacityLimiter(1)
 
-    async def candidates(self, search: Search, most: int) -> frozenset[str] | None:
+    async def find(self, query: Query, text: str) -> list[SessionInfo]:
+        """The sessions of the query that match a search."""
+        search = Search(text)
+        candidates = await self._candidates(search, _COMMON_SESSIONS)
+        batch = evolve(query, ids=candidates, limit=_INFOS_AT_ONCE)
+        found: list[SessionInfo] = []
+        while len(found) != query.limit:
+            infos = await self._store.list_sessions(batch)
+            for info in infos:
+                may_match = len(found) != query.limit and (candidates is None or info.id in candidates)
+                if may_match and search.matches(await _texts_of(self._store, info)):
+                    found.append(info)
+            if len(infos) < _INFOS_AT_ONCE:
+                break
+            if candidates is None and batch.before is query.before and len(found) != query.limit:
+                candidates = await self._candidates(search, _ALL_SESSIONS)  # the words are common, but not together
+            batch = evolve(batch, before=infos[-1])
+        return found
+
+    async def _candidates(self, search: Search, most: int) -> frozenset[str] | None:
         """The ids of the sessions that may match, or `None` if each word is too short or in `most` sessions."""
         longest = sorted(search.words, key=len, reverse=True)
         wanted = [terms for terms in map(_wanted_terms, longest) if terms][:_LOOKED_UP_WORDS]
         try:
-            found = await self._index.look_up(wanted, most) if wanted and await self.catch_up() else []
+            found = await self._store.look_up(wanted, most) if wanted and await self.catch_up() else []
         except (StoreError, UnsupportedVersion) as error:
             logger.warning("This search reads every log: %s", error)
             return None
@@ -197,20 +212,20 @@ class SearchIndex:
         return frozenset.intersection(*rare) if rare else None
 
     async def exists(self) -> bool:
-        return await self._index.index_cursor() is not None
+        return await self._store.index_cursor() is not None
 
     async def catch_up(self) -> bool:
         """Index all that was stored before this call. `False` if the store has never held anything."""
         async with self._lock:
             while True:
-                stored = await self._index.index_cursor()
+                stored = await self._store.index_cursor()
                 try:
                     cursor = Cursor.parse(stored.partition(_TERMS_VERSION)[2]) if stored else None
-                    reader = FeedReader(self._store, self._index, cursor)
+                    reader = FeedReader(self._store, cursor)
                     if await self._index_from(reader, stored):
                         return reader.cursor is not None
                 except InvalidInput:  # the index has other terms, or the store was replaced or restored
-                    await self._index.update_index(stored, None, [])
+                    await self._store.update_index(stored, None, [])
 
     async def _index_from(self, reader: FeedReader, stored: str | None) -> bool:
         """Index the feed to its end. `False` if another worker moved the index's cursor from `stored` first."""
@@ -226,54 +241,11 @@ class SearchIndex:
             else:
                 entries = _all_entries(pieces)
             moved = f"{_TERMS_VERSION}{reader.cursor}"
-            if pieces and not await self._index.update_index(stored, stored := moved, entries):
+            if pieces and not await self._store.update_index(stored, stored := moved, entries):
                 return False
         return True
 
 
-async def find_words(worker: "Worker", query: Query, words: list[str]) -> list[SessionInfo]:
-    """The sessions of the query whose text matches the search."""
-    search, index = Search(" ".join(words)), worker.search_index
-    candidates = await index.candidates(search, _COMMON_SESSIONS) if index else None
-    batch = evolve(query, ids=candidates, limit=_INFOS_AT_ONCE)
-    found: list[SessionInfo] = []
-    while len(found) != query.limit:
-        infos = await list_infos(worker.store, batch)
-        for info in infos:
-            may_match = len(found) != query.limit and (candidates is None or info.id in candidates)
-            if may_match and search.matches(await _texts_of(worker.store, info)):
-                found.append(info)
-        if len(infos) < _INFOS_AT_ONCE:
-            break
-        if index and candidates is None and batch.before is query.before and len(found) != query.limit:
-            candidates = await index.candidates(search, _ALL_SESSIONS)  # the words are common, but not together
-        batch = evolve(batch, before=infos[-1])
-    return found
-
-
-async def list_infos(store: Connection, query: Query) -> list[SessionInfo]:
-    """The page that the query asks for, also from a store that knows only the first release's queries."""
-    if answers_whole_query(store) or (query.children and query.order == "created" and query.agent is None):
-        return await store.list_sessions(query)
-    plain = evolve(query, agent=None, children=True, order="created", limit=None)
-    if query.order == "updated" or query.limit is None:
-        infos = filter(query.matches, await store.list_sessions(evolve(plain, before=None)))
-        return sorted(infos, key=query.place, reverse=True)[: query.limit]
-    found: list[SessionInfo] = []
-    plain = evolve(plain, limit=max(query.limit, _INFOS_AT_ONCE))
-    while len(found) < query.limit and (page := await store.list_sessions(plain)):
-        found += filter(query.matches, page)
-        plain = evolve(plain, before=page[-1])
-    return found[: query.limit]
-
-
-async def count_infos(store: Connection) -> dict[tuple[str, SessionStatus], int]:
-    """By agent and status, without children."""
-    if not isinstance(store, Counting):
-        return dict(Counter((info.agent, info.status) for info in await list_infos(store, Query(children=False))))
-    counts = Counter(await store.count_sessions())
-    for info in await list_infos(store, Query(status="orphaned", children=False)):
-        if counts[info.agent, "running"]:
-            counts[info.agent, "running"] -= 1
-            counts[info.agent, "orphaned"] += 1
-    return dict(+counts)
+async def find_words(worker: Any, query: Query, words: list[str]) -> list[SessionInfo]:
+    index: SearchIndex = worker.search_index
+    return await index.find(query, " ".join(words))

@@ -8,18 +8,20 @@ from typing import Any, Literal
 from attrs import evolve, frozen
 
 from .._util import jsonio
+from ..conversation.erasure import exists
 from ..conversation.handle import Session, check_id, worker_of
 from ..conversation.sessions import create, kept_beside_history
-from ..core import attachments, codec, history
+from ..core import blobs, codec, history
 from ..core import events as e
 from ..core.errors import CorruptLog, LogTruncated, PixirError, SessionNotFound, UnsupportedVersion
 from ..core.files import File, Image
 from ..core.messages import Message
 from ..core.state import State
 from ..runtime.lifecycle import Runtime
-from ..runtime.log_reader import fold, fold_whole, read_page
-from ..stores.protocol import Connection, Query, Repairable
-from .logs import is_awaited, map_parts, parts_of
+from ..runtime.log_reader import fold, fold_whole
+from ..stores.protocol import Connection
+from .exporter import is_awaited
+from .logs import map_parts, parts_of
 
 
 @frozen
@@ -31,17 +33,10 @@ class Finding:
     message: str
 
 
-async def survey(store: Connection) -> dict[str, str | None]:
-    """Every session's id, with the store's remark about that session if it has one."""
-    if isinstance(store, Repairable):
-        return await store.survey()
-    return {info.id: None for info in await store.list_sessions(Query())}
-
-
 async def diagnose(runtime: Runtime) -> tuple[int, list[Finding]]:
     """Read every log whole. Returns how many there are, and their problems. It changes nothing."""
     store, findings = worker_of(runtime).store, []
-    sessions = await survey(store)
+    sessions = await store.survey()
     for session_id, remark in sorted(sessions.items()):
         try:
             with contextlib.suppress(SessionNotFound, LogTruncated):
@@ -65,14 +60,6 @@ async def _broken_links(store: Connection, state: State) -> list[str]:
     return found
 
 
-async def exists(store: Connection, session_id: str) -> bool:
-    """Whether the store has the session, be it damaged."""
-    try:
-        return await store.read(session_id, 0, 0) is not None
-    except (CorruptLog, UnsupportedVersion):
-        return True
-
-
 async def salvage(runtime: Runtime, session_id: str, *, id: str | None = None) -> Session:
     """Put each message that can still be read, and the newest state, into a new session, by default `ID-salvaged`.
 
@@ -80,7 +67,7 @@ async def salvage(runtime: Runtime, session_id: str, *, id: str | None = None) -
     """
     worker = worker_of(runtime)
     new = check_id(worker, id or f"{session_id[: worker.limits.id_chars - 9]}-salvaged")
-    events = _with_attachments(await _readable_events(worker.store, session_id))
+    events = await _with_content(worker.store, session_id, await _readable_events(worker.store, session_id))
     state: State | None = None
     later: list[Message] = []
     for event in events:
@@ -106,30 +93,35 @@ async def salvage(runtime: Runtime, session_id: str, *, id: str | None = None) -
 
 
 async def _readable_events(store: Connection, session_id: str) -> list[e.DurableEvent]:
-    records: list[bytes] = []
-    if isinstance(store, Repairable):
-        records = await store.scavenge(session_id)
-    elif page := await store.read(session_id, 0, 0):
-        for after in range(page.info.first - 1, page.info.seq):
-            with contextlib.suppress(CorruptLog):
-                records += (await read_page(store, session_id, page.info.log, after, after + 1)).records
     events: dict[Any, e.DurableEvent] = {}
-    for record in records:
+    for record in await store.scavenge(session_id):
         with contextlib.suppress(CorruptLog, ValueError, TypeError, KeyError):
             seq = jsonio.loads(record)["seq"]
             events[seq + 0] = codec.decode_event(record, session_id, seq)  # + 0 refuses a seq that is no number
     return [events[seq] for seq in sorted(events)]
 
 
-def _with_attachments(events: list[e.DurableEvent]) -> list[e.DurableEvent]:
-    """Each image and file with its data, which a log holds once. One whose data was lost is dropped."""
+async def _with_content(store: Connection, session_id: str, events: list[e.DurableEvent]) -> list[e.DurableEvent]:
+    """The events with their blobs. An image, a file or a change of the state whose content was lost is dropped."""
+    created = (part for part in parts_of(tuple(events)) if isinstance(part, e.SessionCreated))
+    log = next((one.log for one in created), "")
+    with contextlib.suppress(CorruptLog):
+        log = log or (page.info.log if (page := await store.read(session_id, 0, 0)) else "")
+    contents: dict[str, bytes] = {}
+    for id in blobs.ids_in(events):
+        with contextlib.suppress(CorruptLog):
+            contents |= await store.read_blobs(session_id, log, [id])
+    given, events = events, []
+    for event in given:
+        with contextlib.suppress(LookupError, TypeError, ValueError, AttributeError):
+            events += blobs.join([event], contents)
     known = {x.id: x for event in events for x in parts_of(event) if isinstance(x, Image | File) and x.base64}
 
     def fill(part: Any) -> Any:
         held = {kind: getattr(part, kind) for kind in ("images", "files") if hasattr(part, kind)}
         return evolve(part, **{kind: tuple(known[x.id] for x in some if x.id in known) for kind, some in held.items()})
 
-    return [map_parts(event, fill) if attachments.has_any(event) else event for event in events]
+    return [map_parts(event, fill) if blobs.has_attachments(event) else event for event in events]
 
 
 async def _guess_creation(store: Connection, session_id: str, when: float) -> e.SessionCreated:

@@ -2,55 +2,97 @@
 
 import json
 import re
+from base64 import b64encode
+from collections.abc import Iterator
 from typing import Literal
 
 from .._util import jsonio
-from ..conversation.handle import Session, state_of
+from ..conversation.handle import Session, state_of, worker_of
+from ..conversation.transcripts import transcript
 from ..core import openai_style, validate
-from ..core.state import State
+from ..core.errors import SessionBusy
+from ..core.messages import Message
+from ..core.records import SessionInfo
+from ..core.state import ChildState, State
 from ..runtime.log_reader import read_range
-from .logs import read_descendants
+from ..stores.protocol import Connection
+from .logs import Log, blobs_of
 
-EXPORT_VERSION = 1
+EXPORT_VERSION = 2
+"""Version 1 has no lines for blobs."""
 
 _SOURCES = {"app": "Notice from the app", "timer": "Notice from a timer"}
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 async def export_session(session: Session, format: Literal["jsonl", "openai", "markdown"] = "jsonl") -> str:
-    """`"jsonl"` is the whole log and its descendants' logs. The others are the history, instructions and summary."""
+    """`"jsonl"` is the whole log and its descendants' logs. The others are the messages, instructions and summary."""
     validate.one_of(format, "format", ("jsonl", "openai", "markdown"))
     state = await state_of(session)
     if format == "jsonl":
-        store = session.runtime._worker.store
-        entries = await read_range(store, state.info(), state.first - 1, state.seq)
-        descendants = await read_descendants(store, state)
-        lines = [_header(state, len(descendants)), *(record for _, record in entries)]
-        lines += [line for log in descendants for line in (_header(log.state, 0), *log.records)]
-        text = b"\n".join(lines).decode()
+        logs = await _read_tree(worker_of(session.runtime).store, state.stored_info())
+        text = b"\n".join(line for log in logs for line in _lines(log, len(logs) - 1 if log is logs[0] else 0)).decode()
     elif format == "openai":
         system = [{"role": "system", "content": text} for text in (state.created.instructions, _summary(state)) if text]
-        text = json.dumps(system + [openai_style.to_dict(m) for m in state.history()], ensure_ascii=False, indent=2)
+        messages = map(openai_style.to_dict, await _shown_messages(session))
+        text = json.dumps([*system, *messages], ensure_ascii=False, indent=2)
     else:
-        text = _markdown(state).replace("\r\n", "\n")
+        text = _markdown(state, await _shown_messages(session)).replace("\r\n", "\n")
     # Escape control characters. In JSON they occur only inside strings, so the value does not change.
     return _CONTROLS.sub(lambda found: f"\\u{ord(found[0]):04x}", text) + "\n"
 
 
-def _header(state: State, descendants: int) -> bytes:
-    header = {"pixir_export": EXPORT_VERSION, "id": state.id, "first": state.first, "last": state.seq}
-    return jsonio.dumps(header | {"descendants": descendants} if descendants else header)
+async def _read_tree(store: Connection, info: SessionInfo) -> list[Log]:
+    """A session's log, then its descendants'. A child is read after its parent, so it is never behind its reports."""
+    logs = [log := Log.of(await read_range(store, info, info.first - 1, info.seq))]
+    for child_id in dict.fromkeys(log.state.child_ids):
+        if (page := await store.read(child_id, 0, 0)) and page.info.spawned_by == info.id:
+            logs += await _read_tree(store, page.info)
+        elif (known := log.state.children.get(child_id)) and is_awaited(known):
+            raise SessionBusy(f"Session {info.id!r} waits for its child {child_id!r}, which is gone. Interrupt it.")
+    return logs
+
+
+def is_awaited(child: ChildState) -> bool:
+    """Whether the parent knows that the child exists, and needs its answer."""
+    return child.confirmed and child.status != "ended" and child.unwanted_since is None
+
+
+def _lines(log: Log, descendants: int) -> Iterator[bytes]:
+    header = {"pixir_export": EXPORT_VERSION, "id": log.state.id, "first": log.state.first, "last": log.state.seq}
+    yield jsonio.dumps(header | {"descendants": descendants} if descendants else header)
+    yield from log.records
+    for id, content in blobs_of(log.stored).items():
+        yield jsonio.dumps({"pixir_blob": id, "base64": b64encode(content).decode()})
+
+
+# The exports for reading
+
+
+async def _shown_messages(session: Session) -> list[Message]:
+    """The messages that a page shows. Unlike the history, they include those that compaction replaced."""
+    shown, messages = await transcript(session), []
+    for entry in shown.entries:
+        if isinstance(entry, shown.Prompt):
+            messages.append(Message("user", entry.text, images=entry.images, files=entry.files, source=entry.source))
+        elif isinstance(entry, shown.Reply) and (entry.text.strip() or entry.tool_calls):
+            messages.append(Message("assistant", entry.text, tool_calls=entry.tool_calls))
+        elif isinstance(entry, shown.Call) and (result := entry.result):
+            messages.append(
+                Message("tool", result.text, call_id=entry.id, is_error=result.is_error, images=result.images)
+            )
+    return messages
 
 
 def _summary(state: State) -> str:
     return state.summary and f"Summary of the earlier conversation:\n{state.summary}"
 
 
-def _markdown(state: State) -> str:
+def _markdown(state: State, messages: list[Message]) -> str:
     blocks = [f"# {_inert(' '.join((state.created.title or state.id).split()))}"]
     for heading, text in ("Instructions", state.created.instructions), ("Summary", state.summary):
         blocks += [f"## {heading}", _quoted(text)] if text else []
-    for message in state.history():
+    for message in messages:
         if message.role == "tool":
             blocks += [f"## Tool {'error' if message.is_error else 'result'}", _fenced(message.text)]
         else:

@@ -1,32 +1,38 @@
-"""Importing a file as sessions. A file is taken whole or not at all, and never overwrites a session."""
+"""Importing a file as sessions, in one commit. A file is taken whole or not at all, and never overwrites a session."""
 
 import os
 import time
-from collections import Counter
-from collections.abc import Awaitable, Callable
+from collections import Counter, defaultdict
+from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import trio
 from attrs import evolve, field, frozen
+from msgspec.structs import replace
 
-from .._util.concurrency import for_each
-from ..conversation.handle import Session, ask, check_id, worker_of
+from ..conversation.handle import Session, check_id, worker_of
 from ..conversation.sessions import with_past
-from ..core import validate
-from ..core.errors import InvalidInput, PixirError, Refuse, SessionExists
-from ..core.events import SessionCreated
-from ..core.transaction import Transaction
-from ..runtime import commands
+from ..core import codec, validate
+from ..core import events as e
+from ..core.errors import InvalidInput, Refuse, SessionExists
+from ..core.files import File
+from ..core.messages import Message, ToolCall
+from ..core.records import Entry, Wait
+from ..core.state import ChildState, State
+from ..core.transaction import entry_changes
+from ..core.tree import Mail
+from ..runtime.config import TurnConfig, config_for_hooks
 from ..runtime.lifecycle import Runtime
-from ..runtime.worker import Worker
-from ..stores.protocol import Conflict
-from . import export_reader, foreign, renaming
-from .logs import Log
-from .screening import screened
+from ..runtime.live_values import LiveValues
+from ..runtime.screening import screen_file, screen_message
+from ..runtime.worker import Worker, new_id
+from ..stores.protocol import Append, Commit, Conflict
+from . import export_reader, foreign
+from .logs import Log, blobs_of, map_parts, parts_of
 from .source import Source
-
-_AT_ONCE = 100
 
 
 @frozen
@@ -40,22 +46,12 @@ class Imported:
     """The sessions after the first, from a file of several conversations."""
 
 
-def file_to_read(path: str | os.PathLike[str]) -> Path:
-    """A `.meta.json` stands for the `.jsonl` beside it."""
-    given = Path(path)
-    return (
-        given.with_name(given.name.removesuffix(".meta.json") + ".jsonl")
-        if given.name.endswith(".meta.json")
-        else given
-    )
-
-
 async def import_file(
     runtime: Runtime, path: str | os.PathLike[str], *, agent: str | None = None, id: str | None = None
 ) -> Imported:
     """Import our own export, or another program's history as JSON or JSON Lines.
 
-    If this runtime has the session's agent, its `on_input` hooks see every prompt first.
+    If this runtime has the session's agent, its hooks first see all that a person, a model or a tool wrote.
 
     Args:
         agent: The name to record; that agent need not be loaded. Our own export keeps the one it has.
@@ -68,18 +64,26 @@ async def import_file(
         if found:
             ids = foreign.numbered(session_id, len(found)) if session_id else [one.id for one in found]
             logs = [_log_of(worker, one, its_id, agent) for one, its_id in zip(found, ids, strict=True)]
-            trees = [[log] for log in logs]
         else:
-            trees = [await _fitted(worker, logs, session_id)]
-        logs = [log for tree in trees for log in await screened(worker, tree)]
-        await _store(runtime, logs, _create if found else _restore)
+            logs = await _with_ids_here(worker, logs, session_id)
+        await _refuse_taken_ids(worker, logs)
+        await _store(worker, logs := await _screened(worker, logs))
     except (InvalidInput, SessionExists, Refuse) as error:
         raise type(error)(f"{path}: {error}") from None
+    for event in (event for log in logs if found for event in log.events):
+        worker.bus.broadcast(event)  # these events are new, where an export's happened before
     first, *others = [
-        Imported(Session(runtime, root.state.id), len(root.state.history()), found[number].warnings if found else [])
-        for number, (root, *_) in enumerate(trees)
+        Imported(Session(runtime, log.state.id), len(log.state.history()), warnings)
+        for log, warnings in zip(logs, [one.warnings for one in found] or [[]], strict=False)
     ]
     return evolve(first, others=others)
+
+
+def file_to_read(path: str | os.PathLike[str]) -> Path:
+    """A `.meta.json` stands for the `.jsonl` beside it."""
+    given = Path(path)
+    stem = given.name.removesuffix(".meta.json")
+    return given if stem == given.name else given.with_name(f"{stem}.jsonl")
 
 
 def _read(path: Path, limit: int) -> tuple[list[foreign.Conversation], list[Log]]:
@@ -98,7 +102,7 @@ def _read(path: Path, limit: int) -> tuple[list[foreign.Conversation], list[Log]
 
 
 def _log_of(worker: Worker, found: foreign.Conversation, id: str, agent: str | None) -> Log:
-    created = SessionCreated(
+    created = e.SessionCreated(
         session_id=check_id(worker, id, "key"),
         time=found.created or found.updated or time.time(),
         log="",
@@ -108,20 +112,23 @@ def _log_of(worker: Worker, found: foreign.Conversation, id: str, agent: str | N
     )
     for what, text in ("system text", found.instructions), ("summary", found.summary):
         validate.text(text or " ", what, worker.limits.prompt_chars, "prompt_chars")
-    tx = with_past(worker, created, found.messages, found.summary, [], found.updated)
-    return Log([(event, b"") for event in tx.events], tx.state)
+    tx, append_id = with_past(worker, created, found.messages, found.summary, [], found.updated), new_id(size=6)
+    return Log([(event, codec.encode_event(event, append_id, blobs={})) for event in tx.events], tx.state)
 
 
-async def _fitted(worker: Worker, logs: list[Log], id: str | None) -> list[Log]:
-    """An export's logs, with the ids and links that they shall have in this store."""
+# The ids of an exported tree
+
+
+async def _with_ids_here(worker: Worker, logs: list[Log], id: str | None) -> list[Log]:
+    """An export's logs, with the ids and the link to a parent that they shall have in this store."""
     top = logs[0].state
     keeps_id = id in (None, top.id)
-    if (spawn := top.created.spawn) and not (keeps_id and await worker.store.read(spawn.parent, 0, 0)):
-        if top.spawn:  # without its link it would escape its ancestors' permissions and budget
+    if (spawn := top.created.spawn) and not (keeps_id and await _is_child_here(worker, spawn)):
+        if top.spawn:  # without its link it would escape its ancestors' budget
             raise InvalidInput(f"Session {top.id!r} is at work for its parent. Export {spawn.ancestors[0]!r} instead.")
-        logs = await trio.to_thread.run_sync(renaming.as_root, logs)
+        logs = await trio.to_thread.run_sync(_as_root, logs)
     if id and not keeps_id:
-        return await trio.to_thread.run_sync(renaming.renamed, logs, id)
+        return await trio.to_thread.run_sync(_renamed, logs, id)
     present = {check_id(worker, log.state.id) for log in logs}
     named = {one for log in logs for one in (*log.state.children, *log.state.wait_owners.values())}
     for absent in sorted(named - present):
@@ -130,45 +137,210 @@ async def _fitted(worker: Worker, logs: list[Log], id: str | None) -> list[Log]:
     return logs
 
 
-async def _create(runtime: Runtime, log: Log) -> bool:
-    """Like any new session, this one is announced to the runtime's subscribers. `False` if its id is taken."""
-    tx = Transaction(log.state, log.state.updated, worker=runtime._worker.id)
-    tx.events += [event for event, _ in log.entries]
-    return await ask(Session(runtime, log.state.id), commands.Create(tx, looked=True))
+async def _is_child_here(worker: Worker, spawn: e.Spawn) -> bool:
+    """Whether this store has the parent, under the same root."""
+    parent = await worker.store.read(spawn.parent, 0, 0)
+    return parent is not None and (parent.info.root or parent.info.id) == spawn.ancestors[0]
 
 
-async def _restore(runtime: Runtime, log: Log) -> bool:
-    """An export's records are stored as they are. `False` if the id is taken."""
-    with suppress(Conflict):
-        await runtime._worker.store.append(log.state.info(), log.records)
-        return True
-    return False
+def _as_root(logs: list[Log]) -> list[Log]:
+    """Cut the first log's link to its parent. As in a fork, the rules of the agents above it still bind it."""
+    above = len(logs[0].state.ancestors)
+
+    def cut(part: Any) -> Any:
+        if not (isinstance(part, e.SessionCreated) and (spawn := part.spawn)):
+            return part
+        below = evolve(spawn, ancestors=spawn.ancestors[above:], began_at=max(spawn.began_at - above, 0))
+        return evolve(part, spawn=below if below.ancestors else None)
+
+    return [log.with_events(map_parts(tuple(log.events), cut), log.state.id) for log in logs]
 
 
-async def _store(runtime: Runtime, logs: list[Log], write: Callable[[Runtime, Log], Awaitable[bool]]) -> None:
-    """If one log cannot be stored, the others are deleted again."""
-    worker, begun = worker_of(runtime), dict[str, Log]()
+def _renamed(logs: list[Log], root_id: str) -> list[Log]:
+    """The first log gets `root_id`, and every descendant a new id, so that the tree can stand beside its original."""
+    present = {log.state.id for log in logs}
+    ids = defaultdict(partial(new_id, "child_"), {logs[0].state.id: root_id})
 
-    async def add(log: Log) -> None:
-        begun[log.state.id] = log
-        if not await write(runtime, log):
-            del begun[log.state.id]
-            raise _taken(log.state.id)
+    def rename(log_id: str, part: Any) -> Any:
+        match part:
+            case e.SessionCreated():
+                return evolve(part, log=log_id)
+            case e.TurnStarted() | e.TurnQueued() | e.TurnClaimed():
+                # The original's worker may be alive, and would pass for the owner of a turn that it knows nothing of.
+                return evolve(part, worker="imported")
+            case e.Spawn():
+                return evolve(part, ancestors=tuple(ids[id] for id in part.ancestors))
+            case e.Binding() if part.session in present:
+                return evolve(part, session=ids[part.session])
+            case e.Child():
+                return evolve(part, id=ids[part.id])
+            case e.ChildReported() | e.PermitGranted():
+                return evolve(part, child=ids[part.child])
+            case Wait():
+                return evolve(part, session_id=ids[part.session_id])
+            case e.Snapshot():
+                owners = {wait: ids[owner] for wait, owner in part.wait_owners.items()}
+                return evolve(part, child_ids=tuple(ids[id] for id in part.child_ids), wait_owners=owners)
+        return part
 
+    return [
+        log.with_events(map_parts(tuple(log.events), partial(rename, new_id(size=8))), ids[log.state.id])
+        for log in logs
+    ]
+
+
+# Showing the text to the hooks
+
+_INPUT_FIELDS: dict[type, str] = {
+    **dict.fromkeys([e.TurnStarted, e.TurnQueued, e.TurnSteered, e.TimerSet, e.Child], "prompt"),
+    **dict.fromkeys([e.UserMessage, e.MemoryWritten, e.AnswerRejected], "text"),
+    **dict.fromkeys([e.SessionCreated, e.SessionUpdated], "title"),
+    **dict.fromkeys([e.SummarySet, e.Compacted, e.Snapshot], "summary"),
+    e.ReviewDecided: "note",
+}
+"""The field of each kind of event that `on_input` hooks see."""
+
+
+async def _screened(worker: Worker, logs: list[Log]) -> list[Log]:
+    """Raises `Refuse` or `HookFailed`. The text of an agent that this runtime lacks stays as it is."""
+    if not worker.agents.may_have_hooks:
+        return logs
+    screening = _Screening({log.state.id: await _hooks_of(worker, log.state) for log in logs})
+    for log in logs:
+        await screening.ask_hooks(log)
+    return await trio.to_thread.run_sync(lambda: [screening.applied_to(log) for log in logs])
+
+
+async def _hooks_of(worker: Worker, state: State) -> tuple[TurnConfig, State] | None:
+    """The hooks of all the agents that bind the session, or those of its own agent if this runtime has only that."""
+    for bound in state, replace(state, created=evolve(state.created, bound_by=()), turn=None):
+        if config := await config_for_hooks(worker, bound, LiveValues(), required=False, agent=state.created.agent):
+            return (config, state) if config.hooks else None
+    return None
+
+
+def _messages_in(part: Any) -> Iterator[tuple[str, Message]]:
+    """Each text in one part of an event: the name of its field, and the message as which the hooks see it."""
+    match part:
+        case Message(role="assistant") | e.AssistantMessage():
+            reply = {name: getattr(part, name) for name in ("tool_calls", "reasoning", "opaque")}
+            yield "text", Message("assistant", part.text, **reply)
+        case Message():
+            yield "text", Message(part.role, part.text, call_id=part.call_id)
+        case e.ToolResult() | e.ResultResolved():
+            yield "text", Message("tool", part.text, call_id=part.call_id)
+        case e.ChildReported() if part.answer:
+            yield "answer", Message("tool", part.answer)
+        case e.Snapshot() if part.first_ending:
+            yield "first_ending", Message("assistant", part.first_ending[0])
+    if (name := _INPUT_FIELDS.get(type(part))) and getattr(part, name):
+        yield name, Message("user", getattr(part, name))
+
+
+class _Screening:
+    """What the hooks made of an import's texts. They see each text once, however many events repeat it."""
+
+    def __init__(self, hooks: dict[str, tuple[TurnConfig, State] | None]) -> None:
+        self._hooks = hooks
+        self._messages: dict[object, Message] = {}
+        self._files: dict[tuple[str, str], File] = {}
+        self._arguments: dict[str, dict[str, Any]] = {}
+        """By the id of each call whose arguments a hook changed."""
+
+    def _owner(self, log: Log, part: object) -> str:
+        """The session whose hooks see this part. A child's prompt is in two logs, and must be the same in both."""
+        return part.id if isinstance(part, e.Child) and part.id in self._hooks else log.state.id
+
+    @staticmethod
+    def _key(owner: str, message: Message) -> object:
+        calls = tuple((call.id, call.arguments) for call in message.tool_calls)
+        return owner, message.role, message.text, message.reasoning, message.call_id, calls
+
+    async def ask_hooks(self, log: Log) -> None:
+        parts = list(parts_of(tuple(log.events)))
+        calls = {part.id: part for part in parts if isinstance(part, ToolCall)}
+        for part in parts:
+            if (hooks := self._hooks[owner := self._owner(log, part)]) is None:
+                continue
+            if isinstance(part, File) and part.base64 and (owner, part.id) not in self._files:
+                self._files[owner, part.id] = await screen_file(*hooks, part)
+            for _, given in _messages_in(part):
+                if (key := self._key(owner, given)) not in self._messages:
+                    screened = self._messages[key] = await screen_message(*hooks, given, calls)
+                    for old, new in zip(given.tool_calls, screened.tool_calls, strict=True):
+                        with suppress(ValueError):
+                            self._arguments |= {new.id: new.parse()} if new.arguments != old.arguments else {}
+
+    def applied_to(self, log: Log) -> Log:
+        return log.with_events(map_parts(tuple(log.events), partial(self._apply, log)), log.state.id)
+
+    def _apply(self, log: Log, part: Any) -> Any:
+        hooks = self._hooks[owner := self._owner(log, part)]
+        if isinstance(part, File) and (file := self._files.get((owner, part.id))):
+            return file if part.base64 else evolve(file, base64="")
+        changes: dict[str, Any] = {}
+        if isinstance(part, e.ToolStarted | e.ReviewRequested | e.ResultRequested | Wait):
+            changes["arguments"] = self._arguments.get(part.call_id, part.arguments)
+        if hooks and isinstance(part, e.SessionCreated | e.AgentChanged | e.Child):
+            is_current = part.agent == hooks[1].created.agent
+            changes["screened"] = part.screened or (is_current and hooks[0].agents.screen_input)
+        for name, given in _messages_in(part) if hooks else ():
+            if self._key(owner, screened := self._messages[self._key(owner, given)]) != self._key(owner, given):
+                changes |= _changes_for(part, name, screened)
+        return evolve(part, **changes) if changes else part
+
+
+def _changes_for(part: Any, name: str, screened: Message) -> dict[str, Any]:
+    """The fields of a part that hold its screened text. Whatever would give the old text away is dropped."""
+    if name == "first_ending":
+        return {name: (screened.text, part.first_ending[1])}
+    changes: dict[str, Any] = {x: None for x in ("digest", "file", "opaque") if hasattr(part, x)}
+    if screened.role == "assistant":
+        changes |= {"tool_calls": screened.tool_calls, "reasoning": screened.reasoning}
+    if screened.is_error:
+        changes["is_error"] = True
+    return changes | {name: screened.text}
+
+
+# Storing
+
+
+async def _refuse_taken_ids(worker: Worker, logs: list[Log]) -> None:
     for id, count in Counter(log.state.id for log in logs).items():
         if count > 1 or await worker.store.read(id, 0, 0):
-            raise _taken(id)
+            raise SessionExists(f"There is a session {id!r} already, and it was left as it is. Use another id.")
+
+
+async def _store(worker: Worker, logs: list[Log]) -> None:
+    commit = await trio.to_thread.run_sync(_commit_of, logs)
     try:
-        # The root goes first, so that `delete` can reach whatever a crash leaves. The rest share a commit.
-        await add(logs[0])
-        await for_each(logs[1:], add, at_once=_AT_ONCE)
-    except BaseException:
-        with trio.move_on_after(worker.limits.store_seconds, shield=True), suppress(PixirError):
-            for log in reversed(begun.values()):
-                await worker.store.delete(log.state.id, log.state.info())
-                runtime._registry.mark_stale(log.state.id)
-        raise
+        await worker.store.commit(commit)
+    except Conflict:
+        await _refuse_taken_ids(worker, logs)
+        raise SessionExists("Its sessions are in this store already, under other ids.") from None
+    finally:  # a commit that failed or was cancelled may still have happened
+        for log in logs:
+            worker.sessions.mark_stale(log.state.id)
 
 
-def _taken(id: str) -> SessionExists:
-    return SessionExists(f"There is a session {id!r} already, and it was left as it is. Use another id.")
+def _commit_of(logs: list[Log]) -> Commit:
+    """An export has no mail. So each session that may have had some on its way gets a `relink`, and posts it again."""
+    states, now = {log.state.id: log.state for log in logs}, time.time()
+    entries: list[Entry] = []
+    unsettled = {logs[0].state.id} if logs[0].state.ancestors else set()
+    for state in states.values():
+        entries += entry_changes(State(created=state.created, updated=0), state)[0]
+        for child in state.children.values():
+            if not _is_settled(child, states.get(child.id)):
+                unsettled |= {state.id, child.id}
+    entries += [Mail("relink").to(id, now) for id in states if id in unsettled]
+    appends = [Append(log.state.stored_info(), log.records, blobs_of(log.stored)) for log in logs]
+    return Commit(appends=appends, puts=entries)
+
+
+def _is_settled(known: ChildState, child: State | None) -> bool:
+    """Whether a parent, which knows this of its child, and that child have nothing to tell each other."""
+    if known.status == "ended":
+        return True
+    both_wait = child is not None and child.spawn is not None and known.status == child.status == "waiting"
+    return bool(both_wait and child and known.unwanted_since is None and known.waits.keys() == child.waits.keys())

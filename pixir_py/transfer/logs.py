@@ -1,51 +1,65 @@
-"""Whole logs in memory, and reading those of a tree so that they agree with each other."""
+"""Whole logs in memory, as import, export and copy hold them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import attrs
 
 from .._util import jsonio
-from ..core import codec
-from ..core.errors import SessionBusy
-from ..core.events import DurableEvent, ParentNotified
-from ..core.state import ChildState, State
-from ..runtime.log_reader import fold, read_range
-from ..stores.protocol import Connection
+from ..core import blobs, codec
+from ..core.events import DurableEvent, StateChanged
+from ..core.state import State
+from ..runtime.log_reader import fold
 
 T = TypeVar("T")
 
-Entry = tuple[DurableEvent, bytes]
-"""An event, and its record. That is empty if the event has never been stored."""
+Stored = tuple[DurableEvent, bytes]
+"""An event with its blobs' content, and its record."""
 
 
 @attrs.frozen
 class Log:
-    """One session's entries, and the state that they add up to."""
+    """One session's stored events, and the state that they add up to."""
 
-    entries: list[Entry]
+    stored: list[Stored]
     state: State
 
     @classmethod
-    def of(cls, entries: list[Entry]) -> "Log":
+    def of(cls, stored: list[Stored]) -> "Log":
         state = None
-        for event, _ in entries:
+        for event, _ in stored:
             state = fold(state, event)
         assert state
-        return cls(entries, state)
+        return cls(stored, state)
+
+    @property
+    def events(self) -> list[DurableEvent]:
+        return [event for event, _ in self.stored]
 
     @property
     def records(self) -> list[bytes]:
-        return [record for _, record in self.entries]
+        return [record for _, record in self.stored]
 
-    def rewritten(self, change: Callable[[Any], Any], session_id: str | None = None) -> "Log":
-        """The log with `change` applied to each event and each part of one. Untouched records keep their bytes."""
-        entries = []
-        for event, record in self.entries:
-            if (changed := map_parts(event, change)) != event and record:
-                record = codec.encode_event(changed, str(jsonio.loads(record).get("append", "")))
-            entries.append((attrs.evolve(changed, session_id=session_id) if session_id else changed, record))
-        return Log.of(entries)
+    def with_events(self, events: Iterable[DurableEvent], session_id: str) -> "Log":
+        """The log with these events in place of its own. A record whose event is unchanged keeps its bytes."""
+        stored = []
+        for new, (old, record) in zip(events, self.stored, strict=True):
+            if new != old:
+                record = codec.encode_event(new, str(jsonio.loads(record).get("append", "")), blobs={})
+            stored.append((attrs.evolve(new, session_id=session_id), record))
+        return Log.of(stored)
+
+
+def blobs_of(stored: Sequence[Stored]) -> dict[str, bytes]:
+    """The blobs that these records refer to, by id."""
+    contents, wanted = dict[str, bytes](), set[str]()
+    for event, record in stored:
+        if isinstance(event, StateChanged) and (patch := event._patch):
+            wanted.add(patch.blob)
+            contents[patch.blob] = contents.get(patch.blob) or jsonio.dumps(patch.base)
+        elif blobs.split(event, contents) is not event:  # a record of an older format holds its own content
+            wanted |= blobs.ids_in([codec.decode_event(record, event.session_id, event.seq or 0)])
+    return {id: content for id, content in contents.items() if id in wanted}
 
 
 def parts_of(value: Any) -> Iterator[Any]:
@@ -65,32 +79,5 @@ def map_parts(value: T, change: Callable[[Any], Any]) -> T:
         return tuple(map_parts(item, change) for item in held)  # type: ignore[return-value]
     if not attrs.has(type(held)):
         return value
-    parts = {field.name: map_parts(getattr(held, field.name), change) for field in attrs.fields(type(held))}
+    parts = {field.alias: map_parts(getattr(held, field.name), change) for field in attrs.fields(type(held))}
     return change(attrs.evolve(held, **parts))  # type: ignore[no-any-return]
-
-
-async def read_descendants(store: Connection, parent: State) -> list[Log]:
-    """Each before its own children. Together with `parent` they are a tree as a crash could have left it."""
-    found = []
-    for child_id in dict.fromkeys(parent.child_ids):
-        page, known = await store.read(child_id, 0, 0), parent.children.get(child_id)
-        if page and page.info.spawned_by == parent.id:
-            entries = await read_range(store, page.info, page.info.first - 1, page.info.seq)
-            log = Log.of(_as_known(entries, known) if known else entries)
-            found += [log, *await read_descendants(store, log.state)]
-        elif known and is_awaited(known):
-            raise SessionBusy(f"Session {parent.id!r} waits for its child {child_id!r}, which is gone. Interrupt it.")
-    return found
-
-
-def is_awaited(child: ChildState) -> bool:
-    """Whether the parent knows that the child exists, and needs its answer."""
-    return bool(child.started) and child.status != "ended" and child.unwanted_since is None
-
-
-def _as_known(entries: list[Entry], known: ChildState) -> list[Entry]:
-    """A child is read after its parent. Its log is cut where it says that the parent has a report which ours lacks."""
-    for place, (event, _) in enumerate(entries):
-        if isinstance(event, ParentNotified) and event.upto > known.seq and known.status != "ended":
-            return entries[:place]
-    return entries

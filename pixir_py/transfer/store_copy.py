@@ -1,20 +1,22 @@
-"""Copying sessions between stores. Each is written in one append, so a copy can be stopped and run again."""
+"""Copying sessions between stores. Each tree is written in one commit, so a copy can be stopped and run again."""
 
+from collections import defaultdict
 from collections.abc import Callable, Collection
-from contextlib import suppress
-from typing import Literal
+from typing import Literal, get_args
 
 from attrs import evolve, frozen
 
 from .._util.concurrency import for_each
+from ..conversation.erasure import descendants, memories_in
 from ..conversation.handle import worker_of
 from ..core.errors import CorruptLog, LogTruncated, SessionNotFound, UnsupportedVersion
+from ..core.records import Entry, EntryKind, SessionInfo
 from ..runtime.lifecycle import Runtime
-from ..runtime.log_reader import fold_whole, read_range
-from ..stores.protocol import Conflict, Connection
-from .doctor import exists, survey
+from ..runtime.log_reader import read_range
+from ..stores.protocol import Append, Commit, Conflict, Connection, Query
+from .logs import blobs_of
 
-_AT_ONCE = 16
+_TREES_AT_ONCE = 16
 _FAULTS = (CorruptLog, UnsupportedVersion, SessionNotFound, LogTruncated)
 
 
@@ -41,56 +43,85 @@ async def copy_sessions(
     A session that is damaged, or whose log in the target has different events, fails and is left as it is.
     """
     origin, destination = worker_of(source).store, worker_of(target).store
-    wanted = list(await survey(origin)) if ids is None else await _with_descendants(origin, ids)
-    results: list[Copied] = []
+    trees = await _trees(origin, ids)
+    total, results = sum(map(len, trees)), list[Copied]()
 
-    async def copy(session_id: str) -> None:
-        try:
-            result = await _copy(origin, destination, session_id)
-        except _FAULTS as error:
-            result = Copied(session_id, "failed", error.message)
-        except Conflict:
-            result = Copied(session_id, "failed", f"The target has a different session {session_id!r}.")
-        results.append(result)
-        on_progress(result, len(wanted))
+    async def copy(tree: list[str]) -> None:
+        for result in await _copy_tree(origin, destination, tree):
+            worker_of(target).sessions.mark_stale(result.id)
+            results.append(result)
+            on_progress(result, total)
 
-    await for_each(wanted, copy, at_once=_AT_ONCE)
+    await for_each(trees, copy, at_once=_TREES_AT_ONCE)
     for place in await origin.list_namespaces() if ids is None else ():
-        for captured in False, True:
-            there = set(await destination.list_memories(*place, None, captured=captured))
-            for memory in set(await origin.list_memories(*place, None, captured=captured)) - there:
-                await destination.put_memory(memory)
+        there = {memory.id: memory for memory in await memories_in(destination, *place)}
+        if new := [memory for memory in await memories_in(origin, *place) if there.get(memory.id) != memory]:
+            await destination.commit(Commit(memories=new))
     return results
 
 
-async def _with_descendants(origin: Connection, ids: Collection[str]) -> list[str]:
-    found = list(dict.fromkeys(ids))
-    seen = set(found)
-    for session_id in found:  # it grows
-        with suppress(*_FAULTS):  # copying that session reports the fault
-            page = await origin.read(session_id, 0, 0)
-            for child_id in (await fold_whole(origin, page.info)).child_ids if page else ():
-                if child_id not in seen and await exists(origin, child_id):
-                    seen.add(child_id)
-                    found.append(child_id)
-    return found
+async def _trees(origin: Connection, ids: Collection[str] | None) -> list[list[str]]:
+    """The ids to copy, grouped by root. A session whose info cannot be read stands alone."""
+    infos = await origin.list_sessions(Query(ids=None if ids is None else frozenset(ids)))
+    if ids is not None:
+        infos += [below for info in infos for below in await descendants(origin, info)]
+    roots = {id: id for id in (await origin.survey() if ids is None else ids)} | {x.id: x.root or x.id for x in infos}
+    trees = defaultdict(list)
+    for id, root in roots.items():
+        trees[root].append(id)
+    return list(trees.values())
 
 
-async def _copy(origin: Connection, destination: Connection, session_id: str) -> Copied:
-    if (page := await origin.read(session_id, 0, 0)) is None:
-        raise SessionNotFound._of(session_id)
-    info = evolve(page.info, status="running") if page.info.status == "orphaned" else page.info
-    after = info.first - 1
+async def _copy_tree(origin: Connection, destination: Connection, ids: list[str]) -> list[Copied]:
+    """A worker on the target must never see a parent without its children."""
+    results, commits = list[Copied](), dict[str, Commit]()
+    for id in ids:
+        try:
+            if commit := await _commit_for(origin, destination, id):
+                commits[id] = commit
+            else:
+                results.append(Copied(id, "unchanged"))
+        except _FAULTS as error:
+            results.append(Copied(id, "failed", error.message))
+        except Conflict:
+            results.append(Copied(id, "failed", f"The target has a different session {id!r}."))
+    if commits:
+        appends = [append for commit in commits.values() for append in commit.appends]
+        drops = [entry_id for commit in commits.values() for entry_id in commit.drops]
+        puts = [entry for commit in commits.values() for entry in commit.puts]
+        try:
+            await destination.commit(Commit(appends=appends, drops=drops, puts=puts))
+        except Conflict:
+            return results + [Copied(id, "failed", f"The target has a different session {id!r}.") for id in commits]
+    return results + [Copied(id, "copied") for id in commits]
+
+
+async def _commit_for(origin: Connection, destination: Connection, session_id: str) -> Commit | None:
+    """What makes the target's session like the source's, if anything. `Conflict` if the two have different events."""
+    info, entries = await _info_and_entries(origin, session_id)
+    after, entries_there = info.first - 1, list[Entry]()
     if there := await destination.read(session_id, 0, 0):
         # One log must be a prefix of the other. Compare the last record that both have.
-        common = min(there.info.seq, info.seq)
-        if there.info.log != info.log or common < max(info.first, there.info.first):
+        after = min(there.info.seq, info.seq)
+        if there.info.log != info.log or after < max(info.first, there.info.first):
             raise Conflict
-        ours, theirs = [await read_range(store, info, common - 1, common) for store in (origin, destination)]
+        ours, theirs = [await read_range(store, info, after - 1, after) for store in (origin, destination)]
         if ours[0][0] != theirs[0][0]:
             raise Conflict
-        if there.info.seq >= info.seq:
-            return Copied(session_id, "unchanged")
-        after = common
-    await destination.append(info, [record for _, record in await read_range(origin, info, after, info.seq)])
-    return Copied(session_id, "copied")
+        entries_there = await destination.entries(get_args(EntryKind), session_id)
+        if there.info.seq > info.seq or (there.info.seq == info.seq and set(entries_there) == set(entries)):
+            return None
+    stored = await read_range(origin, info, after, info.seq)
+    appends = [Append(info, [record for _, record in stored], blobs_of(stored))] if stored else []
+    return Commit(appends=appends, drops=[(session_id, x.kind, x.key) for x in entries_there], puts=entries)
+
+
+async def _info_and_entries(store: Connection, session_id: str) -> tuple[SessionInfo, list[Entry]]:
+    """The info as it was appended, and the waits, timers and mail that go with it."""
+    entries, end = list[Entry](), None
+    while page := await store.read(session_id, 0, 0):
+        info = page.info
+        if end == (info.log, info.seq):
+            return evolve(info, status="running") if info.status == "orphaned" else info, entries
+        entries, end = await store.entries(get_args(EntryKind), session_id), (info.log, info.seq)
+    raise SessionNotFound._of(session_id)
