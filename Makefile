@@ -47,10 +47,10 @@ soak: $(VENV)/.test
 
 # The peers have a venv of their own, and we one with nothing but the base install.
 bench: .venv-base/.ready .venv-peers/.ready
-	.venv-base/bin/python -m tests.benchmarks.compare --peers .venv-peers/bin/python --repeat 9 --peer-repeat 1 $(ARGS)
+	.venv-base/bin/python -m tests.benchmarks compare --peers .venv-peers/bin/python --repeat 9 --peer-repeat 1 $(ARGS)
 
 bench-scale: $(VENV)/.test $(VENV)/.server .venv-peers/.ready
-	$(BIN)/python -m tests.benchmarks.scale $(ARGS)
+	$(BIN)/python -m tests.benchmarks $(ARGS)
 
 .venv-base/.ready: pyproject.toml
 	$(PYTHON) -m venv .venv-base

@@ -15,7 +15,6 @@ from ..core.state import State
 from ..runtime.agent import Agent
 from ..runtime.lifecycle import Runtime
 from ..runtime.log_reader import read_range
-from ..runtime.search import find_words
 from ..stores.protocol import Query
 from .handle import Session, check_id, runtime_of, state_of, view_of, worker_of
 
@@ -70,7 +69,7 @@ async def list_sessions(
     )
     validate.kind(search, "search", isinstance(search, str), "a string")
     if search and search.split():
-        return await find_words(worker, query, check_id(worker, search, "search").lower().split())
+        return await worker.search_index.find(query, check_id(worker, search, "search"))
     return await worker.store.list_sessions(query)
 
 

@@ -275,6 +275,8 @@ class ChildReported(BaseEvent):
     requests: int = 0
     permits_wanted: int = 0
     """How many requests the child and its descendants ask to make in all."""
+    error: TurnError | None = None
+    """Why it is hibernated, if it needs other code to go on."""
     answer: str | None = None
     is_error: bool = False
 
@@ -715,6 +717,7 @@ class Snapshot(BaseEvent):
     request_ids: dict[str, int] = field(factory=dict)
     decisions: tuple[ReviewDecided, ...] = ()
     last_options: Options = Options()
+    last_handed_off: tuple[str, ...] = ()
     resolutions: tuple[ResultResolved, ...] = ()
     timers: tuple[TimerSet, ...] = ()
     fired_timers: tuple[TimerSet, ...] = ()

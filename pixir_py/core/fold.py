@@ -174,7 +174,8 @@ def _start_turn(state: State, event: e.TurnStarted) -> Changes:
     if event.retry:  # the turn works on the newest prompt that the history has
         start = max((i for i, message in enumerate(state.messages) if message.role == "user"), default=None)
         _require(start is not None, "a retry must follow a prompt")
-        return {"turn": replace(turn, start=start, prompt=state.messages[start or 0].text), **accepted}
+        prompt = state.messages[start or 0].text
+        return {"turn": replace(turn, start=start, prompt=prompt, handed_off=state.last_handed_off), **accepted}
     return {"turn": turn, **_extend(state, _prompt(event.prompt, event, event.options)), **accepted}
 
 
@@ -193,6 +194,7 @@ def _end_turn(state: State, event: e.TurnEnded) -> Changes:
     _require(not turn.calls and not turn.inbox, "a turn must not end with a call or an input left over")
     spent = state.spent + _stop_clock(turn, event, Spent(event.usage, requests=event.usage != NO_USAGE)).spent
     changes: Changes = {"turn": None, "last_ending": event.status, "last_options": turn.options, "spent": spent}
+    changes["last_handed_off"] = turn.handed_off
     if turn.handed_off:
         changes["created"] = evolve(state.created, bound_by=state.lasting_bindings)
     if state.spawn:
@@ -455,6 +457,7 @@ def _take_report(state: State, event: e.ChildReported) -> Changes:
         waits=updated(child.waits),
         spent=child.spent + cost,
         permits_wanted=event.permits_wanted,
+        obstacle=event.error,
         answer=event.answer,
         is_error=event.is_error,
     )

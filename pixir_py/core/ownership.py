@@ -12,7 +12,8 @@ Cause = Literal[
     "answer",  # one of the turn's own waits has ended
     "report",  # a child has reported
     "parent",  # its parent was taken up after a crash
-    "sight",  # a sweep, a prompt, a timer or a waiter has met the turn
+    "prompt",  # a prompt, which may be a timer's, is to wait for the turn's end
+    "sight",  # a sweep, a waiter or a plain `send` has met the turn
 ]
 Verdict = Literal[
     "claim",
@@ -37,7 +38,7 @@ def verdict(tx: Transaction, cause: Cause, *, able: bool, auto_resume: bool, att
     if cause == "resume":
         return "claim" if tx.orphaned or turn.paused == "hibernated" or turn.awaits_provider else None
     if tx.orphaned:
-        wanted = auto_resume or cause == "parent" or (cause == "report" and attended)
+        wanted = auto_resume or cause in ("parent", "prompt") or (cause == "report" and attended)
         if able and (wanted or (cause == "answer" and not needs_review(state))):
             return "claim"
         return "leave" if cause == "parent" else None

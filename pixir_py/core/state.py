@@ -123,6 +123,7 @@ class ChildState(Struct, frozen=True, kw_only=True):
     permits: int = 0
     """How many requests it and its descendants may make in all, under a budget."""
     permits_wanted: int = 0
+    obstacle: TurnError | None = None
     answer: str | None = None
     is_error: bool = False
     unwanted_since: float | None = None
@@ -247,6 +248,8 @@ class State(Struct, frozen=True, kw_only=True):
     last_ending: Ending | None = None
     last_options: Options = Options()
     """The options of the turn that ended last, for `retry`."""
+    last_handed_off: tuple[str, ...] = ()
+    """The agents that handed that turn off."""
     spent: Spent = Spent()
     """What the turns that have ended spent."""
     app_state: dict[str, Any] = field(default_factory=dict)

@@ -95,7 +95,8 @@ def _tool_step(state: State, turn: Turn, rules: Rules) -> list[e.DurableEvent]:
     at_work = to_check or turn.count("running", "asking") or "running" in children
     if at_work or any(tree.have_ended(state, call) for call in unfinished):
         return []
-    return [e.TurnPaused(status="hibernated" if "hibernated" in children else "waiting")]
+    obstacle = next((child.obstacle for child in state.children.values() if child.obstacle), None)
+    return [e.TurnPaused(status="hibernated" if "hibernated" in children else "waiting", error=obstacle)]
 
 
 def end_turn(turn: Turn, status: e.Ending, error: TurnError | None = None, **fields: Any) -> list[e.DurableEvent]:

@@ -207,7 +207,8 @@ def report_of(state: State, answer_chars: int, *, since: State | None = None) ->
         began = waits.keys() - since.waits.keys()
         report = evolve(report, ended_waits=tuple(sorted(since.waits.keys() - waits.keys())))
         waits = {id: wait for id, wait in waits.items() if id in began} if began else {}
-    return evolve(report, waits=tuple(waits.values()), permits_wanted=_permits_wanted(state))
+    obstacle = state.turn.obstacle if state.turn else None
+    return evolve(report, waits=tuple(waits.values()), permits_wanted=_permits_wanted(state), error=obstacle)
 
 
 def last_report_of(state: State, answer_chars: int) -> e.ChildReported:

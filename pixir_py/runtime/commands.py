@@ -84,9 +84,9 @@ class Submit(Struct, frozen=True):
         if earlier := inputs.earlier_receipt(tx.state, self.prompt.request_id):
             return earlier
         prompt, if_busy, limit = self.prompt, self.if_busy, worker.limits.queued_inputs
-        if tx.orphaned and if_busy != "interrupt" and not take_up(worker, tx, "sight", worker.unattended()):
-            plain = if_busy == "reject" and self.replace_from is None
-            if plain and _end_orphaned_turn(worker, tx):
+        if tx.orphaned and if_busy != "interrupt":
+            take_up(worker, tx, "sight" if if_busy == "reject" else "prompt", worker.unattended())
+            if tx.orphaned and if_busy == "reject" and self.replace_from is None and _end_orphaned_turn(worker, tx):
                 if_busy, limit = "queue", limit + 1
         agent = self.live.agents.own if self.live.agents else worker.agents.named.get(name)
         if agent and self.live.output and self.live.output is agent._output:  # the agent supplies it after a restart
@@ -257,6 +257,8 @@ class ActOnDue(Struct, frozen=True):
         if not worker.closing:
             for input_id in timers.fire(tx, worker.limits.queued_inputs):
                 worker.held.add(tx.state.id, input_id, replace(live, taken=True))
+            if tx.orphaned and len(tx.state.queue) > len(tx.before.queue):
+                take_up(worker, tx, "prompt", live)
         if not (tx.orphaned or tx.state.status == "hibernated") or can_run(worker, tx.state, live):
             return None
         name = worker.agents.lacking(tx.state)

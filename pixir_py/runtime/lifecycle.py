@@ -16,12 +16,13 @@ from ..core.errors import InvalidInput, PixirError, RuntimeClosed
 from ..core.options import Limits
 from ..stores.protocol import Commit, Store
 from ..stores.urls import resolve_store
+from ..tools.workspace import check_sandboxes, default_store
 from .agent import Agent
 from .directory import AgentFor, Directory
 from .log import release_of
 from .registry import Registry, watch_store
-from .sweeper import Sweep, Sweeper
-from .worker import ContextFor, Worker, new_id
+from .sweeper import Sweeper
+from .worker import ContextFor, Sweep, Worker, new_id
 
 
 @frozen(kw_only=True)
@@ -140,9 +141,8 @@ async def open_runtime(
     worker_id = new_id(f"{os.getpid()}-", size=6)
 
     if store is None:
-        from ..tools.workspace import default_store
-
         store = default_store(None if agent_for else directory.named.values())
+    await check_sandboxes(directory.named.values())
     resolved = resolve_store(store, limits.store_seconds)
     async with resolved.connect(worker_id) as connection, AsyncExitStack() as last_steps:
         with unwrapped():
@@ -155,6 +155,7 @@ async def open_runtime(
                     nursery=nursery,
                     context_for=context_for,
                     auto_resume=auto_resume,
+                    sweep=sweep,
                     store_path=getattr(resolved, "path", None),
                 )
                 registry = worker.sessions = Registry(worker)
@@ -162,7 +163,7 @@ async def open_runtime(
                 worker.handle = partial(Session, runtime)
                 last_steps.push_async_exit(partial(_release_turns, worker))
                 try:
-                    await _start_services(worker, registry, sweep)
+                    await _start_services(worker, registry)
                     worker.entered.set()
                     yield runtime
                     worker.closing = True
@@ -182,7 +183,7 @@ async def _release_turns(worker: Worker, _: object, error: BaseException | None,
             await worker.store.commit(Commit(puts=[release_of(id, worker.id) for id in unfinished]))
 
 
-async def _start_services(worker: Worker, registry: Registry, sweep: Sweep) -> None:
+async def _start_services(worker: Worker, registry: Registry) -> None:
     nursery = worker.nursery
     nursery.start_soon(worker.alarms.serve)
     nursery.start_soon(worker.models.connections.serve)
@@ -190,7 +191,7 @@ async def _start_services(worker: Worker, registry: Registry, sweep: Sweep) -> N
     await worker.toolsets.open(worker.agents.named.values())
     nursery.start_soon(worker.relay.keep_sending)
     nursery.start_soon(worker.relay.keep_receiving)
-    if worker.auto_resume and sweep == "all" and worker.agents.named:
+    if worker.auto_resume and worker.sweep == "all" and worker.agents.named:
         await worker.store.offer(list(worker.agents.named))
     if worker.agents.named or worker.agents.agent_for:
-        await nursery.start(Sweeper(worker, registry, sweep).serve)
+        await nursery.start(Sweeper(worker, registry).serve)

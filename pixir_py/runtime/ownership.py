@@ -29,6 +29,8 @@ def take_up(worker: Worker, tx: Transaction, cause: Cause, live: LiveValues) -> 
     state, turn = tx.state, tx.state.turn
     if turn is None or not (tx.orphaned or turn.paused):
         return False
+    if cause == "prompt" and worker.sweep == "watched":  # a program that serves one person asks that person first
+        cause = "sight"
     tried = cause == "sight" and (turn.input_id, turn.obstacle) in worker.obstacles
     able = not tried and can_run(worker, state, live)
     match verdict(tx, cause, able=able, auto_resume=worker.auto_resume, attended=not live.unattended):

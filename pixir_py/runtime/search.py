@@ -9,7 +9,6 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from typing import Any
 from zlib import crc32
 
 import trio
@@ -244,8 +243,3 @@ class SearchIndex:
             if pieces and not await self._store.update_index(stored, stored := moved, entries):
                 return False
         return True
-
-
-async def find_words(worker: Any, query: Query, words: list[str]) -> list[SessionInfo]:
-    index: SearchIndex = worker.search_index
-    return await index.find(query, " ".join(words))

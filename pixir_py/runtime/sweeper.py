@@ -4,7 +4,7 @@ import math
 import random
 import time
 from contextlib import suppress
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import trio
 
@@ -13,8 +13,6 @@ from ..core.errors import CorruptLog, PixirError, StoreError, UnsupportedVersion
 from ..stores.protocol import Due
 from .registry import Registry
 from .worker import Worker, logger
-
-Sweep = Literal["all", "watched"]
 
 _SWEEP_SECONDS = 0.5
 _AGAIN_SECONDS = 3
@@ -33,8 +31,8 @@ class _Sighting(NamedTuple):
 class Sweeper:
     """Polls the store for due times and orphans twice a second. It runs none of the user's code, so it cannot hang."""
 
-    def __init__(self, worker: Worker, registry: Registry, sweep: Sweep) -> None:
-        self._worker, self._registry, self._watched_only = worker, registry, sweep == "watched"
+    def __init__(self, worker: Worker, registry: Registry) -> None:
+        self._worker, self._registry = worker, registry
         self._tried: dict[_Sighting, float] = {}
         """When each session that a try left unchanged may be tried again."""
         self._failing = False
@@ -68,7 +66,7 @@ class Sweeper:
             self._failing = True
             return _SWEEP_SECONDS
         self._failing = False
-        found = {_sighting(x): x for x in due if not self._watched_only or self._is_watched(x)}
+        found = {_sighting(x): x for x in due if worker.sweep == "all" or self._is_watched(x)}
         self._tried = {sighting: again for sighting, again in self._tried.items() if sighting in found}
         wanted = [one for sighting, one in found.items() if self._tried.get(sighting, -math.inf) <= began]
         if wanted:

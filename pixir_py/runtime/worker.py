@@ -7,7 +7,7 @@ import os
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, Protocol, cast
+from typing import Any, Literal, Protocol, cast
 
 import trio
 from attrs import define, evolve, field, setters
@@ -34,6 +34,7 @@ from .search import SearchIndex
 
 logger = logging.getLogger("pixir_py")
 
+Sweep = Literal["all", "watched"]
 ContextFor = Callable[[SessionInfo], object]
 
 
@@ -92,6 +93,7 @@ class Worker:
     nursery: trio.Nursery
     context_for: ContextFor | None
     auto_resume: bool
+    sweep: Sweep
     store_path: Path | None
     handle: Callable[[str], Any] = field(init=False)
     """Makes the public `Session` of an id, for a tool's context."""
@@ -120,7 +122,7 @@ class Worker:
 
     def __attrs_post_init__(self) -> None:
         self.relay = Relay(self.store, self.bus, self.id)
-        self.search_index = SearchIndex(self.store, self.store)
+        self.search_index = SearchIndex(self.store)
         self.toolsets = OpenToolsets(self.nursery)
         self.jobs = Jobs(lambda work: self.spawn(self.variables, work, "job"), self._log_of)
         self.models, self.callbacks, self.held = Models(self.limits), Callbacks(self.limits), HeldTurns(self.bus)

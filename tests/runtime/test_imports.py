@@ -3,7 +3,7 @@ import json
 from pixir_py.testing import serve_model
 from tests.support import echo, python
 
-LATE = ["chardet", "cronsim", "docstring_parser", "httpx", "jsonschema", "markdown_it", "psycopg", "starlette", "yaml"]
+LATE = ["chardet", "cronsim", "docstring_parser", "jsonschema", "markdown_it", "psycopg", "starlette", "yaml"]
 PROGRAM = """
 import json, sys, trio
 from pixir_py import Agent, conversation, open_runtime
