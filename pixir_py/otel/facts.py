@@ -85,19 +85,19 @@ class Sessions:
                 if facts.seq >= event.seq:
                     self._remember(event.session_id, facts)
 
-    async def at(self, claim: Event) -> Facts:
-        """The facts as of an event that starts or claims a turn."""
-        if facts := self._known.get(claim.session_id):
+    async def at(self, first: Event) -> Facts:
+        """The facts as of the first event of a turn that this worker is seen to run."""
+        if facts := self._known.get(first.session_id):
             return facts
-        if claim.type == "turn_claimed":
-            facts = await self._replay(claim.session_id, claim.seq)
+        if first.type != "turn_started":
+            facts = await self._replay(first.session_id, first.seq)
         else:
             facts = Facts(agent=self._runtime.agents[0].name if len(self._runtime.agents) == 1 else "unknown")
             with suppress(PixirError):
-                facts.agent = (await conversation.get(self._runtime, claim.session_id)).agent
-            facts.take(claim)
-        facts.seq, facts.turn = claim.seq or 0, claim.turn
-        self._remember(claim.session_id, facts)
+                facts.agent = (await conversation.get(self._runtime, first.session_id)).agent
+            facts.take(first)
+        facts.seq, facts.turn = first.seq or 0, first.turn
+        self._remember(first.session_id, facts)
         return facts
 
     async def of_parent(self, session_id: str, call_id: str) -> Facts:

@@ -45,6 +45,8 @@ class Recorder:
 
     async def record(self, event: Event) -> None:
         self._sessions.take(event)
+        if event.type in ("request_started", "tool_started") and event.session_id not in self._turns:
+            await self._begin(event)  # The turn was taken up before `observe` began, or its start was dropped.
         if event.type == "events_dropped":  # The ends of open spans may be among the dropped events.
             self.end_all()
         elif event.type in ("turn_started", "turn_claimed"):

@@ -1,6 +1,7 @@
 """Who is calling, and what they may do."""
 
 import hmac
+import secrets
 import time
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
 from contextlib import suppress
@@ -96,13 +97,13 @@ class Access:
 
     @property
     def as_sender(self) -> dict[str, Any]:
-        """The options of a turn that the caller sends."""
-        return {"context": self.caller.context}
+        """The options with which the caller sends a turn or takes one up. Only its own turns get its context.
 
-    @property
-    def as_answerer(self) -> dict[str, Any]:
-        """The options with which the caller takes a turn up again. Its context counts only if it sent that turn."""
-        return {"context": self.caller.context}
+        A caller with no name cannot be known again, so each of its requests has a sender of its own.
+        """
+        return {"sender": self.caller.name or f"unnamed-{secrets.token_hex(8)}", "context": self.caller.context}
+
+    as_answerer = as_sender
 
     def may_see(self, root: SessionInfo) -> bool:
         own, required = root.metadata, self.caller.metadata

@@ -284,14 +284,14 @@ async def interrupt(access: Access, body: Interruption, id: str) -> Json:
 @route("POST", "/sessions/{id}/resume", status=202)
 async def resume(access: Access, body: Body, id: str) -> Json:
     """Take up a hibernated or orphaned turn."""
-    return {"turn": await conversation.resume(await access.session_to_change(id), **access.as_answerer)}
+    return {"turn": await conversation.resume(await access.session_to_change(id), **access.as_sender)}
 
 
 @route("POST", "/sessions/{id}/retry", status=202)
 async def retry(access: Access, body: Body, id: str) -> Json:
     """After an error or an interrupt, ask the model again."""
     session = await access.session_to_change(id)
-    return asdict(accepted(await conversation.retry(session, **access.as_answerer), id))
+    return asdict(accepted(await conversation.retry(session, **access.as_sender), id))
 
 
 @route("GET", "/sessions/{id}/inputs")
@@ -351,7 +351,7 @@ async def decide(access: Access, body: Decision, id: str, review_id: str) -> Jso
         arguments=body.arguments,
         note=body.note,
         by=caller.name,
-        **access.as_answerer,
+        **access.as_sender,
     )
     return {"review_id": review_id, "approved": body.approve, "status": status}
 
@@ -373,7 +373,7 @@ async def resolve(access: Access, body: Result, id: str, call_id: str) -> Json:
         if not access.may_answer(tool):
             raise Refused("forbidden", f"You may not give the results of the tool {tool!r}.")
     status = await conversation.resolve(
-        session, call_id, await _value_of(body), error=body.error, by=caller.name, **access.as_answerer
+        session, call_id, await _value_of(body), error=body.error, by=caller.name, **access.as_sender
     )
     return {"call_id": call_id, "status": status}
 
@@ -446,7 +446,14 @@ async def schedule(access: Access, body: NewTimer, id: str) -> Json:
     """Set a timer, in place of any of that name."""
     session = await _session_to_schedule(access, id)
     timer = await conversation.schedule(
-        session, body.prompt, name=body.name, at=body.at, after=body.after, cron=body.cron, tz=body.tz
+        session,
+        body.prompt,
+        name=body.name,
+        at=body.at,
+        after=body.after,
+        cron=body.cron,
+        tz=body.tz,
+        sender=access.caller.name,
     )
     return asdict(timer)
 

@@ -12,14 +12,14 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from trio.testing import wait_all_tasks_blocked
 
-from pixir_py import Agent, ProviderError, aio, conversation, handoff, otel, subagent, sync, transfer
+from pixir_py import Agent, ProviderError, aio, conversation, handoff, otel, subagent, sync, tool, transfer
 from pixir_py.providers import Fallback, make_provider
 from pixir_py.server import bearer, create_app
 from pixir_py.testing import ScriptedProvider, call, serve_model
 from pixir_py.tools import timer_tools
 from tests.conversation.test_tree import Team, until_asked
 from tests.otel.test_otel import observed
-from tests.support import echo, python
+from tests.support import add, chatting, echo, python, until
 
 CALLERS = TracerProvider().get_tracer("the application")
 
@@ -86,10 +86,32 @@ async def test_a_tree_that_is_taken_over_is_one_trace_again():
         await conversation.send(root, "fan gate")
         await until_asked(team, "gate")
     team.gate.opened.set()
-    async with traced(team) as (root, spans):
+    async with traced(team, auto_resume=False) as (root, spans):
         await conversation.resume(root)
         await conversation.wait(root)
     assert paths(spans) == ["lead", "lead/fan", "lead/fan/member"]
+
+
+async def test_a_turn_that_began_before_the_observer_is_traced_from_its_next_step():
+    spans, tracing, gate = InMemorySpanExporter(), TracerProvider(), trio.Event()
+    tracing.add_span_processor(SimpleSpanProcessor(spans))
+
+    @tool
+    async def slow() -> None:
+        """Take a while."""
+        await gate.wait()
+
+    script = [call("slow"), call("add", a=1, b=2), "Done."]
+    async with trio.open_nursery() as nursery, chatting(script, tools=[slow, add]) as (session, _):
+        await conversation.send(session, "Go.")
+        await until(session, "tool_started")
+        nursery.start_soon(partial(otel.observe, session.runtime, tracer_provider=tracing))
+        await wait_all_tasks_blocked()
+        gate.set()
+        await conversation.wait(session)
+        await wait_all_tasks_blocked()
+    assert paths(spans) == ["helper", "helper/add"]
+    assert sum(span.name.startswith("chat") for span in spans.get_finished_spans()) == 2
 
 
 async def test_a_worker_that_runs_only_a_child_closes_its_ancestors_spans():

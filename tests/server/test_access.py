@@ -217,7 +217,7 @@ async def test_hooks_see_what_a_client_sends():
         def on_input(self, ctx, text):
             if "rude" in text:
                 raise Refuse("Be polite.")
-            return {"card 4111": "card ****"}[text]
+            return {"card 4111": "card ****", "file.txt": text}[text]
 
     async with serving(hooks=[Screen()]) as (client, session):
         rude_file = {"prompt": "card 4111", "files": [{"base64": b64encode(b"Something rude.").decode()}]}

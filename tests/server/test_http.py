@@ -89,12 +89,12 @@ async def test_what_is_refused():
 async def test_an_applications_own_check_keeps_callers_apart():
     @tool(review=True)
     async def pay(ctx: ToolContext) -> str:
-        return ctx.context
+        return str(ctx.context)
 
     async def authenticate(request):
         name = request.headers["x-user"]
         return (
-            Caller(name=name, everything=True, may_review=True, context="for one")
+            Caller(name=name, everything=True, may_review=True, context="for the lead")
             if name == "lead"
             else Caller(metadata={"owner": name}, may_set_metadata=True)
         )
@@ -124,7 +124,7 @@ async def test_an_applications_own_check_keeps_callers_apart():
         found, _ = await read(
             client, "/sessions/t/events?after=0", lambda found: found[-1]["type"] == "turn_ended", **one
         )
-        assert found[-2]["text"] == "re: for one"
+        assert found[-2]["text"] == "re: None"
 
 
 async def test_a_reconnect_in_mid_message_and_keep_alives(monkeypatch):

@@ -68,6 +68,8 @@ async def test_an_attachment_goes_by_its_content_and_an_error_names_it():
 @pytest.mark.parametrize(
     ("body", "text", "images"),
     [
+        ({"images": [upload(picture())]}, "(see the image)", [picture()]),
+        ({"value": "A chart.", "images": [upload(SVG), upload(picture())]}, f"A chart.\n\n{SVG.decode()}", [picture()]),
         ({"images": [upload(SVG)]}, SVG.decode(), []),
     ],
 )

@@ -11,6 +11,7 @@ from websockets.sync.client import connect
 from pixir_py import (
     Agent,
     InvalidOption,
+    ProviderError,
     Session,
     ToolContext,
     conversation,
@@ -22,7 +23,7 @@ from pixir_py import (
 from pixir_py.server import Caller
 from pixir_py.testing import ScriptedProvider, call
 from pixir_py.tools import ask_user
-from tests.server.support import code, listening
+from tests.server.support import code, listening, read
 from tests.support import echo
 
 pytestmark = pytest.mark.filterwarnings("ignore:Async generator:ResourceWarning")  # httpx's, for a stream left early
@@ -97,6 +98,74 @@ async def shop(*steps, store="memory:", agent="shop", **settings):
 def test_a_caller_must_say_what_it_sees(given):
     with pytest.raises(InvalidOption, match="everything=True"):
         Caller(**given)
+
+
+# Whose context a tool gets
+
+WAYS = {
+    "a turn": [],
+    "a handoff": [call("transfer_to_billing")],
+    "a child": [call("aide", task="Help.")],
+    "a retry": [ProviderError("No.", "bad_request")],
+}
+
+
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("answerer", ["customer", "lead", "nameless"])
+async def test_a_turn_goes_on_as_its_sender_whoever_answers(way, answerer):
+    steps = [*WAYS[way], call("refund"), call("ask_user", question="More?"), call("look")]
+    async with shop(*steps, context_for=lambda info: "looked up") as it:
+        await it.post("customer", "/s/turns", prompt="Refund me.")
+        if way == "a retry":
+            await it.settled()
+            assert (await it.post(answerer, "/s/retry")).status_code == 202
+        (review,) = await it.settled()
+        assert (await it.post(answerer, f"/s/reviews/{review.id}", approve=True)).status_code == 200
+        (question,) = await it.settled()
+        assert (await it.command(answerer, "resolve", call_id=question.id, value="Yes."))["status"] == 200
+        await it.settled()
+    assert it.ran_as == ["customer" if answerer == "customer" else "looked up"] * 2
+
+
+@pytest.mark.parametrize("way", ["a turn", "a handoff", "a child"])
+async def test_after_a_restart_only_the_sender_can_lend_its_context(way):
+    async with shop(*WAYS[way], call("refund"), store="sqlite:shop.db") as it:
+        await it.post("customer", "/s/turns", prompt="Refund me.")
+        (review,) = await it.settled()
+    async with shop(store="sqlite:shop.db") as it:
+        assert (await it.post("lead", f"/s/reviews/{review.id}", approve=True)).json()["status"] == "hibernated"
+        for who in "lead", "nameless":
+            assert code(await it.post(who, "/s/resume")) == (409, "missing_option")
+        assert (await it.post("customer", "/s/resume")).status_code == 202
+        await it.settled()
+    assert it.ran_as == ["customer"]
+
+
+@pytest.mark.parametrize("if_busy", ["queue", "steer"])
+async def test_a_prompt_to_anothers_turn_runs_as_its_own_sender(if_busy):
+    async with shop(call("refund"), "Paid.", call("look")) as it:
+        await it.post("lead", "/s/turns", prompt="Refund them.")
+        (review,) = await it.settled()
+        turn = (await it.post("customer", "/s/turns", prompt="Look.", if_busy=if_busy)).json()["turn"]
+        await it.post("lead", f"/s/reviews/{review.id}", approve=True)
+        await conversation.wait(it.session, turn=turn)
+    assert it.ran_as == ["lead", "customer"]
+
+
+@pytest.mark.parametrize("begun_by", ["the application", "a timer"])
+async def test_a_turn_that_no_caller_sent_never_runs_as_its_reviewer(begun_by):
+    async with shop(call("refund"), context_for=lambda info: "looked up") as it:
+        if begun_by == "a timer":
+            await it.post("customer", "/s/timers", name="t", prompt="Refund me.", after=0)
+        else:
+            await conversation.send(it.session, "Refund them.", source="app")
+        await read(
+            it.client, "/sessions/s/events?after=0", lambda x: x[-1]["type"] == "turn_paused", **{"x-user": "lead"}
+        )
+        (review,) = await it.settled()
+        await it.post("lead", f"/s/reviews/{review.id}", approve=True)
+        await it.settled()
+    assert it.ran_as == ["looked up"]
 
 
 # Which agents and metadata a client gets

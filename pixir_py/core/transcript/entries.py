@@ -156,8 +156,8 @@ def call_after(call: Call, event: e.Event) -> Call:
 
 def _reported(child: Child, report: e.ChildReported) -> Child:
     waits, known = report.waits, {review.id for review in child.reviews}
-    if (ended := getattr(report, "ended_waits", None)) is not None:
-        gone = set(ended)
+    if report.ended_waits is not None:
+        gone = set(report.ended_waits)
         waits = (*(wait for wait in child.waits if wait.id not in gone), *waits)
     if report.status == "ended" and child.outcome is None:
         child = evolve(child, outcome="failed" if report.is_error else "done")
@@ -193,6 +193,8 @@ def _wording(event: e.Event) -> tuple[NoticeTopic, str] | None:
             return "summary", "Older messages were replaced by a summary."
         case e.TurnOrphaned():
             return "trouble", "This turn has lost its worker."
+        case e.TurnPaused(error=error) if error:
+            return "trouble", f"The turn is paused. {error.message}"
         case e.StoreFailing():
             return "trouble", event.message
         case e.TurnEnded(status="error"):

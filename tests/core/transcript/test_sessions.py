@@ -188,6 +188,27 @@ async def test_a_prompt_that_is_taken_back_leaves_no_notice():
         assert (transcript.status, transcript.turn, transcript.ending(2).status) == ("running", 1, "interrupted")
 
 
+async def test_many_waits_of_a_child_are_followed_as_they_end():
+    child = Agent("child", ScriptedProvider([[call("pay", amount=n) for n in range(20)]]), tools=[pay])
+    async with chatting([call("child", task="Go.")], tools=[subagent(child)]) as (session, _):
+        await conversation.run(session, "Go.")
+        for review in (await conversation.pending_waits(session))[:6]:
+            await conversation.decide(session, review.id, approve=False)
+            transcript = await conversation.transcript(session)
+            assert {x.id for x in transcript.waits} == {x.id for x in await conversation.pending_waits(session)}
+        assert (len(transcript.waits), len(transcript.open_calls[0].children[0].reviews)) == (14, 20)
+
+
+async def test_a_turn_that_needs_other_code_says_why_it_is_paused():
+    async with chatting([call("pay", amount=1)], tools=[pay], store="sqlite:s.db") as (session, _):
+        await conversation.run(session, "Go.")
+    async with chatting([], store="sqlite:s.db") as (session, _):
+        await conversation.decide(session, (await conversation.pending_waits(session))[0].id, approve=True)
+        await conversation.wait(session)
+        transcript = await conversation.transcript(session)
+    assert transcript.status == "hibernated" and "'pay'" in of_kind(transcript, Transcript.Notice)[-1].text
+
+
 def test_a_blocking_reader_never_finds_its_transcript_ahead_of_the_event():
     agent = Agent("helper", ScriptedProvider(["One.", "Two."]))
     with sync.open_runtime(agents=[agent], store="memory:") as runtime:
