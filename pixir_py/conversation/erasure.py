@@ -161,7 +161,7 @@ async def _forget_memories(store: Connection, query: Query, writers: set[str], p
             return True
         if memory.metadata:
             writer: dict[str, Any] = {"id": memory.session_id, "agent": memory.agent, "metadata": memory.metadata}
-            return query.matches(SessionInfo(status="finished", created=0, updated=0, seq=0, **writer))
+            return query.matches(SessionInfo(status="finished", created=0, updated=0, seq=0, log="", **writer))
         # Nothing says whose a captured memory of format 2 is, and it should have gone with its session.
         return memory.captured and not await exists(store, memory.session_id)
 

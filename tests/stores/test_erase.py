@@ -8,7 +8,6 @@ from contextlib import closing
 import pytest
 import trio
 
-from examples.shelf_store import ShelfStore
 from pixir_py import Agent, File, InvalidInput, StoreError, ToolContext, conversation, open_runtime, subagent
 from pixir_py.stores.postgres import PostgresStore
 from pixir_py.testing import Hang, ScriptedProvider, call
@@ -63,9 +62,7 @@ async def test_no_trace_is_left_and_the_neighbours_stay(store, tmp_path, by):
         assert await conversation.erase(runtime, **by) == []
 
 
-@pytest.mark.parametrize("kind", ["memory", "of the first release"])
-async def test_filters_combine_and_a_shared_namespace_keeps_what_others_wrote(tmp_path, kind):
-    store = "memory:" if kind == "memory" else ShelfStore(str(tmp_path / "shelf"))
+async def test_filters_combine_and_a_shared_namespace_keeps_what_others_wrote(store):
     async with chatting(store=store) as (session, _):
         runtime = session.runtime
         for id in "ax", "ay", "bx", "by":
@@ -90,7 +87,7 @@ async def test_a_turn_that_runs_in_another_worker_is_stopped(store):
         assert await conversation.list_sessions(session.runtime) == []
 
 
-@pytest.mark.parametrize("method", ["delete_memory", "delete"])
+@pytest.mark.parametrize("method", ["delete_memory", "commit"])
 @pytest.mark.parametrize("survivors", [0, 1])
 async def test_an_erasure_that_was_cut_short_can_be_repeated(clock, monkeypatch, method, survivors):
     async with open_runtime([team()], store=Flaky(STORES["memory"](None))) as runtime:
@@ -158,7 +155,7 @@ async def test_a_parent_that_does_not_match_goes_on_without_its_erased_child(clo
     script, start = [call("clerk", task="Work."), "Went on."], {"metadata": {"tenant": "old"}}
     async with chatting(script, tools=[subagent(clerk)], start=start) as (session, _):
         await conversation.send(session, "hi")
-        await until(session, "children_started")
+        await until(session, "delegated")
         (child,) = await conversation.children(session)
         await conversation.update(session, metadata={"tenant": "new"})
         assert await conversation.erase(session.runtime, **start) == [child.id]

@@ -8,11 +8,10 @@ from contextlib import closing
 import pytest
 import trio
 
-from examples.shelf_store import ShelfStore
-from pixir_py import Agent, InvalidInput, InvalidOption, UnsupportedVersion, aio, conversation, open_runtime, sync
+from pixir_py import Agent, Image, InvalidInput, UnsupportedVersion, aio, conversation, open_runtime, sync
 from pixir_py.runtime import feed
 from pixir_py.testing import ScriptedProvider
-from tests.support import STORES, Flaky, chatting, echo, timeline
+from tests.support import STORES, Flaky, chatting, echo, picture, timeline
 
 
 async def entries(runtime, after=None):
@@ -145,10 +144,24 @@ async def test_an_outage_and_cancelled_reads_lose_nothing(clock, caplog):
         assert caplog.text.count("The feed is waiting") == 1
 
 
-async def test_a_store_without_a_feed_says_so(tmp_path):
-    async with open_runtime(store=ShelfStore(str(tmp_path / "shelf"))) as runtime:
-        with pytest.raises(InvalidOption, match="no feed"):
-            await entries(runtime)
+async def test_events_come_whole_with_their_blobs(store):
+    image = Image.from_bytes(picture())
+    async with chatting(store=store, start={"state": {"big": "x" * 5_000}}) as (session, _):
+        for number in range(2):
+            await conversation.chat(session, "Look.", images=[image])
+            await conversation.update_state(session, lambda state, number=number: state.update(n=number))
+        events = [event for _, event in await entries(session.runtime)]
+    assert [event.images[0].data for event in events if event.type == "turn_started"] == [picture()] * 2
+    assert events[-1].state == {"big": "x" * 5_000, "n": 1}
+
+
+@pytest.mark.parametrize(("remove", "told"), [("vacuum", ["events_missing", "snapshot"]), ("delete", ["session_deleted"])])
+async def test_an_event_whose_blob_goes_while_it_is_read_is_never_given_without_it(remove, told):
+    async with chatting(start={"state": {"big": "x" * 5_000}}) as (session, _):
+        async with conversation.feed(session.runtime) as found:
+            assert (await anext(found))[1].type == "session_created"
+            await getattr(conversation, remove)(session)
+            assert [(await anext(found))[1].type for _ in told] == told
 
 
 def test_from_blocking_code_and_asyncio():
@@ -174,6 +187,6 @@ async def test_large_events_come_a_few_at_a_time_and_in_order(store, monkeypatch
             await conversation.add_message(one, "user", "x" * 1_500_000)
         async with conversation.feed(session.runtime, follow=False) as found:
             first = await anext(found)
-            assert len(found._ready) <= 5
+            assert len(found._items) <= 5
             seen = brief([first, *[entry async for entry in found]])
         assert sorted(seen, key=lambda entry: entry[0]) == [*(("s", seq) for seq in range(1, 7)), ("t", 1), ("t", 2)]

@@ -1,22 +1,19 @@
-"""The indexes of words and of metadata: they change no result, spare the reading, and forget what is erased."""
+"""Searching, and its index, which changes no result, spares the reading, and forgets what is erased."""
 
 import random
 import sqlite3
 from contextlib import closing
 from functools import partial
-from itertools import count
 
 import pytest
-from attrs import evolve
 
 from pixir_py import conversation, open_runtime
 from pixir_py.runtime import search
-from pixir_py.stores import Query, SQLiteStore
-from pixir_py.stores.sqlite import label_index, listing
 from pixir_py.testing import call
 from tests import postgres
-from tests.stores.test_listing import TEXTS, fill, ids, info
 from tests.support import STORES, add, chatting, echo, together
+
+TEXTS = ["CAFÉ", "ПРИВЕТ", "ΟΔΟΣ", "ΟΔΟΣΑ", "İZMİR", "273\u212a", "STRAẞE", 'say "x\\y"', "[a*b?]^", "😀", "\x1b\ud800"]
 
 
 @pytest.fixture(params=["sqlite", "jsonl", "postgres"])
@@ -75,7 +72,7 @@ async def test_the_index_changes_no_result(store, monkeypatch, caplog):
                 words = whole[start : start + chance.choice([3, 4, 5, 9, 60])]
                 filters = chance.choice([{}, {"limit": 2}, {"metadata": {"n": 1}}, {"order": "updated"}])
                 with monkeypatch.context() as patch:
-                    patch.setattr(runtime._worker, "search_index", None)
+                    patch.setattr(search, "_wanted_terms", lambda word: [])
                     wanted = await found(runtime, words, **filters)
                 assert await found(runtime, words, **filters) == wanted, words
                 hits += bool(wanted)
@@ -83,15 +80,15 @@ async def test_the_index_changes_no_result(store, monkeypatch, caplog):
 
 
 async def test_a_rare_word_is_looked_for_only_where_it_is(store, monkeypatch):
-    asked, real = [], search.list_infos
-    monkeypatch.setattr(search, "list_infos", lambda store, query: asked.append(query.ids) or real(store, query))
+    read, real = [], search.fold_whole
+    monkeypatch.setattr(search, "fold_whole", lambda *args: read.append(args[1].id) or real(*args))
     async with chatting(store=store) as (session, _), open_runtime(store=store) as other:
         await conversation.chat(await conversation.start(session.runtime), "Only hay.")
         await conversation.chat(session, "Hay, and a Needle.")
         searches = [partial(found, runtime, "needle hay") for runtime in (session.runtime, other) * 2]
         assert await together(*searches) == [["s"]] * 4
         assert [await found(other, word) for word in ("eed", "edle", "noodle")] == [["s"], ["s"], []]
-        assert asked == [{"s"}] * 6 + [set()]
+        assert read == ["s"] * 6
 
 
 TALKS = {
@@ -197,46 +194,3 @@ async def test_a_search_is_right_whatever_became_of_the_index_file(tmp_path, cap
         assert (await found(runtime, "own"), await found(runtime, "other")) == (["s"], [])
         assert ("reads every log" in caplog.text) == (fault == "a folder")
         assert await conversation.erase(runtime, namespace="nobody") == []
-
-
-@pytest.mark.parametrize("may_lag", [0, 7, 1_000])
-async def test_sqlite_lists_by_metadata_rightly_however_far_its_index_lags(monkeypatch, may_lag):
-    monkeypatch.setattr(label_index, "MAY_LAG", may_lag)
-    monkeypatch.setattr(label_index, "_FEW", 2)
-    monkeypatch.setattr(listing, "_SEARCHED_AT_ONCE", 1)
-    monkeypatch.setattr(label_index, "_AT_ONCE", 3)
-    chance, infos = random.Random(may_lag), {}
-    values = [1, 1.0, True, "1", 2.5, "é\0\ud800", 10**30, None, [1]]
-
-    def metadata():
-        return {name: chance.choice(values) for name in chance.sample("ab", chance.choice([1, 2]))}
-
-    async with SQLiteStore("chat.db").connect("one") as connection:
-        for number in chance.choices(range(40), k=120):
-            old = infos.pop(number, None)
-            if old and chance.random() < 0.2:
-                await connection.delete(old.id)
-            else:
-                infos[number] = info(number, metadata=metadata(), seq=old.seq + 1 if old else 1)
-                await fill(connection, [infos[number]])
-            page = {"limit": chance.choice([None, 1, 2]), "before": chance.choice([None, info(20)])}
-            filters = chance.choice([{}, {"order": "updated"}, {"words": ["hay"]}, {"status": "waiting"}])
-            query = Query(metadata=metadata(), **page, **filters)
-            wanted = sorted(filter(query.matches, infos.values()), key=query.place, reverse=True)
-            assert await connection.list_sessions(query) == wanted[: query.limit]
-
-
-async def test_sqlite_lists_by_metadata_in_a_number_of_steps_that_other_sessions_do_not_change(monkeypatch):
-    monkeypatch.setattr(label_index, "_FEW", 50)
-    async with SQLiteStore("chat.db").connect("one") as connection:
-        costs = []
-        for start in 0, 400, 800:
-            await fill(connection, [evolve(info(n), metadata={"n": n, "all": "x"}) for n in range(start, start + 400)])
-            steps = count()
-            connection._scanner.db.set_progress_handler(lambda steps=steps: next(steps) < 0, 1)
-            for order in "created", "updated":
-                assert await ids(connection, metadata={"all": "x", "n": 7}, order=order) == [7]
-                assert await ids(connection, metadata={"all": "x"}, order=order, limit=1) == [start + 399]
-            assert await ids(connection, ids=frozenset("7"), agent="a") == [7]
-            costs.append(next(steps))
-        assert 0 < costs[2] <= costs[1] <= costs[0]

@@ -20,6 +20,7 @@ from pixir_py.stores import MemoryStore
 from pixir_py.testing import call
 from pixir_py.transfer import source
 from tests.support import STORES, Flaky, add, chatting, echo, texts, timeline
+from tests.transfer.test_trees import damage
 
 CALL = {"id": "call_1", "type": "function", "function": {"name": "add", "arguments": '{"a": 1, "b": 2}'}}
 MESSAGES = [
@@ -162,7 +163,7 @@ async def test_our_own_export_loses_nothing(store, vacuumed):
         for bad, error in (
             (rows[:-1], InvalidInput),
             (rows[:2] + rows[3:], InvalidInput),
-            ([*rows[:-1], rows[-1].replace('"v":1', '"v":9')], UnsupportedVersion),
+            ([*rows[:-1], rows[-1].replace('"v":3', '"v":9')], UnsupportedVersion),
         ):
             with pytest.raises(error, match=r"bad\.jsonl, line"):
                 await transfer.import_file(other.runtime, write("bad.jsonl", "".join(bad)), id="bad")
@@ -204,11 +205,11 @@ async def test_a_copy_can_be_run_again_after_an_interruption(store, kind, tmp_pa
         assert await timeline(await conversation.start(there, id="0")) == await timeline(made[0])
 
 
-async def test_a_store_with_no_repair_methods_is_salvaged_too():
+async def test_a_result_whose_call_was_lost_is_salvaged_as_a_note():
     store = MemoryStore()
     async with chatting([call("add", a=1, b=2), echo, echo], store=store, tools=[add]) as (session, _):
         await conversation.chat(session, "go")
-        store._logs["s"][3] = b"{}"  # the message that made the call
+        await damage(store, "s", 4)  # the message that made the call
         assert (await transfer.diagnose(session.runtime))[1][0].kind == "damaged"
         saved = await transfer.salvage(session.runtime, "s")
         assert await texts(saved) == ["go", "(A tool, whose call was lost, gave this result: 3)", "re: 3"]

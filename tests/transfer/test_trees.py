@@ -48,7 +48,7 @@ async def begin(root):
 
 async def until_reported(runtime):
     with trio.fail_after(30):
-        while any(info.link_due for info in await conversation.list_sessions(runtime, children=True)):
+        while await runtime._worker.store.entries(["mail"]):
             await trio.sleep(0.01)
 
 
@@ -59,6 +59,13 @@ async def finish(root):
         else:
             await conversation.resolve(root, wait.id, "Yes.")
     return (await conversation.wait(root)).text
+
+
+async def damage(store, session_id, seq):
+    """Spoil one record in a `MemoryStore`."""
+    async with store.connect("vandal") as connection:
+        (record,) = (await connection.read(session_id, seq - 1, 1)).records
+    assert store._db.execute("UPDATE pixir_events SET body = '{}' WHERE body = ?", [record.decode()]).rowcount == 1
 
 
 async def members(session):
@@ -119,7 +126,7 @@ async def test_two_copies_of_a_call_that_has_yet_to_delegate_get_children_of_the
 
 async def test_a_running_tree_is_orphaned_beside_its_original():
     team = Team()
-    async with team.open() as root:
+    async with team.open(auto_resume=False) as root:
         await conversation.send(root, "fan a|gate")
         await team.gate.reached.wait()
         twin = (await transfer.import_file(root.runtime, await exported(root), id="twin")).session
@@ -133,17 +140,18 @@ async def test_a_child_that_ends_while_its_parent_is_exported_still_reports(monk
     team = Team()
     async with team.open() as root:
         await conversation.send(root, "fan gate")
-        await until(root, "children_started")
+        await until(root, "delegated")
         await until_asked(team, "gate")
-        read = transfer.exporter.read_descendants
+        read = transfer.exporter._read_tree
 
-        async def late(*args):
-            team.gate.opened.set()
-            await conversation.wait(root)
-            await until_reported(root.runtime)
-            return await read(*args)
+        async def late(store, info):
+            if info.spawned_by:
+                team.gate.opened.set()
+                await conversation.wait(root)
+                info = (await store.read(info.id, 0, 0)).info
+            return await read(store, info)
 
-        monkeypatch.setattr(transfer.exporter, "read_descendants", late)
+        monkeypatch.setattr(transfer.exporter, "_read_tree", late)
         twin = (await transfer.import_file(root.runtime, await exported(root), id="twin")).session
         await conversation.resume(twin)
         assert (await conversation.wait(twin)).text == '["through"]' and team.gate.calls == 1
@@ -171,10 +179,10 @@ EDITS = {
     "no time zone 'Europe/Atlantis'": lambda text: text.replace("Europe/Paris", "Europe/Atlantis"),
     'its "due" cannot be': lambda text: re.sub(r'"due":[\d.]+', '"due":1e18', text),
     "'notes.txt' does not match": lambda text: text.replace(NOTES.base64, base64.b64encode(b"Other.").decode()),
-    "'notes.txt' is not in base64": lambda text: text.replace(NOTES.base64, "*"),
+    "is not in base64": lambda text: text.replace(NOTES.base64, "*"),
     "'a.pdf' does not match": lambda text: text.replace("application/pdf", "text/html"),
     "name must be one line": lambda text: text.replace("notes.txt", "a\\nb"),
-    "must be stored before": lambda text: text.replace(NOTES.base64, ""),
+    "data of an image or a file is missing": lambda text: text.replace(NOTES.base64, ""),
     "announces 5 descendants, and the file has 4": lambda text: text.removesuffix(last_session(text)),
     "lacks the child": lambda text: text.removesuffix(last_session(text)).replace('"descendants":5', '"descendants":4'),
     "in the file twice": lambda text: text + last_session(text),
@@ -207,7 +215,7 @@ async def test_a_tree_comes_in_whole_or_not_at_all():
         with pytest.raises(SessionExists, match=taken.id):
             await transfer.import_file(runtime, await exported(root))
         await conversation.delete(taken)
-        store.after = 1
+        store.before = 1
         with pytest.raises(StoreError):
             await transfer.import_file(runtime, "tree.jsonl")
         assert await conversation.list_sessions(runtime, children=True) == []
@@ -298,7 +306,7 @@ async def test_salvage_keeps_the_state_the_agent_and_files_from_past_the_damage(
     async with team.open() as root:
         await conversation.update_state(root, lambda state: state.update(n=1))
         await conversation.chat(root, "one", files=[NOTES])
-        team.store._logs["s"][3] = b"{}"
+        await damage(team.store, "s", 4)
         await conversation.update_state(root, lambda state: state.update(n=2))
         await conversation.update(root, agent="member")
         await conversation.chat(root, "two", files=[NOTES], source="app")
@@ -309,10 +317,10 @@ async def test_salvage_keeps_the_state_the_agent_and_files_from_past_the_damage(
 
 
 async def test_the_doctor_names_broken_links():
-    async with Team().open() as root:
+    async with (team := Team()).open() as root:
         await begin(root)
         middle = (await conversation.children(root))[1].id
-        await root.runtime._worker.store.delete(middle)
+        team.store._db.execute("DELETE FROM pixir_sessions WHERE id = ?", [middle])
         remarks = sorted(finding.message for finding in (await transfer.diagnose(root.runtime))[1])
     assert [x.partition(" is gone")[0] for x in remarks] == [
         f"It waits for its child {middle!r}, which",
@@ -325,7 +333,7 @@ async def test_deleting_a_damaged_session_reaches_its_children_and_tells_its_par
     async with team.open() as root:
         await conversation.run(root, "fan fan pay")
         (middle,) = await conversation.children(root)
-    team.store._logs[middle.id][2] = b"{}"
+    await damage(team.store, middle.id, 3)
     async with team.open() as root:
         await conversation.delete(Session(root.runtime, middle.id))
         assert "was deleted" in (await conversation.wait(root)).text and await statuses(root) == ["finished"]
