@@ -175,7 +175,7 @@ _THREAD_BYTES = 20_000
 class SearchIndex:
     """One worker's use of its store's index. Workers share the work: each update is conditional on the cursor."""
 
-    def __init__(self, store: Connection, _: object = None) -> None:
+    def __init__(self, store: Connection) -> None:
         self._store = store
         self._lock, self._thread = trio.Lock(), trio.CapacityLimiter(1)
 

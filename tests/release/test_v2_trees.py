@@ -176,6 +176,14 @@ async def test_a_feed_cursor_goes_on(kind, tmp_path):
     assert [type for id, _, type in found if id == "kept"].count("turn_ended") == 2
 
 
+@every_store
+async def test_an_erasure_takes_the_captured_memory_that_a_deletion_left_behind(kind, tmp_path):
+    async with open_runtime(store=opened(kind, tmp_path)) as runtime:
+        await conversation.erase(runtime, metadata={"user": "u1"})
+        left = [await conversation.memories(runtime, agent="keeper", namespace=user) for user in ("u1", "u2")]
+    assert [len(memories) for memories in left] == [0, 1]
+
+
 async def test_the_exported_trees_import_whole_and_go_on(store):
     expected = expected_of("sqlite")
     async with open_runtime(agents(expected["paid"]), store=store) as runtime:

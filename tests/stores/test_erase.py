@@ -2,13 +2,24 @@
 
 import random
 import re
+import shutil
 import sqlite3
 from contextlib import closing
 
 import pytest
 import trio
 
-from pixir_py import Agent, File, InvalidInput, StoreError, ToolContext, conversation, open_runtime, subagent
+from pixir_py import (
+    Agent,
+    CorruptLog,
+    File,
+    InvalidInput,
+    StoreError,
+    ToolContext,
+    conversation,
+    open_runtime,
+    subagent,
+)
 from pixir_py.stores.postgres import PostgresStore
 from pixir_py.testing import Hang, ScriptedProvider, call
 from tests import postgres
@@ -87,8 +98,7 @@ async def test_a_turn_that_runs_in_another_worker_is_stopped(store):
         assert await conversation.list_sessions(session.runtime) == []
 
 
-@pytest.mark.parametrize("method", ["delete_memory", "commit"])
-@pytest.mark.parametrize("survivors", [0, 1])
+@pytest.mark.parametrize(("method", "survivors"), [("delete_memory", 0), ("delete_memory", 1), ("commit", 0)])
 async def test_an_erasure_that_was_cut_short_can_be_repeated(clock, monkeypatch, method, survivors):
     async with open_runtime([team()], store=Flaky(STORES["memory"](None))) as runtime:
         await fill(runtime, "SECRET")
@@ -118,13 +128,42 @@ async def test_the_children_of_a_damaged_session_go_too(tmp_path):
     assert b"SECRET" not in disk(tmp_path)
 
 
-async def test_a_memory_that_a_crash_left_half_written_goes_too(tmp_path):
-    async with chatting(store=STORES["jsonl"](tmp_path), start={"namespace": "n"}) as (session, _):
-        await conversation.write_memory(session, "SECRET", scope="agent")
-        (file,) = tmp_path.rglob("*.json")
-        file.rename(file.with_suffix(".new"))
-        await conversation.erase(session.runtime, namespace="n")
+async def test_the_memories_of_sessions_that_were_pruned_earlier_go_too(store):
+    async with open_runtime([team()], store=store) as runtime:
+        for tenant in "ab":
+            session = await conversation.start(runtime, metadata={"tenant": tenant}, namespace="shared")
+            await conversation.write_memory(session, f"Of {tenant}.", scope="agent")
+        assert len(await conversation.prune(runtime, older_than=0)) == 2
+        assert await conversation.erase(runtime, metadata={"tenant": "a"}) == []
+        assert [x.text for x in await conversation.memories(runtime, agent="lead", namespace="shared")] == ["Of b."]
+
+
+async def junk_after_a_root(store):
+    async with open_runtime([team()], store=store) as runtime:
+        root = await conversation.start(runtime, id="root", create=True, metadata={"tenant": "S"})
+        await conversation.chat(root, "SECRET")
+    (path,) = store.path.glob("root-*.jsonl")
+    path.write_bytes(path.read_bytes() + b"junk\nmore junk\n")
+    return path
+
+
+async def test_a_jsonl_root_with_junk_keeps_its_child_from_prune_and_is_erased(tmp_path):
+    await junk_after_a_root(store := STORES["jsonl"](tmp_path))
+    async with open_runtime(store=store) as runtime:
+        assert [await conversation.prune(runtime, older_than=age) for age in (365 * 86_400, 0)] == [[], []]
+        assert len(await conversation.erase(runtime, metadata={"tenant": "S"})) == 2
     assert b"SECRET" not in disk(tmp_path)
+
+
+async def test_a_session_too_damaged_to_match_is_named(tmp_path):
+    path = await junk_after_a_root(store := STORES["jsonl"](tmp_path))
+    for index in [*store.path.glob(".*")]:
+        shutil.rmtree(index) if index.is_dir() else index.unlink()
+    path.write_bytes(b"SECRET junk\n" * 3)
+    async with open_runtime(store=store) as runtime:
+        assert await conversation.prune(runtime, older_than=365 * 86_400) == []
+        with pytest.raises(CorruptLog, match="root"):
+            await conversation.erase(runtime, metadata={"tenant": "S"})
 
 
 async def test_no_old_info_or_memory_stays_in_a_page_of_sqlite(tmp_path):

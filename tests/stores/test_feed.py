@@ -155,7 +155,9 @@ async def test_events_come_whole_with_their_blobs(store):
     assert events[-1].state == {"big": "x" * 5_000, "n": 1}
 
 
-@pytest.mark.parametrize(("remove", "told"), [("vacuum", ["events_missing", "snapshot"]), ("delete", ["session_deleted"])])
+@pytest.mark.parametrize(
+    ("remove", "told"), [("vacuum", ["events_missing", "snapshot"]), ("delete", ["session_deleted"])]
+)
 async def test_an_event_whose_blob_goes_while_it_is_read_is_never_given_without_it(remove, told):
     async with chatting(start={"state": {"big": "x" * 5_000}}) as (session, _):
         async with conversation.feed(session.runtime) as found:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 import trio
+from attrs import evolve
 
 from pixir_py import (
     Agent,
@@ -105,6 +106,8 @@ async def test_a_tree_under_a_new_id_shares_nothing_with_the_original(store):
         assert {wait.session_id for wait in await conversation.pending_waits(twin)} < await members(twin)
         assert await finish(twin) == ANSWER and len(await conversation.pending_waits(root)) == 2
         await until_reported(root.runtime)
+        for id in await members(twin) - {"twin"}:  # a timer keeps a child through its parent's vacuum
+            await conversation.schedule(Session(root.runtime, id), "Stay.", name="stay", after=10**6)
         for id in await members(twin):
             await conversation.vacuum(Session(root.runtime, id))
         third = (await transfer.import_file(root.runtime, await exported(twin), id="third")).session
@@ -153,7 +156,7 @@ async def test_a_child_that_ends_while_its_parent_is_exported_still_reports(monk
 
         monkeypatch.setattr(transfer.exporter, "_read_tree", late)
         twin = (await transfer.import_file(root.runtime, await exported(root), id="twin")).session
-        await conversation.resume(twin)
+        assert (await until(twin, "turn_ended")).status == "done"
         assert (await conversation.wait(twin)).text == '["through"]' and team.gate.calls == 1
 
 
@@ -178,11 +181,12 @@ EDITS = {
     "cron line '0 9 1 13 \\*' cannot be read": lambda text: text.replace("0 9 1 1 *", "0 9 1 13 *"),
     "no time zone 'Europe/Atlantis'": lambda text: text.replace("Europe/Paris", "Europe/Atlantis"),
     'its "due" cannot be': lambda text: re.sub(r'"due":[\d.]+', '"due":1e18', text),
+    "is not the id of a blob": lambda text: text.replace('"pixir_blob":"', '"pixir_blob":"../'),
     "'notes.txt' does not match": lambda text: text.replace(NOTES.base64, base64.b64encode(b"Other.").decode()),
     "is not in base64": lambda text: text.replace(NOTES.base64, "*"),
     "'a.pdf' does not match": lambda text: text.replace("application/pdf", "text/html"),
     "name must be one line": lambda text: text.replace("notes.txt", "a\\nb"),
-    "data of an image or a file is missing": lambda text: text.replace(NOTES.base64, ""),
+    "data of an image or a file is missing": lambda text: re.sub(r'.*"pixir_blob".*\n', "", text),
     "announces 5 descendants, and the file has 4": lambda text: text.removesuffix(last_session(text)),
     "lacks the child": lambda text: text.removesuffix(last_session(text)).replace('"descendants":5', '"descendants":4'),
     "in the file twice": lambda text: text + last_session(text),
@@ -248,7 +252,7 @@ async def test_imported_prompts_pass_the_hooks_of_their_agents():
     hook, store = Redact(), MemoryStore()
     async with open_runtime([Agent("lead", ScriptedProvider(echo), hooks=[hook])], store=store) as runtime:
         own, foreign = [(await transfer.import_file(runtime, x)).session for x in ("own.jsonl", "foreign.json")]
-        assert len(hook.seen) == len(set(hook.seen)) == 7
+        assert len(hook.seen) == len(set(hook.seen)) == 8
         stored = await transfer.export_session(own) + await transfer.export_session(foreign)
         assert " 4111" not in stored and NOTES.base64 not in stored and stored.count("[card]") == 6
         assert (await conversation.history(own))[1].files[0].text == "A card: [card]."
@@ -260,6 +264,38 @@ async def test_imported_prompts_pass_the_hooks_of_their_agents():
             await conversation.add_message(Session(runtime, "foreign"), "user", "4111")
 
 
+class RedactAll(Redact):
+    def on_result(self, ctx, call, text):
+        return text.replace("4111", "[card]")
+
+    def on_reply(self, ctx, reply):
+        calls = [evolve(x, arguments=x.arguments.replace("4111", "[card]")) for x in reply.tool_calls]
+        return evolve(reply, text=reply.text.replace("4111", "[card]"), tool_calls=calls)
+
+
+@pytest.mark.parametrize("form", ["jsonl", "vacuumed", "openai"])
+async def test_all_imported_text_passes_a_hook(form):
+    async with Team().open() as root:
+        await conversation.update(root, title="Card x4111")
+        await conversation.write_memory(root, "Card x4111")
+        await conversation.set_summary(root, "Card x4111" * (form != "openai"))  # there it would be system text
+        await conversation.run(root, "fan x4111|ask|pay", files=[File.from_bytes(b"x4111", name="x4111.txt")])
+        for wait in await conversation.pending_waits(root):
+            if wait.kind == "review":
+                await conversation.decide(root, wait.id, approve=False, note="Not x4111.")
+            else:
+                await conversation.resolve(root, wait.id, "It is x4111.")
+        await conversation.wait(root)
+        if form == "vacuumed":
+            await conversation.vacuum(root)
+        Path("in.json").write_text(await transfer.export_session(root, form.replace("vacuumed", "jsonl")))
+    async with Team(hooks=[RedactAll()]).open() as there:
+        twin = (await transfer.import_file(there.runtime, "in.json", id="twin")).session
+        stored = await transfer.export_session(twin)
+        assert not re.search(f"(?i)x4111|{base64.b64encode(b'x4111').decode()}", stored) and "x[card]" in stored
+        assert (await transfer.diagnose(there.runtime))[1] == []
+
+
 async def test_a_childs_imported_prompt_is_screened_in_both_logs():
     async with Team().open() as root, Team().open(member={"hooks": [Redact()]}) as there:
         await conversation.chat(root, "fan 4111")
@@ -268,6 +304,32 @@ async def test_a_childs_imported_prompt_is_screened_in_both_logs():
         child = Session(there.runtime, delegated.children[0].id)
         assert (delegated.children[0].prompt, (await texts(child))[0]) == ("[card]", "[card]")
         assert delegated.children[0].screened
+
+
+async def test_an_export_holds_a_large_state_and_a_repeated_file_once(store):
+    async with chatting(start={"state": {"big": "x" * 50_000}}) as (session, _), open_runtime(store=store) as there:
+        for number in range(20):
+            await conversation.update_state(session, lambda state, number=number: state.update(n=number))
+            await conversation.chat(session, "Read.", files=[NOTES])
+        text = Path(await exported(session)).read_text()
+        assert len(text) < 100_000 and text.count(NOTES.base64) == 1
+        twin = (await transfer.import_file(there, "tree.jsonl")).session
+        assert await timeline(twin) == await timeline(session)
+        assert await conversation.state(await transfer.salvage(there, "s")) == {"big": "x" * 50_000, "n": 19}
+        Path("bad.jsonl").write_text(re.sub(r'.*"pixir_blob".{1000}.*\n', "", text))
+        with pytest.raises(InvalidInput, match=r"line 1 .* blob is missing"):
+            await transfer.import_file(there, "bad.jsonl", id="bad")
+
+
+async def test_the_exports_for_reading_hold_what_compaction_replaced():
+    prompts = [f"Prompt {number}." + " Words." * 100 for number in range(15)]
+    async with chatting(lambda request: "Short.", context_window=1_000) as (session, _):
+        for prompt in prompts:
+            await conversation.chat(session, prompt)
+        assert prompts[0] not in await texts(session)
+        messages = json.loads(await transfer.export_session(session, "openai"))
+        assert [message["content"] for message in messages if message["role"] == "user"] == prompts
+        assert (await transfer.export_session(session, "markdown")).count("> Prompt ") == 15
 
 
 async def test_the_other_exports_show_files_and_sources():
@@ -365,4 +427,4 @@ async def test_an_answer_that_a_parents_hook_has_yet_to_see_outlives_the_childs_
         await conversation.run(root, "fan a|pay")
         await until_reported(root.runtime)
         await conversation.vacuum(await handle(root, (await conversation.children(root))[0]))
-        assert await finish(root) == '["<A>", "<paid>"]'
+        assert await finish(root) == '["<A>", "<<paid>>"]'  # the hook binds the child's own call too
