@@ -23,8 +23,8 @@ class Initialize(_Params):
     client_capabilities: dict[str, Any] | None = None
 
     def has(self, group: str, capability: str) -> bool:
-        found = (self.client_capabilities or {}).get(group)
-        return isinstance(found, dict) and isinstance(found.get(capability), dict)
+        offered = (self.client_capabilities or {}).get(group)
+        return isinstance(offered, dict) and isinstance(offered.get(capability), dict)
 
 
 class Pair(_Params):
@@ -100,7 +100,6 @@ class Contents(_Params):
     """A resource's text, or its bytes."""
 
     uri: str
-    mime_type: str | None = None
     text: str | None = None
     blob: bytes | None = None
 
@@ -133,38 +132,41 @@ class Input(Struct):
 
 def read_blocks(blocks: list[Block], workspace: str) -> Input:
     """Each mention keeps its place in the text, as a path. Content that came with it is attached under that name."""
-    found, pieces = Input(), list[str]()
+    prompt, pieces = Input(), list[str]()
     for block in blocks:
         match block:
             case Text():
                 piece = block.text
             case Picture():
                 piece = ""
-                found.images.append(Image.from_bytes(block.data))
+                _attach(prompt, block.data, None)
             case Link():
                 piece = _name(block.uri, workspace)
             case Embedded():
                 piece = _name(block.resource.uri, workspace)
-                _attach(found, block.resource, piece)
+                text = block.resource.text
+                _attach(prompt, text.encode(errors="replace") if text else block.resource.blob, piece)
         if piece:
             joined = not pieces or pieces[-1][-1].isspace() or piece[0].isspace() or piece[0] in ".,;:?!)"
             pieces += [piece] if joined else ["\n", piece]
-    found.text = "".join(pieces)
-    if not (found.text.strip() or found.images):
+    prompt.text = "".join(pieces)
+    if not (prompt.text.strip() or prompt.images or prompt.files):
         raise InvalidInput("The prompt is empty.")
-    return found
+    return prompt
 
 
-def _attach(found: Input, contents: Contents, name: str) -> None:
-    # The byte order mark tells `File` the encoding, which we know.
-    data = contents.text.encode("utf-8-sig", "replace") if contents.text else contents.blob
+def _attach(prompt: Input, data: bytes | None, name: str | None) -> None:
+    """The content decides whether it is a picture or a file, so an SVG is text."""
+    if not data:
+        return
     try:
-        if data and not contents.text and (contents.mime_type or "").startswith("image/"):
-            found.images.append(Image.from_bytes(data))
-        elif data:
-            found.files.append(File.from_bytes(data, name=" ".join(name.split())[-255:] or None))
+        attachment = File.from_upload(data, name=" ".join((name or "").split())[-255:] or None)
     except InvalidInput as error:
-        raise type(error)(f"{name:.200}: {error}") from None
+        raise type(error)(f"{name or 'The image':.200}: {error}") from None
+    if isinstance(attachment, Image):
+        prompt.images.append(attachment)
+    else:
+        prompt.files.append(attachment)
 
 
 def _name(uri: str, workspace: str) -> str:

@@ -1,7 +1,8 @@
 """Asking the person in the editor: about reviews, `ask_user` questions, and turns that have stopped."""
 
 import getpass
-from collections.abc import Awaitable, Callable
+import os
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Literal
@@ -19,7 +20,7 @@ async def defer(review: Review) -> Literal["defer"]:
     return "defer"
 
 
-_Act = Callable[[], Awaitable[object]]
+_Action = Callable[[], Awaitable[object]]
 
 
 def is_question(wait: Wait) -> bool:
@@ -38,8 +39,8 @@ class Questions:
         granted: list[str],
         nursery: trio.Nursery,
         *,
-        on_change: _Act,
-        cancel: Callable[[], _Act | None],
+        on_change: _Action,
+        cancel: Callable[[], _Action | None],
     ) -> None:
         """`cancel` gives the way to cancel the prompt that is open now, if one is."""
         self._view, self._granted, self._nursery = view, granted, nursery
@@ -85,16 +86,15 @@ class Questions:
                 if not scope.cancel_called:
                     await self._on_change()
 
-    async def _ask_permission(self, wait: Wait) -> _Act | None:
+    async def _ask_permission(self, wait: Wait) -> _Action | None:
         session, granted = self._view.session, self._granted
         decide = partial(conversation.decide, session, wait.id, by=_login(), asker=defer)
         call = await self._view.announce(wait)
         if (rules := rules_for(wait, granted)) == []:
             return partial(decide, approve=True)
         options = {"allow_once": "Allow", "allow_always": _always(rules or []), "reject_once": "Reject"}
-        offered = [{"optionId": kind, "kind": kind, "name": name} for kind, name in options.items() if name]
-        cancel, request = self._cancel(), {"sessionId": session.id, "toolCall": call, "options": offered}
-        match await self._view.editor.peer.request("session/request_permission", request):
+        cancel = self._cancel()
+        match await _request_permission(self._view, call, options):
             case {"outcome": {"outcome": "selected", "optionId": "allow_always"}} if rules:
                 granted.extend(rules)
                 return partial(decide, approve=True)
@@ -104,7 +104,7 @@ class Questions:
                 return cancel or partial(decide, approve=False, note="The user dismissed the request.")
         return None
 
-    async def _ask_question(self, wait: Wait) -> _Act | None:
+    async def _ask_question(self, wait: Wait) -> _Action | None:
         if not self._view.editor.forms:
             return None
         session, choices = self._view.session, _choices(wait)
@@ -125,6 +125,29 @@ class Questions:
             case {"action": "decline"}:
                 return partial(resolve, error="The user declined to answer.")
         return None
+
+
+async def ask_to_go_on(view: View, withdrawal: trio.CancelScope) -> bool | None:
+    """Whether to take up the turn that has stopped. `None` if the person gives no answer before `withdrawal`.
+
+    The only question that every editor can put is a permission request, so the turn is shown as a call.
+    """
+    call = {"toolCallId": f"go_on_{os.urandom(6).hex()}", "title": "Go on with the unfinished turn", "kind": "other"}
+    options = {"allow_once": "Go on", "reject_once": "End it"}
+    agreed = None
+    await view.send([{"sessionUpdate": "tool_call", **call, "status": "pending"}])
+    with withdrawal:
+        match await _request_permission(view, call, options):
+            case {"outcome": {"outcome": "selected", "optionId": "allow_once" | "reject_once" as chosen}}:
+                agreed = chosen == "allow_once"
+    await view.send([{"sessionUpdate": "tool_call_update", **call, "status": "completed" if agreed else "failed"}])
+    return agreed
+
+
+async def _request_permission(view: View, call: Json, options: Mapping[str, str | None]) -> object:
+    offered = [{"optionId": kind, "kind": kind, "name": name} for kind, name in options.items() if name]
+    request = {"sessionId": view.session.id, "toolCall": call, "options": offered}
+    return await view.editor.peer.request("session/request_permission", request)
 
 
 async def answer(view: View, question: Wait, text: str) -> None:

@@ -1,8 +1,8 @@
 """A session that is open in the editor: following its log, and answering prompts when their turn stops."""
 
 import os
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
 from typing import Any, Protocol
 
 import trio
@@ -12,21 +12,22 @@ from .. import (
     Event,
     NothingToResume,
     PixirError,
+    Receipt,
+    Refuse,
     RuntimeClosed,
     Session,
     SessionBusy,
     SessionInfo,
     SessionNotFound,
+    Transcript,
     Wait,
     conversation,
-    events,
 )
 from .jsonrpc import Code, RPCError
 from .params import Block, Input, Mode, read_blocks
-from .questions import Questions, answer, defer, in_words, is_question
+from .questions import Questions, answer, ask_to_go_on, defer, in_words, is_question
 from .view import Editor, View, aside
 
-_STOP_REASONS = {"length": "max_tokens", "refusal": "refusal"}
 _TITLE_CHARS = 60
 
 
@@ -48,6 +49,8 @@ class _Prompt:
     """A `session/prompt` that has no answer yet."""
 
     cancelled: bool = False
+    input_id: str | None = None
+    """`None` until it is stored, and if it answered a question."""
 
 
 class EditorSession:
@@ -66,19 +69,21 @@ class EditorSession:
         """Prompts, cancels and loads take effect in the order in which they came."""
         self._prompts: list[_Prompt] = []
         self._request_ids: set[str] = set()
+        """Those of the editor's own prompts."""
         self._following = trio.CancelScope()
         self._changed = trio.lowlevel.ParkingLot()
         self._failure: PixirError | None = None
-        self._our_turn: int | None = None
-        """The turn that we take up if it stops: the editor's own, or the one that was open when it was loaded."""
-        # How the log stands, as far as the editor has been told.
-        self._seq = 0
-        self._turn: int | None = None
-        self._waiting = False
-        self._finish = ""
-        self._endings: dict[int | None, tuple[events.TurnEnded, str]] = {}
+        self._shown_seq = 0
+        self._agreed_turn: int | None = None
+        """The turn that is taken up unasked if it stops: one that the person sent, is asked about, or said to go on."""
+        self._offer: trio.CancelScope | None = None
+        """Set while any other turn is stopped. Cancelling it withdraws the question whether to go on."""
         self._said: set[str] = set()
         """The ids of the waits that the person has been told of in words."""
+
+    @property
+    def _transcript(self) -> Transcript:
+        return self._view.transcript
 
     # Following
 
@@ -89,18 +94,19 @@ class EditorSession:
 
     async def _load(self, notes: list[str], replay: bool) -> Callable[[], None]:
         self._following.cancel()
+        self._withdraw_offer()
         scope = self._following = trio.CancelScope()
-        if self._seq:
+        if self._shown_seq:
             self._questions.sync([])
-        timeline = (await conversation.replay(self._session)).timeline
-        self._view = View(self._editor, self._session, (await self._info()).workspace)
+        transcript = await conversation.transcript(self._session, turns=None if replay or self._prompts else 1)
+        self._view = View(self._editor, self._session, transcript, (await self._info()).workspace)
         self._questions = Questions(
             self._view, self.hosted.granted, self._nursery, on_change=self._attend_to_waits, cancel=self._way_to_cancel
         )
-        await self._view.load(timeline, replay=replay)
-        for event in timeline:
-            self._note(event)
-        self._our_turn, self._failure, self._said = self._turn, None, set()
+        await self._view.load(replay=replay)
+        self._shown_seq, self._failure, self._said = transcript.seq, None, set()
+        if transcript.status == "waiting":
+            self._agreed_turn = transcript.turn
 
         def follow() -> None:
             if not scope.cancel_called:  # by a later load, or the session's end
@@ -112,60 +118,78 @@ class EditorSession:
         with scope:
             try:
                 await self._view.send(aside(note) for note in notes)
-                async with conversation.subscribe(self._session, after=self._seq, children=True) as stream:
-                    self._nursery.start_soon(self._take_up)
+                async with conversation.follow(self._session, self._transcript, children=True) as updates:
+                    if self._transcript.status in ("orphaned", "hibernated"):
+                        self._attend_to_stopped_turn()
                     await self._attend_to_waits()
-                    async for event in stream:
-                        await self._show(event)
+                    async for event, changes in updates:
+                        await self._show(event, changes)
                 raise SessionNotFound(f"Session {self._session.id!r} has been deleted.")
             except PixirError as error:
                 self._fail(error)
 
-    async def _show(self, event: Event) -> None:
-        if event.type != "turn_orphaned" or self._turn != self._our_turn:
-            await self._view.show(event, known=self._request_ids, prompting=bool(self._prompts))
+    async def _show(self, event: Event, changes: list[Transcript.Change]) -> None:
         if event.type == "turn_orphaned" or (event.type == "turn_paused" and event.status == "hibernated"):
-            self._nursery.start_soon(self._take_up)
+            self._attend_to_stopped_turn()
+        else:
+            await self._view.show(event, changes, own_requests=self._request_ids, prompting=bool(self._prompts))
+        if event.type == "turn_claimed" or self._transcript.turn is None:
+            self._withdraw_offer()
         if event.session_id != self._session.id or event.seq is None:
             return
-        if event.type == "session_updated" and event.title is not None:
-            await self._view.send([{"sessionUpdate": "session_info_update", "title": event.title}])
         if event.type == "assistant_message":
             tokens = {"used": event.usage.total_tokens, "size": int(self.hosted.context_window)}
             await self._view.send([{"sessionUpdate": "usage_update", **tokens}])
-        self._note(event)
+        self._shown_seq = event.seq
         await self._attend_to_waits()
 
-    def _note(self, event: Event) -> None:
-        self._seq = event.seq or self._seq
-        match event:
-            case events.TurnStarted():
-                self._turn, self._waiting, self._finish = event.turn, False, ""
-            case events.TurnClaimed() | events.TurnPaused():
-                self._waiting = isinstance(event, events.TurnPaused) and event.status == "waiting"
-            case events.AssistantMessage():
-                self._finish = event.finish
-            case events.TurnEnded():
-                self._endings[event.turn] = event, self._finish
-                self._turn = None if event.turn == self._turn else self._turn
-
     async def _attend_to_waits(self) -> None:
-        self._questions.sync(self._view.waits)
+        self._questions.sync(self._transcript.waits)
         if not self._prompts:
             await self._say_what_waits(again=False)
         self._changed.unpark_all()
 
+    # A turn that no worker runs, as after a restart, or after an approval from a shell
+
+    def _attend_to_stopped_turn(self) -> None:
+        if (turn := self._transcript.turn) == self._agreed_turn:
+            self._nursery.start_soon(self._take_up)
+        elif turn is not None and self._offer is None:
+            self._offer = trio.CancelScope()
+            self._nursery.start_soon(self._offer_to_go_on, turn, self._offer)
+
+    async def _offer_to_go_on(self, turn: int, offer: trio.CancelScope) -> None:
+        if agreed := await ask_to_go_on(self._view, offer):
+            self._agreed_turn, self._offer = turn, None
+            await self._take_up()
+        elif agreed is False:
+            async with self._reporting_errors():
+                await conversation.interrupt(self._session, turn=turn)
+
+    def _withdraw_offer(self) -> None:
+        if self._offer:
+            self._offer.cancel()
+        self._offer = None
+
     async def _take_up(self) -> None:
-        """Go on with our turn if no worker runs it, as after a restart, or an approval from a shell."""
-        try:
-            if self._turn is not None and self._turn == self._our_turn and (await self._info()).status != "waiting":
+        async with self._reporting_errors():
+            turn = self._transcript.turn
+            if turn is not None and turn == self._agreed_turn and (await self._info()).status != "waiting":
                 with suppress(NothingToResume):
                     await conversation.resume(self._session, asker=defer)
+
+    @asynccontextmanager
+    async def _reporting_errors(self) -> AsyncIterator[None]:
+        """An error fails the open prompts. With none open, it is shown as text."""
+        try:
+            yield
         except PixirError as error:
             if self._prompts:
                 self._fail(error)
             else:
                 await self._view.send([aside(error.message)])
+
+    # Waiting for the task that follows the log
 
     def _fail(self, error: PixirError) -> None:
         self._failure = error
@@ -183,7 +207,7 @@ class EditorSession:
     async def _catch_up(self) -> SessionInfo:
         """Wait until the editor has been told all that the log holds now."""
         info = await self._info()
-        await self._until(lambda: self._seq >= info.seq)
+        await self._until(lambda: self._shown_seq >= info.seq)
         return info
 
     # Prompts
@@ -193,18 +217,20 @@ class EditorSession:
         self._prompts.append(prompt := _Prompt())
         try:
             async with self._in_order:
-                turn = self._our_turn = await self._hand_in(blocks)
+                turn = self._agreed_turn = await self._hand_in(prompt, blocks)
             self._nursery.start_soon(self._take_up)
             await self._catch_up()
-            self._questions.ask_reviews_again(self._view.waits)
+            self._questions.ask_reviews_again(self._transcript.waits)
 
             def stopped() -> bool:
-                return turn in self._endings or (bool(self._stuck_on()) and not prompt.cancelled)
+                is_over = turn is not None and self._transcript.ending(turn) is not None
+                is_stuck = bool(self._stuck_on()) and not prompt.cancelled
+                return (is_over or is_stuck) and self._shown_seq == self._transcript.seq
 
             while not stopped():
                 await self._until(stopped)
                 await self._catch_up()  # A decision and the claim that follows it are two events of one append.
-            return "cancelled" if prompt.cancelled else await self._stop_reason(turn)
+            return "cancelled" if prompt.cancelled else await self._stop_reason(prompt, turn)
         except PixirError:
             if prompt.cancelled:
                 return "cancelled"
@@ -213,53 +239,82 @@ class EditorSession:
             self._prompts.remove(prompt)
             self._changed.unpark_all()
 
-    async def _hand_in(self, blocks: list[Block]) -> int | None:
+    async def _hand_in(self, prompt: _Prompt, blocks: list[Block]) -> int | None:
         """Store the prompt, or answer the open question with it. Returns the number of its turn."""
         if self._failure:
             follow = await self._load([], replay=False)
             follow()
         info = await self._catch_up()
         given = await trio.to_thread.run_sync(read_blocks, blocks, info.workspace)
-        question = next((x for x in self._view.waits if is_question(x) and x.id in self._said), None)
+        await self._view.send(aside(file.notice) for file in given.files if file.notice)
+        question = next((x for x in self._transcript.waits if is_question(x) and x.id in self._said), None)
         if question is None or not given.text.strip():
-            turn = await self._send(given)
-            if not info.title and given.text.strip():
-                await conversation.update(self._session, title=" ".join(given.text[:1000].split())[:_TITLE_CHARS])
-            return turn
-        turn = self._turn
+            receipt = await self._send(given)
+            prompt.input_id = receipt.input_id
+            if not info.title:
+                await self._give_title(receipt.input_id)
+            return receipt.turn
+        turn = self._transcript.turn
         if given.images or given.files:
             await self._send(Input("", given.images, given.files))
         await answer(self._view, question, given.text)
         return turn
 
-    async def _send(self, given: Input) -> int | None:
+    async def _send(self, given: Input) -> Receipt:
         self._request_ids.add(request_id := f"acp-{os.urandom(8).hex()}")
         options = await self.hosted.turn_options()
-        options.update(request_id=request_id, asker=defer)
+        # To steer a stopped turn would take it up, and the person has not agreed to that.
+        if_busy = "interrupt" if self._offer and not self._transcript.waits else "steer"
+        options.update(request_id=request_id, asker=defer, if_busy=if_busy)
         text = given.text if given.text.strip() else ""
-        sent = await conversation.send(
-            self._session, text, images=given.images, files=given.files, if_busy="steer", **options
-        )
-        if sent.status == "busy":
+        receipt = await conversation.send(self._session, text, images=given.images, files=given.files, **options)
+        if receipt.status == "busy":
             raise SessionBusy("Too much input is waiting for this turn. Try again in a moment.")
-        return sent.turn
+        return receipt
+
+    async def _give_title(self, input_id: str | None) -> None:
+        """The title comes from the stored prompt, which the hooks have seen whole."""
+        await self._catch_up()
+        for entry in (*self._transcript.entries, *self._transcript.queue):
+            if isinstance(entry, Transcript.Prompt) and entry.id == input_id and entry.text.strip():
+                with suppress(Refuse):  # A hook may object to the shortened text. The prompt is stored all the same.
+                    await conversation.update(self._session, title=" ".join(entry.text.split())[:_TITLE_CHARS])
 
     def _stuck_on(self) -> list[Wait]:
         """What the turn waits for, if it can do nothing else and no request to the editor is open."""
-        waits, unanswered = self._view.waits, self._questions.unanswered
+        waits, unanswered = self._transcript.waits, self._questions.unanswered
         asking = any(x.id not in unanswered for x in waits if x.kind == "review" or is_question(x))
-        return waits if self._waiting and not asking else []
+        return waits if self._transcript.status == "waiting" and not asking else []
 
-    async def _stop_reason(self, turn: int | None) -> str:
-        if turn not in self._endings:
+    async def _stop_reason(self, prompt: _Prompt, turn: int | None) -> str:
+        if turn is None or (ended := self._transcript.ending(turn)) is None:
             await self._say_what_waits(again=True)
             return "end_turn"
-        ended, finish = self._endings[turn]
         if ended.error and ended.error.code != "max_iterations":
             raise RPCError(Code.INTERNAL_ERROR, ended.error.message, ended.error.code)
         if ended.status != "done":
             return "max_turn_requests" if ended.error else "cancelled"
-        return _STOP_REASONS.get(finish, "end_turn")
+        replies = (x for x in reversed(self._transcript.entries) if isinstance(x, Transcript.Reply) and x.turn == turn)
+        finish = next((reply.finish for reply in replies), None)
+        if finish == "refusal" and await self._drop_from_history(prompt, turn):
+            return "refusal"
+        return "max_tokens" if finish == "length" else "end_turn"
+
+    async def _drop_from_history(self, prompt: _Prompt, turn: int) -> bool:
+        """`refusal` promises that the model never again sees the prompt or what followed. Returns whether it holds."""
+        async with self._in_order:
+            history = await conversation.history(self._session)
+            await self._catch_up()
+            stored = [x for x in self._transcript.entries if isinstance(x, Transcript.Prompt)]
+            for index in reversed(range(len(history))):
+                if not stored or stored[-1].turn != turn:
+                    break
+                message = history[index]
+                if (message.role, message.text) == ("user", stored[-1].text) and stored.pop().id == prompt.input_id:
+                    with suppress(SessionBusy):  # Another turn has begun.
+                        await conversation.set_history(self._session, history[:index])
+                        return True
+            return False
 
     async def _say_what_waits(self, *, again: bool) -> None:
         """Only the first question is put, and the next prompt answers it."""
@@ -297,6 +352,7 @@ class EditorSession:
         while self._prompts:
             await self._changed.park()
         self._following.cancel()
+        self._withdraw_offer()
 
     def end(self) -> None:
         """The runtime has closed, so a prompt that is still open fails."""

@@ -1,4 +1,4 @@
-"""One session as the editor sees it."""
+"""What the editor is shown of a session: a transcript's changes as `session/update` notifications."""
 
 import json
 import os
@@ -23,50 +23,42 @@ class Editor:
 
 
 class View:
-    """Sends the editor a tree's events: the root's whole transcript, and its descendants' calls."""
+    """Sends the editor a tree's changes: the root's whole transcript, and its descendants' calls."""
 
-    def __init__(self, editor: Editor, session: Session, workspace: str) -> None:
-        self.editor, self.session = editor, session
-        self._updates = Updates(workspace, notices=editor.notices)
-        self._root = Transcript(session.id)
-        self._children: dict[str, Transcript] = {}
-        self._open_calls: dict[str, Transcript.Call] = {}
-
-    @property
-    def waits(self) -> list[Wait]:
-        return [wait for call in self._open_calls.values() for wait in call.waits]
+    def __init__(self, editor: Editor, session: Session, transcript: Transcript, workspace: str) -> None:
+        self.editor, self.session, self.transcript = editor, session, transcript
+        self._updates = _Updates(workspace, notices=editor.notices)
 
     async def send(self, updates: Iterable[Json]) -> None:
         for update in list(updates):
             await self.editor.peer.notify("session/update", {"sessionId": self.session.id, "update": update})
 
-    async def load(self, timeline: Iterable[Event], *, replay: bool) -> None:
-        """Fold the log. Without `replay` the editor is told only of the calls that are still open."""
-        for event in timeline:
-            self._track(self._root.apply(event))
-        for change in self._root.changes():
-            if replay or change.entry.id in self._open_calls:
+    async def load(self, *, replay: bool) -> None:
+        """Send the transcript so far. Without `replay` the editor is told only of the calls that are still open."""
+        open_ids = {call.id for call in self.transcript.open_calls}
+        for change in self.transcript.changes():
+            if replay or change.entry.id in open_ids:
                 await self.send(self._updates.of(change, live=False))
 
-    async def show(self, event: Event, *, known: Container[object], prompting: bool) -> None:
-        """`known` are the request ids of the editor's own prompts. An open prompt's answer says how a turn ended."""
-        if event.session_id == self.session.id:
-            self._track(changes := self._root.apply(event))
-        else:
-            child = self._children.setdefault(event.session_id, Transcript())
-            changes = [change for change in child.apply(event) if isinstance(change.entry, Transcript.Call)]
+    async def show(
+        self, event: Event, changes: list[Transcript.Change], *, own_requests: Container[object], prompting: bool
+    ) -> None:
+        """The editor has its own prompts already. While it is `prompting`, the answer says how the turn ended."""
+        is_root = event.session_id == self.session.id
         for change in changes:
             match change.entry:
-                case Transcript.Prompt(request_id=request_id) if request_id in known:
+                case Transcript.Call(tool="write", status="done") as call:
+                    await self._find_replaced_text(call)
+                case Transcript.Prompt(request_id=request_id) if request_id in own_requests:
                     continue
                 case Transcript.Notice(topic="error" | "interrupted") if prompting:
                     continue
-                case Transcript.Call(tool="write", status="done") as call:
-                    await self._find_replaced_text(call)
-            await self.send(self._updates.of(change, live=True))
-        if event.type == "turn_ended" and event.session_id == self.session.id and not self._open_calls:
-            self._children.clear()
+            if is_root or isinstance(change.entry, Transcript.Call):
+                await self.send(self._updates.of(change, live=True))
+        if is_root and event.type == "turn_ended" and not self.transcript.open_calls:
             await self.send(self._updates.abandon_calls())
+        elif is_root and event.type == "session_updated" and event.title is not None:
+            await self.send([{"sessionUpdate": "session_info_update", "title": event.title}])
 
     async def announce(self, wait: Wait) -> Json:
         """Show the call that is under review, with the change that it would make, and return its fields."""
@@ -78,13 +70,6 @@ class View:
         fields = self._updates.fields(call)
         await self.send(self._updates.of_call(call))
         return {"toolCallId": call.id, **fields}
-
-    def _track(self, changes: list[Transcript.Change]) -> None:
-        for change in changes:
-            if isinstance(call := change.entry, Transcript.Call):
-                self._open_calls[call.id] = call
-                if call.result or change.kind == "removed":
-                    del self._open_calls[call.id]
 
     async def _find_replaced_text(self, call: Transcript.Call) -> None:
         """A `write` that nobody reviewed had no preview, and its arguments lack the file's old text."""
@@ -99,7 +84,7 @@ class View:
 
 _CHUNKS = {"text": "agent_message_chunk", "reasoning": "agent_thought_chunk"}
 _SEVERITIES = {"error": "error", "trouble": "warning", "retry": "warning"}
-_VOID = "That was cut short, and is not part of the answer."
+_RETRACTED = "That was cut short, and is not part of the answer."
 
 
 def chunk(kind: str, content: Json, message_id: str | None = None) -> Json:
@@ -111,7 +96,7 @@ def aside(text: str, kind: str = "agent_message_chunk") -> Json:
     return chunk(kind, text_block(f"\n\n*{escaped(text.strip())}*\n\n"))
 
 
-class Updates:
+class _Updates:
     """Remembers what one view in the editor has been told, so that each update holds only what is new."""
 
     def __init__(self, workspace: str, *, notices: bool) -> None:
@@ -132,7 +117,7 @@ class Updates:
                 yield chunk(_CHUNKS[str(change.field)], text_block(change.text), f"{id}_{attempt}" if attempt else id)
             case "retracted", Transcript.Reply(id=id):
                 self._retractions[id] = self._retractions.get(id, 0) + 1
-                yield aside(_VOID, _CHUNKS[str(change.field)])
+                yield aside(_RETRACTED, _CHUNKS[str(change.field)])
             case "added", Transcript.Notice() as notice:
                 yield self._notice(notice, live)
             case kind, Transcript.Call() as call if kind != "removed":
@@ -154,7 +139,7 @@ class Updates:
 
     def fields(self, call: Transcript.Call) -> Json:
         edited = call.decision is not None and call.decision.edited_arguments is not None
-        return fields_of(call, self._workspace, None if edited else self.file_changes.get(call.id))
+        return _fields_of(call, self._workspace, None if edited else self.file_changes.get(call.id))
 
     def abandon_calls(self) -> Iterator[Json]:
         """When a turn ends, its children's last events may never come."""
@@ -205,7 +190,7 @@ def image_block(image: Image) -> Json:
     return {"type": "image", "data": image.base64, "mimeType": image.media_type}
 
 
-def fields_of(call: Transcript.Call, workspace: str, change: FileChange | None) -> Json:
+def _fields_of(call: Transcript.Call, workspace: str, change: FileChange | None) -> Json:
     """All that `tool_call` has. `change` is the whole file before and after the call, where that is known."""
     arguments = call.arguments or {}
     path = arguments.get("path") if call.tool in _KINDS else None
@@ -214,7 +199,7 @@ def fields_of(call: Transcript.Call, workspace: str, change: FileChange | None) 
     location = {"path": path} | ({"line": line} if type(line) is int and 0 < line < 2**31 else {})
     deferred = call.wait is not None and call.wait.kind == "result"
     diff = _diff(call, path, change) if path and call.status not in ("failed", "denied") else None
-    blocks = [*_request(call, shown=diff is not None), *_output(call)]
+    blocks = [*_request_details(call, has_diff=diff is not None), *_output(call)]
     return {
         "title": _title(call.tool, arguments),
         "kind": _KINDS.get(call.tool, "other"),
@@ -245,12 +230,12 @@ def _diff(call: Transcript.Call, path: str, change: FileChange | None) -> Json |
     return {"type": "diff", "path": path, "oldText": old, "newText": new}
 
 
-def _request(call: Transcript.Call, *, shown: bool) -> list[Json]:
+def _request_details(call: Transcript.Call, *, has_diff: bool) -> list[Json]:
     """A title may be cut short, so a call that waits for approval shows its arguments whole."""
     if call.wait is None or call.wait.kind != "review":
         return []
     texts = [escaped(call.wait.reason)] if call.wait.reason else []
-    if not shown:
+    if not has_diff:
         match call.tool, call.arguments:
             case "bash", {"command": str(whole), **rest}:
                 texts += [code_span(json.dumps(rest))] if rest else []

@@ -6,7 +6,7 @@ import subprocess
 import trio
 from attrs import evolve
 
-from pixir_py import tool
+from pixir_py import Hooks, tool
 from pixir_py.testing import ScriptedProvider
 from tests.cli import shop
 
@@ -36,4 +36,10 @@ class Retrying:
         return await ScriptedProvider([text]).complete(request, stream)
 
 
-clerk = evolve(shop.clerk, model=Retrying(), tools=[one for one in shop.clerk.tools if one.name != "ship"] + [ship])
+class Redact(Hooks):
+    def on_input(self, ctx, text):
+        return text.replace("4111 1111 1111 1111", "[card]")
+
+
+tools = [one for one in shop.clerk.tools if one.name != "ship"] + [ship]
+clerk = evolve(shop.clerk, model=Retrying(), tools=tools, hooks=[Redact()])

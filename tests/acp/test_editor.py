@@ -58,7 +58,9 @@ async def test_text_thoughts_stop_reasons_and_attachments(model):
         model.steps += [Reply("Long", finish="length"), Reply("No.", finish="refusal"), Raw.error(404, "No such model")]
         assert [await editor.prompt("Go.") for _ in "ab"] == ["max_tokens", "refusal"]
         with pytest.raises(RequestError, match="model's name"):
-            await editor.prompt("Go.")
+            await editor.prompt("Again.")
+        since_first = [x["content"] for x in model.requests[-1]["messages"]][-4:]
+        assert since_first == ["One two.", "Go.", "Long", "Again."]  # `refusal` took its exchange out
 
         await editor.new()
         image = base64.b64encode(picture()).decode()
@@ -76,9 +78,13 @@ async def test_text_thoughts_stop_reasons_and_attachments(model):
         with pytest.raises(RequestError, match="not a whole PNG"):
             await editor.prompt(schema.ImageContentBlock(type="image", data=image[:40], mime_type="image/png"))
 
+        svg = base64.b64encode(b'<svg xmlns="http://www.w3.org/2000/svg"/>').decode()
+        assert await editor.prompt(schema.ImageContentBlock(type="image", data=svg, mime_type="image/svg+xml"))
+        assert "<svg xmlns" in json.dumps(model.requests[-1]["messages"][-1])
+
         await editor.load(editor.id)
         shown = [x["content"]["type"] for x in editor.updates if x["sessionUpdate"] == "user_message_chunk"]
-        assert shown == ["text", "image", "resource_link"]
+        assert shown == ["text", "image", "resource_link", "resource_link"]
         found = (await editor.agent.list_sessions(cwd=here(""))).sessions
         assert [(x.session_id, x.cwd) for x in found] == [(editor.id, here("")), (first, here(""))]
         assert found[1].title == "Count, please."
@@ -208,9 +214,33 @@ async def test_an_approval_and_an_answer_survive_a_kill(model):
         editor.process.kill()
     async with editing() as editor:
         await editor.load(id)
+        assert ((await editor.asked.get())["title"], len(model.requests)) == ("Go on with the unfinished turn", 2)
+        editor.will("allow_once")
         await editor.until(lambda: editor.said() == "It is done.")
         assert await editor.prompt("Thanks.") == "end_turn"
-        assert ([x["status"] for x in editor.calls()], editor.requests(), read("a")) == (["completed"], [], "ran\n")
+        assert ({x["status"] for x in editor.calls()}, editor.requests(), read("a")) == ({"completed"}, [], "ran\n")
+
+
+@on_asyncio
+async def test_an_unfinished_turn_does_not_go_on_unless_the_person_agrees(model):
+    async with editing() as editor:
+        ids, prompts = [], []
+        for _ in "ab":
+            model.steps.append(Hang("Half"))
+            ids.append(await editor.new())
+            prompts.append(editor.start("Old."))
+            await editor.until(editor.said)
+        editor.process.kill()
+        await asyncio.gather(*prompts, return_exceptions=True)
+    async with editing() as editor:
+        await editor.load(ids[0])
+        editor.will("reject_once")
+        await editor.until(lambda: "Interrupted." in editor.said())
+        await editor.load(ids[1])
+        await editor.until(lambda: editor.asked.qsize() == 2)
+        assert (await editor.prompt("New."), editor.said()) == ("end_turn", "re: New.")
+        await editor.until(lambda: editor.withdrawn)
+    assert (len(model.requests), model.requests[-1]["messages"][-1]["content"][-4:]) == (3, "New.")
 
 
 @on_asyncio
@@ -311,5 +341,11 @@ async def test_an_applications_agent_with_children_and_waits_prints_nothing_into
         assert "waits for its result" in editor.said()
         assert terminal("answer", editor.calls()[-1]["toolCallId"], "X1")[0] == 0
         await editor.until(lambda: editor.said().endswith("X1"))
+
+        await editor.new()
+        await editor.prompt("ask " + "x" * 45 + " 4111 1111 1111 1111")  # The title ends in the middle of the number.
+        assert [x["title"] for x in editor.updates if x["sessionUpdate"] == "session_info_update"] == [
+            "ask " + "x" * 45 + " [card]"
+        ]
     assert not caplog.records
     assert {"imported", "printed", "written", "spawned"} <= set(capfd.readouterr().err.split())
