@@ -1,23 +1,25 @@
 """The route for AG-UI. The thread's id is the session's."""
 
-from collections.abc import AsyncIterator
+import time
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, Literal
 
 from msgspec import Struct
 from starlette.responses import Response
 
-from ... import InvalidInput, PixirError, Transcript, Wait
+from ... import Event, InvalidInput, PixirError, Transcript, UnknownWait, Wait
 from ...aio import conversation
 from ..access import Access
 from ..operations import Decision, Result
-from ..responses import as_body, loads
+from ..responses import Refused, as_body, loads
 from ..routing import Body, Json, route
-from .ag_ui_messages import AgentMessage, text_of, user_message
-from .ag_ui_view import AgentView
+from .ag_ui_view import AgentMessage, AgentView, has_exchange
 from .follower import stream
-from .intake import Answer, IfBusy, Prompter, UserMessage, give_answers, has_just_failed
-from .thread import Exchange, Origin, Thread, digest
+from .intake import Answer, IfBusy, Prompter, UserMessage, check_answers, give_answers, result_with
+from .thread import Exchange, Origin, Thread, digest, same_json
+
+_Action = Literal["send", "edit", "regenerate"]
 
 
 class PageTool(Struct):
@@ -28,16 +30,17 @@ class PageTool(Struct):
     parameters: dict[str, Any] | None = None
 
 
-class ResumeEntry(Struct, rename="camel"):
+class ResumeEntry(Struct, rename="camel", forbid_unknown_fields=True):
     """The answer to an interrupt."""
 
     interrupt_id: str
     status: Literal["resolved", "cancelled"]
     payload: Any = None
+    metadata: Any = None
 
 
 class RunAgentInput(Body, forbid_unknown_fields=False):
-    """What `HttpAgent` posts. `forwardedProps` may have `agent`, for a new thread, and `if_busy`."""
+    """What `HttpAgent` posts. `forwardedProps` may have `agent`, for a new thread, `if_busy` and `whole_history`."""
 
     threadId: str
     runId: str
@@ -53,14 +56,18 @@ class _Props(Struct):
 
     agent: str | None = None
     if_busy: IfBusy = "queue"
+    whole_history: bool = False
+    """A new message replaces the exchanges that the page's messages lack, as after an edit in assistant-ui."""
 
 
-class _Verdict(Struct):
-    """The payload that answers a review."""
+class _Verdict(Struct, rename="camel", forbid_unknown_fields=True):
+    """The payload that answers a review. An unknown field might narrow the approval, so it is an error."""
 
     approved: bool
     note: str | None = None
+    edited_args: dict[str, Any] | None = None
     arguments: dict[str, Any] | None = None
+    """Another name for `editedArgs`."""
 
 
 def _error_event(error: PixirError) -> Json:
@@ -71,82 +78,218 @@ def _error_event(error: PixirError) -> Json:
 async def ag_ui(access: Access, body: RunAgentInput) -> Response:
     """Take a new message, an edit, answers to interrupts or tools' results, and stream a run."""
     props = as_body(body.forwardedProps if isinstance(body.forwardedProps, dict) else {}, _Props)
-    thread = await Thread(access, body.threadId).catch_up()
-    message = next((user_message(x) for x in reversed(body.messages) if x.role == "user"), None)
-    known = thread.exchange_of(message.id) if message else None
-    answers, action = [answer async for answer in _answers(thread, body)], _action(thread, body, message, known)
-    if (answers or action) and (changed := _changed_state(thread, body)):
-        await access.get_or_create(body.threadId, agent=props.agent)
-        await conversation.update_state(await access.session_to_change(body.threadId), lambda x: x.update(changed))
-    await give_answers(thread, answers)
-
+    ids = {message.id for message in body.messages}
+    thread = await Thread(access, body.threadId).load(back_to=lambda exchange: has_exchange(ids, exchange))
     # A description reaches the model unscreened, so a page may bring only the tools that `may_answer` names for it.
     tools = [x for x in body.tools or () if access.may_answer(x.name) and x.name != "ask_user"]
     described = [{"name": x.name, "description": x.description, "parameters": x.parameters or {}} for x in tools]
-    prompter = Prompter(thread, props.agent, props.if_busy, described)
-    target: Exchange | int | None = next(reversed(thread.exchanges()), None)
+    prompter = Prompter(thread, props.agent, props.if_busy, client_tools=described)
+
+    answers, message = await _answers(thread, body), _unanswered_message(body)
+    check_answers(thread, answers)
+    action, replaced = await _action(prompter, body, message, props) if message else (None, None)
+    if answers or action:
+        await _store_state(thread, body, props.agent)
+    elif not (body.resume or thread.is_whole):
+        await thread.load(back_to=None)  # A run with nothing new loads the thread.
+    await give_answers(thread, answers)
+
+    queued = {Origin.of(prompt).message_id: prompt.turn for prompt in thread.transcript.queue}
+    target = queued.get(message.id if message else "") or next(reversed(thread.exchanges()), None)
     if message and action == "send":
         target = await prompter.send(message, body.runId)
-    elif message and known and action == "edit":
-        target = await prompter.edit(known, message, body.runId)
-    elif known and action == "regenerate":
-        target = await prompter.regenerate(known, body.runId)
+    elif message and replaced and action == "edit":
+        target = await prompter.edit(replaced, message, body.runId)
+    elif replaced and action == "regenerate":
+        target = await prompter.regenerate(replaced, body.runId)
     return stream(thread, AgentView(thread, body.runId, body.messages, {x.name for x in body.tools or ()}), target)
 
 
-def _action(
-    thread: Thread, body: RunAgentInput, message: UserMessage | None, known: Exchange | None
-) -> Literal["send", "edit", "regenerate", None]:
-    """AG-UI has no field for an edit or a regeneration. Either is a history that ends at a known user message."""
-    if message is None or known is None or known.prompt is None:
-        return "send" if message else None
-    if body.messages[-1].role != "user":
-        return None
-    if not message.is_unedited(known.prompt, thread):
-        return "edit"
-    if body.resume or Origin.of(known.prompt).attempt == digest(body.runId) or thread.open_turn:
-        return None
-    # A client that lost its connection at once sends the same. So an answer that has had effects is only shown again.
+# A user message
+
+
+def _unanswered_message(body: RunAgentInput) -> UserMessage | None:
+    """The last user message, unless the page has some of its answer. Then it is old, even if the log has lost it."""
+    last = next((x for x in reversed(body.messages) if x.role in ("user", "assistant", "reasoning")), None)
+    return UserMessage(last.id, last.text(), last.uploads()) if last and last.role == "user" else None
+
+
+async def _action(
+    prompter: Prompter, body: RunAgentInput, message: UserMessage, props: _Props
+) -> tuple[_Action | None, Exchange | None]:
+    """What to do with the message, and the exchange that it replaces.
+
+    AG-UI has no field for an edit or a regeneration. Either is a history that ends at a known user message.
+    """
+    thread = prompter.thread
+    if (known := thread.exchange_of(message.id)) is None or known.prompt is None:
+        if await _was_sent(thread, message.id):
+            return None, None
+        lacking = thread.exchanges_after({x.id for x in body.messages}) if props.whole_history else []
+        cut = next((x for x in lacking if x.prompt and x.prompt.source == "user"), None)
+        return "edit" if cut else "send", cut
+    origin = Origin.of(known.prompt)
+    if origin.attempt == digest(body.runId):
+        return None, None
+    if await prompter.is_edited(known, message):
+        return "edit", known
+    if body.resume or thread.transcript.turn or known.prompt.source != "user":
+        return None, None
+    # A page that lost its connection at once sends the same. So an answer that has had effects is only shown again.
     entries = thread.transcript.entries
     has_effects = any(isinstance(x, Transcript.Call) for x in entries[entries.index(known.prompt) :])
-    return "regenerate" if has_just_failed(thread, known) or not has_effects else None
+    return ("regenerate", known) if thread.has_just_failed(known) or not has_effects else (None, None)
 
 
-async def _answers(thread: Thread, body: RunAgentInput) -> AsyncIterator[Answer]:
-    """Only an answer to what waits now is read, so what else the client claims changes nothing."""
-    waits = {wait.id: wait for wait in thread.waits}
-    for entry in body.resume or ():
-        if (wait := waits.pop(entry.interrupt_id, None)) is None:
-            continue
-        if entry.status == "resolved" and wait.kind == "review":
-            verdict = as_body(entry.payload, _Verdict)
-            yield wait, Decision(verdict.approved, verdict.note, verdict.arguments)
-        elif entry.status == "resolved":
-            yield wait, Result(entry.payload)
+async def _was_sent(thread: Thread, message_id: str) -> bool:
+    """Whether the message was stored once, and is now queued, part of another's answer, edited away or vacuumed."""
+
+    def names_it(event: Event) -> bool:
+        if event.type == "snapshot":
+            return any(Origin.parse(request_id).message_id == message_id for request_id in event.request_ids)
+        is_prompt = event.type == "turn_queued" or event.type == "turn_steered" or event.type == "turn_started"
+        return is_prompt and Origin.parse(event.request_id, event.input_id).message_id == message_id
+
+    if any(Origin.of(prompt).message_id == message_id for prompt in thread.transcript.queue):
+        return True
+    # The message is newer than any answer that the page has, and the thread reaches back to one.
+    oldest_turn = None if thread.is_whole else min(turn for x in thread.exchanges() for turn in x.turns or {0})
+    last = await thread.read_log_backwards(lambda x: names_it(x) or (x.type, x.turn) == ("turn_started", oldest_turn))
+    return last is not None and names_it(last)
+
+
+# Answers to interrupts, and the results of the page's tools
+
+
+async def _answers(thread: Thread, body: RunAgentInput) -> list[Answer]:
+    """Only an answer to what waits now is read, so what else the page claims changes nothing."""
+    waits, answers = {wait.id: wait for wait in thread.transcript.waits}, list[Answer]()
+    entries = {entry.interrupt_id: entry for entry in body.resume or ()}
+    if len(entries) < len(body.resume or ()):
+        raise InvalidInput("resume answers one interrupt twice.")
+    is_up_to_date = bool(entries) and entries.keys() <= waits.keys()
+    for entry in entries.values():
+        wait = waits.pop(entry.interrupt_id, None)
+        if entry.status == "resolved":
+            await _check_answerable(thread, entry.interrupt_id, wait)
+        if wait and entry.status == "resolved":
+            answers.append((wait, _decision(entry.payload) if wait.kind == "review" else Result(entry.payload)))
         # The client cannot run again until it has answered every interrupt, so it cancels those that are not its own.
-        elif thread.access.may_end(wait, await thread.access.root(thread.session.id)):
-            yield wait, Decision(False) if wait.kind == "review" else Result(error="The user gave no answer.")
+        elif wait and thread.may_end(wait):
+            answers.append((wait, Decision(False) if wait.kind == "review" else Result(error="The user gave no answer.")))
     for message in body.messages:
-        if message.role == "tool" and (wait := waits.pop(message.tool_call_id or "", None)) and wait.kind == "result":
-            yield wait, Result(error=message.error) if message.error else Result(_value(text_of(message), wait))
+        if message.role == "tool" and (wait := waits.get(message.tool_call_id or "")) and wait.kind == "result":
+            answers.append((waits.pop(wait.id), await _result(message, wait)))
+    page_tools = {tool.name for tool in body.tools or ()}
+    if is_up_to_date and (left := [x.id for x in waits.values() if x.kind == "review" or x.tool not in page_tools]):
+        raise InvalidInput(f"resume must answer or cancel every open interrupt, and it lacks {', '.join(left):.300}.")
+    return answers
 
 
-def _value(text: str, wait: Wait) -> object:
-    """A tool message can only be text, so a result of another type comes as JSON."""
-    if wait.schema and wait.schema.get("type") != "string":
+async def _check_answerable(thread: Thread, id: str, wait: Wait | None) -> None:
+    """An answer to an interrupt that has ended is harmless, but one to an unknown or expired interrupt is an error."""
+    deadlines = [wait.expires] if wait else []
+
+    def began_it(event: Event) -> bool:
+        if event.type == "child_reported":
+            deadlines.extend(x.expires for x in event.waits if x.id == id)
+        elif (event.type == "review_requested" and event.review_id == id) or (
+            event.type == "result_requested" and event.call_id == id
+        ):
+            deadlines.append(None if event.expires_in is None else event.time + event.expires_in)
+        return bool(deadlines)
+
+    if not (wait or await thread.read_log_backwards(began_it)):
+        raise InvalidInput(f"This thread has no interrupt {id!r:.80}. Cancel it, or load the thread again.")
+    if deadlines[0] is not None and deadlines[0] <= time.time():
+        raise InvalidInput(f"The interrupt {id!r:.80} has expired. Cancel it to go on.")
+
+
+def _decision(payload: object) -> Decision:
+    verdict = as_body(payload, _Verdict)
+    if verdict.edited_args is not None and verdict.arguments is not None:
+        raise InvalidInput("Give editedArgs or arguments, not both.")
+    return Decision(
+        verdict.approved, verdict.note, verdict.arguments if verdict.edited_args is None else verdict.edited_args
+    )
+
+
+async def _result(message: AgentMessage, wait: Wait) -> Result:
+    text, uploads = message.text(), message.uploads()
+    if message.error:
+        return Result(error=f"{message.error}\n\n{text}" if text and text != message.error else message.error)
+    if uploads:
+        return await result_with(text, uploads)
+    if wait.schema and wait.schema.get("type") != "string" and text.strip():  # A result of another type comes as JSON.
         with suppress(InvalidInput):
-            return loads(text)
-    return text
+            return Result(loads(text))
+    return Result(text)
 
 
-def _changed_state(thread: Thread, body: RunAgentInput) -> Json:
-    """The keys that the page has changed and may write. It resends the whole state, of which the rest may be stale."""
-    if not isinstance(body.state, dict):
-        return {}
-    given = next((thread.state_after[x.id] for x in reversed(body.messages) if x.id in thread.state_after), None)
-    return {
-        key: value
-        for key, value in body.state.items()
-        if thread.access.may_write_state(key)
-        and (key not in thread.state if given is None else key not in given or given[key] != value)
-    }
+# State. The page resends all of it, so a value that it merely echoes must be told from one that it changed.
+
+_Path = tuple[str, ...]
+_ABSENT = "\0absent"
+
+
+async def _store_state(thread: Thread, body: RunAgentInput, agent: str | None) -> None:
+    changes = await _state_changes(thread, body) if isinstance(body.state, dict) else {}
+
+    def change(state: Json) -> None:
+        for (*parents, key), value in changes.items():
+            if isinstance(holder := _value_at(state, tuple(parents)), dict):
+                holder[key] = value
+                if value is _ABSENT:
+                    del holder[key]
+
+    if changes:
+        await thread.access.get_or_create(body.threadId, agent=agent)
+        await conversation.update_state(await thread.access.session_to_change(body.threadId), change)
+
+
+async def _state_changes(thread: Thread, body: RunAgentInput) -> dict[_Path, object]:
+    """The page's values that differ from every state that it may have been sent since the last reply that it has."""
+    ids, now = {message.id for message in body.messages}, thread.transcript.state
+    replies = [x for x in thread.transcript.entries if isinstance(x, Transcript.Reply)]
+    known = next((reply for reply in reversed(replies) if reply.id in ids), None)
+    # A page that has no reply yet sends its own defaults, which fill only the keys that the state lacks.
+    keys = [key for key in body.state if thread.access.may_write_state(key) and (known or key not in now)]
+    changes = dict(one for key in keys for one in _differences((key,), body.state[key], now.get(key, _ABSENT)))
+
+    # The events that lead back to where that reply began, or else its turn.
+    turn = known.turn if known else None
+    is_running = turn == thread.transcript.turn and not thread.is_waiting
+    is_last_of_turn = known is next((x for x in reversed(replies) if x.turn == turn), None) and not is_running
+    landmarks = ["assistant_message", "request_started"] if is_last_of_turn else ["turn_started"]
+    has_changed_since = False
+
+    def drop_echoes(event: Event) -> bool:
+        nonlocal has_changed_since
+        if event.type in ("state_changed", "snapshot", "session_created"):
+            state = getattr(event, "state", None) or {}
+            for path in [path for path, value in changes.items() if same_json(value, _value_at(state, path))]:
+                del changes[path]
+            has_changed_since = True
+            return not (changes and landmarks)
+        if turn and landmarks and (event.type, event.turn) == (landmarks[0], turn):
+            del landmarks[0]
+        return not (landmarks or has_changed_since)
+
+    if changes:
+        await thread.read_log_backwards(drop_echoes)
+    return changes
+
+
+def _differences(path: _Path, given: object, stored: object) -> Iterator[tuple[_Path, object]]:
+    """Objects are compared key by key, so that changing one field does not bring back stale values of the others."""
+    if isinstance(given, dict) and isinstance(stored, dict):
+        for key in given | stored:
+            yield from _differences((*path, key), given.get(key, _ABSENT), stored.get(key, _ABSENT))
+    elif not same_json(given, stored):
+        yield path, given
+
+
+def _value_at(value: object, path: _Path) -> object:
+    for key in path:
+        value = value.get(key, _ABSENT) if isinstance(value, dict) else _ABSENT
+    return value

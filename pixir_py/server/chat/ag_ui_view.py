@@ -1,28 +1,82 @@
-"""A transcript's changes as AG-UI's events."""
+"""What an AG-UI page is shown: its messages set right, and then one run as a stream of events."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from types import MappingProxyType
+from typing import Any, Literal
 
 import msgspec
+from msgspec import Struct
 
-from ... import InvalidInput, SessionInfo, Transcript, Wait
+from ... import File, Image, InvalidInput, Transcript, Wait
 from ...events import TurnEnded
+from ..responses import as_body, dumps
 from ..routing import Json
-from .ag_ui_messages import AgentMessage, prompt_message, text_of, tool_call
 from .follower import Chunks
-from .thread import Exchange, Thread
+from .intake import Upload
+from .thread import Exchange, Origin, Thread, attachments_of
 
-_VERDICT = {
+_VERDICT_SCHEMA = {
     "type": "object",
-    "properties": {"approved": {"type": "boolean"}, "note": {"type": "string"}, "arguments": {"type": "object"}},
+    "properties": {
+        "approved": {"type": "boolean"},
+        "note": {"type": "string"},
+        "editedArgs": {"type": "object", "description": "All the arguments, in place of the model's."},
+    },
     "required": ["approved"],
 }
 
 
+class _Source(Struct):
+    """Where an attachment's bytes are."""
+
+    type: Literal["data", "url"]
+    value: str
+
+
+class _Attachment(Struct):
+    """A part that is no text."""
+
+    type: Literal["image", "document"]
+    source: _Source
+    metadata: Any = None
+
+
+class AgentMessage(Struct, rename="camel", omit_defaults=True):
+    """A message of AG-UI."""
+
+    id: str
+    role: Literal["developer", "system", "assistant", "user", "tool", "activity", "reasoning"]
+    content: str | list[dict[str, Any]] | dict[str, Any] | None = None
+    tool_calls: list[dict[str, Any]] | None = None
+    tool_call_id: str | None = None
+    error: str | None = None
+    metadata: Any = None
+
+    def _parts(self) -> list[Json]:
+        content = self.content or ""
+        return [{"type": "text", "text": content}] if isinstance(content, str) else as_body(content, list[Json])
+
+    def text(self) -> str:
+        return "\n\n".join(as_body(part.get("text"), str) for part in self._parts() if part.get("type") == "text")
+
+    def uploads(self) -> list[Upload]:
+        uploads = []
+        for part in (as_body(x, _Attachment) for x in self._parts() if x.get("type") != "text"):
+            url = part.source.value if part.source.type == "url" else f"data:;base64,{part.source.value}"
+            name = part.metadata.get("filename") if isinstance(part.metadata, dict) else None
+            uploads.append(Upload(url, name if isinstance(name, str) else None))
+        return uploads
+
+
+def has_exchange(ids: Collection[str], exchange: Exchange) -> bool:
+    """Whether a page with these messages has the prompt, and some of the answer that it has now."""
+    return exchange.message_id in ids and any(entry.id in ids for entry in exchange.answer)
+
+
 class AgentView:
-    """One run. It keeps a copy of the client's messages, since only a snapshot of them all can take anything back."""
+    """One run. It keeps a copy of the page's messages, since only a snapshot of them all can take anything back."""
 
     headers: Mapping[str, str] = MappingProxyType({})
     terminator = ""
@@ -30,8 +84,11 @@ class AgentView:
     def __init__(self, thread: Thread, run_id: str, given: list[AgentMessage], page_tools: Collection[str]) -> None:
         self._thread, self._page_tools = thread, page_tools
         self._run = {"threadId": thread.session.id, "runId": run_id}
-        self._given = {x.id: x for x in given if x.role not in ("activity", "system", "developer")}
-        self._pages_own = [_plain(x) for x in given if x.role in ("system", "developer") and isinstance(x.content, str)]
+        self._all_given = [x for x in given if x.role != "activity"]
+        self._given: dict[str, AgentMessage] = {}
+        """The page's messages that are compared with the log."""
+        self._untouched: list[AgentMessage] = []
+        """The rest, which a snapshot repeats: the page's instructions, and what is older than the thread reaches."""
         self._result_ids = {x.tool_call_id: x.id for x in given if x.role == "tool"}
         """A page gives its own tool's result an id of its choice."""
         self._messages: dict[str, Json] = {}
@@ -47,20 +104,31 @@ class AgentView:
     def state(self, state: Json) -> Chunks:
         yield {"type": "STATE_SNAPSHOT", "snapshot": state}
 
-    def follows(self, call_id: str, *, is_waiting: bool) -> bool:
-        return False
+    def foreign_calls(self, waiting: set[str]) -> set[str]:
+        return set()
 
-    # What the client has already
+    # What the page has already
+
+    def _exchanges_to_compare(self) -> list[Exchange]:
+        """Unless the whole thread was read, the page's messages are trusted up to the last exchange that it has."""
+        exchanges, given, start = self._thread.exchanges(), self._all_given, 0
+        places = {message.id: index for index, message in enumerate(given)}
+        if not self._thread.is_whole:
+            first = max((index for index, x in enumerate(exchanges) if has_exchange(places, x)), default=0)
+            exchanges, start = exchanges[first:], places.get(exchanges[first].message_id or "", len(given))
+        self._untouched = given[:start] + [x for x in given[start:] if x.role in ("system", "developer")]
+        self._given = {x.id: x for x in given[start:] if x.role not in ("system", "developer")}
+        return exchanges
 
     def begin(self, exchange: Exchange | None) -> Chunks:
-        """Set the client's messages right up to the first part of the answer that it lacks, and stream the rest."""
-        thread, exchanges = self._thread, self._thread.exchanges()
+        """Set the page's messages right up to the first part of the answer that it lacks, and stream the rest."""
+        thread, exchanges = self._thread, self._exchanges_to_compare()
         answer = exchange.answer if exchange and exchanges and exchange.answer_id == exchanges[-1].answer_id else []
         entries = [entry for x in exchanges for entry in ([x.prompt] if x.prompt else []) + x.answer]
         for entry in entries[: len(entries) - len(answer)]:
             self._record(entry)
         kept = self._record_what_is_given(answer)
-        ids = [id for id, message in self._messages.items() if message.get("content") or message.get("toolCalls")]
+        ids = [id for id, message in self._messages.items() if _is_visible(message)]
         self._messages = {id: self._messages[id] for id in ids}
         # The client puts a result right after its call's message, so the order of results may differ from ours.
         in_order = [x.id for x in self._given.values() if x.role != "tool" and x.id in self._messages]
@@ -71,12 +139,12 @@ class AgentView:
             yield {"type": "MESSAGES_SNAPSHOT", "messages": [x | {"id": "-", "content": ""} for x in thoughts]}
         if in_order != wanted or set(ids) != set(self._given) or not all(map(self._is_given, self._messages.values())):
             yield self._snapshot()
-        yield from self.state(thread.state) if thread.state else ()
+        yield from self.state(thread.transcript.state) if thread.transcript.state else ()
         for change in thread.changes_of(exchange) if exchange and answer else ():
             yield from () if change.entry.id in kept else self.change(change)
 
     def _record_what_is_given(self, answer: list[Transcript.Entry]) -> set[str]:
-        """Record the start of the answer, as far as the client has it. Returns the entries that need no more events."""
+        """Record the start of the answer, as far as the page has it. Returns the entries that need no more events."""
         kept = set()
         for entry in answer:
             if isinstance(entry, Transcript.Call):
@@ -87,8 +155,8 @@ class AgentView:
                     if result and self._is_given(result):
                         self._messages[result["id"]] = result
                         kept.add(entry.id)
-                    elif given and isinstance(given.content, str) and not entry.wait and not result:
-                        self._messages[given.id] = _plain(given)  # Ours follows when the turn goes on.
+                    elif given and given.content is not None and not entry.wait and not result:
+                        self._messages[given.id] = msgspec.to_builtins(given)  # Ours follows when the turn goes on.
             elif all(self._is_given(x) for x in self._messages_of(entry) if x["content"]):
                 self._record(entry)
                 kept.add(entry.id)
@@ -100,10 +168,8 @@ class AgentView:
         given = self._given.get(message["id"])
         if given is None or (given.role, given.content or "") != (message["role"], message["content"]):
             return False
-        calls = message.get("toolCalls")
-        return calls is None or sorted(map(str, (x.get("id") for x in given.tool_calls or ()))) == sorted(
-            x["id"] for x in calls
-        )
+        given_calls = sorted(str(call.get("id")) for call in given.tool_calls or ())
+        return "toolCalls" not in message or given_calls == sorted(call["id"] for call in message["toolCalls"])
 
     def _messages_of(self, entry: Transcript.Entry) -> list[Json]:
         if isinstance(entry, Transcript.Reply):
@@ -111,21 +177,35 @@ class AgentView:
             return [thoughts, {"id": entry.id, "role": "assistant", "content": entry.text}]
         if not isinstance(entry, Transcript.Prompt):
             return []
-        message = prompt_message(entry, self._thread)
-        with suppress(InvalidInput):  # The page can show its own copy of a picture without credentials.
-            if (given := self._given.get(message["id"])) and given.content and text_of(given) == entry.text:
-                message["content"] = given.content
-        return [message]
+        id = Origin.of(entry).message_id
+        message = {"id": id, "role": "user", "content": self._content(id, entry.text, attachments_of(entry))}
+        return [message if entry.source == "user" else message | {"metadata": {"source": entry.source}}]
 
     def _result(self, call: Transcript.Call) -> Json | None:
+        if call.result is None:
+            return None
         id = self._result_ids.get(call.id, f"{call.id}_result")
-        return {"id": id, "role": "tool", "toolCallId": call.id, "content": call.result.text} if call.result else None
+        content = self._content(id, call.result.text, call.result.images)
+        return {"id": id, "role": "tool", "toolCallId": call.id, "content": content}
+
+    def _content(self, id: str, text: str, attachments: Sequence[Image | File]) -> object:
+        with suppress(InvalidInput):  # The page can show its own copy of a picture without credentials.
+            given = self._given.get(id)
+            if given and given.content and (given.text(), len(given.uploads())) == (text, len(attachments)):
+                return given.content
+        parts = [
+            {"type": "document" if isinstance(x, File) else "image"}
+            | {"source": {"type": "url", "value": self._thread.url_of(x), "mimeType": x.media_type}}
+            | ({"metadata": {"filename": x.name}} if isinstance(x, File) else {})
+            for x in attachments
+        ]
+        return [{"type": "text", "text": text}, *parts] if parts else text
 
     def _record(self, entry: Transcript.Entry, *, result: bool = True) -> None:
         self._messages |= {message["id"]: message for message in self._messages_of(entry)}
         if isinstance(entry, Transcript.Call):
             self._calls.add(entry.id)
-            self._message(entry.reply_id or entry.id, "assistant").setdefault("toolCalls", []).append(tool_call(entry))
+            self._message(entry.reply_id or entry.id, "assistant").setdefault("toolCalls", []).append(_tool_call(entry))
             if result and (message := self._result(entry)):
                 self._messages[message["id"]] = message
 
@@ -133,7 +213,7 @@ class AgentView:
         return self._messages.setdefault(id, {"id": id, "role": role, "content": ""})
 
     def _snapshot(self) -> Json:
-        return {"type": "MESSAGES_SNAPSHOT", "messages": [*self._pages_own, *self._messages.values()]}
+        return {"type": "MESSAGES_SNAPSHOT", "messages": [*msgspec.to_builtins(self._untouched), *self._messages.values()]}
 
     # What is new
 
@@ -158,7 +238,7 @@ class AgentView:
             ):
                 yield from self._show_call(call, finished=change.kind == "finished")
             case "added", Transcript.Prompt() as prompt:
-                yield from self._append(prompt_message(prompt, self._thread)["id"], "user", prompt.text)
+                yield from self._append(Origin.of(prompt).message_id, "user", prompt.text)
                 yield from self._close()
             case "added", Transcript.Notice(topic=topic, text=text):
                 yield {"type": "CUSTOM", "name": "notice", "value": {"id": id, "topic": topic, "text": text}}
@@ -190,7 +270,7 @@ class AgentView:
                 "toolCallName": call.tool,
                 "parentMessageId": parent,
             }
-            yield {"type": "TOOL_CALL_ARGS", "toolCallId": call.id, "delta": tool_call(call)["function"]["arguments"]}
+            yield {"type": "TOOL_CALL_ARGS", "toolCallId": call.id, "delta": _tool_call(call)["function"]["arguments"]}
             yield {"type": "TOOL_CALL_END", "toolCallId": call.id}
         for child in call.children:
             if child.id not in self._children:
@@ -209,27 +289,29 @@ class AgentView:
 
     # Endings
 
-    def pause(self, root: SessionInfo) -> Chunks:
+    def pause(self) -> Chunks:
         for child in filter(None, self._children.values()):
             yield {"type": "SUBAGENT_FINISHED", "subagentRunId": child.id, "outcome": {"type": "suspended"}}
-        waits = self._thread.waits
+        waits = self._thread.transcript.waits
         for_page = [x for x in waits if x.kind == "result" and x.tool in self._page_tools and x.call_id in self._calls]
-        if interrupts := [self._interrupt(wait, root) for wait in waits if wait not in for_page]:
+        if interrupts := [self._interrupt(wait) for wait in waits if wait not in for_page]:
             yield from self._finish({"type": "interrupt", "interrupts": interrupts})
         else:
             yield from self._finish({"type": "success", "pendingToolCallIds": [wait.call_id for wait in for_page]})
 
-    def _interrupt(self, wait: Wait, root: SessionInfo) -> Json:
-        is_review, allowed = wait.kind == "review", self._thread.access.may_end(wait, root)
+    def _interrupt(self, wait: Wait) -> Json:
+        """The reason `tool_call` must name a call that the page has, and it has none of a descendant's."""
+        is_review, has_call = wait.kind == "review", wait.call_id in self._calls
         question = wait.arguments.get("question") if wait.tool == "ask_user" else None
         interrupt = {
             "id": wait.id,
-            "reason": "tool_call" if is_review else "input_required",
+            "reason": ("tool_call" if has_call else "confirmation") if is_review else "input_required",
             "message": wait.reason or (f"Allow {wait.tool}?" if is_review else str(question or "") or None),
-            "toolCallId": wait.call_id if wait.call_id in self._calls else None,
-            "responseSchema": _VERDICT if is_review else wait.schema,
+            "toolCallId": wait.call_id if has_call else None,
+            "subagentRunId": next((x.id for x in self._children.values() if x and wait in x.waits), None),
+            "responseSchema": _VERDICT_SCHEMA if is_review else wait.schema or {},
             "expiresAt": _timestamp(wait.expires),
-            "metadata": {"tool": wait.tool, "arguments": wait.arguments, "allowed": allowed},
+            "metadata": {"tool": wait.tool, "arguments": wait.arguments, "allowed": self._thread.may_end(wait)},
         }
         return {key: value for key, value in interrupt.items() if value is not None}
 
@@ -247,8 +329,14 @@ class AgentView:
         yield {"type": "RUN_ERROR", "message": message, "code": code}
 
 
-def _plain(message: AgentMessage) -> Json:
-    return {key: value for key, value in msgspec.to_builtins(message).items() if value is not None}
+def _is_visible(message: Json) -> bool:
+    """A tool's result counts even if it is empty, since it tells the page that the call has ended."""
+    return bool(message.get("content") or message.get("toolCalls")) or message["role"] == "tool"
+
+
+def _tool_call(call: Transcript.Call) -> Json:
+    function = {"name": call.tool, "arguments": dumps(call.arguments or {})}
+    return {"id": call.id, "type": "function", "function": function}
 
 
 def _timestamp(seconds: float | None) -> str | None:

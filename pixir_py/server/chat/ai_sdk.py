@@ -1,24 +1,24 @@
 """The routes for the AI SDK's `useChat`. The chat's id is the session's."""
 
-from collections.abc import Iterator
-from typing import Any, Literal
+from collections.abc import Callable
+from typing import Annotated, Any, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 from starlette.responses import Response
 
-from ... import InvalidInput, PixirError
+from ... import InvalidInput, PixirError, Wait
 from ..access import Access
 from ..operations import Decision, Result
 from ..responses import as_body, reply
 from ..routing import Body, Json, route
-from .ai_sdk_messages import ui_messages
-from .ai_sdk_view import UIMessageView
+from .ai_sdk_view import Copy, UIMessageView, ui_messages
 from .follower import stream
-from .intake import Answer, IfBusy, Prompter, Upload, UserMessage, give_answers
-from .thread import Exchange, Origin, Thread, digest
+from .intake import Answer, IfBusy, Prompter, Upload, UserMessage, give_answers, result_with
+from .thread import Exchange, Origin, Thread, digest, same_json
 
 _SSE = "text/event-stream"
-_FIRST = "first"
+_FIRST_ATTEMPT = "first"
+_MEDIA_PARTS = ("file", "image", "media", "file-data", "image-data", "image-url")
 
 
 class UIMessage(Struct):
@@ -27,6 +27,7 @@ class UIMessage(Struct):
     id: str
     role: Literal["system", "user", "assistant"]
     parts: list[dict[str, Any]]
+    metadata: Any = None
 
 
 class ChatRequest(Body, forbid_unknown_fields=False):
@@ -38,6 +39,21 @@ class ChatRequest(Body, forbid_unknown_fields=False):
     messageId: str | None = None
     agent: str | None = None
     if_busy: IfBusy = "queue"
+    tools: Any = None
+    metadata: Any = None
+
+    @property
+    def is_from_assistant_ui(self) -> bool:
+        """Its transport posts both these fields only when it posts all the page's messages."""
+        return self.tools is not None and self.metadata is not None
+
+    @property
+    def earlier(self) -> list[UIMessage]:
+        return [message for message in self.messages[:-1] if message.role != "system"]
+
+    @property
+    def previous_answer(self) -> UIMessage | None:
+        return next((message for message in reversed(self.earlier) if message.role == "assistant"), None)
 
 
 class _Text(Struct):
@@ -46,20 +62,25 @@ class _Text(Struct):
     text: str
 
 
-class _File(Struct, rename="camel"):
+class _File(Struct):
     """A part that is a file."""
 
     url: str
-    media_type: str
     filename: str | None = None
 
 
-class _Approval(Struct):
-    """The `approval` of a part that the person has answered."""
+class _Approval(Struct, rename="camel", forbid_unknown_fields=True):
+    """The `approval` of a part that the person has answered. An unknown field might narrow it, so it is an error."""
 
     id: str
     approved: bool
     reason: str | None = None
+    # The client copies these from the request.
+    request_reason: Any = None
+    descriptor: Any = None
+    is_automatic: Any = None
+    signature: Any = None
+    input_schema_input: Any = None
 
 
 def _error_chunk(error: PixirError) -> Json:
@@ -71,58 +92,22 @@ async def ai_sdk(access: Access, body: ChatRequest) -> Response:
     """Take a new message, an edit, a regeneration, approvals or tools' results, and stream the answer."""
     if not body.messages or body.messages[-1].role == "system":
         raise InvalidInput("The last of the messages must be the user's or the assistant's.")
-    thread, last = await Thread(access, body.id).catch_up(), body.messages[-1]
+    thread, last = Thread(access, body.id), body.messages[-1]
     named = next((x for x in reversed(body.messages) if x.id == body.messageId), last)
     continued = named if named.role == "assistant" else last if last.role == "assistant" else None
     target: Exchange | int | None
     if continued is None:
         message = _user_message(last)
-        await give_answers(thread, [] if body.if_busy == "interrupt" else list(_answers(thread, body.messages)))
+        await thread.load(back_to=_reach_of(body))
+        await give_answers(thread, [] if body.if_busy == "interrupt" else await _answers(thread, body.messages))
         target = await _take_prompt(thread, body, message)
     else:
+        await thread.load(back_to=lambda exchange: exchange.answer_id == continued.id)
         target = next((x for x in thread.exchanges() if x.answer_id == continued.id), None)
         if target is None:
             raise InvalidInput(f"This chat has no assistant message {continued.id!r:.80}. Load its messages again.")
-        await give_answers(thread, list(_answers(thread, [continued])))
+        await give_answers(thread, await _answers(thread, [continued]))
     return stream(thread, UIMessageView(thread, continued.parts if continued else []), target)
-
-
-async def _take_prompt(thread: Thread, body: ChatRequest, message: UserMessage) -> Exchange | int | None:
-    prompter, known = Prompter(thread, body.agent, body.if_busy), thread.exchange_of(message.id)
-    if known is None or known.prompt is None:
-        return await prompter.send(message, _FIRST)
-    if body.trigger == "submit-message":
-        is_edit = body.messageId == message.id and not message.is_unedited(known.prompt, thread)
-        return await prompter.edit(known, message, known.prompt.id) if is_edit else known
-    # A regeneration has no id of its own. It is a repeat if it names an answer that is gone, or if one is under way.
-    is_running = known.turn is not None and known.turn == thread.open_turn and not thread.is_waiting
-    is_under_way = is_running and (Origin.of(known.prompt).attempt != digest(_FIRST) or len(known.turns) > 1)
-    if is_under_way or body.messageId not in (None, message.id, known.answer_id):
-        return known
-    return await prompter.regenerate(known, known.prompt.id)
-
-
-def _user_message(message: UIMessage) -> UserMessage:
-    texts = [as_body(part, _Text).text for part in message.parts if part.get("type") == "text"]
-    files = [as_body(part, _File) for part in message.parts if part.get("type") == "file"]
-    uploads = [Upload(x.url, x.media_type.startswith("image/"), x.filename) for x in files]
-    return UserMessage(message.id, "\n\n".join(texts), uploads)
-
-
-def _answers(thread: Thread, messages: list[UIMessage]) -> Iterator[Answer]:
-    """Only a part for a call that waits now is read, so what else the client claims changes nothing."""
-    waits = {wait.call_id: wait for wait in thread.waits}
-    for part in (part for message in messages if message.role == "assistant" for part in message.parts):
-        if not isinstance(call_id := part.get("toolCallId"), str) or (wait := waits.pop(call_id, None)) is None:
-            continue
-        match wait.kind, part.get("state"):
-            case "review", "approval-responded":
-                if (approval := as_body(part.get("approval"), _Approval)).id == wait.id:
-                    yield wait, Decision(approval.approved, approval.reason)
-            case "result", "output-available":
-                yield wait, Result(part.get("output"))
-            case "result", "output-error":
-                yield wait, Result(error=as_body(part.get("errorText"), str))
 
 
 class Resumption(Body):
@@ -134,12 +119,134 @@ class Resumption(Body):
 @route("GET", "/ai-sdk/{id}/stream", media_type=_SSE, error_fields=_error_chunk)
 async def ai_sdk_stream(access: Access, body: Resumption, id: str) -> Response:
     """Stream the open answer from its start. 204 if there is none, or no such chat."""
-    thread = await Thread(access, id).catch_up()
-    last = next(reversed(thread.exchanges()), None) if body.ended or thread.open_turn else None
+    thread = await Thread(access, id).load(back_to=1)
+    last = next(reversed(thread.exchanges()), None) if body.ended or thread.transcript.turn else None
     return stream(thread, UIMessageView(thread, []), last) if last else reply(204, None)
 
 
+class LastExchanges(Body):
+    """How many of the last prompts to give, each with its answer. By default, all."""
+
+    last: Annotated[int, Meta(ge=1)] | None = None
+
+
 @route("GET", "/ai-sdk/{id}/messages")
-async def ai_sdk_messages(access: Access, body: Body, id: str) -> list[Json]:
+async def ai_sdk_messages(access: Access, body: LastExchanges, id: str) -> list[Json]:
     """A chat's messages, for `useChat` to begin with. There are none if there is no such chat."""
-    return list(ui_messages(await Thread(access, id).catch_up()))
+    thread = await Thread(access, id).load(back_to=body.last)
+    return list(ui_messages(thread, thread.exchanges()[-(body.last or 0) :]))
+
+
+# A user message
+
+
+def _user_message(message: UIMessage) -> UserMessage:
+    texts = [as_body(part, _Text).text for part in message.parts if part.get("type") == "text"]
+    files = [as_body(part, _File) for part in message.parts if part.get("type") == "file"]
+    return UserMessage(message.id, "\n\n".join(texts), [Upload(x.url, x.filename) for x in files])
+
+
+def _reach_of(body: ChatRequest) -> Callable[[Exchange], bool] | int:
+    """Read back to the newest exchange that the page has. A lone new message needs only the last one."""
+    is_new = body.trigger == "submit-message" and body.messageId is None
+    if is_new and not (body.earlier or body.is_from_assistant_ui):
+        return 1
+    ids = {message.id for message in body.messages}
+    return lambda exchange: exchange.is_among(ids)
+
+
+async def _take_prompt(thread: Thread, body: ChatRequest, message: UserMessage) -> Exchange | int | None:
+    copy = Copy.of(body.previous_answer.metadata) if body.previous_answer else None
+    prompter = Prompter(thread, body.agent, body.if_busy, copy.id if copy else "")
+    known = thread.exchange_of(message.id)
+    if known is None or known.prompt is None:
+        if cut := _cut_exchange(thread, body, copy):
+            return await prompter.edit(cut, message, _FIRST_ATTEMPT)
+        return await prompter.send(message, _FIRST_ATTEMPT)
+    # The attempt is the id of the prompt that is replaced, since neither an edit nor a regeneration has one of its own.
+    attempt, was_replaced = known.prompt.id, Origin.of(known.prompt).attempt not in ("", digest(_FIRST_ATTEMPT))
+    if body.trigger == "submit-message" and body.messageId != message.id and was_replaced:
+        return known  # The first request has come again, after an edit.
+    if await prompter.is_edited(known, message):
+        return await prompter.edit(known, message, attempt)
+    if body.trigger == "submit-message":
+        return known
+    # A regeneration is a repeat if one is under way, or if it names an answer that is gone.
+    is_running = known.turn is not None and known.turn == thread.transcript.turn and not thread.is_waiting
+    is_under_way = is_running and (was_replaced or len(known.turns) > 1)
+    if is_under_way or body.messageId not in (None, message.id, known.answer_id):
+        return known
+    return await prompter.regenerate(known, attempt)
+
+
+def _cut_exchange(thread: Thread, body: ChatRequest, copy: Copy | None) -> Exchange | None:
+    """The first exchange that the page took off its list before it sent a new message. That is how assistant-ui edits.
+
+    A page also lacks what another tab or a timer has added since, which must stay. Its copy of the previous answer
+    tells the two apart: the page had the exchanges that it loaded with that copy, and the one that it sent after it.
+    """
+    ids = {message.id for message in body.earlier}
+    later = [(x, x.prompt) for x in thread.exchanges_after(ids) if x.prompt]
+    if not body.earlier:
+        is_whole_list = body.is_from_assistant_ui
+    else:
+        is_whole_list = body.previous_answer is not None and any(x.is_among(ids) for x in thread.exchanges())
+    for exchange, prompt in later if is_whole_list else ():
+        if copy is None and prompt.source == "user":
+            return exchange
+        if copy and (Origin.of(prompt).after == digest(copy.id) or copy.was_loaded_with(prompt)):
+            return exchange
+    return None
+
+
+# Approvals, and the results of the page's tools
+
+
+async def _answers(thread: Thread, messages: list[UIMessage]) -> list[Answer]:
+    """Only a part for a call that waits now is read, so what else the page claims changes nothing."""
+    waits, answers = {wait.call_id: wait for wait in thread.transcript.waits}, list[Answer]()
+    for part in (part for message in messages if message.role == "assistant" for part in message.parts):
+        if not isinstance(call_id := part.get("toolCallId"), str) or (wait := waits.pop(call_id, None)) is None:
+            continue
+        match wait.kind, part.get("state"):
+            case "review", "approval-responded":
+                if (approval := as_body(part.get("approval"), _Approval)).id == wait.id:
+                    answers.append((wait, _decision(approval, part.get("input", wait.arguments), wait)))
+            case "result", "output-available":
+                answers.append((wait, await _result(part.get("output"), wait)))
+            case "result", "output-error":
+                answers.append((wait, Result(error=as_body(part.get("errorText"), str))))
+    return answers
+
+
+def _decision(approval: _Approval, shown_input: object, wait: Wait) -> Decision:
+    """What is approved is the input that the page shows, which the page may have changed."""
+    is_edited = approval.approved and not same_json(shown_input, wait.arguments)
+    return Decision(approval.approved, approval.reason, as_body(shown_input, Json) if is_edited else None)
+
+
+async def _result(output: object, wait: Wait) -> Result:
+    """An output is JSON, unless it is made of text and attachments in one of the forms that pages use."""
+    match output:
+        case {"__aui_modelContent": list(parts)} | {"type": "content", "value": list(parts)} | {"content": list(parts)}:
+            pass
+        case _:
+            parts = output if isinstance(output, list) else [output]
+    pieces = [_text_or_upload(part) for part in parts]
+    uploads = [piece for piece in pieces if isinstance(piece, Upload)]
+    if not uploads or None in pieces or (wait.schema and wait.schema.get("type") != "string"):
+        return Result(output)
+    return await result_with("\n\n".join(piece for piece in pieces if isinstance(piece, str)), uploads)
+
+
+def _text_or_upload(part: object) -> str | Upload | None:
+    match part:
+        case str():
+            return Upload(part) if part.startswith("data:image/") else part
+        case {"type": "text", "text": str(text)}:
+            return text
+        case {"type": kind, "url": str(url)} if kind in _MEDIA_PARTS and url.startswith("data:"):
+            return Upload(url)
+        case {"type": kind, "data": str(data)} if kind in _MEDIA_PARTS and "://" not in data[:10]:
+            return Upload(data if data.startswith("data:") else f"data:;base64,{data}")
+    return None

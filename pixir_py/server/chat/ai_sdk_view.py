@@ -1,16 +1,138 @@
-"""A transcript's changes as chunks of the AI SDK's UI message stream, in the part of it that versions 6 and 7 share."""
+"""What a `useChat` page is shown: a thread as `UIMessage`s to load, and one answer as a stream of chunks.
 
-from collections.abc import Mapping
+Chunks have only the types and fields of `ai` 6.0.0, since early releases of versions 6 and 7 refuse any other.
+"""
+
+import re
+import secrets
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from types import MappingProxyType
 
-from ... import InvalidInput, SessionInfo, Transcript
-from ...events import TurnEnded
-from ..routing import Json
-from .ai_sdk_messages import data_part, output_of, runs_in_page
-from .follower import Chunks
-from .thread import Exchange, Thread
+import msgspec
+from msgspec import Struct
 
-_VOID = "\n\n[That attempt was dropped.]\n\n"
+from ... import File, Image, InvalidInput, Transcript
+from ...events import ToolResult, TurnEnded
+from ..responses import dumps
+from ..routing import Json
+from .follower import Chunks
+from .thread import Exchange, Origin, Thread, attachments_of
+
+
+class Copy(Struct, omit_defaults=True):
+    """The mark in an answer's metadata that tells one page's copy of it from every other's."""
+
+    id: str
+    loaded: int | None = None
+    """The chat's last turn, if the page loaded the answer with the rest of the chat."""
+
+    @classmethod
+    def of(cls, metadata: object) -> "Copy | None":
+        with suppress(msgspec.ValidationError):
+            return msgspec.convert(metadata.get("pixir"), cls) if isinstance(metadata, dict) else None
+        return None
+
+    @classmethod
+    def new_metadata(cls, loaded: int | None = None) -> Json:
+        return {"pixir": msgspec.to_builtins(cls(secrets.token_hex(4), loaded))}
+
+    def was_loaded_with(self, prompt: Transcript.Prompt) -> bool:
+        return self.loaded is not None and (prompt.turn or 0) <= self.loaded
+
+
+# Messages
+
+
+def ui_messages(thread: Thread, exchanges: list[Exchange]) -> Iterator[Json]:
+    last_turn = max((x.turn or 0 for x in exchanges), default=0)
+    for exchange in exchanges:
+        if prompt := exchange.prompt:
+            parts = [*(_file_part(x, thread) for x in attachments_of(prompt)), *_text_parts(prompt.text)]
+            message = {"id": Origin.of(prompt).message_id, "role": "user", "parts": parts}
+            yield message if prompt.source == "user" else {**message, "metadata": {"source": prompt.source}}
+        if parts := [part for entry in exchange.answer for part in _parts(entry, thread)]:
+            metadata = Copy.new_metadata(last_turn)
+            yield {"id": exchange.answer_id, "role": "assistant", "parts": parts, "metadata": metadata}
+
+
+def _text_parts(text: str) -> list[Json]:
+    return [{"type": "text", "text": text}] if text else []
+
+
+def _file_part(attachment: Image | File, thread: Thread) -> Json:
+    part = {"type": "file", "mediaType": attachment.media_type, "url": thread.url_of(attachment)}
+    return part | ({"filename": attachment.name} if isinstance(attachment, File) else {})
+
+
+def _parts(entry: Transcript.Entry, thread: Thread) -> Iterator[Json]:
+    if isinstance(entry, Transcript.Reply):
+        yield {"type": "step-start"}
+        for kind, text in ("reasoning", entry.reasoning), ("text", entry.text):
+            yield from [{"type": kind, "text": text, "state": "done"}] if text else []
+    elif isinstance(entry, Transcript.Call):
+        part: Json = {"type": f"tool-{entry.tool}", "toolCallId": entry.id, "input": entry.arguments or {}}
+        part["providerExecuted"] = not (_runs_in_page(entry, thread) or _is_decided_in_page(entry, thread))
+        yield part | _state_of(entry, thread) | _reason_of(entry, "callProviderMetadata")
+    else:
+        yield _data_part(entry)
+
+
+def _state_of(call: Transcript.Call, thread: Thread) -> Json:
+    if call.wait and call.wait.kind == "review":
+        return {"state": "approval-requested", "approval": {"id": call.wait.id}}
+    part: Json = {"state": "input-available"}
+    if call.result and call.status == "denied":
+        part = {"state": "output-denied"}
+    elif call.result and call.result.is_error:
+        part = {"state": "output-error", "errorText": call.result.text}
+    elif call.result:
+        part = {"state": "output-available", "output": _output_of(call.result, thread)}
+    if call.result and (decision := call.decision):
+        reason = {"reason": decision.note} if decision.note else {}
+        part["approval"] = {"id": decision.review_id, "approved": decision.approved, **reason}
+    return part
+
+
+def _reason_of(call: Transcript.Call, field: str) -> Json:
+    """Why the call needs approval. The request's own `reason` field is one that old clients refuse."""
+    return {field: {"pixir": {"reason": call.review.reason}}} if call.review and call.review.reason else {}
+
+
+def _runs_in_page(call: Transcript.Call, thread: Thread) -> bool:
+    return call.wait is not None and call.wait.kind == "result" and thread.access.may_answer(call.tool)
+
+
+def _is_decided_in_page(call: Transcript.Call, thread: Thread) -> bool:
+    """Whether the part must lose `providerExecuted`, since early releases of version 6 post no approval that has it.
+
+    It keeps the mark while the page has results to give, which would otherwise be held back until the decision.
+    """
+    if call.wait is None or call.wait.kind != "review" or not thread.may_end(call.wait):
+        return False
+    return not any(wait.kind == "result" and thread.may_end(wait) for wait in thread.transcript.waits)
+
+
+def _data_part(entry: Transcript.Prompt | Transcript.Notice) -> Json:
+    if isinstance(entry, Transcript.Prompt):
+        return {"type": "data-steering", "id": entry.id, "data": {"text": entry.text, "source": entry.source}}
+    return {"type": "data-notice", "id": entry.id, "data": {"topic": entry.topic, "text": entry.text}}
+
+
+def _output_of(result: ToolResult, thread: Thread) -> object:
+    """A page wants a result that is an object or a list as one, but its parser refuses keys that name a prototype."""
+    if result.images:
+        return [*_text_parts(result.text), *(_file_part(image, thread) for image in result.images)]
+    if result.text.startswith(("{", "[")):
+        with suppress(ValueError, RecursionError):
+            value = msgspec.json.decode(result.text)
+            return result.text if re.search('"(__proto__|prototype)":', dumps(value)) else value
+    return result.text
+
+
+# The stream
+
+_RETRACTED = "\n\n[That attempt was dropped.]\n\n"
 _FINISH_REASONS = {"length": "length", "refusal": "content-filter"}
 
 
@@ -44,21 +166,17 @@ class UIMessageView:
     def begin(self, exchange: Exchange | None) -> Chunks:
         if exchange is None:
             raise InvalidInput("That message was withdrawn, replaced or vacuumed. Load the chat's messages again.")
-        yield {"type": "start", "messageId": exchange.answer_id}
-        yield from self.state(self._thread.state) if self._thread.state else ()
+        yield {"type": "start", "messageId": exchange.answer_id, "messageMetadata": Copy.new_metadata()}
+        yield from self.state(state) if (state := self._thread.transcript.state) else ()
+        shown = {x.id for x in exchange.answer if isinstance(x, Transcript.Reply) and self._page_has(x)}
         for change in self._thread.changes_of(exchange):
-            if not self._has_reply(change.entry, exchange):
+            if change.entry.id not in shown:
                 yield from self.change(change)
 
-    def _has_reply(self, entry: Transcript.Entry, exchange: Exchange) -> bool:
-        reply = (
-            next((x for x in exchange.answer if x.id == entry.id), None) if self._tool_parts or self._texts else None
-        )
-        if not isinstance(reply, Transcript.Reply):
-            return False
-        return (
-            any(x.id in self._tool_parts for x in reply.tool_calls) if reply.tool_calls else reply.text in self._texts
-        )
+    def _page_has(self, reply: Transcript.Reply) -> bool:
+        if reply.tool_calls:
+            return any(call.id in self._tool_parts for call in reply.tool_calls)
+        return reply.text in self._texts
 
     def state(self, state: Json) -> Chunks:
         yield {"type": "data-state", "data": state, "transient": True}
@@ -71,7 +189,7 @@ class UIMessageView:
                 yield from self._append(id, str(change.field), change.text)
             case "retracted", Transcript.Reply(id=id) if change.field in self._open_texts:
                 # Version 6 cannot take text back. A page may hide the part by its mark, and any other shows the notice.
-                yield from self._append(id, change.field, _VOID)
+                yield from self._append(id, change.field, _RETRACTED)
                 yield from self._end_text(change.field, providerMetadata={"pixir": {"void": True}})
             case "finished" | "removed", Transcript.Reply(finish=finish):
                 self._finish_reason = _FINISH_REASONS.get(finish or "", "stop")
@@ -81,9 +199,9 @@ class UIMessageView:
             case "added" | "updated" | "finished", Transcript.Call() as call:
                 yield from self._show_call(call, finished=change.kind == "finished")
             case "added", Transcript.Notice(stored=False) as notice:
-                yield data_part(notice) | {"transient": True}
+                yield _data_part(notice) | {"transient": True}
             case "added", (Transcript.Prompt() | Transcript.Notice()) as entry:
-                yield data_part(entry)
+                yield _data_part(entry)
 
     # Steps and text
 
@@ -120,7 +238,7 @@ class UIMessageView:
             self._unfinished[call.id] = call
             has_begun = call.status == "running" or (call.wait is not None and call.wait.kind == "result")
             is_with_page = call.id in self._tool_parts and (
-                runs_in_page(call, self._thread) or self._page_answered(call)
+                _runs_in_page(call, self._thread) or self._page_answered(call)
             )
             yield from self._show_input(call) if has_begun and not is_with_page else ()
         elif finished:
@@ -133,61 +251,70 @@ class UIMessageView:
         part = self._tool_parts.get(call.id)
         if part is not None and not for_page and call.id not in self._in_last_step:
             return
+        if part is not None and call.result and self._page_answered(call):
+            return
         if part is None or any(part.get(key) != value for key, value in shown.items()):
-            self._tool_parts[call.id] = shown
+            self._tool_parts[call.id] = (part or {}) | shown
             self._in_last_step.add(call.id)
             named = {"type": "tool-input-available", "toolCallId": call.id, "toolName": call.tool}
-            yield named | {"input": shown["input"], "providerExecuted": not for_page}
+            yield named | {"input": shown["input"], "providerExecuted": not for_page} | _reason_of(call, "providerMetadata")
 
     def _show_result(self, call: Transcript.Call) -> Chunks:
         """`providerExecuted` also tells a page that its own result was taken, or it would post that again."""
         assert call.result
-        named = {"toolCallId": call.id, "providerExecuted": True}
+        part, named = self._tool_parts[call.id], {"toolCallId": call.id, "providerExecuted": True}
         self._tool_parts[call.id] = named | {"state": "output-available"}
         if call.status == "denied" and call.review:
-            yield {"type": "tool-approval-request", "approvalId": call.review.id, "toolCallId": call.id}
+            # A request resets the part's approval, so a page that holds the denial and its reason gets none.
+            if not (isinstance(approval := part.get("approval"), dict) and approval.get("approved") is False):
+                yield {"type": "tool-approval-request", "approvalId": call.review.id, "toolCallId": call.id}
             yield {"type": "tool-output-denied", "toolCallId": call.id}
         elif call.result.is_error:
             yield {"type": "tool-output-error", "errorText": call.result.text, **named}
+        elif call.result.images and "output" in part:  # The page keeps its own picture, in the form that it chose.
+            yield {"type": "tool-output-available", "output": part["output"], **named}
         else:
-            yield {"type": "tool-output-available", "output": output_of(call.result.text), **named}
+            yield {"type": "tool-output-available", "output": _output_of(call.result, self._thread), **named}
 
     def _page_answered(self, call: Transcript.Call) -> bool:
         return call.wait is None and str(self._tool_parts.get(call.id, {}).get("state")).startswith("output-")
 
-    def follows(self, call_id: str, *, is_waiting: bool) -> bool:
-        part = self._tool_parts.get(call_id)
-        is_closed = part and part.get("providerExecuted") and str(part.get("state")).startswith("output-")
-        return is_waiting or (part is not None and not is_closed)
+    def foreign_calls(self, waiting: set[str]) -> set[str]:
+        unsettled = {id for id, part in self._tool_parts.items() if not _is_settled(part)}
+        return waiting | (unsettled - {entry.id for entry in self._thread.transcript.entries})
 
-    def pause(self, root: SessionInfo) -> Chunks:
+    def pause(self) -> Chunks:
         calls = list(self._unfinished.values())
         reviews = [x for x in calls if x.wait and x.wait.kind == "review"]
-        for_page = [x for x in calls if runs_in_page(x, self._thread)]
+        for_page = [x for x in calls if _runs_in_page(x, self._thread)]
         others = [x for x in calls if x not in reviews and x not in for_page]
         for call in others:
             if self._page_answered(call):  # Its result is stored when the turn goes on. Until then, confirm the page's.
-                output = self._tool_parts[call.id].get("output")
-                yield {
-                    "type": "tool-output-available",
-                    "toolCallId": call.id,
-                    "output": output,
-                    "providerExecuted": True,
-                }
+                named = {"toolCallId": call.id, "providerExecuted": True}
+                yield {"type": "tool-output-available", "output": self._tool_parts[call.id].get("output"), **named}
             elif call.status != "pending" or call.id not in self._tool_parts:
                 yield from self._show_input(call)
-        new_reviews = [x for x in reviews if self._tool_parts.get(x.id, {}).get("state") != "approval-requested"]
         if others and reviews and not for_page and not any(x.id in self._tool_parts for x in reviews):
             yield from self._new_step()  # The client sends approvals only if no other call of their step is open.
         for call in for_page:
             yield from self._show_input(call, for_page=True)
-        for call in new_reviews:
-            assert call.wait
-            yield from self._show_input(call)
-            reason = {"reason": call.wait.reason} if call.wait.reason else {}
-            yield {"type": "tool-approval-request", "approvalId": call.wait.id, "toolCallId": call.id, **reason}
+        for call in reviews:
+            yield from self._ask_for_approval(call)
         yield from self._end_step()
         yield {"type": "finish", "finishReason": "tool-calls"}
+
+    def _ask_for_approval(self, call: Transcript.Call) -> Chunks:
+        assert call.wait
+        part, named = self._tool_parts.get(call.id, {}), {"toolCallId": call.id}
+        is_asked, in_page = part.get("state") == "approval-requested", _is_decided_in_page(call, self._thread)
+        if is_asked and not (in_page and part.get("providerExecuted")):
+            return
+        yield from () if is_asked else self._show_input(call)
+        if in_page and call.id in self._in_last_step:
+            # These chunks clear `providerExecuted`. `tool-input-available` would too, but it calls `onToolCall`.
+            yield {"type": "tool-input-start", **named, "toolName": call.tool, "providerExecuted": False}
+            yield {"type": "tool-input-delta", **named, "inputTextDelta": dumps(call.arguments or {})}
+        yield {"type": "tool-approval-request", "approvalId": call.wait.id, **named}
 
     # Endings
 
@@ -203,4 +330,10 @@ class UIMessageView:
 
     def fail(self, code: str, message: str) -> Chunks:
         yield from self._end_step()
-        yield {"type": "error", "errorText": message, "code": code}
+        yield {"type": "error", "errorText": message}
+
+
+def _is_settled(part: Json) -> bool:
+    """Whether the page has the server's word on how this call ended."""
+    state = str(part.get("state"))
+    return state == "output-denied" or (state.startswith("output-") and bool(part.get("providerExecuted")))

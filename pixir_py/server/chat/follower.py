@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Protocol
 
-from ... import Event, NothingToResume, PixirError, RuntimeClosed, SessionBusy, SessionInfo, Transcript
+from ... import Event, NothingToResume, PixirError, RuntimeClosed, Session, SessionBusy, SessionNotFound, Transcript
 from ...aio import conversation
 from ...events import TurnEnded
 from ..responses import EventStream, Write, dumps
@@ -19,7 +19,7 @@ _CUT_SHORT = "The server stopped before the answer was whole. Nothing is lost: r
 
 
 class View(Protocol):
-    """What one client has been shown of one exchange. Each method gives the chunks that bring it up to date."""
+    """What one page has been shown of one exchange. Each method gives the chunks that bring it up to date."""
 
     headers: Mapping[str, str]
     terminator: str
@@ -33,10 +33,10 @@ class View(Protocol):
 
     def state(self, state: Json) -> Chunks: ...
 
-    def follows(self, call_id: str, *, is_waiting: bool) -> bool:
-        """Whether `change` is to be told of this call of a descendant's, which waits or did."""
+    def foreign_calls(self, waiting: set[str]) -> set[str]:
+        """The ids of the descendants' calls that `change` is to be told of, given those that wait now."""
 
-    def pause(self, root: SessionInfo) -> Chunks: ...
+    def pause(self) -> Chunks: ...
 
     def end(self, ending: TurnEnded | None) -> Chunks: ...
 
@@ -109,44 +109,47 @@ class _Follower:
             await self._write(text)
 
     async def _follow(self) -> Chunks:
-        thread = await self._thread.catch_up()
+        thread = await self._thread.reload()
+        if self._turn and not (thread.is_queued(self._turn) or self._exchange_of_turn()):
+            await thread.load(back_to=lambda exchange: self._turn in exchange.turns)
         if (last := await self._stop_or_go_on(None)) is not None:
             return last
-        async with conversation.subscribe(thread.session, after=thread.transcript.rejoin()) as events:
-            async for event in events:
-                changes = thread.apply(event)
+        async with conversation.follow(thread.session, thread.transcript) as updates:
+            async for event, changes in updates:
                 if event.type in ("assistant_message", "tool_result"):
                     self._takeovers = 0
                 if self._has_begun:
-                    await self._show(
-                        chunk for change in self._order.let_pass(changes) for chunk in self._view.change(change)
-                    )
-                    await self._show(self._view.state(thread.state) if event.type == "state_changed" else ())
-                    if event.type == "tool_result":
-                        await self._show_descendants()
+                    await self._show_changes(self._order.let_pass(changes))
+                    await self._show(self._view.state(event.state) if event.type == "state_changed" else ())
+                    await self._show_descendants(change.entry for change in changes if change.kind == "finished")
                 if (last := await self._stop_or_go_on(event)) is not None:
                     return last
         await thread.access.info(thread.session.id)  # It raises if the session was deleted.
         raise RuntimeClosed
 
+    def _exchange_of_turn(self) -> Exchange | None:
+        return next((x for x in self._thread.exchanges() if self._turn in x.turns), None)
+
+    async def _show_changes(self, changes: Iterable[Transcript.Change]) -> None:
+        await self._show(chunk for change in changes for chunk in self._view.change(change))
+
     async def _stop_or_go_on(self, event: Event | None) -> Chunks | None:
         """The last chunks, if the stream ends here."""
-        thread, view = self._thread, self._view
-        if not self._has_begun and self._turn not in thread.queued:
-            self._has_begun = True
-            found = (x for x in thread.exchanges() if self._turn in x.turns)
-            await self._show(view.begin(next(found, self._exchange)))
-            await self._show_descendants()
-        if self._has_begun and (self._turn is None or self._turn != thread.open_turn):
-            return view.end(thread.endings.get(self._turn))
+        thread, transcript, view = self._thread, self._thread.transcript, self._view
+        if not self._has_begun and not thread.is_queued(self._turn):
+            self._has_begun, exchange = True, self._exchange_of_turn() or self._exchange
+            await self._show(view.begin(exchange))
+            await self._show_descendants(exchange.answer if exchange else ())
+        if self._has_begun and (self._turn is None or self._turn != transcript.turn):
+            return view.end(transcript.ending(self._turn) if self._turn else None)
         if thread.is_waiting and not self._has_begun:
             raise SessionBusy("The message is queued, and the answer before it waits for an approval or a result.")
         if thread.is_waiting:
-            await self._show(chunk for change in self._order.release() for chunk in view.change(change))
-            await self._show_descendants(pending=True)
-            return view.pause(await thread.access.root(thread.session.id))
-        is_hibernated = thread.pause is not None and thread.pause.status == "hibernated"
-        if (is_hibernated and event in (None, thread.pause)) or (event and event.type == "turn_orphaned"):
+            await self._show_changes(self._order.release())
+            await self._show_descendants(transcript.open_calls, with_waiting=True)
+            return view.pause()
+        has_just_stopped = event is None or event.type in ("turn_paused", "turn_orphaned")
+        if has_just_stopped and transcript.status in ("hibernated", "orphaned"):
             await self._take_up()
         return None
 
@@ -157,17 +160,22 @@ class _Follower:
             raise RuntimeClosed
         with suppress(NothingToResume):  # Another worker was first.
             session = await thread.access.session_to_change(thread.session.id)
-            await conversation.resume(session, context=thread.access.caller.context)
+            await conversation.resume(session, **thread.access.as_answerer)
 
-    async def _show_descendants(self, *, pending: bool = False) -> None:
+    async def _show_descendants(self, entries: Iterable[Transcript.Entry], *, with_waiting: bool = False) -> None:
         """The root's log has a descendant's waits, but only the descendant's has what became of those calls."""
-        thread, open_ids = self._thread, {wait.call_id for wait in self._thread.waits}
-        followed = [
-            wait
-            for id, wait in thread.waits_of_descendants.items()
-            if (pending or id not in open_ids) and self._view.follows(id, is_waiting=id in open_ids)
-        ]
-        wanted = {wait.call_id for wait in followed}
-        for id in dict.fromkeys(wait.session_id for wait in followed):
-            for change in (await Thread(thread.access, id).catch_up()).transcript.changes():
-                await self._show(self._view.change(change) if change.entry.id in wanted else ())
+        if not (children := _children_of(entries)):
+            return
+        root = self._thread.session
+        waiting = {wait.call_id for wait in self._thread.transcript.waits if wait.session_id != root.id}
+        wanted = self._view.foreign_calls(waiting) - (set() if with_waiting else waiting)
+        while wanted and children:
+            with suppress(SessionNotFound):
+                child = await conversation.transcript(Session(root.runtime, children.pop(0)))
+                await self._show_changes(change for change in child.changes() if change.entry.id in wanted)
+                wanted -= {entry.id for entry in child.entries}
+                children += _children_of(child.entries)
+
+
+def _children_of(entries: Iterable[Transcript.Entry]) -> list[str]:
+    return [child.id for entry in entries if isinstance(entry, Transcript.Call) for child in entry.children]

@@ -1,49 +1,63 @@
-"""A session as a chat kit sees it: its transcript in exchanges, its state, and how its turns stand."""
+"""A session as a chat kit sees it: the end of its transcript, grouped into exchanges."""
 
 import hashlib
+import json
 import re
-from contextlib import suppress
-from typing import Any
+from collections.abc import Callable, Collection
+from functools import cached_property
 from urllib.parse import quote
 
-from attrs import define
+from attrs import define, frozen
 
-from ... import Event, File, Image, Session, SessionNotFound, Transcript, Wait
+from ... import Event, File, Image, Session, SessionInfo, SessionNotFound, Transcript, Wait
 from ...aio import conversation
-from ...events import TurnEnded, TurnPaused
 from ..access import Access
 from ..responses import dumps
 
-_PAGE = 1_000
+_EVENTS_PER_READ = 64
 _REQUEST_ID = re.compile(r"chat:(\w{8}):(\w{8}):(.*)", re.DOTALL)
 
 
-def digest(value: object) -> str:
-    """Recognises a value that comes again. It is too short to give away text that a hook has redacted."""
-    return hashlib.sha256(dumps(value).encode()).hexdigest()[:8]
+def digest(id: str) -> str:
+    """An id in eight characters. Never give it a person's text, which could be guessed from the digest."""
+    return hashlib.sha256(dumps(id).encode()).hexdigest()[:8]
 
 
-@define(frozen=True)
+def same_json(first: object, second: object) -> bool:
+    """Whether two values are the same to a page, where every number is a float and `true` is not 1."""
+
+    def canonical(value: object) -> str:
+        return json.dumps(json.loads(json.dumps(value), parse_int=float), sort_keys=True)
+
+    return canonical(first) == canonical(second)
+
+
+@frozen
 class Origin:
-    """What a prompt's `request_id` remembers of the client's message."""
+    """Where a prompt came from. It is stored as the prompt's `request_id`."""
 
-    content: str
-    """A digest of the message before any hook saw it."""
+    after: str
+    """A digest of the id of the page's copy of the answer before it. It tells which page sent the prompt."""
     attempt: str
     """A digest that tells a regeneration from a repeated request, since both reuse the message's id."""
     message_id: str
 
     @classmethod
+    def parse(cls, request_id: str | None, input_id: str = "") -> "Origin":
+        """A prompt that no chat route sent is known to pages by its `input_id`."""
+        found = _REQUEST_ID.fullmatch(request_id or "")
+        return cls(*found.groups()) if found else cls("", "", input_id)
+
+    @classmethod
     def of(cls, prompt: Transcript.Prompt) -> "Origin":
-        found = _REQUEST_ID.fullmatch(prompt.request_id or "")
-        return cls(*found.groups()) if found else cls("", "", prompt.id)
+        return cls.parse(prompt.request_id, prompt.id)
 
     @property
     def request_id(self) -> str:
-        return f"chat:{self.content}:{self.attempt}:{self.message_id}"
+        return f"chat:{self.after}:{self.attempt}:{self.message_id}"
 
 
-@define
+@define(slots=False)
 class Exchange:
     """A prompt, and all that answers it. Only a history that begins with the model's words has one with no prompt."""
 
@@ -51,6 +65,11 @@ class Exchange:
     answer: list[Transcript.Entry]
     turns: set[int]
     """The prompt's turn, and any that retried it."""
+
+    @cached_property
+    def message_id(self) -> str | None:
+        """The id of the prompt in a page."""
+        return Origin.of(self.prompt).message_id if self.prompt else None
 
     @property
     def answer_id(self) -> str:
@@ -60,105 +79,101 @@ class Exchange:
     def turn(self) -> int | None:
         return max(self.turns, default=None)
 
+    def is_among(self, ids: Collection[str]) -> bool:
+        return self.message_id in ids or self.answer_id in ids
+
 
 class Thread:
-    """A fold of one session's log. It is empty while the caller sees no session of that id."""
+    """As much of one session as a request needs. It is empty while the caller sees no session of that id."""
 
     def __init__(self, access: Access, id: str) -> None:
         self.access, self.session = access, Session(access.runtime, id)
         self.transcript = Transcript(id)
-        self.state: dict[str, Any] = {}
-        self.state_after: dict[str, dict[str, Any]] = {}
-        """By a reply's id: the state when the turn next stopped, which is what a client with that reply was given."""
-        self.open_turn: int | None = None
-        self.pause: TurnPaused | None = None
-        self.queued: set[int | None] = set()
-        self.endings: dict[int | None, TurnEnded] = {}
-        self.waits_of_descendants: dict[str, Wait] = {}
-        """By call id, including those that have ended."""
-        self._unfinished: dict[str, Transcript.Call] = {}
-        self._started: set[int | None] = {None}
-        self._last_reply = ""
+        self.is_whole = True
+        """Whether the transcript reaches back to the start of the log."""
+        self._root: SessionInfo | None = None
+        self._first_seq = 1
+        self._back_to: Callable[[Exchange], bool] | int | None = None
 
-    async def catch_up(self) -> "Thread":
-        with suppress(SessionNotFound):
+    async def load(self, *, back_to: Callable[[Exchange], bool] | int | None) -> "Thread":
+        """Read at least back to the newest exchange that passes this test, or this many exchanges, or else all."""
+        self._back_to = back_to
+        return await self.reload()
+
+    async def reload(self) -> "Thread":
+        try:
             info = await self.access.info(self.session.id)
-            for after in range(self.transcript.rejoin() or info.first - 1, info.seq, _PAGE):
-                for event in await conversation.read_log(self.session, after=after, limit=_PAGE):
-                    self.apply(event)
+        except SessionNotFound:
+            return self
+        self._root = await self.access.root(info.id) if info.spawned_by else info
+        self._first_seq, back_to = info.first, self._back_to
+        turns = back_to if isinstance(back_to, int) else 1
+        while back_to and turns < info.turns:
+            self.transcript, self.is_whole = await conversation.transcript(self.session, turns=turns), False
+            exchanges = self.exchanges()
+            if len(exchanges) >= back_to if isinstance(back_to, int) else any(map(back_to, exchanges)):
+                return self
+            turns *= 4
+        self.transcript, self.is_whole = await conversation.transcript(self.session), True
         return self
 
-    def apply(self, event: Event) -> list[Transcript.Change]:
-        match event.type:
-            case "state_changed":
-                self.state = event.state
-            case "snapshot":
-                self.state, self.queued = event.state or {}, {one.turn for one in event.queue}
-            case "turn_queued":
-                self.queued.add(event.turn)
-            case "turn_started" | "turn_claimed":
-                self.open_turn, self.pause = event.turn, None
-                self.queued.discard(event.turn)
-                self._started.add(event.turn)
-            case "turn_paused":
-                self.pause = event
-            case "turn_ended":
-                self.endings[event.turn] = event
-                self.queued.discard(event.turn)
-                if event.turn == self.open_turn:
-                    self.open_turn = self.pause = None
-            case "child_reported":
-                self.waits_of_descendants |= {wait.call_id: wait for wait in event.waits}
-        if event.type in ("turn_paused", "turn_ended"):
-            self.state_after.setdefault(self._last_reply, self.state)
-        changes = [change for change in self.transcript.apply(event) if self._is_shown(change.entry)]
-        for entry in (change.entry for change in changes):
-            if isinstance(entry, Transcript.Reply):
-                self._last_reply = entry.id
-            elif isinstance(entry, Transcript.Call) and entry.result:
-                self._unfinished.pop(entry.id, None)
-            elif isinstance(entry, Transcript.Call):
-                self._unfinished[entry.id] = entry
-        return changes
-
-    def _is_shown(self, entry: Transcript.Entry) -> bool:
-        """A queued prompt that is withdrawn was never shown, so neither is the notice of its turn's end."""
-        return not isinstance(entry, Transcript.Notice) or entry.turn in self._started
-
-    @property
-    def waits(self) -> list[Wait]:
-        return [wait for call in self._unfinished.values() for wait in call.waits]
-
-    @property
-    def is_waiting(self) -> bool:
-        """Whether nothing more will happen until an answer comes from outside."""
-        return self.pause is not None and self.pause.status == "waiting" and bool(self.waits)
+    async def read_log_backwards(self, is_last: Callable[[Event], bool]) -> Event | None:
+        """Give `is_last` each stored event, the newest first, and return the one for which it holds."""
+        for end in range(self.transcript.seq, self._first_seq - 1, -_EVENTS_PER_READ):
+            after = max(end - _EVENTS_PER_READ, self._first_seq - 1)
+            page = await conversation.read_log(self.session, after=after, limit=end - after)
+            if found := next(filter(is_last, reversed(page)), None):
+                return found
+        return None
 
     def exchanges(self) -> list[Exchange]:
         """A steering prompt is part of its turn's answer, since a stream can carry only one answer."""
         found: list[Exchange] = []
-        for entry in filter(self._is_shown, self.transcript.entries):
+        for entry in self.transcript.entries:
             if isinstance(entry, Transcript.Prompt) and not (found and entry.turn in found[-1].turns):
                 found.append(Exchange(entry, [], set()))
             elif found:
                 found[-1].answer.append(entry)
-            elif isinstance(entry, Transcript.Reply):
+            elif isinstance(entry, Transcript.Reply) and self.is_whole:
                 found.append(Exchange(None, [entry], set()))
             if found and entry.turn is not None:
                 found[-1].turns.add(entry.turn)
-        if found and self.open_turn is not None:
-            found[-1].turns.add(self.open_turn)
+        if found and self.transcript.turn is not None:
+            found[-1].turns.add(self.transcript.turn)
         return found
 
     def exchange_of(self, message_id: str) -> Exchange | None:
         """The exchange that began with this user message."""
-        return next((x for x in self.exchanges() if x.prompt and Origin.of(x.prompt).message_id == message_id), None)
+        return next((x for x in reversed(self.exchanges()) if x.message_id == message_id), None)
+
+    def exchanges_after(self, ids: Collection[str]) -> list[Exchange]:
+        """Those after the last one that has a message with one of these ids."""
+        exchanges = self.exchanges()
+        return exchanges[max((index + 1 for index, x in enumerate(exchanges) if x.is_among(ids)), default=0) :]
 
     def changes_of(self, exchange: Exchange) -> list[Transcript.Change]:
         """The changes that show its answer so far."""
         ids = {entry.id for entry in exchange.answer}
         return [change for change in self.transcript.changes() if change.entry.id in ids]
 
+    @property
+    def is_waiting(self) -> bool:
+        """Whether nothing more will happen until an answer comes from outside."""
+        return self.transcript.status == "waiting" and bool(self.transcript.waits)
+
+    def is_queued(self, turn: int | None) -> bool:
+        return turn != self.transcript.turn and any(prompt.turn == turn for prompt in self.transcript.queue)
+
+    def has_just_failed(self, exchange: Exchange) -> bool:
+        return self.transcript.status == "error" and exchange.turn == self.exchanges()[-1].turn
+
+    def may_end(self, wait: Wait) -> bool:
+        return self._root is not None and self.access.may_end(wait, self._root)
+
     def url_of(self, attachment: Image | File) -> str:
         id = quote(self.session.id, safe="", errors="surrogatepass")
         return f"{self.access.root_path}/sessions/-/attachments/{attachment.id}?id={id}"
+
+
+def attachments_of(prompt: Transcript.Prompt) -> list[Image | File]:
+    return [*prompt.images, *prompt.files]
