@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+import pytest
 import trio
 
 from pixir_py import Agent, Hooks, ProviderError, Refuse, Session, ToolContext, open_runtime, subagent, tool
@@ -26,6 +27,8 @@ class Client:
 
     @classmethod
     async def open(cls, node, library, url, *, id="t", user="lead", **settings):
+        if not (CLIENTS / "node_modules" / library).is_dir():
+            pytest.skip(f"the npm package {library} is not installed; `make test` installs it")
         client, headers = cls(node), {"x-user": user, "authorization": "Bearer secret"}
         await client._ask(create={"library": library, "url": str(url), "id": id, "headers": headers, **settings})
         return client
@@ -66,6 +69,16 @@ async def weather(ctx: ToolContext) -> dict[str, str]:
 @tool(deferred=Place)
 async def locate() -> None:
     """Runs in the page."""
+
+
+@tool(deferred=True)
+async def screenshot() -> None:
+    """Runs in the page, and may give a picture."""
+
+
+@tool(deferred=True, expires_in=0.3)
+async def hurry() -> None:
+    """Waits only briefly."""
 
 
 @tool(deferred=True)
@@ -115,7 +128,12 @@ class Obedient:
 def shop(model):
     script = ScriptedProvider(lambda request: request.messages[-1].text if request.messages[1:] else call("pay"))
     aide = Agent("aide", script, tools=[pay])
-    return Agent("shop", model, tools=[pay, weather, locate, charge, ask_user, subagent(aide)], hooks=[Redact()])
+    return Agent(
+        "shop",
+        model,
+        tools=[pay, weather, locate, screenshot, hurry, charge, ask_user, subagent(aide)],
+        hooks=[Redact()],
+    )
 
 
 agent = shop(Obedient())
@@ -126,8 +144,8 @@ CALLERS = {
         everything=True,
         name="lead",
         may_review=True,
-        may_answer=["ask_user", "locate", "confetti"],
-        may_write_state=["theme"],
+        may_answer=["ask_user", "locate", "screenshot", "hurry", "confetti"],
+        may_write_state=["theme", "order"],
     ),
     "customer": Caller(everything=True),
     "stranger": Caller(metadata={"owner": "stranger"}, may_review=True),

@@ -1,4 +1,4 @@
-"""The AI SDK's routes, driven by versions 6 and 7 of the npm package `ai`."""
+"""The AI SDK's routes, driven by the oldest and a recent release of versions 6 and 7 of the npm package `ai`."""
 
 from base64 import b64encode
 from functools import partial
@@ -12,7 +12,7 @@ from tests.server.support import code, serving
 from tests.support import add, picture, texts, together, until
 
 
-@pytest.fixture(params=["ai", "ai6"])
+@pytest.fixture(params=["ai", "ai6", "ai7-oldest", "ai6-oldest"])
 def tab(node, request):
     return lambda http, **settings: Client.open(node, request.param, http.base_url.join("ai-sdk"), **settings)
 
@@ -35,7 +35,9 @@ def parts(page, kind):
 
 
 def approve(chat, index=-1, **answer):
-    return chat.addToolApprovalResponse({"approved": True, **answer, **parts(chat.page, "tool-pay")[index]["approval"]})
+    return chat.addToolApprovalResponse(
+        {"approved": True, **answer, "id": parts(chat.page, "tool-pay")[index]["approval"]["id"]}
+    )
 
 
 def user(text, id="u1"):
@@ -102,6 +104,10 @@ async def test_a_denial_and_an_approval_in_one_step(tab):
         (_, answer) = shown(await approve(chat, 1))
         assert answer[1:3] == ["pay output-denied", "pay output-available"] and "Not twice." in answer[3]
         assert await conversation.state(session) == {"paid": 50}
+        denied = parts(chat.page, "tool-pay")[0]
+        assert (denied["approval"]["approved"], denied["approval"]["reason"]) == (False, "Not twice.")
+        assert denied["callProviderMetadata"] == {"pixir": {"reason": "It is money."}}
+        assert (await chat.validate())["thrown"] is None and chat.page["toolCalls"] == []
         assert shown((await tab(http, load=True)).page) == shown(chat.page)
 
 
@@ -167,11 +173,84 @@ async def test_regenerating_and_editing_rewrite_the_history(tab):
         assert [x["id"] for x in (await tab(http, load=True)).page["messages"]] == [x["id"] for x in page["messages"]]
 
 
+async def test_an_edit_by_setting_the_messages_and_regenerating(tab):
+    async with shop_served() as (http, session, _):
+        chat = await tab(http)
+        for text in "Paris", "Thanks":
+            page = await chat.sendMessage({"text": text})
+        await chat.setMessages([user("Berlin", page["messages"][0]["id"])])
+        assert shown(await chat.regenerate()) == [["Berlin"], ["re: Berlin"]]
+        assert await texts(session) == ["Berlin", "re: Berlin"]
+
+
+async def test_a_cut_list_with_a_new_message_is_an_edit_but_a_stale_tab_loses_nothing(tab):
+    async def cut_and_send(chat, keep, text):
+        await chat.setMessages(chat.page["messages"][:keep])
+        await chat.sendMessage({"text": text})
+        return (await texts(session))[::2]
+
+    async with shop_served() as (http, session, _):
+        chat = await tab(http)
+        await chat.sendMessage({"text": "one"})
+        stale = await tab(http, load=True)
+        await conversation.run(session, "notice", source="app")
+        await chat.sendMessage({"text": "Paris"})
+        assert await cut_and_send(chat, 2, "Berlin") == ["one", "notice", "Berlin"]
+        assert await cut_and_send(stale, 2, "two") == ["one", "notice", "Berlin", "two"]
+        assert await cut_and_send(chat, 4, "three") == ["one", "notice", "Berlin", "two", "three"]
+        loaded = await tab(http, load=True, body={"tools": {}, "metadata": {}})  # as assistant-ui posts
+        assert await cut_and_send(loaded, 6, "2") == ["one", "notice", "Berlin", "2"]
+        assert len(await cut_and_send(loaded, 2, "forged")) == 4 and "forbidden" in loaded.page["error"]
+        assert await cut_and_send(await tab(http), 0, "alone") == ["one", "notice", "Berlin", "2", "alone"]
+        assert await cut_and_send(loaded, 0, "1") == ["1"]
+
+
+async def test_what_is_approved_is_what_the_page_shows():
+    async with shop_served() as (http, session, _):
+        await http.post("/ai-sdk", json={"id": "t", "messages": [user("pay")]})
+        _, answer = (await http.get("/ai-sdk/t/messages")).json()
+
+        def post(input, **more):
+            part = answer["parts"][-1]
+            part = part | {"state": "approval-responded", "input": input}
+            part["approval"] = part["approval"] | {"approved": True, **more}
+            return http.post("/ai-sdk", json={"id": "t", "messages": [answer | {"parts": [part]}]})
+
+        assert code(await post({"euros": 50}, editedArgs={"euros": 5})) == (400, "invalid_input")
+        await post({"euros": 5})
+        assert await conversation.state(session) == {"paid": 5}
+
+
+PNG = b64encode(picture()).decode()
+
+
+@pytest.mark.parametrize(
+    ("output", "text"),
+    [
+        (f"data:image/png;base64,{PNG}", ""),
+        ({"type": "file", "mediaType": "image/png", "url": f"data:image/png;base64,{PNG}"}, ""),
+        ({"type": "content", "value": [{"type": "text", "text": "See."}, {"type": "media", "data": PNG}]}, "See."),
+        ({"__aui_modelContent": [{"type": "file", "data": PNG, "mediaType": "image/png"}], "value": 1}, ""),
+    ],
+    ids=["url", "part", "content", "assistant-ui"],
+)
+async def test_a_page_tools_picture_reaches_the_model_and_stays_in_the_page(node, output, text):
+    async with shop_served() as (http, _, model):
+        url = http.base_url.join("ai-sdk")
+        chat = await Client.open(node, "ai", url, pageTools={"screenshot": output})
+        page = await chat.sendMessage({"text": "screenshot"})
+        result = model.requests[-1].messages[-1]
+        assert (result.text, [x.data for x in result.images]) == (text, [picture()])
+        assert parts(page, "tool-screenshot")[0]["output"] == output
+        link = parts((await Client.open(node, "ai", url, load=True)).page, "tool-screenshot")[0]["output"][-1]["url"]
+        assert (await http.get(http.base_url.join(link))).content == picture()
+
+
 async def test_an_error_is_one_and_regenerating_then_runs_no_tool_again(tab):
     async with shop_served() as (http, session, model):
         model.go_on.set()
         chat = await tab(http)
-        assert "It broke." in (await chat.sendMessage({"text": "weather fail"}))["error"]
+        assert "It broke." in (await chat.sendMessage({"text": "weather fail 4111"}))["error"]
         assert shown(await chat.regenerate())[1:] == [["On it.", "weather output-available", 're: {"sky": "clear"}']]
         assert await conversation.state(session) == {"looks": 1}
 
@@ -222,6 +301,8 @@ async def test_files_go_in_and_survive_a_reload_and_an_edit(tab):
         await reloaded.sendMessage({"text": "look", "files": files, "messageId": id})
         prompt, _ = await conversation.history(session)
         assert (prompt.text, prompt.images[0].data, prompt.files[0].name) == ("look", picture(), "a.txt")
+        await reloaded.sendMessage({"text": "logo", "files": [file(b"<svg/>", "image/svg+xml", filename="a.svg")]})
+        assert [(x.name, x.text) for x in (await conversation.history(session))[2].files] == [("a.svg", "<svg/>")]
 
 
 async def test_a_chat_that_was_vacuumed_or_summarised(tab):

@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from pixir_py import conversation
+from pixir_py import Transcript, conversation
 from pixir_py.testing import call
 from pixir_py.tools import ask_user
 from tests.server import test_ag_ui as ag_ui
@@ -22,7 +22,7 @@ from tests.server import test_ai_sdk as ai_sdk
 from tests.server.chat_kits import Client, chunks, shop_served
 from tests.server.support import code, serving
 from tests.server.test_http import served
-from tests.support import ROOT, picture
+from tests.support import ROOT, picture, texts
 
 
 def shop(port=0):
@@ -33,7 +33,7 @@ def shop(port=0):
 async def test_approvals_and_answers_outlive_a_kill_and_a_stop_is_no_success(node):
     with shop() as (process, url):
         paying, writing = [await Client.open(node, "ai", f"{url}ai-sdk", id=id) for id in "ab"]
-        paying_agent, writing_agent = [await Client.open(node, "ag-ui", f"{url}ag-ui", id=id) for id in "cd"]
+        paying_agent, writing_agent = [await Client.open(node, "@ag-ui/client", f"{url}ag-ui", id=id) for id in "cd"]
         await paying.sendMessage({"text": "pay"})
         await ag_ui.say(paying_agent, "pay")
         await writing.sendMessage({"text": "slow"}, until="re: ")
@@ -160,6 +160,66 @@ async def test_malformed_input_to_the_other_routes_is_the_clients_error():
             answer = await http.request(method, f"/sessions{path}", content=(sent := json.dumps(mutated(body, rng))))
             assert answer.status_code < 500, (path, sent)
         assert (await http.get("/sessions/s")).status_code == 200
+
+
+async def test_a_request_reads_only_the_end_of_a_long_chat(monkeypatch):
+    async with serving() as (http, session):
+        for number in range(200):
+            await conversation.chat(session, f"m{number}")
+        loaded = (await http.get("/ai-sdk/s/messages")).json()
+        snapshot = chunks(await http.post("/ag-ui", json={"threadId": "s", "runId": "r", "messages": []}))[1]
+        known = [*snapshot["messages"][-3:], {"id": "reply_200_1", "role": "assistant", "content": "re: m199"}]
+        applied, apply = [], Transcript.apply
+        monkeypatch.setattr(Transcript, "apply", lambda self, event: applied.append(event) or apply(self, event))
+
+        run = {"threadId": "s", "runId": "r", "messages": [*known, {"id": "u", "role": "user", "content": "Hi."}]}
+        assert "MESSAGES_SNAPSHOT" not in [x["type"] for x in chunks(await http.post("/ag-ui", json=run))]
+        for more in (
+            {"messages": [*loaded[-4:], ai_sdk.user("One.", "a")]},
+            {"messages": [ai_sdk.user("Two.", "b")]},
+            {"messages": [ai_sdk.user("Two.", "b")], "trigger": "regenerate-message"},
+            {"messages": [ai_sdk.user("Edited.", "b")], "messageId": "b"},
+        ):
+            assert chunks(await http.post("/ai-sdk", json={"id": "s", **more}))[-1]["finishReason"] == "stop"
+        assert (await http.get("/ai-sdk/s/stream")).status_code == 204
+        last = (await http.get("/ai-sdk/s/messages?last=3")).json()
+        assert [x["parts"][-1]["text"] for x in last[::2]] == ["Hi.", "One.", "Edited."]
+        assert (len(loaded), min(event.turn for event in applied if event.turn) > 190) == (400, True)
+
+
+@pytest.mark.parametrize("protocol", ["ai-sdk", "ag-ui"])
+async def test_a_page_replaces_only_the_users_prompts_and_keeps_their_rules(protocol):
+    def replace(id, text):
+        if protocol == "ai-sdk":
+            body = {"id": "t", "messages": [ai_sdk.user(text, id)], "trigger": "regenerate-message"}
+        else:
+            body = {"threadId": "t", "runId": text, "messages": [{"id": id, "role": "user", "content": text}]}
+        return http.post(f"/{protocol}", json=body)
+
+    async with shop_served() as (http, session, model):
+        await conversation.start(session.runtime, id="t", create=True)
+        notice = await conversation.send(session, "Paid.", source="app")
+        await conversation.wait(session)
+        assert (await replace(notice.input_id, "Paid.")).status_code == (403 if protocol == "ai-sdk" else 200)
+        assert (code(await replace(notice.input_id, "pay")), len(model.requests)) == ((403, "forbidden"), 1)
+
+        rehearsal = await conversation.send(session, "weather", dry_run=True)
+        await conversation.wait(session)
+        for text in "weather", "weather now":
+            chunks(await replace(rehearsal.input_id, text))
+        assert (await texts(session))[2] == "weather now" and await conversation.state(session) == {}
+
+
+async def test_nothing_stored_depends_on_what_a_hook_has_redacted():
+    stored = []
+    for text in "card 4111", "card ****":
+        async with shop_served() as (http, session, _):
+            await http.post("/ai-sdk", json={"id": "t", "messages": [ai_sdk.user(text)]})
+            message = {"id": "u2", "role": "user", "content": text}
+            await http.post("/ag-ui", json={"threadId": "t", "runId": "r", "messages": [message]})
+            entries = (await conversation.transcript(session)).entries
+            stored.append([(x.text, x.request_id) for x in entries if isinstance(x, Transcript.Prompt)])
+    assert stored[0] == stored[1] and len(stored[0]) == 2
 
 
 @contextmanager

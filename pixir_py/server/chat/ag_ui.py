@@ -8,11 +8,11 @@ from typing import Any, Literal
 from msgspec import Struct
 from starlette.responses import Response
 
-from ... import Event, InvalidInput, PixirError, Transcript, UnknownWait, Wait
+from ... import Event, InvalidInput, PixirError, Transcript, Wait
 from ...aio import conversation
 from ..access import Access
 from ..operations import Decision, Result
-from ..responses import Refused, as_body, loads
+from ..responses import as_body, loads
 from ..routing import Body, Json, route
 from .ag_ui_view import AgentMessage, AgentView, has_exchange
 from .follower import stream
@@ -176,7 +176,9 @@ async def _answers(thread: Thread, body: RunAgentInput) -> list[Answer]:
             answers.append((wait, _decision(entry.payload) if wait.kind == "review" else Result(entry.payload)))
         # The client cannot run again until it has answered every interrupt, so it cancels those that are not its own.
         elif wait and thread.may_end(wait):
-            answers.append((wait, Decision(False) if wait.kind == "review" else Result(error="The user gave no answer.")))
+            answers.append(
+                (wait, Decision(False) if wait.kind == "review" else Result(error="The user gave no answer."))
+            )
     for message in body.messages:
         if message.role == "tool" and (wait := waits.get(message.tool_call_id or "")) and wait.kind == "result":
             answers.append((waits.pop(wait.id), await _result(message, wait)))

@@ -213,7 +213,10 @@ class AgentView:
         return self._messages.setdefault(id, {"id": id, "role": role, "content": ""})
 
     def _snapshot(self) -> Json:
-        return {"type": "MESSAGES_SNAPSHOT", "messages": [*msgspec.to_builtins(self._untouched), *self._messages.values()]}
+        return {
+            "type": "MESSAGES_SNAPSHOT",
+            "messages": [*msgspec.to_builtins(self._untouched), *self._messages.values()],
+        }
 
     # What is new
 

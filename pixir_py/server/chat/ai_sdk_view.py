@@ -257,7 +257,11 @@ class UIMessageView:
             self._tool_parts[call.id] = (part or {}) | shown
             self._in_last_step.add(call.id)
             named = {"type": "tool-input-available", "toolCallId": call.id, "toolName": call.tool}
-            yield named | {"input": shown["input"], "providerExecuted": not for_page} | _reason_of(call, "providerMetadata")
+            yield (
+                named
+                | {"input": shown["input"], "providerExecuted": not for_page}
+                | _reason_of(call, "providerMetadata")
+            )
 
     def _show_result(self, call: Transcript.Call) -> Chunks:
         """`providerExecuted` also tells a page that its own result was taken, or it would post that again."""

@@ -40,14 +40,15 @@ async function aiSdk({ library, url, id, headers, body, pageTools = {}, load = f
     onFinish: ({ finishReason }) => (seen.finishReason = finishReason ?? null),
   });
   return {
-    target: chat,
+    target: Object.assign(chat, { setMessages: (messages) => void (state.messages = messages) }),
+    validate: () => ai.validateUIMessages({ messages: state.messages }),
     isBusy: () => ["submitted", "streaming"].includes(state.status),
     view: () => ({ ...seen, messages: state.messages, error: state.error?.message ?? null }),
   };
 }
 
-async function agUi({ url, id, headers, messages, state }) {
-  const { HttpAgent } = await import("@ag-ui/client");
+async function agUi({ library, url, id, headers, messages, state }) {
+  const { HttpAgent } = await import(library);
   const agent = new HttpAgent({ url, threadId: id, headers, initialMessages: messages, initialState: state });
   let events = [];
   agent.subscribe({ onRunInitialized: () => void (events = []), onEvent: ({ event }) => void events.push(event) });
@@ -60,12 +61,12 @@ async function agUi({ url, id, headers, messages, state }) {
 
 // With `until`, answers as soon as the messages have that text. Otherwise, once the client has come to rest.
 async function carryOut({ name, create, method, args = [], until }) {
-  if (create) clients.set(name, await (create.library === "ag-ui" ? agUi : aiSdk)(create));
+  if (create) clients.set(name, await (create.library.includes("ag-ui") ? agUi : aiSdk)(create));
   const client = clients.get(name);
   let thrown = null;
   let isPending = Boolean(method);
   if (method) {
-    Promise.resolve(client.target[method](...args))
+    Promise.resolve(method === "validate" ? client.validate() : client.target[method](...args))
       .catch((error) => (thrown = error.message))
       .finally(() => (isPending = false));
   }
