@@ -76,7 +76,7 @@ async def screenshot() -> None:
     """Runs in the page, and may give a picture."""
 
 
-@tool(deferred=True, expires_in=0.3)
+@tool(deferred=True, expiry=0.3)
 async def hurry() -> None:
     """Waits only briefly."""
 

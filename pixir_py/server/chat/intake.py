@@ -5,14 +5,28 @@ from contextlib import suppress
 from typing import Any, Literal
 from urllib.request import DataHandler, Request
 
+import anyio.to_thread
 from attrs import frozen
 
-from ... import AlreadyDecided, File, Image, InvalidInput, NothingToResume, Receipt, SessionBusy, Transcript, Wait
+from ... import (
+    AlreadyDecided,
+    File,
+    Image,
+    InputTooLarge,
+    InvalidInput,
+    NothingToResume,
+    Receipt,
+    SessionBusy,
+    Transcript,
+    Wait,
+)
 from ...aio import conversation
 from .. import operations
-from ..operations import Decision, NewFile, NewImage, Result
+from ..operations import Decision, NewImage, Result
 from ..responses import Refused
 from .thread import Exchange, Origin, Thread, attachments_of, digest
+
+_MOST_UPLOADS = 40
 
 IfBusy = Literal["reject", "queue", "interrupt"]
 Answer = tuple[Wait, Decision | Result]
@@ -55,7 +69,18 @@ class _Content:
 
 
 async def _decode(uploads: Sequence[Upload]) -> tuple[list[Image], list[File]]:
-    return await operations.checked([], [NewFile(upload.read(), upload.name) for upload in uploads])
+    """The content decides what is a picture, so an SVG is text. Finding a text's encoding is slow, hence the thread."""
+    if len(uploads) > _MOST_UPLOADS:
+        raise InputTooLarge(f"A message may have {_MOST_UPLOADS} attachments.")
+
+    def decode() -> list[Image | File]:
+        return [File.from_upload(upload.read(), name=upload.name) for upload in uploads]
+
+    return _by_kind(await anyio.to_thread.run_sync(decode) if uploads else [])
+
+
+def _by_kind(attachments: Sequence[Image | File]) -> tuple[list[Image], list[File]]:
+    return [x for x in attachments if isinstance(x, Image)], [x for x in attachments if isinstance(x, File)]
 
 
 # Answers to waits
@@ -192,11 +217,7 @@ class Prompter:
             stored = self._stored_attachments()
         kept = [stored[x.url] for x in message.uploads if x.url in stored]
         images, files = await _decode([x for x in message.uploads if x.url not in stored])
-        return _Content(
-            message.text,
-            [x for x in kept if isinstance(x, Image)] + images,
-            [x for x in kept if isinstance(x, File)] + files,
-        )
+        return _Content(message.text, *_by_kind([*kept, *images, *files]))
 
     def _stored_attachments(self) -> dict[str, Image | File]:
         prompts = [x for x in self.thread.transcript.entries if isinstance(x, Transcript.Prompt)]
