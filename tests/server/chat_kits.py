@@ -22,14 +22,14 @@ CLIENTS = Path(__file__).parent / "clients"
 class Client:
     """An official client in Node. Its methods are the client's own, and each returns what a page would have then."""
 
-    def __init__(self, node):
-        self._node, self._name = node, uuid.uuid4().hex
+    def __init__(self, node, library):
+        self._node, self.library, self._name = node, library, uuid.uuid4().hex
 
     @classmethod
     async def open(cls, node, library, url, *, id="t", user="lead", **settings):
         if not (CLIENTS / "node_modules" / library).is_dir():
             pytest.skip(f"the npm package {library} is not installed; `make test` installs it")
-        client, headers = cls(node), {"x-user": user, "authorization": "Bearer secret"}
+        client, headers = cls(node, library), {"x-user": user, "authorization": "Bearer secret"}
         await client._ask(create={"library": library, "url": str(url), "id": id, "headers": headers, **settings})
         return client
 

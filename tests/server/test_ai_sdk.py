@@ -133,6 +133,10 @@ async def test_a_new_message_answers_a_question_but_leaves_an_approval_open(tab)
         assert shown(await chat.sendMessage({"text": "Medium"}))[-1] == ["re: Medium"]
         await chat.sendMessage({"text": "pay"})
         assert "session_busy" in (await chat.sendMessage({"text": "Hello?"}))["error"]
+        if "oldest" in chat.library:  # It can approve only in the last message.
+            await chat.setMessages(chat.page["messages"][:-1])
+            assert shown(await approve(chat))[-1] == ["On it.", "pay output-available", "re: Paid 50."]
+            return
         await approve(chat)
         assert shown(await chat.sendMessage())[-2:] == [["On it.", "pay output-available", "re: Paid 50."], ["Hello?"]]
         assert shown(await chat.regenerate())[-1] == ["re: Hello?"]
@@ -337,7 +341,7 @@ async def test_a_repeated_post_is_one_turn():
             answers.append(await http.post("/ai-sdk", json=sent))
             assert len({(x[0]["messageId"], "".join(y.get("delta", "") for y in x)) for x in map(chunks, answers)}) == 1
         assert answers[0].headers["x-vercel-ai-ui-message-stream"] == "v1" and answers[0].text.endswith("[DONE]\n\n")
-        again = body | {"trigger": "regenerate-message", "messageId": chunks(answers[0])[0]["messageId"]}
+        again = edit | {"trigger": "regenerate-message", "messageId": chunks(answers[0])[0]["messageId"]}
         await together(*[partial(http.post, "/ai-sdk", json=again)] * 4)
         await http.post("/ai-sdk", json=again)
         assert (len(model.requests), await texts(session)) == (3, ["other ****", "re: other ****"])

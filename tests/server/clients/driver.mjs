@@ -25,10 +25,14 @@ async function aiSdk({ library, url, id, headers, body, pageTools = {}, load = f
     if (init.method === "POST" && ++seen.posts > 20) throw new Error("The page posts without end.");
     return fetch(address, init);
   };
+  // Old releases add a resumed answer to the one that they have, so their pages do as docs/chat-kits.md says.
+  const isOld = library.endsWith("oldest");
+  const evenIfEnded = ({ api, id }) => ({ api: `${api}/${id}/stream?ended=true` });
+  const prepareReconnectToStreamRequest = isOld ? evenIfEnded : undefined;
   const chat = new (class extends ai.AbstractChat {})({
     id,
     state,
-    transport: new ai.DefaultChatTransport({ api: url, headers, body, fetch: counting }),
+    transport: new ai.DefaultChatTransport({ api: url, headers, body, fetch: counting, prepareReconnectToStreamRequest }),
     sendAutomaticallyWhen: (options) =>
       ai.lastAssistantMessageIsCompleteWithApprovalResponses(options) ||
       ai.lastAssistantMessageIsCompleteWithToolCalls(options),
@@ -39,8 +43,14 @@ async function aiSdk({ library, url, id, headers, body, pageTools = {}, load = f
     onData: (part) => seen.data.push(part),
     onFinish: ({ finishReason }) => (seen.finishReason = finishReason ?? null),
   });
+  const resume = chat.resumeStream;
+  chat.setMessages = (messages) => void (state.messages = messages);
+  chat.resumeStream = () => {
+    if (isOld && state.messages.at(-1)?.role === "assistant") state.messages.pop();
+    return resume();
+  };
   return {
-    target: Object.assign(chat, { setMessages: (messages) => void (state.messages = messages) }),
+    target: chat,
     validate: () => ai.validateUIMessages({ messages: state.messages }),
     isBusy: () => ["submitted", "streaming"].includes(state.status),
     view: () => ({ ...seen, messages: state.messages, error: state.error?.message ?? null }),
