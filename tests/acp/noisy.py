@@ -27,6 +27,8 @@ class Retrying:
         self.folder = os.getcwd().removesuffix("-elsewhere")
 
     async def complete(self, request, stream):
+        if request.messages[-1].text.startswith("Card "):
+            return await ScriptedProvider(["Noted."]).complete(request, stream)
         if not (text := request.messages[-1].text).startswith("It "):
             return await shop.clerk.model.complete(request, stream)
         stream.text("It is")

@@ -343,9 +343,9 @@ async def test_an_applications_agent_with_children_and_waits_prints_nothing_into
         await editor.until(lambda: editor.said().endswith("X1"))
 
         await editor.new()
-        await editor.prompt("ask " + "x" * 45 + " 4111 1111 1111 1111")  # The title ends in the middle of the number.
+        await editor.prompt("Card " + "x" * 45 + " 4111 1111 1111 1111")  # The title ends in the middle of the number.
         assert [x["title"] for x in editor.updates if x["sessionUpdate"] == "session_info_update"] == [
-            "ask " + "x" * 45 + " [card]"
+            "Card " + "x" * 45 + " [card]"
         ]
     assert not caplog.records
     assert {"imported", "printed", "written", "spawned"} <= set(capfd.readouterr().err.split())

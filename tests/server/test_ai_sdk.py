@@ -224,6 +224,12 @@ async def test_what_is_approved_is_what_the_page_shows():
         await post({"euros": 5})
         assert await conversation.state(session) == {"paid": 5}
 
+        await http.post("/ai-sdk", json={"id": "t", "messages": [user("pay", "u2")]})
+        answer = (await http.get("/ai-sdk/t/messages")).json()[-1]
+        answer["parts"][-1] |= {"state": "output-error", "errorText": "Cancelled by a new message."}
+        await http.post("/ai-sdk", json={"id": "t", "messages": [answer, user("No.", "u3")]})
+        assert ((await texts(session))[-1], await conversation.state(session)) == ("re: No.", {"paid": 5})
+
 
 PNG = b64encode(picture()).decode()
 

@@ -10,6 +10,7 @@ from starlette.responses import Response
 
 from ... import Event, InvalidInput, PixirError, Transcript, Wait
 from ...aio import conversation
+from ...events import TurnQueued, TurnStarted, TurnSteered
 from ..access import Access
 from ..operations import Decision, Result
 from ..responses import as_body, loads
@@ -147,8 +148,9 @@ async def _was_sent(thread: Thread, message_id: str) -> bool:
     def names_it(event: Event) -> bool:
         if event.type == "snapshot":
             return any(Origin.parse(request_id).message_id == message_id for request_id in event.request_ids)
-        is_prompt = event.type == "turn_queued" or event.type == "turn_steered" or event.type == "turn_started"
-        return is_prompt and Origin.parse(event.request_id, event.input_id).message_id == message_id
+        if isinstance(event, TurnQueued | TurnSteered | TurnStarted):
+            return Origin.parse(event.request_id, event.input_id).message_id == message_id
+        return False
 
     if any(Origin.of(prompt).message_id == message_id for prompt in thread.transcript.queue):
         return True

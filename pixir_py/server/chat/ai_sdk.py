@@ -212,6 +212,8 @@ async def _answers(thread: Thread, messages: list[UIMessage]) -> list[Answer]:
             case "review", "approval-responded":
                 if (approval := as_body(part.get("approval"), _Approval)).id == wait.id:
                     answers.append((wait, _decision(approval, part.get("input", wait.arguments), wait)))
+            case "review", "output-error" if thread.may_end(wait):  # assistant-ui cancels it before a new message.
+                answers.append((wait, Decision(False)))
             case "result", "output-available":
                 answers.append((wait, await _result(part.get("output"), wait)))
             case "result", "output-error":
