@@ -15,9 +15,9 @@ import { createRoot } from "react-dom/client";
 const id = (localStorage.chat ??= generateId());
 const transport = new DefaultChatTransport({
   api: "agent/ai-sdk",
-  // The server has the history, so the last message is enough.
+  // The server has the history, so the last answer and what follows it are enough.
   prepareSendMessagesRequest: ({ id, messages, trigger, messageId }) => ({
-    body: { id, messages: messages.slice(-1), trigger, messageId },
+    body: { id, messages: messages.slice(messages.findLastIndex(({ role }) => role === "assistant")), trigger, messageId },
   }),
   // The answer may end between loading the messages and resuming, so ask for it even then.
   prepareReconnectToStreamRequest: ({ api, id }) => ({ api: `${api}/${id}/stream?ended=true` }),

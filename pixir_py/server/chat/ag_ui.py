@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -80,7 +81,8 @@ async def ag_ui(access: Access, body: RunAgentInput) -> Response:
     """Take a new message, an edit, answers to interrupts or tools' results, and stream a run."""
     props = as_body(body.forwardedProps if isinstance(body.forwardedProps, dict) else {}, _Props)
     ids = {message.id for message in body.messages}
-    thread = await Thread(access, body.threadId).load(back_to=lambda exchange: has_exchange(ids, exchange))
+    has_answers = any(message.role == "assistant" for message in body.messages)
+    thread = await Thread(access, body.threadId).load(back_to=partial(has_exchange, ids) if has_answers else None)
     # A description reaches the model unscreened, so a page may bring only the tools that `may_answer` names for it.
     tools = [x for x in body.tools or () if access.may_answer(x.name) and x.name != "ask_user"]
     described = [{"name": x.name, "description": x.description, "parameters": x.parameters or {}} for x in tools]

@@ -1,6 +1,5 @@
 """The routes for the AI SDK's `useChat`. The chat's id is the session's."""
 
-from collections.abc import Callable
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
@@ -14,7 +13,7 @@ from ..routing import Body, Json, route
 from .ai_sdk_view import Copy, UIMessageView, ui_messages
 from .follower import stream
 from .intake import Answer, IfBusy, Prompter, Upload, UserMessage, give_answers, result_with
-from .thread import Exchange, Origin, Thread, digest, same_json
+from .thread import Exchange, Origin, Reach, Thread, digest, same_json
 
 _SSE = "text/event-stream"
 _FIRST_ATTEMPT = "first"
@@ -31,7 +30,7 @@ class UIMessage(Struct):
 
 
 class ChatRequest(Body, forbid_unknown_fields=False):
-    """What `DefaultChatTransport` posts. The last message is enough. `agent` is for a new chat."""
+    """What `DefaultChatTransport` posts. The messages from the last answer on are enough. `agent` is for a new chat."""
 
     id: str
     messages: list[UIMessage]
@@ -146,7 +145,7 @@ def _user_message(message: UIMessage) -> UserMessage:
     return UserMessage(message.id, "\n\n".join(texts), [Upload(x.url, x.filename) for x in files])
 
 
-def _reach_of(body: ChatRequest) -> Callable[[Exchange], bool] | int:
+def _reach_of(body: ChatRequest) -> Reach:
     """Read back to the newest exchange that the page has. A lone new message needs only the last one."""
     is_new = body.trigger == "submit-message" and body.messageId is None
     if is_new and not (body.earlier or body.is_from_assistant_ui):

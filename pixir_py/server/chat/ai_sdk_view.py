@@ -45,14 +45,13 @@ class Copy(Struct, omit_defaults=True):
 
 
 def ui_messages(thread: Thread, exchanges: list[Exchange]) -> Iterator[Json]:
-    last_turn = max((x.turn or 0 for x in exchanges), default=0)
+    metadata = Copy.new_metadata(loaded=max((x.turn or 0 for x in exchanges), default=0))
     for exchange in exchanges:
         if prompt := exchange.prompt:
             parts = [*(_file_part(x, thread) for x in attachments_of(prompt)), *_text_parts(prompt.text)]
             message = {"id": Origin.of(prompt).message_id, "role": "user", "parts": parts}
             yield message if prompt.source == "user" else {**message, "metadata": {"source": prompt.source}}
         if parts := [part for entry in exchange.answer for part in _parts(entry, thread)]:
-            metadata = Copy.new_metadata(last_turn)
             yield {"id": exchange.answer_id, "role": "assistant", "parts": parts, "metadata": metadata}
 
 

@@ -109,7 +109,7 @@ class _Follower:
             await self._write(text)
 
     async def _follow(self) -> Chunks:
-        thread = await self._thread.reload()
+        thread = await self._thread.catch_up()
         if self._turn and not (thread.is_queued(self._turn) or self._exchange_of_turn()):
             await thread.load(back_to=lambda exchange: self._turn in exchange.turns)
         if (last := await self._stop_or_go_on(None)) is not None:

@@ -111,7 +111,7 @@ async def give_answers(thread: Thread, answers: Sequence[Answer]) -> None:
             else:
                 await operations.resolve(thread.access, answer, thread.session.id, wait.id)
     if answers:
-        await thread.reload()
+        await thread.catch_up()
 
 
 # Prompts
@@ -172,7 +172,7 @@ class Prompter:
             session = await thread.access.session_to_change(thread.session.id)
             with suppress(NothingToResume):  # That, or `busy`, means that a repeat of this request was first.
                 await conversation.retry(session, **thread.access.as_answerer)
-            return (await thread.reload()).exchanges()[-1].turn
+            return (await thread.catch_up()).exchanges()[-1].turn
         content = _Content(prompt.text, prompt.images, prompt.files)
         return await self._replace(prompt, Origin.of(prompt).message_id, attempt, content)
 
@@ -200,7 +200,7 @@ class Prompter:
     async def _index_in_history(self, prompt: Transcript.Prompt) -> int:
         """The history and the transcript are compared from the end, since a summary replaces the history's start."""
         history = await conversation.history(self.thread.session)
-        later = [x for x in (await self.thread.reload()).transcript.entries if isinstance(x, Transcript.Prompt)]
+        later = [x for x in (await self.thread.catch_up()).transcript.entries if isinstance(x, Transcript.Prompt)]
         if prompt not in later:  # The same request has replaced it meanwhile, so `send` will call this one a duplicate.
             return len(history)
         for index in reversed(range(len(history))):

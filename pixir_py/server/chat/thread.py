@@ -4,6 +4,7 @@ import hashlib
 import json
 import re
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from functools import cached_property
 from urllib.parse import quote
 
@@ -83,6 +84,10 @@ class Exchange:
         return self.message_id in ids or self.answer_id in ids
 
 
+Reach = Callable[[Exchange], bool] | int | None
+"""How far back to read: to the newest exchange that passes a test, so many exchanges, or with `None` to the start."""
+
+
 class Thread:
     """As much of one session as a request needs. It is empty while the caller sees no session of that id."""
 
@@ -92,35 +97,47 @@ class Thread:
         self.is_whole = True
         """Whether the transcript reaches back to the start of the log."""
         self._root: SessionInfo | None = None
-        self._first_seq = 1
-        self._back_to: Callable[[Exchange], bool] | int | None = None
+        self._info: SessionInfo | None = None
+        self._back_to: Reach = None
 
-    async def load(self, *, back_to: Callable[[Exchange], bool] | int | None) -> "Thread":
-        """Read at least back to the newest exchange that passes this test, or this many exchanges, or else all."""
+    async def load(self, *, back_to: Reach) -> "Thread":
         self._back_to = back_to
-        return await self.reload()
-
-    async def reload(self) -> "Thread":
         try:
-            info = await self.access.info(self.session.id)
+            self._info = info = await self.access.info(self.session.id)
         except SessionNotFound:
             return self
         self._root = await self.access.root(info.id) if info.spawned_by else info
-        self._first_seq, back_to = info.first, self._back_to
         turns = back_to if isinstance(back_to, int) else 1
         while back_to and turns < info.turns:
             self.transcript, self.is_whole = await conversation.transcript(self.session, turns=turns), False
-            exchanges = self.exchanges()
-            if len(exchanges) >= back_to if isinstance(back_to, int) else any(map(back_to, exchanges)):
+            if self._reaches_far_enough():
                 return self
-            turns *= 4
+            turns *= 8
         self.transcript, self.is_whole = await conversation.transcript(self.session), True
         return self
 
+    async def catch_up(self) -> "Thread":
+        """Add what has been stored since. A log that was made anew or vacuumed meanwhile is loaded again."""
+        with suppress(SessionNotFound):
+            info = await self.access.info(self.session.id)
+            if self._info and (self._info.created, self._info.first) == (info.created, info.first):
+                for after in range(self.transcript.seq, info.seq, _EVENTS_PER_READ):
+                    for event in await conversation.read_log(self.session, after=after, limit=_EVENTS_PER_READ):
+                        self.transcript.apply(event)
+                if self.is_whole or self._reaches_far_enough():
+                    return self
+        return await self.load(back_to=self._back_to)
+
+    def _reaches_far_enough(self) -> bool:
+        if isinstance(self._back_to, int):
+            return len(self.exchanges()) >= self._back_to
+        return self._back_to is not None and any(map(self._back_to, self.exchanges()))
+
     async def read_log_backwards(self, is_last: Callable[[Event], bool]) -> Event | None:
         """Give `is_last` each stored event, the newest first, and return the one for which it holds."""
-        for end in range(self.transcript.seq, self._first_seq - 1, -_EVENTS_PER_READ):
-            after = max(end - _EVENTS_PER_READ, self._first_seq - 1)
+        before_first = self._info.first - 1 if self._info else 0
+        for end in range(self.transcript.seq, before_first, -_EVENTS_PER_READ):
+            after = max(end - _EVENTS_PER_READ, before_first)
             page = await conversation.read_log(self.session, after=after, limit=end - after)
             if found := next(filter(is_last, reversed(page)), None):
                 return found
