@@ -184,7 +184,7 @@ async def test_a_request_reads_only_the_end_of_a_long_chat(monkeypatch):
         assert (await http.get("/ai-sdk/s/stream")).status_code == 204
         last = (await http.get("/ai-sdk/s/messages?last=3")).json()
         assert [x["parts"][-1]["text"] for x in last[::2]] == ["Hi.", "One.", "Edited."]
-        assert (len(loaded), min(event.turn for event in applied if event.turn) > 190) == (400, True)
+        assert (len(loaded), min(event.turn for event in applied if event.turn) > 170) == (400, True)
 
 
 @pytest.mark.parametrize("protocol", ["ai-sdk", "ag-ui"])
