@@ -213,7 +213,8 @@ def _fields_of(call: Transcript.Call, workspace: str, change: FileChange | None)
 def _title(tool: str, arguments: dict[str, Any]) -> str:
     subject = next((value for name in _SUBJECTS if isinstance(value := arguments.get(name), str)), "")
     subject = subject if len(subject) <= _TITLE_CHARS else subject[:_TITLE_CHARS] + "…"
-    return f"{escaped(tool)} {code_span(subject)}" if subject.strip() else escaped(tool)
+    title = f"{escaped(tool)} {code_span(subject)}" if subject.strip() else escaped(tool)
+    return f"Outside the sandbox: {title}" if tool == "bash" and arguments.get("outside_sandbox") else title
 
 
 def _diff(call: Transcript.Call, path: str, change: FileChange | None) -> Json | None:

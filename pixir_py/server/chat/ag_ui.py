@@ -185,7 +185,7 @@ async def _answers(thread: Thread, body: RunAgentInput) -> list[Answer]:
             )
     for message in body.messages:
         if message.role == "tool" and (wait := waits.get(message.tool_call_id or "")) and wait.kind == "result":
-            answers.append((waits.pop(wait.id), await _result(message, wait)))
+            answers.append((waits.pop(wait.id), _result(message, wait)))
     page_tools = {tool.name for tool in body.tools or ()}
     if is_up_to_date and (left := [x.id for x in waits.values() if x.kind == "review" or x.tool not in page_tools]):
         raise InvalidInput(f"resume must answer or cancel every open interrupt, and it lacks {', '.join(left):.300}.")
@@ -220,12 +220,12 @@ def _decision(payload: object) -> Decision:
     )
 
 
-async def _result(message: AgentMessage, wait: Wait) -> Result:
+def _result(message: AgentMessage, wait: Wait) -> Result:
     text, uploads = message.text(), message.uploads()
     if message.error:
         return Result(error=f"{message.error}\n\n{text}" if text and text != message.error else message.error)
     if uploads:
-        return await result_with(text, uploads)
+        return result_with(text, uploads)
     if wait.schema and wait.schema.get("type") != "string" and text.strip():  # A result of another type comes as JSON.
         with suppress(InvalidInput):
             return Result(loads(text))

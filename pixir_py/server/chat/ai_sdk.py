@@ -98,14 +98,14 @@ async def ai_sdk(access: Access, body: ChatRequest) -> Response:
     if continued is None:
         message = _user_message(last)
         await thread.load(back_to=_reach_of(body))
-        await give_answers(thread, [] if body.if_busy == "interrupt" else await _answers(thread, body.messages))
+        await give_answers(thread, [] if body.if_busy == "interrupt" else _answers(thread, body.messages))
         target = await _take_prompt(thread, body, message)
     else:
         await thread.load(back_to=lambda exchange: exchange.answer_id == continued.id)
         target = next((x for x in thread.exchanges() if x.answer_id == continued.id), None)
         if target is None:
             raise InvalidInput(f"This chat has no assistant message {continued.id!r:.80}. Load its messages again.")
-        await give_answers(thread, await _answers(thread, [continued]))
+        await give_answers(thread, _answers(thread, [continued]))
     return stream(thread, UIMessageView(thread, continued.parts if continued else []), target)
 
 
@@ -201,7 +201,7 @@ def _cut_exchange(thread: Thread, body: ChatRequest, copy: Copy | None) -> Excha
 # Approvals, and the results of the page's tools
 
 
-async def _answers(thread: Thread, messages: list[UIMessage]) -> list[Answer]:
+def _answers(thread: Thread, messages: list[UIMessage]) -> list[Answer]:
     """Only a part for a call that waits now is read, so what else the page claims changes nothing."""
     waits, answers = {wait.call_id: wait for wait in thread.transcript.waits}, list[Answer]()
     for part in (part for message in messages if message.role == "assistant" for part in message.parts):
@@ -214,7 +214,7 @@ async def _answers(thread: Thread, messages: list[UIMessage]) -> list[Answer]:
             case "review", "output-error" if thread.may_end(wait):  # assistant-ui cancels it before a new message.
                 answers.append((wait, Decision(False)))
             case "result", "output-available":
-                answers.append((wait, await _result(part.get("output"), wait)))
+                answers.append((wait, _result(part.get("output"), wait)))
             case "result", "output-error":
                 answers.append((wait, Result(error=as_body(part.get("errorText"), str))))
     return answers
@@ -226,7 +226,7 @@ def _decision(approval: _Approval, shown_input: object, wait: Wait) -> Decision:
     return Decision(approval.approved, approval.reason, as_body(shown_input, Json) if is_edited else None)
 
 
-async def _result(output: object, wait: Wait) -> Result:
+def _result(output: object, wait: Wait) -> Result:
     """An output is JSON, unless it is made of text and attachments in one of the forms that pages use."""
     match output:
         case {"__aui_modelContent": list(parts)} | {"type": "content", "value": list(parts)} | {"content": list(parts)}:
@@ -237,7 +237,7 @@ async def _result(output: object, wait: Wait) -> Result:
     uploads = [piece for piece in pieces if isinstance(piece, Upload)]
     if not uploads or None in pieces or (wait.schema and wait.schema.get("type") != "string"):
         return Result(output)
-    return await result_with("\n\n".join(piece for piece in pieces if isinstance(piece, str)), uploads)
+    return result_with("\n\n".join(piece for piece in pieces if isinstance(piece, str)), uploads)
 
 
 def _text_or_upload(part: object) -> str | Upload | None:

@@ -5,14 +5,12 @@ from contextlib import suppress
 from typing import Any, Literal
 from urllib.request import DataHandler, Request
 
-import anyio.to_thread
 from attrs import frozen
 
 from ... import (
     AlreadyDecided,
     File,
     Image,
-    InputTooLarge,
     InvalidInput,
     NothingToResume,
     Receipt,
@@ -22,11 +20,9 @@ from ... import (
 )
 from ...aio import conversation
 from .. import operations
-from ..operations import Decision, NewImage, Result
+from ..operations import Decision, NewFile, NewImage, Result
 from ..responses import Refused
 from .thread import Exchange, Origin, Thread, attachments_of, digest
-
-_MOST_UPLOADS = 40
 
 IfBusy = Literal["reject", "queue", "interrupt"]
 Answer = tuple[Wait, Decision | Result]
@@ -68,31 +64,12 @@ class _Content:
     files: Sequence[File]
 
 
-async def _decode(uploads: Sequence[Upload]) -> tuple[list[Image], list[File]]:
-    """The content decides what is a picture, so an SVG is text. Finding a text's encoding is slow, hence the thread."""
-    if len(uploads) > _MOST_UPLOADS:
-        raise InputTooLarge(f"A message may have {_MOST_UPLOADS} attachments.")
-
-    def decode() -> list[Image | File]:
-        return [File.from_upload(upload.read(), name=upload.name) for upload in uploads]
-
-    return _by_kind(await anyio.to_thread.run_sync(decode) if uploads else [])
-
-
-def _by_kind(attachments: Sequence[Image | File]) -> tuple[list[Image], list[File]]:
-    return [x for x in attachments if isinstance(x, Image)], [x for x in attachments if isinstance(x, File)]
-
-
 # Answers to waits
 
 
-async def result_with(text: str, uploads: Sequence[Upload]) -> Result:
+def result_with(text: str, uploads: Sequence[Upload]) -> Result:
     """The result of a page's tool that gave pictures or text files."""
-    images, files = await _decode(uploads)
-    if any(file.text is None for file in files):
-        raise InvalidInput("A tool's result may have pictures and text, but no PDF. Attach that to a message.")
-    text = "\n\n".join(filter(None, [text, *(file.text for file in files)]))
-    return Result(text, images=tuple(NewImage(image.data) for image in images))
+    return Result(text, images=tuple(NewImage(upload.read()) for upload in uploads))
 
 
 def check_answers(thread: Thread, answers: Sequence[Answer]) -> None:
@@ -216,8 +193,13 @@ class Prompter:
             await self.thread.load(back_to=None)
             stored = self._stored_attachments()
         kept = [stored[x.url] for x in message.uploads if x.url in stored]
-        images, files = await _decode([x for x in message.uploads if x.url not in stored])
-        return _Content(message.text, *_by_kind([*kept, *images, *files]))
+        new = [NewFile(x.read(), x.name) for x in message.uploads if x.url not in stored]
+        images, files = await operations.checked((), new)
+        return _Content(
+            message.text,
+            [x for x in kept if isinstance(x, Image)] + images,
+            [x for x in kept if isinstance(x, File)] + files,
+        )
 
     def _stored_attachments(self) -> dict[str, Image | File]:
         prompts = [x for x in self.thread.transcript.entries if isinstance(x, Transcript.Prompt)]
