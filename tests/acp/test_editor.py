@@ -150,6 +150,10 @@ async def test_calls_diffs_permissions_and_modes(model):
         assert await editor.prompt("Go.") == "max_turn_requests"
         assert (editor.calls()[3]["status"], editor.requests(), listed("h")) == ("failed", [], [])
 
+        model.steps.append(call("bash", command="ls", outside_sandbox=True))
+        await editor.prompt("Go.")
+        assert editor.calls()[-1]["title"] == "Outside the sandbox: bash `ls`"
+
 
 @on_asyncio
 async def test_a_cancel_ends_the_turn_at_any_point_and_leaves_the_session_usable(model):

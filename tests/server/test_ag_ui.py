@@ -259,10 +259,15 @@ async def test_a_page_tools_picture_reaches_the_model_and_an_empty_result_stays(
             await agent.addMessage({"id": f"mine-{id}", "role": "tool", "toolCallId": id, "content": content})
         await agent.runAgent(tools)
         assert [[x.data for x in result.images] for result in model.requests[-1].messages[2:]] == [[picture()], []]
-        assert [x["content"] for x in (await agent.runAgent())["messages"] if x["role"] == "tool"] == contents
-        with_picture, empty = [x for x in (await (await tab(http)).runAgent())["messages"] if x["role"] == "tool"]
-        link = http.base_url.join(with_picture["content"][-1]["source"]["value"])
-        assert ((await http.get(link)).content, empty["content"]) == (picture(), "")
+
+        async def results_in(agent):
+            found = {x.get("toolCallId"): x["content"] for x in (await agent.runAgent())["messages"]}
+            return [found[id] for id in pending]
+
+        assert await results_in(agent) == contents
+        with_picture, empty = await results_in(await tab(http))
+        link = http.base_url.join(with_picture[-1]["source"]["value"])
+        assert ((await http.get(link)).content, empty) == (picture(), "")
 
 
 async def test_with_whole_history_a_cut_list_is_an_edit(tab):

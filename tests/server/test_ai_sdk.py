@@ -250,7 +250,7 @@ async def test_a_page_tools_picture_reaches_the_model_and_stays_in_the_page(node
         chat = await Client.open(node, "ai", url, pageTools={"screenshot": output})
         page = await chat.sendMessage({"text": "screenshot"})
         result = model.requests[-1].messages[-1]
-        assert (result.text, [x.data for x in result.images]) == (text, [picture()])
+        assert [x.data for x in result.images] == [picture()] and text in result.text and PNG not in result.text
         assert parts(page, "tool-screenshot")[0]["output"] == output
         link = parts((await Client.open(node, "ai", url, load=True)).page, "tool-screenshot")[0]["output"][-1]["url"]
         assert (await http.get(http.base_url.join(link))).content == picture()

@@ -191,7 +191,8 @@ class AgentView:
     def _content(self, id: str, text: str, attachments: Sequence[Image | File]) -> object:
         with suppress(InvalidInput):  # The page can show its own copy of a picture without credentials.
             given = self._given.get(id)
-            if given and given.content and (given.text(), len(given.uploads())) == (text, len(attachments)):
+            texts = (text, "") if attachments else (text,)  # A result that is only a picture is stored with a caption.
+            if given and given.content and given.text() in texts and len(given.uploads()) == len(attachments):
                 return given.content
         parts = [
             {"type": "document" if isinstance(x, File) else "image"}
