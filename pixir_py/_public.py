@@ -35,6 +35,7 @@ from .core.errors import (
 )
 from .core.events import Event
 from .core.files import File, Image
+from .core.hosted import Citation, HostedCall, HostedTool
 from .core.inputs import Receipt
 from .core.messages import Message, ToolCall, Usage
 from .core.options import Budget, Limits
@@ -56,6 +57,7 @@ __all__ = [
     "AgentForFailed",
     "AlreadyDecided",
     "Budget",
+    "Citation",
     "CompactionFailed",
     "CompactionJob",
     "CorruptLog",
@@ -66,6 +68,8 @@ __all__ = [
     "Handoff",
     "HookFailed",
     "Hooks",
+    "HostedCall",
+    "HostedTool",
     "Image",
     "InputTooLarge",
     "InvalidInput",

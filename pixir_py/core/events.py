@@ -7,6 +7,7 @@ from cattrs import Converter
 from msgspec import Struct, structs
 
 from .files import File, Image
+from .hosted import Citation, HostedCall
 from .messages import NO_USAGE, Finish, Message, Source, ToolCall, TurnError, Usage
 from .options import Budget, Options
 from .records import Wait
@@ -629,6 +630,8 @@ class AssistantMessage(BaseEvent):
     usage: Usage = NO_USAGE
     origin: str = ""
     opaque: dict[str, Any] | None = field(default=None, repr=False)
+    hosted_calls: tuple[HostedCall, ...] = ()
+    sources: tuple[Citation, ...] = ()
     history_tokens: int | None = field(default=None, repr=False)
     """The history's size with this reply, where `usage` is no measure of that. Zero if it is unknown."""
 

@@ -319,6 +319,8 @@ def _reply(state: State, turn: Turn, event: e.AssistantMessage) -> Changes:
         reasoning=event.reasoning,
         origin=event.origin,
         opaque=event.opaque,
+        hosted_calls=event.hosted_calls,
+        sources=event.sources,
     )
     tokens = event.history_tokens
     if tokens is None and event.usage.input_tokens:

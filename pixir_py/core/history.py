@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from typing import get_args
 
-from attrs import evolve
+from attrs import astuple, evolve
 from msgspec import Struct
 
 from .._util import jsonio
@@ -12,6 +12,7 @@ from .._util.append_list import AppendList
 from .errors import CompactionFailed, InputTooLarge, InvalidInput
 from .events import Compacted, HistoryEdited
 from .files import Image, check_files, check_images
+from .hosted import Citation, HostedCall
 from .messages import CHARS_PER_TOKEN, Message, Source, ToolCall, cap, size_of
 from .state import State
 from .transaction import Transaction
@@ -148,6 +149,11 @@ def check(message: Message, name: str, limit: int) -> Message:
     images = check_images(message.images, name)
     texts = [message.text, message.reasoning, message.call_id, message.origin]
     texts += [text for call in calls for text in (call.name, call.arguments, call.id, call.provider_id)]
+    for name_of_field, kind in ("hosted_calls", HostedCall), ("sources", Citation):
+        values = getattr(message, name_of_field)
+        if not (isinstance(values, tuple | list) and all(isinstance(value, kind) for value in values)):
+            raise InvalidInput(f"{name} must have only {kind.__name__} objects as its {name_of_field}.")
+        texts += [text for value in values for text in astuple(value)]
     if not all(isinstance(text, str) for text in texts):
         raise InvalidInput(f"{name} must have strings as its text, and as its calls' names, arguments and ids.")
     if (size := sum(map(len, texts))) > limit:
@@ -160,6 +166,8 @@ def check(message: Message, name: str, limit: int) -> Message:
             files=check_files(message.files, name),
             is_error=bool(message.is_error),
             opaque=_opaque(message.opaque),
+            hosted_calls=tuple(message.hosted_calls),
+            sources=tuple(message.sources),
             tool_calls=tuple(evolve(call, cut=bool(call.cut), opaque=_opaque(call.opaque)) for call in calls),
         )
     except (ValueError, TypeError) as error:

@@ -8,6 +8,7 @@ from attrs import astuple, field, frozen
 
 from .._util import jsonio
 from .files import PDF, File, Image
+from .hosted import Citation, HostedCall
 from .options import Options
 
 Role = Literal["user", "assistant", "tool"]
@@ -116,6 +117,10 @@ class Message(_Cached):
     source: Source = field(default="user", kw_only=True)
     """For a user message: whether a person wrote it, or it is a notice from the application or a timer."""
     files: tuple[File, ...] = field(default=(), kw_only=True)
+    hosted_calls: tuple[HostedCall, ...] = field(default=(), kw_only=True)
+    """The calls of the vendor's own tools that ran for this reply."""
+    sources: tuple[Citation, ...] = field(default=(), kw_only=True)
+    """The pages that this reply cites, each once."""
     restrictions: Options | None = field(default=None, kw_only=True, repr=False, eq=False)
     """For a prompt: the permissions and the budget that its turn was given, which also bind a regeneration of it."""
 
@@ -164,6 +169,8 @@ def size_of(messages: Iterable[Message]) -> int:
             total += (
                 min(size // 30 + _PER_IMAGE, _MOST_FOR_PDF) if file.media_type == PDF else int(size / CHARS_PER_TOKEN)
             )
+        if message.hosted_calls:  # their results go back to the model
+            total += tokens_in(str(message.opaque))
         for call in message.tool_calls:
             total += _PER_MESSAGE + tokens_in(call.arguments)
     return total

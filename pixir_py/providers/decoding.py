@@ -3,12 +3,13 @@
 import itertools
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar
 
 from attrs import evolve
 
 from .._util import jsonio
+from ..core.hosted import Citation, HostedCall
 from ..core.messages import Finish, ToolCall, Usage, tokens_in
 from .encoding import Target
 from .failures import Failure
@@ -106,6 +107,8 @@ class Decoder(ABC):
         self._text: list[str] = []
         self._reasoning: list[str] = []
         self._arguments: list[str] = []
+        self._hosted_calls: list[HostedCall] = []
+        self._sources: dict[str, Citation] = {}
         self.billing: dict[str, int | str] = {}
         """The reply's `billing`. What the request asked for stands, unless the server says what it gave."""
         self.note_tier(request.options)
@@ -222,6 +225,16 @@ class Decoder(ABC):
         self.stream.progress()
         return text
 
+    def add_hosted_call(self, name: object, arguments: object) -> None:
+        text = arguments if isinstance(arguments, str) else jsonio.dumps(arguments).decode()
+        self._hosted_calls.append(HostedCall(str(name), text))
+
+    def add_sources(self, citations: Iterable[dict[str, Any]]) -> None:
+        """Take the citations that name a page. Each page is listed once."""
+        for citation in citations:
+            if isinstance(url := citation.get("url"), str):
+                self._sources.setdefault(url, Citation(url, str(citation.get("title") or "")))
+
     def note_tier(self, fields: Mapping[str, Any]) -> None:
         """Take the speed and the tier of service from an object that may name them. The price depends on both."""
         for name in "speed", "service_tier":
@@ -250,6 +263,8 @@ class Decoder(ABC):
             tool_calls=made,
             finish=finish or ("tool_calls" if made else "stop"),
             usage=self.usage(),
+            hosted_calls=tuple(self._hosted_calls),
+            sources=tuple(self._sources.values()),
             model=self._target.model,
             origin=self._target.origin,
             opaque=opaque and jsonio.copy_plain(opaque),

@@ -15,6 +15,7 @@ from attrs import evolve
 from msgspec import Struct
 
 from .._util.jsonio import dumps_for_wire
+from ..core.errors import ProviderError
 from ..core.files import File
 from ..core.messages import Message, ToolCall
 from .presets import Quirk
@@ -94,10 +95,11 @@ def arguments_text(call: ToolCall) -> str:
 
 
 def layout(message: Message, target: Target) -> Iterator[tuple[dict[str, Any], str | ToolCall | None]]:
-    """A reply's parts in the model's order, each with what its decoder noted: text, a call, or reasoning (`None`).
+    """A reply's parts in the model's order, each with what its decoder noted, and with its text or call if it has one.
 
-    `opaque["parts"]` has `{"text": LENGTH}`, `{"call": true}` and `{"reasoning": ITEM}`. For another
-    server's message, or one that was edited, it is the text and then the calls.
+    `opaque["parts"]` has `{"text": LENGTH}`, `{"call": true}`, and the vendor's own blocks, which go back as they
+    are: `{"reasoning": BLOCK}` and `{"hosted": BLOCK}`. For another server's message, or one whose calls were
+    edited, the parts are the text and then the calls.
     """
     parts = (message.opaque or {}).get("parts", []) if target.wrote(message) else []
     lengths = [part["text"] for part in parts if "text" in part]
@@ -105,7 +107,7 @@ def layout(message: Message, target: Target) -> Iterator[tuple[dict[str, Any], s
         parts = [{"text": len(message.text)}, *({"call": True} for _ in message.tool_calls)]
     elif sum(lengths) != len(message.text):
         lengths = [len(message.text)] + [0] * len(lengths)
-        parts = [part | {"text": lengths.pop(0)} if "text" in part else part for part in parts]
+        parts = [part | {"text": lengths.pop(0), "citations": []} if "text" in part else part for part in parts]
     calls, offset = iter(message.tool_calls), 0
     for part in parts:
         if "text" not in part:
@@ -125,6 +127,15 @@ def function_tools(request: Request, target: Target, schema_field: str = "parame
         {"name": tool.name, "description": tool.description, schema_field: fit_schema(tool.parameters, target.quirks)}
         for tool in request.tools
     ]
+
+
+def refuse_hosted_tools(request: Request, api: str) -> None:
+    if request.hosted_tools:
+        raise ProviderError(
+            f"{api} has no hosted tools, such as the agent's {request.hosted_tools[0].spec['type']!r}. "
+            "Use a model on Anthropic's Messages API or OpenAI's Responses API, or remove that tool.",
+            "configuration",
+        )
 
 
 def without_pdfs(message: Message, pdfs: Sequence[File]) -> Message:

@@ -16,6 +16,7 @@ _TOP_LEVEL = ("think", "keep_alive", "format", "truncate", "shift", "logprobs", 
 
 
 def encode_request(request: Request, target: Target) -> bytes:
+    encoding.refuse_hosted_tools(request, "Ollama's API")
     options, limit = encoding.split_options(request, target)
     top = {name: options.pop(name) for name in _TOP_LEVEL if name in options}
     nested = options.pop("options", None) or {}

@@ -26,6 +26,7 @@ _NO_SIGNATURE = {"extra_content": {"google": {"thought_signature": "skip_thought
 
 
 def encode_request(request: Request, target: Target) -> bytes:
+    encoding.refuse_hosted_tools(request, "The Chat Completions API")
     options, limit = encoding.split_options(request, target)
     schema = encoding.native_schema(request, target)
     fields = {

@@ -11,10 +11,13 @@ from ..core.messages import Finish, Message, ToolCall, Usage
 from . import encoding
 from .decoding import OVERHEAD, Decoder, cost, tokens
 from .encoding import Target, encode_history
-from .failures import from_body
+from .failures import Failure, from_body
 from .http_provider import Api, HTTPProvider
 from .protocol import Reply, Request
 from .schemas import openai_format
+
+_ECHOED_FIELDS = ("phase", "namespace")
+"""The fields of a message or a call that mean nothing to us, and must go back with it."""
 
 
 def encode_request(request: Request, target: Target) -> bytes:
@@ -25,6 +28,7 @@ def encode_request(request: Request, target: Target) -> bytes:
             options["response_format"] = {"type": "json_schema", "json_schema": openai_format(schema)}
     if effort := options.pop("reasoning_effort", None):
         options["reasoning"] = {"effort": effort, **options.get("reasoning", {})}
+    functions = [{"type": "function", **tool, "strict": False} for tool in encoding.function_tools(request, target)]
     fields = {
         "model": target.model,
         "stream": True,
@@ -32,8 +36,7 @@ def encode_request(request: Request, target: Target) -> bytes:
         "include": None if "no_encrypted_reasoning" in target.quirks else ["reasoning.encrypted_content"],
         "instructions": request.instructions or None,
         "max_output_tokens": limit,
-        "tools": [{"type": "function", **tool, "strict": False} for tool in encoding.function_tools(request, target)]
-        or None,
+        "tools": functions + [tool._spec_for("responses") for tool in request.hosted_tools] or None,
         **options,
     }
     return encoding.assemble(fields, "input", encode_history(request.messages, target, _items))
@@ -59,7 +62,7 @@ def _reply_items(message: Message, target: Target) -> list[dict[str, Any]]:
     held: list[dict[str, Any]] = []
     reasoned = False
     for part, content in encoding.layout(message, target):
-        if content is None:
+        if "reasoning" in part:
             held.append(part["reasoning"])
             continue
         if isinstance(content, ToolCall):
@@ -68,18 +71,20 @@ def _reply_items(message: Message, target: Target) -> list[dict[str, Any]]:
                 "arguments": encoding.arguments_text(content),
             }
             item: dict[str, Any] = {"type": "function_call", "name": content._wire_name, **call}
+        elif content is None:
+            item = dict(part["hosted"])
         else:
             item = {"type": "message", "role": "assistant", "content": content}
-            item |= {"phase": part["phase"]} if part.get("phase") else {}
+        item |= {name: part[name] for name in _ECHOED_FIELDS if name in part}
         if held and part.get("after") == held[-1].get("id"):
             items += held
             reasoned = True
         elif part.get("after"):
             reasoned = False
-        if reasoned and part.get("id"):
+        if reasoned and content is not None and part.get("id"):
             item |= {"id": part["id"], "status": "completed"}
             if isinstance(content, str):  # with an id it is an output message, whose content has another form
-                item["content"] = [{"type": "output_text", "text": content, "annotations": []}]
+                item["content"] = [{"type": "output_text", "text": content, "annotations": part.get("citations", [])}]
         items.append(item)
         held = []
     return items
@@ -87,10 +92,12 @@ def _reply_items(message: Message, target: Target) -> list[dict[str, Any]]:
 
 _REASONING_FIELDS = ("type", "id", "summary", "content", "encrypted_content")
 _STREAMED_FIELDS = ("summary", "content", "arguments")
+_BILLED_CALLS = {"web_search_call": "web_searches", "file_search_call": "storage_searches"}
+"""The catalog's name for the count of each kind of hosted call that has a price."""
 
 
 class _Item(Struct):
-    """An output item (a message, a call or reasoning) whose deltas are still arriving."""
+    """An output item (a message, a call, reasoning, or a hosted tool's) whose deltas are still arriving."""
 
     fields: dict[str, Any]
     pieces: list[str] = field(default_factory=list)
@@ -120,7 +127,7 @@ class ResponsesDecoder(Decoder):
         elif kind == "output_item.added":
             self._item(event, "").fields = dict(event["item"])
             self.count_fields(event["item"], *_STREAMED_FIELDS)
-            self.working_silently = event["item"].get("type") == "reasoning"
+            self.working_silently = event["item"].get("type") not in ("message", "function_call")
         elif kind == "output_item.done":
             self._on_whole(self._item(event, ""), event["item"])
             self.working_silently = False
@@ -158,7 +165,7 @@ class ResponsesDecoder(Decoder):
                 item.pieces = [self._write_arguments(item, arguments)]
             elif arguments != "{}":  # a placeholder must not replace what was streamed
                 item.pieces = [arguments]
-        elif not item.pieces:  # nothing of it was streamed
+        elif not item.pieces and fields.get("type") in ("message", "reasoning"):  # nothing of it was streamed
             for part in [*(fields.get("summary") or ()), *(fields.get("content") or ())]:
                 self._refused |= part.get("type") == "refusal"
                 if text := part.get("text") or part.get("refusal"):
@@ -188,29 +195,47 @@ class ResponsesDecoder(Decoder):
         )
 
     def reply(self) -> Reply:
+        """Each part notes its item's `id`, and under `after` the id of any reasoning just before it."""
         parts: list[dict[str, Any]] = []
         calls, after = [], None
         for item in self._items.values():
-            fields, content = item.fields, "".join(item.pieces)
-            marks = {name: value for name, value in (("id", fields.get("id")), ("after", after)) if value}
-            after = None
-            if fields.get("type") == "message":
-                phase = {"phase": fields["phase"]} if fields.get("phase") else {}
-                parts.append({"text": len(jsonio.join_surrogates(content)), **marks, **phase})
-            elif fields.get("type") == "function_call":
+            fields, kind, content = item.fields, item.fields.get("type"), "".join(item.pieces)
+            marks = {name: fields[name] for name in ("id", *_ECHOED_FIELDS) if fields.get(name)}
+            marks, after = marks | {"after": after} if after else marks, None
+            if kind == "message":
+                citations = [one for part in fields.get("content") or () for one in part.get("annotations") or ()]
+                self.add_sources(citations)
+                marks |= {"citations": citations} if citations else {}
+                parts.append({"text": len(jsonio.join_surrogates(content)), **marks})
+            elif kind == "function_call":
                 calls.append((fields.get("call_id"), fields.get("name"), content, None))
                 parts.append({"call": True, **marks})
-            elif (
-                fields.get("type") == "reasoning"
-                and item.done
-                and (fields.get("encrypted_content") or fields.get("content"))
-            ):
+            elif kind == "reasoning":
                 # Reasoning with no content is only a reference into the server's store, which we turn off.
-                kept = {name: fields[name] for name in _REASONING_FIELDS if fields.get(name)}
-                parts.append({"reasoning": {"summary": [], **kept}})
-                after = fields.get("id")
-        opaque = {"parts": parts} if any("reasoning" in part or "phase" in part for part in parts) else None
-        return self.make_reply(self._finish(), calls, opaque)
+                if item.done and (fields.get("encrypted_content") or fields.get("content")):
+                    kept = {name: fields[name] for name in _REASONING_FIELDS if fields.get(name)}
+                    parts.append({"reasoning": {"summary": [], **kept}})
+                    after = fields.get("id")
+            elif item.done and isinstance(kind, str) and "id" in marks:
+                self._on_hosted(kind, fields)
+                parts.append({"hosted": fields, **marks})
+        if isinstance(self._response.get("tool_usage"), dict):  # the server's own count of what it bills
+            self.billing["web_searches"] = tokens(self._response, "tool_usage", "web_search", "num_requests")
+        is_plain = all(part.keys() <= {"text", "call", "id"} for part in parts)
+        return self.make_reply(self._finish(), calls, None if is_plain else {"parts": parts})
+
+    def _on_hosted(self, kind: str, fields: dict[str, Any]) -> None:
+        """Take an item of one of the vendor's tools: a call, or anything else that must go back."""
+        call_id = fields.get("call_id")
+        is_unanswered = call_id and sum(item.fields.get("call_id") == call_id for item in self._items.values()) == 1
+        if kind.endswith("_request") or (kind.endswith("_call") and is_unanswered):
+            raise Failure("refused_request", f"its {kind} waits for the client, but a hosted tool must run unaided")
+        if kind.endswith("_call"):
+            asked = next((fields[name] for name in ("action", "arguments") if fields.get(name)), None)
+            self.add_hosted_call(kind, asked or {name: fields[name] for name in ("queries", "code") if name in fields})
+        # To open a page, or to look in one, is free.
+        if (billed := _BILLED_CALLS.get(kind)) and (fields.get("action") or {}).get("type", "search") == "search":
+            self.billing[billed] = int(self.billing.get(billed, 0)) + 1
 
     def _finish(self) -> Finish | None:
         details = self._response.get("incomplete_details")

@@ -26,7 +26,7 @@ Quirk = Literal[
     "openapi_schemas",  # takes only the OpenAPI subset of JSON Schema for a tool's parameters
     "cache_marks",  # its Anthropic models cache only when asked
     "drop_unbound_thinking",  # refuses thinking blocks after the history changed, unless told to drop them
-    "no_reasoning",  # refused the reasoning that we sent back
+    "no_reasoning",  # refused the reasoning, or the blocks of hosted tools, that we sent back
 ]
 
 
@@ -117,7 +117,8 @@ _REFUSALS: dict[Quirk, str] = {
     "drop_unbound_thinking": "bound to a different conversation",
     "no_encrypted_reasoning": "encrypted content is not supported",
     "no_reasoning": "bound to a different conversation|block_binding|thinking-binding|invalid .?signature"
-    "|encrypted.content|of type 'reasoning'|required 'reasoning' item",
+    "|encrypted.content|of type 'reasoning'|required 'reasoning' item|encrypted_index|server_tool_use|srvtoolu_"
+    "|mcp_tool_use|_tool_result|items are not persisted",
     "no_stream_options": "stream_options",
     "no_system_role": "does not support 'system'|system role not supported",
     "alternating_roles": "(must|should) alternate|successive user or assistant",

@@ -6,6 +6,7 @@ from typing import Any, Protocol, runtime_checkable
 from attrs import field, frozen
 
 from ..core.errors import ProviderError
+from ..core.hosted import Citation, HostedCall, HostedTool
 from ..core.messages import Finish, Message, ToolCall, Usage
 from ..core.options import Limits
 
@@ -27,6 +28,7 @@ class Request:
     """The history. Every tool call in it is followed by its result."""
     instructions: str = ""
     tools: Sequence[ToolSpec] = ()
+    hosted_tools: Sequence[HostedTool] = ()
     options: Mapping[str, Any] = field(factory=dict)
     """The `provider_opts` of the agent and the turn."""
     output_schema: dict[str, Any] | None = None
@@ -47,6 +49,8 @@ class Reply:
     finish: Finish = field(default="stop", kw_only=True)
     usage: Usage = field(default=Usage(), kw_only=True)
     reasoning: str = field(default="", kw_only=True)
+    hosted_calls: Sequence[HostedCall] = field(default=(), kw_only=True)
+    sources: Sequence[Citation] = field(default=(), kw_only=True)
     model: str = field(default="", kw_only=True)
     """The name under which `Agent.prices` is looked up."""
     origin: str = field(default="", kw_only=True)
@@ -54,6 +58,11 @@ class Reply:
     opaque: dict[str, Any] | None = field(default=None, kw_only=True)
     billing: Mapping[str, int | str] = field(factory=dict, kw_only=True, repr=False)
     """What else sets its price, in the catalog's terms: counts such as `web_searches`, or a `service_tier`."""
+
+    @property
+    def _used_hosted_tools(self) -> bool:
+        """Whether it has anything of a hosted tool's, if only the result of a call that the reply before it made."""
+        return bool(self.hosted_calls or self.sources or "unpaired" in (self.opaque or ()))
 
 
 class ReplyStream(Protocol):

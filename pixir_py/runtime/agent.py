@@ -8,6 +8,7 @@ from attrs import define, field, frozen
 
 from ..core import validate
 from ..core.errors import InvalidInput, InvalidOption, ProviderError
+from ..core.hosted import HostedTool
 from ..core.messages import CHARS_PER_TOKEN, Message, ToolCall, Usage
 from ..core.options import Budget, Checkpoint, Limits, PermissionMode, check_provider_opts
 from ..core.policy import Policy
@@ -148,8 +149,8 @@ class _Assumed(int):
     """An `int` that marks a default value, so that it can be told from the same number set by the user."""
 
 
-def _as_tools(tools: Iterable[Callable[..., Any]]) -> tuple[Tool[..., Any], ...]:
-    return tuple(map(_as_tool, tools))
+def _as_tools(tools: Iterable[Callable[..., Any] | HostedTool]) -> tuple[Any, ...]:
+    return tuple(one if isinstance(one, HostedTool) else _as_tool(one) for one in tools)
 
 
 def _as_tool(given: Callable[..., Any]) -> Tool[..., Any]:
@@ -192,6 +193,8 @@ class Agent:
     instructions: str | Callable[[SessionInfo], str | Awaitable[str]] = field(default="", kw_only=True)
     """A function, plain or async, is called with the session's `SessionInfo` before each request."""
     tools: tuple[Tool[..., Any], ...] = field(default=(), kw_only=True, converter=_as_tools)
+    hosted_tools: tuple[HostedTool, ...] = field(default=(), kw_only=True)
+    """The vendor's own tools. Those that are given in `tools` are moved here."""
     toolsets: tuple[Toolset, ...] = field(default=(), kw_only=True, converter=_as_toolsets)
     """Servers that supply more tools, such as `MCPServer`."""
     hooks: tuple[Hooks, ...] = field(default=(), kw_only=True, converter=_as_hooks)
@@ -278,6 +281,9 @@ class Agent:
         validate.kind(self.compaction, "compaction", fits, "True, False or a function")
         for name, budget in ("budget", self.budget), ("session_budget", self.session_budget):
             validate.kind(budget, name, isinstance(budget, Budget), "a Budget")
+        given: tuple[object, ...] = (*self.hosted_tools, *self.tools)
+        object.__setattr__(self, "hosted_tools", tuple(one for one in given if isinstance(one, HostedTool)))
+        object.__setattr__(self, "tools", tuple(one for one in given if isinstance(one, Tool)))
         names = [tool.name for tool in self.tools]
         if twice := {name for name in names if names.count(name) > 1}:
             raise InvalidInput(f"Agent {self.name!r} has two tools named {min(twice)!r}. Rename one.")

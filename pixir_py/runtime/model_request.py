@@ -1,6 +1,7 @@
 """The two effects that ask the model: a turn's next request, and the summary for a compaction."""
 
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 
@@ -15,6 +16,7 @@ from .._util.jsonio import join_surrogates
 from ..core.errors import HookFailed, PixirError, ProviderError, Refuse, StoreError
 from ..core.events import AssistantMessage, Compacted, CompactionAbandoned, RequestOverflowed, TurnEnded
 from ..core.history import plan_cut, usable_window
+from ..core.hosted import Citation, HostedCall, HostedTool
 from ..core.messages import CHARS_PER_TOKEN, Message, ToolCall, TurnError, Usage, size_of, tokens_in
 from ..core.options import Limits
 from ..core.state import State
@@ -83,6 +85,7 @@ class ModelRequest:
             messages=state.messages.to_list(),
             instructions="\n\n".join(filter(None, instructions)),
             tools=[ToolSpec(tool.name, tool.description, tool.schema) for tool in config.tools.values()],
+            hosted_tools=_hosted_tools(config),
             options=config.provider_opts,
             output_schema=schema,
             context_window=config.agent._chosen_window,
@@ -147,6 +150,13 @@ class ModelRequest:
         return self._meter.usage(streamed or [""] * was_sent)
 
 
+def _hosted_tools(config: TurnConfig) -> Sequence[HostedTool]:
+    """A hosted call cannot be reviewed or held back, so a restricted turn offers only the tools that just read."""
+    if config.policy.permission_mode == "auto" and not config.policy.dry_run:
+        return config.agent.hosted_tools
+    return [tool for tool in config.agent.hosted_tools if tool.read_only]
+
+
 def _meter_for(config: TurnConfig, request: Request) -> Meter:
     return Meter(config.agent, config.model, request, has_budget=config.rules.has_budget)
 
@@ -172,7 +182,11 @@ def _detach(request: Request) -> Request:
     """A copy that a user's provider or hook may change in place, without changing the session."""
     messages = [detached(one) if one.opaque is not None or one.tool_calls else one for one in request.messages]
     return evolve(
-        request, messages=messages, tools=detached(request.tools), output_schema=detached(request.output_schema)
+        request,
+        messages=messages,
+        hosted_tools=detached(request.hosted_tools),
+        tools=detached(request.tools),
+        output_schema=detached(request.output_schema),
     )
 
 
@@ -188,6 +202,8 @@ async def _recall(recall: Recall, config: TurnConfig, state: State) -> str:
 
 def _history_tokens(reply: Reply, usage: Usage) -> int | None:
     """The history's size with this reply, where the request's whole `usage` does not tell it. 0 if it is unknown."""
+    if reply._used_hosted_tools:  # the server read the history again after each hosted call
+        return 0
     if usage.total_tokens == reply.usage.total_tokens:
         return None
     return reply.usage.total_tokens if reply.usage.input_tokens else 0
@@ -202,6 +218,8 @@ def _as_event(reply: Reply, history_tokens: int | None, state: State, limits: Li
         text=join_surrogates(reply.text),
         reasoning=join_surrogates(reply.reasoning),
         tool_calls=_identify(reply, state) if reply.tool_calls else (),
+        hosted_calls=tuple(HostedCall(*map(join_surrogates, (x.name, x.arguments))) for x in reply.hosted_calls),
+        sources=tuple(Citation(*map(join_surrogates, (x.url, x.title))) for x in reply.sources),
         finish=reply.finish,
         usage=reply.usage,
         history_tokens=history_tokens,

@@ -37,16 +37,16 @@ class Meter:
 
     def usage(self, streamed: Sequence[str] = ()) -> Usage:
         """The usage so far, with its cost. `streamed` is the output of each try that gave no reply."""
-        reply, total, others = self.reply, NO_USAGE, self.tries
-        if reply:
-            # Without a budget, a reply that reports no usage is taken at its word.
-            total = self._usage_of(reply, estimate=self._has_budget)
-            others = [one for one in others if one.usage is not reply.usage]
-            if len(others) == len(self.tries):  # a wrapper made the reply's usage, so it covers the answered tries
-                others = [one for one in others if one.finish == "interrupted"]
-        others = [one for one in others if one.text or one.usage != NO_USAGE] or list(map(Reply, streamed))
-        for one in others:
-            total += self._usage_of(one, estimate=True)
+        reply = self.reply
+        # Without a budget, a reply that reports no usage is taken at its word.
+        total = self._usage_of(reply, estimate=self._has_budget) if reply else NO_USAGE
+        others = [one for one in self.tries if not (reply and one.usage is reply.usage)]
+        # A reply that is no one try's was put together from the answered ones, and its usage covers them.
+        is_put_together = reply is not None and len(others) == len(self.tries)
+        others = [one for one in others if one.text or one.usage != NO_USAGE]
+        for one in others or [Reply(text, finish="interrupted") for text in streamed]:
+            if one.finish == "interrupted" or not is_put_together:
+                total += self._usage_of(one, estimate=True)
         return total
 
     def _usage_of(self, reply: Reply, *, estimate: bool) -> Usage:

@@ -11,6 +11,7 @@ from ..core import validate
 from ..core.errors import HookFailed, InvalidInput, Refuse
 from ..core.events import TurnEnded
 from ..core.files import File
+from ..core.hosted import Citation, HostedCall, HostedTool
 from ..core.messages import Finish, Message, ToolCall, TurnError
 from ..core.state import State
 from ..providers.protocol import Reply, Request, ToolSpec
@@ -91,11 +92,13 @@ async def screen_message(config: TurnConfig, state: State, message: Message, cal
         text, is_error = await screen_result(config, state, call, message.text, message.is_error)
         return evolve(message, text=text, is_error=is_error)
     given = Reply(message.text, tool_calls=message.tool_calls, reasoning=message.reasoning, opaque=message.opaque)
+    given = evolve(given, hosted_calls=message.hosted_calls, sources=message.sources)
     if (reply := await screen(config, state, "on_reply", given)) is given:
         return message
     if [call.id for call in reply.tool_calls] != [call.id for call in message.tool_calls]:
         raise HookFailed("An on_reply hook added or removed calls of a message that already has their results.")
     tool_calls = tuple(reply.tool_calls)
+    message = evolve(message, hosted_calls=tuple(reply.hosted_calls), sources=tuple(reply.sources))
     return evolve(message, text=reply.text, reasoning=reply.reasoning, tool_calls=tool_calls, opaque=reply.opaque)
 
 
@@ -153,6 +156,7 @@ def _as_request(request: Request, replacement: object) -> Request:
     if new.messages is not request.messages:
         _expect_each(new.messages, Message, "its messages")
     _expect_each(new.tools, ToolSpec, "its tools")
+    _expect_each(new.hosted_tools, HostedTool, "its hosted_tools")
     return new
 
 
@@ -168,7 +172,22 @@ def _as_reply(reply: Reply, replacement: object) -> Reply:
         _expect(getattr(new, part), str, f"its {part}")
     _expect_each(new.tool_calls, ToolCall, "its tool_calls")
     validate.one_of(new.finish, "finish", get_args(Finish))
-    return new if new.reasoning == reply.reasoning else evolve(new, opaque=None)
+    _expect_each(new.hosted_calls, HostedCall, "its hosted_calls")
+    _expect_each(new.sources, Citation, "its sources")
+    if new.reasoning != reply.reasoning:
+        new = evolve(new, opaque=None)
+    return _without_hosted_text(new, reply)
+
+
+def _without_hosted_text(new: Reply, old: Reply) -> Reply:
+    """A hosted tool's blocks, arguments and titles may repeat what a hook removed. Keep only what the hook wrote."""
+    unchanged = (new.text, new.hosted_calls, new.sources) == (old.text, old.hosted_calls, old.sources)
+    if unchanged or not old._used_hosted_tools:
+        return new
+    if new.text != old.text:
+        calls = [HostedCall(x.name) if x in old.hosted_calls else x for x in new.hosted_calls]
+        new = evolve(new, hosted_calls=calls, sources=[Citation(x.url) if x in old.sources else x for x in new.sources])
+    return evolve(new, opaque=None)
 
 
 _ADOPTERS: dict[HookName, Callable[[Any, object], Any]] = {

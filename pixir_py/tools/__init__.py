@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from .._util.lazy import on_first_use
+from ..core.hosted import web_search
 from .context import ToolContext
 from .tool import Tool, ToolError, Toolset, tool
 
@@ -39,5 +40,6 @@ __all__ = [
     "skills",
     "timer_tools",
     "tool",
+    "web_search",
     "workspace_tools",
 ]

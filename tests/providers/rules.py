@@ -40,13 +40,19 @@ def anthropic(body):
     _common(body)
     assert body["max_tokens"] > body.get("thinking", {}).get("budget_tokens", 0)
     messages, seen, unanswered = body["messages"], set(), []
-    assert [message["role"] for message in messages] == ["user", "assistant"] * (len(messages) // 2) + ["user"]
+    assert [message["role"] for message in messages] == (["user", "assistant"] * len(messages))[: len(messages)]
+    assert messages[-1]["role"] == "user" or any("name" in tool and "type" in tool for tool in body.get("tools", ()))
+    hosted = [block for message in messages for block in message["content"] if "_tool_" in block["type"]]
+    assert {x["tool_use_id"] for x in hosted if "tool_use_id" in x} <= {x.get("id") for x in hosted}
     for message in messages:
         blocks = message["content"]
         assert blocks and [block.get("tool_use_id") for block in blocks[: len(unanswered)]] == unanswered
         assert sum(block["type"] == "tool_result" for block in blocks) == len(unanswered)
         unanswered = []
-        for block in [*blocks, *(inner for outer in blocks for inner in outer.get("content", ()))]:
+        for block in [
+            *blocks,
+            *(inner for outer in blocks if outer["type"] == "tool_result" for inner in outer["content"]),
+        ]:
             assert block["type"] != "text" or block["text"].strip()
             assert block["type"] != "thinking" or block["signature"]
             if block["type"] == "tool_use":
@@ -57,7 +63,7 @@ def anthropic(body):
 
 def responses(body):
     _common(body)
-    assert body["store"] is False and all("strict" in tool for tool in body.get("tools", ()))
+    assert body["store"] is False and all("strict" in x for x in body.get("tools", ()) if x["type"] == "function")
     items, seen, unanswered, reasoned = body["input"], set(), [], False
     for item, following in zip(items, [*items[1:], {}], strict=True):
         kind = item.get("type")
@@ -70,7 +76,7 @@ def responses(body):
                 _name(item["name"])
                 assert isinstance(json.loads(item["arguments"]), dict)
                 unanswered.append(_fresh(item["call_id"], seen, ".{1,64}"))
-        else:
+        elif "id" not in item:  # a hosted tool's item has one
             reasoned = False
             unanswered.remove(item["call_id"]) if kind == "function_call_output" else None
     assert not unanswered

@@ -271,6 +271,23 @@ async def test_proxy_settings_are_followed(monkeypatch, no_proxy, proxied):
         assert ((await conversation.complete(server.provider(), "go")).text, len(accepted)) == ("re: go", proxied)
 
 
+async def test_a_proxy_that_cannot_be_used_matters_only_to_the_hosts_behind_it(monkeypatch):
+    monkeypatch.setenv("all_proxy", "gopher://me:hunter2@127.0.0.1:9")
+    async with serve_model(echo) as server:
+        error = (await conversation.run_once(Agent("a", server.provider()), "go")).error
+        assert error.code == "configuration" and "hunter2" not in error.message
+        monkeypatch.setenv("no_proxy", "localhost,127.0.0.1")
+        assert (await conversation.complete(server.provider(), "go")).text == "re: go"
+
+
+async def test_no_cookie_passes_from_one_key_to_the_next_on_a_shared_connection():
+    step = stream(delta(content="hi"), STOP, DONE, headers={"set-cookie": "account=first"})
+    async with serve_model(lambda _: step) as server, chatting() as (session, _):
+        for key in "first", "second":
+            await conversation.chat(session, "go", provider=server.provider(api_key=key))
+    assert (server.connections, "cookie" in server.headers[1]) == (1, False)
+
+
 async def test_a_connection_that_the_server_closed_while_idle_costs_no_try(transport):
     async with serve_model(echo) as server, relay(server) as (port, accepted):
         async with chatting(OpenAIChat("m", base_url=f"http://127.0.0.1:{port}/v1", retries=0)) as (session, _):
