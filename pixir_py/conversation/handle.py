@@ -1,4 +1,4 @@
-"""What all of `conversation` stands on: reaching the task behind a session, and checking a caller's options and text."""
+"""What all of `conversation` uses: reaching a session's task, and checking a caller's options and text."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, TypedDict, TypeVar

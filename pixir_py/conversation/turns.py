@@ -181,8 +181,8 @@ async def chat(
 async def retry(session: Session, **options: Unpack[TurnOptions]) -> Receipt:
     """After an error or an interrupt, start a turn that asks the model again, with no new prompt.
 
-    It has the last turn's options, and these on top, but no wider permissions. Raises `NothingToResume` if that turn ended
-    `done`, and `MissingOption` as `resume` does.
+    It has the last turn's options, and these on top, but no wider permissions. Raises `NothingToResume` if that turn
+    ended `done`, and `MissingOption` as `resume` does.
     """
     worker = worker_of(runtime_of(session))
     stored, live = turn_options(options, worker.limits)

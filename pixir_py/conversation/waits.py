@@ -216,7 +216,7 @@ def _for_hooks(live: LiveValues, state: State) -> LiveValues:
 
 @asynccontextmanager
 async def _holder_of(session: Session, wait_id: str, unknown: type[PixirError]) -> AsyncIterator[tuple[Session, State]]:
-    """The descendant that has or had the wait, or else the session. If the block finds it deleted, `unknown` is raised."""
+    """The descendant that has or had the wait, or else the session. If the block finds it gone, raise `unknown`."""
     state, holder = await state_of(session), session
     if wait_id in state.wait_owners:
         holder = Session(session.runtime, state.wait_owners[wait_id])

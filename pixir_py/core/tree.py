@@ -20,7 +20,7 @@ from . import codec
 from . import events as e
 from .errors import InvalidInput
 from .messages import Usage, cap
-from .options import Options
+from .options import Budget, Options
 from .policy import amounts, budget_left
 from .records import Entry
 from .state import ChildState, OpenCall, Spent, State, Turn, permissions_of
@@ -87,7 +87,7 @@ def bindings_of_child(parent: State) -> tuple[e.Binding, ...]:
 
 
 def count_descendants(tx: Transaction, root_turn: int, call_id: str, count: int, limit: int) -> None:
-    """Count a call's children against the tree's limit, in the log of the turn that began the work. A repeat is free."""
+    """Count a call's children against the tree's limit, in the turn that began the work. A repeat is free."""
     turn = tx.state.turn
     if turn is None or turn.number != root_turn:
         raise InvalidInput("The turn that this work belongs to has ended.")
@@ -287,28 +287,30 @@ def grant_permits(tx: Transaction) -> None:
     at_work = sum((cost_of(x, x.unspent_permits) for x in children if x.status == "running"), Spent())
     used = _permits_used(tx.state)
     for child in sorted(asking, key=lambda child: -child.permits):
-        total = child.permits
-        while total < child.permits_wanted and _has_room(tx.state, turn, used, at_work, one := cost_of(child, 1)):
+        total, one = child.permits, cost_of(child, 1)
+        while total < child.permits_wanted and _has_room(tx.state, turn, used, at_work, one, begun=total > 0):
             total, used, at_work = total + 1, used + 1, at_work + one
         if total > child.permits:
             tx.add(e.PermitGranted(child=child.id, total=total))
 
 
-def _has_room(state: State, turn: Turn, used: int, at_work: Spent, request: Spent) -> bool:
-    """Whether one more request fits beside those `at_work`. One may always begin while any budget is left."""
-    budget = turn.budget
-    if state.spawn and state.spawn.budget and used >= turn.permits:
-        return False
-    if budget is None:
-        return True
-    if budget.requests is not None and used >= budget.requests:
+def _has_room(state: State, turn: Turn, used: int, at_work: Spent, request: Spent, *, begun: bool) -> bool:
+    """Whether a child may make one more request beside those `at_work`. While any budget is left, one always may.
+
+    A first request must fit too. A later one, like a root's own, may be the one that overshoots.
+    """
+    budget = turn.budget or Budget()
+    if (state.spawn and state.spawn.budget and used >= turn.permits) or (budget.requests and used >= budget.requests):
         return False
     limits = {unit: limit for unit in ("tokens", "cost") if (limit := getattr(budget, unit)) is not None}
+    if any(amounts(turn.spent)[unit] >= limit for unit, limit in limits.items()):
+        return False
     if not at_work.requests:
-        return all(amounts(turn.spent)[unit] < limit for unit, limit in limits.items())
+        return True
     if "cost" in limits and request.usage.cost is None:  # with no price, one at a time
         return False
-    return all(amounts(turn.spent + at_work + request)[unit] <= limit for unit, limit in limits.items())
+    foreseen = amounts(turn.spent + at_work + (Spent() if begun else request))
+    return all(foreseen[unit] <= limit for unit, limit in limits.items())
 
 
 def _per_request(spent: Spent) -> Usage:
@@ -359,8 +361,8 @@ def _too_long(answers: list[str], size: int, limit: int) -> str:
     while (room := room - len(json.dumps(answers[kept], ensure_ascii=False)) - 2) >= 0:
         kept += 1
     notice = (
-        f"The {len(answers):,} answers have {size:,} characters, over the limit of {limit:,}, so only the first {kept:,} "
-        "follow. Ask for the others again, fewer at a time or shorter."
+        f"The {len(answers):,} answers have {size:,} characters, over the limit of {limit:,}, so only the first "
+        f"{kept:,} follow. Ask for the others again, fewer at a time or shorter."
     )
     return f"{notice}\n{json.dumps(answers[:kept], ensure_ascii=False)}"
 

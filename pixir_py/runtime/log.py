@@ -152,7 +152,7 @@ class Log:
 
 
 def commit_of(tx: Transaction, answer_chars: int) -> Commit:
-    """All that a transaction writes: its events, its children's first events, and the entries and mail that they cause."""
+    """All that a transaction writes: its events, its children's, and the entries and mail that they cause."""
     append_id, appends, puts, drops = new_id(size=6), list[Append](), list(tx.mail), list[EntryId]()
     for child in tx.children:
         if child.state.turn and tx.state.children[child.state.id].unwanted_since is not None:

@@ -1,4 +1,4 @@
-"""Giving a turn to a worker. Each function adds or gives the events that say so, and holds the turn if this worker gets it."""
+"""Giving a turn to a worker. Each function makes the events that say so, and holds the turn if it stays here."""
 
 from msgspec.structs import replace
 

@@ -325,7 +325,7 @@ class SessionTask:
     async def delete(
         self, only_if: SessionInfo | None = None, parent: str | None = None, report: ChildReported | None = None
     ) -> list[str]:
-        """Delete the session's tree, and post `report` to its parent. `Conflict` if the log has moved on from `only_if`."""
+        """Delete the session's tree, and post `report` to its parent. `Conflict` if the log is past `only_if`."""
         posts = [Mail("report", report).to(parent, time.time())] if parent else []
         try:
             deleted = await self.worker.store.commit(Commit(puts=posts, deletions=[Deletion(self.id, only_if)]))
@@ -382,7 +382,7 @@ class SessionTask:
         return True
 
     def _deliver_mail(self, tx: Transaction, commit: Commit, live: LiveValues | None) -> None:
-        """Have this worker deliver what it has just posted, with the turn's live values. After a crash, a sweep does."""
+        """Have this worker deliver what it has just posted, with the turn's live values. Else a sweep would."""
         turn, spawn = tx.before.turn, tx.state.created.spawn
         live = (turn and self.worker.held.of(self.id).get(turn.input_id)) or live or self.worker.unattended()
         for receiver in dict.fromkeys(entry.session_id for entry in commit.puts if entry.kind == "mail"):

@@ -226,7 +226,7 @@ async def run_tool(
     after: Outcome = ()
     if isinstance(ending, ToolResult):
         given, (ending, after) = ending.text, await screened(config, state, call, ending, ctx)
-        # A file counts as read only if the hooks kept its text whole. Else its digest would give away what they removed.
+        # A file counts as read only if the hooks kept its text whole, or its digest would give away what they removed.
         kept = not (ending.is_error or after) and (not config.rules.screens_results or given in ending.text)
         if scope.file and (scope.file.patch or kept):
             ending = evolve(ending, file=scope.file)

@@ -15,7 +15,9 @@ async def test_a_file_is_stored_once_and_outlives_a_vacuum(store):
     async with chatting(store=store) as (session, _):
         await conversation.chat(session, "", files=[PDF])
         await conversation.chat(session, "Again.", files=[PDF])
-        assert [bool(x.files[0].base64) for x in await timeline(session) if x.type == "turn_started"] == [True, False]
+        assert [x.files[0].data for x in await timeline(session) if x.type == "turn_started"] == [PDF.data] * 2
+        page = await session.runtime._worker.store.read("s", 0, 100)
+        assert PDF.base64[:100].encode() not in b"".join(page.records)
         await conversation.vacuum(session)
     async with onlooker(store) as other:
         assert [x.files[0].data for x in await conversation.history(other) if x.files] == [PDF.data] * 2

@@ -118,7 +118,7 @@ async def test_pending_input_outlives_its_turn_and_is_delivered_once(store, end)
             await conversation.interrupt(session, clear_queue=False)
         if end in ("fails", "interrupted"):
             await conversation.wait(session)
-    async with chatting(store=store) as (session, _):
+    async with chatting(store=store, runtime={"auto_resume": False}) as (session, _):
         if end == "resumed":
             await conversation.resume(session)
         elif end == "sent over":

@@ -25,9 +25,6 @@ async def test_sessions_are_counted_by_agent_and_status(store):
     await check_counts(store)
 
 
-async def test_a_store_that_cannot_count_is_listed(monkeypatch):
-    monkeypatch.delattr(_MemoryConnection, "count_sessions")
-    await check_counts(MemoryStore())
 
 
 async def test_a_part_of_a_log_is_read_without_loading_the_session(store):

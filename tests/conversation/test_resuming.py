@@ -65,6 +65,9 @@ async def test_a_turn_needs_its_agent_and_its_provider_to_go_on(store):
         assert (await conversation.wait(session)).text == "given again"
 
 
+BY_HAND = {"auto_resume": False}
+
+
 async def orphan(store, script, *, when="tool_started", count=1, send=None, **agent):
     async with chatting(script, store=store, **agent) as (session, _):
         await conversation.send(session, "go", **(send or {}))
@@ -87,7 +90,7 @@ async def test_resume_repeats_only_what_may_be_repeated(store):
         store, [[call("add", a=1, b=2), call("pay"), call("put"), call("get")]], when="tool_result", tools=tools
     )
     hang = False
-    async with chatting(["ok"], store=store, tools=tools) as (session, model):
+    async with chatting(["ok"], store=store, tools=tools, runtime=BY_HAND) as (session, model):
         assert (await conversation.wait(session)).status == await status(session) == "orphaned"
         assert [x.status for x in (await conversation.replay(session)).journal] == ["finished"] + ["unknown"] * 3
         await conversation.resume(session)
@@ -98,9 +101,9 @@ async def test_resume_repeats_only_what_may_be_repeated(store):
         assert len(set(runs)) == 3  # each kept its call_id
 
 
-async def test_the_next_send_closes_an_orphaned_turn(store):
+async def test_without_auto_resume_the_next_send_closes_an_orphaned_turn(store):
     await orphan(store, [call("gate")], tools=[Gate().tool()])
-    async with chatting(store=store) as (session, _):
+    async with chatting(store=store, runtime=BY_HAND) as (session, _):
         assert (await conversation.run(session, "next")).text == "re: next"
         assert (await conversation.wait(session, turn=1)).status == "interrupted"
         assert (await texts(session))[2].startswith("Outcome unknown")
@@ -110,7 +113,7 @@ async def test_an_orphan_with_an_approved_call_that_has_not_started_is_busy(stor
     gate = Gate()
     tools = [gate.tool(review=True)]
     await orphan(store, [call("gate")], when="review_requested", tools=tools, asker=Gate())
-    async with chatting(store=store, tools=tools) as (session, _):
+    async with chatting(store=store, tools=tools, runtime=BY_HAND) as (session, _):
         (review,) = await conversation.pending_reviews(session)
         await conversation.decide(session, review.id, approve=True, resume=False)
         assert ((await conversation.send(session, "next")).status, await status(session)) == ("busy", "orphaned")
@@ -143,7 +146,7 @@ async def test_a_waiter_elsewhere_sees_the_worker_go(store):
         started = lambda event: event.type == "turn_started" and task_status.started()  # noqa: E731
         results.append((await conversation.wait(other, on_event=started)).status)
 
-    async with chatting(store=store) as (other, _), trio.open_nursery() as nursery:
+    async with chatting(store=store, runtime=BY_HAND) as (other, _), trio.open_nursery() as nursery:
         async with chatting([Hang()], store=store) as (session, _):
             await conversation.send(session, "go")
             await nursery.start(watch, other)

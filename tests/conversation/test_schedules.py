@@ -303,7 +303,7 @@ async def test_a_shutdown_waits_for_a_due_turn_whose_first_write_fails():
         assert await texts(session) == ["Wake.", "re: Wake."]
 
 
-async def test_timers_that_fall_due_together_end_an_orphan_and_not_each_others_turns(clock):
+async def test_timers_that_fall_due_together_end_no_turn(clock):
     store = MemoryStore()
     async with chatting([Hang()], store=store) as (session, _):
         await conversation.send(session, "go")
@@ -313,7 +313,7 @@ async def test_timers_that_fall_due_together_end_an_orphan_and_not_each_others_t
     async with chatting(store=store) as (session, _):
         await conversation.wait(session)
         endings = [event.status for event in await timeline(session) if event.type == "turn_ended"]
-        assert endings == ["interrupted", "done", "done"]
+        assert endings == ["done"] * 3
 
 
 async def test_a_runtime_that_sweeps_what_it_watches_leaves_other_timers_until_they_are_watched(clock):

@@ -264,7 +264,7 @@ async def test_shutdown_drains_running_turns_and_starts_no_more(store):
         await conversation.send(session, "one")
         await conversation.send(session, "two", if_busy="queue")
         nursery.start_soon(late, session)
-    async with chatting(store=store) as (session, _):
+    async with chatting(store=store, runtime={"auto_resume": False}) as (session, _):
         assert (await conversation.wait(session, turn=1)).text == "finished"
         assert await status(session) == "orphaned"
         await conversation.resume(session)

@@ -27,7 +27,7 @@ from pixir_py.stores import MemoryStore
 from pixir_py.testing import Hang, ScriptedProvider, call
 from pixir_py.tools import ask_user
 from tests.providers.support import APIS, Wire, says
-from tests.support import Flaky, Gate, add, echo, onlooker, status, texts, timeline, until
+from tests.support import Flaky, Gate, add, echo, onlooker, status, texts, timeline
 
 
 @tool(read_only=True)
@@ -137,7 +137,6 @@ async def test_one_childs_failure_interrupt_or_deletion_is_an_error_in_its_place
     async with (team := Team(store)).open() as root:
         await conversation.send(root, "fan fail|hang 1|hang 2|ok")
         await until_asked(team, "hang 1", "hang 2")
-        await until(root, "children_started")
         children = await conversation.children(root)
         await conversation.interrupt(await handle(root, children[1]))
         await conversation.delete(await handle(root, children[2]))
@@ -238,7 +237,8 @@ async def test_a_crash_at_any_append_leaves_one_child_and_one_result(clock, way)
             assert (json.loads(result.text), result.usage.output_tokens) == (["A", '["B", "C"]'], 7)
             await trio.sleep(5)
             infos = await conversation.list_sessions(root.runtime, children=True)
-            assert [(x.status, x.review_due) for x in infos] == [("finished", None)] * 5
+            assert [x.status for x in infos] == ["finished"] * 5
+            assert await root.runtime._worker.store.entries(["mail"]) == []
         if finished:
             break
     assert 15 < appends < 99
@@ -254,7 +254,7 @@ async def test_a_missing_childs_agent_is_named_and_the_tree_stays_resumable(stor
         )
         with pytest.raises(UnknownAgent, match="member"):
             await conversation.resume(root)
-    async with team.open() as root:
+    async with team.open(auto_resume=False) as root:
         assert await conversation.resume(root) == 1
         assert (await conversation.wait(root)).text == '["paid"]'
         with pytest.raises(NothingToResume):
@@ -262,12 +262,12 @@ async def test_a_missing_childs_agent_is_named_and_the_tree_stays_resumable(stor
 
 
 async def test_a_child_that_loses_its_own_worker_is_noticed_at_the_root(clock):
-    async with (team := Team()).open() as root:
+    async with (team := Team()).open(auto_resume=False) as root:
         await conversation.send(root, "fan hang|ask")
         await trio.sleep(1)
         async with team.open() as other:
             await conversation.resolve(other, (await conversation.pending_waits(other))[0].id, "hang on")
-        assert (await conversation.wait(root)).status == "orphaned"
+        assert await status(root) == (await conversation.wait(root)).status == "orphaned"
         await conversation.resume(root)
         await trio.sleep(1)
         assert await statuses(root) == ["running"] * 3
@@ -314,14 +314,12 @@ async def test_a_subscription_to_the_tree_has_every_event_with_children_first(st
                 if (event.type, event.session_id) == ("turn_ended", "s"):
                     break
         for info in await conversation.list_sessions(root.runtime, children=True):
-            logged = [x for x in await timeline(await handle(root, info)) if x.type != "parent_notified"]
-            assert [x for x in seen if x.session_id == info.id and x.seq and x.type != "parent_notified"] == logged
+            assert [x for x in seen if x.session_id == info.id and x.seq] == await timeline(await handle(root, info))
 
 
-async def test_fork_vacuum_and_prune_know_about_trees(store):
+async def test_fork_and_prune_know_about_trees(store):
     async with Team(store).open() as root:
         await conversation.chat(root, "fan fan a")
-        await conversation.vacuum(root)
         (child,) = await conversation.children(root)
         forks = [await conversation.fork(x) for x in (root, await handle(root, child))]
         assert [await conversation.children(x) for x in forks] == [[], []]
@@ -334,14 +332,6 @@ async def test_fork_vacuum_and_prune_know_about_trees(store):
         assert await statuses(root) == []
 
 
-async def test_prune_removes_waiting_children_whose_root_was_deleted_alone(store):
-    async with Team(store).open() as root:
-        assert (await conversation.run(root, "fan fan pay|ask")).status == "waiting"
-    async with open_runtime(store=store) as runtime:
-        await runtime._worker.store.delete("s", None)  # all that the first release's `delete` does
-        assert len(await conversation.prune(runtime, older_than=10**6)) == 3
-        assert await conversation.list_sessions(runtime, children=True) == []
-        assert await conversation.pending_waits(runtime) == []
 
 
 async def test_a_subagent_need_not_be_listed_and_starts_no_session_of_its_own():

@@ -161,7 +161,7 @@ async def test_a_worker_that_dies_inside_the_function_starts_no_second_job(store
         await conversation.send(session, "go")
         await gate.reached.wait()
     gate.opened.set()
-    async with chatting(store=store, tools=[jobs.tool]) as (session, _):
+    async with chatting(store=store, tools=[jobs.tool], runtime={"auto_resume": False}) as (session, _):
         assert (await conversation.send(session, "hello?")).status == "busy"
         if first == "resume":
             await conversation.resume(session)

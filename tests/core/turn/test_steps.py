@@ -5,7 +5,7 @@ import pytest
 
 from pixir_py import Budget, ToolCall, Usage
 from pixir_py import events as e
-from pixir_py.core.policy import Rules
+from pixir_py.core.policy import Policy, Rules
 from pixir_py.core.steps import blocked_calls, next_step
 from pixir_py.core.transaction import Transaction
 
@@ -43,7 +43,7 @@ CASES = {
     "a result is sent":                (RESULT, {}, "request_started"),
     "a lost call is not repeated":     ([*RUNNING, CLAIM], {}, "tool_result:unknown"),
     "a lost request is repeated":      ([*ASK, CLAIM], {}, "request_started"),
-    "an asker is awaited":             (REVIEW, {"has_asker": True}, ""),
+    "an asker is awaited":             (REVIEW, {"policy": Policy(asker=print)}, ""),
     "with no asker a review parks":    (REVIEW, {}, "review_parked"),
     "a parked review pauses":          (PARKED, {}, "turn_paused:waiting"),
     "a denial is a result":            ([*PARKED, e.ReviewDecided(review_id="r", approved=False)], {}, "tool_result:not_run"),
@@ -52,8 +52,8 @@ CASES = {
     "an interrupt closes calls":       ([*RUNNING, STEER, e.InterruptRequested()], {}, "tool_result:unknown user_message turn_ended:interrupted"),
     "too many takeovers":              ([CLAIM] * 4, {}, "turn_ended:too_many_takeovers"),
     "too many requests":               (RESULT, {"max_iterations": 1}, "turn_ended:max_iterations"),
-    "a turn's budget":                 (RESULT, {"turn_budget": Budget(tokens=95)}, "turn_ended:turn_budget"),
-    "a session's budget":              (RESULT, {"session_budget": Budget(requests=1)}, "turn_ended:session_budget"),
+    "a turn's budget":                 (RESULT, {"policy": Policy(turn_budget=Budget(tokens=95))}, "turn_ended:turn_budget"),
+    "a session's budget":              (RESULT, {"policy": Policy(session_budget=Budget(requests=1))}, "turn_ended:session_budget"),
     "a checkpoint after the prompt":   ([], {"checkpoint": "after_prompt"}, "turn_paused:hibernated"),
     "a checkpoint is passed once":     ([HIBERNATE, CLAIM], {"checkpoint": "each_step"}, "request_started"),
     "a checkpoint before tools":       (CALL, {"checkpoint": "before_tools"}, "turn_paused:hibernated"),

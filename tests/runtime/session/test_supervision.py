@@ -54,7 +54,7 @@ async def test_the_call_that_met_a_crash_is_told(monkeypatch):
 
 async def test_restarts_have_a_limit_and_a_later_call_starts_afresh(monkeypatch, caplog):
     gate = Gate()
-    async with chatting([gate, echo], limits=Limits(restarts=2)) as (session, _):
+    async with chatting([gate, echo], limits=Limits(restarts=2), runtime={"auto_resume": False}) as (session, _):
         await conversation.send(session, "one")
         with monkeypatch.context() as patch:
             plant_bug(patch, "next_step", lambda state: True)
@@ -70,7 +70,7 @@ async def test_idle_sessions_unload_by_age_and_running_ones_stay(autojump_clock)
     async with chatting([echo, Hang(), echo], limits=Limits(idle_seconds=60)) as (session, _):
         await conversation.chat(session, "one")
         await trio.sleep(59)
-        await conversation.history(session)
+        await conversation.update(session, title="Still in use")
         busy = await conversation.start(session.runtime)
         await conversation.send(busy, "hang")
         assert await conversation.monitor(session) == "unloaded"

@@ -291,7 +291,7 @@ async def test_a_hook_is_told_what_is_wrong_with_its_replacement(name, change, c
         assert error.code == "hook_failed" and cause in error.message
 
 
-async def test_a_hook_may_refuse_a_reviewers_arguments_but_not_change_them():
+async def test_a_hook_may_refuse_or_change_a_reviewers_arguments():
     def cap(ctx, call):
         if (a := call.parse()["a"]) > 1000:
             raise Refuse("Too much.")
@@ -303,8 +303,9 @@ async def test_a_hook_may_refuse_a_reviewers_arguments_but_not_change_them():
         (review,) = await conversation.pending_reviews(session)
         with pytest.raises(Refuse, match="Too much"):
             await conversation.decide(session, review.id, approve=True, arguments={"a": "5000", "b": 1})
-        await conversation.decide(session, review.id, approve=True, arguments={"a": 700, "b": 1})
-        assert (await conversation.wait(session)).text.endswith("701")
+        for _ in range(2):
+            await conversation.decide(session, review.id, approve=True, arguments={"a": 700, "b": 2})
+        assert (await conversation.wait(session)).text.endswith('{"a":100,"b":2}.)\n102')
 
 
 async def test_a_timers_prompt_meets_the_agent_that_will_get_it():
