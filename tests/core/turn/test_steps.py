@@ -72,7 +72,7 @@ def brief(event):
 
 @pytest.mark.parametrize(("log", "settings", "wanted"), CASES.values(), ids=CASES)
 def test_the_next_step(log, settings, wanted):
-    tx = Transaction.creating(e.SessionCreated(seq=1, log="l", agent="a", workspace="/"), worker="w")
+    tx = Transaction.creating(e.SessionCreated(seq=1, time=1, log="l", agent="a", workspace="/"), worker="w")
     tx.add(e.TurnStarted(turn=1, prompt="p", input_id="i", worker="w"), *log)
     step = next_step(
         tx.state, Rules(**{"tools": {"t": Untouchable()}, "max_iterations": 9, "max_takeovers": 3, **settings})
@@ -111,7 +111,7 @@ ORDERS = {
 
 @pytest.mark.parametrize(("reply", "log", "held", "wanted"), ORDERS.values(), ids=ORDERS)
 def test_the_order_of_calls(reply, log, held, wanted):
-    tx = Transaction.creating(e.SessionCreated(seq=1, log="l", agent="a", workspace="/"), worker="w")
+    tx = Transaction.creating(e.SessionCreated(seq=1, time=1, log="l", agent="a", workspace="/"), worker="w")
     calls = tuple(ToolCall(name, id=str(index)) for index, name in enumerate(reply))
     tx.add(
         e.TurnStarted(turn=1, prompt="p", input_id="i", worker="w"), *ASK, e.AssistantMessage(tool_calls=calls), *log
