@@ -85,7 +85,7 @@ async def test_system_text_that_is_no_text_is_refused():
         lambda snapshot: snapshot["created"].update(log="\ud800"),
         lambda snapshot: snapshot.update(updated=1e300),
         lambda snapshot: snapshot.update(turns=-1),
-        lambda snapshot: snapshot["messages"][0]["images"][0].update(base64="AAAA"),
+        lambda snapshot: snapshot["messages"][0]["images"][0].update(media_type="image/gif"),
         lambda snapshot: snapshot["messages"][3].update(text=""),
         lambda snapshot: snapshot["messages"].pop(1),
         lambda snapshot: snapshot["messages"].pop(2),
@@ -96,10 +96,20 @@ async def test_an_export_that_was_edited_into_an_unusable_session_is_refused(edi
     async with chatting([call("add", a=1, b=2), echo], tools=[add]) as (session, _):
         await conversation.chat(session, "go", images=[Image.from_bytes(picture())])
         await conversation.vacuum(session)
-        header, snapshot = map(json.loads, (await transfer.export_session(session)).splitlines())
+        header, snapshot, blob = map(json.loads, (await transfer.export_session(session)).splitlines())
         await conversation.delete(session)
         edit(snapshot)
-        Path("s.jsonl").write_text(f"{json.dumps(header)}\n{json.dumps(snapshot)}")
+        Path("s.jsonl").write_text("\n".join(map(json.dumps, [header, snapshot, blob])))
         with pytest.raises(InvalidInput, match=r"s\.jsonl, line 2"):
+            await transfer.import_file(session.runtime, "s.jsonl")
+        assert await conversation.list_sessions(session.runtime) == []
+
+
+async def test_an_export_whose_image_was_replaced_is_refused():
+    async with chatting() as (session, _):
+        await conversation.chat(session, "go", images=[image := Image.from_bytes(picture())])
+        Path("s.jsonl").write_text((await transfer.export_session(session)).replace(image.base64, "AAAA"))
+        await conversation.delete(session)
+        with pytest.raises(InvalidInput, match=r"s\.jsonl, line \d"):
             await transfer.import_file(session.runtime, "s.jsonl")
         assert await conversation.list_sessions(session.runtime) == []

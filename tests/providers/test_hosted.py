@@ -18,6 +18,7 @@ from pixir_py import (
     conversation,
     handoff,
     subagent,
+    transfer,
 )
 from pixir_py.providers import make_provider
 from pixir_py.testing import ScriptedProvider, call
@@ -147,6 +148,19 @@ async def test_a_search_is_offered_told_of_and_sent_back(api):
         assert (search["name"], replies_in(wire.bodies[1])) == ("web_search", [[CALL, RESULT, CITED]])
     else:
         assert (search, wire.bodies[1]["input"][1:4]) == ({"type": "web_search"}, [THOUGHT, SEARCH, ANSWER])
+
+
+async def test_a_fork_and_an_export_keep_a_search(store):
+    wire = Wire("anthropic", searched("anthropic"))
+    async with chatting(wire.provider(), store=store) as (session, _):
+        await conversation.chat(session, "Weather?")
+        fork = await conversation.fork(session)
+        Path("s.jsonl").write_text(await transfer.export_session(session))
+        await conversation.delete(session)
+        for copy in fork, (await transfer.import_file(session.runtime, "s.jsonl")).session:
+            await conversation.chat(copy, "Thanks.")
+            assert (await conversation.history(copy))[1].sources == (PAGE,)
+            assert replies_in(wire.bodies[-1]) == [[CALL, RESULT, CITED]]
 
 
 @pytest.mark.parametrize("api", ["chat", "ollama"])

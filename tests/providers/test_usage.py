@@ -119,6 +119,23 @@ async def test_a_summary_that_failed_counts():
     assert [one.usage for one in result.events if one.type == "compaction_abandoned"] == [Usage(5789, 16)]
 
 
+async def test_a_summary_that_is_interrupted_counts():
+    asked = trio.Event()
+
+    async def body():
+        yield started()
+        asked.set()
+        await trio.sleep_forever()
+
+    provider = Wire("anthropic", httpx.Response(200, content=body())).provider()
+    async with chatting(provider, context_window=8000) as (session, _):
+        await conversation.set_history(session, [Message(role, "word " * 500) for role in ["user", "assistant"] * 5])
+        await conversation.send(session, "go")
+        await asked.wait()
+        await conversation.interrupt(session)
+        assert (await conversation.wait(session)).usage == Usage(5789, 1)
+
+
 @pytest.mark.parametrize("audio", [{"prompt_tokens_details": {"audio_tokens": 375}}, {"prompt_audio_seconds": 3}])
 def test_audio_that_shows_only_in_the_total_is_not_output(audio):
     usage = {"prompt_tokens": 6, "completion_tokens": 2, "total_tokens": 383, **audio}
