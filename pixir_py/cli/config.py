@@ -29,7 +29,7 @@ from .. import (
 )
 from ..providers import Request
 from ..tools import MCPServer, Sandbox, Toolset, load_mcp_servers
-from . import settings
+from . import mcp, settings
 from .sessions import BUILT_IN, find_session, open_existing, project_for, root_of
 from .settings import NOTES, Mode, Project, Settings
 from .terminal import note
@@ -116,7 +116,8 @@ class Config:
     def _built_in(self, session: SessionInfo | None, toolsets: Sequence[Toolset], more: dict[str, Any]) -> list[Agent]:
         model, given = str(self.model_for(session)), self.settings
         limits = {"context_window": given.context_window, "max_iterations": given.max_iterations}
-        common = {"toolsets": toolsets, "skills": _skill_folders(self.project), **more}
+        eager, lazy = mcp.eager_and_lazy(toolsets)
+        common = {"toolsets": eager, "lazy_tools": lazy, "skills": _skill_folders(self.project), **more}
         common["hooks"] = [_StayInProject(self.project)]
         common |= {name: limit for name, limit in limits.items() if limit is not None}
         try:
@@ -225,7 +226,7 @@ def configure(args: Namespace, project: Project, session: SessionInfo | None, *,
         chosen_model=flag("model"),
         own_agents=own_agents,
         first_agent=flag("agent"),
-        servers=list(servers.values()),
+        servers=mcp.signed_in(servers.values()),
         shell_flags=shell_flags,
     )
 

@@ -18,6 +18,7 @@ from ..acp.questions import defer
 from ..tools import MCPServer, ask_user
 from . import settings
 from .config import Config, configure, load_agents
+from .mcp import signed_in
 from .sessions import info_of, is_missing, open_existing, open_store, project_elsewhere, sessions_of
 from .settings import Project
 from .terminal import Exit, note
@@ -102,7 +103,7 @@ class _Projects:
             say("The editor's MCP servers are given only to the built-in agents, not to those of --agents.")
         if not config.own_agents and (untrusted := settings.load(project).untrusted):
             say(f"{project.settings_file} is not trusted. Ignored: {', '.join(untrusted)}. See pixir-py trust.")
-        toolsets = list({server.name: server for server in (*servers, *config.servers)}.values())
+        toolsets = list({server.name: server for server in (*signed_in(servers), *config.servers)}.values())
         agents = config.agents(known, toolsets=toolsets, tools=[ask_user], asker=defer)
         mode = self._args.permission_mode or config.settings.permission_mode or "ask"
         async with open_store(store, agents, shutdown_grace=0) as runtime:

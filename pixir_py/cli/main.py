@@ -58,6 +58,10 @@ def _parser() -> argparse.ArgumentParser:
     command("renderer.watch", "follow a session, wherever it runs", "session")
     trust = command("settings.trust", "let this project's settings count in full", "no store", "no json")
     trust.add_argument("--revoke", action="store_true", help="take that back")
+    mcp = command("mcp.mcp", "list the MCP servers, or sign in to one or out", "no store")
+    mcp.add_argument("action", choices=("list", "login", "logout"))
+    mcp.add_argument("name", nargs="?", help="the server's name in the settings")
+    mcp.add_argument("--mcp", metavar="FILE", help="a JSON file of more servers")
 
     serve = command("http_server.serve", "serve the HTTP API and the console", "agents", "no json")
     serve.add_argument("--host", default="127.0.0.1", help="default: 127.0.0.1")

@@ -1,19 +1,23 @@
-"""`pixir-py mcp`: signing in to MCP servers. The MCP SDK does the OAuth, and keeps the tokens in a private file."""
+"""The terminal's MCP servers, and `pixir-py mcp`. The MCP SDK does the OAuth, and keeps tokens in a private file."""
 
 from argparse import Namespace
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 import platformdirs
+import trio
 from attrs import evolve
 
 from .. import InvalidInput
-from ..tools import MCPServer, load_mcp_servers
+from ..tools import MCPServer, Tool, Toolset, load_mcp_servers
 from . import settings
 from .terminal import Exit, note, print_json, print_table
 
+_Offer = Callable[[Sequence[Tool[..., Any]]], None]
+_MANY_TOOLS = 40
 _STATES = {"authorized": "signed in", "expired": "expired", "not_authorized": "not signed in"}
 
 
@@ -30,6 +34,49 @@ def signed_in(servers: Iterable[MCPServer]) -> list[MCPServer]:
         else server
         for server in servers
     ]
+
+
+def eager_and_lazy(servers: Sequence[Toolset]) -> tuple[list[Toolset], list[Toolset]]:
+    """An agent's `toolsets` and `lazy_tools` for these servers, whose tools are lazy when there are many."""
+    lazy = _Offered()
+    return ([_AllServers(servers, lazy)], [lazy]) if servers else ([], [])
+
+
+class _Offered:
+    """A toolset whose tools are set from outside."""
+
+    def __init__(self) -> None:
+        self._tools: Sequence[Tool[..., Any]] = ()
+        self._offer: _Offer = lambda tools: None
+
+    async def serve(self, offer: _Offer) -> None:
+        self._offer = offer
+        offer(self._tools)
+
+    def set(self, tools: Sequence[Tool[..., Any]]) -> None:
+        self._tools = tools
+        self._offer(tools)
+
+
+class _AllServers:
+    """A toolset that runs the servers. It offers their tools while those are few, and else leaves them to `lazy`."""
+
+    def __init__(self, servers: Sequence[Toolset], lazy: _Offered) -> None:
+        self._servers, self._lazy = servers, lazy
+
+    async def serve(self, offer: _Offer) -> None:
+        offers: dict[int, Sequence[Tool[..., Any]]] = {}
+
+        def collect(index: int, tools: Sequence[Tool[..., Any]]) -> None:
+            offers[index] = tools
+            if len(offers) == len(self._servers):
+                every = [tool for _, listed in sorted(offers.items()) for tool in listed]
+                self._lazy.set(every if len(every) > _MANY_TOOLS else [])
+                offer([] if len(every) > _MANY_TOOLS else every)
+
+        async with trio.open_nursery() as nursery:
+            for index, server in enumerate(self._servers):
+                nursery.start_soon(server.serve, partial(collect, index))
 
 
 async def mcp(args: Namespace) -> Exit:

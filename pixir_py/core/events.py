@@ -390,6 +390,8 @@ class SessionCreated(BaseEvent):
     """An `on_input` hook binds it, so only a runtime that has its agents may store what a person wrote."""
     seen_files: dict[str, str] = field(factory=dict, repr=False)
     """In a fork or a snapshot: the digest of each workspace file as the model last read or wrote it."""
+    found_tools: tuple[str, ...] = field(default=(), repr=False)
+    """In a fork or a snapshot: the lazy tools that the model has found, earliest first."""
 
 
 @frozen(kw_only=True)
@@ -674,6 +676,14 @@ class ToolResult(BaseEvent):
 
 
 @frozen(kw_only=True)
+class ToolsFound(BaseEvent):
+    """The model has found these lazy tools, which are offered from the next request on."""
+
+    type: ClassVar[Literal["tools_found"]] = "tools_found"
+    names: tuple[str, ...]
+
+
+@frozen(kw_only=True)
 class TurnPaused(BaseEvent):
     """The turn is open, and no worker runs it."""
 
@@ -769,6 +779,7 @@ DurableEvent = (
     | AnswerRejected
     | ToolStarted
     | ToolResult
+    | ToolsFound
     | TurnPaused
     | TurnEnded
 )

@@ -72,6 +72,9 @@ def _changes(state: State, event: e.DurableEvent) -> Changes:
         case e.SessionUpdated():
             given: Changes = {"title": event.title, "metadata": event.metadata, "workspace": event.workspace}
             return {"created": evolve(state.created, **{k: v for k, v in given.items() if v is not None})}
+        case e.ToolsFound():
+            earlier = (name for name in state.created.found_tools if name not in event.names)
+            return {"created": evolve(state.created, found_tools=(*earlier, *event.names))}
         case e.HistoryEdited():
             _require(state.turn is None, "history must not be edited during a turn")
             return _splice(state, event.start, event.stop, event.messages, state.summary)

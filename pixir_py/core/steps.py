@@ -22,6 +22,7 @@ from .state import OpenCall, State, Turn
 from .transaction import Plan, Transaction
 
 _FULL = 0.8
+_LISTED_TOOLS = 50
 _MAX_OVERFLOWS = 3
 _KEEPS_DYING = TurnError(
     "too_many_takeovers",
@@ -361,7 +362,9 @@ def close_call(call: OpenCall, why: str) -> e.ToolResult:
 
 
 def no_such_tool(call: ToolCall, known: Iterable[str]) -> e.ToolResult:
-    return not_run(call, f"there is no tool named {call.name!r:.80}. The tools are: {', '.join(known) or 'none'}.")
+    names = list(known)
+    listed = ", ".join(names[:_LISTED_TOOLS]) + (", and more" if len(names) > _LISTED_TOOLS else "")
+    return not_run(call, f"there is no tool named {call.name!r:.80}. The tools are: {listed or 'none'}.")
 
 
 def not_run(call: ToolCall, reason: str) -> e.ToolResult:

@@ -1,6 +1,7 @@
 """Hooks: an application's rules about the text that enters and leaves a session."""
 
 import inspect
+from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, TypeAlias, TypeVar, get_args
 
@@ -166,6 +167,13 @@ def _as_toolsets(toolsets: Iterable[Toolset]) -> tuple[Toolset, ...]:
     return found
 
 
+def _as_lazy(given: Iterable[Callable[..., Any] | Toolset]) -> tuple[Tool[..., Any] | Toolset, ...]:
+    found = tuple(given) if isinstance(given, Iterable) else (None,)
+    if not all(isinstance(one, Toolset) or callable(one) for one in found):
+        raise InvalidOption("lazy_tools must be a list of tools and toolsets. A hosted tool belongs in tools.")
+    return tuple(_as_tool(one) if callable(one) and not isinstance(one, Toolset) else one for one in found)
+
+
 def _as_hooks(hooks: Iterable[Hooks]) -> tuple[Hooks, ...]:
     found = tuple(hooks) if isinstance(hooks, Iterable) else (None,)
     if not all(isinstance(one, Hooks) for one in found):
@@ -197,6 +205,8 @@ class Agent:
     """The vendor's own tools. Those that are given in `tools` are moved here."""
     toolsets: tuple[Toolset, ...] = field(default=(), kw_only=True, converter=_as_toolsets)
     """Servers that supply more tools, such as `MCPServer`."""
+    lazy_tools: tuple[Tool[..., Any] | Toolset, ...] = field(default=(), kw_only=True, converter=_as_lazy)
+    """Tools and toolsets that are not offered until the model has found them with `find_tools`."""
     hooks: tuple[Hooks, ...] = field(default=(), kw_only=True, converter=_as_hooks)
     """The application's rules, which run in this order."""
     output: Any = field(default=None, kw_only=True)
@@ -259,10 +269,18 @@ class Agent:
     def _chosen_window(self) -> int | None:
         return None if isinstance(self.context_window, _Assumed) else self.context_window
 
+    @property
+    def _all_tools(self) -> list[Tool[..., Any]]:
+        return [one for one in (*self.tools, *self.lazy_tools) if isinstance(one, Tool)]
+
+    @property
+    def _all_toolsets(self) -> list[Toolset]:
+        return [one for one in (*self.toolsets, *self.lazy_tools) if not isinstance(one, Tool)]
+
     def _with_relatives(self) -> Iterator["Agent"]:
         """This agent, and those that its tools delegate or hand off to, at any depth."""
         yield self
-        for tool in self.tools:
+        for tool in self._all_tools:
             yield from tool._agent._with_relatives() if tool._agent else ()
 
     def __attrs_post_init__(self) -> None:
@@ -284,6 +302,6 @@ class Agent:
         given: tuple[object, ...] = (*self.hosted_tools, *self.tools)
         object.__setattr__(self, "hosted_tools", tuple(one for one in given if isinstance(one, HostedTool)))
         object.__setattr__(self, "tools", tuple(one for one in given if isinstance(one, Tool)))
-        names = [tool.name for tool in self.tools]
-        if twice := {name for name in names if names.count(name) > 1}:
+        names = Counter([*(tool.name for tool in self._all_tools), *["find_tools"] * bool(self.lazy_tools)])
+        if twice := [name for name, count in names.items() if count > 1]:
             raise InvalidInput(f"Agent {self.name!r} has two tools named {min(twice)!r}. Rename one.")

@@ -12,7 +12,8 @@ from ..core.options import Options
 from ..core.policy import Rules, policy_of
 from ..core.state import State
 from ..tools.context import ToolContext
-from ..tools.tool import ClientTool
+from ..tools.lazy_tools import LazyTools
+from ..tools.tool import ClientTool, Tool
 from .agent import HookName, by_method
 from .callbacks import must_pass
 from .directory import Agents
@@ -31,9 +32,14 @@ class TurnConfig:
     def __init__(self, worker: Worker, agents: Agents, state: State, options: Options, live: LiveValues) -> None:
         self.worker, self.agents, self.options, self.live = worker, agents, options, live
         agent = self.agent = agents.own
-        self.tools = worker.toolsets.tools_of(agent)
-        if options.client_tools:
-            self.tools |= {x["name"]: ClientTool(x) for x in options.client_tools if x["name"] not in self.tools}
+        self._eager = worker.toolsets.tools_in((*agent.tools, *agent.toolsets), agents)
+        lazy = worker.toolsets.tools_in(agent.lazy_tools, agents) if agent.lazy_tools else {}
+        for described in options.client_tools or ():
+            if described["name"] not in lazy:
+                self._eager.setdefault(described["name"], ClientTool(described))
+        self._lazy = LazyTools(lazy, self._eager) if lazy else None
+        self.tools = self._eager | self._lazy.callable if self._lazy else self._eager
+        """All that the model may call, whether it is offered or not."""
         self.model = _either(live.provider, _either(options.model, agent.model))
         self.window = window_of(agent, self.model)
         self.output = _either(live.output, agent._output)
@@ -63,6 +69,9 @@ class TurnConfig:
     @property
     def provider_opts(self) -> dict[str, Any]:
         return detached(self.agent.provider_opts | (self.options.provider_opts or {}))
+
+    def offered_tools(self, state: State) -> list[Tool[..., Any]]:
+        return [*self._eager.values(), *(self._lazy.offered(state) if self._lazy else ())]
 
     def withholds_live_text(self, name: HookName) -> bool:
         """Whether live text must wait until the hooks of that name have seen it."""
@@ -117,7 +126,8 @@ async def config_outside_turn(
     worker: Worker, state: State, live: LiveValues, options: Options | None = None
 ) -> TurnConfig:
     """A config for running the agent's hooks or its model for a caller, with no turn."""
-    return TurnConfig(worker, await worker.find_agents(state), state, options or Options(), live)
+    agents = await worker.toolsets.with_session_tools(await worker.find_agents(state), state, worker.callbacks)
+    return TurnConfig(worker, agents, state, options or Options(), live)
 
 
 async def config_for_hooks(

@@ -2,7 +2,7 @@
 
 import contextvars
 import logging
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import attrs
@@ -14,7 +14,7 @@ from ..core.errors import AgentForFailed, InvalidInput, UnknownAgent
 from ..core.events import Binding
 from ..core.records import SessionInfo
 from ..core.state import State
-from ..tools.tool import Tool, Toolset
+from ..tools.tool import SessionTools, Tool, Toolset
 from .agent import Agent
 from .callbacks import Callbacks, must_pass
 
@@ -32,6 +32,8 @@ class Agents(NamedTuple):
     bindings: tuple[Binding, ...] = ()
     bound_by: tuple[Agent, ...] = ()
     """The agent of each binding."""
+    session_tools: Mapping[object, Sequence[Tool[..., Any]]] | None = None
+    """What the toolsets of `own` offer to this session alone, by toolset. `None` until they are asked."""
 
     def fit(self, state: State) -> bool:
         return self.name == state.agent and self.bindings == state.bindings
@@ -159,19 +161,32 @@ class OpenToolsets:
 
     async def open(self, agents: Iterable[Agent]) -> None:
         """Start the agents' toolsets, and wait until each has offered its tools or failed."""
-        wanted = {_key(toolset): toolset for agent in agents for toolset in agent.toolsets}
+        wanted = {_key(toolset): toolset for agent in agents for toolset in agent._all_toolsets}
         for key in wanted.keys() - self._served.keys():
             self._served[key] = _Served()
             self._variables.run(self._nursery.start_soon, _serve, wanted[key], self._served[key])
         for key in wanted:
             await self._served[key].settled.wait()
 
-    def tools_of(self, agent: Agent) -> dict[str, Tool[..., Any]]:
-        """The agent's own tools, and those that its toolsets offer now."""
-        tools = {tool.name: tool for tool in agent.tools}
-        for toolset in agent.toolsets:
-            served = self._served.get(_key(toolset))
-            tools |= {tool.name: tool for tool in (served.tools if served else ()) if tool.name not in tools}
+    def must_ask(self, agents: Agents) -> bool:
+        """Whether a turn needs `with_session_tools` before it can run."""
+        return agents.session_tools is None and bool(self._served) and bool(self._per_session(agents.own))
+
+    async def with_session_tools(self, agents: Agents, state: State, callbacks: Callbacks) -> Agents:
+        sources = self._per_session(agents.own).items()
+        found = {key: await source.tools_for(state.info(), callbacks.call_in_time) for key, source in sources}
+        return agents._replace(session_tools=found)
+
+    def _per_session(self, agent: Agent) -> dict[object, SessionTools]:
+        offers = {key: self._served[key].tools for key in map(_key, agent._all_toolsets) if key in self._served}
+        return {key: offer for key, offer in offers.items() if isinstance(offer, SessionTools)}
+
+    def tools_in(self, given: Sequence[Tool[..., Any] | Toolset], agents: Agents) -> dict[str, Tool[..., Any]]:
+        """These tools, and those that these toolsets offer now. Of two with one name, the first counts."""
+        tools = {one.name: one for one in given if isinstance(one, Tool)}
+        for key in (_key(one) for one in given if not isinstance(one, Tool)):
+            shared = self._served[key].tools if key in self._served else ()
+            tools |= {x.name: x for x in (agents.session_tools or {}).get(key, shared) if x.name not in tools}
         return tools
 
 

@@ -84,7 +84,7 @@ class ModelRequest:
         request = Request(
             messages=state.messages.to_list(),
             instructions="\n\n".join(filter(None, instructions)),
-            tools=[ToolSpec(tool.name, tool.description, tool.schema) for tool in config.tools.values()],
+            tools=[ToolSpec(tool.name, tool.description, tool.schema) for tool in config.offered_tools(state)],
             hosted_tools=_hosted_tools(config),
             options=config.provider_opts,
             output_schema=schema,

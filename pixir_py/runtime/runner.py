@@ -204,7 +204,7 @@ class Runner:
 
 
 class AgentLookup:
-    """Finds the agents of one session's open turn. `agent_for` may be slow, so it runs in a task of its own."""
+    """Finds the agents of one session's open turn. `agent_for` and toolsets may be slow, so they get a task."""
 
     def __init__(self, worker: Worker, wake_task: Callable[[None], None]) -> None:
         self._worker, self._wake_task = worker, wake_task
@@ -221,7 +221,7 @@ class AgentLookup:
         if not (live.agents and live.agents.fit(state)):
             directory = self._worker.agents
             live.agents = None if directory.agent_for or directory.lacking(state) else directory.named_for(state)
-        return live.agents
+        return None if live.agents and self._worker.toolsets.must_ask(live.agents) else live.agents
 
     def pause_for(self, state: State, now: float) -> TurnPaused | None:
         """The turn's next event, if its agent cannot be had."""
@@ -235,7 +235,7 @@ class AgentLookup:
 
     def sync(self, state: State | None, live: LiveValues | None) -> None:
         """Start the lookup that the stored state needs, and cancel any other."""
-        needed = state and state.turn and live and self._worker.agents.agent_for and not self.agents_nowait(state, live)
+        needed = state and live and not (self.agents_nowait(state, live) or self._worker.agents.lacking(state))
         wanted = (state.turn.claim, state.agent) if needed and state and state.turn else None
         if wanted != self._asking_for:
             if self._scope:
@@ -248,7 +248,9 @@ class AgentLookup:
     async def _find(self, state: State, live: LiveValues, scope: trio.CancelScope) -> None:
         with scope:
             try:
-                live.agents = await self._worker.find_agents(state)
+                worker = self._worker
+                agents = live.agents or await worker.find_agents(state)
+                live.agents = await worker.toolsets.with_session_tools(agents, state, worker.callbacks)
             except (AgentForFailed, UnknownAgent) as error:
                 logger.warning("Session %r stays stopped: %s", state.id, error)
                 self._error = None if scope.cancel_called else error

@@ -405,7 +405,8 @@ async def _child(delegate: Delegate, id: str, config: TurnConfig, state: State) 
         prompt = await screen_prompt(as_child, state, prompt)
     estimate = NO_USAGE
     if config.rules.has_budget:
-        tools = [(tool.name, tool.description, tool.schema) for tool in config.worker.toolsets.tools_of(agent).values()]
+        offered = config.worker.toolsets.tools_in((*agent.tools, *agent.toolsets), agents).values()
+        tools = [(tool.name, tool.description, tool.schema) for tool in offered]
         asked = tokens_in(f"{agent.instructions}{tools}{prompt}")
         estimate = with_cost(Usage(asked, _ASSUMED_OUTPUT_TOKENS, estimated=True), agent, agent.model)
     return e.Child(id, delegate.agent, prompt, screened=agents.screen_input, estimate=estimate)

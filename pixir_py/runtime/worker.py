@@ -175,7 +175,7 @@ class Worker:
             found.append(await self.find_agent(state, binding.agent, found, **as_if))
         earlier = (agent for x, agent in zip(state.bindings, found, strict=True) if (x.agent, x.session) == (name, ""))
         own = next(earlier, None) or await self.find_agent(state, name, found)
-        if own.toolsets:
+        if own.toolsets or own.lazy_tools:
             await self.toolsets.open([own])
         return Agents(name, own, state.bindings, tuple(found))
 

@@ -139,17 +139,17 @@ class ResolvedValue:
         """Raises `InvalidInput` unless all but the images is JSON of at most `limit` characters."""
         self._items, self.images = _split_images(value)
         self._given = self._items[0] if len(self._items) == 1 else self._items
-        self._data = plain(self._given, limit)
+        self._data = _plain(self._given, limit)
         self.identity = [self._data, *(image.id for image in self.images)] if self.images else self._data
         """Plain JSON that is equal for equal values, by which a repeated answer is recognised."""
 
     def text_for(self, wait: Wait, tool: Tool[..., Any] | None) -> str:
         """The text for the model. Raises `InvalidInput` if the value does not fit the type that the call waits for."""
-        data = checked(self._data, wait, tool, self._given)
+        data = _checked(self._data, wait, tool, self._given)
         return jsonio.join_surrogates("\n".join(map(_json_or_text, data if len(self._items) > 1 else [data])))
 
 
-def plain(value: object, limit: int) -> Any:
+def _plain(value: object, limit: int) -> Any:
     """The value as plain JSON of at most `limit` characters. It may be a dataclass or a model, too."""
     try:
         data = jsonio.copy_plain(msgspec.to_builtins(value, enc_hook=_dump_model, str_keys=True))
@@ -177,15 +177,18 @@ def _dump_model(value: Any) -> object:
     return value.model_dump(mode="json", by_alias=True)
 
 
-def checked(value: Any, wait: Wait, tool: Tool[..., Any] | None, given: object = None) -> Any:
-    """The value in the type that the tool declared. If the tool is absent or has changed, the stored schema judges."""
+def _checked(value: Any, wait: Wait, tool: Tool[..., Any] | None, given: object) -> Any:
+    """The value in the type that the tool declared. If the tool is absent or has changed, the stored schema judges.
+
+    `value` is the plain JSON of `given`.
+    """
     if wait.schema is None:
         return value
     if wait.tool == "ask_user" and isinstance(value, str):
         value = given = _from_words(value, wait.schema)
     try:
         # Only dicts are searched for unknown fields. An instance may have more, such as computed ones.
-        repair(value if given is None else given, wait.schema, refuse_unknown=True)
+        repair(given, wait.schema, refuse_unknown=True)
         if tool and tool._result_type and tool._result_schema == wait.schema:
             return tool._result_type.normalize(value)
         _check_against(wait.schema, value)

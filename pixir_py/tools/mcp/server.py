@@ -93,8 +93,6 @@ class MCPServer:
         validate.kind(self.auth, "auth", is_auth, "an httpx2.Auth, or a function that gives one")
         is_headers = callable(self.headers) or isinstance(self.headers, Mapping)
         validate.kind(self.headers, "headers", is_headers, "a dict, or a function that gives one")
-        if self._is_per_session:
-            raise InvalidOption("headers and auth cannot be functions. Give each user's server by agent_for.")
         require_extra()
 
     @property

@@ -1,0 +1,82 @@
+"""Lazy tools: those that an agent offers only once the model has found them with `find_tools`."""
+
+import math
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import closing
+from typing import Any
+
+from ..core.events import ToolsFound
+from ..core.state import State
+from .context import ToolContext
+from .tool import Tool
+
+_BEST = 10
+_MAX_OFFERED = 128  # the lowest limit among the APIs
+_MAX_WORDS, _MAX_QUERY_CHARS = 64, 10_000
+_EXAMPLES, _SUMMARY_CHARS = 12, 200
+_WORD_START = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")  # in camelCase and HTTPServer
+_UNSPACED = re.compile("[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]")  # Thai, kana and Han: each character is a term
+
+
+class LazyTools:
+    """One turn's lazy tools, and the tool that finds them."""
+
+    def __init__(self, lazy: Mapping[str, Tool[..., Any]], eager: Collection[str]) -> None:
+        """`eager` names the tools that are offered anyway, each of which wins over a lazy one of its name."""
+        self._tools = {name: tool for name, tool in lazy.items() if name not in eager and name != "find_tools"}
+        self._room = max(_MAX_OFFERED - len(eager) - 1, _BEST)
+        examples = ", ".join(list(lazy)[:: math.ceil(len(lazy) / _EXAMPLES)])
+        about = f"Search {len(lazy)} more tools, such as {examples}. Those that you find can be called from then on."
+        finder = Tool(self._find, name="find_tools", description=about, read_only=True)
+        self._finder: list[Tool[..., Any]] = [] if finder.name in eager else [finder]
+        self.callable = {tool.name: tool for tool in self._finder} | self._tools
+
+    def offered(self, state: State) -> list[Tool[..., Any]]:
+        return self._finder + self._found(state)
+
+    def _found(self, state: State) -> list[Tool[..., Any]]:
+        """The tools that the model has found. Past the APIs' limit, the earliest must be found again."""
+        return [self._tools[name] for name in state.created.found_tools if name in self._tools][-self._room :]
+
+    def _find(self, ctx: ToolContext, query: str) -> str:
+        """
+        Args:
+            query: A few words for what the tool does, or its name.
+        """
+        assert ctx._scope
+        if not (found := best_matches(query, list(self._tools.values()))):
+            return "No tool matches. Try other words."
+        # A tool keeps its place unless it is about to lose it, since a new order would break the prompt cache.
+        staying = self._found(ctx._scope.state)[-(self._room - _BEST) :] if self._room > _BEST else []
+        if names := tuple(tool.name for tool in found if tool not in staying):
+            ctx._scope.changes.append(lambda tx: tx.add(ToolsFound(names=names)))
+        summaries = (f"- {tool.name}: {' '.join(tool.description.split())[:_SUMMARY_CHARS]}" for tool in found)
+        return "\n".join(["You can now call these tools:", *summaries])
+
+
+def best_matches(query: str, tools: Sequence[Tool[..., Any]]) -> list[Tool[..., Any]]:
+    """The tools that the query names, and then those that have any of its words, best first."""
+    import sqlite3
+
+    query = query[:_MAX_QUERY_CHARS]
+    names, words = set(re.findall(r"[\w-]+", query)), list(dict.fromkeys(_words(query)))[:_MAX_WORDS]
+    with closing(sqlite3.connect(":memory:")) as index:
+        index.execute("create virtual table tools using fts5(name, about, parameters, tokenize='porter unicode61')")
+        index.executemany("insert into tools values (?, ?, ?)", map(_terms, tools))
+        ranked = index.execute(
+            "select rowid - 1 from tools where tools match ? order by bm25(tools, 8, 2, 1), rowid limit ?",
+            (" OR ".join(f'"{word}"' for word in words or [""]), _BEST),
+        )
+        found = [*(tool for tool in tools if tool.name in names), *(tools[row] for (row,) in ranked)]
+    return list(dict.fromkeys(found))[:_BEST]
+
+
+def _terms(tool: Tool[..., Any]) -> list[str]:
+    return [" ".join(_words(text)) for text in (tool.name, tool.description, " ".join(tool.schema["properties"] or ()))]
+
+
+def _words(text: str) -> Iterator[str]:
+    """Letters and digits alone, so that no query is FTS5 syntax. `restartPod` is one word, and also two."""
+    for word in re.findall(r"[^\W_]+", _UNSPACED.sub(r" \g<0> ", text)):
+        yield from dict.fromkeys([word, *_WORD_START.split(word)])
