@@ -57,8 +57,10 @@ def blobs_of(stored: Sequence[Stored]) -> dict[str, bytes]:
         if isinstance(event, StateChanged) and (patch := event._patch):
             wanted.add(patch.blob)
             contents[patch.blob] = contents.get(patch.blob) or jsonio.dumps(patch.base)
-        elif blobs.split(event, contents) is not event:  # a record of an older format holds its own content
-            wanted |= blobs.ids_in([codec.decode_event(record, event.session_id, event.seq or 0)])
+        elif blobs.split(event, contents) is not event:
+            # Only content that the event has and its record lacks came from a blob. Older records hold their own.
+            as_stored = codec.decode_event(record, event.session_id, event.seq or 0)
+            wanted |= blobs.ids_in([as_stored]) - blobs.ids_in([event])
     return {id: content for id, content in contents.items() if id in wanted}
 
 

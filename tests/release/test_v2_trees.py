@@ -16,7 +16,6 @@ from pixir_py.testing import ScriptedProvider, call
 from pixir_py.transfer import diagnose, import_file
 from tests import postgres
 from tests.release.sampling import describe
-from tests.release.test_samples import as_then
 from tests.support import picture
 
 SAMPLE = Path(__file__).parent / "samples" / "v2_trees"
@@ -85,6 +84,17 @@ def agents(paid):
 
 def expected_of(kind):
     return json.loads(gzip.decompress((SAMPLE / "expected.json.gz").read_bytes()))[kind]
+
+
+def as_then(found, expected):
+    """Without the fields that later releases have added. A spawn's `asker_of` is now the first of `bound_by`."""
+    if isinstance(found, dict) and isinstance(expected, dict):
+        if found.get("spawn") and expected["spawn"]["asker_of"] in (None, found["bound_by"][0]["agent"]):
+            found = found | {"spawn": found["spawn"] | {"asker_of": expected["spawn"]["asker_of"]}}
+        return {name: as_then(found[name], value) for name, value in expected.items()}
+    if isinstance(found, list) and isinstance(expected, list):
+        return [as_then(*pair) for pair in zip(found, expected, strict=True)]
+    return found
 
 
 def opened(kind, folder):
