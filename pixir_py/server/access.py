@@ -32,6 +32,19 @@ T = TypeVar("T", Review, Timer, Wait)
 
 
 _SESSIONS_PER_READ = 500
+_BLANK: dict[str, Any] = {
+    "instructions": "",
+    "workspace": "",
+    "origin": "",
+    "namespace": None,
+    "provider_opts": None,
+    "opaque": None,
+}
+"""The fields of events that are the application's own, with what other callers get in their place."""
+_PARTS_WITH_SETTINGS = {
+    *("created", "options", "last_options", "bound_by"),
+    *("messages", "tool_calls", "queue", "timers", "fired_timers"),
+}
 
 
 def _is_no_string(_: object, attribute: "Attribute[Any]", value: object) -> None:
@@ -134,6 +147,10 @@ class Access:
         if not self.may_see(new):
             raise Refused("forbidden", "You may not create that session, since you would not be allowed to see it.")
 
+    def event_json(self, fields: dict[str, Any]) -> dict[str, Any]:
+        """An event's JSON as the caller may have it. Without `everything`, the application's own settings are blank."""
+        return fields if self.caller.everything or fields["seq"] is None else _without_settings(fields)
+
     def check_may_replace(self, prompt: Transcript.Prompt) -> None:
         """Before an edit or a regeneration drops this prompt from the history."""
         if prompt.source != "user":
@@ -221,6 +238,9 @@ class Access:
         info = await self.info(session.id)
         at = info.seq if at is None else at
         self._check_would_see(evolve(info, id=fork_id, parent=info.id))
+        is_unlimited = self.sees_all and self._starts_any_agent and self.caller.may_set_metadata is True
+        if is_unlimited or (at == info.seq and info.agent in self.agents()):
+            return at
         if not info.first <= max(at, 1) <= info.seq:
             return at  # `fork` refuses it, and says why.
         events = await conversation.read_log(session, after=info.first - 1, limit=max(at, 1) - info.first + 1)
@@ -264,6 +284,15 @@ class Access:
             with suppress(SessionNotFound):
                 found.append((one, await self.root(one.session_id)))
         return found
+
+
+def _without_settings(fields: dict[str, Any]) -> dict[str, Any]:
+    """`fields` is an event, or a part of one. What tools and the application's own JSON hold is not looked into."""
+    shown = {key: _BLANK.get(key, value) if value else value for key, value in fields.items()}
+    for key in _PARTS_WITH_SETTINGS.intersection(fields):
+        if isinstance(part := fields[key], dict | list):
+            shown[key] = _without_settings(part) if isinstance(part, dict) else list(map(_without_settings, part))
+    return shown
 
 
 def _settings_after(events: Iterable[Event]) -> tuple[set[str], dict[str, Any]]:

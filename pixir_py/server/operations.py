@@ -24,7 +24,7 @@ from .routing import Body, Json, route
 
 # Sessions
 
-_PRIVATE_INFO = ("log", "worker", "base", "workspace", "namespace", "link_due")
+_PRIVATE_INFO = ("log", "worker", "base", "workspace", "namespace")
 
 
 def _info_json(info: SessionInfo) -> Json:

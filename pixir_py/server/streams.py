@@ -108,8 +108,9 @@ async def serve_events(
                 if event.type == "session_updated":
                     await access.info(id)  # New metadata may hide the session from this caller.
                 # A descendant's event does not move the cursor, which is a place in the root's log.
-                for pair in cursor.advance(event) if event.session_id == id else [(cursor.id, event.to_json())]:
-                    await write(*pair)
+                sent = cursor.advance(event) if event.session_id == id else [(cursor.id, event.to_json())]
+                for event_id, fields in sent:
+                    await write(event_id, access.event_json(fields))
         except PixirError as error:
             await write(cursor.id, {"type": "error", **error_body(error)})
 

@@ -244,3 +244,29 @@ async def test_a_stream_ends_when_its_session_is_given_to_another():
             await conversation.run(it.session, "A secret.")
             text = (await response.aread()).decode()
     assert "session_not_found" in text and "secret" not in text
+
+
+async def test_a_customer_is_not_told_the_applications_settings():
+    async with shop(call("aide", task="Help.")) as it:
+        settings = {"instructions": "SECRET rule", "workspace": "SECRET-folder", "namespace": "SECRET"}
+        state = {"instructions": "The customer's own."}
+        session = await conversation.start(
+            it.session.runtime, id="t", create=True, metadata={"owner": "c"}, state=state, **settings
+        )
+        await conversation.run(session, "Hello.", provider_opts={"user": "SECRET"})
+        await conversation.schedule(session, "Later.", name="t", after=999, provider_opts={"user": "SECRET"})
+
+        async def seen_by(who):
+            info = await conversation.get(session.runtime, "t")
+            path = f"/sessions/t/events?after={info.first - 1}&children=true"
+            events, _ = await read(
+                it.client, path, lambda x: (x[-1]["session_id"], x[-1]["seq"]) == ("t", info.seq), **{"x-user": who}
+            )
+            paths = ["/sessions/t", "/sessions/t/history", "/console/export?id=t"]
+            return json.dumps([events, *[(await it.client.get(x, headers={"x-user": who})).text for x in paths]])
+
+        for _ in "the log", "its snapshot":
+            shown = await seen_by("customer")
+            assert "SECRET" not in shown and "The customer's own." in shown
+            assert "SECRET rule" in await seen_by("lead")
+            await conversation.vacuum(session)

@@ -8,6 +8,7 @@ from attrs import evolve, frozen
 from .. import events as e
 from ..events import ChildStatus, ReviewDecided, ToolResult
 from ..files import File, Image
+from ..hosted import Citation, HostedCall
 from ..messages import Finish, Source, ToolCall
 from ..records import Review, Wait
 from ..state import wait_of
@@ -40,6 +41,8 @@ class Reply:
     reasoning: str = ""
     tool_calls: tuple[ToolCall, ...] = ()
     finish: Finish | None = None
+    hosted_calls: tuple[HostedCall, ...] = ()
+    sources: tuple[Citation, ...] = ()
 
 
 @frozen(kw_only=True)

@@ -8,7 +8,7 @@ from attrs import Factory, define, evolve
 
 from ..._util.copies import detached
 from .. import events as e
-from ..messages import NO_USAGE, Message, ToolCall, Usage
+from ..messages import NO_USAGE, Finish, Message, ToolCall, Usage
 from ..records import SessionStatus, Wait
 from ..state import State
 from . import entries as types
@@ -368,9 +368,7 @@ class Transcript:
 
     def _add_reply(self, event: e.AssistantMessage) -> Iterator[Change]:
         draft = yield from self._open_draft(event.turn)
-        reply = evolve(
-            draft.reply, text=event.text, reasoning=event.reasoning, tool_calls=event.tool_calls, finish=event.finish
-        )
+        reply = _stored_reply(draft.reply.id, event.turn, event, event.finish)
         self._draft, self._entries[reply.id] = None, reply
         self._reply_counts[event.turn] = self._reply_counts.get(event.turn, 0) + 1
         if reply.tool_calls or reply.text.strip():  # the history leaves an empty reply out
@@ -449,9 +447,7 @@ class Transcript:
         elif message.role == "user":
             yield self._put("added", self._prompt(id, message.text, message))
         else:
-            reply = Reply(id=id, turn=None, text=message.text, reasoning=message.reasoning, finish="stop")
-            if message.tool_calls:
-                reply = evolve(reply, tool_calls=message.tool_calls, finish="tool_calls")
+            reply = _stored_reply(id, None, message, "tool_calls" if message.tool_calls else "stop")
             self._entries[id] = reply
             yield from streamed(reply)
             yield from (self._put("added", new_call(call, reply)) for call in reply.tool_calls)
@@ -464,6 +460,19 @@ class Transcript:
     Child: TypeAlias = types.Child
     Entry: TypeAlias = types.Entry
     Change: TypeAlias = types.Change
+
+
+def _stored_reply(id: str, turn: int | None, given: e.AssistantMessage | Message, finish: Finish) -> Reply:
+    return Reply(
+        id=id,
+        turn=turn,
+        text=given.text,
+        reasoning=given.reasoning,
+        tool_calls=given.tool_calls,
+        finish=finish,
+        hosted_calls=given.hosted_calls,
+        sources=given.sources,
+    )
 
 
 def _from_nothing(entry: Entry) -> Iterator[Change]:

@@ -91,7 +91,15 @@ def entry(one: Entry, may_end: MayEnd, entries: Mapping[str, Entry]) -> Json:
         case Transcript.Prompt():
             return {**base, "kind": "prompt", **prompt(one)}
         case Transcript.Reply():
-            return {**base, "kind": "reply", "text": one.text, "reasoning": one.reasoning, "finish": one.finish}
+            hosted = {"hosted_calls": list(map(asdict, one.hosted_calls)), "sources": list(map(asdict, one.sources))}
+            return {
+                **base,
+                "kind": "reply",
+                "text": one.text,
+                "reasoning": one.reasoning,
+                "finish": one.finish,
+                **hosted,
+            }
         case Transcript.Notice():
             return {**base, "kind": "notice", "topic": one.topic, "text": one.text}
     return {**base, "kind": "call", **_call(one, may_end), "malformed": _malformed(one, entries)}

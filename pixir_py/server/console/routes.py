@@ -160,6 +160,9 @@ async def _about_wait(access: Access, wanted: _Wait) -> Json:
 
 
 async def _export(access: Access, wanted: _Export) -> Response:
-    text = await transfer.export_session(await access.session(wanted.id), wanted.format)
+    session = await access.session(wanted.id)
+    if wanted.format == "jsonl" and not access.caller.everything:
+        raise Refused("forbidden", "The whole log has the application's own settings. Export the messages instead.")
+    text = await transfer.export_session(session, wanted.format)
     name = quote(f"{wanted.id}.{_EXTENSIONS[wanted.format]}", safe="", errors="replace")
     return Response(text, 200, HEADERS | {"content-disposition": f"attachment; filename*=UTF-8''{name}"}, "text/plain")

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import trio
 from playwright.sync_api import expect
 
-from pixir_py import File, Image, Message, ProviderError, Usage
+from pixir_py import Citation, File, HostedCall, Image, Message, ProviderError, Usage
 from pixir_py.providers import Reply
 from pixir_py.sync import conversation
 from pixir_py.testing import Hang, call
@@ -46,7 +46,9 @@ def test_markdown_is_drawn_and_everything_else_stays_text(console):
     text = f"**Bold** https://example.com\n\n| a | b |\n|---|--:|\n| 1 | 2 |\n\n```python\nimport os\n```\n\n{MARKUP}"
     session = console.start(f"../{MARKUP}", metadata={MARKUP: MARKUP}, state={"big": 2**53 + 1})
     console.model.go_on.set()
-    console.model.steps += [call("slow", result=MARKUP), Reply(text, reasoning="A private thought.")]
+    sources = [Citation("https://a.example/page", MARKUP), Citation("javascript:alert(1)", "No link")]
+    hosted = {"hosted_calls": [HostedCall("web_search", '{"query": "boots"}')], "sources": sources}
+    console.model.steps += [call("slow", result=MARKUP), Reply(text, reasoning="A private thought.", **hosted)]
     notes = File.from_bytes(b"Some notes.", name="notes.txt")
     conversation.run(session, MARKUP + "x" * 200, images=[Image.from_bytes(picture(size=(30, 20)))], files=[notes])
     console.open(session)
@@ -54,7 +56,10 @@ def test_markdown_is_drawn_and_everything_else_stays_text(console):
     expect(log.locator("pre .hljs-keyword")).to_have_text("import")
     expect(log.locator("td").last).to_have_css("text-align", "right")
     expect(log.locator(".result")).to_have_text(MARKUP)
-    assert [link.get_attribute("href") for link in log.get_by_role("link").all()] == ["https://example.com"]
+    links = [link.get_attribute("href") for link in log.get_by_role("link").all()]
+    assert links == ["https://example.com", "https://a.example/page"]
+    expect(log.get_by_label("Sources").get_by_role("listitem")).to_have_text([f"{MARKUP} a.example", "No link"])
+    expect(log).to_contain_text('web_search {"query": "boots"}')
     expect(log.get_by_text("A private thought.")).to_be_hidden()
     log.get_by_text("Reasoning").click()
     expect(log.get_by_text("A private thought.")).to_be_visible()

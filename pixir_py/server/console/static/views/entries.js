@@ -1,4 +1,5 @@
 // A transcript's prompts, replies and notices.
+import { visible } from "../lib/format.js";
 import { Icon, html, useMemo } from "../lib/ui.js";
 import { Attachments } from "./attachments.js";
 import { Call } from "./call.js";
@@ -40,10 +41,10 @@ function Prompt({ entry, sessionId }) {
   `;
 }
 
-function Reply({ entry: { id, text, reasoning, finish, calling } }) {
+function Reply({ entry: { id, text, reasoning, finish, calling, hosted_calls, sources } }) {
   const isEmpty = !text.trim() && finish === "stop";
   const warning = FINISHES[finish] ?? (isEmpty && "The model's reply had no text.");
-  if (!(text.trim() || reasoning || calling || warning)) return null;
+  if (!(text.trim() || reasoning || calling || warning || hosted_calls.length)) return null;
   return html`
     <article class="reply" data-entry=${id} aria-label="From the model" aria-busy=${!finish}>
       ${reasoning && html`
@@ -55,7 +56,16 @@ function Reply({ entry: { id, text, reasoning, finish, calling } }) {
           <${Markdown} text=${reasoning} />
         </details>
       `}
+      ${hosted_calls.map(
+        (call) => html`
+          <p class="caption" title="The provider ran this tool">
+            <${Icon} name="wrench" />
+            <code class="clip">${visible(`${call.name} ${call.arguments.slice(0, 500)}`)}</code>
+          </p>
+        `,
+      )}
       ${text.trim() && html`<${Markdown} text=${text} />`}
+      ${sources.length > 0 && html`<ol class="sources" aria-label="Sources">${sources.map(citedPage)}</ol>`}
       ${calling && html`
         <p class="caption">
           <${Icon} name="loader-circle" />
@@ -70,6 +80,12 @@ function Reply({ entry: { id, text, reasoning, finish, calling } }) {
       `}
     </article>
   `;
+}
+
+// A title is the cited page's own claim, so its host is shown too. Only a web address becomes a link.
+function citedPage({ url, title }) {
+  if (!/^https?:\/\//i.test(url) || !URL.canParse(url)) return html`<li>${title || url}</li>`;
+  return html`<li><a href=${url} target="_blank" rel="noopener noreferrer">${title || url}</a> ${new URL(url).host}</li>`;
 }
 
 function Notice({ entry: { topic, text } }) {
