@@ -83,12 +83,12 @@ async def salvage(runtime: Runtime, session_id: str, *, id: str | None = None) -
     messages = _orphan_results_as_notes((state.history() if state else []) + later)
     mended = history.mend(((f"Message {i}", message) for i, message in enumerate(messages)), 2**63)
     created = state.created if state else await _guess_creation(worker.store, session_id, events[0].time)
-    # A change of the state or the agent says all by itself, so those past the damage hold too.
+    # A change of the state or of the agent depends on no earlier event, so those past the damage hold too.
     state = state or State(created=created, updated=created.time)
     for event in events:
         if (event.seq or 0) > state.seq and isinstance(event, e.StateChanged | e.AgentChanged):
             state = fold(state, evolve(event, seq=state.seq + 1))
-    created = evolve(state.created, session_id=new, parent=session_id, parent_seq=None)
+    created = evolve(state.created, session_id=new, parent=session_id, parent_seq=None, bound_by=state.lasting_bindings)
     return await create(runtime, created, mended, state.summary, kept_beside_history(state), time.time())
 
 

@@ -19,11 +19,13 @@ from pixir_py import (
     SessionExists,
     StoreError,
     conversation,
+    handoff,
     open_runtime,
+    tool,
     transfer,
 )
 from pixir_py.stores import MemoryStore
-from pixir_py.testing import ScriptedProvider
+from pixir_py.testing import Hang, ScriptedProvider, call
 from tests.conversation.test_tree import Team, handle, statuses, until_asked
 from tests.support import Flaky, chatting, echo, texts, timeline, until
 
@@ -376,6 +378,21 @@ async def test_salvage_keeps_the_state_the_agent_and_files_from_past_the_damage(
         info, prompt = await conversation.get(root.runtime, saved.id), (await conversation.history(saved))[2]
         assert (await conversation.state(saved), info.agent) == ({"n": 2}, "member")
         assert (prompt.source, prompt.files[0].data) == ("app", NOTES.data)
+
+
+async def test_a_session_that_is_salvaged_after_a_handoff_keeps_the_earlier_agents_rules():
+    paid = []
+    payer = Agent(
+        "payer", ScriptedProvider([Hang(), call("pay"), echo]), tools=[tool(lambda: paid.append(1), name="pay")]
+    )
+    async with chatting([call("transfer_to_payer")], tools=[handoff(payer)], dry_run=True) as (session, _):
+        await conversation.send(session, "Pay.")
+        await until(session, "request_started", 2)
+        while not payer.model.requests:
+            await trio.sleep(0.01)
+        saved = await transfer.salvage(session.runtime, "s")
+        assert (await conversation.run(saved, "Pay.")).status == "done" and len(payer.model.requests) == 3
+    assert paid == []
 
 
 async def test_the_doctor_names_broken_links():
