@@ -120,14 +120,21 @@ def _scope_of(ctx: ToolContext) -> CallScope:
     return ctx._scope
 
 
+def _pending(state: State) -> dict[str, TimerSet]:
+    """The session's timers, and those that have fired but whose prompt is still queued."""
+    queued = {one.input_id: one.prompt for one in state.queue}
+    fired = {name: evolve(x, prompt=queued[x.tick]) for name, x in state.fired_timers.items() if x.tick in queued}
+    return fired | state.timers
+
+
 def _own(state: State) -> dict[str, TimerSet]:
-    return {name: timer for name, timer in state.timers.items() if timer.by_model}
+    return {name: timer for name, timer in _pending(state).items() if timer.by_model}
 
 
 def _set_own(tx: Transaction, timer: TimerSet, own_limit: int, limit: int) -> None:
     """Set the model's timer. The limit is checked in the transaction, so parallel calls cannot pass it together."""
     if timer.name not in (own := _own(tx.state)):
-        if timer.name in tx.state.timers:
+        if timer.name in _pending(tx.state):
             raise InvalidInput(f"The name {timer.name!r} is taken. Choose another.")
         if len(own) >= own_limit:
             raise InvalidInput(f"You have {own_limit} timers, which is the limit. Cancel one first.")

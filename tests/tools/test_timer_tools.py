@@ -3,11 +3,12 @@
 import json
 
 import pytest
+import trio
 
 from pixir_py import conversation
 from pixir_py.testing import call
 from pixir_py.tools import timer_tools
-from tests.support import chatting
+from tests.support import chatting, echo, texts
 
 
 async def result_of(tool, **arguments):
@@ -49,3 +50,15 @@ async def test_the_model_can_learn_the_date_and_the_tools_never_hold_it(clock):
     assert await set_timer(at="2024-01-05T09:00", tz="Europe/Paris") == f"That time has passed. It is now {now}."
     assert json.loads(await result_of("list_timers", tz="Europe/Paris")) == {"now": now, "timers": []}
     assert "2027" not in str([(tool.description, tool.schema) for tool in timer_tools()])
+
+
+async def test_the_model_cannot_withdraw_the_queued_prompt_of_the_applications_timer(clock):
+    async def slowly() -> None:
+        await trio.sleep(100)
+
+    script = [call("slowly"), call("cancel_timer", name="t"), call("set_timer", name="t", prompt="Mine.", after=999)]
+    async with chatting([*script, "ok", echo], tools=[slowly, *timer_tools()]) as (session, _):
+        await conversation.schedule(session, "The app's.", name="t", after=60)
+        await conversation.chat(session, "go")
+        await trio.sleep(2000)
+        assert (await texts(session))[-1] == "re: The app's."
