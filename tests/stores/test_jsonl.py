@@ -1,14 +1,30 @@
 import fcntl
 import json
 import os
+import shutil
 import stat
 from pathlib import Path
 
 import pytest
 
-from pixir_py import CorruptLog, Limits, Session, StoreError, UnsupportedVersion, conversation, open_runtime, transfer
-from pixir_py.stores.jsonl import folder, journal, lines
-from tests.support import chatting, onlooker, texts
+from pixir_py import (
+    Agent,
+    CorruptLog,
+    Limits,
+    Session,
+    StoreError,
+    UnsupportedVersion,
+    conversation,
+    open_runtime,
+    tool,
+    transfer,
+)
+from pixir_py.stores import Commit, Deletion, Entry, JSONLStore, Query
+from pixir_py.stores.jsonl import folder, logfile
+from pixir_py.stores.sqlite import database
+from pixir_py.testing import ScriptedProvider, call
+from tests.stores.support import append, fill, ids, info
+from tests.support import chatting, echo, onlooker, texts
 
 STORE = "jsonl:logs"
 
@@ -65,16 +81,16 @@ async def test_a_file_saved_by_an_editor_reads_like_a_clean_one(change):
 async def test_an_append_torn_at_any_byte_is_set_aside_whole():
     path = await written("one")
     before = path.read_bytes()
-    append = b"".join((await written("two")).read_bytes()[len(before) :].splitlines(keepends=True)[:2])
+    lines = b"".join((await written("two")).read_bytes()[len(before) :].splitlines(keepends=True)[:2])
     async with chatting(store=STORE) as (session, _):
-        for size in [*range(1, len(append) - 1, 37), append.index(b"\n") + 1]:
+        for size in [*range(1, len(lines) - 1, 37), lines.index(b"\n") + 1]:
             await conversation.stop(session)
-            path.write_bytes(before + append[:size])
+            path.write_bytes(before + lines[:size])
             path.with_suffix(".torn").unlink(missing_ok=True)
             assert await texts(session) == ["one", "re: one"]
             assert [finding.kind for finding in (await transfer.diagnose(session.runtime))[1]] == ["remark"]
             await conversation.add_message(session, "user", "next")
-            assert path.with_suffix(".torn").read_bytes() == append[:size] + b"\n"
+            assert path.with_suffix(".torn").read_bytes() == lines[:size] + b"\n"
             assert [json.loads(line)["seq"] for line in path.read_bytes().splitlines()] == [1, 2, 3, 4, 5, 6]
 
 
@@ -99,7 +115,7 @@ async def test_damage_is_named_left_alone_and_salvaged(damage, line, saved):
             await conversation.add_message(Session(runtime, "s"), "user", "more")
         assert [(x.session_id, x.kind) for x in (await transfer.diagnose(runtime))[1]] == [("s", "damaged")]
         assert await texts(await transfer.salvage(runtime, "s")) == saved
-        assert "s-salvaged" in [info.id for info in await conversation.list_sessions(runtime)]
+        assert "s-salvaged" in [x.id for x in await conversation.list_sessions(runtime)]
     assert path.read_bytes() == damaged
 
 
@@ -110,41 +126,117 @@ async def test_a_newer_last_line_is_not_taken_for_a_torn_one():
         await written("two")
 
 
-async def test_a_listing_reads_one_line_of_each_file_and_large_metadata_is_stored_once(monkeypatch):
+async def test_a_listing_reads_no_file_and_large_metadata_is_stored_once(monkeypatch):
     path = await written(*["x" * 3000] * 20, metadata=(metadata := {"big": "m" * 5000}))
-    assert path.read_bytes().count(b"m" * 5000) == 2  # in its event, and in one summary
-    parsed, real = [], lines.read
-    async with chatting(store=STORE) as (session, _):
-        assert (await conversation.list_sessions(session.runtime))[0].metadata == metadata
-        await conversation.update(session, metadata={})
-        monkeypatch.setattr(lines, "read", lambda raw: parsed.append(raw) or real(raw))
-        assert [(await conversation.list_sessions(session.runtime))[0].metadata for _ in "ab"] == [{}, {}]
-        assert len(parsed) == 1
+    assert path.read_bytes().count(b"m" * 5000) == 2  # in its event, and in one info
+    Path("logs/.pixir.db").unlink()
+    async with open_runtime(store=STORE) as runtime:
+        monkeypatch.delattr(logfile, "read_line")
+        assert (await conversation.list_sessions(runtime))[0].metadata == metadata
 
 
 async def test_a_full_disk_and_a_held_lock_give_errors_and_leave_the_file_whole(monkeypatch):
-    path, real = await written("one"), os.pwrite
+    path, real = await written("one"), folder._write
     before = path.read_bytes()
 
-    def fills_up(descriptor, data, offset):
-        real(descriptor, data[:10], offset)
-        raise OSError(28, "No space left on device")
+    def fills_up(file, mode, data, **options):
+        real(file, mode, data[:10] if file.suffix == ".jsonl" else data, **options)
+        if file.suffix == ".jsonl" and data:
+            raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(folder, "BUSY_SECONDS", 0.01)
+    monkeypatch.setattr(database, "BUSY_SECONDS", 0.01)
     async with chatting(store=STORE, limits=Limits(store_seconds=0.01)) as (session, _):
         with monkeypatch.context() as patch, pytest.raises(StoreError, match="No space"):
-            patch.setattr(os, "pwrite", fills_up)
+            patch.setattr(folder, "_write", fills_up)
             await conversation.send(session, "two")
-        with path.open() as held, pytest.raises(StoreError, match="locked"):
-            fcntl.flock(held, fcntl.LOCK_EX)
+        held = os.open("logs/.workers", os.O_RDONLY)
+        fcntl.flock(held, fcntl.LOCK_EX)
+        with pytest.raises(StoreError, match="locked"):
             await conversation.send(session, "two")
+        os.close(held)
         assert path.read_bytes() == before
         assert await conversation.chat(session, "two") == "re: two"
 
 
-async def test_other_workers_hear_of_appends_while_the_journal_rotates(monkeypatch):
-    monkeypatch.setattr(journal, "_ROTATE_BYTES", 50)
-    async with chatting(store=STORE) as (session, _), onlooker(STORE) as other, conversation.subscribe(other) as events:
-        for text in "abcd":
-            await conversation.add_message(session, "user", text)
-            assert (await anext(events)).messages[0].text == text
+@tool(review=True)
+async def pay() -> str:
+    return "Paid."
+
+
+@pytest.mark.parametrize("vacuumed", [False, True])
+@pytest.mark.parametrize("how", ["copied to a running store", "with its database lost"])
+async def test_a_file_alone_gives_its_session_back_with_its_waits_and_timers(how, vacuumed):
+    async with chatting([call("pay")], store=STORE, tools=[pay]) as (session, _):
+        for name in "kept", "dropped":
+            await conversation.schedule(session, "Wake.", name=name, after=9_999)
+        if vacuumed:
+            await conversation.vacuum(session)
+        await conversation.unschedule(session, "dropped")
+        await conversation.run(session, "Pay.")
+        before = await conversation.get(session.runtime, "s")
+    Path("logs/.pixir.db").unlink()
+    name, is_copied = folder.file_name("s"), how.startswith("copied")
+    agent = Agent("helper", ScriptedProvider(echo), tools=[pay])
+    async with open_runtime([agent], store="jsonl:other" if is_copied else STORE) as runtime:
+        if is_copied:
+            shutil.copy(f"logs/{name}", "other")
+        assert await conversation.list_sessions(runtime) == [before] and len(before.timers) == 1
+        await conversation.decide(session := Session(runtime, "s"), before.reviews[0].id, approve=True)
+        assert (await conversation.wait(session)).text == "re: Paid."
+
+
+async def test_the_feed_follows_a_file_that_is_restored_or_removed():
+    async def news():
+        await connection.list_sessions(Query())
+        spans = (await connection.read_feed(seen[-1] + 1, 10)).spans
+        seen.extend(span.position for span in spans)
+        return [(span.after, span.upto) if span.log else "deleted" for span in spans]
+
+    seen, path = [0], Path("logs", folder.file_name("1"))
+    async with JSONLStore("logs").connect("one") as connection:
+        await append(connection, info(1), puts=[mail := Entry("1", "mail", "m")])
+        backup = path.read_bytes()
+        await append(connection, info(1, seq=2))
+        assert await news() == [(0, 2)]
+        path.write_bytes(backup)
+        assert (await news(), await connection.entries(["mail"])) == (["deleted", (0, 1)], [mail])
+        path.unlink()
+        assert (await news(), await connection.entries(["mail"]), await ids(connection)) == (["deleted"], [], [])
+
+
+async def damaged_tree(*, indexed, keep=None):
+    """A root with junk at its file's end, and a child."""
+    async with JSONLStore("logs").connect("one") as connection:
+        await fill(connection, [info(1, metadata={"user": "u"}), info(2, spawned_by="1", root="1"), info(3)])
+    path = Path("logs", folder.file_name("1"))
+    path.write_bytes(path.read_bytes()[:keep] + b"junk\nmore junk\n")
+    if not indexed:
+        Path("logs/.pixir.db").unlink()
+    return JSONLStore("logs").connect("two")
+
+
+@pytest.mark.parametrize(("indexed", "keep"), [(True, None), (False, None), (True, 0)])
+async def test_a_root_with_junk_at_its_end_stays_listed_and_goes_with_its_child(indexed, keep):
+    async with await damaged_tree(indexed=indexed, keep=keep) as connection:
+        assert (await ids(connection, strict=True), await ids(connection, metadata={"user": "u"})) == ([3, 2, 1], [1])
+        for attempt in [
+            lambda: connection.read("1", 0, 0),
+            lambda: append(connection, info(1, seq=2)),
+            lambda: connection.commit(Commit(deletions=[Deletion("1", only_if=info(1))])),
+        ]:
+            with pytest.raises(CorruptLog, match="line"):
+                await attempt()
+        assert await connection.commit(Commit(deletions=[Deletion("1")])) == ["1", "2"]
+    assert [path.name for path in Path("logs").glob("[!.]*")] == [folder.file_name("3")]
+
+
+async def test_a_file_that_names_no_session_is_reported_by_every_listing_until_it_is_deleted(caplog):
+    async with await damaged_tree(indexed=False, keep=0) as connection:
+        Path("logs/notes.jsonl").write_text("junk\nof no session\n")
+        caplog.clear()
+        assert await ids(connection) == await ids(connection) == [3, 2]
+        assert caplog.text.count(folder.file_name("1")) == 2 and "notes" not in caplog.text
+        with pytest.raises(CorruptLog, match=folder.file_name("1")):
+            await ids(connection, metadata={"user": "u"}, strict=True)
+        assert await connection.commit(Commit(deletions=[Deletion("1")])) == ["1", "2"]
+        assert await ids(connection, strict=True) == [3]

@@ -148,10 +148,14 @@ async def test_a_memory_gets_its_sessions_metadata_and_a_captured_one_goes_with_
     ((memory,), _) = (await contents(resolve_store(copy_of("v1", kind))))["memories"]
     assert memory.metadata["user"] == "u1"
     store = resolve_store(copy_of("v2_trees", kind))
-    captured = [x for some in (await contents(store))["memories"] for x in some if x.captured]
+
+    async def captured():
+        return [x.session_id for some in (await contents(store))["memories"] for x in some if x.captured]
+
+    assert await captured() == ["deleted", "kept"], "a migration removes nothing"
     async with store.connect("one") as connection:
-        await connection.commit(Commit(deletions=[Deletion(x.session_id) for x in captured]))
-    assert captured and not [x for some in (await contents(store))["memories"] for x in some if x.captured]
+        await connection.commit(Commit(deletions=[Deletion("kept")]))
+    assert await captured() == ["deleted"]
 
 
 async def open_until_killed(url, step):

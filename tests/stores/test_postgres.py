@@ -1,22 +1,26 @@
 """What only this store has: its URL, its schema, and a server that can go away."""
 
 import logging
-import re
+import random
 import sys
 import traceback
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
+from itertools import count
 
 import pytest
 import trio
 import trustme
+from attrs import evolve
 
 from pixir_py import CorruptLog, InvalidOption, Limits, StoreError, UnsupportedVersion, conversation, open_runtime
 from pixir_py.providers import Reply
-from pixir_py.stores.postgres import PostgresStore
+from pixir_py.stores import Commit, Conflict, Deletion, Entry, Query
+from pixir_py.stores.postgres import PostgresStore, link
 from pixir_py.testing import call
 from pixir_py.transfer import diagnose
 from tests import postgres
+from tests.stores.support import append, fill, info
 from tests.support import Gate, chatting, onlooker, python, status, texts, timeline, together
 
 
@@ -54,7 +58,7 @@ class Wire:
             nonlocal doomed
             try:
                 async for data in source:
-                    if source is client and b".write(" in data and self.lose_answers:
+                    if source is client and b".commit_batch(" in data and self.lose_answers:
                         self.lose_answers, doomed = self.lose_answers - 1, True
                     elif source is server and doomed:
                         break
@@ -85,7 +89,7 @@ async def test_workers_start_at_once_on_an_empty_database(url, sql):
             return await conversation.chat(await conversation.start(session.runtime), "hi")
 
     assert await together(*[one] * 6) == ["re: hi"] * 6
-    assert sql("SELECT version FROM {s}.meta") == [(1,)] and sql("SELECT * FROM {s}.workers") == []
+    assert sql("SELECT version FROM {s}.meta") == [(3,)] and sql("SELECT * FROM {s}.workers") == []
 
 
 async def test_many_sessions_share_commits_and_five_connections(tmp_path, sql):
@@ -104,7 +108,7 @@ async def test_many_sessions_share_commits_and_five_connections(tmp_path, sql):
 @pytest.mark.parametrize(
     ("damage", "error", "words"),
     [
-        ("UPDATE {s}.meta SET version = 2", UnsupportedVersion, "format 2"),
+        ("UPDATE {s}.meta SET version = 4", UnsupportedVersion, "format 4"),
         ("DELETE FROM {s}.meta", CorruptLog, "no format version"),
         ("DROP TABLE {s}.meta", StoreError, r"already exists.*\?schema=NAME"),
     ],
@@ -281,12 +285,12 @@ async def test_a_crash_loses_nothing_and_callers_and_turns_wait_it_out(own):
         await conversation.update(session, title="Acknowledged")
         own.stop()
         gate.opened.set()
-        result, info, _ = await together(
+        result, found, _ = await together(
             partial(conversation.wait, other),
             partial(conversation.get, other.runtime, "s"),
             partial(trio.to_thread.run_sync, own.start),
         )
-        assert (result.text, info.title, gate.calls) == ("Done.", "Acknowledged", 1)
+        assert (result.text, found.title, gate.calls) == ("Done.", "Acknowledged", 1)
         assert [memory.text for memory in await conversation.memories(other)] == ["A note."]
         assert "turn_claimed" not in [event.type for event in await timeline(other)]
 
@@ -320,20 +324,33 @@ async def test_a_worker_listens_through_a_pooler_only_where_that_works(tmp_path,
             assert [x.execute("SELECT pg_listening_channels()").fetchall() for x in (first, second)] == [[], []]
 
 
-@pytest.mark.parametrize("obstacle", [None, "no right", "a long transaction"])
-async def test_an_older_schema_gains_the_due_index_if_it_can_and_works_if_not(url, sql, caplog, tmp_path, obstacle):
-    async with chatting(store=url):
-        sql("DROP INDEX {s}.sessions_by_due")
-    with postgres.shared().connect() as other, other.transaction():
-        if obstacle == "no right":
-            sql("CREATE ROLE {s} LOGIN; GRANT USAGE ON SCHEMA {s} TO {s}; GRANT ALL ON ALL TABLES IN SCHEMA {s} TO {s}")
-            url = url.replace("//postgres:", f"//{postgres.schema_for(tmp_path)}:")
-        elif obstacle:
-            other.execute(f"UPDATE {postgres.schema_for(tmp_path)}.sessions SET seq = seq WHERE false")
-        async with chatting(store=url) as (session, _):
-            assert await conversation.chat(session, "hi") == "re: hi"
-    advice = re.findall("CREATE INDEX CONCURRENTLY.*", caplog.text)
-    assert len(advice) == bool(obstacle)
-    for statement in advice:
-        sql(statement)
-    assert sql("SELECT to_regclass('{s}.sessions_by_due') IS NOT NULL") == [(True,)]
+async def test_commits_of_many_workers_across_shared_trees_never_deadlock(url, monkeypatch):
+    chance, logs, refusals, init = random.Random(0), count(), [], link.Refused.__init__
+    # A deadlock is tried again, and so would pass unseen.
+    monkeypatch.setattr(link.Refused, "__init__", lambda *args: refusals.append(args[2]) or init(*args))
+
+    async def act(connection):
+        for _ in range(25):
+            root, other = chance.choices("abc", k=2)
+            parent = chance.choice([root, f"{root}1", f"{root}2"])
+            with suppress(Conflict):
+                page = await connection.read(parent, 0, 0)
+                made = partial(evolve, info(next(logs)), id=root)
+                if page is None:
+                    await append(connection, made())
+                elif chance.random() < 0.15:
+                    await connection.commit(Commit(deletions=[Deletion(parent), Deletion(other)]))
+                else:
+                    child = made(id=root + chance.choice("123456"), spawned_by=parent, root=root)
+                    appends = [evolve(page.info, seq=page.info.seq + 1), *([child] if child.id != parent else [])]
+                    await fill(connection, appends, puts=[Entry(id, "mail", "m") for id in (root, f"{other}1")])
+
+    async with AsyncExitStack() as stack:
+        workers = [await stack.enter_async_context(PostgresStore(url).connect(name)) for name in "wxy"]
+        assert await together(*(partial(act, one) for one in workers * 4)) == [None] * 12
+        left = await workers[0].list_sessions(Query())
+        assert {x.spawned_by for x in left} | {x.session_id for x in await workers[0].entries(["mail"])} <= {
+            None,
+            *(x.id for x in left),
+        }
+    assert set(refusals) <= {"23505"}  # two workers made the same id

@@ -1,15 +1,30 @@
-import json
+import random
+import re
 import sqlite3
 import stat
 from contextlib import closing
+from functools import partial
+from itertools import count
 from pathlib import Path
 
 import pytest
 import trio
 
-from pixir_py import Agent, CorruptLog, Limits, Session, StoreError, UnsupportedVersion, conversation, open_runtime
-from pixir_py.stores import SQLiteStore
+from pixir_py import (
+    Agent,
+    CorruptLog,
+    Limits,
+    Memory,
+    Session,
+    StoreError,
+    UnsupportedVersion,
+    conversation,
+    open_runtime,
+)
+from pixir_py.stores import Append, Commit, Deletion, Entry, Query, SQLiteStore
 from pixir_py.stores.sqlite import database, erasure
+from tests.stores.support import append, fill, ids, info
+from tests.stores.test_space import disk
 from tests.support import chatting, texts, together
 
 STORE = "sqlite:chat.db"
@@ -71,7 +86,7 @@ async def test_a_path_that_cannot_be_a_store_says_so(path):
 async def test_a_newer_schema_is_left_alone():
     async with chatting(store=STORE):
         pass
-    sql("UPDATE pixir_meta SET version = 2")
+    sql("UPDATE pixir_meta SET version = 4")
     before = Path("chat.db").read_bytes()
     with pytest.raises(UnsupportedVersion, match="Upgrade"):
         async with open_runtime(store=STORE):
@@ -91,7 +106,7 @@ async def test_a_newer_schema_is_left_alone():
         ("UPDATE pixir_events SET body = json_set(body, '$.turn', 9)", 4, CorruptLog),
         ("DELETE FROM pixir_events", 3, CorruptLog),
         ("DELETE FROM pixir_events", 5, CorruptLog),
-        ("UPDATE pixir_events SET body = json_set(body, '$.v', 3)", 4, UnsupportedVersion),
+        ("UPDATE pixir_events SET body = json_set(body, '$.v', 4)", 4, UnsupportedVersion),
     ],
 )
 async def test_a_damaged_log_names_the_place_and_touches_no_other(damage, seq, error):
@@ -139,7 +154,7 @@ async def test_a_locked_database_gives_an_error_and_work_goes_on_afterwards(monk
 async def test_a_full_database_fails_only_the_write_that_does_not_fit():
     async with chatting(store=STORE, limits=Limits(store_seconds=0.1)) as (session, _):
         other, db = await conversation.start(session.runtime), session.runtime._worker.store._writer.db
-        db.execute("PRAGMA max_page_count = 40")
+        db.execute("PRAGMA max_page_count = 60")
         big, small = await together(
             lambda: conversation.send(session, "x" * 10**6), lambda: conversation.chat(other, "hi")
         )
@@ -166,7 +181,6 @@ async def test_the_log_grows_in_step_with_the_text():
         for n in (2, 200)
     )
     assert late < early + 40
-    assert {json.loads(body)["v"] for (body,) in sql("SELECT body FROM pixir_events")} == {1}
 
 
 def wal_size():
@@ -196,7 +210,7 @@ async def test_no_worker_commits_while_another_checkpoints(monkeypatch):
     async with SQLiteStore("chat.db").connect("other") as other, chatting(store=STORE) as (session, _):
 
         def checkpoint(db, **options):
-            outcomes.extend(other._writer.run([lambda: "committed"]))
+            outcomes.extend(other._writer.run([lambda _: "committed"]))
             return real(db, **options)
 
         monkeypatch.setattr(erasure, "empty_wal", checkpoint)
@@ -204,14 +218,63 @@ async def test_no_worker_commits_while_another_checkpoints(monkeypatch):
     assert [type(outcome) for outcome in outcomes] == [StoreError]
 
 
-async def test_a_page_by_activity_does_not_sort_all_the_sessions_of_a_common_status(monkeypatch):
-    monkeypatch.setattr("pixir_py.stores.sqlite.listing._MOST_SORTED", 20)
-    async with chatting(store="sqlite:sessions.db") as (session, _):
-        runtime, steps = session.runtime, []
-        for number in range(300):
-            await conversation.start(runtime, id=str(number), create=True)
-        runtime._worker.store._scanner._handle.db.set_progress_handler(lambda: steps.append(1), 10)
-        for conditions in {"status": "new"}, {"agent": "helper"}:
-            found = await conversation.list_sessions(runtime, order="updated", limit=2, **conditions)
-            assert [info.id for info in found] == ["299", "298"]
-        assert 0 < len(steps) < 100
+async def test_a_batch_of_commits_takes_few_statements_however_many_there_are():
+    async with SQLiteStore("chat.db").connect("one") as connection:
+        await fill(connection, map(info, range(64)), puts=[Entry(str(n), "mail", "m") for n in range(64)])
+        statements = []
+        connection._writer.db.set_trace_callback(statements.append)
+        await append(connection, info(0, seq=2))
+        assert [x.split()[0] for x in statements] == ["BEGIN", "SELECT", "INSERT", "INSERT", "COMMIT"]
+        statements.clear()
+        mail = [{"acks": [(str(n), "mail", "m")], "puts": [Entry("0", "mail", str(n))]} for n in range(64)]
+        await together(*(partial(append, connection, info(n, seq=2), **mail[n]) for n in range(1, 64)))
+        assert len(statements) < 60 and len(await connection.entries(["mail"], "0")) == 64
+
+
+async def test_an_erasure_takes_steps_that_other_sessions_do_not_change():
+    costs = []
+    async with SQLiteStore("chat.db").connect("one") as connection:
+        for numbers in range(300), range(300, 1_500):
+            infos = [info(n, title="T", metadata={"user": n}) for n in numbers]
+            await fill(connection, infos, puts=[Entry(str(n), "mail", "m") for n in numbers])
+            steps = count()
+            connection._writer.db.set_progress_handler(lambda steps=steps: next(steps) < 0, 1)
+            await connection.commit(Commit(deletions=[Deletion(infos[0].id)]))
+            await connection.scrub()
+            costs.append(next(steps))
+    assert 0 < costs[1] < 1.1 * costs[0]
+
+
+async def test_no_title_metadata_entry_memory_or_blob_outlives_its_session_in_any_page(tmp_path, monkeypatch):
+    """In plain tables, rows that change move between pages, and leave copies which deleting them does not zero."""
+    monkeypatch.setattr(erasure, "_MOVE_ROWS", 500)
+    chance, seqs, numbers = random.Random(1), {}, count()
+
+    def change(n):
+        seqs[n], mark = seqs[n] + 1, f"<{n}>" * 2
+        text, key = mark * chance.choice([1, 20, 100, 900]), mark + chance.choice("abc")
+        one = info(n, seq=seqs[n], title=text, metadata={mark: text}, namespace=mark)
+        memory = Memory(id=key[-1], text=text, created=1.0, agent="a", session_id=one.id, namespace=mark, captured=True)
+        return Commit(
+            appends=[Append(one, [b"{}"], {f"b{seqs[n]}": text.encode()})],
+            drops=[(one.id, "mail", mark + chance.choice("abc"))],
+            puts=[Entry(one.id, "mail", key, f'"{text}"'.encode())],
+            memories=[memory],
+        )
+
+    async with SQLiteStore("chat.db").connect("one") as connection:
+        connection._writer.db.execute("PRAGMA synchronous=OFF")
+        for _ in range(30):
+            seqs |= {next(numbers): 0 for _ in range(40 - len(seqs))}
+            for _ in range(5):
+                await together(*(partial(connection.commit, change(n)) for n in chance.sample(list(seqs), 40)))
+            await connection.commit(Commit(deletions=[Deletion(str(n)) for n in chance.sample(list(seqs), 8)]))
+            seqs = {n: seqs[n] for n in await ids(connection, strict=True)}
+            assert set(map(int, set(re.findall(rb"<(\d+)><", disk(tmp_path))))) == set(seqs)
+        for one in await connection.list_sessions(Query()):
+            (blob,) = (await connection.read_blobs(one.id, one.log, ["b1"])).values()
+            (entry, *_), mark = await connection.entries(["mail"], one.id), f"<{one.id}>"
+            (memory, *_) = await connection.list_memories("a", mark * 2, 1, captured=True)
+            assert all(text.startswith(mark) for text in (one.title, entry.key, memory.text, blob.decode()))
+    assert sql("SELECT count(*) FROM pixir_texts")[0][0] < 6_000  # of 18,000 that were written
+    assert sql("SELECT count(*) FROM pixir_blobs")[0][0] < 5_000

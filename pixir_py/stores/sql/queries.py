@@ -127,9 +127,10 @@ class SQLConnection(Connection):
 
     async def count_sessions(self) -> dict[tuple[str, SessionStatus], int]:
         # The column `agent` holds a long name only as a hash, so such a name is read from an info.
-        sql = f"""SELECT agent, CASE WHEN {_tree_is_orphaned(self._dialect)} THEN 'orphaned' ELSE status END, count(*),
-            min(CASE WHEN length(agent) > 100 THEN id END)
-            FROM {{t}}sessions s WHERE spawned_by IS NULL GROUP BY 1, 2"""
+        counted = "count(*), min(CASE WHEN length(agent) > 100 THEN id END) FROM {t}sessions s WHERE spawned_by IS NULL"
+        sql = f"""SELECT agent, status, {counted} AND status <> 'running' GROUP BY 1, 2 UNION ALL
+            SELECT agent, CASE WHEN {_tree_is_orphaned(self._dialect)} THEN 'orphaned' ELSE status END, {counted}
+            AND status = 'running' GROUP BY 1, 2"""
         counts: Counter[tuple[str, SessionStatus]] = Counter()
         for agent, status, number, sample in await self._rows(sql, slow=True):
             page = await self.read(unescape(sample), 0, 0) if sample else None
