@@ -53,7 +53,7 @@ async def contents(store, blob_ids=()):
 
 
 def die_at(step):
-    """Gives a block in which the stores' steps are counted, in threads that start later. `kill -9` comes before that one."""
+    """Gives a block that counts the stores' steps in their threads, and sends `kill -9` just before that step."""
     steps, is_counting = itertools.count(1), threading.Event()
 
     @contextmanager

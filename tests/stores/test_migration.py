@@ -227,7 +227,7 @@ async def test_postgres_asks_for_the_owner_and_keeps_the_rights_of_other_roles()
         grants = f"GRANT USAGE ON SCHEMA sample TO {role}; GRANT {rights} ON ALL TABLES IN SCHEMA sample TO {role}"
         sql(url, f"CREATE ROLE {role} LOGIN; {grants}")
     as_writer = resolve_store(url.replace("//postgres:", "//sample_writer:"))
-    with pytest.raises(StoreError, match="must be owner.*the role that owns its tables"):
+    with pytest.raises(StoreError, match=r"must be owner.*the role that owns its tables"):
         await contents(as_writer)
     assert await contents(resolve_store(url)) == await contents(as_writer)
     async with as_writer.connect("one") as connection:

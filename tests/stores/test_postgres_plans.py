@@ -21,9 +21,11 @@ INSERT INTO plans.sessions SELECT n, n, md5(n::text), CASE WHEN n % 500 = 3 THEN
     CASE n % 500 WHEN 0 THEN 'w' || n % 3 END, parent, parent, repeat('x', 150), repeat('x', 150),
     'w0', pg_current_xact_id()
     FROM generate_series(1, {SESSIONS}) n, LATERAL (SELECT CASE n % 4 WHEN 1 THEN n - 1 END) AS x(parent);
-INSERT INTO plans.labels SELECT CASE n % 500 WHEN 2 THEN {USER} ELSE CASE n % 20 WHEN 7 THEN {TENANT} ELSE n % 1000 END END,
+INSERT INTO plans.labels SELECT
+    CASE n % 500 WHEN 2 THEN {USER} ELSE CASE n % 20 WHEN 7 THEN {TENANT} ELSE n % 1000 END END,
     n, md5(n::text) FROM generate_series(1, {SESSIONS}) n;
-INSERT INTO plans.entries (session, kind, key, due, body) SELECT key, 'timer', 't', 2e9 + created, 'x' FROM plans.sessions;
+INSERT INTO plans.entries (session, kind, key, due, body)
+    SELECT key, 'timer', 't', 2e9 + created, 'x' FROM plans.sessions;
 INSERT INTO plans.events SELECT log, n, repeat('x', 100) FROM plans.sessions, generate_series(1, 10) n ORDER BY 1, 2;
 INSERT INTO plans.feed SELECT created, id, log, 0, 10 FROM plans.sessions;
 INSERT INTO plans.workers VALUES ('w1', 'infinity', '[]');
