@@ -10,6 +10,8 @@ _ESCAPED = re.compile(r"\\([0-9a-f]{4})")
 
 
 def escape(text: str) -> str:
+    if text.isprintable() and "\\" not in text:
+        return text
     return _UNSAFE.sub(lambda found: f"\\{ord(found[0]):04x}", text)
 
 

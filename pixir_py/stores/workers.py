@@ -104,6 +104,11 @@ class Presence:
         died, self.others = self.others - others, others
         return bool(died)
 
+    def turnover(self) -> int:
+        """A number that changes whenever a worker joins, leaves or dies."""
+        self.living()  # removes the files of the dead
+        return self.folder.stat().st_mtime_ns
+
     def living(self) -> set[str]:
         """The names of the other living workers' files."""
         return living_workers(self.folder, but=self.file_of(self.worker).name)

@@ -6,6 +6,7 @@ import stat
 from pathlib import Path
 
 import pytest
+import trio
 
 from pixir_py import (
     Agent,
@@ -240,3 +241,24 @@ async def test_a_file_that_names_no_session_is_reported_by_every_listing_until_i
             await ids(connection, metadata={"user": "u"}, strict=True)
         assert await connection.commit(Commit(deletions=[Deletion("1")])) == ["1", "2"]
         assert await ids(connection, strict=True) == [3]
+
+
+async def test_a_file_under_another_sessions_name_is_neither_listed_nor_appended_to():
+    async with JSONLStore("logs").connect("one") as connection:
+        await append(connection, info(1))
+        copy = Path(shutil.copy(f"logs/{folder.file_name('1')}", f"logs/{folder.file_name('2')}"))
+        before = copy.read_bytes()
+        with pytest.raises(CorruptLog, match="another log"):
+            await append(connection, info(2))
+        assert (await ids(connection), copy.read_bytes()) == ([1], before)
+
+
+async def test_a_sweep_finds_an_append_whose_worker_died_before_the_database_had_it():
+    async with JSONLStore("other").connect("gone") as connection:
+        await append(connection, info(1, status="running", worker="gone"))
+    async with JSONLStore("logs").connect("sweeper") as sweeper:
+        assert await sweeper.due(0.0, None, orphans=True) == []
+        await trio.sleep(0.02)  # a tick of the file system's clock
+        async with JSONLStore("logs").connect("gone"):
+            shutil.copy(f"other/{folder.file_name('1')}", "logs")
+        assert [due.info.status for due in await sweeper.due(0.0, None, orphans=True)] == ["orphaned"]

@@ -4,10 +4,13 @@ A commit first writes its *intent*: how to undo what it is about to add, and wha
 the files, and takes effect when the database commits the intent's token. `settle` comes last, or after a crash first:
 if the database has the token it does the removals, and otherwise it undoes the additions.
 
+A plain append, with no other part, needs none of that: its file alone shows whether it happened.
+
 Everything here runs in a thread, and whatever writes runs under the store's write lock.
 """
 
 import contextlib
+import functools
 import hashlib
 import logging
 import os
@@ -26,6 +29,7 @@ from .logfile import LogFile, is_blank
 logger = logging.getLogger("pixir_py")
 
 
+@functools.lru_cache(1_000)
 def file_name(session_id: str) -> str:
     """Readable, yet distinct for distinct ids, also where a file system ignores case."""
     digest = hashlib.sha256(session_id.encode(errors="surrogatepass")).hexdigest()[:24]
@@ -109,9 +113,9 @@ class Folder:
                 logger.warning("The torn end of %s was set aside in %s.", path, path.with_suffix(".torn"))
             os.truncate(path, offset)
 
-    def declare(self, intent: Intent, *, sync: bool) -> None:
+    def declare(self, intent: Intent) -> None:
         is_new = not self._intent.exists()
-        _write(self._intent, "wb", msgspec.json.encode(intent), sync=sync)
+        _write(self._intent, "wb", msgspec.json.encode(intent))
         if is_new:
             sync_folder(self.path)
 
@@ -126,8 +130,8 @@ class Folder:
             if addition.new_blobs:
                 sync_folder(path.with_suffix(".blobs"))
             paths.append(path if addition.kept_blobs is None else path.with_suffix(".new"))
-            _write(paths[-1], "ab" if addition.kept_blobs is None else "wb", lines, sync=False)
-        for path in paths:  # after all the writes, so that the file system can sync them together
+            _write(paths[-1], "ab" if addition.kept_blobs is None else "wb", lines, sync=len(additions) == 1)
+        for path in paths if len(additions) > 1 else ():  # last, so that the file system can sync them together
             _write(path, "ab", b"")
         if any(not x.offset or x.new_blobs or x.kept_blobs is not None for x, _, _ in additions):
             sync_folder(self.path)
@@ -136,7 +140,8 @@ class Folder:
     def pending_intent(self) -> Intent | None:
         """An intent that a crash tore is none: no file was touched yet."""
         try:
-            return msgspec.json.decode(self._intent.read_bytes(), type=Intent)
+            is_empty = not self._intent.stat().st_size
+            return None if is_empty else msgspec.json.decode(self._intent.read_bytes(), type=Intent)
         except (FileNotFoundError, msgspec.DecodeError):
             return None
 
@@ -145,11 +150,13 @@ class Folder:
         if token == intent.token:
             self._finish(intent)
         elif token == intent.old_token:
-            self._undo(intent)
-        os.truncate(self._intent, 0)
+            self.undo(intent.additions)
+        # If the power failed and this intent came back, only one that has just added to the files would be harmless.
+        has_only_added = token == intent.token and not (intent.deletions or _replacements(intent))
+        _write(self._intent, "wb", b"", sync=not has_only_added)
 
     def _finish(self, intent: Intent) -> None:
-        replaced = [addition for addition in intent.additions if addition.kept_blobs is not None]
+        replaced = _replacements(intent)
         for addition in replaced:
             path = self.path / addition.name
             with contextlib.suppress(FileNotFoundError):
@@ -165,8 +172,8 @@ class Folder:
         if replaced or intent.deletions:
             sync_folder(self.path)
 
-    def _undo(self, intent: Intent) -> None:
-        for addition in intent.additions:
+    def undo(self, additions: list[Addition]) -> None:
+        for addition in additions:
             path = self.path / addition.name
             _remove_blobs(path, addition.new_blobs)
             if addition.kept_blobs is not None:
@@ -189,6 +196,10 @@ class Folder:
                     else:
                         found[name] = f"{self.path / name} is no session of this store, or too damaged to name one."
         return found
+
+
+def _replacements(intent: Intent) -> list[Addition]:
+    return [addition for addition in intent.additions if addition.kept_blobs is not None]
 
 
 def _write(path: Path, mode: str, data: bytes, *, sync: bool = True) -> None:

@@ -52,6 +52,7 @@ class _JSONLConnection(FileConnection):
     def __init__(self, path: Path, worker: str) -> None:
         super().__init__(path / ".pixir.db", f"{path}/.", worker)
         self._folder, self._scanned_at = Folder(path), -math.inf
+        self._turnover = 0
 
     def _open(self, resources: ExitStack) -> None:
         if sys.platform == "win32":
@@ -70,19 +71,23 @@ class _JSONLConnection(FileConnection):
         migration.bar_old_workers(self._folder.path)
         migration.move_old_files(db, self._folder)
 
-    async def _rescan(self, *, unless_within: float = 0, ids: Collection[str] | None = None) -> None:
-        """Index the files, or those of these sessions, that were changed by other means than a commit."""
-        if (now := time.monotonic()) >= self._scanned_at + unless_within:
-            names = None if ids is None else list(map(file_name, ids))
-            stale = await self._read(lambda db: stale_files(db, self._folder, names), slow=ids is None)
-            for start in range(0, len(stale), _REFRESHED_AT_ONCE):
-                await self._write(partial(_refresh, names=stale[start : start + _REFRESHED_AT_ONCE]))
-            if ids is None:
-                self._scanned_at = now
+    async def _rescan(self, ids: Collection[str] | None = None) -> None:
+        """Index the files, or those of these sessions, that were changed by other means than a whole commit."""
+        names = None if ids is None else list(map(file_name, ids))
+        stale = await self._read(lambda db: stale_files(db, self._folder, names), slow=ids is None)
+        for start in range(0, len(stale), _REFRESHED_AT_ONCE):
+            await self._write(partial(_refresh, names=stale[start : start + _REFRESHED_AT_ONCE]))
+
+    async def _rescan_now_and_then(self) -> None:
+        """Also when a worker has come or gone: it may have died between a plain append and the database's note."""
+        turnover, now = await self._read(lambda _: self._presence.turnover()), time.monotonic()
+        if turnover != self._turnover or now > self._scanned_at + _RESCAN_SECONDS:
+            await self._rescan()
+            self._turnover, self._scanned_at = turnover, now
 
     async def list_sessions(self, query: Query) -> list[SessionInfo]:
         is_part = query.before is not None or query.root is not None
-        await self._rescan(unless_within=_RESCAN_SECONDS if is_part else 0, ids=query.ids)
+        await (self._rescan_now_and_then() if is_part and query.ids is None else self._rescan(query.ids))
         if query.ids is None and (query.strict or not is_part):
             for (damage,) in await self._rows("SELECT damage FROM pixir_files WHERE damage IS NOT NULL", slow=True):
                 if query.strict:
@@ -95,15 +100,15 @@ class _JSONLConnection(FileConnection):
         return await super().count_sessions()
 
     async def entries(self, kinds: Collection[EntryKind], session_id: str | None = None) -> list[Entry]:
-        await self._rescan(ids=None if session_id is None else [session_id])
+        await self._rescan(None if session_id is None else [session_id])
         return await super().entries(kinds, session_id)
 
     async def due(self, now: float, agents: Collection[str] | None, *, orphans: bool) -> list[Due]:
-        await self._rescan(unless_within=_RESCAN_SECONDS)
+        await self._rescan_now_and_then()
         return await super().due(now, agents, orphans=orphans)
 
     async def read_feed(self, start: int, limit: int) -> FeedPage:
-        await self._rescan(unless_within=_RESCAN_SECONDS)
+        await self._rescan_now_and_then()
         return await super().read_feed(start, limit)
 
     def ends_at(self, session_id: str, log: str, seq: int) -> bool:

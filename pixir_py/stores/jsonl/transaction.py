@@ -14,6 +14,7 @@ from collections.abc import Collection, Iterator, Mapping
 from attrs import evolve
 
 from ..._util import jsonio
+from ...core import codec
 from ...core.errors import CorruptLog, UnsupportedVersion
 from ...core.records import Entry, SessionInfo
 from ..keys import escape, key_of
@@ -21,7 +22,7 @@ from ..protocol import Append, Commit
 from ..sql import migration, tables
 from ..sqlite.database import DIALECT, as_json, insert, transaction
 from ..sqlite.transaction import Deleted, Transaction
-from ..sqlite.writer import Writer
+from ..sqlite.writer import Write, Writer
 from .folder import Addition, Folder, Intent, file_name, is_session_name, stamp_of
 from .logfile import LOGGED_KINDS, End, LogFile, encode_append
 
@@ -62,26 +63,46 @@ def _token(db: sqlite3.Connection) -> str:
 class FolderWriter(Writer):
     """A writer whose transactions keep records and blobs in files."""
 
+    @functools.cached_property
+    def _folder(self) -> Folder:
+        return Folder(self._handle.path.parent)
+
     @contextlib.contextmanager
-    def _transaction(self) -> Iterator[Transaction]:
-        folder = Folder(self._handle.path.parent)
-        settle(self.db, folder)
+    def _transaction(self, batch: list[Write]) -> Iterator[Transaction]:
+        settle(self.db, self._folder)
+        # What plain appends do to the database follows from their files, so it need not outlast a power failure.
+        is_plain = all(map(_is_plain_append, batch))
+        self.db.execute(f"PRAGMA synchronous={'NORMAL' if is_plain else 'FULL'}")
+        writing = FolderTransaction(self.db, self._worker, self._folder, needs_intent=not is_plain)
         try:
             with transaction(self.db, "BEGIN IMMEDIATE"):
-                yield FolderTransaction(self.db, self._worker, folder)
+                yield writing
+        except Exception:
+            if is_plain:
+                with contextlib.suppress(OSError):
+                    self._folder.undo(writing.additions)
+            raise
         finally:
             try:
-                settle(self.db, folder)
+                settle(self.db, self._folder)
             except (OSError, sqlite3.Error) as error:  # the commit stands or falls by the database all the same
-                logger.warning("The next write will try again to tidy up %s: %s", folder.path, error)
+                logger.warning("The next write will try again to tidy up %s: %s", self._folder.path, error)
+
+
+def _is_plain_append(write: Write) -> bool:
+    if not isinstance(write, Commit) or len(write.appends) != 1:
+        return False
+    (append,) = write.appends
+    return not any([append.blobs, append.replace, write.acks, write.drops, write.puts, write.memories, write.deletions])
 
 
 class FolderTransaction(Transaction):
     """It collects what is to happen to the files, and `finish` does that. A file gets one append at most."""
 
-    def __init__(self, db: sqlite3.Connection, worker: str, folder: Folder) -> None:
+    def __init__(self, db: sqlite3.Connection, worker: str, folder: Folder, *, needs_intent: bool = True) -> None:
         super().__init__(db, worker)
-        self._folder = folder
+        self._folder, self._needs_intent = folder, needs_intent
+        self.additions: list[Addition] = []
         self._taken: list[Commit] = []
         self._deleted_names: list[str] = []
 
@@ -117,15 +138,16 @@ class FolderTransaction(Transaction):
         return deleted
 
     def finish(self, *, disk_full: bool = False) -> None:
-        additions = [self._prepare(append, commit) for commit in self._taken for append in commit.appends]
-        if additions or self._deleted_names:
-            intent = Intent(_token(self.db), os.urandom(8).hex(), [x for x, _, _ in additions], self._deleted_names)
-            self._folder.declare(intent, sync=any(map(_needs_synced_intent, self._taken)))
-            stamps = iter(self._folder.add(additions))
-            infos = [append.info for commit in self._taken for append in commit.appends]
-            self._note_files([(file_name(info.id), next(stamps), key_of(info.id), None) for info in infos])
-            self._forget_files(self._deleted_names)
+        prepared = [self._prepare(append, commit) for commit in self._taken for append in commit.appends]
+        self.additions = [addition for addition, _, _ in prepared]
+        if self._needs_intent and (prepared or self._deleted_names):
+            intent = Intent(_token(self.db), os.urandom(8).hex(), self.additions, self._deleted_names)
+            self._folder.declare(intent)
             self.db.execute("UPDATE pixir_intent SET token = ?", (intent.token,))
+        stamps = self._folder.add(prepared)
+        ids = [append.info.id for commit in self._taken for append in commit.appends]
+        self._note_files([(file_name(id), stamp, key_of(id), None) for id, stamp in zip(ids, stamps, strict=True)])
+        self._forget_files(self._deleted_names)
         super().finish(disk_full=disk_full)
 
     def _prepare(self, append: Append, commit: Commit) -> tuple[Addition, bytes, Mapping[str, bytes]]:
@@ -133,6 +155,8 @@ class FolderTransaction(Transaction):
         new_blobs = [id for id in append.blobs if not self._folder.blob(name, id).exists()]
         with self._folder.open(name) as log:
             end = log.end() if log else None
+            if not append.fits((end.info.log, end.info.seq) if end else None):
+                raise codec.damaged(str(self._folder.path / name), "it holds another log than its name stands for")
             offset = end.offset if end else 0
             if append.replace:
                 lines = encode_append(append, None, (), self._logged_entries(append.info.id))
@@ -212,12 +236,3 @@ def _readable_end(log: LogFile | None, name: str) -> tuple[End | None, str | Non
         end, damage = log.last_good_end(), str(error)
     # A copy of a file under another name is not the session.
     return end if end and file_name(end.info.id) == name else None, damage
-
-
-def _needs_synced_intent(commit: Commit) -> bool:
-    """One plain append does not: if the power fails, its file alone shows whether it happened."""
-    if not commit.appends:
-        return bool(commit.deletions)
-    first, *others = commit.appends
-    other_parts = (others, commit.acks, commit.drops, commit.puts, commit.memories, commit.deletions)
-    return bool(first.blobs) or first.replace or any(other_parts)

@@ -3,6 +3,7 @@
 Parameters are written `$name`. A list goes as JSON, and a number may come back as text.
 """
 
+import functools
 import logging
 from abc import abstractmethod
 from collections import Counter
@@ -80,7 +81,7 @@ class SQLConnection(Connection):
             try:
                 found.append(Due(info_of(id, info, details, orphaned), int(count)))
             except (CorruptLog, UnsupportedVersion) as error:
-                logger.debug("No worker can take up a session: %s", error)
+                _warn_once(f"No worker can take up a session: {error}")
         return found
 
     async def list_sessions(self, query: Query) -> list[SessionInfo]:
@@ -175,6 +176,11 @@ class SQLConnection(Connection):
             found |= dict.fromkeys(unescape(id) for _, id in rows)
             after = rows[-1][0]
         return found
+
+
+@functools.lru_cache(1_000)
+def _warn_once(message: str) -> None:
+    logger.warning("%s", message)
 
 
 READ_FEED = """SELECT name, last, (SELECT min(n) FROM {t}unnoted), position, id, log, after, upto FROM {t}feed_meta

@@ -72,14 +72,14 @@ class Writer:
             return [explain(error, self._handle.path) for _ in batch]
 
     def _commit(self, batch: list[Write]) -> tuple[list[object], bool]:
-        with self._transaction() as writing:
+        with self._transaction(batch) as writing:
             answers = run_writes(writing, batch)
             writing.finish(disk_full=self._disk_full)
         self._unreserved += writing.appended_bytes
         return answers, writing.must_scrub
 
     @contextlib.contextmanager
-    def _transaction(self) -> Iterator[Transaction]:
+    def _transaction(self, batch: list[Write]) -> Iterator[Transaction]:
         with transaction(self.db, "BEGIN IMMEDIATE"):
             yield Transaction(self.db, self._worker)
 
