@@ -51,6 +51,8 @@ class Addition(Struct):
     name: str
     offset: int
     """Where the file's last whole append ended before. 0 for a new session."""
+    mtime_ns: int
+    """An undo restores it, so that the file has its old stamp again."""
     new_blobs: list[str]
     kept_blobs: list[str] | None
     """Set if it replaces the log: the lines then go to a `.new` file, which takes the old one's place afterwards."""
@@ -180,8 +182,9 @@ class Folder:
                 path.with_suffix(".new").unlink(missing_ok=True)
             elif not addition.offset:
                 path.unlink(missing_ok=True)
-            elif path.exists() and path.stat().st_size > addition.offset:
+            elif path.exists() and path.stat().st_size >= addition.offset:
                 os.truncate(path, addition.offset)
+                os.utime(path, ns=(addition.mtime_ns, addition.mtime_ns))
                 _write(path, "ab", b"")
         sync_folder(self.path)
 

@@ -166,7 +166,8 @@ class FolderTransaction(Transaction):
                     self._folder.set_torn_end_aside(name, log, offset)
                     if offset and os.pread(log.file.fileno(), 1, offset - 1) != b"\n":
                         lines = b"\n" + lines
-        return Addition(name, offset, new_blobs, list(append.blobs) if append.replace else None), lines, append.blobs
+        kept_blobs = list(append.blobs) if append.replace else None
+        return Addition(name, offset, log.stat.st_mtime_ns if log else 0, new_blobs, kept_blobs), lines, append.blobs
 
     def _logged_entries(self, session_id: str) -> list[Entry]:
         sql = f"SELECT {DIALECT.text.format('e.body')} FROM pixir_entries e WHERE {_OF_LOGGED_KINDS} ORDER BY n"

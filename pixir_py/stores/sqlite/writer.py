@@ -34,8 +34,11 @@ def run_writes(writing: Transaction, batch: list[Write]) -> list[object]:
     ]
 
 
-def _frees_space(write: Write) -> bool:
-    return not isinstance(write, Commit) or bool(write.deletions) or any(x.replace for x in write.appends)
+def _may_spend_reserve(write: Write) -> bool:
+    """Erasures may, and the upkeep that they need."""
+    if isinstance(write, Commit):
+        return bool(write.deletions) or any(append.replace for append in write.appends)
+    return write is not Transaction.number_spans
 
 
 class Writer:
@@ -59,7 +62,7 @@ class Writer:
             self._handle.check_file()
             with self._lock.held():
                 try:
-                    commit, may_spend = partial(self._commit, batch), len(batch) == 1 and _frees_space(batch[0])
+                    commit, may_spend = partial(self._commit, batch), len(batch) == 1 and _may_spend_reserve(batch[0])
                     answers, must_scrub = self._with_room(commit) if may_spend else commit()
                     if must_scrub or (self.unscrubbed and time.monotonic() > self._scrubbed_at + SCRUB_SECONDS):
                         self.scrub()
