@@ -103,6 +103,7 @@ class Renderer:
         self._seen_whole: set[str] = set()
         self._child_activity: dict[str, str] = {}
         self._turn_usage = Usage()
+        self._is_orphaned = False
         self.context_tokens = 0
         """The size of the last request with its reply, or 0 if that is not known."""
 
@@ -140,6 +141,9 @@ class Renderer:
         if event.session_id != self._session_id:
             if event.type == "tool_started":
                 self._child_activity[event.session_id] = call_title(event.tool, event.arguments).plain[2:]
+            return
+        was_orphaned, self._is_orphaned = self._is_orphaned, self.transcript.status == "orphaned"
+        if was_orphaned and event.type == "turn_orphaned":  # It is announced again whenever the log grows.
             return
         for change in changes:
             if event.type == "review_decided" and event.edited_arguments is not None:

@@ -36,7 +36,7 @@ class Image:
     id: str
     media_type: str
     base64: str = field(default="", repr=False, eq=False)
-    """Empty in an event that only refers to an image which the log holds already."""
+    """Empty in a stored record, whose session keeps the data apart, once."""
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "Image":
@@ -70,7 +70,7 @@ class File:
     name: str
     media_type: str
     base64: str = field(default="", repr=False, eq=False)
-    """Empty in an event that only refers to a file which the log holds already."""
+    """Empty in a stored record, whose session keeps the data apart, once."""
     guessed_encoding: str | None = field(default=None, eq=False)
     """How the text was read, if it was not UTF-8, had no byte order mark, and came with no `encoding`."""
 

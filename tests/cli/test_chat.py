@@ -11,7 +11,6 @@ import trio
 from pixir_py import conversation, open_runtime
 from pixir_py.cli import settings
 from pixir_py.testing import Hang, Raw, call
-from pixir_py.tools import default_store
 from tests.cli.terminal import CTRL_C, CTRL_G, CTRL_O, CTRL_U, ESC, UP
 from tests.providers.support import delta, stream
 
@@ -140,7 +139,7 @@ def test_failures_timers_and_a_kill_each_say_what_to_do_next(terminal, model):
     chat.says("loop\r", "--max-iterations")
 
     async def set_timers():
-        async with open_runtime(store=default_store()) as runtime:
+        async with open_runtime() as runtime:
             session = await conversation.start(runtime, id="s")
             await conversation.schedule(session, "Much later", name="far", after=86_400)
             await conversation.schedule(session, "Look now", name="near", after=0)
@@ -217,3 +216,19 @@ def test_a_title_has_nothing_that_hooks_took_from_the_prompt(terminal, cli):
     chat = terminal("--agents", "tests.cli.shop:discreet", prompt, ready="my card [card]")
     chat.leaves()
     assert json.loads(cli("sessions", "--json")[1])["title"] == "x" * 42 + " my card [card]"
+
+
+def test_a_turn_that_lost_its_process_runs_only_when_the_user_says_so(terminal, cli, model):
+    for id in "s", "t":
+        model.steps.append(Hang("Half"))
+        killed = terminal("--session", id, "long", ready="Half")
+        killed.child.kill(signal.SIGKILL)
+        killed.child.wait()
+    chat = terminal("--session", "s", ready="/retry goes on with it")
+    for command in "show", "replay", "waits", "timers", "state", "export":
+        assert cli(command, "s")[0] == 0
+    assert len(model.requests) == 2
+    chat.finishes("and more\r")
+    assert chat.text.count("lost its worker") == 1
+    assert prompts(model) == ["long", "and more"] and "orphaned" in cli("show", "t")[1]
+    assert "has ended an earlier turn" in cli("ask", "next", "--session", "t")[2]

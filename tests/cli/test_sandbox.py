@@ -59,3 +59,9 @@ def test_a_turn_that_another_command_goes_on_with_keeps_its_shell_flags(cli, mod
     assert cli("retry", "s")[0] == 0 and not (home / "made").exists()
     model.steps.append(touch)
     assert cli("ask", "again", "--session", "s", *AUTO)[0] == 0 and (home / "made").exists()
+
+
+def test_without_bwrap_the_command_says_what_to_install(cli, model, monkeypatch):
+    monkeypatch.setenv("PATH", "/nowhere")
+    code, _, err = cli("ask", "go", "--sandbox")
+    assert (code, "apt install bubblewrap" in err, model.requests) == (2, True, [])

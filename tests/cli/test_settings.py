@@ -13,7 +13,6 @@ from pixir_py import Agent, agents, conversation, open_runtime
 from pixir_py.cli import settings
 from pixir_py.cli.settings import Project
 from pixir_py.testing import call
-from pixir_py.tools import default_store
 
 ASK = ("--permission-mode", "ask")
 AUTO = ("--permission-mode", "auto")
@@ -215,8 +214,7 @@ def test_the_shell_neither_sees_nor_deletes_the_default_store(cli, model, monkey
 
 def test_the_commands_find_the_store_of_a_program_in_a_subfolder(cli, model, monkeypatch):
     async def program():
-        coder = agents.build("openai:unused")
-        async with open_runtime([coder], store=default_store([coder])) as runtime:
+        async with open_runtime([agents.build("openai:unused")]) as runtime:
             await conversation.start(runtime, id="mine", create=True)
 
     put(".git/HEAD")

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from pixir_py import File, Image, InputTooLarge, InvalidInput, conversation
+from pixir_py import File, Image, InputTooLarge, InvalidInput, conversation, transfer
 from tests.providers.support import APIS, Wire, refusal
 from tests.runtime.turn.test_hooks import CARD, Redact
 from tests.support import SHARED, chatting, onlooker, picture, timeline
@@ -18,6 +18,7 @@ async def test_a_file_is_stored_once_and_outlives_a_vacuum(store):
         assert [x.files[0].data for x in await timeline(session) if x.type == "turn_started"] == [PDF.data] * 2
         page = await session.runtime._worker.store.read("s", 0, 100)
         assert PDF.base64[:100].encode() not in b"".join(page.records)
+        assert (await transfer.export_session(session)).count(PDF.base64) == 1
         await conversation.vacuum(session)
     async with onlooker(store) as other:
         assert [x.files[0].data for x in await conversation.history(other) if x.files] == [PDF.data] * 2
@@ -106,3 +107,12 @@ def test_an_upload_is_an_image_or_a_file_by_its_content():
         Image.from_bytes(svg)
     with pytest.raises(InvalidInput, match="in PNG, JPEG"):
         File.from_upload(picture("BMP"))
+
+
+@pytest.mark.parametrize("hooks", [[], [Redact()]])
+async def test_the_model_is_told_of_a_guessed_encoding_after_a_restart_too(store, hooks):
+    guess = File.from_bytes(f"£5 from {CARD}".encode("cp1252"), name="price.txt")
+    for files in [guess], []:
+        async with chatting((wire := Wire("chat")).provider(), store=store, hooks=hooks) as (session, _):
+            await conversation.chat(session, "Read.", files=files)
+        assert guess.notice in str(wire.bodies[0])

@@ -12,10 +12,9 @@ from pathlib import Path
 import pytest
 import trio
 
-from pixir_py import Agent, InvalidOption, ToolContext, ToolError, aio, conversation, subagent
+from pixir_py import Agent, InvalidOption, ToolContext, ToolError, aio, conversation, open_runtime, subagent
 from pixir_py.testing import ScriptedProvider, call
 from pixir_py.tools import Sandbox, rules_for, workspace_tools
-from pixir_py.tools.workspace import check_sandboxes
 from pixir_py.tools.workspace.sandbox import probe
 from tests.support import ROOT, chatting, echo, texts, until
 from tests.tools.test_background import on_job
@@ -244,7 +243,8 @@ async def test_without_a_working_bwrap_nothing_runs(home, monkeypatch, bwrap, wo
     monkeypatch.setenv("PATH", str(home / "bin"))
     child = Agent("child", ScriptedProvider(echo), tools=TOOLS)
     with pytest.raises(InvalidOption, match=words):
-        await check_sandboxes([Agent("parent", ScriptedProvider(echo), tools=[subagent(child)])])
+        async with open_runtime([Agent("parent", ScriptedProvider(echo), tools=[subagent(child)])], store="memory:"):
+            pass
     assert words[:10] in await run("> made") and not Path("made").exists()
 
 

@@ -9,6 +9,8 @@ import pytest
 from pixir_py import (
     Agent,
     FileChange,
+    Hooks,
+    Refuse,
     Review,
     SessionBusy,
     UndoRefused,
@@ -17,7 +19,6 @@ from pixir_py import (
     subagent,
     transfer,
 )
-from pixir_py.core.versions import version_of
 from pixir_py.testing import ScriptedProvider, call
 from pixir_py.tools import rules_for, workspace_tools
 from tests.support import chatting, echo, onlooker, picture, timeline
@@ -124,16 +125,14 @@ async def test_write_spares_what_was_saved_since_the_read_also_after_a_restart(s
     assert Path("a").read_text() == "4"
 
 
-async def test_what_was_read_outlives_a_vacuum_and_a_fork_and_needs_no_new_format():
+async def test_what_was_read_outlives_a_vacuum_and_a_fork():
     make(a="one", b="two")
     async with chatting([[call("read", path="a"), write("b", "2")], "ok", write("a", "x"), echo], tools=TOOLS) as (
         session,
         _,
     ):
         await conversation.chat(session, "go")
-        events = await timeline(session)
         await conversation.vacuum(session)
-        assert {version_of(event) for event in events + await timeline(session)} == {1}
         assert await conversation.state(session) == {}
         make(a="mine")
         assert "changed since" in await conversation.chat(await conversation.fork(session), "again")
@@ -249,6 +248,40 @@ async def test_undo_waits_for_the_turn_and_covers_children_and_long_turns():
             await conversation.undo(session)
         await conversation.interrupt(session)
         assert await conversation.undo(session) == [FileChange(path="a", old="<0>", new="<last>")]
+
+
+class HidePin(Hooks):
+    def __init__(self, how="redact"):
+        self.how = how
+
+    def on_result(self, ctx, call, text):
+        if "123456" in text and self.how != "redact":
+            raise Refuse("no") if self.how == "refuse" else ValueError()
+        return "[checked] " + text.replace("123456", "[PIN]")
+
+
+@pytest.mark.parametrize("how", ["redact", "refuse", "crash"])
+async def test_a_file_that_hooks_did_not_pass_whole_counts_as_unread(how, store):
+    make(a="plain\n", b="PIN 123456\n")
+    for name in "ab":
+        await turn(store, call("read", path=name), hooks=[HidePin(how)])
+        await turn(store, write(name, "new"), hooks=[HidePin(how)])
+    assert files() == {"a": b"new", "b": b"PIN 123456\n"}
+
+
+async def test_the_log_has_no_digest_from_which_a_hidden_text_could_be_guessed():
+    async def notes(pin):
+        make(a=f"top\nPIN {pin} old\n")
+        script = [call("read", path="a", end=1), call("read", path="a"), edit("a", "old", "newer"), edit("a", "p", "")]
+        hide = type("Hide", (Hooks,), {"on_result": lambda self, ctx, call, text: text.replace(pin, "[PIN]")})
+        async with chatting([*script, "ok"], tools=TOOLS, hooks=[hide()]) as (session, _):
+            await conversation.chat(session, "go")
+            assert Path("a").read_text() == f"to\nPIN {pin} newer\n"
+            await conversation.undo(session)
+            assert Path("a").read_text() == f"top\nPIN {pin} old\n"
+            return [event.file for event in await timeline(session) if event.type == "tool_result"]
+
+    assert await notes("123456") == await notes("654321")
 
 
 async def test_a_session_that_is_imported_beside_a_copy_undoes_in_the_copy(tmp_path, monkeypatch):

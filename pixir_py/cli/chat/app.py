@@ -164,7 +164,9 @@ def _next_step(chat: Chat) -> list[Text]:
     if status == "waiting":
         until = f" until {clock(retry_at)[11:]}. /retry asks now" if retry_at else ""
         return [Text(f"… waiting{until}. Esc ends the turn.")]
-    return [Text(f"{_STOPPED[status]} /retry goes on with it; Esc ends it.", "yellow")] if status in _STOPPED else []
+    if status in _STOPPED:
+        return [Text(f"{_STOPPED[status]} A message or /retry goes on with it; Esc ends it.", "yellow")]
+    return []
 
 
 def _summary(chat: Chat) -> list[str]:

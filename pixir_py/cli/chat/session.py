@@ -143,7 +143,7 @@ class Chat:
             self.keyboard.put_back(prompt)
             raise
         self.attached = Attachments(self.config.store)
-        if (info := await info_of(self.session)).status == "hibernated":
+        if (info := await info_of(self.session)).status in ("hibernated", "orphaned"):
             await conversation.resume(self.session, asker=self.grants.allow_or_defer)
         if not info.title:
             await self._set_title()

@@ -185,7 +185,7 @@ def _note_of_change(ctx: ToolContext, real: Path, before: bytes | None, after: b
     if len(removed) > _MAX_KEPT_BYTES:
         raise ToolError(f"This would replace over {_MAX_KEPT_BYTES:,} bytes of {path}, which could not be undone.")
     # Hooks may have hidden a part of the file, such as a PIN, which a digest of all of it would let anyone guess.
-    hides_text = not is_seen and getattr(ctx._scope, "screens_results", False)
+    hides_text = not is_seen and ctx._scope is not None and ctx._scope.screens_results
     old, new = (digest_of(data, (head, len(data) - tail) if hides_text else None) for data in (before, after))
     patch = FilePatch(
         before=old, offset=head, length=len(after) - head - tail, removed=base64.b64encode(removed).decode()
