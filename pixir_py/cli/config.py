@@ -28,7 +28,7 @@ from .. import (
     conversation,
 )
 from ..providers import Request
-from ..tools import MCPServer, Sandbox, Toolset, load_mcp_servers
+from ..tools import MCPServer, Sandbox, Toolset, load_mcp_servers, web_search
 from . import mcp, settings
 from .sessions import BUILT_IN, find_session, open_existing, project_for, root_of
 from .settings import NOTES, Mode, Project, Settings
@@ -38,6 +38,8 @@ _MODEL_KEY = "model"
 """The key in a session's metadata under which a built-in agent's session remembers its model."""
 _SHELL_KEY = "shell"
 """The key under which it remembers the flags that bind its shell, for a turn that another command goes on with."""
+_BUILT_IN_ONLY = ("allow", "deny", "env", "wrapper", "sandbox", "mcp", "web_search")
+"""The flags that do nothing for the agents of `--agents`."""
 
 
 def load_agents(spec: str | None) -> list[Agent]:
@@ -118,6 +120,7 @@ class Config:
         limits = {"context_window": given.context_window, "max_iterations": given.max_iterations}
         eager, lazy = mcp.eager_and_lazy(toolsets)
         common = {"toolsets": eager, "lazy_tools": lazy, "skills": _skill_folders(self.project), **more}
+        common["tools"] = [*more.get("tools", ()), *([web_search()] if given.web_search else [])]
         common["hooks"] = [_StayInProject(self.project)]
         common |= {name: limit for name, limit in limits.items() if limit is not None}
         try:
@@ -189,7 +192,7 @@ def configure(args: Namespace, project: Project, session: SessionInfo | None, *,
     own_agents = load_agents(flag("agents"))
     if own_agents:
         stored = Settings()
-        if unused := [f"--{name}" for name in ("allow", "deny", "env", "wrapper", "sandbox", "mcp") if flag(name)]:
+        if unused := [f"--{name.replace('_', '-')}" for name in _BUILT_IN_ONLY if flag(name)]:
             note(f"warning: {' and '.join(unused)} can change only the built-in agents, not those of --agents.")
     else:
         loaded = settings.load(project)
@@ -211,6 +214,7 @@ def configure(args: Namespace, project: Project, session: SessionInfo | None, *,
         model=os.environ.get("PIXIR_MODEL"),
         allow=tuple(flag("allow") or ()),
         env=tuple(flag("env") or ()),
+        web_search=flag("web_search"),
         context_window=flag("context_window"),
         max_iterations=flag("max_iterations"),
         **shell_flags,

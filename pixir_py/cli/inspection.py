@@ -12,6 +12,7 @@ from .terminal import (
     Exit,
     clock,
     cut_short,
+    hosted_lines,
     json_object,
     note,
     one_line,
@@ -89,7 +90,7 @@ def _print_message(message: Message) -> None:
     attached = [
         one_line(f"[{name}]") for name in (*(x.media_type for x in message.images), *(x.name for x in message.files))
     ]
-    for line in [*safe(message.text).splitlines(), *attached, *calls]:
+    for line in [*safe(message.text).splitlines(), *attached, *hosted_lines(message), *calls]:
         print(f"  {line}".rstrip())  # Indented, so that no text can pass for a heading.
 
 

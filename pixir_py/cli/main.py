@@ -168,6 +168,7 @@ def _with_agent_options(parser: argparse.ArgumentParser) -> argparse.ArgumentPar
     sub.add_argument("--wrapper", metavar="COMMAND", default="", help="put in front of the shell, such as docker exec")
     sub.add_argument("--sandbox", action=argparse.BooleanOptionalAction, help="confine commands, and run them unasked")
     sub.add_argument("--mcp", metavar="FILE", help="a JSON file of MCP servers, as Claude, Cursor or VS Code keeps it")
+    sub.add_argument("--web-search", action=argparse.BooleanOptionalAction, help="offer the vendor's own web search")
     sub.add_argument("--context-window", metavar="TOKENS", type=int, help="the model's limit")
     sub.add_argument("--max-iterations", metavar="N", type=int, help="model requests in one turn; default: 200")
     return parser

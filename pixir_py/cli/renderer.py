@@ -11,7 +11,7 @@ from rich.text import Text
 from .. import Event, Transcript, Usage, conversation
 from .sessions import find_session, open_existing
 from .styled_text import Blocks, Diff, columns, count, cut, output_lines, paint, paint_markdown, prose, whole
-from .terminal import Exit, cut_short, one_line, print_json, safe, show_arguments, with_flags
+from .terminal import Exit, cut_short, hosted_lines, one_line, print_json, safe, show_arguments, with_flags
 
 _MAIN_ARGUMENTS = ("command", "pattern", "path", "question", "task", "name", "id")
 _ARGUMENTS_SHOWN_AS_DIFF = {"edit": ("old", "new"), "write": ("content",)}
@@ -174,6 +174,8 @@ class Renderer:
                 self.say(with_flags(notice.text), "dim" if is_routine else "yellow")
             case kind, Transcript.Reply() as reply:
                 self._reply(change)
+                if kind == "finished" and (hosted := hosted_lines(reply)):
+                    self.say("\n".join(hosted))
                 if kind == "finished" and (why := cut_short(reply.finish)):
                     self.say(why, "yellow")
             case "finished", Transcript.Call() as call:

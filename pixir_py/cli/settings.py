@@ -141,6 +141,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_def
     sandbox_read: tuple[str, ...] = ()
     sandbox_write: tuple[str, ...] = ()
     sandbox_network: bool | None = None
+    web_search: bool | None = None
     context_window: Annotated[int, msgspec.Meta(ge=200)] | None = None
     max_iterations: Annotated[int, msgspec.Meta(ge=1)] | None = None
     mcp: dict[str, Server] = {}

@@ -14,7 +14,7 @@ from typing import Any
 
 import trio
 
-from .. import InputTooLarge, InvalidInput
+from .. import InputTooLarge, InvalidInput, Message, Transcript
 
 # C0 and C1 controls but tab and newline, the controls that reorder text, and lone surrogates.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -51,6 +51,12 @@ def one_line(text: str, width: int | None = None) -> str:
 def cut_short(finish: str | None) -> str | None:
     """What to say of a reply that ended with this `finish`, if it is no whole answer."""
     return _NOT_WHOLE.get(finish or "")
+
+
+def hosted_lines(reply: Message | Transcript.Reply) -> list[str]:
+    """A line for each call that the vendor ran for this reply, and for each page that it cites."""
+    calls = [one_line(f"→ {call.name} {call.arguments[:201]}", 200) for call in reply.hosted_calls]
+    return calls + [one_line(f"Source: {source.url} {source.title}".rstrip()) for source in reply.sources]
 
 
 def with_flags(message: str) -> str:

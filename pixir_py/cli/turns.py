@@ -14,7 +14,18 @@ from .. import Event, File, Image, InvalidInput, Session, SessionBusy, Transcrip
 from .config import agents_of, configure, defer
 from .sessions import find_session, next_steps, open_existing, open_store, session_to_continue
 from .settings import Grants, store_path
-from .terminal import Exit, cut_short, note, one_line, print_json, read_prompt, safe, show_arguments, with_flags
+from .terminal import (
+    Exit,
+    cut_short,
+    hosted_lines,
+    note,
+    one_line,
+    print_json,
+    read_prompt,
+    safe,
+    show_arguments,
+    with_flags,
+)
 
 _MENTION = re.compile(r'(?<!\S)@(?:"([^"\n]+)"|(\S+))')
 _MAX_FILE_BYTES = 32_000_000  # more than any kind of attachment may have
@@ -129,8 +140,10 @@ class _Printer:
                         self.has_stray_text = True
                         self._end_message()
                         self._note("(That text was cut short, and is not part of the answer.)")
-                case "finished", Transcript.Reply():
+                case "finished", Transcript.Reply() as reply:
                     self._end_message()
+                    for line in hosted_lines(reply):
+                        self._note(line)
                 case "updated", Transcript.Call() as call if event.type == "tool_started":
                     self._name(call)
                 case "finished", Transcript.Call(result=result) as call if result:

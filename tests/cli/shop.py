@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from pixir_py import Agent, Hooks, ProviderError, subagent, tool
+from pixir_py import Agent, Citation, Hooks, HostedCall, ProviderError, subagent, tool
+from pixir_py.providers import Reply
 from pixir_py.testing import ScriptedProvider, call
 from pixir_py.tools import ask_user
 
@@ -47,3 +48,10 @@ class HideCards(Hooks):
 
 
 discreet = Agent("discreet", ScriptedProvider(lambda request: "Noted."), hooks=[HideCards()])
+
+FOUND = Reply(
+    "Sun.",
+    hosted_calls=[HostedCall("web_search", '{"query": "Oslo"}')],
+    sources=[Citation("https://example.org/\x1b[2J\n", "Weather")],
+)
+searcher = Agent("searcher", ScriptedProvider(lambda request: FOUND))

@@ -232,3 +232,12 @@ def test_a_turn_that_lost_its_process_runs_only_when_the_user_says_so(terminal, 
     assert chat.text.count("lost its worker") == 1
     assert prompts(model) == ["long", "and more"] and "orphaned" in cli("show", "t")[1]
     assert "has ended an earlier turn" in cli("ask", "next", "--session", "t")[2]
+
+
+def test_searches_and_sources_are_shown_as_text(terminal, cli):
+    lines = '→ web_search {"query": "Oslo"}', r"Source: https://example.org/\x1b[2J\n Weather"
+    agent = "--agents", "tests.cli.shop:searcher"
+    code, out, err = cli("ask", "Weather?", "--session", "s", *agent)
+    assert (code, out) == (0, "Sun.\n")
+    for text in err, cli("show", "s")[1], terminal("-c", *agent, ready="Source:").text:
+        assert all(line in text for line in lines)

@@ -222,3 +222,10 @@ def test_the_commands_find_the_store_of_a_program_in_a_subfolder(cli, model, mon
     monkeypatch.chdir("app")
     trio.run(program)
     assert (cli("show", "mine")[0], os.listdir()) == (0, ["main.py"])
+
+
+def test_web_search_is_asked_for_and_an_api_without_it_says_so(cli, model):
+    put(settings.user_file(), "web_search = true")
+    code, _, err = cli("ask", "hi")
+    assert code == 1 and "no hosted tools, such as the agent's 'web_search'" in err
+    assert cli("ask", "hi", "--no-web-search")[0] == 0

@@ -434,6 +434,7 @@ def test_the_default_store_is_outside_the_project_if_any_agent_has_a_shell():
     )
     assert default_store() == default_store([agents.plan(model)]) == inside
     assert default_store([coder]) == default_store([Agent("boss", model, tools=[subagent(coder)])]) == outside
+    assert default_store([Agent("lazy", model, lazy_tools=workspace_tools())]) == outside
     make(**{outside.removeprefix("sqlite:"): ""})
     assert default_store() == outside
     make(**{".pixir/sessions.db": ""})

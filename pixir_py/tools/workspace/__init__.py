@@ -63,7 +63,8 @@ class _Agent(Protocol):
     """The part of an agent that this module looks at."""
 
     @property
-    def tools(self) -> Sequence[Tool[..., Any]]: ...
+    def _all_tools(self) -> Sequence[Tool[..., Any]]: ...
+    def _with_relatives(self) -> Iterator["_Agent"]: ...
 
 
 def default_store(agents: Iterable[_Agent] | None = (), folder: str | os.PathLike[str] = ".") -> str:
@@ -88,7 +89,4 @@ async def check_sandboxes(agents: Iterable[_Agent]) -> None:
 
 def _reachable_tools(agents: Iterable[_Agent]) -> Iterator[Tool[..., Any]]:
     """The agents' tools, and those of each agent that they can delegate or hand off to."""
-    found = list(agents)
-    for agent in found:
-        yield from agent.tools
-        found += [tool._agent for tool in agent.tools if tool._agent and all(tool._agent is not x for x in found)]
+    return (tool for agent in agents for relative in agent._with_relatives() for tool in relative._all_tools)
