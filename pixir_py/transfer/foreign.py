@@ -19,6 +19,7 @@ _HEADER_FIELDS = (
     # The settings of a saved request, which are no part of its conversation
     " tools functions tool_choice function_call response_format format text output_config options stream_options stop"
     " stop_sequences reasoning reasoning_effort thinking think include user service_tier keep_alive trigger"
+    " provider moderation"
 )
 
 
