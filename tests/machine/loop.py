@@ -81,16 +81,23 @@ async def pause(pace):
 
 
 @contextmanager
-def seeded_loop(seed):
-    """The seed decides scheduling, jitter and ids. The collector, which frees sessions, runs only when called."""
-    loop = Loop()
+def seeded(seed, clock):
+    """The seed decides scheduling, jitter and ids, and the clock is the calendar too."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(trio._core._run, "_ALLOW_DETERMINISTIC_SCHEDULING", True)
         patch.setattr(trio._core._run, "_r", random.Random(seed))
         patch.setattr(os, "urandom", random.Random(seed).randbytes)
         for name in "uniform", "shuffle":  # not from the shared generator, which some libraries draw on at import
             patch.setattr(random, name, getattr(random.Random(seed), name))
-        patch.setattr(time, "time", lambda: EPOCH + loop.now)
+        patch.setattr(time, "time", lambda: EPOCH + clock.current_time())
+        yield
+
+
+@contextmanager
+def seeded_loop(seed):
+    """The collector, which frees sessions, runs only when called."""
+    loop = Loop()
+    with seeded(seed, loop.clock):
         gc.disable()
         gc.freeze()
         try:
