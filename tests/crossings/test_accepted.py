@@ -173,8 +173,8 @@ async def test_resuming_a_turn_that_was_taken_up_unasked_succeeds_even_after_its
 
 
 @asynccontextmanager
-async def without_its_context(script=(Hang(),), **settings):
-    async with chatting(script, store=(store := MemoryStore()), **settings) as (session, _):
+async def without_its_context(script=None, **settings):
+    async with chatting(script or [Hang()], store=(store := MemoryStore()), **settings) as (session, _):
         await conversation.send(session, "first", context="the user's")
         await trio.sleep(1)
     async with chatting(store=store, **settings) as (session, _):
@@ -229,10 +229,10 @@ def batch(pay, depth):
 @pytest.mark.parametrize("makes_progress", [True, False])
 async def test_a_turn_outlasts_any_number_of_clean_deploys(clock, depth, makes_progress):
     async def pay(invoice: int) -> None:
-        await trio.sleep(10 if makes_progress or deploy > 8 else 20)
+        await trio.sleep(10 if makes_progress or trio.current_time() > 120 else 20)
 
     store = MemoryStore()
-    for deploy in range(20):
+    for _ in range(20):
         async with open_runtime([batch(pay, depth)], store=store, shutdown_grace=0) as runtime:
             session = await conversation.start(runtime, id="s", create=True)
             await conversation.send(session, "Begin.", request_id="once")

@@ -24,8 +24,6 @@ from pixir_py.stores import MemoryStore
 from pixir_py.testing import ScriptedProvider, call
 from tests.support import Gate, chatting, echo, status
 
-pytestmark = pytest.mark.usefixtures("clock")
-
 
 def calls(*steps):
     """A model that makes these calls at each prompt, and then answers with the last result."""
@@ -59,13 +57,14 @@ class NoPayments(Hooks):
 
 
 STRICT = [{"dry_run": True}, {"permission_mode": "read_only"}, {"permission_mode": "ask"}, {"hooks": [NoPayments()]}]
+NAMES = ["dry_run", "read_only", "ask", "on_call"]
 LENIENT = {"dry_run": False, "permission_mode": "auto"}
 
 
 # Hooks
 
 
-async def test_a_child_runs_under_its_ancestors_hooks_and_then_its_own_and_a_shared_one_once():
+async def test_a_child_runs_under_its_ancestors_hooks_and_then_its_own_and_a_shared_one_once(clock):
     shared, model = Sign("shared"), ScriptedProvider(echo)
     clerk = Agent("clerk", model, hooks=[Sign("clerk"), shared])
     script = ScriptedProvider(calls(call("clerk", task="Work.")))
@@ -76,7 +75,7 @@ async def test_a_child_runs_under_its_ancestors_hooks_and_then_its_own_and_a_sha
     assert model.requests[0].messages[0].text == "Work. root shared manager clerk"
 
 
-async def test_an_agent_that_is_handed_the_session_again_runs_its_hooks_once():
+async def test_an_agent_that_is_handed_the_session_again_runs_its_hooks_once(clock):
     back = Agent("other", ScriptedProvider([call("transfer_to_helper")] * 3), tools=[handoff("helper")])
     script = [*[call("transfer_to_other")] * 3, "Done.", echo]
     async with chatting(script, tools=[handoff(back)], hooks=[Sign("helper")]) as (session, _):
@@ -84,8 +83,8 @@ async def test_an_agent_that_is_handed_the_session_again_runs_its_hooks_once():
         assert await conversation.chat(session, "Next.") == "re: Next. helper"
 
 
-@pytest.mark.parametrize("strict", STRICT, ids=str)
-async def test_a_prompt_sent_straight_to_a_finished_child_is_under_its_ancestors_agents(strict):
+@pytest.mark.parametrize("strict", STRICT, ids=NAMES)
+async def test_a_prompt_sent_straight_to_a_finished_child_is_under_its_ancestors_agents(clock, strict):
     child, till = cashier()
     async with chatting(calls(call("cashier", task="Pay.")), tools=[subagent(child)], **strict) as (session, _):
         await conversation.chat(session, "Begin.")
@@ -95,7 +94,7 @@ async def test_a_prompt_sent_straight_to_a_finished_child_is_under_its_ancestors
 
 
 @pytest.mark.parametrize("way", ["transfer_to_cashier", "cashier"])
-async def test_a_turn_hibernates_while_an_agent_that_binds_it_is_missing(way):
+async def test_a_turn_hibernates_while_an_agent_that_binds_it_is_missing(clock, way):
     store, (other, till) = MemoryStore(), cashier(review=True)
     settings = {"tools": [handoff(other), subagent(other)], "hooks": [Sign("helper")], "store": store}
     script = calls(call(way, **{"task": "Pay."} if way == "cashier" else {}))
@@ -118,9 +117,9 @@ async def leave(request):
     return call("leave")
 
 
-@pytest.mark.parametrize("strict", STRICT, ids=str)
+@pytest.mark.parametrize("strict", STRICT, ids=NAMES)
 @pytest.mark.parametrize("how", ["handoff", "Handoff", "update"])
-async def test_the_application_can_start_afresh(how, strict):
+async def test_the_application_can_start_afresh(clock, how, strict):
     other, till = cashier()
 
     @tool(name="leave", read_only=True)
@@ -136,8 +135,8 @@ async def test_the_application_can_start_afresh(how, strict):
     assert till.calls == 2
 
 
-@pytest.mark.parametrize("strict", STRICT, ids=str)
-async def test_a_child_cannot_shed_its_ancestors_rules_by_starting_afresh(strict):
+@pytest.mark.parametrize("strict", STRICT, ids=NAMES)
+async def test_a_child_cannot_shed_its_ancestors_rules_by_starting_afresh(clock, strict):
     other, till = cashier()
     child = Agent("child", ScriptedProvider(leave), tools=[handoff(other, name="leave", inherit=False)])
     async with chatting(calls(call("child", task="Pay.")), tools=[subagent(child)], **strict) as (session, _):
@@ -145,15 +144,15 @@ async def test_a_child_cannot_shed_its_ancestors_rules_by_starting_afresh(strict
     assert other.model.requests and till.calls == 0
 
 
-async def test_a_turns_own_options_outlast_a_handoff_that_starts_afresh():
+async def test_a_turns_own_options_outlast_a_handoff_that_starts_afresh(clock):
     other, till = cashier()
     async with chatting(leave, tools=[handoff(other, name="leave", inherit=False)]) as (session, _):
         await conversation.chat(session, "Begin.", dry_run=True)
     assert other.model.requests and till.calls == 0
 
 
-@pytest.mark.parametrize("strict", STRICT[:3], ids=str)
-async def test_a_turns_options_replace_its_own_agents_settings_and_never_inherited_ones(strict):
+@pytest.mark.parametrize("strict", STRICT[:3], ids=NAMES[:3])
+async def test_a_turns_options_replace_its_own_agents_settings_and_never_inherited_ones(clock, strict):
     own, till = cashier(**strict)
     async with open_runtime([own], store="memory:") as runtime:
         await conversation.chat(await conversation.start(runtime), "Pay.", **LENIENT)
@@ -169,15 +168,15 @@ async def test_a_turns_options_replace_its_own_agents_settings_and_never_inherit
     assert till.calls == 0
 
 
-@pytest.mark.parametrize("strict", STRICT, ids=str)
-async def test_a_child_keeps_its_own_narrower_rules_under_a_lenient_turn(strict):
+@pytest.mark.parametrize("strict", STRICT, ids=NAMES)
+async def test_a_child_keeps_its_own_narrower_rules_under_a_lenient_turn(clock, strict):
     child, till = cashier(**strict)
     async with chatting(calls(call("cashier", task="Pay.")), tools=[subagent(child)]) as (session, _):
         await conversation.chat(session, "Begin.", **LENIENT)
     assert child.model.requests and till.calls == 0
 
 
-async def test_the_options_of_one_turn_do_not_bind_the_next_after_a_handoff():
+async def test_the_options_of_one_turn_do_not_bind_the_next_after_a_handoff(clock):
     other, till = cashier()
     async with chatting(leave, tools=[handoff(other, name="leave")]) as (session, _):
         await conversation.chat(session, "Begin.", dry_run=True)
@@ -185,7 +184,7 @@ async def test_the_options_of_one_turn_do_not_bind_the_next_after_a_handoff():
 
 
 @pytest.mark.parametrize("between", ["nothing", "a later turn", "a vacuum", "a regeneration", "a fork"])
-async def test_a_dry_run_is_regenerated_dry(between):
+async def test_a_dry_run_is_regenerated_dry(clock, between):
     agent, till = cashier()
     async with open_runtime([agent], store="memory:") as runtime:
         await conversation.chat(session := await conversation.start(runtime), "Pay.", dry_run=True)
@@ -246,7 +245,7 @@ async def spend(fan, **settings):
 @pytest.mark.parametrize("fan", FANS)
 @pytest.mark.parametrize("setting", ["budget", "session_budget"])
 @pytest.mark.parametrize("requests", [3, 20])
-async def test_a_budget_of_requests_is_exact_in_a_tree(fan, setting, requests):
+async def test_a_budget_of_requests_is_exact_in_a_tree(clock, fan, setting, requests):
     _, made = await spend(fan, **{setting: Budget(requests=requests)})
     assert 1 < made <= requests
 
@@ -254,7 +253,7 @@ async def test_a_budget_of_requests_is_exact_in_a_tree(fan, setting, requests):
 @pytest.mark.parametrize("fan", FANS)
 @pytest.mark.parametrize("setting", ["budget", "session_budget"])
 @pytest.mark.parametrize("budget", [Budget(tokens=10_000), Budget(cost=1.0)], ids=["tokens", "cost"])
-async def test_a_tree_overshoots_its_tokens_or_cost_by_about_one_request(fan, setting, budget):
+async def test_a_tree_overshoots_its_tokens_or_cost_by_about_one_request(clock, fan, setting, budget):
     result, _ = await spend(fan, **{setting: budget})
     assert result.error.code == setting.replace("budget", "turn_budget").replace("session_turn", "session")
     assert 10_000 <= result.usage.total_tokens <= 16_000
@@ -262,12 +261,12 @@ async def test_a_tree_overshoots_its_tokens_or_cost_by_about_one_request(fan, se
 
 @pytest.mark.parametrize("fan", FANS)
 @pytest.mark.parametrize("budget", [Budget(requests=102), Budget(tokens=510_000), Budget(cost=51)], ids=repr)
-async def test_a_budget_that_is_just_enough_lets_every_child_finish(fan, budget):
+async def test_a_budget_that_is_just_enough_lets_every_child_finish(clock, fan, budget):
     result, made = await spend(fan, budget=budget)
     assert (result.status, made) == ("done", 101 if fan == "two levels" else 102)
 
 
-async def test_a_childs_own_budget_binds_its_children_under_a_root_with_none():
+async def test_a_childs_own_budget_binds_its_children_under_a_root_with_none(clock):
     leaf = spender(5_000)
     script = ScriptedProvider(priced([call("spender", task="Work.")] * 9))
     middle = Agent("middle", script, tools=[subagent(leaf)], budget=Budget(requests=3))
@@ -276,7 +275,7 @@ async def test_a_childs_own_budget_binds_its_children_under_a_root_with_none():
     assert len(script.requests) + len(leaf.model.requests) == 3
 
 
-async def test_a_child_that_waits_for_a_review_holds_up_no_sibling_under_a_budget():
+async def test_a_child_that_waits_for_a_review_holds_up_no_sibling_under_a_budget(clock):
     waiter, _ = cashier(review=True)
     leaf = spender(200)
     steps = [call("cashier", task="Pay.")] * 3 + [call("spender", task="Work.")] * 3
@@ -290,7 +289,7 @@ async def test_a_child_that_waits_for_a_review_holds_up_no_sibling_under_a_budge
 
 
 @pytest.mark.parametrize(("of_root", "of_child"), [(600, 0), (0, 600), (600, 5), (5, 600)])
-async def test_a_child_outlasts_an_outage_for_the_longer_of_its_own_time_and_its_roots(of_root, of_child):
+async def test_a_child_outlasts_an_outage_for_the_longer_of_its_own_time_and_its_roots(clock, of_root, of_child):
     back = trio.current_time() + 300
     model = ScriptedProvider(lambda request: "Back." if trio.current_time() > back else ProviderError("Down."))
     tools = [subagent(Agent("child", model, retry_for=of_child))]
