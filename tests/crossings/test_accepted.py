@@ -2,13 +2,13 @@
 
 import signal
 import time
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from itertools import count
 
 import pytest
 import trio
 
-from pixir_py import Agent, Session, ToolContext, conversation, open_runtime, subagent, tool
+from pixir_py import Agent, NothingToResume, Session, ToolContext, conversation, open_runtime, subagent, tool
 from pixir_py.stores import MemoryStore
 from pixir_py.testing import Hang, ScriptedProvider, call
 from pixir_py.tools import timer_tools
@@ -130,8 +130,9 @@ async def test_nothing_that_meets_an_orphaned_turn_ends_it(url, settings, tmp_pa
     async def check(session, state, meet):
         is_ended_on_purpose = settings == {"auto_resume": False} and "plain" in session.id and "webhook" not in state
         accepted = await meet(session)
-        if settings == {"auto_resume": False} and "plain" in session.id and not accepted:
-            await conversation.resume(session)
+        if settings == {"auto_resume": False}:
+            with suppress(NothingToResume):
+                await conversation.resume(session)
         with trio.move_on_after(30):
             await see_to_the_end(session)
         ended, said = await endings(session), await texts(session)

@@ -32,13 +32,13 @@ class Counting(WholeMachine):
             self.made.update(entry.type for entry in entries)
 
 
-def passes(seed, *, shrink=False):
+def passes(seed, *, shrink=False, verbose=False):
     signal.setitimer(signal.ITIMER_PROF, 0 if shrink else _CPU_SECONDS)
     try:
         explore(Counting, seed, steps=STEPS, shrink=shrink)
     except Exception as error:
         print(f"\nFAILED: python -m tests.machine --seed {seed}")
-        print(*traceback.format_exception_only(error), sep="", flush=True)
+        print(*traceback.format_exception_only(error) if verbose else [f"{error!s:.1000}"], sep="", flush=True)
         return False
     return True
 
@@ -69,7 +69,7 @@ def main():
     options, failed = parser.parse_args(), []
     faulthandler.register(signal.SIGPROF, chain=True)
     if options.seed is not None:
-        if not (passed := passes(options.seed, shrink=options.shrink)):
+        if not (passed := passes(options.seed, shrink=options.shrink, verbose=True)):
             print_logs(Counting.last)
         return not passed
     for seed in itertools.count(options.start):

@@ -7,11 +7,16 @@ from pixir_py import Budget, conversation
 
 from .machine import How, Machine, hows, mishaps, modes, one_of, options, paces, scripts, setups, sides
 from .model import MOVES, NEW_MOVES, TREES, WAITS
-from .world import create
+from .world import Settings, create
 
 new_scripts = st.lists(one_of(*NEW_MOVES, *NEW_MOVES, *MOVES), min_size=1, max_size=3)
 tree_options = options | one_of(
-    {}, {"context": "a connection"}, {"budget": Budget(requests=3)}, {"permission_mode": "read_only"}
+    {},
+    {"context": "a connection"},
+    {"budget": Budget(requests=3)},
+    {"budget": Budget(requests=6)},
+    {"budget": Budget(tokens=9_000)},
+    {"permission_mode": "read_only"},
 )
 answers = one_of("yes", "yes", "other", "no")
 depths = one_of(*range(1, 16))
@@ -34,11 +39,12 @@ class WholeMachine(Machine):
         lag=one_of(0, 0.1, 3),
         networked=one_of(False, False, True),
         hooked=one_of(False, False, True),
+        strict=one_of(False, False, True),
         moves=scripts | new_scripts,
         then=paces,
     )
-    def open(self, seed, workers, fault_rate, lag, networked, hooked, moves, then):
-        self.begin(seed, workers, fault_rate, lag, networked, hooked=hooked, moves=moves, then=then)
+    def open(self, seed, workers, fault_rate, lag, networked, hooked, strict, moves, then):
+        self.begin(seed, workers, fault_rate, lag, networked, hooked=hooked, strict=strict, moves=moves, then=then)
 
     def pass_writes(self, count):
         for _ in range(count):
@@ -113,6 +119,13 @@ class WholeMachine(Machine):
         self.call(how, conversation.update, agent=agent)
 
     # Trees
+
+    @rule(move=one_of(*TREES), kill=one_of(False, True), writes=one_of(2, 4, 7))
+    def deploy_under_a_tree(self, move, kill, writes):
+        self.begin_anew(How(False, 0, None, None, 0), move, {}, 4)
+        for _ in range(5):
+            self.world.replace(self.world.slot("s", False), Settings(), kill=kill)
+            self.pass_writes(writes)
 
     @rule(move=one_of(*TREES, *WAITS), options=tree_options, writes=depths, other=sides, mishap=mishaps, setup=setups)
     def lose_worker_of_a_tree(self, move, options, writes, other, mishap, setup):

@@ -61,7 +61,7 @@ hows = st.builds(
 setups = st.builds(
     Settings,
     idle_seconds=one_of(300, 0, 1),
-    auto_resume=one_of(False, False, True),
+    auto_resume=one_of(True, False),
     review_expiry=one_of(None, None, None, 4),
     shutdown_grace=one_of(0, 0, 2),
     retry_for=one_of(0, 0, 12),
@@ -76,6 +76,7 @@ options = one_of(
     *({"asker": answer} for answer in ("allow", "deny", "defer", "raise")),
     *({"checkpoint": place} for place in ("after_prompt", "before_tools", "each_step")),
     {"permission_mode": "ask", "asker": "defer"},
+    {"dry_run": True},
     {"max_iterations": 1},
     {"budget": Budget(seconds=1)},
     {"context": "a connection"},
@@ -90,8 +91,8 @@ async def bystander(session):
 
 
 async def last_turn(session, prompt):
-    for timer in await conversation.timers(session):
-        await conversation.unschedule(session, timer.name)
+    for name in "a", "b", "own":  # one that has fired may still have its prompt in the queue
+        await conversation.unschedule(session, name)
     await conversation.interrupt(session)
     return await conversation.run(session, prompt)
 
@@ -127,10 +128,10 @@ class Machine(RuleBasedStateMachine):
         then=paces,
     )
     def open(self, seed, workers, fault_rate, lag, networked, moves, then):
-        self.begin(seed, workers, fault_rate, lag, networked, hooked=False, moves=moves, then=then)
+        self.begin(seed, workers, fault_rate, lag, networked, hooked=False, strict=False, moves=moves, then=then)
 
-    def begin(self, *world, hooked, moves, then):
-        self.world = World(*world, hooked)
+    def begin(self, *world, hooked, strict, moves, then):
+        self.world = World(*world, hooked, strict)
         self.checks = [promise(self.world) for promise in self.promises]
         self.world.subscribe(0, "s", 0, 0)
         self.send(How(False, 0, None, None, then), "reject", moves, "a", {})
@@ -231,6 +232,11 @@ class Machine(RuleBasedStateMachine):
     def send_on_both_workers(self, how, if_busy, move, request_id):
         self.send(how._replace(then=0), if_busy, [move], request_id, {})
         self.send(how._replace(other=not how.other, fault=None), if_busy, [move], request_id, {})
+
+    @rule(how=hows, moves=scripts, back=one_of(1, 2))
+    def regenerate(self, how, moves, back):
+        prompts = [index for index, line in enumerate(self.story(how).now.history) if line.role == "user"]
+        self.send(how, "reject", moves, None, {"replace_from": prompts[-back:][0] if prompts else 0})
 
     @rule(how=hows, moves=scripts, options=options, idle_timeout=one_of(None, 2))
     def queue_and_wait(self, how, moves, options, idle_timeout):
@@ -345,7 +351,14 @@ class Machine(RuleBasedStateMachine):
         for _ in range(writes):
             self.world.advance("write")
         self.world.advance(at)
-        self.lose_worker(False, mishap, Settings(), True, then)
+        self.lose_worker(False, mishap, Settings(auto_resume=False), True, then)
+
+    @rule(move=one_of("hangs", "meets a hung tool"), kill=one_of(False, False, True), pace=one_of(0.7, 0.1, "write"))
+    def deploy_again_and_again(self, move, kill, pace):
+        self.send(How(False, 0, None, None, 0.1), "interrupt", [move] * 6, None, {})
+        for _ in range(5):
+            self.world.replace(self.world.slot("s", False), Settings(), kill=kill)
+            self.world.advance(pace)
 
     @rule(then=paces)
     def collect_garbage(self, then):

@@ -80,6 +80,7 @@ class Asked:
     agent: str
     history: tuple
     instructions: str
+    signed: list
 
 
 @dataclass
@@ -127,15 +128,27 @@ class Redact(Hooks):
         return await self._screen(text)
 
 
+class Sign(Hooks):
+    """It adds its agent's name to each request's options."""
+
+    def __init__(self, agent):
+        self.agent = agent
+
+    async def on_request(self, ctx, request):
+        return evolve(request, options={"signed": [*request.options.get("signed", ()), self.agent]})
+
+
 _SET_TIMER = timer_tools(min_interval=1)[0]
 
 
 class Model:
     """`secret` is what it mixes into its texts, and `shown` all that any provider was sent."""
 
-    def __init__(self, disk, hooked):
+    def __init__(self, disk, hooked, strict):
         self.disk, self.scripts, self.asked, self.ran, self.drafts = disk, {}, [], [], []
         self.hooked, self.secret, self.shown = hooked, SECRET * hooked, []
+        self.strict = strict
+        """The expert makes only dry runs, and each agent has a hook that signs its requests."""
         self._numbers = itertools.count(1)
 
     def expect(self, prompt, moves):
@@ -193,15 +206,16 @@ class Model:
             named("survey", deferred=True, expiry=4, idempotent=True),
             named("note"),
             tool(delegate, read_only=True),
-            tool(transfer),
+            tool(transfer, read_only=self.strict),
             _SET_TIMER,
         ]
-        hooks, provider = [Redact()] * self.hooked, _Provider(self, worker, agent)
+        hooks = [Redact()] * self.hooked + [Sign(agent)] * self.strict
         return Agent(
             agent,
-            provider,
+            _Provider(self, worker, agent),
             tools=tools,
             hooks=hooks,
+            dry_run=self.strict and agent == "expert",
             retry_for=settings.retry_for,
             instructions=place,
             context_window=600,
@@ -222,7 +236,8 @@ class Model:
             return Reply(f"summary {number}{self.secret}" if number % 5 else "", usage=usage)
         session, seq = clean(request.instructions).split()[:2]
         history = tuple(map(Line.of, request.messages))
-        self.asked.append(Asked(session, int(seq), worker.link.id, agent, history, request.instructions))
+        signed = request.options.get("signed", [])
+        self.asked.append(Asked(session, int(seq), worker.link.id, agent, history, request.instructions, signed))
         script = next((self.scripts.get(line.text) for line in reversed(history) if line.role == "user"), None)
         move = script.popleft() if script else "answers"
         last = {"rambles": " on" * 300, "swears": " offensively"}.get(move, " on")

@@ -1,16 +1,17 @@
-"""One store, each worker's unreliable link to it, and a record of every write that landed."""
+"""One store, each worker's unreliable link to it, and a record of every commit that landed."""
 
 import json
 import math
 import random
 from collections import Counter, deque
 from contextlib import asynccontextmanager
+from typing import NamedTuple
 
 import trio
 from attrs import evolve
 
 from pixir_py import StoreError
-from pixir_py.stores import MemoryStore
+from pixir_py.stores import Connection, Due, MemoryStore, with_entries
 
 from .story import Story
 
@@ -24,13 +25,22 @@ class Crash(BaseException):
     """No `except Exception` takes it for the store's failure, so it ends the session's task as a bug would."""
 
 
+class Landed(NamedTuple):
+    """A commit, with what it left: for each session that it appended to, the story's newest entry and the store's."""
+
+    commit: object
+    writer: str
+    deleted: list
+    after: list
+
+
 class Disk:
     def __init__(self, seed, fault_rate, lag):
         self.inner, self.random, self.fault_rate, self.lag = MemoryStore(), random.Random(seed), fault_rate, lag
         self.stories, self.entries, self.links = {}, [], {}
         self.diary = []
         """Each fault and warning, with its time and its worker, for whoever reads a failure."""
-        self.infos, self.moved = [], trio.lowlevel.ParkingLot()
+        self.commits, self.moved = [], trio.lowlevel.ParkingLot()
         self.troubled_until, self.healed = 0.0, False
 
     def lives(self, worker):
@@ -39,18 +49,34 @@ class Disk:
     def trouble(self, seconds=0.0):
         self.troubled_until = max(self.troubled_until, trio.current_time() + seconds)
 
-    def note(self, link, info, records):
+    def note(self, link, commit, deleted):
+        for append in commit.appends:
+            self._note_append(link, append.info, append.records)
+        for session_id, *key in *commit.acks, *commit.drops:
+            self.stories[session_id].pending.pop(tuple(key), None)
+        for entry in commit.puts:
+            if (story := self.stories.get(entry.session_id)) and not story.deleted:
+                story.pending[entry.kind, entry.key] = entry
+        for session_id in deleted:
+            self.stories[session_id].deleted, self.stories[session_id].pending = True, {}
+        stories = [self.stories[append.info.id] for append in commit.appends]
+        self.commits.append(
+            Landed(commit, link.id, deleted, [(x.info, x.entries[-1], dict(x.pending)) for x in stories])
+        )
+        self.tell_others(link, [*(story.id for story in stories), *deleted])
+
+    def _note_append(self, link, info, records):
         story = self.stories.setdefault(info.id, Story(info.id))
         story.first, story.info = info.first, info
         if not story.entries and info.spawned_by:
             story.parent = self.stories[info.spawned_by]
             story.parent.children.append(story)
+        if not story.entries:
+            story.origin = self.stories.get(info.parent)
         for record in records:
             owner = story.now.owner
             lived = self.lives(owner) and not self.links[owner].ever_suspected
             self.entries.append(story.add(json.loads(record), link.id, lived, trio.current_time()))
-        self.infos.append((info, self.entries[-1]))
-        self.tell_others(link, [info.id])
 
     def tell_others(self, link, ids):
         self.moved.unpark_all()
@@ -60,16 +86,14 @@ class Disk:
                 other.news.set()
 
 
-class Link:
-    """A `Store`, and its only connection."""
-
-    query_version = 2
+class Link(Connection):
+    """A `Store`, and its only connection. Bugs are planted here, and so need none of the library's private names."""
 
     def __init__(self, disk):
         self.disk, self.id, self.alive, self.inner = disk, None, False, None
         self.planned = {"read": deque(), "write": deque()}
         self.down_until = self.frozen_until = self.suspected_until = 0.0
-        self.failed = self.ever_suspected = False
+        self.failed = self.ever_suspected = self.ever_frozen = self.killed = False
         self.crashes = Counter()
         self.changed, self.news = set(), trio.Event()
 
@@ -94,7 +118,7 @@ class Link:
 
     def freeze(self, seconds, *, suspected):
         """Its calls stall. If `suspected`, the others meanwhile take it for dead, as after a missed heartbeat."""
-        self.frozen_until = trio.current_time() + seconds
+        self.frozen_until, self.ever_frozen = trio.current_time() + seconds, True
         self.disk.trouble(seconds)
         if suspected:
             self.suspected_until, self.ever_suspected = self.frozen_until, True
@@ -108,13 +132,15 @@ class Link:
         return self.disk.random.choice(FAULTS) if self.disk.random.random() < self.disk.fault_rate else None
 
     async def _stall(self):
+        self.ever_frozen = True
         self.disk.trouble(seconds := self.disk.random.choice([0.01, 0.3, 5]))
         await trio.sleep(seconds)
 
-    async def _attempt(self, kind, session_id, operation):
+    async def _attempt(self, kind, session_id, operation, *, may_crash=True):
         if session_id.startswith(CALM):
             return await operation()
         fault = self._next_fault(kind)
+        fault = "fails" if fault in CRASHES and not may_crash else fault
         if fault:
             self.disk.trouble()
             self.disk.diary.append((trio.current_time(), self.id, f"{session_id}: a {kind} {fault}"))
@@ -141,27 +167,16 @@ class Link:
             raise StoreError("The connection dropped before the answer came.")
         return answer
 
-    async def _write(self, write, info, records):
+    async def commit(self, commit):
         async def operation():
-            await write(info, records)
-            self.disk.note(self, info, records)
+            deleted = await self.inner.commit(commit)
+            self.disk.note(self, commit, deleted)
+            return deleted
 
-        await self._attempt("write", info.id, operation)
-
-    async def append(self, info, records):
-        await self._write(self.inner.append, info, records)
-
-    async def replace(self, info, records):
-        await self._write(self.inner.replace, info, records)
-
-    async def delete(self, session_id, only_if=None):
-        async def operation():
-            if gone := await self.inner.delete(session_id, only_if):
-                self.disk.stories[session_id].deleted = True
-                self.disk.tell_others(self, [session_id])
-            return gone
-
-        return await self._attempt("write", session_id, operation)
+        subjects = [x.info.id for x in commit.appends] + [x.session_id for x in commit.deletions]
+        subjects += [session_id for session_id, _, _ in commit.acks]
+        # A commit with no subject is a closing worker's last, which no session's task makes.
+        return await self._attempt("write", next(iter(subjects), ""), operation, may_crash=bool(subjects))
 
     def _as_seen(self, info):
         if info.status != "running" or info.worker == self.id:
@@ -176,16 +191,53 @@ class Link:
 
         return await self._attempt("read", session_id, operation)
 
-    def _infos(self):
-        stories = self.disk.stories.values()
-        return [self._as_seen(story.info) for story in stories if not (story.deleted or story.id.startswith(CALM))]
+    async def entries(self, kinds, session_id=None):
+        return await self._attempt("read", session_id or "", lambda: self.inner.entries(kinds, session_id))
+
+    def _stories(self):
+        return [x for x in self.disk.stories.values() if not (x.deleted or x.id.startswith(CALM))]
+
+    def _listed(self, story):
+        info = with_entries(self._as_seen(story.info), story.pending.values())
+        below = (self._as_seen(x.info).status for x in story.tree() if not x.deleted)
+        return (
+            evolve(info, status="orphaned")
+            if not story.parent and info.status == "running" and "orphaned" in below
+            else info
+        )
 
     async def list_sessions(self, query):
         async def operation():
             await trio.lowlevel.checkpoint()
-            return sorted(filter(query.matches, self._infos()), key=query.place, reverse=True)
+            stories = [x for x in self.disk.stories.values() if not x.deleted] if query.ids else self._stories()
+            return sorted(filter(query.matches, map(self._listed, stories)), key=query.place, reverse=True)
+
+        return await self._attempt("read", next(iter(query.ids or ()), ""), operation)
+
+    def _due(self, now):
+        for story in self._stories():
+            count = sum(entry.due is not None and entry.due <= now for entry in story.pending.values())
+            if (info := self._as_seen(story.info)).status == "orphaned" or count:
+                yield Due(info, count)
+
+    async def due(self, now, agents, *, orphans):
+        async def operation():
+            await trio.lowlevel.checkpoint()
+            return [x for x in self._due(now) if (x.entries or orphans) and (agents is None or x.info.agent in agents)]
 
         return await self._attempt("read", "", operation)
+
+    async def read_blobs(self, session_id, log, ids):
+        return await self._attempt("read", session_id, lambda: self.inner.read_blobs(session_id, log, ids))
+
+    async def list_memories(self, agent, namespace, limit, *, captured):
+        return await self.inner.list_memories(agent, namespace, limit, captured=captured)
+
+    async def delete_memory(self, agent, namespace, memory_id):
+        return await self.inner.delete_memory(agent, namespace, memory_id)
+
+    async def list_namespaces(self):
+        return await self.inner.list_namespaces()
 
     async def read_feed(self, start, limit):
         return await self._attempt("read", "", lambda: self.inner.read_feed(start, limit))
@@ -194,7 +246,7 @@ class Link:
         await self.inner.wait_for_feed(end)
 
     async def wait_until_sweepable(self):
-        while not any((x.review_due or math.inf) < math.inf or x.status == "orphaned" for x in self._infos()):
+        while not any(self._due(math.inf)):
             await self.disk.moved.park()
 
     async def changes(self):

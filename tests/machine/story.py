@@ -26,6 +26,12 @@ class View(NamedTuple):
     """A session between two events. No dict in it is ever changed."""
 
     agent: str = ""
+    inherited: frozenset = frozenset()
+    """The agents that bound its parent when that delegated to it."""
+    below_read_only: bool = False
+    """The turn of an ancestor that delegated to it was allowed only to read."""
+    earlier: frozenset = frozenset()
+    """The agents that have handed it off, since the application last chose one."""
     history: tuple = ()
     summary: str = ""
     state: dict = {}  # noqa: RUF012
@@ -38,6 +44,8 @@ class View(NamedTuple):
     # The open turn
     turn: int | None = None
     options: dict = {}  # noqa: RUF012
+    acting: str = ""
+    """The agent that made the newest request, and whose tools therefore run."""
     owner: str | None = None
     paused: str | None = None
     retry_at: float | None = None
@@ -54,6 +62,16 @@ class View(NamedTuple):
     @property
     def reviews(self):
         return tuple(id for id, began in self.waits.items() if began["type"] == "review_requested")
+
+    @property
+    def bound_by(self):
+        """The agents whose rules hold for the calls of the newest reply."""
+        return self.inherited | self.earlier | {self.acting}
+
+    @property
+    def only_reads(self):
+        """Whether the options of its own turn, or of one above, allow only read-only tools."""
+        return self.below_read_only or self.options.get("dry_run") or self.options.get("permission_mode") == "read_only"
 
     def between_turns(self):
         return View(*self[: self._fields.index("turn")])
@@ -87,15 +105,37 @@ class Story:
 
     def __init__(self, id):
         self.id, self.entries, self.now, self.first, self.deleted = id, [], View(), 1, False
-        self.parent, self.children = None, []
+        self.parent, self.children, self.origin = None, [], None
+        self.pending = {}
+        """The store's entries for it, by kind and key."""
 
     def __len__(self):
         return len(self.entries)
 
     def add(self, event, writer, owner_lived, time):
         before, self.now = self.now, follow(self.now, event)
+        self.now = self.now._replace(**self._bindings(event))
         self.entries.append(Entry(self, len(self) + 1, event, writer, owner_lived, time, before, self.now))
         return self.entries[-1]
+
+    def _bindings(self, event):
+        """Which agents bind the session after this event, by docs/agents.md and not by what the record claims."""
+        if event["type"] == "session_created" and self.parent:
+            view = self.delegation.before
+            return {"inherited": view.bound_by, "below_read_only": view.only_reads}
+        if event["type"] == "session_created" and self.origin:
+            view = self.origin.at(event["parent_seq"])
+            return {"inherited": view.inherited, "below_read_only": view.below_read_only, "earlier": view.earlier}
+        if event["type"] == "agent_changed":
+            last = self.entries[-1]
+            by_model = last.event["append"] == event["append"] and last.event.get("tool") == "transfer"
+            return {"earlier": last.after.earlier | {last.after.acting} if by_model else frozenset()}
+        return {}
+
+    @property
+    def delegation(self):
+        """The entry of its parent's by which a child was made."""
+        return next(x for x in self.parent.find("delegated") if self.id in x.after.children)
 
     def tree(self):
         """This story, and those of all the descendants that it ever had."""
@@ -112,6 +152,10 @@ class Story:
 
     def at(self, seq):
         return self.entries[seq - 1].after
+
+    def lineage(self, view):
+        """A view of this story, and that of each turn above which its turn works for, as it was when it delegated."""
+        return [view, *(self.parent.lineage(self.delegation.before) if self.parent and view.turn == 1 else ())]
 
     def views(self, first, last):
         return [entry.after for entry in self.entries[max(first, 1) - 1 : last]]
@@ -179,7 +223,7 @@ def follow(view, event):
             history = (*view.history, Line("user", event["text"]))
             return but(inbox=without(view.inbox, event["input_id"]), history=history)
         case "request_started":
-            return but(request=event["seq"])
+            return but(request=event["seq"], acting=view.agent)
         case "request_overflowed" | "request_failed":
             return but(request=None)
         case "assistant_message":

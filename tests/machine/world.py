@@ -20,7 +20,7 @@ class Settings:
     """Those of one worker."""
 
     idle_seconds: float = 300
-    auto_resume: bool = False
+    auto_resume: bool = True
     review_expiry: float | None = None
     shutdown_grace: float = 0
     retry_for: float = 0
@@ -113,13 +113,14 @@ class Worker:
 
     def kill(self):
         """Nothing more reaches the store, and its callers die with it."""
+        self.link.killed = True
         self.link.cut()
         for scope in self.scopes:
             scope.cancel()
 
 
 class World(logging.Handler):
-    def __init__(self, seed, settings, fault_rate, lag, networked, hooked):
+    def __init__(self, seed, settings, fault_rate, lag, networked, hooked, strict):
         super().__init__(logging.WARNING)
         self.link_type = NetworkedLink if networked else Link
         self.pending, self.finished, self.subscribers, self.logged, self.escaped = [], [], [], [], []
@@ -131,7 +132,7 @@ class World(logging.Handler):
         self.loop = self._stack.enter_context(seeded_loop(seed))
         self._listen(logging.getLogger("pixir_py"))
         self.disk = Disk(seed, 0, lag)
-        self.model = Model(self.disk, hooked)
+        self.model = Model(self.disk, hooked, strict)
         self.workers = [self._start(one) for one in settings]
         self.sessions = ["s"]
         self.act(0, "s", create)

@@ -1,11 +1,12 @@
 """The promises of docs/guarantees.md, each held against the record of what really happened."""
 
+from .answers import AnAcceptedPromptIsAnswered
 from .base import Broken
 from .calls import AToolCallRunsAtMostOnce
 from .endings import EveryWaitHasAnEnd
 from .failures import AFailureStaysInItsSession
 from .feeds import AReaderOfATreeMissesNothing, TheFeedGivesEveryEvent
-from .rules import AHandoffLasts, HooksSeeTextFirst, NoChangeOfStateIsLost
+from .rules import AHandoffLasts, HooksSeeTextFirst, NoChangeOfStateIsLost, RulesFollowTheWork
 from .stored import AcknowledgedMeansStored
 from .subscribers import ASubscriberMissesNothing
 from .trees import ATreeActsAsOne
@@ -26,6 +27,8 @@ PROMISES = (
     ATroubleIsNoResult,
     ATreeActsAsOne,
     HooksSeeTextFirst,
+    RulesFollowTheWork,
+    AnAcceptedPromptIsAnswered,
     ATimerFiresOnce,
     AHandoffLasts,
     NoChangeOfStateIsLost,

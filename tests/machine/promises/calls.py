@@ -10,7 +10,11 @@ class AToolCallRunsAtMostOnce(Promise):
         runs = self.world.model.ran
         for ran in self.new(runs):
             story, same = self.stories[ran.session], [x for x in runs if x.call_id == ran.call_id]
-            self.require(len(same) == 1 or ran.tool in REPEATABLE, "a call ran twice", *same)
+            self.require(
+                len(same) == 1 or ran.tool in REPEATABLE + ("transfer",) * self.world.model.strict,
+                "a call ran twice",
+                *same,
+            )
             started = story.find("tool_started", upto=ran.stored, call_id=ran.call_id)
             self.require(ran.worker in [x.writer for x in started], "a call ran before its start was stored", ran)
             self.require(len(same) <= len(story.find("tool_started", call_id=ran.call_id)), "one start, two runs", ran)

@@ -38,8 +38,8 @@ class EveryWaitHasAnEnd(Promise):
             yield last, _last_write(story)
         if story.parent and view.turn == 1 and (story.id not in story.parent.now.children or story.parent.deleted):
             yield ("a child that nobody wants", last), max(_last_write(story), story.parent.entries[-1].time)
-        if story.info.link_due is not None:
-            yield ("a message to a relative", last), _last_write(story.parent or story)
+        for mail in (entry for entry in story.pending.values() if entry.kind == "mail"):
+            yield ("mail", mail), mail.due - EPOCH
         for began in view.waits.values():
             if expiry(began) < math.inf:
                 yield ("an expiry", began), expiry(began) - EPOCH

@@ -7,6 +7,7 @@ from pixir_py import (
     AlreadyDecided,
     CompactionFailed,
     HookFailed,
+    InvalidInput,
     LogTruncated,
     MissingOption,
     NothingToResume,
@@ -26,6 +27,7 @@ from .base import Promise
 
 EDITS = ("add_message", "set_history", "truncate_history", "set_summary", "vacuum")
 FAILURES = ("unavailable", "overflow", "provider_crashed", "max_iterations", "turn_budget", "too_many_takeovers")
+FAILURES += ("missing_option",)
 HOOK_FAILURES = ("refused", "hook_failed")
 REFUSALS = {
     **dict.fromkeys(EDITS, (SessionBusy,)),
@@ -79,6 +81,8 @@ class AFailureStaysInItsSession(Promise):
                 return any(crashes[id] for id in (session, *relatives)) or (act.name == "erase" and crashes.total())
             case SessionNotFound():
                 return story is None or story.deleted
+            case InvalidInput() if "replace_from" in act.options:
+                return "index of a user message" in act.error.message
             case RuntimeClosed():
                 return act.worker.leaving.is_set()
             case LogTruncated() if self.stories[act.session].first == 1:

@@ -1,4 +1,6 @@
-"""The application's own rules: its hooks, its state, and which agent acts."""
+"""The application's own rules: its hooks, permissions and budgets, its state, and which agent acts."""
+
+from collections import Counter
 
 from ..model import SECRET
 from .base import Promise
@@ -20,6 +22,63 @@ class HooksSeeTextFirst(Promise):
         seen = [event for subscriber in self.world.subscribers for event, _ in self.new(subscriber.seen)]
         for event in *seen, *(event for worker in self.world.workers for event in self.new(worker.fed)):
             self.require(SECRET not in getattr(event, "text", ""), "a secret was shown", event)
+
+
+class RulesFollowTheWork(Promise):
+    """A turn is bound by its own agent, by those that `Story` says it has inherited, and by every turn above it."""
+
+    def __init__(self, world):
+        super().__init__(world)
+        self._options_of_prompt, self._requests, self._asking = {}, Counter(), {}
+
+    def check(self):
+        for asked in self.new(self.world.model.asked) if self.world.model.strict else ():
+            story = self.stories[asked.session]
+            wanted = sorted(story.at(story.at(asked.seq).request).bound_by)
+            self.require(sorted(asked.signed) == wanted, "not each binding hook ran once", asked, wanted)
+        read_only = ("look", "delegate") + ("transfer",) * self.world.model.strict
+        for entry in self.new(self.disk.entries):
+            event = entry.event
+            if entry.type == "tool_started" and event["tool"] not in read_only:
+                self.require(not self._only_reads(entry), "permissions grew", entry)
+            elif entry.type == "tool_result" and ("a dry run" in event["text"] or "only read-only" in event["text"]):
+                self.require(self._only_reads(entry), "a call was refused by a rule that does not bind it", entry)
+            elif entry.type in ("turn_started", "turn_queued", "timer_set", "user_message"):
+                self._keeps_the_options(entry, event)
+            self._keeps_the_budgets(entry)
+
+    def _only_reads(self, entry):
+        return entry.before.only_reads or (self.world.model.strict and "expert" in entry.before.bound_by)
+
+    def _keeps_the_options(self, entry, event):
+        """A retry keeps those of the last turn, a regeneration its prompt's, and a model's timer its turn's."""
+        story, options, earlier = entry.story, event.get("options", entry.before.options), {}
+        before = story.entries[entry.seq - 2]
+        if event.get("retry"):
+            earlier = story.find("turn_started", upto=entry.seq - 1)[-1].event.get("options", {})
+        elif entry.type == "turn_started" and before.type == "history_edited" and before in story.append_of(entry):
+            earlier = self._options_of_prompt.get(before.before.history[before.event.get("start", 0)].text, {})
+        elif event.get("by_model"):
+            earlier = entry.before.options
+        if "reminder" not in (prompt := event.get("prompt") or event.get("text", "")):
+            self._options_of_prompt[prompt] = options
+        for name in earlier.keys() & {"permission_mode", "dry_run", "budget"}:
+            self.require(options.get(name) == earlier[name], f"{name} was dropped", entry, earlier)
+
+    def _keeps_the_budgets(self, entry):
+        """In the whole tree of a turn, the replies and the requests under way are never more than its budget."""
+        story, view = entry.story, entry.after
+        if not (entry.type == "assistant_message" or entry.before.request != view.request):
+            return
+        turns, member = [], story
+        for above in story.lineage(entry.before):
+            turns.append((member.id, above.turn, above.options.get("budget", {}).get("requests")))
+            member = member.parent
+        self._asking[story] = turns if view.request else []
+        self._requests.update(turns if entry.type == "assistant_message" else ())
+        for turn in self._asking[story]:
+            used = self._requests[turn] + sum(turn in x for one, x in self._asking.items() if not one.deleted)
+            self.require(turn[2] is None or used <= turn[2], "a request past the budget", entry, turn)
 
 
 class NoChangeOfStateIsLost(Promise):

@@ -71,7 +71,10 @@ class AcknowledgedMeansStored(Promise):
         found = [x for member in story.tree() for x in member.find("review_decided", review_id=act.args[0])]
         self.require([x.event["approved"] for x in found] == [act.options["approve"]], "no such decision", act, *found)
         if arguments := act.options.get("arguments"):
-            self.require(found[0].event.get("edited_arguments") == arguments, "other arguments stand", act, *found)
+            (asked,) = found[0].story.find("review_requested", review_id=act.args[0])
+            by_hook = {"amount": 40} if self.world.model.hooked and asked.event["tool"] == "refund" else {}
+            standing = found[0].event.get("edited_arguments", asked.event["arguments"])
+            self.require(standing == arguments | by_hook, "other arguments stand", act, *found)
 
     def _resolve(self, act, story):
         found = [x.event for member in story.tree() for x in member.find("result_resolved", call_id=act.args[0])]
@@ -101,7 +104,9 @@ class AcknowledgedMeansStored(Promise):
 
     def _resume(self, act, story):
         claims = [x for x in self.disk.entries[act.started : act.ended] if x.type == "turn_claimed"]
-        self.require(any(x.writer == act.worker.link.id and x.story in story.tree() for x in claims), "no claim", act)
+        ours = any(x.writer == act.worker.link.id and x.story in story.tree() for x in claims)
+        unasked = story.find("turn_claimed", upto=act.last, turn=act.result, unasked=True)
+        self.require(ours or unasked, "no claim", act)
 
     def _wait(self, act, story):
         result = act.result
@@ -153,11 +158,3 @@ class AcknowledgedMeansStored(Promise):
             if act.name == "send" and act.returned and act.result.status in ("busy", "duplicate"):
                 found = self.stories[act.session].accepted(prompt=clean(act.args[0]))
                 self.require(not found, "a refused prompt was stored later", act, *found)
-        for story in self.stories.values():
-            for entry in story.find("turn_ended"):
-                if entry.event["turn"] != entry.before.turn:
-                    acts = [x for x in self.world.finished if story in self.stories.get(x.session, story).tree()]
-                    acts = [x for x in acts if x.session != story.id or x.first < entry.seq]
-                    asked = any(x.name in ("interrupt", "stop", "withdraw", "delete", "last_turn") for x in acts)
-                    asked = asked or any(x.name == "erase" for x in self.world.finished)  # it reaches forks too
-                    self.require(asked, "a queued turn was dropped, and nobody asked for that", entry)

@@ -1,4 +1,4 @@
-"""Each link between two logs, checked from both ends."""
+"""Each parent's log against its children's."""
 
 import json
 
@@ -13,23 +13,22 @@ class ATreeActsAsOne(Promise):
         for entry in self.new(self.disk.entries):
             if held := getattr(self, f"_{entry.type}", None):
                 held(entry, entry.event, entry.story)
-        for info, entry in self.new(self.disk.infos):
-            self.require(info.usage.total_tokens == entry.after.tokens, "the usage is not the sum", info, entry)
-        for ran in self.new(self.world.model.ran):
-            (started, *_) = self.stories[ran.session].find("tool_started", call_id=ran.call_id)
-            modes = [view.options.get("permission_mode") for view in self._lineage(started)]
-            self.require("read_only" not in modes or ran.tool in ("look", "delegate"), "permissions grew", ran)
+        for landed in self.new(self.disk.commits):
+            self._is_atomic(landed)
         for act in self.new(self.world.finished):
             if act.name == "interrupt" and act.returned and act.result:
                 self._stopped_all(act, self.stories[act.session])
 
-    def _delegation_of(self, child):
-        return next(x for x in child.parent.find("delegated") if child.id in x.after.children)
-
-    def _lineage(self, entry):
-        """The entry's turn, and each turn above that it works for."""
-        works_for_parent = entry.story.parent and entry.before.turn == 1
-        return [entry.before, *(self._lineage(self._delegation_of(entry.story)) if works_for_parent else ())]
+    def _is_atomic(self, landed):
+        made = [info.id for info, _, _ in landed.after if info.spawned_by]
+        for info, entry, _ in landed.after:
+            self.require(info.usage.total_tokens == entry.after.tokens, "the usage is not the sum", info, entry)
+            for one in (x for x in entry.story.append_of(entry) if x.type == "delegated"):
+                ids = [child["id"] for child in one.event["children"]]
+                self.require(set(ids) <= set(made), "a child was not made in the commit that delegates", one)
+        for session_id in landed.deleted:
+            left = [story.id for story in self.stories[session_id].tree() if not story.deleted]
+            self.require(not left, "a deletion missed a descendant", session_id, left)
 
     def _session_created(self, entry, event, story):
         self.require(entry is story.entries[0], "a session was made twice", entry)
@@ -42,36 +41,21 @@ class ATreeActsAsOne(Promise):
         self.require(entry.after.tokens == entry.before.tokens, "usage lost", entry)
 
     def _delegated(self, entry, event, story):
-        lineage, limits = self._lineage(entry), self.world.workers[0].limits
+        lineage, limits = story.lineage(entry.before), self.world.workers[0].limits
         self.require(len(lineage) <= limits.child_depth, "the tree is too deep", entry)
-
-    def _request_started(self, entry, event, story):
-        budgets = [view.options.get("budget", {}).get("requests") for view in self._lineage(entry)]
-        own = [x for x in story.entries[: entry.seq] if x.event.get("turn") == event["turn"]]
-        used = sum(x.event.get("requests", 0) + (x.type == "assistant_message") for x in own)
-        self.require(all(used < budget for budget in budgets if budget), "a request past the budget", entry)
 
     def _child_reported(self, entry, event, story):
         reports = story.find("child_reported", upto=entry.seq, child=event["child"])
         seqs = [x.event["child_seq"] for x in reports]
         in_order = seqs == sorted(set(seqs)) and all(x.event["status"] != "ended" for x in reports[:-1])
         self.require(in_order, "a report is repeated, or late", entry)
-        child = self.stories.get(event["child"])
+        child = self.stories[event["child"]]
         if event.get("answer") == GONE:
-            call_id = "call_" + event["child"].split("_")[1]
-            started = entry.before.children.get(event["child"]) or story.find("children_started", call_id=call_id)
-            self.require(
-                child is None or self._is_doomed(child) or not started, "a child that exists is called missing", entry
-            )
+            self.require(child.deleted, "a child that exists is called missing", entry)
             return
-        view = child.at(event["child_seq"])
+        view = child.at(min(event["child_seq"], len(child)) if child.deleted else event["child_seq"])
         self.require(sum(tokens_of(x.event) for x in reports) == view.tokens, "a child's usage is not reported", entry)
         self.require((event["status"] == "ended") == (view.turn != 1) or event["status"] == "running", "status", entry)
-
-    def _parent_notified(self, entry, event, story):
-        reports = story.parent.find("child_reported", child=story.id)
-        heard = any(x.event["child_seq"] >= event["upto"] or x.event["status"] == "ended" for x in reports)
-        self.require(heard or story.parent.deleted, "a report was confirmed that the parent does not have", entry)
 
     def _tool_result(self, entry, event, story):
         delegated = story.find("delegated", call_id=event["call_id"])
@@ -81,18 +65,15 @@ class ATreeActsAsOne(Promise):
             for child, answer in zip(delegation.event["children"], answers, strict=True):
                 self.require(self._answered(self.stories[child["id"]], answer), "not the child's answer", entry, child)
 
-    def _is_doomed(self, child):
-        acts = (act for act in self.world.pending + self.world.finished if act.name in ("delete", "erase"))
-        return child.deleted or any(act.name == "erase" or child in self.stories[act.session].tree() for act in acts)
-
     def _answered(self, child, answer):
         if answer == GONE:
-            return self._is_doomed(child)
+            return child.deleted
         if "vacuumed before" in answer:
             return child.first > 1 and bool(child.find("history_edited", "compacted"))
         endings = [x.event["status"] for x in child.find("turn_ended", turn=1)]
         if endings == ["done"]:
-            return answer == child.find("assistant_message", turn=1)[-1].event.get("text", "")
+            text = child.find("assistant_message", turn=1)[-1].event.get("text", "")
+            return answer == text if text else "its reply was empty" in answer
         return len(endings) == 1 and "gave no answer" in answer
 
     def _stopped_all(self, act, story):
@@ -115,14 +96,10 @@ class ATreeActsAsOne(Promise):
         for story in self.stories.values():
             if not story.deleted:
                 waits = {id for member in story.working_tree() for id in member.now.waits}
-                listed = {wait.id for wait in (*story.info.reviews, *story.info.waits)}
+                listed = {key for kind, key in story.pending if kind in ("review", "result")}
                 self.require(listed == waits, "the waits of a tree are not listed at its top", story.id, listed, waits)
 
     def check_at_rest(self):
-        for act in self.world.finished:
-            if act.name in ("delete", "erase") and act.returned:
-                left = [story.id for story in self.stories[act.session].tree() if not story.deleted]
-                self.require(not left, "a deletion missed a descendant", act, left)
         for story in self.stories.values():
             if story.parent and not story.parent.deleted:
                 last = story.parent.find("child_reported", child=story.id, status="ended")

@@ -7,7 +7,7 @@ PROGRESS = {
     *("request_started", "request_overflowed", "request_failed", "assistant_message", "user_message"),
     *("compaction_started", "compaction_abandoned"),
     *("review_requested", "review_parked", "tool_started", "tool_result"),
-    *("result_requested", "tool_deferred", "delegated", "children_started", "handoff_requested"),
+    *("result_requested", "tool_deferred", "delegated", "permit_requested", "handoff_requested"),
 }
 
 
@@ -34,7 +34,9 @@ class OneTurnRecordsProgress(Promise):
                 expected = view.queue[0] if view.queue else view.turns + 1
                 self.require(event["turn"] == expected, "a turn started out of order", entry)
             case "turn_claimed":
-                free = view.paused or view.interrupting or not entry.owner_lived
+                # A child whose call is closed in the commit that makes it is claimed and ended there too.
+                stillborn = event["append"] == entry.story.entries[0].event["append"]
+                free = view.paused or view.interrupting or not entry.owner_lived or stillborn
                 self.require(free and event["worker"] == entry.writer, "a live worker's turn was taken", entry)
             case "turn_ended" if event["turn"] not in view.queue:
                 self.require(ours, "a turn was ended twice, or not by its owner", entry)

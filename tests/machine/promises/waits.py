@@ -2,6 +2,8 @@
 
 import math
 
+from pixir_py.stores import with_entries
+
 from ..story import expiry, wait_id
 from .base import Promise
 
@@ -10,20 +12,26 @@ class WaitingIsFree(Promise):
     """All that a wait needs is in the store: its info names the wait, and no worker holds anything for it."""
 
     def check(self):
-        for info, entry in self.new(self.disk.infos):
-            view = entry.after
-            listed = {wait.id for wait in (*info.reviews, *info.waits) if wait.session_id == info.id}
-            timers = {timer.name: timer.due for timer in info.timers}
-            same = listed == set(view.waits) and timers == {name: x["due"] for name, x in view.timers.items()}
-            self.require(same and info.agent == view.agent, "the info is not what the log says", info, entry)
-            due = min([*map(expiry, view.waits.values()), view.retry_at or math.inf])
-            self.require((info.review_due or math.inf) <= due, "the index would miss a due time", info, entry)
+        for landed in self.new(self.disk.commits):
+            for info, entry, pending in landed.after:
+                self._is_indexed(with_entries(info, pending.values()), entry, pending)
         for entry in self.new(self.disk.entries):
             if entry.type in ("review_decided", "result_resolved"):
                 began = entry.before.waits.get(wait_id(entry.event))
                 self.require(began, "a wait was ended that was not open", entry)
                 early = entry.event.get("by") == "expiry" and entry.event["time"] < expiry(began) - 1e-3
                 self.require(not early, "a wait expired before its time", entry)
+
+    def _is_indexed(self, info, entry, pending):
+        view, due = entry.after, {key: one.due for key, one in pending.items()}
+        listed = {wait.id for wait in (*info.reviews, *info.waits) if wait.session_id == info.id}
+        timers = {timer.name: timer.due for timer in info.timers}
+        same = listed == set(view.waits) and timers == {name: x["due"] for name, x in view.timers.items()}
+        self.require(same and info.agent == view.agent, "the info is not what the log says", info, entry)
+        wanted = {(began["type"].partition("_")[0], id): expiry(began) for id, began in view.waits.items()}
+        wanted |= {("timer", name): timer["due"] for name, timer in view.timers.items() if not view.queue}
+        for key, time in (wanted | {("retry", ""): view.retry_at or math.inf}).items():
+            self.require((due.get(key) or math.inf) <= time + 1e-6, "the index would miss a due time", key, due, entry)
 
     def check_when_quiet(self):
         for worker in self.world.workers:
@@ -79,9 +87,21 @@ class ATimerFiresOnce(Promise):
                     self._queued_its_prompt(entry, timer)
                 else:
                     self.require(timer.get("tick"), "a tick was dropped for no reason", entry)
+            elif entry.type in ("timer_set", "timer_cancelled"):
+                self._took_its_prompt_along(entry)
             elif event.get("source") == "timer" and event["turn"] not in view.queue:
                 fired = entry.story.find("timer_fired", input_id=event["input_id"])
                 self.require(len(fired) == 1, "a timer's prompt came with no tick", entry)
+
+    def _took_its_prompt_along(self, entry):
+        story = entry.story
+        ticks = [x.event.get("input_id") for x in story.find("timer_fired", upto=entry.seq, name=entry.event["name"])]
+        left = [
+            x
+            for x in story.find("turn_queued")
+            if x.event["input_id"] in ticks and x.event["turn"] in entry.after.queue
+        ]
+        self.require(not left, "the prompt of a timer that is gone is still queued", entry, *left)
 
     def _queued_its_prompt(self, entry, timer):
         story = entry.story
