@@ -306,12 +306,12 @@ async def test_an_approval_outlasts_a_deploy_that_cannot_run_its_call(clock, cha
     async with open_runtime([refunds(in_child=in_child, **change)], store=store) as runtime:
         if approved == "after the deploy":
             await approve(runtime)
-        await trio.sleep(600)
+        await trio.sleep(10)
         result = await conversation.wait(session := Session(runtime, "s"))
         assert (result.status, marks()) == ("hibernated", []) and "refund" in result.explain()
         assert (await conversation.send(session, "Hello?")).status == "busy"
         length = len(await timeline(session))
-        await trio.sleep(3600)
+        await trio.sleep(130)
         assert len(await timeline(session)) == length, "the log grows while nothing can be done"
 
     async with open_runtime([refunds(in_child=in_child)], store=store) as runtime:

@@ -9,6 +9,7 @@ All that models and tools see goes to a file, which outlives the worker.
 
 import json
 import signal
+import time
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
@@ -42,7 +43,8 @@ from tests.processes.app import die
 from tests.processes.forking import forked
 
 CARD = "4111111111111111"
-REQUESTS = 8
+HOUR = 3600
+REQUESTS = 6
 """What each budget is good for. Every reply takes 10,000 tokens and costs 1."""
 
 
@@ -147,7 +149,7 @@ RULES = {
     "on_reply": hook(OnReply(), lambda x: paid(x) and CARD not in str(x.replies)),
     "on_call": hook(OnCall(), unpaid),
     "on_result": hook(OnResult(), lambda x: paid(x) and CARD not in str(x.seen["result"])),
-    **of_agent_and_turn("budget of seconds", out_of_time, {"budget": Budget(seconds=4)}, work="sleep"),
+    **of_agent_and_turn("budget of seconds", out_of_time, {"budget": Budget(seconds=HOUR / 2)}, work="sleep"),
     "retry_for": Rule(lambda x: paid(x) and x.seen["outage"], agent={"retry_for": 600}, work="outage"),
     "context": Rule(lambda x: x.seen["paid"] == ["the user's"], live_options={"context": "the user's"}),
 }
@@ -266,27 +268,16 @@ async def look() -> str:
     return "Nothing yet."
 
 
-@tool(read_only=True)
-async def sleep() -> None:
-    await trio.sleep(15)
-
-
 class Model:
     """It follows the prompt's route. In a worker that is to be killed, it hangs at the words of `hangs_at`."""
 
     def __init__(self, rules, hangs_at):
         self.rules, self.hangs_at, self.hanging = rules, hangs_at, set()
         self.moved = defaultdict(trio.Event)
-        self.before = notes()
-
-    def first_time(self, case, name):
-        if first := not self.before[case][name]:
-            self.before[case][name].append(True)
-            note(case, name)
-        return first
+        self.outages, self.sleeping, self.an_hour_later = set(), set(), trio.Event()
 
     async def __call__(self, request):
-        case = request.instructions.partition("\n")[0]
+        case, turns, *_ = request.instructions.split("\n")
         start = max(index for index, message in enumerate(request.messages) if message.role == "user")
         prompt, *since = request.messages[start:]
         done = sum(message.role == "assistant" for message in since)
@@ -295,7 +286,7 @@ class Model:
         note(case, "result", [message.text for message in since if message.role == "tool"])
 
         route = [word for word in prompt.text.split() if word.isalpha()]
-        if route[done:][:1] == ["fail"] and self.first_time(case, "failed"):
+        if route[done:][:1] == ["fail"] and turns == "1":
             raise ProviderError("The request is refused.", "refused_request")
         step = await self.step(case, [word for word in route if word != "fail"], done)
         usage = Usage(9_000, 1_000, cost=1.0)
@@ -321,14 +312,24 @@ class Model:
                 return call("set_timer", name="later", prompt=rest, after=1)
         return "Done."
 
+    async def sleep(self, ctx: ToolContext) -> None:
+        self.sleeping.add(ctx.metadata["case"])
+        await self.an_hour_later.wait()
+
     def work(self, case, done):
         work = self.rules[case.partition(" / ")[0]].work
-        if work == "outage" and self.first_time(case, "outage"):
+        if work == "outage" and case not in self.outages:
+            self.outages.add(case)
+            note(case, "outage")
             raise ProviderError("The model is down.")
         note(case, "work")
         if work == "loop":
             return call("look") if done < 2 * REQUESTS else "Done."
         return f"The card was {CARD}." if done else call("sleep" if work == "sleep" else "pay")
+
+
+async def place(info):
+    return f"{info.metadata['case']}\n{info.turns}"
 
 
 def chain(name, rule, model):
@@ -337,18 +338,16 @@ def chain(name, rule, model):
     generous |= {"asker": allow} if "asker" in rule.agent else {}
     agents = []
     for suffix, settings in (" 3", generous), (" 2", generous), ("", rule.agent):
-        tools = [pay, look, sleep, *timer_tools(min_interval=1)]
+        tools = [pay, look, tool(model.sleep, read_only=True), *timer_tools(min_interval=1)]
         tools += [subagent(agents[-1], name="delegate"), handoff(agents[-1], name="transfer")] if agents else []
         provider = ScriptedProvider(model)
-        agents.append(
-            Agent(name + suffix, provider, instructions=lambda x: x.metadata["case"], tools=tools, **settings)
-        )
+        agents.append(Agent(name + suffix, provider, instructions=place, tools=tools, **settings))
     return agents
 
 
 # Playing all cases at once
 
-UNBOUND = {f"no rule, to {work}": Rule(bool, work=work) for work in ("pay", "loop", "outage")}
+UNBOUND = {f"no rule, to {work}": Rule(bool, work=work) for work in ("pay", "loop", "sleep", "outage")}
 """The controls: what happens on each way when there is no rule to carry."""
 CASES = {
     f"{rule_name} / {way_name}": (rule_name, rule, way)
@@ -399,17 +398,17 @@ async def give_live_options(session, rule):
 
 
 async def come_to_rest(runtime, model):
-    """Wait until no case has anything left to do but hang, and return those that are stuck."""
-    with trio.move_on_after(45):
+    """Wait until no case has anything left to do but hang or sleep, and return those that are stuck."""
+    with trio.move_on_after(55):
         while True:
             infos = await conversation.list_sessions(runtime)
             stuck = [x for x in infos if x.status not in ("new", "finished", "error") or x.timers]
-            if not (stuck := [x for x in stuck if x.metadata["case"] not in model.hanging]):
+            if not (stuck := [x for x in stuck if x.metadata["case"] not in model.hanging | model.sleeping]):
                 break
             for info in stuck:
                 if info.status in ("hibernated", "orphaned"):
                     await give_live_options(Session(runtime, info.id), CASES[info.metadata["case"]][1])
-            await trio.sleep(0.2)
+            await trio.sleep(0.5)
     return [f"{info.metadata['case']}: {info.status}" for info in stuck]
 
 
@@ -438,11 +437,14 @@ async def outcomes(runtime):
 
 @pytest.mark.parametrize(
     ("kill", "finds_agents"),
-    [(None, False), ("before the work moves", False), ("after the work has moved", False)]
-    + [pytest.param(kill, True, marks=pytest.mark.slow) for kill in (None, *KILLS)],
+    [
+        pytest.param(kill, finds_agents, marks=() if kill and finds_agents == ("before" in kill) else pytest.mark.slow)
+        for kill in (None, *KILLS)
+        for finds_agents in (False, True)
+    ],
     ids=lambda value: {None: "no kill", False: "listed agents", True: "agent_for"}.get(value, value),
 )
-async def test_every_rule_follows_the_work_on_every_way(kill, finds_agents):
+async def test_every_rule_follows_the_work_on_every_way(kill, finds_agents, monkeypatch):
     Path("seen.jsonl").touch()
     if kill:
         async with forked(play_until_killed, kill, finds_agents) as process:
@@ -450,6 +452,8 @@ async def test_every_rule_follows_the_work_on_every_way(kill, finds_agents):
     async with worker(model := Model(RULES | UNBOUND, lambda case: []), finds_agents) as runtime:
         await begin(runtime, model, kill, restarted=bool(kill))
         assert await come_to_rest(runtime, model) == []
+        monkeypatch.setattr(time, "time", lambda now=time.time: now() + HOUR)
+        model.an_hour_later.set()
         found = await outcomes(runtime)
 
     faults = []
@@ -458,7 +462,7 @@ async def test_every_rule_follows_the_work_on_every_way(kill, finds_agents):
             if not rule.holds(outcome := found[case]):
                 counts = {name: len(outcome.seen[name]) for name in ("work", "paid")}
                 faults.append(f"{case}: {outcome.status}, error {outcome.error}, {counts}")
-            control = found.get(case.replace(name, f"no rule, to {rule.work}", 1))
-            if control and rule.holds(control):
+            control = found[case.replace(name, f"no rule, to {rule.work}", 1)]
+            if rule.holds(control):
                 faults.append(f"{case}: the check passes without the rule too")
     assert not faults, "\n".join(faults)
