@@ -64,16 +64,17 @@ class Cluster:
 
     def switch_fence_off(self):
         """The last writer wins."""
-        ((source,),) = self.database.sql("SELECT pg_get_functiondef('pixir.write'::regproc)")
-        fence, insert = " OR w.before <> old.seq", "AS r(body, n)"
-        assert fence in source and insert in source
-        overwrite = f"{insert} ON CONFLICT (log, seq) DO UPDATE SET body = excluded.body"
-        self.database.sql(source.replace(fence, "").replace(insert, overwrite))
+        for function, old, new in (
+            ("fits", " OR old.seq <> (x ->> 'seq')::bigint", ""),
+            ("append", "AS r(body, n)", "AS r(body, n) ON CONFLICT (log, seq) DO UPDATE SET body = excluded.body"),
+        ):
+            ((source,),) = self.database.sql(f"SELECT pg_get_functiondef('pixir.{function}'::regproc)")
+            assert old in source
+            self.database.sql(source.replace(old, new))
 
     def is_quiet(self):
-        sql = (
-            "SELECT count(*) FILTER (WHERE status = 'running' OR review_due IS NOT NULL), sum(seq) FROM pixir.sessions"
-        )
+        sql = """SELECT count(*) FILTER (WHERE status = 'running')
+            + (SELECT count(*) FROM pixir.entries WHERE due IS NOT NULL), sum(seq) FROM pixir.sessions"""
         before = self.database.sql(sql)
         time.sleep(0.5)
         return not self.thaws and before[0][0] == 0 and before == self.database.sql(sql)

@@ -19,6 +19,7 @@ def check(logs, journal):
         ("ran", check_tools),
         ("saw", check_views),
         ("waited", check_results),
+        ("interrupting", check_endings),
         ("scheduled", check_timers),
         ("answered", check_answers),
     ):
@@ -43,8 +44,9 @@ def check_links(logs, session, events):
             reports, log = of_type(events, "child_reported", child=child["id"]), logs.get(child["id"], [])
             if [report["status"] == "ended" for report in reports] != [False] * (len(reports) - 1) + [True]:
                 yield "a child did not report its end exactly once", child["id"]
-            # One that was stopped before it was made is reported as missing, with no usage.
-            elif "was deleted" not in reports[-1]["answer"] and tokens(reports) != tokens(log):
+            elif not log:
+                yield "a child was not made", child["id"]
+            elif tokens(reports) != tokens(log):
                 yield "a parent's usage is not the sum of its children's", child["id"]
             done = of_type(log, "turn_ended", status="done")
             answers.append(of_type(log, "assistant_message")[-1]["text"] if done else None)
@@ -55,6 +57,16 @@ def check_links(logs, session, events):
         asked = of_type(logs[spawn["ancestors"][-1]], "delegated", call_id=spawn["call_id"])
         if session not in [child["id"] for event in asked for child in event["children"]]:
             yield "a child that nobody asked for", session
+
+
+def check_endings(logs, interrupts):
+    """A root's turn ends unanswered only if a client asked to interrupt its session, or its workers kept dying."""
+    asked = {entry["session"] for entry in interrupts}
+    for session, events in logs.items():
+        for ended in of_type(events, "turn_ended") if "spawn" not in events[0] else ():
+            how = ended.get("error", {}).get("code", ended["status"])
+            if how not in ("done", "too_many_takeovers") and not (how == "interrupted" and session in asked):
+                yield "an accepted prompt was not answered", (session, ended["seq"])
 
 
 def check_timers(logs, acknowledged):

@@ -102,9 +102,13 @@ async def client(runtime, sessions, number):
     kinds = islice(cycle(["tree", "plain", "waits", "timer", "plain"]), number, None)
     while not Path("calm").exists():
         request_id = f"{next(kinds)} {os.urandom(6).hex()}"
-        mode = random.choice(["reject", "queue", "queue", "steer", "interrupt"])
+        chosen = random.randrange(sessions)
+        may_interrupt = chosen % 2 == 0  # in the other sessions, every prompt must get its answer
+        mode = random.choice(["reject", "queue", "queue", "steer"] + ["interrupt"] * 2 * may_interrupt)
         try:
-            session = await conversation.start(runtime, id=f"s{random.randrange(sessions)}")
+            session = await conversation.start(runtime, id=f"s{chosen}")
+            if may_interrupt:
+                note("interrupting", session=session.id)
             if request_id.startswith("timer"):
                 await conversation.schedule(
                     session, f"{request_id} is due", name=request_id, after=random.uniform(0, 3)
@@ -113,7 +117,7 @@ async def client(runtime, sessions, number):
             for _ in range(random.choice([1, 1, 2])):  # a double click
                 sent = await conversation.send(session, request_id, if_busy=mode, request_id=request_id)
                 note("told", session=session.id, request_id=request_id, status=sent.status, turn=sent.turn)
-            if random.random() < 0.1:
+            if may_interrupt and random.random() < 0.2:
                 await trio.sleep(random.uniform(0, 0.5))
                 await conversation.interrupt(session)
             if sent.turn:
@@ -146,7 +150,7 @@ async def answer_waits(runtime):
 
 async def work(url, sessions, clients):
     agent = Agent("chaos", ScriptedProvider(model, delay=0.03), tools=[pay, ship, order, refund, delegate])
-    async with open_runtime([agent], store=url, auto_resume=True) as runtime, trio.open_nursery() as nursery:
+    async with open_runtime([agent], store=url) as runtime, trio.open_nursery() as nursery:
         nursery.start_soon(answer_waits, runtime)
         for number in range(clients):
             nursery.start_soon(client, runtime, sessions, number)

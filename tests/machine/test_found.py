@@ -88,15 +88,9 @@ async def test_a_reset_that_is_lost_between_workers_does_not_splice_two_drafts(a
 
 @pytest.mark.parametrize("how", ["delete", "prune"])
 async def test_a_deletion_that_lands_and_then_fails_ends_the_subscriptions(how, autojump_clock):
-    async with chatting() as (session, _), conversation.subscribe(session) as events:
-        store = session.runtime._worker.store
-        delete = store.delete
-
-        async def unanswered(*args):
-            await delete(*args)
-            raise StoreError("The connection dropped before the answer came.")
-
-        store.delete = unanswered
+    link = Link(Disk(seed=0, fault_rate=0, lag=0))
+    async with chatting(store=link) as (session, _), conversation.subscribe(session) as events:
+        link.planned["write"].append("lands, then fails")
         with pytest.raises(StoreError):
             await (
                 conversation.delete(session) if how == "delete" else conversation.prune(session.runtime, older_than=0)
@@ -106,20 +100,19 @@ async def test_a_deletion_that_lands_and_then_fails_ends_the_subscriptions(how, 
 
 
 async def test_a_wait_does_not_stop_at_a_pause_that_was_over_before_it_began(autojump_clock):
-    store, gate, answered = MemoryStore(), Gate(), trio.Event()
-    script, tools = [call("gate")], [gate.tool(review=True)]
-    async with chatting(script, store=store, tools=tools) as (near, _), onlooker(store) as far:
-        connection = near.runtime._worker.store
-        append = connection.append
+    link, gate, answered = Link(Disk(seed=0, fault_rate=0, lag=0)), Gate(), trio.Event()
+    script, tools, commit = [call("gate")], [gate.tool(review=True)], link.commit
 
-        async def answers_late(info, records):
-            await append(info, records)
-            if info.status == "waiting":
-                assert await conversation.interrupt(far)
-                answered.set()
-                await trio.sleep(0.1)
+    async def answers_late(one):
+        deleted = await commit(one)
+        if one.appends[0].info.status == "waiting":
+            assert await conversation.interrupt(far)
+            answered.set()
+            await trio.sleep(0.1)
+        return deleted
 
-        connection.append = answers_late
+    link.commit = answers_late
+    async with chatting(script, store=link, tools=tools) as (near, _), onlooker(Link(link.disk)) as far:
         await conversation.send(near, "go")
         await answered.wait()
         results = await together(lambda: conversation.wait(near, turn=1), lambda: conversation.wait(near))

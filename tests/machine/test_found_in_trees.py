@@ -12,7 +12,6 @@ from pixir_py import (
     Hooks,
     ProviderError,
     Session,
-    SessionCrashed,
     StoreError,
     UnknownReview,
     UnknownWait,
@@ -45,20 +44,20 @@ async def leading(link, child=echo, tools=(), tasks=("Work.",), **settings):
 
 
 def before_a_child_is_made(link, function):
-    append = link.append
+    commit = link.commit
 
-    async def intercepted(info, records):
-        if info.spawned_by and info.id not in link.disk.stories:
-            link.append = append
+    async def intercepted(one):
+        if len(one.appends) > 1:
+            link.commit = commit
             await function()
-        await append(info, records)
+        return await commit(one)
 
-    link.append = intercepted
+    link.commit = intercepted
 
 
-def crashing_once_a_child_is_made(disk):
+def as_a_child_is_made(disk, fault):
     async def spoil():
-        link.planned["write"].append("lands, then crashes")
+        link.planned["write"].append(fault)
 
     before_a_child_is_made(link := Link(disk), spoil)
     return link
@@ -73,18 +72,26 @@ def the_child(disk):
     return child
 
 
-@pytest.mark.parametrize("fault", ["crashes", "lands, then crashes", "lands, then down"])
-async def test_a_childs_trouble_as_it_is_made_stays_out_of_its_parent(clock, disk, fault):
-    async def spoil():
-        link.planned["write"].append(fault)
-
-    before_a_child_is_made(link := Link(disk), spoil)
-    async with leading(link) as root:
+@pytest.mark.parametrize("fault", ["fails", "lands, then fails", "lands, then down"])
+async def test_a_child_whose_making_is_in_doubt_runs_once_and_its_first_events_are_published(clock, disk, fault):
+    async with leading(as_a_child_is_made(disk, fault)) as root, conversation.subscribe(root.runtime) as events:
         assert await conversation.chat(root, "go") == "re: re: Work."
+        seen = []
+        while (event := await anext(events)).type != "turn_ended":
+            seen += [event.seq] if event.seq and event.session_id != "s" else []
+        assert seen == [1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("fault", ["crashes", "lands, then crashes"])
+async def test_a_parent_that_crashes_as_it_makes_a_child_leaves_none_at_work(clock, disk, fault):
+    async with leading(as_a_child_is_made(disk, fault), [Hang()]) as root:
+        assert (await conversation.run(root, "go")).error.code == "session_crashed"
+        await trio.sleep(5)
+        assert [story.now.turn for story in disk.stories.values()] == [None] * (1 + (fault != "crashes"))
 
 
 @pytest.mark.parametrize("how", ["interrupt", "delete"])
-async def test_a_child_that_is_made_after_its_parent_was_stopped_is_stopped_too(clock, disk, how):
+async def test_no_child_is_made_after_its_parent_was_stopped(clock, disk, how):
     async def stop_the_parent():
         link.freeze(0.5, suspected=True)
         await getattr(conversation, how)(far)
@@ -93,24 +100,7 @@ async def test_a_child_that_is_made_after_its_parent_was_stopped_is_stopped_too(
     async with leading(link, [Hang()]) as root, onlooker(Link(disk)) as far:
         await conversation.send(root, "go")
         await trio.sleep(5)
-        assert the_child(disk).now.turn is None and the_child(disk).deleted
-
-
-async def test_a_child_that_was_made_too_late_is_stopped_by_whoever_takes_it_over(clock, disk):
-    async def stop_the_parent():
-        link.freeze(0.5, suspected=True)
-        await conversation.interrupt(far)
-        link.planned["write"].append("lands, then down")
-        link.planned["read"] += ["fails"] * 100
-
-    before_a_child_is_made(link := Link(disk), stop_the_parent)
-    async with leading(link, [Hang()]) as root, onlooker(Link(disk)) as far:
-        await conversation.send(root, "go")
-        await trio.sleep(2)
-    assert the_child(disk).now.turn == 1
-    async with leading(Link(disk), [Hang()], auto_resume=True):
-        await trio.sleep(5)
-        assert the_child(disk).now.turn is None
+        assert list(disk.stories) == ["s"] and disk.stories["s"].now.turn is None
 
 
 async def test_a_wait_for_a_queued_turn_ends_when_the_child_ahead_of_it_is_orphaned(clock, disk):
@@ -118,12 +108,13 @@ async def test_a_wait_for_a_queued_turn_ends_when_the_child_ahead_of_it_is_orpha
         return call("gate") if request.messages[0].text == "Ask." else Hang()
 
     team = {"child": child, "tools": [Gate().tool(review=True)], "tasks": ["Ask.", "Work."]}
+    team["auto_resume"] = False
     async with leading(Link(disk), **team) as root:
         await conversation.send(root, "go")
         await trio.sleep(1)
         async with leading(Link(disk), **team) as far:
             await conversation.decide(far, (await conversation.pending_reviews(far))[0].id, approve=True)
-        assert await status(root) == "running"
+        assert await status(root) == "orphaned"
         with trio.fail_after(60):
             assert (await conversation.run(root, "next", if_busy="queue")).status == "orphaned"
 
@@ -132,7 +123,7 @@ async def test_an_orphan_is_taken_up_though_its_task_crashed_at_the_first_try(cl
     async with chatting([Hang()], store=Link(disk)) as (session, _):
         await conversation.send(session, "go")
     (link := Link(disk)).planned["write"].append("crashes")
-    async with open_runtime([Agent("helper", ScriptedProvider(echo))], store=link, auto_resume=True) as runtime:
+    async with open_runtime([Agent("helper", ScriptedProvider(echo))], store=link) as runtime:
         await trio.sleep(10)
         assert await status(Session(runtime, "s")) == "finished"
 
@@ -148,21 +139,20 @@ async def test_a_turn_whose_request_fails_as_it_is_interrupted_does_not_pause_fi
         assert result.status == "interrupted" and "request_failed" in [event.type for event in await timeline(near)]
 
 
-async def test_a_child_is_not_deleted_before_its_parent_has_heard_of_its_end(clock, disk):
+async def test_a_parent_hears_of_a_deleted_childs_end_though_it_cannot_be_written_to_at_the_time(clock, disk):
     async with leading(link := Link(disk), [call("gate")], [Gate().tool(review=True)]) as root:
         await conversation.run(root, "go")
-        append, child = link.append, Session(root.runtime, the_child(disk).id)
+        commit = link.commit
 
-        async def fails_for_the_root(info, records):
-            if info.id == "s":
+        async def fails_for_the_root(one):
+            if any(append.info.id == "s" for append in one.appends):
                 raise OSError("No space left on device")
-            await append(info, records)
+            return await commit(one)
 
-        link.append = fails_for_the_root
-        with pytest.raises(StoreError):
-            await conversation.delete(child)
-        link.append = append
-        await conversation.delete(child)
+        link.commit = fails_for_the_root
+        await conversation.delete(Session(root.runtime, the_child(disk).id))
+        link.commit = commit
+        await trio.sleep(5)
         assert "It was interrupted." in (await conversation.wait(root)).text
 
 
@@ -172,10 +162,10 @@ async def test_a_reader_of_a_tree_is_told_of_a_failed_read_and_goes_on(clock, di
         seen, failures = [], 0
         async with conversation.subscribe(far, after=0, children=True) as events:
             link.planned["read"] += ["fails"] * 3
-            while len(seen) < len(disk.entries) - 1:  # all but the child's `parent_notified`
+            while len(seen) < len(disk.entries):
                 try:
                     event = await anext(events)
-                    seen += [event] if event.seq and event.type != "parent_notified" else []
+                    seen += [event] if event.seq else []
                 except StoreError:
                     failures += 1
         assert failures and [x.session_id for x in seen if x.type == "turn_ended"] == [the_child(disk).id, "s"]
@@ -236,7 +226,7 @@ async def test_a_childs_empty_answer_outlasts_a_vacuum(clock, disk):
         (review,) = await conversation.pending_reviews(root)
         await conversation.decide(root, review.id, approve=False)
         await conversation.wait(root)
-        assert (await conversation.history(root))[2].text == '["", ""]'
+        assert (await conversation.history(root))[2].text.count("its reply was empty") == 2
 
 
 async def test_a_wait_of_a_deleted_child_is_unknown_to_its_root(clock, disk):
@@ -250,34 +240,6 @@ async def test_a_wait_of_a_deleted_child_is_unknown_to_its_root(clock, disk):
             await conversation.decide(root, review.id, approve=True)
         with pytest.raises(UnknownWait, match="was deleted"):
             await conversation.resolve(root, ids["result"], "This.")
-
-
-async def test_a_child_that_ran_and_was_deleted_while_its_making_was_in_doubt_is_not_made_again(clock, disk):
-    link, gate = crashing_once_a_child_is_made(disk), Gate()
-    gate.opened.set()
-    async with leading(link, pays, [gate.tool()]) as root:
-        await conversation.send(root, "go")
-        await trio.sleep(0.5)
-        assert gate.calls == 1
-        await conversation.delete(Session(root.runtime, the_child(disk).id))
-        assert (await conversation.wait(root)).text == "re: Paid."
-        await trio.sleep(5)
-        assert (gate.calls, len(the_child(disk).find("session_created"))) == (1, 1)
-
-
-async def test_a_second_try_at_making_a_child_does_not_rerun_the_tool_that_its_crash_cut_short(clock, disk):
-    link, gate = crashing_once_a_child_is_made(disk), Gate()
-    async with leading(link, [call("gate"), "Paid."], [gate.tool()]) as root:
-        await conversation.send(root, "go")
-        await gate.reached.wait()
-        link.planned["write"].extend(["crashes", *["fails"] * 100])
-        with pytest.raises(SessionCrashed):
-            await conversation.update(Session(root.runtime, the_child(disk).id), title="Crash")
-        await trio.sleep(1.5)
-        link.planned["write"].clear()
-        gate.opened.set()
-        answer = (await conversation.wait(root)).text
-        assert gate.calls == 1 and "crashed" in answer
 
 
 async def test_an_interrupt_brings_the_report_of_a_child_that_another_worker_has_already_stopped(clock, disk):
@@ -295,16 +257,17 @@ async def test_an_interrupt_brings_the_report_of_a_child_that_another_worker_has
 async def test_a_child_that_was_run_and_deleted_while_its_maker_was_frozen_is_not_made_again(clock, disk):
     link, gate = Link(disk), Gate()
     gate.opened.set()
-    append = link.append
+    commit = link.commit
 
-    async def lands_and_freezes(info, records):
-        await append(info, records)
-        if info.spawned_by:
-            link.append = append
+    async def lands_and_freezes(one):
+        deleted = await commit(one)
+        if len(one.appends) > 1:
+            link.commit = commit
             link.freeze(10, suspected=True)
             raise StoreError("The connection dropped before the answer came.")
+        return deleted
 
-    link.append = lands_and_freezes
+    link.commit = lands_and_freezes
     async with leading(link, pays, [gate.tool()]) as root:
         await conversation.send(root, "go")
         await trio.sleep(1)

@@ -1,175 +1,373 @@
-"""The machine is worth as much as the bugs that it finds. Each of these is planted alone."""
+"""The machine is worth as much as the bugs that it finds. Each of these is planted alone.
 
-from functools import partial
+A bug goes in where the library meets the world: in the store, which changes what a worker writes or reads; in a tool
+or a hook; or around a public function. So none depends on how the library is built.
+"""
+
+import json
+from contextlib import asynccontextmanager, suppress
 
 import pytest
+import trio
 from attrs import evolve
 from msgspec.structs import replace
-from pixir_py.runtime.links import Links
 
-from pixir_py import SessionInfo
-from pixir_py.core import snapshots, steps, tree
-from pixir_py.core.state import State
-from pixir_py.core.transaction import Transaction
-from pixir_py.runtime import commands, links, registry, tool_call
-from pixir_py.runtime.config import TurnConfig
-from pixir_py.runtime.feed import FeedReader
-from pixir_py.runtime.log import Log
-from pixir_py.runtime.subscription import Subscription
-from pixir_py.stores import memory
+from pixir_py import Budget, conversation
+from pixir_py.stores import Conflict
 from pixir_py.testing.script import words
 
-from . import promises
+from . import model, promises
 from .features import WholeMachine
-from .machine import How, Machine, explore
+from .machine import How, explore
+from .store import Crash, Link
+from .world import Settings
 
 pytestmark = pytest.mark.slow
 
 BUGS = []
+HERE = How(False, 0, None, None, 7.0)
 
 
-def planted(promise, owner, name, *, opening=None, then=None, hooked=False, steps=15):
+def planted(promise, owner, name, *, opening="answers", then=None, steps=1, **world):
     """The function takes the place of `owner.name`, and is given the real one first.
 
-    So that the search is short, each example of the whole machine may begin with the model's move `opening`,
-    and `then` with a rule.
+    So that the search is short, each example begins with the model's move `opening`, and `then` with some rules.
     """
 
     def register(bug):
-        BUGS.append(pytest.param(promise, owner, name, bug, opening, then, hooked, steps, id=bug.__name__))
+        BUGS.append(pytest.param(promise, owner, name, bug, opening, then, steps, world, id=bug.__name__))
 
     return register
 
 
-@planted(promises.AcknowledgedMeansStored, Log, "append")
-async def events_are_published_before_the_append(real, log, change, **options):
-    for event in change.events:
-        log.topic.publish(event, change.state.info().log, own=True)
-    return await real(log, change, **options)
+def changed(records, change):
+    """`change` alters a record's fields, or returns others."""
+    return [json.dumps(change(fields := json.loads(record)) or fields).encode() for record in records]
 
 
-@planted(promises.AcknowledgedMeansStored, snapshots, "take")
-def a_snapshot_forgets_request_ids(real, *args, **options):
-    return evolve(real(*args, **options), request_ids={})
+def planted_in_writes(promise, **search):
+    """The function changes each record on its way into the store."""
+
+    def register(change):
+        async def bug(real, link, commit):
+            appends = [replace(append, records=changed(append.records, change)) for append in commit.appends]
+            return await real(link, replace(commit, appends=appends))
+
+        bug.__name__ = change.__name__
+        planted(promise, Link, "commit", **search)(bug)
+
+    return register
 
 
-@planted(promises.OneTurnRecordsProgress, memory, "check_place")
-def the_fence_is_ignored(real, *args, **options):
-    pass
+def planted_in_reads(promise, **search):
+    """The function changes each record on its way to a worker."""
+
+    def register(change):
+        async def bug(real, link, *args):
+            page = await real(link, *args)
+            return page and evolve(page, records=changed(page.records, change))
+
+        bug.__name__ = change.__name__
+        planted(promise, Link, "read", **search)(bug)
+
+    return register
 
 
-@planted(promises.ASessionIsAlwaysUsable, Transaction, "add")
-def an_interrupted_call_gets_no_result(real, change, *events):
-    if events and events[-1].type == "turn_ended" and events[0].type == "tool_result":
-        change.state = replace(change.state, turn=replace(change.state.turn, calls={}))
-        events = [event for event in events if event.type != "tool_result"]
-    real(change, *events)
+def planted_in_entries(promise, **search):
+    """The function is given each entry that a commit puts, and returns those to put in its place."""
+
+    def register(change):
+        async def bug(real, link, commit):
+            return await real(link, replace(commit, puts=[new for old in commit.puts for new in change(old)]))
+
+        bug.__name__ = change.__name__
+        planted(promise, Link, "commit", **search)(bug)
+
+    return register
 
 
-@planted(promises.AToolCallRunsAtMostOnce, steps, "advance_call")
-def a_lost_call_is_run_again(real, state, call, rules):
-    return evolve(call.started, repeatable=True) if call.status == "lost" else real(state, call, rules)
+def forget(record, *names):
+    for name in names:
+        record.pop(name, None)
 
 
-@planted(promises.ASubscriberMissesNothing, Subscription, "poll")
-def a_late_subscriber_skips_the_missing_text(real, subscription):
-    event = real(subscription)
-    return evolve(event, text=words(event.text)[-1]) if event and event.type == "text_delta" else event
+def blank(record):
+    """A record that holds the same place in the log, and does nothing."""
+    return {name: record[name] for name in ("v", "seq", "time", "append")} | {"type": "session_updated"}
 
 
-@planted(promises.AFailureStaysInItsSession, registry, "must_pass")
-def the_supervisor_catches_too_little(real, error):
-    return not isinstance(error, Exception)
+def sends(move, **options):
+    return lambda machine: machine.send(HERE, "interrupt", [move], None, options)
 
 
-@planted(promises.EveryWaitHasAnEnd, tool_call, "check_call", opening="meets a hung tool", steps=1)
-def a_call_loses_its_time_out(real, *args):
-    return [evolve(event, timeout=None) if event.type == "tool_started" else event for event in real(*args)]
+def restarts(machine, **settings):
+    machine.world.replace(machine.world.slot("s", False), Settings(**settings), kill=True)
+    machine.world.advance(3.0)
 
 
-@planted(promises.WaitingIsFree, State, "inputs_for", opening="defers", steps=1)
-def a_worker_keeps_a_turn_that_waits(real, state, worker):
-    return real(state, worker) | ({state.turn.input_id} if state.turn else set())
+def kills_in(move, **options):
+    def then(machine):
+        machine.send(HERE._replace(then=0.1), "interrupt", [move, "pays"], None, options)
+        restarts(machine)
+
+    return then
 
 
-@planted(promises.WaitingIsFree, SessionInfo, "_due_times", opening="defers three", steps=1)
-def the_index_misses_the_expiry_of_a_result(real, info):
-    return real(evolve(info, waits=()))
+# 1 to 6
 
 
-@planted(promises.ATroubleIsNoResult, tool_call, "must_pass", opening="pays slowly", steps=3)
-def a_cancellation_becomes_a_tools_result(real, error):
-    return False
+@planted(promises.AcknowledgedMeansStored, Link, "commit", steps=3)
+async def a_prompt_is_acknowledged_before_it_is_stored(real, link, commit):
+    return [] if any(b"turn_started" in x for one in commit.appends for x in one.records) else await real(link, commit)
 
 
-@planted(promises.TheFeedGivesEveryEvent, FeedReader, "cursor_at", opening="pays", steps=10)
-def a_cursor_skips_the_rest_of_its_span(real, reader, span, seq):
-    return real(reader, span, span.upto)
+def repeats_a_request_after_a_vacuum(machine):
+    machine.edit_and_vacuum(HERE, "add_message", 7.0, "a")
 
 
-@planted(promises.ATreeActsAsOne, delegation, "take_report", opening="delegates to three", steps=3)
-def a_childs_usage_is_added_again_with_each_report(real, tx, report):
-    known = tx.state.children.get(report.child)
-    return real(tx, evolve(report, usage=report.usage + known.spent.usage) if known else report)
+@planted_in_reads(promises.AcknowledgedMeansStored, then=repeats_a_request_after_a_vacuum)
+def a_snapshot_forgets_request_ids(record):
+    forget(record, "request_ids")
 
 
-@planted(promises.ATreeActsAsOne, Links, "_report", opening="delegates to three", steps=3)
-async def a_report_is_confirmed_before_the_parent_has_it(real, links, state, live):
-    await links.commit(state.id, partial(tree.confirm_report, upto=state.seq))
-    await real(links, state, live)
+@planted(promises.OneTurnRecordsProgress, Link, "commit", steps=10)
+async def the_fence_is_ignored(real, link, commit):
+    with suppress(Conflict):
+        return await real(link, commit)
+    link.disk.note(link, commit, [])
+    return []
 
 
-@planted(promises.EveryWaitHasAnEnd, commands.ActOnDue, "run", opening="delegates to three", steps=5)
-async def a_lost_report_is_not_sent_again(real, command, task):
-    await task.commit(partial(command._plan, task.worker))
+@planted(promises.OneTurnRecordsProgress, Link, "_as_seen", opening="hangs", steps=3)
+def a_live_worker_is_taken_for_dead(real, link, info):
+    return evolve(info, status="orphaned") if info.status == "running" and info.worker != link.id else info
 
 
-def delegate_read_only(machine, how):
-    machine.send(how, "interrupt", ["delegates to three"], None, {"permission_mode": "read_only"})
+@planted_in_writes(promises.ASessionIsAlwaysUsable, opening="meets a hung tool", then=sends("answers"))
+def an_interrupted_call_gets_no_result(record):
+    return blank(record) if record["type"] == "tool_result" and "interrupted" in record["text"] else record
 
 
-@planted(promises.ATreeActsAsOne, links, "_creation", opening="answers", then=delegate_read_only, steps=1)
-def a_child_does_not_inherit_permissions(real, *args):
-    command = real(*args)
-    return replace(command, turn=evolve(command.turn, options=evolve(command.turn.options, permission_mode="auto")))
+@planted(promises.AToolCallRunsAtMostOnce, model, "tool", then=kills_in("pays slowly"))
+def a_lost_call_is_run_again(real, function, **settings):
+    return real(function, **settings | {"idempotent": True})
 
 
-@planted(promises.HooksSeeTextFirst, TurnConfig, "withholds_live_text", opening="drawls", hooked=True, steps=1)
-def deltas_pass_the_hook(real, config, name):
-    return False
+@planted(promises.ASubscriberMissesNothing, conversation, "subscribe", opening="drawls", steps=10)
+@asynccontextmanager
+async def a_late_subscriber_skips_the_missing_text(real, *args, **options):
+    class Skipping:
+        def __aiter__(self):
+            return self
+
+        async def __anext__(self):
+            event = await anext(events)
+            return evolve(event, text=words(event.text)[-1]) if event.type == "text_delta" else event
+
+    async with real(*args, **options) as events:
+        yield Skipping()
 
 
-def set_a_cron_timer(machine, how):
-    machine.schedule(how, "a", "*/3 * * * * *", [])
+@planted(promises.AFailureStaysInItsSession, Link, "changes")
+async def a_crash_reaches_the_runtime(real, link):
+    await real(link)
+    raise Crash
 
 
-@planted(promises.ATimerFiresOnce, State, "is_held_back", opening="defers", then=set_a_cron_timer, steps=1)
-def ticks_pile_up_behind_a_wait(real, state, timer):
-    return False
+# 7 to 9
 
 
-@planted(promises.NoChangeOfStateIsLost, tool_call, "finish_call", opening="takes notes", steps=1)
-def a_change_is_applied_twice(real, tx, call_id, ending, changes):
-    real(tx, call_id, ending, changes * 2)
+@planted(promises.EveryWaitHasAnEnd, model, "tool", opening="meets a hung tool")
+def a_call_loses_its_time_out(real, function, **settings):
+    return real(function, **settings | {"timeout": None})
 
 
-@planted(promises.AHandoffLasts, delegation, "hand_off", opening="hands off", steps=1)
-def a_handoff_is_not_stored(real, calls):
-    return real(calls)[:-1]
+@planted_in_entries(promises.EveryWaitHasAnEnd, opening="delegates to three")
+def a_report_is_lost(entry):
+    return [] if b'"report"' in entry.body else [entry]
 
 
-@pytest.mark.parametrize(("promise", "owner", "name", "bug", "opening", "then", "hooked", "steps"), BUGS)
-def test_a_planted_bug_breaks_its_promise(promise, owner, name, bug, opening, then, hooked, steps, monkeypatch):
-    class Watching(WholeMachine if opening else Machine):
+@planted_in_entries(promises.WaitingIsFree, opening="defers three")
+def the_index_misses_the_expiry_of_a_result(entry):
+    return [replace(entry, due=None) if entry.kind == "result" else entry]
+
+
+@planted(promises.WaitingIsFree, Link, "commit", opening="defers")
+async def a_worker_keeps_a_turn_that_waits(real, link, commit):
+    deleted = await real(link, commit)
+    if any(append.info.status == "waiting" for append in commit.appends):
+        await trio.sleep(30)
+    return deleted
+
+
+@planted_in_writes(promises.ATroubleIsNoResult, then=kills_in("pays slowly"))
+def a_cancellation_becomes_a_tools_result(record):
+    return record | {"text": "Cancelled"} if record.get("outcome") == "unknown" else record
+
+
+@planted_in_reads(promises.ATroubleIsNoResult, then=kills_in("pays slowly", context="a connection"))
+def a_turn_goes_on_without_its_context(record):
+    forget(record.get("options", {}), "given")
+
+
+# 10: trees
+
+
+@planted(promises.ATreeActsAsOne, Link, "commit", opening="delegates")
+async def a_child_is_made_in_a_commit_of_its_own(real, link, commit):
+    deleted = await real(link, replace(commit, appends=commit.appends[:1]))
+    for append in commit.appends[1:]:
+        await real(link, type(commit)(appends=[append]))
+    return deleted
+
+
+@planted_in_entries(promises.ATreeActsAsOne, opening="delegates to three")
+def a_childs_usage_is_counted_twice(entry):
+    if usage := (mail := json.loads(entry.body)).get("report", {}).get("usage"):
+        usage["output_tokens"] = 2 * usage.get("output_tokens", 0)
+    return [replace(entry, body=json.dumps(mail).encode())]
+
+
+@planted_in_entries(promises.ATreeActsAsOne, opening="delegates to three")
+def a_parent_gets_another_answer(entry):
+    return [replace(entry, body=entry.body.replace(b'"answer":"reply', b'"answer":"no reply'))]
+
+
+def deletes_a_tree(machine):
+    machine.delete_a_tree(HERE, "delegates", 5, conversation.delete)
+
+
+@planted(promises.ATreeActsAsOne, Link, "commit", then=deletes_a_tree)
+async def a_deletion_leaves_the_children(real, link, commit):
+    if not commit.deletions:
+        return await real(link, commit)
+    link.disk.note(link, commit, deleted := [deletion.session_id for deletion in commit.deletions])
+    return deleted
+
+
+# 11 and 12: hooks and rules
+
+
+@planted(promises.HooksSeeTextFirst, model, "Redact", opening="drawls", hooked=True)
+def deltas_pass_the_hook(real):
+    hook = real()
+    hook.streams = True
+    return hook
+
+
+@planted_in_reads(promises.RulesFollowTheWork, then=sends("delegates to three", permission_mode="read_only"))
+def a_child_does_not_inherit_permissions(record):
+    for binding in record.get("bound_by", ()):
+        forget(binding, "options")
+
+
+@planted_in_reads(promises.RulesFollowTheWork, opening="delegates to three", strict=True)
+def a_child_does_not_inherit_hooks(record):
+    forget(record, "bound_by")
+
+
+@planted(promises.RulesFollowTheWork, model, "Handoff", opening="hands off", strict=True)
+def a_handoff_drops_the_rules(real, agent):
+    return real(agent, inherit=False)
+
+
+@planted_in_entries(promises.RulesFollowTheWork, then=sends("delegates to three", budget=Budget(requests=4)))
+def each_child_gets_the_whole_budget(entry):
+    mail = json.loads(entry.body)
+    return [replace(entry, body=json.dumps(mail | {"permits": 3}).encode()) if "permits" in mail else entry]
+
+
+def regenerates_a_dry_run(machine):
+    sends("answers", dry_run=True)(machine)
+    machine.regenerate(HERE._replace(other=True), ["pays"], 1)
+
+
+@planted_in_reads(promises.RulesFollowTheWork, then=regenerates_a_dry_run)
+def a_regeneration_runs_for_real(record):
+    forget(record, "options")
+
+
+# 13: accepted prompts
+
+
+def queues_behind_an_orphan(machine):
+    machine.lose_worker_at_work("drawls", 1, 0, ("is killed", 0), 0)
+    machine.world.replace(machine.world.slot("s", False), Settings(auto_resume=False), kill=True)
+    machine.send(HERE, "queue", [], None, {})
+
+
+@planted(promises.AnAcceptedPromptIsAnswered, conversation, "send", then=queues_behind_an_orphan)
+async def a_queued_prompt_ends_an_orphaned_turn(real, session, *args, **options):
+    if (await conversation.get(session.runtime, session.id)).status == "orphaned":
+        await conversation.interrupt(session)
+    return await real(session, *args, **options)
+
+
+@planted_in_entries(promises.AnAcceptedPromptIsAnswered, then=lambda x: x.deploy_again_and_again("hangs", False, 0.7))
+def a_clean_shutdown_counts_as_a_death(entry):
+    return [] if entry.kind == "released" else [entry]
+
+
+def interrupts_before_a_tick(machine):
+    machine.schedule(HERE, "a", 0.0, [])
+    machine.interrupt(HERE, None, True)
+
+
+@planted(
+    promises.AnAcceptedPromptIsAnswered, conversation, "interrupt", opening="defers", then=interrupts_before_a_tick
+)
+async def an_interrupt_discards_a_timers_prompt(real, session, **options):
+    for pending in await conversation.pending_inputs(session):
+        await conversation.withdraw(session, pending.id)
+    return await real(session, **options)
+
+
+# Timers, state, handoffs and the feed
+
+
+def ticks_through_a_restart(machine):
+    machine.schedule(HERE, "a", "*/3 * * * * *", [])
+    restarts(machine)
+
+
+@planted_in_reads(promises.ATimerFiresOnce, opening="defers", then=ticks_through_a_restart)
+def a_restart_forgets_that_a_tick_is_queued(record):
+    if record["type"] == "timer_fired":
+        forget(record, "input_id")
+
+
+@planted(promises.NoChangeOfStateIsLost, model.ToolContext, "update_state", opening="takes notes")
+def a_change_is_applied_twice(real, ctx, change):
+    real(ctx, change)
+    real(ctx, change)
+
+
+@planted_in_writes(promises.AHandoffLasts, opening="hands off")
+def a_handoff_is_not_stored(record):
+    return blank(record) if record["type"] == "agent_changed" else record
+
+
+@planted(promises.TheFeedGivesEveryEvent, Link, "read_feed", opening="pays")
+async def the_feed_skips_the_end_of_a_span(real, link, *args):
+    page = await real(link, *args)
+    return evolve(page, spans=[evolve(span, upto=max(span.after + 1, span.upto - 1)) for span in page.spans])
+
+
+@pytest.mark.parametrize(("promise", "owner", "name", "bug", "opening", "then", "steps", "world"), BUGS)
+def test_a_planted_bug_breaks_its_promise(promise, owner, name, bug, opening, then, steps, world, monkeypatch):
+    class Watching(WholeMachine):
         promises = (promise,)
 
-        def begin(self, *world, moves, **options):
-            super().begin(*world, moves=[opening] if opening else moves, then=options["then"], hooked=hooked)
+        def begin(self, *settings, **options):
+            super().begin(*settings, **{"hooked": False, "strict": False, **world}, moves=[opening], then=0.1)
             if then:
-                then(self, How(False, 0, None, None, 7.0))
+                then(self)
 
-    real = getattr(owner, name)
-    monkeypatch.setattr(owner, name, lambda *args, **options: bug(real, *args, **options))
+    def with_the_bug(*args, **options):
+        return bug(real, *args, **options)
+
+    real, with_the_bug.__name__ = getattr(owner, name), name
+    monkeypatch.setattr(owner, name, with_the_bug)
     with pytest.raises(promises.Broken, match=f"^{promise.__name__}: "):
-        for batch in range(100):
+        for batch in range(30):
             explore(Watching, batch, shrink=False, steps=steps)

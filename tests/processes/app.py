@@ -74,7 +74,7 @@ agent = Agent("helper", ScriptedProvider(model), tools=[pay, put, refund, poison
 
 
 class Doomed:
-    """Kills the process at the nth edge of an append: odd is just before one, and even just after.
+    """Kills the process at the nth edge of a commit: odd is just before one, and even just after.
 
     Or freezes it when tools are recorded as started, and have not yet begun.
     """
@@ -90,17 +90,18 @@ class Doomed:
     @asynccontextmanager
     async def connect(self, worker):
         async with self.store.connect(worker) as connection:
-            real = connection.append
+            real = connection.commit
 
-            async def append(info, records):
+            async def commit(commit):
                 self.pass_edge()
-                await real(info, records)
-                if self.freezing and any(b'"tool_started"' in record for record in records):
+                deleted = await real(commit)
+                if self.freezing and any(b'"tool_started"' in x for append in commit.appends for x in append.records):
                     os.write(1, b"freezing\n")
                     os.kill(os.getpid(), signal.SIGSTOP)
                 self.pass_edge()
+                return deleted
 
-            connection.append = append
+            connection.commit = commit
             yield connection
 
 

@@ -1,7 +1,7 @@
 """Two scenes that any worker can take up wherever the last one was killed.
 
 What must outlive a worker, apart from the store, is a line in effects.txt: each run of a tool, each request,
-each edge of an append, and each move of the calendar.
+each edge of a commit, and each move of the calendar.
 """
 
 import json
@@ -48,16 +48,19 @@ class Doomed:
     @asynccontextmanager
     async def connect(self, worker):
         async with self.store.connect(worker) as connection:
-            real = connection.append
+            real = connection.commit
 
-            async def append(info, records):
-                self.pass_edge(f"before:{info.agent}")
-                await real(info, records)
-                if any(json.loads(record)["type"] == "turn_ended" for record in records):
-                    mark(f"ended:{info.agent}")
-                self.pass_edge(f"after:{info.agent}")
+            async def commit(commit):
+                """One that makes children counts for their parent, and one that appends nothing for "nobody"."""
+                agent = commit.appends[0].info.agent if commit.appends else "nobody"
+                self.pass_edge(f"before:{agent}")
+                deleted = await real(commit)
+                if any(json.loads(x)["type"] == "turn_ended" for append in commit.appends for x in append.records):
+                    mark(f"ended:{agent}")
+                self.pass_edge(f"after:{agent}")
+                return deleted
 
-            connection.append = append
+            connection.commit = commit
             yield connection
 
 
@@ -121,7 +124,8 @@ async def order(session):
         elif shipping := [wait for wait in info.waits if wait.tool == "ship"]:
             await conversation.resolve(session, shipping[0].call_id, "parcel")
         else:
-            time.time.skip(max(0, info.review_due - time.time()))
+            due = [info.retry_at, *(wait.expires for wait in info.waits), *(timer.due for timer in info.timers)]
+            time.time.skip(max(0, min(filter(None, due)) - time.time()))
             await trio.sleep(0.005)
 
 

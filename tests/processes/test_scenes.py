@@ -1,4 +1,4 @@
-"""Waits, timers and trees, with a real `kill -9` at every append of every log."""
+"""Waits, timers and trees, with a real `kill -9` at every commit."""
 
 import json
 import os
@@ -19,7 +19,7 @@ pytestmark = pytest.mark.slow
 
 soak = pytest.mark.skipif(os.environ.get("SOAK") != "1", reason="it takes minutes: set SOAK=1")
 TEAM = {"lead": 8, "payer": 4, "talker": 2, "manager": 8, "clerk": 6}
-"""Each agent of the tree, and the fewest appends that its log can take."""
+"""Each agent of the tree, and the fewest commits that its log can take."""
 
 
 @pytest.fixture(
@@ -34,8 +34,8 @@ TEAM = {"lead": 8, "payer": 4, "talker": 2, "manager": 8, "clerk": 6}
         for auto_resume in (True, False)
     ]
 )
-def kill_at_every_append(request, tmp_path, monkeypatch):
-    """Plays a scene once for each append to an agent's log, checks each, and returns the number of appends."""
+def kill_at_every_commit(request, tmp_path, monkeypatch):
+    """Plays a scene once for each commit to an agent's log, checks each, and returns the number of commits."""
     store, side, auto_resume = request.param
 
     async def play_all(scene, agent, check):
@@ -120,10 +120,10 @@ async def check_delegation(runtime):
     assert await conversation.pending_waits(runtime) == []
 
 
-async def test_an_order_waits_for_each_thing_once_wherever_its_worker_is_killed(kill_at_every_append):
-    assert await kill_at_every_append("order", "shop", check_order) >= 15
+async def test_an_order_waits_for_each_thing_once_wherever_its_worker_is_killed(kill_at_every_commit):
+    assert await kill_at_every_commit("order", "shop", check_order) >= 15
 
 
 @pytest.mark.parametrize("agent", TEAM)
-async def test_a_tree_does_its_work_once_wherever_its_worker_is_killed(kill_at_every_append, agent):
-    assert await kill_at_every_append("delegation", agent, check_delegation) >= TEAM[agent]
+async def test_a_tree_does_its_work_once_wherever_its_worker_is_killed(kill_at_every_commit, agent):
+    assert await kill_at_every_commit("delegation", agent, check_delegation) >= TEAM[agent]

@@ -39,8 +39,8 @@ async def kill(process, url):
 
 
 @asynccontextmanager
-async def here(url, **settings):
-    async with open_runtime([app.agent], store=url, **settings) as runtime:
+async def here(url, auto_resume=False, **settings):
+    async with open_runtime([app.agent], store=url, auto_resume=auto_resume, **settings) as runtime:
         yield await conversation.start(runtime, id="s", create=True)
 
 
@@ -49,7 +49,7 @@ def effects():
 
 
 @pytest.mark.slow
-async def test_a_worker_killed_at_every_append_in_turn_repeats_no_effect(url, monkeypatch, tmp_path):
+async def test_a_worker_killed_at_every_commit_in_turn_repeats_no_effect(url, monkeypatch, tmp_path):
     _, codes, errors = await python(app.__file__, url)
     assert (codes.split()[-2:], errors) == (["-9", "0"], "")
     for edge in range(1, len(codes.split()) + 1):

@@ -10,6 +10,7 @@ import pytest
 from attrs import evolve
 
 from pixir_py import Agent, conversation, open_runtime
+from pixir_py.stores import Append, Commit, MemoryStore
 from pixir_py.stores.urls import resolve_store
 from pixir_py.testing import ScriptedProvider
 from tests import postgres
@@ -38,9 +39,10 @@ async def seeded(kind, folder, count):
     url = url_of(kind, folder, f"varied-{count}")
     if url in _seeded:
         return url
-    async with open_runtime([AGENT], store="memory:") as runtime:
+    async with open_runtime([AGENT], store=(original := MemoryStore())) as runtime:
         await conversation.chat(await conversation.start(runtime, id="s", create=True), "PROMPT")
-        page = await runtime._worker.store.read("s", 0, 100)
+    async with original.connect("seeding") as store:
+        page = await store.read("s", 0, 100)
     chance = random.Random(0)
     words = ["".join(chance.choices("eeettaaooiinnsshhrrdlcumwfgypbvk", k=chance.randint(2, 9))) for _ in range(5_000)]
     text = chance.choices(words, [1 / rank for rank in range(1, 5_001)], k=30 * count)
@@ -56,7 +58,7 @@ async def seeded(kind, folder, count):
             info = evolve(
                 page.info, id=session_id(number), log=log, created=1.0 + number, updated=1.0 + number, metadata=metadata
             )
-            await store.append(info, records.split(b"\n"))
+            await store.commit(Commit(appends=[Append(info, records.split(b"\n"))]))
 
         await each(copy, range(count), at_once=1000)
     if kind == "PostgreSQL":

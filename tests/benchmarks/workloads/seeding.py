@@ -1,11 +1,13 @@
 """Stores with many sessions, made quickly: one real session of one turn, copied through the store protocol."""
 
 import hashlib
+from typing import get_args
 
 from attrs import evolve
+from msgspec.structs import replace
 
 from pixir_py import conversation
-from pixir_py.stores import SQLiteStore
+from pixir_py.stores import Append, Commit, EntryKind, SQLiteStore
 
 from .common import each, runtime_at, turn
 
@@ -26,11 +28,18 @@ async def multiply(store, originals, count):
     async with store.connect("seeding") as connection:
         pages = [await connection.read(session_id(number), 0, 100) for number in range(originals)]
 
+        kinds = get_args(EntryKind)
+        entries = [await connection.entries(kinds, session_id(number)) for number in range(originals)]
+
         async def copy(number):
             info, records = pages[number % originals].info, pages[number % originals].records
             id, log = session_id(number), session_id(-number)[: len(info.log)]
             records = [record.replace(info.log.encode(), log.encode()) for record in records]
-            held = {x: tuple(evolve(one, session_id=id) for one in getattr(info, x)) for x in ("waits", "timers")}
-            await connection.append(evolve(info, id=id, log=log, created=info.created + number / 1e6, **held), records)
+            puts = [
+                replace(entry, session_id=id, body=entry.body.replace(info.id.encode(), id.encode()))
+                for entry in entries[number % originals]
+            ]
+            info = evolve(info, id=id, log=log, created=info.created + number / 1e6)
+            await connection.commit(Commit(appends=[Append(info, records)], puts=puts))
 
         await each(copy, range(originals, count), at_once=2000)

@@ -30,9 +30,7 @@ def script(request):
 
 
 def runtime_on(store):
-    return open_runtime(
-        [Agent("bench", ScriptedProvider(script), tools=[ask_user, ship])], store=store, auto_resume=True
-    )
+    return open_runtime([Agent("bench", ScriptedProvider(script), tools=[ask_user, ship])], store=store)
 
 
 async def seed(store, count):
