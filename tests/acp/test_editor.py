@@ -225,8 +225,9 @@ async def test_an_approval_and_an_answer_survive_a_kill(model):
         assert ({x["status"] for x in editor.calls()}, editor.requests(), read("a")) == ({"completed"}, [], "ran\n")
 
 
+@pytest.mark.parametrize("ending", ["kill", "terminate"])
 @on_asyncio
-async def test_an_unfinished_turn_does_not_go_on_unless_the_person_agrees(model):
+async def test_an_unfinished_turn_does_not_go_on_unless_the_person_agrees(model, ending):
     async with editing() as editor:
         ids, prompts = [], []
         for _ in "ab":
@@ -234,7 +235,7 @@ async def test_an_unfinished_turn_does_not_go_on_unless_the_person_agrees(model)
             ids.append(await editor.new())
             prompts.append(editor.start("Old."))
             await editor.until(editor.said)
-        editor.process.kill()
+        getattr(editor.process, ending)()
         await asyncio.gather(*prompts, return_exceptions=True)
     async with editing() as editor:
         await editor.load(ids[0])

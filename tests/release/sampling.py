@@ -149,6 +149,17 @@ async def describe(session):
     return json.loads(json.dumps(found))
 
 
+def as_then(found, expected):
+    """Without the fields that later releases have added. A spawn's `asker_of` is now the first of `bound_by`."""
+    if isinstance(found, dict) and isinstance(expected, dict):
+        if found.get("spawn") and expected["spawn"]["asker_of"] in (None, found["bound_by"][0]["agent"]):
+            found = found | {"spawn": found["spawn"] | {"asker_of": expected["spawn"]["asker_of"]}}
+        return {name: as_then(found[name], value) for name, value in expected.items()}
+    if isinstance(found, list) and isinstance(expected, list):
+        return [as_then(*pair) for pair in zip(found, expected, strict=True)]
+    return found
+
+
 async def main(folder):
     folder.mkdir(parents=True)
     await fill(store := MemoryStore())

@@ -12,7 +12,7 @@ from pixir_py.core.events import DurableEvent
 from pixir_py.stores.sql.tables import FORMAT
 from pixir_py.transfer import diagnose, exporter, import_file
 from tests import postgres
-from tests.release.sampling import SAMPLES, agent, describe
+from tests.release.sampling import SAMPLES, agent, as_then, describe
 from tests.support import echo
 
 FOLDERS = sorted(SAMPLES.glob("v[0-9]"))
@@ -25,15 +25,6 @@ def sample(request, tmp_path):
 
 def expected_in(folder):
     return json.loads((folder / "expected.json").read_text())
-
-
-def as_then(found, expected):
-    """Without the fields that later releases have added."""
-    if isinstance(found, dict) and isinstance(expected, dict):
-        return {name: as_then(found[name], value) for name, value in expected.items()}
-    if isinstance(found, list) and isinstance(expected, list):
-        return [as_then(*pair) for pair in zip(found, expected, strict=True)]
-    return found
 
 
 @pytest.mark.xfail(reason="format 3 is not final, and has no sample yet", strict=True)
@@ -52,7 +43,7 @@ async def test_a_stored_sample_opens_whole_and_goes_on(sample, kind):
         postgres.shared().sql("DROP SCHEMA IF EXISTS sample CASCADE;" + (sample / "postgres.sql").read_text())
         url = postgres.shared().url("sample")
     expected = expected_in(sample)
-    async with open_runtime([agent(echo)], store=url) as runtime:
+    async with open_runtime([agent(echo)], store=url, auto_resume=False) as runtime:
         assert await diagnose(runtime) == (len(expected), [])
         assert [info.id for info in await conversation.list_sessions(runtime, children=True)] == list(expected)
         assert len(await conversation.list_sessions(runtime, metadata={"user": "u1"})) == 2

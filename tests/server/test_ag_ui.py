@@ -270,6 +270,19 @@ async def test_a_page_tools_picture_reaches_the_model_and_an_empty_result_stays(
         assert ((await http.get(link)).content, empty) == (picture(), "")
 
 
+async def test_a_snapshot_of_a_long_chats_end_keeps_the_pages_earlier_messages(tab):
+    async with shop_served() as (http, session, _):
+        await conversation.start(session.runtime, id="t", create=True)
+        for number in range(12):
+            await conversation.chat(session, f"m{number}")
+        agent = await tab(http, messages=[{"id": "s", "role": "system", "content": "Mine."}])
+        await agent.runAgent()
+        await conversation.chat(session, "elsewhere")
+        page = await say(agent, "card 4111")
+        assert "MESSAGES_SNAPSHOT" in types(page)
+        assert [x["content"] for x in page["messages"]] == ["Mine.", *await texts(session)]
+
+
 async def test_with_whole_history_a_cut_list_is_an_edit(tab):
     async with shop_served() as (http, session, _):
         agent = await tab(http)

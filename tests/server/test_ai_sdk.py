@@ -313,6 +313,10 @@ async def test_files_go_in_and_survive_a_reload_and_an_edit(tab):
         assert (prompt.text, prompt.images[0].data, prompt.files[0].name) == ("look", picture(), "a.txt")
         await reloaded.sendMessage({"text": "logo", "files": [file(b"<svg/>", "image/svg+xml", filename="a.svg")]})
         assert [(x.name, x.text) for x in (await conversation.history(session))[2].files] == [("a.svg", "<svg/>")]
+        await reloaded.sendMessage({"text": "again", "files": files})  # Their data is stored with an earlier turn.
+        assert shown(await reloaded.regenerate())[-1] == ["re: again"]
+        prompt = (await conversation.history(session))[-2]
+        assert (prompt.images[0].data, prompt.files[0].text) == (picture(), "card ****")
 
 
 async def test_a_chat_that_was_vacuumed_or_summarised(tab):

@@ -271,7 +271,7 @@ async def test_no_title_metadata_entry_memory_or_blob_outlives_its_session_in_an
                 await together(*(partial(connection.commit, change(n)) for n in chance.sample(list(seqs), 40)))
             await connection.commit(Commit(deletions=[Deletion(str(n)) for n in chance.sample(list(seqs), 8)]))
             seqs = {n: seqs[n] for n in await ids(connection, strict=True)}
-            assert set(map(int, set(re.findall(rb"<(\d+)><", disk(tmp_path))))) == set(seqs)
+            assert set(map(int, set(re.findall(rb"<(\d+)><\1>", disk(tmp_path))))) == set(seqs)
         for one in await connection.list_sessions(Query()):
             (blob,) = (await connection.read_blobs(one.id, one.log, ["b1"])).values()
             (entry, *_), mark = await connection.entries(["mail"], one.id), f"<{one.id}>"
