@@ -95,7 +95,9 @@ def test_an_upload_that_is_too_large_is_scaled_down_and_turned_upright():
         return PIL.Image.open(io.BytesIO(File.from_upload(data).data))
 
     (sideways := PIL.Image.Exif())[0x0112] = 6
-    assert opened(picture("JPEG", (4000, 1600), exif=sideways) + bytes(4_000_000)).size == pytest.approx((1265, 3162), abs=3)
+    assert opened(picture("JPEG", (4000, 1600), exif=sideways) + bytes(4_000_000)).size == pytest.approx(
+        (1265, 3162), abs=3
+    )
     PIL.Image.new("RGBA", (16_000, 2)).save(clear := io.BytesIO(), "PNG")
     assert (opened(clear.getvalue()).size, opened(clear.getvalue()).getpixel((0, 0))) == ((8000, 1), (255, 255, 255))
     with pytest.raises(InputTooLarge, match="30,000,000 bytes"):

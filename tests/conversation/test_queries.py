@@ -3,8 +3,6 @@
 import pytest
 
 from pixir_py import InvalidOption, LogTruncated, Session, SessionNotFound, conversation
-from pixir_py.stores import MemoryStore
-from pixir_py.stores.memory import _MemoryConnection
 from pixir_py.testing import Hang
 from tests.support import chatting, echo, onlooker, timeline
 
@@ -23,8 +21,6 @@ async def check_counts(store):
 
 async def test_sessions_are_counted_by_agent_and_status(store):
     await check_counts(store)
-
-
 
 
 async def test_a_part_of_a_log_is_read_without_loading_the_session(store):

@@ -332,8 +332,6 @@ async def test_fork_and_prune_know_about_trees(store):
         assert await statuses(root) == []
 
 
-
-
 async def test_a_subagent_need_not_be_listed_and_starts_no_session_of_its_own():
     helper = Agent("fact finder", ScriptedProvider(echo))
     lead = Agent(

@@ -62,4 +62,6 @@ def test_an_event_that_breaks_a_promise_is_refused(illegal):
 @pytest.mark.parametrize("cls", get_args(events.Event))
 def test_every_event_and_field_is_documented(cls):
     (row,) = [line for line in (ROOT / "docs/events.md").read_text().splitlines() if line.startswith(f"| `{cls.type}`")]
-    assert [a.name for a in cls.__attrs_attrs__ if not a.inherited and a.name[0] != "_" and f"`{a.name}`" not in row] == []
+    assert [
+        a.name for a in cls.__attrs_attrs__ if not a.inherited and a.name[0] != "_" and f"`{a.name}`" not in row
+    ] == []

@@ -18,10 +18,6 @@ async def write_as_newer_release(store, **fields):
         await connection.commit(Commit(appends=[Append(info, [record])]))
 
 
-
-
-
-
 @pytest.mark.parametrize(
     ("fields", "error"),
     [
