@@ -1,11 +1,14 @@
 """Changing a session's history. Each edit is an event, and raises `SessionBusy` while a turn is open."""
 
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from typing import Any, TypeVar
 
+import trio
+
 from ..core import history, openai_style, validate
-from ..core.errors import CompactionFailed, InvalidInput
-from ..core.events import Compacted, SummarySet
+from ..core.errors import CompactionFailed, InvalidInput, PixirError
+from ..core.events import CompactionAbandoned, SummarySet
 from ..core.inputs import refuse_if_busy
 from ..core.messages import Message, Role
 from ..core.transaction import Transaction
@@ -100,17 +103,24 @@ async def set_summary(session: Session, text: str) -> None:
 async def compact(session: Session, *, model: str | None = None, provider: Provider | None = None) -> bool:
     """Replace older history by a summary now. `False` if there is nothing to gain.
 
-    Raises `CompactionFailed`, and changes nothing, if no summary can be made. A prompt that is sent
+    Raises `CompactionFailed`, and keeps the history, if no summary can be made. A prompt that is sent
     meanwhile runs as usual, and is kept.
     """
     worker = worker_of(runtime_of(session))
     options, live = turn_options({"model": model, "provider": provider}, worker.limits)
     before = await state_of(session)
     refuse_if_busy(before)
-    outcome = await model_request.Compaction(await config_outside_turn(worker, before, live, options), before).run()
-    if not isinstance(outcome, Compacted):
-        if outcome is None or outcome.reason == model_request.NO_GAIN:
-            return False
-        raise CompactionFailed(f"Session {session.id!r} was not compacted. {outcome.reason}")
-    await commit(session, lambda tx: history.compact(tx, outcome, before))
-    return True
+    compaction = model_request.Compaction(await config_outside_turn(worker, before, live, options), before)
+    try:
+        outcome = await compaction.run()
+    except BaseException:  # what it has spent counts all the same
+        cut_short = CompactionAbandoned(reason="It was cut short.", usage=compaction.usage)
+        with trio.move_on_after(worker.limits.cancel_seconds, shield=True), suppress(PixirError):
+            await commit(session, lambda tx: history.compact(tx, cut_short, before))
+        raise
+    if outcome is None:
+        return False
+    why_not = await commit(session, lambda tx: history.compact(tx, outcome, before))
+    if why_not not in (None, model_request.NO_GAIN):
+        raise CompactionFailed(f"Session {session.id!r} was not compacted. {why_not}")
+    return why_not is None

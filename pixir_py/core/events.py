@@ -276,6 +276,8 @@ class ChildReported(BaseEvent):
     requests: int = 0
     permits_wanted: int = 0
     """How many requests the child and its descendants ask to make in all."""
+    estimate: Usage | None = field(default=None, repr=False)
+    """Under a budget: what one request of its descendants may take, while some are at work."""
     error: TurnError | None = None
     """Why it is hibernated, if it needs other code to go on."""
     answer: str | None = None
@@ -618,6 +620,7 @@ class CompactionAbandoned(BaseEvent):
     type: ClassVar[Literal["compaction_abandoned"]] = "compaction_abandoned"
     reason: str
     usage: Usage = NO_USAGE
+    by_hand: bool = False
 
 
 @frozen(kw_only=True)

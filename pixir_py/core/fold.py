@@ -82,6 +82,8 @@ def _changes(state: State, event: e.DurableEvent) -> Changes:
             return _splice(state, 0, 0, (), event.summary)
         case e.Compacted():
             return _compact(state, event)
+        case e.CompactionAbandoned(by_hand=True):
+            return {"spent": state.spent + Spent(event.usage)}
         case e.TimerSet():
             return {
                 "timers": state.timers | {event.name: event},
@@ -122,9 +124,7 @@ def _end_timer(state: State, event: e.TimerCancelled | e.TimerFired) -> Changes:
         return {"timers": others}
     if event.due is not None:
         return {"timers": state.timers | {event.name: evolve(timer, due=event.due, tick=event.input_id)}}
-    fired = state.fired_timers | {
-        event.name: e.TimerSet(name=timer.name, prompt="", due=timer.due, tick=event.input_id)
-    }
+    fired = state.fired_timers | {event.name: evolve(timer, prompt="", options=Options(), tick=event.input_id)}
     return {"timers": others, "fired_timers": _without(fired, *list(fired)[:-REMEMBERED])}
 
 
@@ -462,6 +462,7 @@ def _take_report(state: State, event: e.ChildReported) -> Changes:
         waits=updated(child.waits),
         spent=child.spent + cost,
         permits_wanted=event.permits_wanted,
+        descendant_estimate=event.estimate,
         obstacle=event.error,
         answer=event.answer,
         is_error=event.is_error,
@@ -470,7 +471,9 @@ def _take_report(state: State, event: e.ChildReported) -> Changes:
     if new:
         changes["wait_owners"] = state.wait_owners | {wait.id: wait.session_id for wait in event.waits}
     if child.unwanted_since is None and (turn := state.turn):
-        return changes | {"turn": replace(turn, spent=turn.spent + cost, waits=updated(turn.waits))}
+        takeovers = 0 if event.requests or event.status == "ended" else turn.takeovers
+        turn = replace(turn, spent=turn.spent + cost, waits=updated(turn.waits), takeovers=takeovers)
+        return changes | {"turn": turn}
     if event.status == "ended":
         del changes["children"][child.id]
     return changes | {"spent": state.spent + cost}

@@ -9,11 +9,11 @@ from msgspec import Struct
 
 from .._util import jsonio
 from .._util.append_list import AppendList
-from .errors import CompactionFailed, InputTooLarge, InvalidInput
-from .events import Compacted, HistoryEdited
+from .errors import InputTooLarge, InvalidInput
+from .events import Compacted, CompactionAbandoned, HistoryEdited
 from .files import Image, check_files, check_images
 from .hosted import Citation, HostedCall
-from .messages import CHARS_PER_TOKEN, Message, Source, ToolCall, cap, size_of
+from .messages import CHARS_PER_TOKEN, NO_USAGE, Message, Source, ToolCall, cap, size_of
 from .state import State
 from .transaction import Transaction
 
@@ -50,13 +50,21 @@ def truncate(tx: Transaction, keep_last: int) -> None:
     tx.add(HistoryEdited(stop=cut_for_last(tx.state.messages, keep_last)))
 
 
-def compact(tx: Transaction, compacted: Compacted, before: State) -> None:
-    """Store a summary that was written from the state `before`, if the messages that it stands for are still there."""
-    now, head = tx.state, slice(compacted.dropped)
-    same = now.summary == before.summary and now.messages.to_list()[head] == before.messages.to_list()[head]
-    if not same or now.created.log != before.created.log or (now.turn and now.turn.compaction):
-        raise CompactionFailed(f"The history of session {now.id!r} changed meanwhile. Try again.")
-    tx.add(evolve(compacted, by_hand=True))
+def compact(tx: Transaction, outcome: Compacted | CompactionAbandoned, before: State) -> str | None:
+    """Store the outcome of a compaction by hand of the state `before`. Returns why, if its summary was not used."""
+    now = tx.state
+    if now.created.log != before.created.log:
+        return "The session was deleted meanwhile."
+    if isinstance(outcome, Compacted):
+        head = slice(outcome.dropped)
+        same = now.summary == before.summary and now.messages.to_list()[head] == before.messages.to_list()[head]
+        if same and not (now.turn and now.turn.compaction):
+            tx.add(evolve(outcome, by_hand=True))
+            return None
+        outcome = CompactionAbandoned(reason="Its history changed meanwhile. Try again.", usage=outcome.usage)
+    if outcome.usage != NO_USAGE:
+        tx.add(evolve(outcome, by_hand=True))
+    return outcome.reason
 
 
 # Validating and repairing histories that callers supply, so that a provider accepts them.

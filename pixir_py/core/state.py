@@ -120,6 +120,8 @@ class ChildState(Struct, frozen=True, kw_only=True):
     spent: Spent = Spent()
     estimate: Usage = NO_USAGE
     """What its first request may take."""
+    descendant_estimate: Usage | None = None
+    """What one request of its descendants may take, while some are at work."""
     permits: int = 0
     """How many requests it and its descendants may make in all, under a budget."""
     permits_wanted: int = 0
@@ -184,7 +186,7 @@ class Turn(Struct, frozen=True, kw_only=True):
     interrupting: float | None = None
     """When an interrupt was asked for. The turn can then end only as `interrupted`."""
     takeovers: int = 0
-    """How often its worker died, with none of its children at work, since a tool last finished."""
+    """How often its worker died, with none of its children at work, since a tool or a child last made progress."""
     replies: int = 0
     descendants: dict[str, int] = field(default_factory=dict)
     """For a root: how many children each call in the whole tree has started."""

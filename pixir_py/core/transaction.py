@@ -83,7 +83,7 @@ def _belongs_to_session(event: DurableEvent, state: State) -> bool:
     """Whether the event belongs to the session, and not to its open turn."""
     if event.type == "child_reported":
         return event.child in state.children and state.children[event.child].unwanted_since is not None
-    return event.type in _OF_THE_SESSION or (event.type == "compacted" and event.by_hand)
+    return event.type in _OF_THE_SESSION or getattr(event, "by_hand", False)
 
 
 def entry_changes(before: State, after: State) -> tuple[list[Entry], list[EntryId]]:

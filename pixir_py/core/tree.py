@@ -208,7 +208,9 @@ def report_of(state: State, answer_chars: int, *, since: State | None = None) ->
         report = evolve(report, ended_waits=tuple(sorted(since.waits.keys() - waits.keys())))
         waits = {id: wait for id, wait in waits.items() if id in began} if began else {}
     obstacle = state.turn.obstacle if state.turn else None
-    return evolve(report, waits=tuple(waits.values()), permits_wanted=_permits_wanted(state), error=obstacle)
+    if wanted := _permits_wanted(state):
+        report = evolve(report, permits_wanted=wanted, estimate=max(_prices(state).values(), key=_size, default=None))
+    return evolve(report, waits=tuple(waits.values()), error=obstacle)
 
 
 def last_report_of(state: State, answer_chars: int) -> e.ChildReported:
@@ -276,11 +278,10 @@ def grant_permits(tx: Transaction) -> None:
     asking = [x for x in tx.state.children.values() if x.permits_wanted > x.permits and x.unwanted_since is None]
     if not (asking and (turn := tx.state.turn)):
         return
-    children = tx.state.children.values()
-    typical = max((_per_request(x.spent) for x in children if x.spent.requests), key=_tokens, default=None)
+    children, prices = tx.state.children.values(), _prices(tx.state)
 
     def cost_of(child: ChildState, requests: int) -> Spent:
-        usage = _per_request(child.spent) if child.spent.requests else typical or child.estimate
+        usage = prices[child.id]
         cost = None if usage.cost is None else usage.cost * requests
         return Spent(Usage(usage.total_tokens * requests, cost=cost), requests)
 
@@ -313,13 +314,24 @@ def _has_room(state: State, turn: Turn, used: int, at_work: Spent, request: Spen
     return all(foreseen[unit] <= limit for unit, limit in limits.items())
 
 
+def _prices(state: State) -> dict[str, Usage]:
+    """By the id of each child that is at work or asks for a permit: what one more request in its tree may take."""
+    children = state.children.values()
+    typical = max((_per_request(x.spent) for x in children if x.spent.requests), key=_size, default=None)
+    return {
+        x.id: x.descendant_estimate or (_per_request(x.spent) if x.spent.requests else typical or x.estimate)
+        for x in children
+        if x.status == "running" or x.permits_wanted > x.permits
+    }
+
+
 def _per_request(spent: Spent) -> Usage:
     cost = spent.usage.cost
     return Usage(spent.usage.total_tokens // spent.requests, cost=None if cost is None else cost / spent.requests)
 
 
-def _tokens(usage: Usage) -> int:
-    return usage.total_tokens
+def _size(usage: Usage) -> tuple[float, int]:
+    return usage.cost or 0, usage.total_tokens
 
 
 # Results

@@ -30,6 +30,8 @@ class Log:
         """`None` before the first read, and if there is no such session."""
         self.unsure: Sequence[bytes] = ()
         """The records of an append that failed, but that the store may have written all the same."""
+        self._unborn: Sequence[Transaction] = ()
+        """The first events of the children that the newest write was to create."""
         self.current_at = -math.inf
         """A time at which `state` was the store's: when the newest read or append began."""
         self.stale = False
@@ -83,6 +85,8 @@ class Log:
             for event, record in zip(events, page.records, strict=True):
                 self.state = fold(self.state, event)
                 self.topic.publish(event, page.info.log, own=record in self.unsure)
+                if self.unsure and record == self.unsure[-1]:
+                    self._publish_children()
             if (after := after + len(page.records)) >= page.info.seq:
                 await self._note_owner(page.info)
                 self.current_at = began
@@ -117,12 +121,11 @@ class Log:
                         self._worker.sessions.mark_stale(deleted)
                 break
             except Conflict:
-                self.unsure = records if failed else self.unsure
                 if failed and await self._landed(tx, records):
                     break
                 return None
             except StoreError:
-                self.unsure, failed = records, True
+                self.unsure, self._unborn, failed = records, tx.children, True
                 if (delay := next(delays, None)) is None or trio.current_time() + delay > deadline:
                     raise
                 await trio.sleep(delay)
@@ -131,13 +134,17 @@ class Log:
         self._worker.appends += 1
         self._worker.append_seconds += trio.current_time() - began
         # Log first: a subscriber must never see what a restart would forget.
-        self.state, self.unsure, self.current_at = tx.state, (), began
+        self.state, self.unsure, self._unborn, self.current_at = tx.state, (), tx.children, began
         for event in tx.events:
             self.topic.publish(event, tx.state.created.log, own=True)
-        for child in tx.children:
+        self._publish_children()
+        return commit
+
+    def _publish_children(self) -> None:
+        children, self._unborn = self._unborn, ()
+        for child in children:
             for event in child.events:
                 self._worker.bus.broadcast(event)
-        return commit
 
     async def _landed(self, tx: Transaction, records: Sequence[bytes]) -> bool:
         if not records:

@@ -410,3 +410,55 @@ async def test_a_call_starts_no_more_children_than_the_budget_has_requests():
     async with (team := Team()).open() as root:
         answer = await conversation.chat(root, "fan a|b|c|d|e", budget=Budget(requests=5))
         assert "4 model requests left" in answer and len(team.asked) == 2
+
+
+async def test_a_token_budget_holds_two_levels_deep(clock):
+    async def script(request):
+        prompt = request.messages[0].text
+        if prompt == "leaf":
+            await trio.sleep(1)
+            return Reply("done", usage=Usage(1000, 100))
+        if request.messages[-1].role == "tool":
+            return Reply("done", usage=Usage(9, 1))
+        return Reply(
+            tool_calls=[call("fan", tasks=["leaf" if prompt == "middle" else "middle"] * 9)], usage=Usage(9, 1)
+        )
+
+    async with open_runtime([Agent("member", ScriptedProvider(script), tools=[fan])], store="memory:") as runtime:
+        result = await conversation.run(await conversation.start(runtime), "root", budget=Budget(tokens=10_000))
+        assert result.error.code == "turn_budget" and 10_000 <= result.usage.total_tokens <= 12_300
+
+
+async def test_a_subscriber_to_the_runtime_sees_a_child_whose_commit_landed_unseen(clock):
+    class Loses(Flaky):
+        """Loses the answer to the commit that creates the child."""
+
+        lost = False
+        after = property(lambda self: self.loses(), lambda *_: None)
+
+        def loses(self):
+            losing, self.lost = team.delegated and not self.lost, team.delegated
+            return losing
+
+    class Watching(MemoryStore):
+        @asynccontextmanager
+        async def connect(self, worker):
+            async with super().connect(worker) as connection:
+                commit = connection.commit
+
+                async def noting(one):
+                    team.delegated |= len(one.appends) > 1
+                    return await commit(one)
+
+                connection.commit = noting
+                yield connection
+
+    team = Team(Loses(Watching()))
+    team.delegated, seen = False, []
+    async with team.open() as root, conversation.subscribe(root.runtime) as events:
+        assert await conversation.chat(root, "fan a") == '["A"]'
+        async for event in events:
+            seen += [event.seq] if event.seq and event.session_id != "s" else []
+            if event.type == "turn_ended" and event.session_id == "s":
+                break
+    assert team.store.lost and seen == list(range(1, seen[-1] + 1))

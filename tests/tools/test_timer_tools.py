@@ -62,3 +62,15 @@ async def test_the_model_cannot_withdraw_the_queued_prompt_of_the_applications_t
         await conversation.chat(session, "go")
         await trio.sleep(2000)
         assert (await texts(session))[-1] == "re: The app's."
+
+
+async def test_the_models_own_timer_stays_its_own_while_its_prompt_is_queued(clock):
+    async def slowly() -> None:
+        await trio.sleep(100)
+
+    setting = call("set_timer", name="t", prompt="Mine.", after=60)
+    script = [setting, call("slowly"), call("cancel_timer", name="t"), "ok", echo]
+    async with chatting(script, tools=[slowly, *timer_tools()]) as (session, _):
+        await conversation.chat(session, "go")
+        await trio.sleep(2000)
+        assert (await texts(session))[-1] == "ok"

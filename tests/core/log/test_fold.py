@@ -65,3 +65,15 @@ def test_every_event_and_field_is_documented(cls):
     assert [
         a.name for a in cls.__attrs_attrs__ if not a.inherited and a.name[0] != "_" and f"`{a.name}`" not in row
     ] == []
+
+
+def test_a_childs_progress_is_its_parents_too():
+    tx = Transaction.creating(events.SessionCreated(seq=1, log="l", agent="a", workspace="/"), worker="w")
+    tx.add(events.TurnStarted(turn=1, prompt="p", input_id="i", worker="w"), events.TurnClaimed(worker="x"))
+    tx.add(
+        events.RequestStarted(), CALL, STARTED, events.Delegated(call_id="c", children=(events.Child("k", "a", "p"),))
+    )
+    tx.add(events.ChildReported(child="k", child_seq=2, status="running"))
+    assert tx.state.turn.takeovers == 1
+    tx.add(events.ChildReported(child="k", child_seq=9, status="waiting", requests=1))
+    assert tx.state.turn.takeovers == 0

@@ -205,3 +205,18 @@ async def test_the_providers_word_counts_for_more_than_our_estimate(sign):
         await fill(session, 2)
         assert [(await conversation.run(session, prompt)).status for prompt in "ab"] == ["done", "done"]
         assert await conversation.summary(session) == "A summary."
+
+
+@pytest.mark.parametrize("summary", ["", "long " * 1000, "edited"], ids=["empty", "no gain", "edited"])
+async def test_a_compaction_by_hand_that_comes_to_nothing_still_counts(summary):
+    async def write():
+        if summary == "edited":
+            await conversation.truncate_history(session, 2)
+        return summary
+
+    async with chatting(Small(lambda request: "word " * 20, summary=write)) as (session, _):
+        await fill(session, 2)
+        before = (await conversation.get(session.runtime, "s")).usage
+        (outcome,) = await together(lambda: conversation.compact(session))
+        assert outcome is False or isinstance(outcome, CompactionFailed)
+        assert (await conversation.get(session.runtime, "s")).usage.output_tokens == before.output_tokens + 10
