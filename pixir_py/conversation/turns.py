@@ -36,6 +36,7 @@ from .handle import (
     runtime_of,
     state_of,
     turn_options,
+    view_of,
     worker_of,
 )
 from .queries import working_descendants
@@ -252,8 +253,8 @@ async def resume(session: Session, **options: Unpack[LiveOptions]) -> int:
     It also succeeds for a turn that a worker has taken up by itself. Raises `NothingToResume`, `UnknownAgent`, or
     `MissingOption` if the turn had a `context` or a `provider` and gets none. Finished steps are not repeated.
     """
-    registry, live, state = registry_of(runtime_of(session)), live_options(options), await state_of(session)
-    worker = registry.worker
+    registry, live, view = registry_of(runtime_of(session)), live_options(options), await view_of(session)
+    worker, state = registry.worker, view.state
     if (turn := state.turn) and worker.context_for and "context" in turn.options.given:
         live = live.for_turn(turn.options)
         config = await config_outside_turn(worker, state, live, turn.options)
@@ -268,7 +269,7 @@ async def resume(session: Session, **options: Unpack[LiveOptions]) -> int:
     try:
         return await ask(session, commands.Resume(live))
     except NothingToResume:
-        if not (turn and (any(resumed) or woken)):
+        if not (turn and (any(resumed) or woken or view.orphaned or turn.paused == "hibernated")):
             raise
         return turn.number  # mail has resumed the turn, or it never stopped
 

@@ -53,6 +53,8 @@ class LiveValues(Struct, eq=False, kw_only=True):
     traceparent: str | None = field(default_factory=current_traceparent)
     unattended: bool = False
     """The worker took the turn up by itself, with no caller."""
+    relayed: bool = False
+    """The caller gave these values to another session of the tree."""
     sender: str | None = None
     """Who gave these values to go on with a turn. `None` for the application itself."""
     agents: Agents | None = None
@@ -72,10 +74,10 @@ class LiveValues(Struct, eq=False, kw_only=True):
         """The values for another session of the tree. A provider and an output stay with their own session."""
         if self.origin and self.origin[0] == session_id:
             return self.origin[1]
-        return replace(self, agents=None, provider=None, output=None)
+        return replace(self, agents=None, provider=None, output=None, relayed=True)
 
     def for_descendant_of(self, session_id: str) -> "LiveValues":
-        return replace(self, agents=None, provider=None, output=None, origin=(session_id, self))
+        return replace(self, agents=None, provider=None, output=None, relayed=True, origin=(session_id, self))
 
     @property
     def nested(self) -> bool:

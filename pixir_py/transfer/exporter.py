@@ -10,7 +10,7 @@ from .._util import jsonio
 from ..conversation.handle import Session, state_of, worker_of
 from ..conversation.transcripts import transcript
 from ..core import openai_style, validate
-from ..core.errors import SessionBusy
+from ..core.errors import InvalidOption, SessionBusy
 from ..core.messages import Message
 from ..core.records import SessionInfo
 from ..core.state import ChildState, State
@@ -25,19 +25,24 @@ _SOURCES = {"app": "Notice from the app", "timer": "Notice from a timer"}
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
-async def export_session(session: Session, format: Literal["jsonl", "openai", "markdown"] = "jsonl") -> str:
-    """`"jsonl"` is the whole log and its descendants' logs. The others are the messages, instructions and summary."""
+async def export_session(
+    session: Session, format: Literal["jsonl", "openai", "markdown"] = "jsonl", *, instructions: bool = True
+) -> str:
+    """`"jsonl"` is the whole log and its descendants' logs. The others are the messages, summary and `instructions`."""
     validate.one_of(format, "format", ("jsonl", "openai", "markdown"))
     state = await state_of(session)
+    told = state.created.instructions if instructions else ""
     if format == "jsonl":
+        if not instructions:
+            raise InvalidOption('The whole log has the instructions. Export "openai" or "markdown" to leave them out.')
         logs = await _read_tree(worker_of(session.runtime).store, state.stored_info())
         text = b"\n".join(line for log in logs for line in _lines(log, len(logs) - 1 if log is logs[0] else 0)).decode()
     elif format == "openai":
-        system = [{"role": "system", "content": text} for text in (state.created.instructions, _summary(state)) if text]
+        system = [{"role": "system", "content": text} for text in (told, _summary(state)) if text]
         messages = map(openai_style.to_dict, await _shown_messages(session))
         text = json.dumps([*system, *messages], ensure_ascii=False, indent=2)
     else:
-        text = _markdown(state, await _shown_messages(session)).replace("\r\n", "\n")
+        text = _markdown(state, told, await _shown_messages(session)).replace("\r\n", "\n")
     # Escape control characters. In JSON they occur only inside strings, so the value does not change.
     return _CONTROLS.sub(lambda found: f"\\u{ord(found[0]):04x}", text) + "\n"
 
@@ -88,9 +93,9 @@ def _summary(state: State) -> str:
     return state.summary and f"Summary of the earlier conversation:\n{state.summary}"
 
 
-def _markdown(state: State, messages: list[Message]) -> str:
+def _markdown(state: State, instructions: str | None, messages: list[Message]) -> str:
     blocks = [f"# {_inert(' '.join((state.created.title or state.id).split()))}"]
-    for heading, text in ("Instructions", state.created.instructions), ("Summary", state.summary):
+    for heading, text in ("Instructions", instructions), ("Summary", state.summary):
         blocks += [f"## {heading}", _quoted(text)] if text else []
     for message in messages:
         if message.role == "tool":

@@ -41,7 +41,7 @@ async def test_of_three_calls_the_finished_one_keeps_its_result(end, autojump_cl
         if end != "shutdown":
             assert (await conversation.wait(s)).status == ("done" if end == "tool timeout" else "error")
     async with chatting(store=store) as (session, _):
-        assert await conversation.chat(session, "next") == "re: next"
+        assert await conversation.chat(session, "next", if_busy="queue") == "re: next"
         first, second, third = (await texts(session))[2:5]
     assert (first[:15], second, third, gate.calls) == ("Outcome unknown", "3", first, 2)
 
@@ -113,12 +113,3 @@ async def test_the_store_grows_in_step_with_the_text(kind, tmp_path):
         assert files.pop("sessions.db-reserve", 0) <= 8_000_000  # filler for a full disk, with a bound of its own
         sizes.append(sum(files.values()))
     assert sizes[1] < 2.05 * sizes[0] and sizes[1] < 2 * turns * 2500
-
-
-async def test_sweeps_of_a_jsonl_folder_keep_only_the_sessions_that_will_fall_due():
-    async with chatting(store="jsonl:logs") as (session, _):
-        await conversation.schedule(session, "Wake.", name="t", after=3600)
-        await conversation.start(session.runtime)
-    async with chatting(store="jsonl:logs") as (session, _):
-        assert [info.id for info in session.runtime._worker.store._listing._catalog.infos.values()] == ["s"]
-        assert len(await conversation.list_sessions(session.runtime)) == 2

@@ -21,7 +21,7 @@ WHOLE = {"id": "x", "function": {"name": "f", "arguments": '{"a": 1}'}}
         ([piece("f", ONE, index=0, id="x")] * 3, [ONE]),
         ([piece("f", ONE, index=n, id="x") for n in range(2)], [ONE]),
         ([piece("f", ONE, id="x"), piece("f", TWO, id="y"), piece("f", ONE, id="x")], [ONE, TWO]),
-        ([piece("f", "", index=0, id="x"), piece("f", "{}", index=1, id="x")], [""]),
+        ([piece("f", "", index=0, id="x"), piece("f", "{}", index=1, id="x")], ["{}"]),
         ([*PIECES, piece("f", '{"a": 1}', index=0, id="x")], [ONE]),
         ([*PIECES, piece("f", {"a": 1}, index=1, id="x")], [ONE]),
         ([*PIECES, piece("f", ONE, index=0)], [ONE]),

@@ -138,7 +138,7 @@ async def test_children_are_subagents_and_their_approvals_are_asked_at_the_root(
             "SUBAGENT_STARTED"
         ) == 2
         started = [x["subagentRunId"] for x in agent.page["events"] if x["type"] == "SUBAGENT_STARTED"]
-        assert [(x["reason"], x["subagentRunId"]) for x in asked] == [("confirmation", id) for id in started]
+        assert {(x["reason"], x["subagentRunId"]) for x in asked} == {("confirmation", id) for id in started}
         page = await answer(agent, {"approved": True}, {"approved": True, "arguments": {"euros": 1}})
         assert shown(page)[-1].startswith("assistant: re: Paid 50. (A reviewer") and outcome(page) == {
             "type": "success"

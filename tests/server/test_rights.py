@@ -262,7 +262,8 @@ async def test_a_customer_is_not_told_the_applications_settings():
             events, _ = await read(
                 it.client, path, lambda x: (x[-1]["session_id"], x[-1]["seq"]) == ("t", info.seq), **{"x-user": who}
             )
-            paths = ["/sessions/t", "/sessions/t/history", "/console/export?id=t"]
+            paths = ["/sessions/t", "/sessions/t/history"]
+            paths += [f"/console/export?id=t&format={format}" for format in ("jsonl", "openai", "markdown")]
             return json.dumps([events, *[(await it.client.get(x, headers={"x-user": who})).text for x in paths]])
 
         for _ in "the log", "its snapshot":

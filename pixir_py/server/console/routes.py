@@ -163,6 +163,6 @@ async def _export(access: Access, wanted: _Export) -> Response:
     session = await access.session(wanted.id)
     if wanted.format == "jsonl" and not access.caller.everything:
         raise Refused("forbidden", "The whole log has the application's own settings. Export the messages instead.")
-    text = await transfer.export_session(session, wanted.format)
+    text = await transfer.export_session(session, wanted.format, instructions=access.caller.everything)
     name = quote(f"{wanted.id}.{_EXTENSIONS[wanted.format]}", safe="", errors="replace")
     return Response(text, 200, HEADERS | {"content-disposition": f"attachment; filename*=UTF-8''{name}"}, "text/plain")
