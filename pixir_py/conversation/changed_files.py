@@ -16,7 +16,7 @@ from ..core.state import State
 from ..core.transaction import Transaction
 from ..runtime.log_reader import PAGE, read_range
 from ..tools.context import ToolContext
-from .handle import Session, commit, screen, state_of
+from .handle import Session, commit, screen, state_of, worker_of
 
 if TYPE_CHECKING:
     from ..tools.workspace.files import ChangedFile
@@ -68,7 +68,7 @@ async def undo(session: Session) -> list[FileChange]:
 
 
 def _context(session: Session, state: State) -> ToolContext:
-    return ToolContext(workspace=Path(state.created.workspace), store_path=session.runtime._worker.store_path)
+    return ToolContext(workspace=Path(state.created.workspace), store_path=worker_of(session.runtime).store_path)
 
 
 async def _newest_changes(session: Session, state: State) -> tuple[int, list["ChangedFile"], list[FileChange]]:
@@ -90,7 +90,7 @@ async def _newest_changes(session: Session, state: State) -> tuple[int, list["Ch
 
 async def _turns(session: Session, state: State) -> AsyncGenerator[tuple[int, list[_Call]], None]:
     """Each turn that has not been undone, newest first, with its own and its children's changes."""
-    store, info = session.runtime._worker.store, state.info()
+    store, info = worker_of(session.runtime).store, state.info()
     undone: set[int | None] = set()
     results: dict[str, e.ToolResult] = {}
     calls: list[_Call] = []

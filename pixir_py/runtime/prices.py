@@ -5,22 +5,37 @@ import importlib.util
 import logging
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 from attrs import evolve
 
 from ..core.messages import Usage
+from ..core.prices import Price
 from ..providers.protocol import Provider, Reply
 
 if TYPE_CHECKING:
     from genai_prices.types import PriceCalculation
 
-    from .agent import Agent
-
 logger = logging.getLogger("pixir_py")
 
 
-def with_cost(usage: Usage, agent: "Agent", model: str | Provider, reply: Reply | None = None) -> Usage:
+class Priced(Protocol):
+    """What this module reads of an `Agent`."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def prices(self) -> Mapping[str, Price]: ...
+
+    @property
+    def context_window(self) -> int: ...
+
+    @property
+    def _chosen_window(self) -> int | None: ...
+
+
+def with_cost(usage: Usage, agent: Priced, model: str | Provider, reply: Reply | None = None) -> Usage:
     """The usage with its cost, if a price is known. The reply says which model answered, and on what terms."""
     if usage.cost is not None:
         return usage
@@ -35,7 +50,7 @@ def with_cost(usage: Usage, agent: "Agent", model: str | Provider, reply: Reply 
     return usage
 
 
-def window_of(agent: "Agent", model: str | Provider) -> int:
+def window_of(agent: Priced, model: str | Provider) -> int:
     found = None if agent._chosen_window else _look_up(_vendor_of(model), name_of(model))
     return (found and found.model.context_window) or agent.context_window
 

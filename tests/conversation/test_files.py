@@ -4,7 +4,7 @@ import pytest
 
 from pixir_py import File, Image, InputTooLarge, InvalidInput, conversation, transfer
 from tests.providers.support import APIS, Wire, refusal
-from tests.runtime.turn.test_hooks import CARD, Redact
+from tests.runtime.test_hooks import CARD, Redact
 from tests.support import SHARED, chatting, onlooker, picture, timeline
 
 PDF = File.from_bytes(picture("PDF"), name="invoice.pdf")

@@ -8,8 +8,8 @@ import pytest
 from pixir_py import Budget, Limits, SessionCrashed, StoreError, conversation
 from pixir_py.providers import Reply
 from pixir_py.testing import call
-from tests.runtime.session.test_supervision import plant_bug
-from tests.runtime.turn.test_compaction import WINDOW, Small, fill, kinds
+from tests.runtime.test_compaction import WINDOW, Small, fill, kinds
+from tests.runtime.test_supervision import plant_bug
 from tests.support import STORES, Gate, add, chatting, echo, texts, until
 
 SOAK = os.environ.get("SOAK") == "1"

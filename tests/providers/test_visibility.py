@@ -10,7 +10,7 @@ from pixir_py import Agent, conversation
 from pixir_py.providers import Fallback
 from tests.faults.streams import EVENTS, framed
 from tests.providers.support import APIS, STOP, Wire, delta, event, piece, refusal, says
-from tests.runtime.pubsub.test_bus import drain
+from tests.runtime.test_bus import drain
 from tests.support import add, assert_deltas_add_up, chatting, together
 
 
