@@ -39,6 +39,7 @@ from .core.hosted import Citation, HostedCall, HostedTool
 from .core.inputs import Receipt
 from .core.messages import Message, ToolCall, Usage
 from .core.options import Budget, Limits
+from .core.outbox import Outgoing
 from .core.prices import Price
 from .core.records import FileChange, Memory, Review, SessionInfo, Timer, Wait
 from .runtime.agent import Agent, CompactionJob, Hooks
@@ -81,6 +82,7 @@ __all__ = [
     "MissingOption",
     "NoTurn",
     "NothingToResume",
+    "Outgoing",
     "PixirError",
     "Price",
     "ProviderError",

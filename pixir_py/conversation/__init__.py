@@ -7,6 +7,7 @@ from .event_feed import feed
 from .handle import screen
 from .memory import forget_memory, memories, write_memory
 from .oneshot import complete, run_once
+from .outbox import give_up_delivery, retry_delivery, undelivered
 from .queries import children, count_sessions, get, history, list_sessions, read_log, replay
 from .sessions import delete, fork, monitor, start, state, stop, update, update_state
 from .subscriptions import subscribe
@@ -31,6 +32,7 @@ __all__ = [
     "forget_memory",
     "fork",
     "get",
+    "give_up_delivery",
     "history",
     "interrupt",
     "list_sessions",
@@ -46,6 +48,7 @@ __all__ = [
     "resolve",
     "resume",
     "retry",
+    "retry_delivery",
     "run",
     "run_once",
     "schedule",
@@ -61,6 +64,7 @@ __all__ = [
     "timers",
     "transcript",
     "truncate_history",
+    "undelivered",
     "undo",
     "unschedule",
     "update",

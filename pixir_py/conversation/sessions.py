@@ -42,6 +42,7 @@ async def start(
     instructions: str | None = None,
     metadata: Mapping[str, Any] | None = None,
     namespace: str | None = None,
+    account: str | None = None,
     title: str | None = None,
     state: Mapping[str, Any] | None = None,
 ) -> Session:
@@ -54,6 +55,7 @@ async def start(
         instructions: Stored, and put after the agent's on every turn.
         metadata: JSON of your own, for tools to read and `list_sessions` to filter by.
         namespace: Sessions of one agent and namespace, such as a user's id, share memories.
+        account: Who pays, for `spending`. It outlives the session, so use an id and not a name.
         state: JSON of your own, for tools and `update_state` to change.
     """
     worker = worker_of(runtime)
@@ -63,6 +65,7 @@ async def start(
     settings: dict[str, Any] = {
         "metadata": {} if metadata is None else validate.json_object(metadata, "metadata", limits.metadata_bytes),
         "namespace": None if namespace is None else check_id(worker, namespace, "namespace"),
+        "account": None if account is None else check_id(worker, account, "account"),
     }
     first_state = validate.json_object({} if state is None else state, "state", limits.state_bytes, "state_bytes")
     if title:
@@ -125,7 +128,7 @@ async def _with_agent(worker: Worker, event: SessionCreated) -> SessionCreated:
             TurnConfig(worker, found, state, Options(), LiveValues()), state, "on_input", event.title
         )
         event = evolve(event, title=title[: worker.limits.id_chars])
-    return evolve(event, agent=found.name, screened=found.screen_input)
+    return evolve(event, agent=found.name, screened=found.screen_input, outbox=found.outbox or None)
 
 
 async def stop(session: Session) -> None:

@@ -182,7 +182,9 @@ class ProviderError(PixirError):
 
 
 class Refuse(PixirError):
-    """Raise this in a hook to stop a prompt, a request, a reply, a call or a result. Its text says why."""
+    """Raise this in a hook to stop a prompt, a request, a reply, a call or a result, or in an outbox to give
+    a message up. Its text says why.
+    """
 
     code = "refused"
 

@@ -10,7 +10,7 @@ from .files import File, Image
 from .hosted import Citation, HostedCall
 from .messages import NO_USAGE, Finish, Message, Source, ToolCall, TurnError, Usage
 from .options import Budget, Options
-from .records import Wait
+from .records import Rating, Wait
 
 _plain = Converter(unstruct_collection_overrides={tuple: list})
 
@@ -394,6 +394,9 @@ class SessionCreated(BaseEvent):
     """In a fork or a snapshot: the digest of each workspace file as the model last read or wrote it."""
     found_tools: tuple[str, ...] = field(default=(), repr=False)
     """In a fork or a snapshot: the lazy tools that the model has found, earliest first."""
+    account: str | None = None
+    outbox: str | None = None
+    """The agent whose `outbox` posts this root's answers, errors and waits."""
 
 
 @frozen(kw_only=True)
@@ -404,6 +407,18 @@ class SessionUpdated(BaseEvent):
     title: str | None = None
     metadata: dict[str, Any] | None = None
     workspace: str | None = None
+    outbox: str | None = None
+    """As in `session_created`. Empty for none."""
+
+
+@frozen(kw_only=True)
+class TurnRated(BaseEvent):
+    """Somebody rated the turn, in place of any earlier rating. It may come at any time after the turn was accepted."""
+
+    type: ClassVar[Literal["turn_rated"]] = "turn_rated"
+    rating: Rating
+    note: str | None = None
+    by: str | None = None
 
 
 @frozen(kw_only=True)
@@ -739,6 +754,7 @@ class Snapshot(BaseEvent):
     fired_timers: tuple[TimerSet, ...] = ()
     child_ids: tuple[str, ...] = ()
     wait_owners: dict[str, str] = field(factory=dict)
+    ratings: tuple[tuple[int, Rating], ...] = ()
     state: dict[str, Any] | None = None
     first_ending: tuple[str, bool] | None = None
     """For a child whose parent fetches the answer from this log: the answer, and whether it is an error."""
@@ -756,6 +772,7 @@ DurableEvent = (
     Skipped
     | SessionCreated
     | SessionUpdated
+    | TurnRated
     | StateChanged
     | HistoryEdited
     | SummarySet

@@ -51,7 +51,8 @@ def apply(state: State | None, event: e.DurableEvent) -> State:
             raise IllegalEvent("a log must begin with session_created")
         after = State(created=event, updated=event.time)
     elif event.seq == state.seq + 1:
-        after = replace(state, seq=event.seq, updated=event.time, **_changes(state, event))
+        updated = state.updated if isinstance(event, e.TurnRated) else event.time
+        after = replace(state, seq=event.seq, updated=updated, **_changes(state, event))
     else:
         raise IllegalEvent("events must be numbered without gaps")
     return after if known is None else replace(after, attachments=known)
@@ -70,11 +71,14 @@ def _changes(state: State, event: e.DurableEvent) -> Changes:
             queue = (event, *state.queue) if event.first else (*state.queue, event)
             return {"queue": queue, **_accept_turn(state, event)}
         case e.SessionUpdated():
-            given: Changes = {"title": event.title, "metadata": event.metadata, "workspace": event.workspace}
+            given: Changes = {name: getattr(event, name) for name in ("title", "metadata", "workspace", "outbox")}
             return {"created": evolve(state.created, **{k: v for k, v in given.items() if v is not None})}
         case e.ToolsFound():
             earlier = (name for name in state.created.found_tools if name not in event.names)
             return {"created": evolve(state.created, found_tools=(*earlier, *event.names))}
+        case e.TurnRated():
+            _require(0 < (event.turn or 0) <= state.turns, "only a turn that was accepted can be rated")
+            return {"ratings": state.ratings | {event.turn: event.rating}}
         case e.HistoryEdited():
             _require(state.turn is None, "history must not be edited during a turn")
             return _splice(state, event.start, event.stop, event.messages, state.summary)

@@ -1,5 +1,6 @@
 """What a store keeps beside the logs, so that listing reads none of them."""
 
+from datetime import date
 from typing import Any, Literal
 
 from attrs import asdict, field
@@ -9,6 +10,7 @@ from .._util.values import Value, frozen
 from .messages import NO_USAGE, Usage
 
 SessionStatus = Literal["new", "running", "hibernated", "waiting", "orphaned", "finished", "error"]
+Rating = Literal["up", "down"]
 
 
 @frozen(kw_only=True)
@@ -92,6 +94,10 @@ class SessionInfo(Value):
     root: str | None = None
     """The top ancestor of a session that has a `spawned_by`."""
     namespace: str | None = None
+    account: str | None = None
+    """Who pays."""
+    ratings: tuple[Rating, ...] = ()
+    """Each rating that some turn has now."""
     turns: int = 0
     usage: Usage = NO_USAGE
     reviews: tuple[Review, ...] = ()
@@ -113,7 +119,7 @@ class SessionInfo(Value):
         return [*(review._as_wait() for review in self.reviews), *self.waits]
 
 
-EntryKind = Literal["review", "result", "timer", "retry", "mail", "released", "outbox"]
+EntryKind = Literal["review", "result", "timer", "retry", "mail", "released", "outbox", "posting"]
 EntryId = tuple[str, EntryKind, str]
 """An entry's `session_id`, `kind` and `key`."""
 
@@ -149,6 +155,22 @@ class Memory(Value):
     """It was taken from a finished turn, not written by `write_memory`."""
     metadata: dict[str, Any] = field(factory=dict, repr=False, eq=False)
     """Its session's, so that `erase` finds it after the session has gone."""
+
+
+@frozen(kw_only=True)
+class Spending(Value):
+    """What models were paid for. A field by which the rows are not grouped is `None`."""
+
+    day: date | None = None
+    """In UTC."""
+    account: str | None = None
+    agent: str | None = None
+    model: str | None = None
+    """The model's name, without its provider."""
+    usage: Usage = NO_USAGE
+    requests: int = 0
+    copied_from: str | None = field(default=None, repr=False)
+    """The name of the feed of the store in which it was spent, if that is another."""
 
 
 @frozen(kw_only=True)

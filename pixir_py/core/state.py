@@ -35,7 +35,7 @@ from .events import (
 from .files import File, Image
 from .messages import NO_USAGE, Finish, Message, ToolCall, TurnError, Usage
 from .options import Budget, Options
-from .records import SessionInfo, SessionStatus, Timer, Wait
+from .records import Rating, SessionInfo, SessionStatus, Timer, Wait
 
 _INTERRUPT_SECONDS = 4
 _NO_WAITS: dict[str, Wait] = {}
@@ -276,6 +276,8 @@ class State(Struct, frozen=True, kw_only=True):
     child_ids: AppendList[str] = EMPTY
     wait_owners: dict[str, str] = field(default_factory=dict)
     """By the id of each wait that a descendant has had: that descendant's id."""
+    ratings: dict[int, Rating] = field(default_factory=dict)
+    """By turn."""
     first_ending: tuple[str, bool] | None = None
     """For a child: the answer for its parent, and whether it is an error."""
 
@@ -399,6 +401,8 @@ class State(Struct, frozen=True, kw_only=True):
             seq=self.seq,
             metadata=created.metadata,
             namespace=created.namespace,
+            account=created.account,
+            ratings=tuple(sorted(set(self.ratings.values()))) if self.ratings else (),
             turns=self.turns,
             title=created.title,
             workspace=created.workspace,

@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from .._util.copies import changed
-from . import codec
+from . import codec, outbox, spending
 from .events import DurableEvent, SessionCreated
 from .fold import apply
-from .records import Entry, EntryId, Memory
+from .records import Entry, EntryId, Memory, Spending
 from .state import State
 
 _OF_THE_SESSION = {
@@ -43,6 +43,10 @@ class Transaction:
         self.memories: list[Memory] = []
         self.deletions: list[str] = []
         """Sessions that go, with their descendants."""
+        self.outgoing: list[outbox.Outgoing] = []
+        self.spending: list[Spending] = []
+        self.model = ""
+        """The model that the usage of the next events is counted to, unless they name one."""
 
     @property
     def is_empty(self) -> bool:
@@ -67,15 +71,19 @@ class Transaction:
             event = changed(event, session_id=state.id, seq=state.seq + 1, turn=turn, time=self.now)
             self.state = apply(state, event)
             self.events.append(event)
+            if state.created.outbox:
+                self.outgoing += outbox.caused_by(event, state, self.state)
+            if event.type in spending.EVENTS:
+                self.spending += spending.caused_by(event, state.created.account, state.agent, self.model)
 
     @contextmanager
     def all_or_nothing(self) -> Iterator[None]:
         """If the block raises, the events that it added are taken out again."""
-        state, count = self.state, len(self.events)
+        state, count, owed = self.state, len(self.events), len(self.outgoing)
         try:
             yield
         except BaseException:
-            self.state, self.events[count:] = state, []
+            self.state, self.events[count:], self.outgoing[owed:] = state, [], []
             raise
 
 

@@ -64,6 +64,7 @@ def _creation(tx: Transaction, event: e.Delegated, child: e.Child, owner: str, s
         workspace=created.workspace,
         metadata=created.metadata,
         namespace=created.namespace,
+        account=created.account,
         spawn=spawn,
         bound_by=bindings_of_child(parent),
         screened=child.screened,

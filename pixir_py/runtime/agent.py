@@ -12,6 +12,7 @@ from ..core.errors import InvalidInput, InvalidOption, ProviderError
 from ..core.hosted import HostedTool
 from ..core.messages import CHARS_PER_TOKEN, Message, ToolCall, Usage
 from ..core.options import Budget, Checkpoint, Limits, PermissionMode, check_provider_opts
+from ..core.outbox import Outgoing
 from ..core.policy import Policy
 from ..core.prices import Price
 from ..core.records import Review, SessionInfo
@@ -45,7 +46,7 @@ class Hooks:
                 raise InvalidOption(f"{cls.__name__}.{name} is no hook. They are: {', '.join(get_args(HookName))}.")
 
     def on_input(self, ctx: ToolContext, text: str, /) -> Replacement[str]:
-        """Before what a person wrote is stored: a prompt, a file, an answer, a note, a title. The caller gets a refusal."""
+        """Before a person's prompt, file, answer, note or title is stored. The caller gets a refusal."""
         return None
 
     def on_request(self, ctx: ToolContext, request: Request, /) -> Replacement[Request]:
@@ -143,6 +144,7 @@ def _lines(message: Message) -> Iterator[str]:
 
 Answer = Literal["allow", "deny", "defer"]
 Asker = Callable[[Review], Answer | Awaitable[Answer]]
+Post = Callable[[Outgoing], object]
 MemoryMode = Literal["manual", "auto", "off"]
 
 
@@ -223,6 +225,8 @@ class Agent:
         default="auto", kw_only=True, validator=validate.among(*get_args(PermissionMode))
     )
     asker: Asker | None = field(default=None, kw_only=True)
+    outbox: Post | None = field(default=None, kw_only=True)
+    """A function, plain or async, that posts each answer, error and wait of a root session, until it succeeds."""
     dry_run: bool = field(default=False, kw_only=True, validator=validate.among(True, False))
     checkpoint: Checkpoint | None = field(
         default=None, kw_only=True, validator=validate.among(*get_args(Checkpoint), None)
@@ -295,6 +299,7 @@ class Agent:
             "a string or a function",
         )
         validate.kind(self.asker, "asker", callable(self.asker), "a function")
+        validate.kind(self.outbox, "outbox", callable(self.outbox), "a function")
         fits = isinstance(self.compaction, bool) or callable(self.compaction)
         validate.kind(self.compaction, "compaction", fits, "True, False or a function")
         for name, budget in ("budget", self.budget), ("session_budget", self.session_budget):

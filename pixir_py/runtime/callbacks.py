@@ -158,10 +158,12 @@ class Callbacks:
         slot = None if is_async(function) else await (pool or self._other_threads).reserve(name)
         return await self.run(partial(function, *args), slot)
 
-    async def call_in_time(self, function: Callable[..., T | Awaitable[T]], *args: Any) -> T:
+    async def call_in_time(
+        self, function: Callable[..., T | Awaitable[T]], *args: Any, pool: ThreadPool | None = None
+    ) -> T:
         """Like `call`, but raises `TimeoutError` after `Limits.callback_seconds`."""
         with trio.move_on_after(seconds := self._limits.callback_seconds):
-            return await self.call(function, *args)
+            return await self.call(function, *args, pool=pool)
         raise TimeoutError(f"it took over {seconds:g} seconds (Limits.callback_seconds)")
 
     async def run(

@@ -42,6 +42,14 @@ class Agents(NamedTuple):
     def screen_input(self) -> bool:
         return any("on_input" in agent._hooks for agent in (*self.bound_by, self.own))
 
+    @property
+    def outbox(self) -> str:
+        """For a root: the name of the agent that posts, which after a handoff may be an earlier one. Else empty."""
+        if self.own.outbox or not self.bindings:
+            return self.name if self.own.outbox else ""
+        earlier = zip(reversed(self.bindings), reversed(self.bound_by), strict=True)
+        return next((binding.agent for binding, agent in earlier if agent.outbox and not binding.session), "")
+
 
 class Directory:
     """The agents that one worker can run."""

@@ -160,7 +160,7 @@ async def open_runtime(
                 )
                 registry = worker.sessions = Registry(worker)
                 runtime = Runtime(worker, registry)
-                worker.handle = partial(Session, runtime)
+                worker.handle, worker.post = partial(Session, runtime), registry.poster.wake
                 last_steps.push_async_exit(partial(_release_turns, worker))
                 try:
                     await _start_services(worker, registry)

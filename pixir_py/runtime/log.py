@@ -10,6 +10,7 @@ from .._util import jsonio
 from ..core import codec, tree
 from ..core.errors import LogTruncated, SessionNotFound, StoreError
 from ..core.inputs import take_and_end
+from ..core.outbox import Posting, entry_of
 from ..core.records import Entry, EntryId, SessionInfo
 from ..core.state import State
 from ..core.transaction import Transaction, entry_changes
@@ -131,6 +132,8 @@ class Log:
                 await trio.sleep(delay)
         if not tx.events:
             return commit
+        if tx.outgoing:
+            self._worker.post(self._id)
         self._worker.appends += 1
         self._worker.append_seconds += trio.current_time() - began
         # Log first: a subscriber must never see what a restart would forget.
@@ -172,6 +175,8 @@ def commit_of(tx: Transaction, answer_chars: int) -> Commit:
             new, gone = entry_changes(one.before, one.state)
             puts += new + tree.mail_of(one, answer_chars)
             drops += gone
+    if tx.outgoing:
+        puts += [*map(entry_of, tx.outgoing), Posting().to(tx.state.id, tx.now)]
     deletions = [Deletion(id) for id in tx.deletions]
     return Commit(appends=appends, acks=tx.acks, drops=drops, puts=puts, memories=tx.memories, deletions=deletions)
 

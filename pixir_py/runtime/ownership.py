@@ -10,7 +10,7 @@ from ..core.steps import start_queued
 from ..core.timers import NO_WORKER
 from ..core.transaction import Events, Transaction
 from .live_values import LiveValues
-from .prices import with_cost
+from .prices import name_of, with_cost
 from .worker import Worker
 
 
@@ -49,8 +49,8 @@ def _claim(worker: Worker, tx: Transaction, live: LiveValues) -> e.TurnClaimed:
     state, turn, usage = tx.state, tx.state.turn, NO_USAGE
     if turn and turn.request and not turn.paused:
         usage, agent = Usage(state.tokens, estimated=True), worker.agents.named.get(state.agent)
-        if agent:
-            usage = with_cost(usage, agent, live.provider or turn.options.model or agent.model)
+        model = live.provider or turn.options.model or (agent and agent.model) or ""
+        usage, tx.model = with_cost(usage, agent, model) if agent else usage, name_of(model)
     released = tx.orphaned and tx.released
     return e.TurnClaimed(
         worker=worker.id, usage=usage, released=released, unasked=live.unattended, traceparent=live.traceparent

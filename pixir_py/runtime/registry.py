@@ -15,6 +15,7 @@ from ..core.transaction import Plan
 from . import commands
 from .callbacks import must_pass
 from .live_values import LiveValues
+from .outbox import Poster
 from .task import Command, Exit, SessionTask
 from .worker import Worker, logger
 
@@ -46,6 +47,7 @@ class Registry:
         self.worker = worker
         self.tasks: dict[str, SessionTask] = {}
         self.closed = False
+        self.poster = Poster(worker)
         self._idle: dict[SessionTask, None] = {}  # longest idle first
         self._leaving: set[SessionTask] = set()
         self._monitors: dict[str, _Monitor] = {}
@@ -80,9 +82,9 @@ class Registry:
         return monitor.reason
 
     async def drain(self) -> None:
-        """Wait until no turn is running and no command is being served."""
-        held = self.worker.held
-        while self._deliveries or held.any_to_begin or any(x.is_busy for x in self.tasks.values()):  # noqa: ASYNC110
+        """Wait until no turn is running, no command is being served and no message is being posted."""
+        held, posts = self.worker.held, self.poster.busy
+        while self._deliveries or posts or held.any_to_begin or any(x.is_busy for x in self.tasks.values()):  # noqa: ASYNC110
             await trio.sleep(0.01)
 
     async def forget(self, deleted: Collection[str]) -> None:

@@ -18,7 +18,7 @@ import trio
 from .._util.copies import detached
 from ..core import snapshots, timers, waits
 from ..core.errors import AgentForFailed, UnknownAgent
-from ..core.events import TurnPaused
+from ..core.events import SessionUpdated, TurnPaused
 from ..core.messages import TurnError
 from ..core.ownership import leave_for_others
 from ..core.state import State, Turn, wait_of
@@ -32,6 +32,7 @@ from .live_values import LiveValues, inside_turn
 from .memory import Recall
 from .model_request import Compaction, ModelRequest
 from .ownership import start_next_turn
+from .prices import name_of
 from .tool_call import CallChecker, ask_person, collect_answers, mistake_in, run_tool
 from .worker import Worker, logger
 
@@ -58,6 +59,7 @@ class Runner:
 
     def advance(self, tx: Transaction) -> None:
         if self.run:
+            tx.model = name_of(self._config.model) if self._config else ""
             self.run.record(tx)
         while events := self._next_events(tx.state, tx.now):
             tx.add(*events)
@@ -75,6 +77,9 @@ class Runner:
         if state.turn.interrupting:
             return end_turn(state.turn, "interrupted")
         if config := self._config_for(state, self._live_for(state)):
+            # The log says who posts, so that a runtime which lacks the agent knows what it owes.
+            if not state.created.spawn and (outbox := config.agents.outbox) != (state.created.outbox or ""):
+                return [SessionUpdated(outbox=outbox)]
             return next_step(state, config.rules) or self._check(state, state.turn, config)
         return [pause] if (pause := self._lookup.pause_for(state, now)) else []
 

@@ -25,6 +25,7 @@ class _Sighting(NamedTuple):
     log: str
     seq: int
     entries: int
+    posts: int
     orphaned: bool
 
 
@@ -83,11 +84,15 @@ class Sweeper:
         left_for_others = info.status == "hibernated" and info.retry_at is not None and info.retry_at <= time.time()
         only_stopped = due.entries <= left_for_others
         try:
+            if due.posts:
+                worker.post(info.id)
+                if not (due.entries or (info.status == "orphaned" and worker.auto_resume)):
+                    return
             if only_stopped and not worker.auto_resume:
-                again = math.inf
+                again = again if due.posts else math.inf
                 return
             lacking = await self._registry.act_on_due(info.id)
-            if only_stopped and (lacking or left_for_others):
+            if only_stopped and (lacking or left_for_others) and not due.posts:
                 again = math.inf
                 if lacking:
                     logger.warning("Session %r stays stopped: this worker lacks %s.", info.id, lacking)
@@ -103,4 +108,4 @@ class Sweeper:
 
 
 def _sighting(due: Due) -> _Sighting:
-    return _Sighting(due.info.log, due.info.seq, due.entries, due.info.status == "orphaned")
+    return _Sighting(due.info.log, due.info.seq, due.entries, due.posts, due.info.status == "orphaned")

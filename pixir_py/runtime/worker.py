@@ -98,6 +98,8 @@ class Worker:
     handle: Callable[[str], Any] = field(init=False)
     """Makes the public `Session` of an id, for a tool's context."""
     sessions: Sessions = field(init=False)
+    post: Callable[[str], None] = field(init=False)
+    """Has a session's outgoing messages posted soon."""
     pid: int = field(factory=os.getpid)
     token: trio.lowlevel.TrioToken = field(factory=trio.lowlevel.current_trio_token)
     entered: trio.Event = field(factory=trio.Event)

@@ -107,7 +107,9 @@ class Due(Struct, frozen=True):
     info: SessionInfo
     """As `read` gives it."""
     entries: int
-    """How many of its entries are due."""
+    """How many of its entries are due, but for those of kind `posting`."""
+    posts: int = 0
+    """How many of that kind are due."""
 
 
 @frozen(kw_only=True)
@@ -259,16 +261,22 @@ class Connection(ABC):
         Those are the ones with an entry due by `now`, and with `orphans` those that `read` would call orphaned.
         Every worker asks twice a second, so a store of any size should answer from an index.
         """
-        entries = await self.entries(get_args(EntryKind))
-        counts = Counter(entry.session_id for entry in entries if entry.due is not None and entry.due <= now)
+        entries = [x for x in await self.entries(get_args(EntryKind)) if x.due is not None and x.due <= now]
+        counts = Counter(entry.session_id for entry in entries)
+        posts = Counter(entry.session_id for entry in entries if entry.kind == "posting")
         suspects = await self.list_sessions(Query(status="orphaned")) if orphans else []
         found = []
         for session_id in dict.fromkeys([*counts, *(info.id for info in suspects)]):
             with suppress(CorruptLog):
                 page = await self.read(session_id, 0, 0)
                 if page and (session_id in counts or page.info.status == "orphaned"):
-                    found.append(Due(page.info, counts[session_id]))
+                    found.append(Due(page.info, counts[session_id] - posts[session_id], posts[session_id]))
         return [due for due in found if agents is None or due.info.agent in agents]
+
+    async def is_connected(self, worker: str) -> bool:
+        """Whether that worker lives. `True` is always allowed: a dead worker's post is then waited out."""
+        await trio.lowlevel.checkpoint()
+        return True
 
     async def wait_until_sweepable(self) -> None:
         """Wait until some entry has a due time or some session is orphaned. Returning early is harmless."""

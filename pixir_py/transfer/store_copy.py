@@ -10,6 +10,7 @@ from .._util.concurrency import for_each
 from ..conversation.erasure import descendants, memories_in
 from ..conversation.handle import worker_of
 from ..core.errors import CorruptLog, LogTruncated, SessionNotFound, UnsupportedVersion
+from ..core.outbox import message_in
 from ..core.records import Entry, EntryKind, SessionInfo
 from ..runtime.lifecycle import Runtime
 from ..runtime.log_reader import read_range
@@ -109,11 +110,19 @@ async def _commit_for(origin: Connection, destination: Connection, session_id: s
         if ours[0][0] != theirs[0][0]:
             raise Conflict
         entries_there = await destination.entries(get_args(EntryKind), session_id)
+        entries = _not_yet_posted(entries, entries_there, after)
         if there.info.seq > info.seq or (there.info.seq == info.seq and set(entries_there) == set(entries)):
             return None
     stored = await read_range(origin, info, after, info.seq)
     appends = [Append(info, [record for _, record in stored], blobs_of(stored))] if stored else []
     return Commit(appends=appends, drops=[(session_id, x.kind, x.key) for x in entries_there], puts=entries)
+
+
+def _not_yet_posted(entries: list[Entry], entries_there: list[Entry], copied: int) -> list[Entry]:
+    """Without the messages that an earlier copy, up to seq `copied`, brought to the target, which has posted them."""
+    there = {entry.id for entry in entries_there}
+    kept = [x for x in entries if x.kind != "outbox" or x.id in there or message_in(x).seq > copied]
+    return kept if any(x.kind == "outbox" for x in kept) else [x for x in kept if x.kind != "posting"]
 
 
 async def _info_and_entries(store: Connection, session_id: str) -> tuple[SessionInfo, list[Entry]]:

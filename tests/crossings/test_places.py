@@ -11,6 +11,7 @@ import pytest
 from attrs import evolve
 
 from pixir_py import Agent, File, Message, Session, conversation, open_runtime, subagent, transfer
+from pixir_py.core.outbox import Outgoing, entry_of
 from pixir_py.core.records import Entry
 from pixir_py.runtime import search
 from pixir_py.stores.protocol import Commit
@@ -73,7 +74,8 @@ async def fill(runtime):
         evolve(captured, text=mark("capture")),
         evolve(captured, text=mark("childcapture"), id="of the child", session_id=child.id),
     ]
-    entries = [Entry("s", kind, "key", b'{"text":"%s"}' % mark(kind).encode()) for kind in sorted(BESIDE)]
+    owed = Outgoing(key="key", kind="answer", text=mark("outbox"), session_id="s", turn=1, created=0, agent="")
+    entries = [Entry("s", "mail", "key", b'{"text":"%s"}' % mark("mail").encode()), entry_of(owed)]
     await runtime._worker.store.commit(Commit(memories=memories, puts=entries))
     assert await searchable(runtime) == {"history", "title", "summary", "child"}
     return session

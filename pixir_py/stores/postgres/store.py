@@ -188,6 +188,9 @@ class _PostgresConnection(SQLConnection):
     async def offer(self, agents: Collection[str]) -> None:
         await self._lease.offer(agents)
 
+    async def is_connected(self, worker: str) -> bool:
+        return bool(await self._rows("SELECT FROM {t}workers WHERE id = $id", id=worker))
+
     async def is_offered(self, agent: str) -> bool:
         sql = "SELECT FROM {t}workers WHERE id <> $worker AND resumes ? $agent"
         return bool(await self._rows(sql, agent=key_of(agent)))

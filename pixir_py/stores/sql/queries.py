@@ -77,9 +77,9 @@ class SQLConnection(Connection):
     async def due(self, now: float, agents: Collection[str] | None, *, orphans: bool) -> list[Due]:
         sql = due_statement(self._dialect, of_agents=agents is not None, orphans=orphans)
         found = []
-        for id, info, details, orphaned, count in await self._rows(sql, now=now, agents=[*map(key_of, agents or ())]):
+        for *columns, count, posts in await self._rows(sql, now=now, agents=[*map(key_of, agents or ())]):
             try:
-                found.append(Due(info_of(id, info, details, orphaned), int(count)))
+                found.append(Due(info_of(*columns), int(count) - int(posts), int(posts)))
             except (CorruptLog, UnsupportedVersion) as error:
                 _warn_once(f"No worker can take up a session: {error}")
         return found
@@ -223,14 +223,14 @@ def _with_listed_entries(info: SessionInfo, lines: str) -> SessionInfo:
 
 def due_statement(dialect: Dialect, *, of_agents: bool, orphans: bool) -> str:
     # An order, and a limit that the planner cannot see, make PostgreSQL use the index whatever its statistics say.
-    wanted = f"""SELECT session, 1 AS due FROM (
-        SELECT session FROM {{t}}entries WHERE due <= $now ORDER BY due LIMIT (SELECT {_NO_LIMIT})) e"""
+    wanted = f"""SELECT session, 1 AS due, CASE WHEN kind = 'posting' THEN 1 ELSE 0 END AS posts FROM (
+        SELECT session, kind FROM {{t}}entries WHERE due <= $now ORDER BY due LIMIT (SELECT {_NO_LIMIT})) e"""
     if orphans:
-        wanted += f""" UNION ALL SELECT key, 0 FROM (SELECT key, status, worker FROM {{t}}sessions
+        wanted += f""" UNION ALL SELECT key, 0, 0 FROM (SELECT key, status, worker FROM {{t}}sessions
             WHERE status = 'running' ORDER BY status, created LIMIT (SELECT {_NO_LIMIT})) r
             WHERE {_is_orphaned(dialect, "r")}"""
-    return f"""SELECT {info_columns(dialect)}, w.due
-        FROM (SELECT session, sum(due) AS due FROM ({wanted}) x GROUP BY session) w
+    return f"""SELECT {info_columns(dialect)}, w.due, w.posts
+        FROM (SELECT session, sum(due) AS due, sum(posts) AS posts FROM ({wanted}) x GROUP BY session) w
         {dialect.joined_session.format("s.key = w.session")}
         WHERE {dialect.among.format("s.agent", "$agents") if of_agents else "true"}"""
 

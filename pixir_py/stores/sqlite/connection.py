@@ -57,6 +57,9 @@ class SQLiteConnection(SQLConnection):
             await self._search_index.drop(stale)
         return [session_id for session_id, _ in deleted]
 
+    async def is_connected(self, worker: str) -> bool:
+        return not await self._read(lambda _: self._find_dead([worker]))
+
     async def delete_memory(self, agent: str, namespace: str, memory_id: str) -> bool:
         return bool(await self._write(lambda writing: writing.delete_memory(agent, namespace, memory_id)))
 

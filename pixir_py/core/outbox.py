@@ -1,0 +1,109 @@
+"""What a root session has to tell the outside, and how that is kept until it is posted.
+
+Each message is an entry of kind `outbox`, put in the commit that causes it. An entry of kind `posting` says when a
+worker should look at the session's messages, and which worker is posting one now. Whoever changes the messages
+acknowledges the `posting` entries that it has read, and puts one with a new key. So of two workers only one succeeds.
+"""
+
+import os
+from typing import Any, Literal
+
+from attrs import evolve, field
+
+from .._util import jsonio
+from .._util.values import Value, frozen
+from . import codec
+from . import events as e
+from .records import Entry, EntryKind, Wait
+from .state import State
+
+KINDS: tuple[EntryKind, ...] = ("outbox", "posting")
+
+
+@frozen(kw_only=True)
+class Outgoing(Value):
+    """One thing that a session has to tell the outside."""
+
+    key: str
+    """32 hex digits, the same at every attempt."""
+    kind: Literal["answer", "error", "wait"]
+    text: str
+    session_id: str
+    turn: int
+    created: float
+    agent: str
+    """The agent whose `outbox` posts it."""
+    metadata: dict[str, Any] = field(factory=dict)
+    """The session's, when the message was made."""
+    wait: Wait | None = None
+    attempts: int = 0
+    """How often posting it has failed."""
+    error: str | None = None
+    """The last failure."""
+    seq: int = field(default=0, repr=False)
+    """The event that caused it."""
+
+
+def entry_of(message: Outgoing) -> Entry:
+    return Entry(message.session_id, "outbox", message.key, codec.encode(message))
+
+
+def message_in(entry: Entry) -> Outgoing:
+    return codec.decode(entry.body, Outgoing, f"A message in the outbox of session {entry.session_id!r}")
+
+
+@frozen
+class Posting:
+    """The body of a `posting` entry. Nobody else may post before `until`, unless `worker` is set and has died."""
+
+    until: float = 0.0
+    worker: str | None = None
+
+    def to(self, session_id: str, due: float) -> Entry:
+        return Entry(session_id, "posting", os.urandom(8).hex(), codec.encode(self), due)
+
+    @classmethod
+    def among(cls, entries: list[Entry]) -> "Posting":
+        """What these entries of one session say together."""
+        found = (codec.decode(x.body, cls, f"The outbox of session {x.session_id!r}") for x in entries)
+        return max(found, key=lambda posting: posting.until, default=cls())
+
+
+def caused_by(event: e.DurableEvent, before: State, after: State) -> list[Outgoing]:
+    """The messages that an event makes its session owe."""
+
+    def message(kind: Literal["answer", "error", "wait"], text: str) -> Outgoing:
+        return Outgoing(
+            key=os.urandom(16).hex(),
+            kind=kind,
+            text=text,
+            session_id=after.id,
+            turn=event.turn or after.turns,
+            created=event.time,
+            agent=after.created.outbox or "",
+            metadata=after.created.metadata,
+            seq=after.seq,
+        )
+
+    waits: list[Wait | None] = []
+    match event:
+        case e.TurnEnded(error=error) if error:
+            return [message("error", error.message)]
+        case e.TurnEnded(status="done") | e.UserMessage():  # a steering prompt may follow an answer in its turn
+            answer = before.turn.answer if before.turn and not before.turn.interrupting else None
+            return [message("answer", answer)] if answer and answer.strip() else []
+        case e.ReviewParked():
+            waits = [after.waits.get(event.review_id)]
+        case e.ToolDeferred():
+            waits = [after.waits.get(event.call_id)]
+        case e.ChildReported():
+            waits = [after.waits.get(wait.id) for wait in event.waits if wait.id not in before.waits]
+    return [evolve(message("wait", _asking(wait)), wait=wait) for wait in waits if wait]
+
+
+def _asking(wait: Wait) -> str:
+    """The wait in a sentence, or the model's own question."""
+    if wait.kind == "result" and isinstance(question := wait.arguments.get("question"), str):
+        return question
+    call = f"{wait.tool} with {jsonio.dumps(wait.arguments).decode()}"
+    return f"May I run {call}?" if wait.kind == "review" else f"Waiting for the result of {call}."
