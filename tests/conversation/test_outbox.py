@@ -64,7 +64,7 @@ async def test_waits_answers_and_errors_are_posted_in_order(store):
         call("ask_user", question="Anything else?"),
         "Done.",
         "",
-        ProviderError("auth", "No."),
+        ProviderError("No.", "auth"),
     ]
     settings = {"tools": [pay, ask_user], "outbox": service.post, "start": {"metadata": {"thread": "t"}}}
     async with chatting(script, store=store, **settings) as (session, _):
@@ -261,7 +261,7 @@ async def test_a_root_posts_its_child_s_wait_and_keeps_its_outbox_after_a_handof
     billing = Agent("billing", ScriptedProvider(echo))
     tools = [subagent(child, name="delegate"), handoff(billing, name="pass_on")]
     front = Agent(
-        "front", ScriptedProvider([call("delegate", prompt="Pay."), call("pass_on")]), tools=tools, outbox=service.post
+        "front", ScriptedProvider([call("delegate", task="Pay."), call("pass_on")]), tools=tools, outbox=service.post
     )
     agents = {"agent_for": lambda info: front if info.agent == "front" else None} if found else {"agents": [front]}
     async with open_runtime(**agents, store="memory:") as runtime:
