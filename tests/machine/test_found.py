@@ -53,8 +53,7 @@ async def test_a_write_that_landed_unseen_and_was_vacuumed_is_not_doubled(autoju
             await trio.sleep(0.01)
             await conversation.vacuum(near)
 
-        far_link.planned["write"].append("lands, then fails")
-        far_link.planned["read"].append("fails")
+        far_link.planned["write"].append("lands, then down")
         error, _ = await together(lambda: conversation.add_message(far, "user", "once"), vacuum)
         assert await texts(far) == ["once"]
         assert isinstance(error, StoreError) and "may have landed" in error.message

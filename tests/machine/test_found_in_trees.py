@@ -272,7 +272,7 @@ async def test_a_child_that_was_run_and_deleted_while_its_maker_was_frozen_is_no
         await conversation.send(root, "go")
         await trio.sleep(1)
         member = Agent("member", ScriptedProvider(pays), tools=[gate.tool()])
-        async with open_runtime([member], store=Link(disk)) as other:
+        async with open_runtime([member, Agent("helper", ScriptedProvider([]))], store=Link(disk)) as other:
             session = Session(other, the_child(disk).id)
             await conversation.resume(session)
             assert (await conversation.wait(session)).text == "Paid."

@@ -168,7 +168,11 @@ async def a_late_subscriber_skips_the_missing_text(real, *args, **options):
         yield Skipping()
 
 
-@planted(promises.AFailureStaysInItsSession, Link, "changes")
+def sends_on_both_workers(machine):
+    machine.send_on_both_workers(HERE, "queue", "answers", None)
+
+
+@planted(promises.AFailureStaysInItsSession, Link, "changes", then=sends_on_both_workers)
 async def a_crash_reaches_the_runtime(real, link):
     await real(link)
     raise Crash

@@ -18,8 +18,8 @@ from tests.processes.test_workers import outlive
 pytestmark = pytest.mark.slow
 
 soak = pytest.mark.skipif(os.environ.get("SOAK") != "1", reason="it takes minutes: set SOAK=1")
-TEAM = {"lead": 8, "payer": 4, "talker": 2, "manager": 8, "clerk": 6}
-"""Each agent of the tree, and the fewest commits that its log can take."""
+TEAM = {"lead": 7, "payer": 4, "talker": 2, "manager": 6, "clerk": 5}
+"""Each agent of the tree, and the fewest commits that its log can take. A child is made in a commit of its parent's."""
 
 
 @pytest.fixture(

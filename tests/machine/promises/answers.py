@@ -111,7 +111,8 @@ class AnAcceptedPromptIsAnswered(Promise):
         for one in self.disk.entries:
             if one is entry:
                 return found
-            if one.story in tree and one.type == "tool_result" and one.event.get("outcome", "finished") == "finished":
+            of_the_work = one.story is entry.story or (one.story in tree and one.before.turn == 1)
+            if of_the_work and one.type == "tool_result" and one.event.get("outcome", "finished") == "finished":
                 found = []
             elif one.story is entry.story and one.type == "turn_claimed" and one.event["turn"] == entry.event["turn"]:
                 link = self.disk.links[one.before.owner]

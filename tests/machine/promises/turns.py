@@ -5,7 +5,7 @@ from .base import Promise
 
 PROGRESS = {
     *("request_started", "request_overflowed", "request_failed", "assistant_message", "user_message"),
-    *("compaction_started", "compaction_abandoned"),
+    *("compaction_started", "compacted", "compaction_abandoned"),
     *("review_requested", "review_parked", "tool_started", "tool_result"),
     *("result_requested", "tool_deferred", "delegated", "permit_requested", "handoff_requested"),
 }
@@ -45,7 +45,7 @@ class OneTurnRecordsProgress(Promise):
                 self.require(ours or (view.paused == "waiting" and not view.reviews), "paused by another", entry)
             case "history_edited" | "summary_set" | "snapshot":
                 self.require(view.turn is None, "an edit during a turn", entry)
-            case kind if kind in PROGRESS or (kind == "compacted" and not event.get("by_hand")):
+            case kind if kind in PROGRESS and not event.get("by_hand"):
                 self.require(ours, "progress by a worker that does not own the turn", entry)
 
 
