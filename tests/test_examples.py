@@ -12,7 +12,7 @@ import pytest
 import trio
 
 import pixir_py
-from pixir_py.testing import call
+from pixir_py.testing import Hang, call
 from tests import postgres
 from tests.support import ROOT, add, chatting, python, timeline
 
@@ -94,11 +94,13 @@ def write_files_of(page):
     return [Path(name).write_text(code) for name, code in files]
 
 
-async def test_the_readme_waits_across_a_restart(model):
-    model.steps.append(call("refund", amount=50))
-    code = SNIPPETS[0].values[1]
-    assert [await python("-c", code) for _ in range(2)] == [(0, "waiting\n", ""), (0, "done\n", "")]
-    assert "Paid 30." in model.requests[-1]["messages"][-1]["content"]
+async def test_the_readme_streams_and_interrupts(model):
+    model.steps.append(Hang("Roses"))
+    assert await python("-c", SNIPPETS[0].values[1]) == (0, "Roses", "")
+    async with pixir_py.open_runtime(store="sqlite:chat.db") as runtime:
+        (info,) = await pixir_py.conversation.list_sessions(runtime)
+        result = await pixir_py.conversation.wait(pixir_py.Session(runtime, info.id))
+    assert (result.status, result.text) == ("interrupted", "Roses")
 
 
 async def test_the_tutorial_from_its_first_command_to_its_approval(model):
@@ -120,8 +122,6 @@ def test_a_snippet(page, code, model, capsys, monkeypatch, tmp_path):
     monkeypatch.setattr(sys, "argv", ["snippet"])
     if write_files_of(page):
         monkeypatch.syspath_prepend(tmp_path)
-    if "2 + 3" in code:
-        model.steps += [call("add", a=2, b=3), "It is 5."]
 
     async def fragment():
         async with chatting(model.provider(), tools=[add]) as (session, _):
@@ -133,6 +133,13 @@ def test_a_snippet(page, code, model, capsys, monkeypatch, tmp_path):
     printed = capsys.readouterr().out
     assert [line for line in re.findall(r"# prints: (.*)", code) if line not in printed] == []
     assert model.refused == []
+
+
+def test_a_page_opens_with_a_whole_program():
+    openings = {snippet.values[0].name: snippet.values[1] for snippet in SNIPPETS if snippet.id.endswith("-0")}
+    flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+    fragments = {x for x, code in openings.items() if compile(code, x, "exec", flags).co_flags & inspect.CO_COROUTINE}
+    assert fragments <= {"conversations.md", "events.md", "limits.md", "stores.md"}  # these are references
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

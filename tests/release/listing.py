@@ -148,12 +148,24 @@ def entry(name, value):
     return "\n".join(lines + [f"  - {', '.join(members(value))}"] * bool(members(value)))
 
 
+def events(module):
+    """Only the fields, since docs/events.md says what each event means."""
+    common = "*, session_id='', turn=None, seq=None, time=0.0"
+    yield f"See [events](events.md). Each has `.type` and `.to_json()`, and a leading `…` stands for `{common}`.\n"
+    for name in module.__all__:
+        value = getattr(module, name)
+        yield f"- `{name}{signature(value).replace(common, '…') if inspect.isclass(value) else ''}`"
+
+
 def names():
     for short in MODULES:
         module = importlib.import_module(f"pixir_py.{short}".rstrip("."))
         yield f"\n## `{module.__name__}`\n"
         if short in ("aio", "sync"):
             yield f"{', '.join(f'`{name}`' for name in module.__all__)}. See [the bridges](bridges.md)."
+            continue
+        if short == "events":
+            yield from events(module)
             continue
         yield from (entry(name, getattr(module, name)).rstrip() for name in module.__all__ if name != "conversation")
     yield "\n## Values that calls return\n"
@@ -176,9 +188,14 @@ def argument(action):
 def commands():
     with mock.patch.dict(os.environ, clear=True):
         (chooser,) = [x for x in main._parser()._actions if isinstance(x, argparse._SubParsersAction)]
-    yield "\n## Commands\n\nSee [the command line](cli.md).\n"
-    for name, parser in chooser.choices.items():
-        yield f"- `{' '.join(['pixir-py', name, *(argument(x) for x in parser._actions if x.dest != 'help')])}`"
+    usages = {
+        name: " ".join(argument(x) for x in parser._actions if x.dest != "help")
+        for name, parser in chooser.choices.items()
+    }
+    settings = re.search(r"\[--model .*--max-iterations N]", usages["chat"])[0]
+    yield f"\n## Commands\n\nSee [the command line](cli.md). `SETTINGS` stands for `{settings}`.\n"
+    for name, usage in usages.items():
+        yield f"- `pixir-py {name} {usage.replace(settings, 'SETTINGS')}`"
 
 
 async def served_openapi():
