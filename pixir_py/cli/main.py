@@ -94,7 +94,8 @@ def _parser() -> argparse.ArgumentParser:
 
     importing = command("maintenance.import_", "make sessions from exports, OpenAI-style messages or PicoClaw files")
     importing.add_argument("files", metavar="FILE", nargs="+")
-    importing.add_argument("--agent", metavar="NAME", help="the name to record; default: assistant")
+    importing.add_argument("--agents", metavar="MODULE:NAME", help="your agents, whose hooks then see the text first")
+    importing.add_argument("--agent", metavar="NAME", help="default: the first of --agents, or else assistant")
     importing.add_argument("--id", help="in place of the file's key, or else of its name")
     export = command(
         "maintenance.export", "write a session as JSONL, OpenAI-style messages or Markdown", "session", "no json"

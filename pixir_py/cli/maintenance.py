@@ -6,6 +6,7 @@ from argparse import Namespace
 
 from .. import CorruptLog, InvalidInput, PixirError, SessionExists, StoreError, conversation, transfer
 from ..tools import default_store
+from .config import load_agents
 from .sessions import BUILT_IN, complete, find_session, open_existing, open_store
 from .settings import Project
 from .terminal import Exit, note, one_line, print_json, seconds
@@ -18,9 +19,9 @@ async def import_(args: Namespace) -> Exit:
     ]
     if args.id is not None and len(files) > 1:
         raise InvalidInput("--id names one session, so give one file with it.")
-    code = Exit.DONE
-    store = args.given_store or default_store(None if args.agent in BUILT_IN else (), Project.find().root)
-    async with open_store(store) as runtime:
+    code, agents = Exit.DONE, load_agents(args.agents)
+    store = args.given_store or default_store(None if args.agent in BUILT_IN else agents, Project.find().root)
+    async with open_store(store, agents) as runtime:
         for file in files:
             try:
                 done = await transfer.import_file(runtime, file, agent=args.agent, id=args.id)

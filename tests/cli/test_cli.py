@@ -123,6 +123,13 @@ def test_a_review_from_the_command_line(cli):
     ]
 
 
+def test_an_import_passes_the_hooks_of_its_agent(cli):
+    Path("a.jsonl").write_text('{"role": "user", "content": "My card is 4111 1111 1111 1111."}')
+    assert cli("import", "a.jsonl", "--agents", "tests.cli.shop:discreet")[0] == 0
+    exported = cli("export", "a")[1]
+    assert '"agent":"discreet"' in exported and "My card is [card]." in exported and "4111 1111" not in exported
+
+
 def test_import_search_export_copy_doctor_vacuum_and_prune(cli):
     Path("a.jsonl").write_text('{"role": "user", "content": "A trip to Oslo"}\n' * 2)
     Path("a.meta.json").write_text('{"key": "chat:1", "skip": 1, "updated_at": "2020-01-01T00:00:00Z"}')
