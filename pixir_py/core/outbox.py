@@ -8,10 +8,9 @@ acknowledges the `posting` entries that it has read, and puts one with a new key
 import os
 from typing import Any, Literal
 
-from attrs import evolve, field
+from attrs import evolve, field, frozen
 
 from .._util import jsonio
-from .._util.values import Value, frozen
 from . import codec
 from . import events as e
 from .records import Entry, EntryKind, Wait
@@ -21,7 +20,7 @@ KINDS: tuple[EntryKind, ...] = ("outbox", "posting")
 
 
 @frozen(kw_only=True)
-class Outgoing(Value):
+class Outgoing:
     """One thing that a session has to tell the outside."""
 
     key: str

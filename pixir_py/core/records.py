@@ -3,10 +3,9 @@
 from datetime import date
 from typing import Any, Literal
 
-from attrs import asdict, field
+from attrs import asdict, field, frozen
 from msgspec import Struct
 
-from .._util.values import Value, frozen
 from .messages import NO_USAGE, Usage
 
 SessionStatus = Literal["new", "running", "hibernated", "waiting", "orphaned", "finished", "error"]
@@ -14,7 +13,7 @@ Rating = Literal["up", "down"]
 
 
 @frozen(kw_only=True)
-class Review(Value):
+class Review:
     """A tool call that waits for a decision. An approval covers exactly these arguments."""
 
     id: str
@@ -33,7 +32,7 @@ class Review(Value):
 
 
 @frozen(kw_only=True)
-class Wait(Value):
+class Wait:
     """An open tool call that needs something from outside: a decision, or its result."""
 
     kind: Literal["review", "result"]
@@ -59,7 +58,7 @@ def is_expired(wait: Wait, now: float) -> bool:
 
 
 @frozen(kw_only=True)
-class Timer(Value):
+class Timer:
     """A prompt that is queued at a set time."""
 
     name: str
@@ -75,7 +74,7 @@ class Timer(Value):
 
 
 @frozen(kw_only=True)
-class SessionInfo(Value):
+class SessionInfo:
     """A session in brief, as of event `seq`. Times are seconds since the epoch."""
 
     id: str
@@ -141,7 +140,7 @@ class Entry(Struct, frozen=True):
 
 
 @frozen(kw_only=True)
-class Memory(Value):
+class Memory:
     """An entry that later requests recall. It belongs to its session unless it has a namespace."""
 
     id: str
@@ -158,7 +157,7 @@ class Memory(Value):
 
 
 @frozen(kw_only=True)
-class Spending(Value):
+class Spending:
     """What models were paid for. A field by which the rows are not grouped is `None`."""
 
     day: date | None = None
@@ -174,7 +173,7 @@ class Spending(Value):
 
 
 @frozen(kw_only=True)
-class FileChange(Value):
+class FileChange:
     """A workspace file's text before and after a change, with LF line ends."""
 
     path: str

@@ -216,14 +216,27 @@ class Connections:
                     await server.idle.popleft()[1].aclose()
 
 
+class _NoCookies(httpx.Cookies):
+    """A jar that stays empty."""
+
+    def extract_cookies(self, response: httpx.Response) -> None:
+        pass
+
+
+class _Client(httpx.AsyncClient):
+    """A client of the pool. It serves every key, so it keeps no cookies."""
+
+    cookies = _NoCookies()  # type: ignore[override]
+
+
 def _client_maker(scheme: str, host: str) -> Callable[[], httpx.AsyncClient]:
     """A function that makes a client of one connection to this host, by the environment's settings."""
     tls = httpx.create_ssl_context() if scheme == "https" else None
     if urllib.request.getproxies().keys() & {scheme, "all"} and not urllib.request.proxy_bypass(host):
         # httpx reads the proxy settings only for its own transport. Given no TLS context, it would load one each time.
         limits = httpx.Limits(max_connections=1, keepalive_expiry=_IDLE_SECONDS)
-        return partial(httpx.AsyncClient, verify=tls or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), limits=limits)
-    return lambda: httpx.AsyncClient(transport=DirectTransport(tls))
+        return partial(_Client, verify=tls or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), limits=limits)
+    return lambda: _Client(transport=DirectTransport(tls))
 
 
 @contextmanager

@@ -209,22 +209,26 @@ class _Body:
     """A response's decoded chunks, as a context manager that leaves none of httpx's nested generators unfinished."""
 
     def __init__(self, response: httpx.Response) -> None:
-        raw = cast(AsyncGenerator[bytes], response.aiter_raw())
-        # `aiter_bytes` drops its raw generator when it meets bad gzip, so have it read from one that we hold too.
-        response.aiter_raw = lambda chunk_size=None: raw  # type: ignore[method-assign]
-        self._response, self._raw, self._decoded = response, raw, cast(AsyncGenerator[bytes], response.aiter_bytes())
+        self._response = response
+        self._raw = self._decoded = cast(AsyncGenerator[bytes], response.aiter_raw())
 
     async def __aenter__(self) -> AsyncGenerator[bytes]:
         # No compression is asked for, yet some proxies apply it. One layer of zlib has a bounded ratio; others do not.
-        encoding = self._response.headers.get("content-encoding", "").lower()
-        if re.search("br|zstd|,", encoding) and not self._response.is_closed:
-            await self._response.aclose()
+        response, raw = self._response, self._raw
+        encoding = response.headers.get("content-encoding", "").lower()
+        if encoding and re.search("br|zstd|,", encoding) and not response.is_closed:
+            await response.aclose()
             raise httpx.DecodingError(f"the answer is compressed with {encoding:.40}, which was not asked for")
+        if encoding or response.is_closed:
+            # `aiter_bytes` drops its raw generator when it meets bad gzip, so have it read from one that we hold too.
+            response.aiter_raw = lambda chunk_size=None: raw  # type: ignore[method-assign]
+            self._decoded = cast(AsyncGenerator[bytes], response.aiter_bytes())
         return self._decoded
 
     async def __aexit__(self, *_: object) -> None:
         try:
-            await self._decoded.aclose()
+            if self._decoded is not self._raw:
+                await self._decoded.aclose()
             if not self._response.is_closed:
                 # `aclose` ends only the outermost generator, but a cancelled read passes through them all.
                 with trio.move_on_after(0), suppress(httpx.HTTPError):
@@ -234,6 +238,8 @@ class _Body:
             await self._raw.aclose()
         finally:
             await self._response.aclose()
+            # A response and its stream refer to each other, which keeps the request's bytes until a collection.
+            self._response.stream = httpx.ByteStream(b"")
 
 
 async def _error_body(chunks: AsyncGenerator[bytes]) -> bytes:

@@ -6,7 +6,7 @@ import weakref
 from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import trio
 from trio.lowlevel import ParkingLot
@@ -198,9 +198,6 @@ class Topic:
 
 # The draft: the assistant message that is streaming now, which no store keeps.
 
-if TYPE_CHECKING:
-    pass
-
 _generations = itertools.count()
 
 
@@ -344,6 +341,3 @@ class HiddenDraft(Draft):
 
     def request_retrying(self, cause: str, delay: float) -> None:
         self._shown.request_retrying(cause, delay)
-
-
-# A subscription to a whole runtime.

@@ -37,14 +37,14 @@ def take_up(worker: Worker, tx: Transaction, cause: Cause, live: LiveValues) -> 
         case "claim":
             live = live.for_turn(turn.options)
             worker.held.add(state.id, turn.input_id, replace(live, agents=None, taken=True))
-            tx.add(_claim(worker, tx, live))
+            tx.add(_claim(worker, tx, live, by_mail=cause in ("report", "parent")))
             return True
         case "leave":
             tx.add(*[_claim(worker, tx, live)] if tx.orphaned else [], leave_for_others(tx.now))
     return False
 
 
-def _claim(worker: Worker, tx: Transaction, live: LiveValues) -> e.TurnClaimed:
+def _claim(worker: Worker, tx: Transaction, live: LiveValues, *, by_mail: bool = False) -> e.TurnClaimed:
     """A claim, with an estimate for any request that the old owner left unfinished."""
     state, turn, usage = tx.state, tx.state.turn, NO_USAGE
     if turn and turn.request and not turn.paused:
@@ -52,8 +52,10 @@ def _claim(worker: Worker, tx: Transaction, live: LiveValues) -> e.TurnClaimed:
         model = live.provider or turn.options.model or (agent and agent.model) or ""
         usage, tx.model = with_cost(usage, agent, model) if agent else usage, name_of(model)
     released = tx.orphaned and tx.released
+    # Mail takes up a stopped turn for a caller who has named only another session of the tree.
+    unasked = live.unattended or (by_mail and live.relayed and (tx.orphaned or state.status == "hibernated"))
     return e.TurnClaimed(
-        worker=worker.id, usage=usage, released=released, unasked=live.unattended, traceparent=live.traceparent
+        worker=worker.id, usage=usage, released=released, unasked=unasked, traceparent=live.traceparent
     )
 
 

@@ -135,7 +135,8 @@ class StoreHealth:
 
 T = TypeVar("T")
 
-Phase = Literal["serving", "tending", "waiting", "idle"]
+Phase = Envelope | Literal["tending", "waiting", "idle"]
+"""What the task is doing. An envelope is the command that it serves."""
 Exit = Literal["stopped", "unloaded", "deleted", "crashed", "shutdown"]
 
 _TRUST_SECONDS = 0.5
@@ -159,8 +160,6 @@ class SessionTask:
         self._log, self._health = Log(worker, session_id), StoreHealth()
         self._runner = Runner(worker, session_id, self)
         self._phase: Phase = "waiting"
-        self._serving: Envelope | None = None
-        """The command that is being served."""
         self._exit: Exit | None = None
         """Why the task has been asked to leave."""
         self._tend_at = math.inf
@@ -183,7 +182,6 @@ class SessionTask:
             if self._exit in ("stopped", "deleted") and not busy:
                 return self._exit
             if envelope := self.commands.take():
-                self._phase = "serving"
                 await self._answer(envelope)
             elif busy:
                 self._phase = "waiting"
@@ -208,7 +206,7 @@ class SessionTask:
         return idle
 
     async def _answer(self, envelope: Envelope) -> None:
-        self._serving = envelope
+        self._phase = envelope
         try:
             self._health.refuse_if_late(self._deadline)
             try:
@@ -220,7 +218,7 @@ class SessionTask:
                 raise
         except PixirError as error:
             envelope.error = error
-        self._serving = None
+        self._phase = "waiting"
         envelope.done.set()
         if self._log.unsure or (self._runner.run and self._runner.run.ending):
             self._tend_at = min(self._tend_at, trio.current_time() + 0.1)
@@ -347,7 +345,8 @@ class SessionTask:
     @property
     def _deadline(self) -> float:
         """How long the command being served may keep trying the store."""
-        return (self._serving.sent if self._serving else trio.current_time()) + self.worker.limits.store_seconds
+        since = self._phase.sent if isinstance(self._phase, Envelope) else trio.current_time()
+        return since + self.worker.limits.store_seconds
 
     # Writing
 
@@ -432,9 +431,8 @@ class SessionTask:
 
     def peek(self) -> View | None:
         """The view, if the store can confirm at once that a `Read` would find nothing to do."""
-        if (
-            self._phase == "serving" or self.commands
-        ):  # a read must see what an earlier command, whose sender has left, did
+        # A read must see what an earlier command did, even one whose sender has left.
+        if isinstance(self._phase, Envelope) or self.commands:
             return None
         log = self._log
         settled = not (log.stale or log.unsure or log.topic.notice or self._exit or self._health.failing_since)
@@ -463,7 +461,7 @@ class SessionTask:
     def is_busy(self) -> bool:
         owns_turn = self._log.state is not None and self._log.state.owner == self.worker.id
         tends = (
-            self._phase in ("tending", "serving")
+            self._phase not in ("waiting", "idle")
             or self._tend_at == -math.inf
             or (owns_turn and self._tend_at < math.inf)
         )
@@ -476,9 +474,9 @@ class SessionTask:
         return fresh and self.commands.awaited and not self._log.unsure
 
     def fail_current_command(self, error: Exception) -> None:
-        if self._serving:
-            self._serving.fail(error)
-            self._serving = None
+        if isinstance(self._phase, Envelope):
+            self._phase.fail(error)
+            self._phase = "waiting"
 
     def release(self) -> None:
         """Let go of every turn, and leave the log as it is."""

@@ -59,31 +59,31 @@ def repair(value: Any, root: Schema, *, refuse_unknown: bool = False) -> Any:
 
     With `refuse_unknown`, a key that the schema does not declare raises `ValueError`.
     """
+    return _repaired(value, [root], root, refuse_unknown)
 
-    def visit(value: Any, schemas: list[Any]) -> Any:
-        may_be_json = isinstance(value, str) and value.lstrip().startswith(("{", "["))
-        if not (may_be_json or isinstance(value, dict | list | tuple)):
-            return value
-        choices = _choices(schemas, root)
-        kinds = [choice.get("type") for choice in choices]
-        if not kinds or None in kinds:  # anything is allowed here
-            return value
-        if may_be_json and "string" not in kinds:
-            with suppress(ValueError):
-                value = jsonio.copy_plain(jsonio.loads(value))
-        if isinstance(value, list | tuple):
-            return [visit(item, [_item(each, at) for each in choices]) for at, item in enumerate(value)]
-        if not isinstance(value, dict):
-            return value
-        if refuse_unknown:
-            choices = _declaring_all(value, choices)
-        return {
-            key: visit(item, [_property(each, key) for each in choices])
-            for key, item in value.items()
-            if item not in (None, "") or not _means_unused(key, item, choices, root)
-        }
 
-    return visit(value, [root])
+def _repaired(value: Any, schemas: list[Any], root: Schema, refuse_unknown: bool) -> Any:
+    may_be_json = isinstance(value, str) and value.lstrip().startswith(("{", "["))
+    if not (may_be_json or isinstance(value, dict | list | tuple)):
+        return value
+    choices = _choices(schemas, root)
+    kinds = [choice.get("type") for choice in choices]
+    if not kinds or None in kinds:  # anything is allowed here
+        return value
+    if may_be_json and "string" not in kinds:
+        with suppress(ValueError):
+            value = jsonio.copy_plain(jsonio.loads(value))
+    if isinstance(value, list | tuple):
+        return [_repaired(item, [_item(x, at) for x in choices], root, refuse_unknown) for at, item in enumerate(value)]
+    if not isinstance(value, dict):
+        return value
+    if refuse_unknown:
+        choices = _declaring_all(value, choices)
+    return {
+        key: _repaired(item, [_property(x, key) for x in choices], root, refuse_unknown)
+        for key, item in value.items()
+        if item not in (None, "") or not _means_unused(key, item, choices, root)
+    }
 
 
 def _choices(schemas: list[Any], root: Schema) -> list[Schema]:

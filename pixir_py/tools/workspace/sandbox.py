@@ -139,14 +139,15 @@ class Confinement:
         self._add(spelled if _real(spelled) == self._root else self._root, "write")
         for folder in sandbox.write:
             self._add(self._root / os.path.expanduser(folder), "write")
-        for folder in (*_SYSTEM, *self._toolchains(), *self._repository_of_worktree()):
-            if self._access_to(_real(folder)) != "write":
-                self._add(Path(folder), "read")
+        for needed in (*map(Path, _SYSTEM), *self._toolchains(), *self._repository_of_worktree()):
+            if self._access_to(_real(needed)) != "write":
+                self._add(needed, "read")
         for folder in sandbox.read:
             self._add(self._root / os.path.expanduser(folder), "read")
         self._add(home, "scratch")
         self._must_stay_absent = self._protect_settings()
-        for secret in (*store_paths(ctx), settings_folder(), *_SYSTEM_SECRETS, *self._host_sockets()):
+        secrets: list[str | Path] = [*store_paths(ctx), settings_folder(), *_SYSTEM_SECRETS, *self._host_sockets()]
+        for secret in secrets:
             self._restrict(Path(secret), "hide")
 
         self.search_path = os.pathsep.join(x for x in os.get_exec_path() if self._is_beyond_reach(x))
