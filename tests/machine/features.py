@@ -40,11 +40,12 @@ class WholeMachine(Machine):
         networked=one_of(False, False, True),
         hooked=one_of(False, False, True),
         strict=one_of(False, False, True),
+        posts=one_of(False, True),
         moves=scripts | new_scripts,
         then=paces,
     )
-    def open(self, seed, workers, fault_rate, lag, networked, hooked, strict, moves, then):
-        self.begin(seed, workers, fault_rate, lag, networked, hooked=hooked, strict=strict, moves=moves, then=then)
+    def open(self, seed, workers, fault_rate, lag, networked, moves, then, **features):
+        self.begin(seed, workers, fault_rate, lag, networked, moves=moves, then=then, **features)
 
     def pass_writes(self, count):
         for _ in range(count):
@@ -161,6 +162,27 @@ class WholeMachine(Machine):
     def follow_a_tree(self, how):
         self.world.follow_tree(self.world.slot(self.story(how).id, how.other), self.story(how).id)
         self.world.advance(how.then)
+
+    # The outbox
+
+    @precondition(lambda self: self.world.chat.is_used)
+    @rule(how=hows, given_up=one_of(None, 0, 1))
+    def operate_the_outbox(self, how, given_up):
+        if given_up is None:
+            self.call(how, conversation.retry_delivery)
+        else:
+            self.call(how, self.world.chat.give_up, given_up)
+
+    @precondition(lambda self: self.world.chat.is_used)
+    @rule(at=one_of(0, 1, 3, 0.005, 0.01, 1.2), mishap=mishaps, setup=setups, then=paces)
+    def lose_worker_as_it_posts(self, at, mishap, setup, then):
+        posts = self.world.chat.posts
+        count = len(posts)
+        self.begin_anew(How(False, 0, None, None, 0), "answers", {}, 1)
+        self.world.loop.advance(2.0, until=lambda: len(posts) > count)
+        self.world.advance(at)
+        other = bool(posts) and posts[-1].worker is not self.world.workers[self.world.slot("s", False)]
+        self.lose_worker(other, mishap, setup, False, then)
 
     # The feed
 

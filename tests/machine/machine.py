@@ -128,10 +128,10 @@ class Machine(RuleBasedStateMachine):
         then=paces,
     )
     def open(self, seed, workers, fault_rate, lag, networked, moves, then):
-        self.begin(seed, workers, fault_rate, lag, networked, hooked=False, strict=False, moves=moves, then=then)
+        self.begin(seed, workers, fault_rate, lag, networked, moves=moves, then=then)
 
-    def begin(self, *world, hooked, strict, moves, then):
-        self.world = World(*world, hooked, strict)
+    def begin(self, *world, moves, then, **features):
+        self.world = World(*world, **features)
         self.checks = [promise(self.world) for promise in self.promises]
         self.world.subscribe(0, "s", 0, 0)
         self.send(How(False, 0, None, None, then), "reject", moves, "a", {})

@@ -215,6 +215,7 @@ class Model:
             _Provider(self, worker, agent),
             tools=tools,
             hooks=hooks,
+            outbox=worker.world.chat.outbox(worker),
             dry_run=self.strict and agent == "expert",
             retry_for=settings.retry_for,
             instructions=place,

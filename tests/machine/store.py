@@ -174,15 +174,25 @@ class Link(Connection):
             return deleted
 
         subjects = [x.info.id for x in commit.appends] + [x.session_id for x in commit.deletions]
+        # Only a session's task is restarted. The outbox's commits, and a closing worker's last, are made by none.
+        of_a_task = bool(subjects) or any(kind == "mail" for _, kind, _ in commit.acks)
         subjects += [session_id for session_id, _, _ in commit.acks]
-        # A commit with no subject is a closing worker's last, which no session's task makes.
-        return await self._attempt("write", next(iter(subjects), ""), operation, may_crash=bool(subjects))
+        return await self._attempt("write", next(iter(subjects), ""), operation, may_crash=of_a_task)
 
     def _as_seen(self, info):
         if info.status != "running" or info.worker == self.id:
             return info
-        dead = not self.disk.lives(info.worker) or trio.current_time() < self.disk.links[info.worker].suspected_until
-        return evolve(info, status="orphaned") if dead else info
+        return evolve(info, status="orphaned") if self._seems_dead(info.worker) else info
+
+    def _seems_dead(self, worker):
+        return not self.disk.lives(worker) or trio.current_time() < self.disk.links[worker].suspected_until
+
+    async def is_connected(self, worker):
+        async def operation():
+            await trio.lowlevel.checkpoint()
+            return not self._seems_dead(worker)
+
+        return await self._attempt("read", "", operation)
 
     async def read(self, session_id, after, limit):
         async def operation():
@@ -216,14 +226,15 @@ class Link(Connection):
 
     def _due(self, now):
         for story in self._stories():
-            count = sum(entry.due is not None and entry.due <= now for entry in story.pending.values())
-            if (info := self._as_seen(story.info)).status == "orphaned" or count:
-                yield Due(info, count)
+            kinds = [entry.kind for entry in story.pending.values() if entry.due is not None and entry.due <= now]
+            if (info := self._as_seen(story.info)).status == "orphaned" or kinds:
+                yield Due(info, len(kinds) - kinds.count("posting"), kinds.count("posting"))
 
     async def due(self, now, agents, *, orphans):
         async def operation():
             await trio.lowlevel.checkpoint()
-            return [x for x in self._due(now) if (x.entries or orphans) and (agents is None or x.info.agent in agents)]
+            found = [x for x in self._due(now) if x.entries or x.posts or orphans]
+            return [x for x in found if agents is None or x.info.agent in agents]
 
         return await self._attempt("read", "", operation)
 

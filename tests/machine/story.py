@@ -150,6 +150,10 @@ class Story:
         """The entries that were written together with this one."""
         return [other for other in self.entries if other.event["append"] == entry.event["append"]]
 
+    def answer(self, turn):
+        """The text of a turn that ended `done`."""
+        return self.find("assistant_message", turn=turn)[-1].event.get("text", "")
+
     def at(self, seq):
         return self.entries[seq - 1].after
 

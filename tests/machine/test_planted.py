@@ -326,6 +326,30 @@ async def an_interrupt_discards_a_timers_prompt(real, session, **options):
     return await real(session, **options)
 
 
+# 15: what is owed
+
+
+@planted_in_entries(promises.WhatIsOwedIsDelivered, opening="fails", posts=True)
+def an_error_is_not_owed(entry):
+    return [] if entry.kind == "outbox" and b'"error"' in entry.body else [entry]
+
+
+@planted_in_entries(promises.WhatIsOwedIsDelivered, steps=5, posts=True)
+def a_message_gets_a_new_key_after_a_failure(entry):
+    return [replace(entry, body=entry.body.replace(b'"key":"', b'"key":"0'))] if b"OSError" in entry.body else [entry]
+
+
+@planted(promises.WhatIsOwedIsDelivered, Link, "entries", opening="defers three", posts=True)
+async def the_newest_message_is_posted_first(real, link, kinds, *args):
+    entries = await real(link, kinds, *args)
+    return entries[::-1] if "outbox" in kinds else entries
+
+
+@planted(promises.WhatIsOwedIsDelivered, Link, "is_connected", steps=5, posts=True)
+async def a_worker_that_posts_is_taken_for_dead(real, link, worker):
+    return False
+
+
 # Timers, state, handoffs and the feed
 
 
@@ -363,7 +387,7 @@ def test_a_planted_bug_breaks_its_promise(promise, owner, name, bug, opening, th
         promises = (promise,)
 
         def begin(self, *settings, **options):
-            super().begin(*settings, **{"hooked": False, "strict": False, **world}, moves=[opening], then=0.1)
+            super().begin(*settings, **world, moves=[opening], then=0.1)
             if then:
                 then(self)
 

@@ -10,6 +10,7 @@ import trio
 
 from pixir_py import Limits, Session, SessionCrashed, StoreError, conversation, open_runtime
 
+from .chat import Chat
 from .loop import Spinning, pause, seeded_loop
 from .model import Model, NoContext
 from .store import CALM, Disk, Link, NetworkedLink
@@ -65,7 +66,12 @@ class Worker:
     def __init__(self, world, settings):
         self.world, self.settings, self.link = world, settings, world.link_type(world.disk)
         self.limits = Limits(
-            idle_seconds=settings.idle_seconds, queued_inputs=3, store_seconds=5, child_depth=2, children=6
+            idle_seconds=settings.idle_seconds,
+            queued_inputs=3,
+            store_seconds=5,
+            callback_seconds=10,
+            child_depth=2,
+            children=6,
         )
         self.context_failures = 0
         self.runtime, self.opened, self.leaving = None, trio.Event(), trio.Event()
@@ -120,7 +126,7 @@ class Worker:
 
 
 class World(logging.Handler):
-    def __init__(self, seed, settings, fault_rate, lag, networked, hooked, strict):
+    def __init__(self, seed, settings, fault_rate, lag, networked, *, hooked=False, strict=False, posts=False):
         super().__init__(logging.WARNING)
         self.link_type = NetworkedLink if networked else Link
         self.pending, self.finished, self.subscribers, self.logged, self.escaped = [], [], [], [], []
@@ -132,7 +138,7 @@ class World(logging.Handler):
         self.loop = self._stack.enter_context(seeded_loop(seed))
         self._listen(logging.getLogger("pixir_py"))
         self.disk = Disk(seed, 0, lag)
-        self.model = Model(self.disk, hooked, strict)
+        self.model, self.chat = Model(self.disk, hooked, strict), Chat(self.disk, posts)
         self.workers = [self._start(one) for one in settings]
         self.sessions = ["s"]
         self.act(0, "s", create)

@@ -6,6 +6,7 @@ from .calls import AToolCallRunsAtMostOnce
 from .endings import EveryWaitHasAnEnd
 from .failures import AFailureStaysInItsSession
 from .feeds import AReaderOfATreeMissesNothing, TheFeedGivesEveryEvent
+from .owed import WhatIsOwedIsDelivered
 from .rules import AHandoffLasts, HooksSeeTextFirst, NoChangeOfStateIsLost, RulesFollowTheWork
 from .stored import AcknowledgedMeansStored
 from .subscribers import ASubscriberMissesNothing
@@ -29,6 +30,7 @@ PROMISES = (
     HooksSeeTextFirst,
     RulesFollowTheWork,
     AnAcceptedPromptIsAnswered,
+    WhatIsOwedIsDelivered,
     ATimerFiresOnce,
     AHandoffLasts,
     NoChangeOfStateIsLost,

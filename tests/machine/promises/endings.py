@@ -1,5 +1,6 @@
 """Whatever needs nobody's help comes to an end once the faults stop."""
 
+import json
 import math
 
 from ..loop import EPOCH
@@ -40,6 +41,9 @@ class EveryWaitHasAnEnd(Promise):
             yield ("a child that nobody wants", last), max(_last_write(story), story.parent.entries[-1].time)
         for mail in (entry for entry in story.pending.values() if entry.kind == "mail"):
             yield ("mail", mail), mail.due - EPOCH
+        for message in (entry for entry in story.pending.values() if entry.kind == "outbox"):
+            posts = [x.began for x in self.world.chat.posts if x.message.session_id == story.id]
+            yield ("a message", message), max([json.loads(message.body)["created"] - EPOCH, *posts])
         for began in view.waits.values():
             if expiry(began) < math.inf:
                 yield ("an expiry", began), expiry(began) - EPOCH

@@ -104,9 +104,9 @@ class AcknowledgedMeansStored(Promise):
 
     def _resume(self, act, story):
         claims = [x for x in self.disk.entries[act.started : act.ended] if x.type == "turn_claimed"]
-        ours = any(x.writer == act.worker.link.id and x.story in story.tree() for x in claims)
+        meanwhile = any(x.story in story.tree() for x in claims)  # by this call, or by one that it raced
         unasked = story.find("turn_claimed", upto=act.last, turn=act.result, unasked=True)
-        self.require(ours or unasked, "no claim", act)
+        self.require(meanwhile or unasked, "no claim", act)
 
     def _wait(self, act, story):
         result = act.result
