@@ -9,11 +9,13 @@ import shelve
 import tempfile
 from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager
+from datetime import date
+from typing import Any
 
 import trio
 from attrs import Factory, asdict, define, evolve
 
-from pixir_py import Agent, Memory, SessionInfo, conversation, open_runtime
+from pixir_py import Agent, Memory, SessionInfo, Spending, conversation, open_runtime
 from pixir_py.stores import (
     Append,
     Commit,
@@ -28,6 +30,7 @@ from pixir_py.stores import (
     Span,
     decode,
     encode,
+    sum_spending,
     with_entries,
 )
 from pixir_py.testing import ScriptedProvider, check_store
@@ -42,6 +45,7 @@ class Contents:
     blobs: dict[str, dict[str, bytes]] = Factory(dict)
     entries: dict[EntryId, tuple[bytes, float | None]] = Factory(dict)
     memories: dict[tuple[str, str, str], bytes] = Factory(dict)
+    spending: list[Spending] = Factory(list)
     feed: list[tuple[str, str | None, int, int]] = Factory(list)
     feed_name: str = Factory(lambda: os.urandom(6).hex())
 
@@ -128,6 +132,7 @@ class ShelfStore(Connection):
             contents.entries.pop(id, None)
         contents.entries |= {x.id: (x.body, x.due) for x in commit.puts if x.session_id in contents.infos}
         contents.memories |= {(x.agent, x.namespace or "", x.id): encode(x) for x in commit.memories}
+        contents.spending += commit.spending
         deleted = [id for deletion in commit.deletions for id in contents.delete(deletion.session_id)]
         self._save(contents)
         return deleted
@@ -178,6 +183,9 @@ class ShelfStore(Connection):
 
     async def list_namespaces(self) -> list[tuple[str, str]]:
         return list({(agent, namespace) for agent, namespace, _ in (await self._load()).memories})
+
+    async def spending(self, by: Collection[Any], since: date | None, until: date | None) -> list[Spending]:
+        return sum_spending((await self._load()).spending, by, since, until)
 
 
 async def main() -> None:

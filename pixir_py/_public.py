@@ -41,7 +41,7 @@ from .core.messages import Message, ToolCall, Usage
 from .core.options import Budget, Limits
 from .core.outbox import Outgoing
 from .core.prices import Price
-from .core.records import FileChange, Memory, Review, SessionInfo, Timer, Wait
+from .core.records import FileChange, Memory, Review, SessionInfo, Spending, Timer, Wait
 from .runtime.agent import Agent, CompactionJob, Hooks
 from .runtime.lifecycle import Runtime, Session, open_runtime
 from .runtime.live_values import traceparent
@@ -97,6 +97,7 @@ __all__ = [
     "SessionExists",
     "SessionInfo",
     "SessionNotFound",
+    "Spending",
     "StoreError",
     "Timer",
     "Tool",

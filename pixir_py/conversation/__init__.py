@@ -8,8 +8,8 @@ from .handle import screen
 from .memory import forget_memory, memories, write_memory
 from .oneshot import complete, run_once
 from .outbox import give_up_delivery, retry_delivery, undelivered
-from .queries import children, count_sessions, get, history, list_sessions, read_log, replay
-from .sessions import delete, fork, monitor, start, state, stop, update, update_state
+from .queries import children, count_sessions, get, history, list_sessions, read_log, replay, spending
+from .sessions import delete, fork, monitor, rate, start, state, stop, update, update_state
 from .subscriptions import subscribe
 from .transcripts import follow, transcript
 from .turns import chat, interrupt, pending_inputs, resume, retry, run, send, withdraw
@@ -43,6 +43,7 @@ __all__ = [
     "pending_waits",
     "preview",
     "prune",
+    "rate",
     "read_log",
     "replay",
     "resolve",
@@ -56,6 +57,7 @@ __all__ = [
     "send",
     "set_history",
     "set_summary",
+    "spending",
     "start",
     "state",
     "stop",

@@ -2,19 +2,21 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any, TypeVar
 
 import trio
 
 from ..core import history, openai_style, validate
 from ..core.errors import CompactionFailed, InvalidInput, PixirError
-from ..core.events import CompactionAbandoned, SummarySet
+from ..core.events import Compacted, CompactionAbandoned, SummarySet
 from ..core.inputs import refuse_if_busy
 from ..core.messages import Message, Role
 from ..core.transaction import Transaction
 from ..providers.protocol import Provider
 from ..runtime import model_request
 from ..runtime.config import config_outside_turn
+from ..runtime.prices import name_of
 from ..runtime.screening import screen_message
 from .handle import (
     Session,
@@ -110,17 +112,23 @@ async def compact(session: Session, *, model: str | None = None, provider: Provi
     options, live = turn_options({"model": model, "provider": provider}, worker.limits)
     before = await state_of(session)
     refuse_if_busy(before)
-    compaction = model_request.Compaction(await config_outside_turn(worker, before, live, options), before)
+    config = await config_outside_turn(worker, before, live, options)
+    compaction = model_request.Compaction(config, before)
+
+    def record(outcome: Compacted | CompactionAbandoned, tx: Transaction) -> str | None:
+        tx.model = name_of(config.model)
+        return history.compact(tx, outcome, before)
+
     try:
         outcome = await compaction.run()
     except BaseException:  # what it has spent counts all the same
         cut_short = CompactionAbandoned(reason="It was cut short.", usage=compaction.usage)
         with trio.move_on_after(worker.limits.cancel_seconds, shield=True), suppress(PixirError):
-            await commit(session, lambda tx: history.compact(tx, cut_short, before))
+            await commit(session, partial(record, cut_short))
         raise
     if outcome is None:
         return False
-    why_not = await commit(session, lambda tx: history.compact(tx, outcome, before))
+    why_not = await commit(session, partial(record, outcome))
     if why_not not in (None, model_request.NO_GAIN):
         raise CompactionFailed(f"Session {session.id!r} was not compacted. {why_not}")
     return why_not is None

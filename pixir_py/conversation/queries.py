@@ -1,16 +1,17 @@
 """Looking at sessions, without changing them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from datetime import UTC, date, datetime, timedelta
 from typing import Any, Literal, get_args
 
 from .._util.copies import detached
 from ..core import validate
-from ..core.errors import SessionNotFound
+from ..core.errors import InvalidInput, SessionNotFound
 from ..core.events import DurableEvent
 from ..core.journal import Replay, journal
 from ..core.messages import Message
-from ..core.records import SessionInfo, SessionStatus
+from ..core.records import Rating, SessionInfo, SessionStatus, Spending
 from ..core.state import State
 from ..runtime.agent import Agent
 from ..runtime.lifecycle import Runtime
@@ -40,6 +41,7 @@ async def list_sessions(
     agent: str | Agent | None = None,
     metadata: Mapping[str, Any] | None = None,
     search: str | None = None,
+    rating: Rating | None = None,
     limit: int | None = None,
     before: SessionInfo | None = None,
     children: bool = False,
@@ -48,13 +50,15 @@ async def list_sessions(
     """Sessions in brief, the most recently created or updated first. It starts no task, and reads logs only to search.
 
     `metadata` matches the sessions that have each of these keys with this value, and `search` those
-    whose messages, title or summary hold each of its words, in any case. For pages, give a `limit`,
-    and pass each page's last info as `before` to get the next. Children are left out unless `children` is true.
+    whose messages, title or summary hold each of its words, in any case. `rating` matches those with a turn
+    that has it. For pages, give a `limit`, and pass each page's last info as `before` to get the next. Children are
+    left out unless `children` is true.
     """
     worker = worker_of(runtime)
     validate.one_of(status, "status", (*get_args(SessionStatus), None))
     validate.kind(agent, "agent", isinstance(agent, str | Agent), "an agent or its name")
     validate.kind(before, "before", isinstance(before, SessionInfo), "an info from the previous page")
+    validate.one_of(rating, "rating", (*get_args(Rating), None))
     validate.one_of(order, "order", ("created", "updated"))
     if limit is not None:
         validate.number(limit, "limit", least=0, whole=True)
@@ -62,6 +66,7 @@ async def list_sessions(
         status=status,
         agent=agent.name if isinstance(agent, Agent) else agent,
         metadata=validate.json_object(metadata or {}, "metadata", worker.limits.metadata_bytes),
+        rating=rating,
         limit=limit,
         before=before,
         children=bool(children),
@@ -76,6 +81,47 @@ async def list_sessions(
 async def count_sessions(runtime: Runtime) -> dict[tuple[str, SessionStatus], int]:
     """How many sessions have each agent and status, as `{(agent, status): count}`. Children are left out."""
     return await worker_of(runtime).store.count_sessions()
+
+
+Day = date | str | float
+_GROUPINGS = ("day", "account", "agent", "model")
+
+
+async def spending(
+    runtime: Runtime,
+    *,
+    by: Sequence[Literal["day", "account", "agent", "model"]] = ("day",),
+    since: Day | None = None,
+    until: Day | None = None,
+) -> list[Spending]:
+    """What the store's sessions have spent, deleted ones too, grouped and sorted by these fields. It reads no log.
+
+    Args:
+        since: The first day, in UTC: a date, or one like `"2027-01-04"`. A datetime or a timestamp is rounded down.
+        until: The first day that is left out. A datetime or a timestamp is rounded up.
+    """
+    store = worker_of(runtime).store
+    names: Any = [by] if isinstance(by, str) else by
+    validate.kind(names, "by", isinstance(names, list | tuple), 'a list, such as ["day", "account"]')
+    for name in names or ():
+        validate.one_of(name, "by", _GROUPINGS)
+    first = _day(since, "since", timedelta())
+    return await store.spending(names or (), first, _day(until, "until", timedelta(days=1, microseconds=-1)))
+
+
+def _day(given: Day | None, name: str, rounding: timedelta) -> date | None:
+    try:
+        if isinstance(given, str):
+            given = date.fromisoformat(given)
+        elif isinstance(given, int | float) and not isinstance(given, bool):
+            given = datetime.fromtimestamp(given, UTC)
+        if isinstance(given, datetime):
+            return (given.astimezone(UTC) + rounding).date()
+        if given is None or isinstance(given, date):
+            return given
+    except (ValueError, OverflowError, OSError):
+        pass
+    raise InvalidInput(f"{name} must be a day, such as 2027-01-04, not {given!r:.80}.")
 
 
 async def read_log(session: Session, *, after: int, limit: int) -> list[DurableEvent]:

@@ -4,7 +4,7 @@ import os
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, get_args
 
 from attrs import evolve
 
@@ -12,11 +12,12 @@ from .._util.copies import detached
 from ..core import app_state, timers, validate
 from ..core import events as e
 from ..core.blobs import state_changed
-from ..core.errors import CorruptLog, InvalidInput, LogTruncated, SessionExists, SessionNotFound, UnknownAgent
+from ..core.errors import CorruptLog, InvalidInput, LogTruncated, NoTurn, SessionExists, SessionNotFound, UnknownAgent
 from ..core.events import AgentChanged, DurableEvent, SessionCreated, SessionUpdated
 from ..core.fold import apply
 from ..core.messages import Message
 from ..core.options import Options
+from ..core.records import Rating
 from ..core.state import OpenCall, State
 from ..core.transaction import Transaction
 from ..runtime import commands, screening
@@ -185,6 +186,23 @@ async def update(
         afresh = apply(state, AgentChanged(agent=name, seq=state.seq + 1))
         events.append(AgentChanged(agent=name, screened=(await worker.find_agents(afresh, name)).screen_input))
     await commit(session, lambda tx: tx.add(*events))
+
+
+async def rate(session: Session, turn: int, rating: Rating, *, note: str | None = None, by: str | None = None) -> None:
+    """Rate a turn `"up"` or `"down"`, in place of any earlier rating. It is no activity, and no model sees it."""
+    worker = worker_of(runtime_of(session))
+    validate.number(turn, "turn", least=1, whole=True)
+    validate.one_of(rating, "rating", get_args(Rating))
+    by = None if by in (None, "") else check_id(worker, by, "rater's name")
+    if note not in (None, ""):
+        note = await screen(session, validate.text(note, "note", worker.limits.memory_chars, "memory_chars"))
+
+    def plan(tx: Transaction) -> None:
+        if turn > tx.state.turns:
+            raise NoTurn(f"Session {session.id!r} has no turn {turn} to rate. It has had {tx.state.turns}.")
+        tx.add(e.TurnRated(turn=turn, rating=rating, note=note or None, by=by))
+
+    await commit(session, plan)
 
 
 # Forks

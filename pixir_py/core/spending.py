@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable
 from datetime import UTC, date, datetime
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from attrs import evolve
 
@@ -11,6 +11,7 @@ from .messages import NO_USAGE
 from .records import Spending
 
 Grouping = Literal["day", "account", "agent", "model", "copied_from"]
+EVERY_GROUPING: tuple[Grouping, ...] = get_args(Grouping)
 
 EVENTS = {
     "assistant_message",

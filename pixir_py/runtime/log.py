@@ -178,7 +178,15 @@ def commit_of(tx: Transaction, answer_chars: int) -> Commit:
     if tx.outgoing:
         puts += [*map(entry_of, tx.outgoing), Posting().to(tx.state.id, tx.now)]
     deletions = [Deletion(id) for id in tx.deletions]
-    return Commit(appends=appends, acks=tx.acks, drops=drops, puts=puts, memories=tx.memories, deletions=deletions)
+    return Commit(
+        appends=appends,
+        acks=tx.acks,
+        drops=drops,
+        puts=puts,
+        memories=tx.memories,
+        spending=tx.spending,
+        deletions=deletions,
+    )
 
 
 def release_of(session_id: str, worker: str) -> Entry:

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from .._util.lazy import on_first_use
 from ..core.records import Entry, EntryId, EntryKind
+from ..core.spending import sum_spending
 from .protocol import (
     Append,
     Commit,
@@ -48,5 +49,6 @@ __all__ = [
     "Store",
     "decode",
     "encode",
+    "sum_spending",
     "with_entries",
 ]

@@ -6,13 +6,14 @@ For each session a store keeps:
 - its entries: what it waits for, its timers and its mail, each with an optional due time;
 - its blobs: large content that records refer to by id.
 
-Beside the sessions it keeps the memories of namespaces, and the feed. `commit` is the one write to sessions.
+Beside the sessions it keeps namespaces' memories, the spending and the feed. `commit` is the one write to sessions.
 """
 
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, suppress
+from datetime import date
 from functools import cached_property
 from typing import Any, Literal, Protocol, TypeVar, get_args, runtime_checkable
 
@@ -22,7 +23,8 @@ from msgspec import Struct
 
 from ..core import codec
 from ..core.errors import CorruptLog, InvalidInput
-from ..core.records import Entry, EntryId, EntryKind, Memory, SessionInfo, SessionStatus, Timer, Wait
+from ..core.records import Entry, EntryId, EntryKind, Memory, Rating, SessionInfo, SessionStatus, Spending, Timer, Wait
+from ..core.spending import Grouping
 from .search_index import IndexEntry as IndexEntry
 from .search_index import SearchIndex
 
@@ -86,6 +88,8 @@ class Commit(Struct, frozen=True, kw_only=True):
     session that does not exist is left out, also if another worker deletes that session at the same moment."""
     memories: Sequence[Memory] = ()
     """Each is kept under its agent and namespace, in place of any there with the same id."""
+    spending: Sequence[Spending] = ()
+    """To add to the store's sums, which no deletion changes."""
     deletions: Sequence[Deletion] = ()
 
 
@@ -120,6 +124,7 @@ class Query:
     agent: str | None = None
     metadata: Mapping[str, Any] = field(factory=dict)
     namespace: str | None = None
+    rating: Rating | None = None
     ids: Collection[str] | None = None
     root: str | None = None
     """Only the descendants of this root."""
@@ -142,6 +147,7 @@ class Query:
             and (self.ids is None or info.id in self.ids)
             and self.root in (None, info.root)
             and self.namespace in (None, info.namespace)
+            and self.rating in (None, *info.ratings)
             and all(key in info.metadata and _same(info.metadata[key], x) for key, x in self.metadata.items())
             and (self.children or info.spawned_by is None)
             and (self.before is None or self.place(info) < self.place(self.before))
@@ -249,6 +255,10 @@ class Connection(ABC):
     @abstractmethod
     async def list_namespaces(self) -> list[tuple[str, str]]:
         """Each agent and namespace that has a memory."""
+
+    @abstractmethod
+    async def spending(self, by: Collection[Grouping], since: date | None, until: date | None) -> list[Spending]:
+        """What `sum_spending` would make of all the spending that was ever committed."""
 
     async def put_memory(self, memory: Memory) -> None:
         await self.commit(Commit(memories=[memory]))

@@ -1,6 +1,7 @@
 """The rules of the store protocol, as checks to run on any store."""
 
 from collections.abc import Awaitable, Callable, Sequence
+from datetime import date
 from functools import partial
 from typing import Any, get_args
 
@@ -9,7 +10,8 @@ from attrs import evolve
 
 from .._util.exception_groups import unwrapped
 from ..core.messages import Usage
-from ..core.records import Entry, EntryKind, Memory, SessionInfo, Timer, Wait
+from ..core.records import Entry, EntryKind, Memory, SessionInfo, Spending, Timer, Wait
+from ..core.spending import EVERY_GROUPING, sum_spending
 from ..stores.protocol import (
     Append,
     Commit,
@@ -514,6 +516,35 @@ async def _remembers(store: Store) -> None:
         _same(sorted(await connection.list_namespaces()), sorted({(m.agent, m.namespace) for m in (new, *strangers)}))
         for memory in strangers:
             _same(await connection.list_memories(memory.agent, memory.namespace or "", None, captured=False), [memory])
+
+
+@_check
+async def _sums_spending(store: Store) -> None:
+    """Spending is added by the commits that fit, of any worker. It is summed as asked, and outlives its session."""
+    days = [date(2027, 1, day) for day in (1, 2, 3)]
+    usages = [Usage(9, 2, 3, 4, 1, cost=0.25), Usage(2**40, estimated=True)]
+    spent = [
+        Spending(day=days[n % 3], account=account, agent=_ALIKE[n % 2], model="m", usage=usages[n % 2], requests=n)
+        for n, account in enumerate([None, None, *_AWKWARD])
+    ]
+    spent += [*spent[:4], evolve(spent[0], copied_from="other", model="")]
+    async with store.connect("one") as one, store.connect("two") as two:
+        _same(await one.spending([], None, None), [])
+        await one.commit(Commit(appends=[_new()], spending=spent))
+        _same(await _fits(two.commit(Commit(appends=[_new()], spending=spent))), False)
+        await two.commit(Commit(spending=spent, deletions=[Deletion("s")]))
+        for by in (), EVERY_GROUPING, *([name] for name in EVERY_GROUPING):
+            for since, until in (None, None), (days[1], None), (days[0], days[2]):
+                _same(await one.spending(by, since, until), sum_spending(spent * 2, by, since, until))
+
+
+@_check
+async def _lists_by_rating(store: Store) -> None:
+    """A listing by rating follows the newest info."""
+    async with store.connect("one") as connection:
+        await connection.commit(Commit(appends=[_new(ratings=("down",)), _new("t", ratings=("down", "up")), _new("u")]))
+        await _append(connection, _info(seq=2, ratings=("up",)), _records(2))
+        _same([sorted(await _ids(connection, rating=rating)) for rating in ("up", "down")], [["s", "t"], ["t"]])
 
 
 @_check

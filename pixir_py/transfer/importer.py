@@ -196,7 +196,7 @@ _INPUT_FIELDS: dict[type, str] = {
     **dict.fromkeys([e.UserMessage, e.MemoryWritten, e.AnswerRejected], "text"),
     **dict.fromkeys([e.SessionCreated, e.SessionUpdated], "title"),
     **dict.fromkeys([e.SummarySet, e.Compacted, e.Snapshot], "summary"),
-    e.ReviewDecided: "note",
+    **dict.fromkeys([e.ReviewDecided, e.TurnRated], "note"),
 }
 """The field of each kind of event that `on_input` hooks see."""
 

@@ -11,7 +11,8 @@ from ..conversation.erasure import descendants, memories_in
 from ..conversation.handle import worker_of
 from ..core.errors import CorruptLog, LogTruncated, SessionNotFound, UnsupportedVersion
 from ..core.outbox import message_in
-from ..core.records import Entry, EntryKind, SessionInfo
+from ..core.records import Entry, EntryKind, SessionInfo, Spending
+from ..core.spending import EVERY_GROUPING
 from ..runtime.lifecycle import Runtime
 from ..runtime.log_reader import read_range
 from ..stores.protocol import Append, Commit, Conflict, Connection, Query
@@ -37,7 +38,7 @@ async def copy_sessions(
     ids: Collection[str] | None = None,
     on_progress: Callable[[Copied, int], object] = lambda copied, total: None,
 ) -> list[Copied]:
-    """Copy sessions, or what they have gained since an earlier copy. With no `ids`, all, and all memories.
+    """Copy sessions, or what they have gained since an earlier copy. With no `ids`: all, memories and spending.
 
     A session that `ids` names brings its descendants.
 
@@ -58,7 +59,29 @@ async def copy_sessions(
         there = {memory.id: memory for memory in await memories_in(destination, *place)}
         if new := [memory for memory in await memories_in(origin, *place) if there.get(memory.id) != memory]:
             await destination.commit(Commit(memories=new))
+    if ids is None:
+        await _copy_spending(origin, destination)
     return results
+
+
+async def _copy_spending(origin: Connection, destination: Connection) -> None:
+    """Add what the target lacks. Rows keep the name of the store that they began in, so nothing counts twice."""
+    source, target = [(await store.read_feed(0, 1)).name for store in (origin, destination)]
+    there = {_place(row): row for row in await destination.spending(EVERY_GROUPING, None, None)}
+    new = []
+    for row in await origin.spending(EVERY_GROUPING, None, None):
+        began_in = row.copied_from or source
+        row = evolve(row, copied_from=None if began_in == target else began_in)
+        if (old := there.get(_place(row))) is None:
+            new.append(row)
+        elif (row.requests, row.usage.total_tokens) > (old.requests, old.usage.total_tokens):
+            new.append(evolve(row, usage=row.usage._since(old.usage), requests=row.requests - old.requests))
+    if new:
+        await destination.commit(Commit(spending=new))
+
+
+def _place(row: Spending) -> tuple[object, ...]:
+    return tuple(getattr(row, name) for name in EVERY_GROUPING)
 
 
 async def _trees(origin: Connection, ids: Collection[str] | None) -> list[list[str]]:

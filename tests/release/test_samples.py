@@ -49,6 +49,8 @@ async def test_a_stored_sample_opens_whole_and_goes_on(sample, kind):
         assert len(await conversation.list_sessions(runtime, metadata={"user": "u1"})) == 2
         sessions = {id: await conversation.start(runtime, id=id) for id in expected}
         assert as_then({id: await describe(session) for id, session in sessions.items()}, expected) == expected
+        (spent,), roots = await conversation.spending(runtime, by=[]), await conversation.list_sessions(runtime)
+        assert spent.usage.total_tokens == sum(info.usage.total_tokens for info in roots) > 0
 
         (review,) = await conversation.pending_reviews(runtime)
         await conversation.decide(sessions[review.session_id], review.id, approve=True)

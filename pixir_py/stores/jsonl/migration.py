@@ -39,7 +39,7 @@ def create_database(db: sqlite3.Connection, folder: Folder, workers_folder: Path
             for statement in SCHEMA:
                 db.execute(statement)
             names, writing = folder.names(), FolderTransaction(db, "", folder)
-            progress = migration.Progress(name, len(names))
+            progress, writing.counts_new_files = migration.Progress(name, len(names)), True
             for start in range(0, len(names), migration.AT_ONCE):
                 writing.refresh(chunk := names[start : start + migration.AT_ONCE])
                 progress.advance(len(chunk))

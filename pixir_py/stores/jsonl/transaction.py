@@ -17,9 +17,9 @@ from ..._util import jsonio
 from ...core import codec
 from ...core.errors import CorruptLog, UnsupportedVersion
 from ...core.records import Entry, SessionInfo
-from ..keys import escape, key_of
+from ..keys import escape, key_of, unescape
 from ..protocol import Append, Commit
-from ..sql import migration, tables
+from ..sql import migration, spending, tables
 from ..sqlite.database import DIALECT, as_json, insert, transaction
 from ..sqlite.transaction import Deleted, Transaction
 from ..sqlite.writer import Write, Writer
@@ -103,6 +103,8 @@ class FolderTransaction(Transaction):
         super().__init__(db, worker)
         self._folder, self._needs_intent = folder, needs_intent
         self.additions: list[Addition] = []
+        self.counts_new_files = False
+        """The database is being made, so what the files have spent is not counted yet."""
         self._taken: list[Commit] = []
         self._deleted_names: list[str] = []
 
@@ -212,6 +214,10 @@ class FolderTransaction(Transaction):
             elif old.seq > info.seq:
                 self.restart_in_feed([key])
             self.delete_rows("pixir_entries", _OF_LOGGED_KINDS, key)
+        if self.counts_new_files or (old and old.log == info.log):  # as after a crash that followed a plain append
+            after, agent = (old.seq, unescape(old.agent)) if old else (0, info.agent)
+            records = (line for line in log.readable() if after < line.seq <= info.seq)
+            self.spent += spending.in_records(((x.seq, x.record) for x in records), info.account, agent)
         entries = [*log.entries(end), *migration.relink_mail(info, end.stored_info)]
         if old:
             self.load([key], [tables.entry_key(entry.id) for entry in entries])

@@ -7,7 +7,8 @@ import psycopg
 
 from ..._util import jsonio
 from ...core.errors import StoreError
-from ..sql import migration
+from ...core.spending import EVERY_GROUPING, sum_spending
+from ..sql import migration, spending
 from ..sql.tables import FORMAT, entry_key, entry_text
 from . import schema
 from .link import Address
@@ -45,7 +46,9 @@ _INSERT_ENTRIES = """INSERT INTO {t}entries (session, kind, key, due, body)
     SELECT x ->> 0, x ->> 1, x ->> 2, (x ->> 3)::float8, x ->> 4 FROM json_array_elements(%s) x
     ON CONFLICT DO NOTHING"""
 _INSERT_MEMORIES = "INSERT INTO {t}memories SELECT * FROM json_populate_recordset(NULL::{t}memories, %s)"
-_NEW_TABLES = ["sessions", "entries", "labels", "memories", "blobs", "unnoted", "feed", "feed_meta"]
+_INSERT_SPENDING = f"""INSERT INTO {{t}}spending AS s SELECT {spending.SUMMED}
+    FROM json_populate_recordset(NULL::{{t}}spending, %s) GROUP BY 1, 2, 3, 4, 5, 6, 7, 8"""
+_NEW_TABLES = ["sessions", "entries", "labels", "memories", "spending", "blobs", "unnoted", "feed", "feed_meta"]
 
 
 def migrate(address: Address) -> None:
@@ -108,6 +111,9 @@ class _Migration:
             progress.advance(len(chunk))
         for chunk in self._chunks(f"SELECT {migration.MEMORY_COLUMNS}, convert_to(body, 'UTF8') FROM old_memories"):
             self._execute(_INSERT_MEMORIES, migration.convert_memories(chunk, self._details_of))
+        records = self._chunks(spending.RECORDS.format(t=self._prefix, body="convert_to(body, 'UTF8')"))
+        spent = sum_spending(spending.in_records(record for chunk in records for record in chunk), EVERY_GROUPING)
+        self._execute(_INSERT_SPENDING, [dict(zip(spending.COLUMNS, x, strict=True)) for x in spending.rows_of(spent)])
 
     def _details_of(self, keys: list[str]) -> migration.Details:
         sql = f"SELECT key, details FROM {{t}}sessions WHERE {schema.DIALECT.among.format('key', '%s')}"

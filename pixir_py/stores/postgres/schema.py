@@ -2,7 +2,7 @@
 
 from ...core import codec
 from ...core.errors import StoreError
-from ..sql import tables
+from ..sql import spending, tables
 from ..sql.queries import Dialect
 from .link import Link, Refused
 
@@ -155,6 +155,7 @@ DECLARE
     c jsonb;
     x jsonb;
     deleted text[];
+    spent {{t}}spending[];
 BEGIN
     PERFORM FROM {{t}}sessions WHERE key = ANY (ARRAY(
         SELECT coalesce((SELECT r.key FROM {{t}}sessions r WHERE r.key = s.root), s.key) FROM {{t}}sessions s
@@ -187,6 +188,11 @@ BEGIN
                     session = excluded.session, body = excluded.body;
             END LOOP;
         END IF;
+        IF c ? 'spending' THEN
+            FOR x IN SELECT jsonb_array_elements(c -> 'spending') LOOP
+                spent := array_append(spent, jsonb_populate_record(NULL::{{t}}spending, x));
+            END LOOP;
+        END IF;
         IF c ? 'deletions' THEN
             FOR x IN SELECT jsonb_array_elements(c -> 'deletions') LOOP
                 deleted := deleted || {{t}}delete_tree(me, x #>> '{{}}');
@@ -194,6 +200,10 @@ BEGIN
         END IF;
         RETURN NEXT to_json(deleted);
     END LOOP;
+    IF spent IS NOT NULL THEN
+        INSERT INTO {{t}}spending AS s SELECT {spending.SUMMED} FROM unnest(spent) GROUP BY 1, 2, 3, 4, 5, 6, 7, 8
+            {spending.ADD};
+    END IF;
 END $$"""
 
 _SPANS_AT_ONCE = 500

@@ -11,6 +11,7 @@ from ...core.errors import StoreError
 from ..batcher import Batcher
 from ..keys import escape, key_of, unescape
 from ..protocol import Append, Commit, Conflict
+from ..sql import spending
 from ..sql.tables import entry_key, entry_text, memory_row, session_row
 from .link import Link, Refused
 from .workers import Signals
@@ -37,7 +38,8 @@ class Writer:
         self.batcher: Batcher[_Encoded] = Batcher(self._run)
 
     async def commit(self, commit: Commit) -> list[str]:
-        encoded, repeatable = _encode(commit), not (commit.appends or commit.acks or commit.puts)
+        encoded = _encode(commit, self._worker)
+        repeatable = not (commit.appends or commit.acks or commit.puts or commit.spending)
         return list(await self._link.retry(lambda: self.batcher.submit(encoded), repeatable=repeatable))
 
     async def _run(self, batch: list[_Encoded]) -> list[object]:
@@ -77,7 +79,7 @@ def _parts(batch: list[_Encoded]) -> Iterator[list[_Encoded]]:
             start, size = end, 0
 
 
-def _encode(commit: Commit) -> _Encoded:
+def _encode(commit: Commit, worker: str) -> _Encoded:
     def end(session_id: str, log: str | None, seq: int, *, may_be_free: bool) -> dict[str, object]:
         return {"key": key_of(session_id), "log": log, "seq": seq, "may_be_free": may_be_free}
 
@@ -90,6 +92,7 @@ def _encode(commit: Commit) -> _Encoded:
         "drops": list(map(entry_key, (*commit.acks, *commit.drops))),
         "puts": [[*entry_key(entry.id), entry.due, entry_text(entry)] for entry in commit.puts],
         "memories": list(map(memory_row, commit.memories)),
+        "spending": [dict(zip(spending.COLUMNS, x, strict=True)) for x in spending.rows_of(commit.spending, worker)],
         "deletions": [key_of(deletion.session_id) for deletion in commit.deletions],
     }
     ids = [id for x in commit.appends for id in (x.info.id, x.info.root) if id is not None]

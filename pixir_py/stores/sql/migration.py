@@ -1,4 +1,4 @@
-"""What the migration from formats 1 and 2 makes of a stored info, in any store. It reads no log.
+"""What the migration from formats 1 and 2 makes of a stored info, in any store.
 
 Those formats kept a session's waits, timers and due times inside its info, and knew no `root`.
 """

@@ -8,6 +8,7 @@ import logging
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Collection, Sequence
+from datetime import date
 from typing import Any, ClassVar
 
 from attrs import evolve
@@ -15,9 +16,11 @@ from msgspec import Struct
 
 from ...core import codec
 from ...core.errors import CorruptLog, UnsupportedVersion
-from ...core.records import Entry, EntryKind, Memory, SessionInfo, SessionStatus
+from ...core.records import Entry, EntryKind, Memory, SessionInfo, SessionStatus, Spending
+from ...core.spending import Grouping, sum_spending
 from ..keys import digest_of, key_of, unescape
 from ..protocol import Connection, Due, FeedPage, Query, Span, with_entries
+from . import spending
 from .tables import labels_of, read_entry, read_info
 
 logger = logging.getLogger("pixir_py")
@@ -169,6 +172,10 @@ class SQLConnection(Connection):
         samples = [codec.decode(body or "", Memory, "A memory") for (body,) in await self._rows(sql, slow=True)]
         return [(memory.agent, memory.namespace or "") for memory in samples]
 
+    async def spending(self, by: Collection[Grouping], since: date | None, until: date | None) -> list[Spending]:
+        rows = await self._rows(spending.statement(by), slow=True, since=str(since or ""), until=str(until or "a"))
+        return sum_spending((spending.read_row(row) for row in rows if row[-1] is not None), by)
+
     async def survey(self) -> dict[str, str | None]:
         found: dict[str, str | None] = {}
         sql, after = "SELECT key, id FROM {t}sessions WHERE key > $after ORDER BY key LIMIT 5000", ""
@@ -244,7 +251,8 @@ class Guide(Struct, frozen=True):
 
 
 def guides_of(query: Query) -> list[Guide]:
-    guides = [Guide("labels", "label", label) for label in labels_of(query.metadata, query.namespace)[:_MOST_LABELS]]
+    labels = labels_of(query.metadata, query.namespace, [query.rating] if query.rating else [])
+    guides = [Guide("labels", "label", label) for label in labels[:_MOST_LABELS]]
     if query.status:
         guides.append(Guide("sessions", "status", "running" if query.status == "orphaned" else query.status))
     if query.agent is not None:

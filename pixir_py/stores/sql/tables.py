@@ -2,8 +2,9 @@
 
     sessions   a row for each session, with its info and the columns by which it is found
     entries    what is pending for each session, in order, with due times
-    labels     a hash of each session's namespace and of each item of its metadata, for listings
+    labels     a hash of each session's namespace, ratings and each item of its metadata, for listings
     memories   the memories of namespaces
+    spending   what was spent on each day, by account, agent and model
     unnoted    the sessions that have changed or gone since the feed was last read
     feed       the spans that readers of the feed have numbered
 
@@ -12,7 +13,7 @@ Each store adds its own tables for records and blobs. In SQL, `{t}` stands for t
 
 import hashlib
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from msgspec import Struct
@@ -62,6 +63,11 @@ CREATE TABLE {t}memories (
 );
 CREATE INDEX {i}memories_by_age ON {t}memories (scope, captured, created, id);
 CREATE INDEX {i}memories_by_session ON {t}memories (session) WHERE captured = 1;
+CREATE TABLE {t}spending (
+    level int, day {key}, key {key}, writer {key}, account text, agent text, model text, copied_from text,
+    input_tokens float8, output_tokens float8, cached_tokens float8, cache_write_tokens float8, reasoning_tokens float8,
+    cost float8, estimated float8, requests float8, PRIMARY KEY (level, day, key, writer)
+);
 CREATE TABLE {t}unnoted (n {serial}, key {key}, id text NOT NULL, log {key} UNIQUE);
 CREATE TABLE {t}feed (
     position bigint PRIMARY KEY, id text NOT NULL, log {key}, after bigint NOT NULL, upto bigint NOT NULL
@@ -120,7 +126,7 @@ def session_row(info: SessionInfo) -> SessionRow:
         None if info.spawned_by is None else key_of(info.spawned_by),
         jsonio.dumps(changing).decode(),
         jsonio.dumps(details).decode(),
-        labels_of(info.metadata, info.namespace),
+        labels_of(info.metadata, info.namespace, info.ratings),
     )
 
 
@@ -129,9 +135,9 @@ def read_info(session_id: str, info: str, details: str | None) -> SessionInfo:
     return codec.decode(f"{info[:-1]},{(details or '')[1:]}", SessionInfo, f"The info of session {session_id!r}")
 
 
-def labels_of(metadata: Mapping[str, Any], namespace: str | None) -> list[int]:
+def labels_of(metadata: Mapping[str, Any], namespace: str | None, ratings: Sequence[str] = ()) -> list[int]:
     """Equal values have equal labels. Unequal ones may too, so a listing checks what it finds."""
-    texts = [f"{name}={_label_text(value)}" for name, value in metadata.items()]
+    texts = [f"{name}={_label_text(value)}" for name, value in metadata.items()] + [f"rated {x}" for x in ratings]
     if namespace is not None:
         texts.append(namespace)
     hashes = (hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=4).digest() for text in texts)

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from ..sql import migration
+from ...core.spending import EVERY_GROUPING, sum_spending
+from ..sql import migration, spending
 from ..workers import living_workers
 from .database import PREFIX, create_tables
 from .transaction import Transaction
@@ -78,6 +79,9 @@ def _convert(db: sqlite3.Connection, progress: migration.Progress) -> None:
         for memory in migration.convert_memories(chunk, writing.details_of):
             writing.put_memory(memory)
         writing.flush()
+    records = db.execute(spending.RECORDS.format(t=PREFIX, body="CAST(body AS BLOB)"))
+    writing.spent = sum_spending(spending.in_records(records), EVERY_GROUPING)
+    writing.flush()
 
 
 def _chunks(db: sqlite3.Connection, sql: str) -> Iterator[Sequence[Any]]:

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..._util import jsonio
-from ...core.records import Entry
+from ...core.records import Entry, Spending
 from ..keys import digest_of, key_of, unescape
 from ..protocol import Append, Commit, Conflict
-from ..sql import tables
+from ..sql import spending, tables
 from ..sql.tables import EntryKey, MemoryRow, SessionRow, entry_key
 from .database import DIALECT, PREFIX, as_json, insert
 from .erasure import BLOBS, EVENTS, TEXTS, Heap
@@ -30,6 +30,8 @@ _UPSERT = """INSERT INTO pixir_sessions VALUES {} ON CONFLICT (key) DO UPDATE SE
     info = excluded.info, details = excluded.details, writer = excluded.writer, xact = excluded.xact"""
 # Setting a column rewrites its index even if the value is the same, so only a batch that changes an agent does.
 _UPSERT_WITH_AGENT = f"{_UPSERT}, agent = excluded.agent"
+_ADD_SPENDING = f"INSERT INTO pixir_spending AS s VALUES {{}} {spending.ADD}"
+_SPENDING_MARKS = f"({','.join('?' * len(spending.COLUMNS))})"
 _NUMBER_SPANS = f"""INSERT INTO pixir_feed SELECT last + row_number() OVER (ORDER BY n), u.id, u.log,
     coalesce((SELECT max(upto) FROM pixir_feed f WHERE f.log = u.log), 0), coalesce(s.seq, 0)
     FROM pixir_feed_meta, (SELECT * FROM pixir_unnoted ORDER BY n LIMIT {_SPANS_AT_ONCE}) u
@@ -79,6 +81,7 @@ class Transaction:
         self._entries: dict[EntryKey, Entry] = {}
         self._dropped: list[EntryKey] = []
         self._memories: dict[tuple[str, str], MemoryRow] = {}
+        self.spent: list[Spending] = []
         self._new_texts: list[tuple[int, str]] = []
         self._old_texts: list[int] = []
 
@@ -134,6 +137,7 @@ class Transaction:
             self.put_entry(entry)
         for memory in commit.memories:
             self.put_memory(tables.memory_row(memory))
+        self.spent += commit.spending
         return True
 
     def _end(self, session_id: str) -> tuple[str, int] | None:
@@ -157,12 +161,13 @@ class Transaction:
         self._write_logs(self._appends)
         self._write_entries()
         self._write_memories()
+        insert(self.db, _ADD_SPENDING, _SPENDING_MARKS, list(spending.rows_of(self.spent)))
         if self._old_texts:
             self._erase(TEXTS, f"id IN {_LISTED}", as_json(self._old_texts))
         insert(self.db, "INSERT INTO pixir_texts VALUES {}", "(NULL,?,?)", self._new_texts)
         self.appended_bytes += sum(len(text) for _, text in self._new_texts)
         self._sessions, self._appends, self._entries, self._dropped, self._memories = {}, [], {}, [], {}
-        self._new_texts, self._old_texts = [], []
+        self.spent, self._new_texts, self._old_texts = [], [], []
 
     def _add_text(self, text: str) -> int:
         self._last_text_id += 1
