@@ -25,7 +25,7 @@ FLAGS = ["--disable-gpu", "--disable-software-rasterizer", "--disable-smooth-scr
 def browser():
     if not shutil.which("chromium"):
         pytest.skip("chromium is not on the PATH")
-    expect.set_options(timeout=60_000)
+    expect.set_options(timeout=30_000)
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=FLAGS)
 
@@ -58,7 +58,7 @@ def console(request, site, page_for):
     url, runtime, model = site
     size, scheme = request.param.split("-")
     page, errors, failures = page_for(size), [], request.session.testsfailed
-    page.set_default_timeout(60_000)
+    page.set_default_timeout(30_000)
     page.emulate_media(color_scheme=scheme)
 
     def note_violation(message):

@@ -1,9 +1,10 @@
 """Tabs, tokens and restarts."""
 
 import sys
+import time
 from pathlib import Path
 from subprocess import PIPE, Popen
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 import pytest
 from playwright.sync_api import expect
@@ -11,11 +12,19 @@ from playwright.sync_api import expect
 from tests.server.test_http import served
 from tests.support import ROOT
 
-from .support import on
+from .support import TOKEN, on
 
 STUCK = """
 from pixir_py import Agent, testing
 shop = Agent("shop", testing.ScriptedProvider([testing.Hang("Half an answer")]))
+"""
+BLOCKS_SESSION_A = """
+WebSocket = class extends WebSocket {
+  constructor(url, protocols) {
+    super(url, url.endsWith("id=a") && window.socketOfA ? "refused" : protocols);
+    if (url.endsWith("id=a")) window.socketOfA = this;
+  }
+}
 """
 
 
@@ -90,3 +99,31 @@ def test_make_serve_has_a_review_a_question_a_child_and_a_timer(console):
             expect(console.button("Cancel the timer follow-up")).to_be_visible()
         finally:
             process.terminate()
+
+
+@on("desktop-light", any_size=False)
+def test_trouble_ends_with_the_next_connection_and_a_refused_token_waits_for_the_sentence(console, browser):
+    console.start("a", "About apples.")
+    console.start("b", "About pears.")
+    with browser.new_context() as context:
+        tab = context.new_page()
+        tab.clock.install()
+        tab.add_init_script(BLOCKS_SESSION_A)
+        tab.goto(f"{console.url}#token={quote(TOKEN)}&session=a")
+        expect(tab.get_by_role("log")).to_contain_text("re: About apples.")
+        tab.route("**/console/session?id=a", lambda route: route.abort())
+        tab.evaluate("socketOfA.close()")
+        expect(tab.get_by_text("Not connected")).to_be_visible()
+        tab.get_by_role("link", name="About pears.").click()
+        expect(tab.get_by_role("log")).to_contain_text("re: About pears.")
+        expect(tab.get_by_text("Not connected")).to_be_hidden()
+
+        tab.clock.pause_at(time.time() + 5)
+        tab.route("**/turns?*", lambda route: route.fulfill(status=401))
+        box = tab.get_by_role("textbox", name="Message")
+        box.press_sequentially("One.\n")
+        expect(box).to_have_value("One.")
+        tab.keyboard.type(" Two.")
+        expect(box).to_have_value("One. Two.")
+        tab.clock.run_for(2000)
+        expect(tab.get_by_label("Token")).to_have_value("")

@@ -1,5 +1,6 @@
 // Requests to the HTTP API.
 import { refused, token } from "./credentials.js";
+import { useEffect, useState } from "./ui.js";
 
 const TIMEOUT_MILLISECONDS = 60_000;
 
@@ -41,6 +42,19 @@ function unanswered() {
 export async function request(method, path, body) {
   const response = await fetchChecked(path, { method, body: typeof body === "object" ? JSON.stringify(body) : body });
   return response.status === 204 ? null : response.json().catch(unanswered);
+}
+
+// The `value` at this path, or the `problem` with getting it. Neither is ever another path's.
+export function useFetched(path, get = (path) => request("GET", path)) {
+  const [got, setGot] = useState({});
+  const [attempt, reload] = useState();
+  useEffect(() => {
+    let isWanted = true;
+    const keep = (outcome) => isWanted && setGot({ path, ...outcome });
+    get(path).then((value) => keep({ value }), (error) => keep({ problem: error.message }));
+    return () => (isWanted = false);
+  }, [path, attempt]);
+  return { ...(got.path === path && got), reload: () => reload({}) };
 }
 
 export async function fetchBlob(path) {

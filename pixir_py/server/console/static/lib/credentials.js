@@ -1,4 +1,5 @@
 // The bearer token. It lasts as long as the tab, and tabs that are open together share it.
+import { afterTyping } from "./focus.js";
 import { shared } from "./ui.js";
 
 const KEY = "pixir-token";
@@ -21,11 +22,13 @@ export function setToken(value) {
   otherTabs.postMessage({ token: value });
 }
 
-// The server has refused this token, or the lack of one.
+// The server has refused this token, or the lack of one. The rest of a sentence must not go into the token's box.
 export function refused(value) {
-  if (value !== token() || status.get().isNeeded) return;
-  status.set({ ...status.get(), isNeeded: true, hadToken: value !== null });
-  otherTabs.postMessage({ refused: value });
+  afterTyping(() => {
+    if (value !== token() || status.get().isNeeded) return;
+    status.set({ ...status.get(), isNeeded: true, hadToken: value !== null });
+    otherTabs.postMessage({ refused: value });
+  });
 }
 
 otherTabs.onmessage = ({ data }) => {

@@ -9,6 +9,14 @@ let typedAt = -Infinity;
 export const isTyping = () => performance.now() - typedAt < TYPING_MILLISECONDS;
 export const setTyping = (value) => void (typedAt = value ? performance.now() : -Infinity);
 
+// Runs `act` now, or when whoever is writing in a text box has paused.
+let wroteAt = -Infinity;
+document.addEventListener("input", () => (wroteAt = performance.now()));
+export function afterTyping(act) {
+  const left = wroteAt + TYPING_MILLISECONDS - performance.now();
+  left > 0 ? setTimeout(afterTyping, left, act) : act();
+}
+
 // The focused element, and then those of its ancestors that can take the focus.
 let trail = [];
 

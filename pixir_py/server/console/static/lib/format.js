@@ -7,13 +7,13 @@ const UNITS = [
   ["min", 60],
   ["s", 1],
 ];
-const compact = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 });
 let clockOffset = 0;
 
 export const setServerTime = (time) => void (clockOffset = time - Date.now() / 1000);
 export const now = () => Date.now() / 1000 + clockOffset;
 
 export const number = (value) => value.toLocaleString("en");
+export const compact = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 }).format;
 export const plural = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 export const capitalized = (text) => text[0].toUpperCase() + text.slice(1);
 export const titleOf = (session) => session.title || session.id;
@@ -38,7 +38,7 @@ export const date = (time) => new Date(time * 1000).toLocaleString([], { dateSty
 
 export function tokens(usage) {
   const total = usage.input_tokens + usage.output_tokens;
-  return total ? `${usage.estimated ? "~" : ""}${compact.format(total)} tokens` : "";
+  return total ? `${usage.estimated ? "~" : ""}${compact(total)} tokens` : "";
 }
 
 export function cost({ cost, estimated }) {

@@ -4,11 +4,18 @@ import { randomId, shared } from "./ui.js";
 const FILE_MILLISECONDS = 86_400_000;
 const keyOf = (name) => `pixir:${location.pathname}:${name}`;
 
-// An object that `change` updates and stores. It is `shared`, and takes no room while it equals `initial`.
+const values = new Map();
+
+// The object of this name, which `change` updates and stores. It is `shared`, and takes no room while it equals `initial`.
 export function stored(name, initial) {
+  if (!values.has(name)) values.set(name, openValue(name, initial));
+  return values.get(name);
+}
+
+function openValue(name, initial) {
   const value = shared({ ...initial, ...JSON.parse(sessionStorage.getItem(keyOf(name))) });
-  function change(values) {
-    value.set({ ...value.get(), ...values });
+  function change(fields) {
+    value.set({ ...value.get(), ...fields });
     const text = JSON.stringify(value.get());
     try {
       if (text === JSON.stringify(initial)) sessionStorage.removeItem(keyOf(name));
@@ -19,6 +26,7 @@ export function stored(name, initial) {
   }
   function rename(newName) {
     sessionStorage.removeItem(keyOf(name));
+    values.set(newName, values.get(name)).delete(name);
     name = newName;
     change({});
   }

@@ -27,7 +27,7 @@ async function follow(path, stopped, onMessage, onStatus) {
   for (let failures = 0; !stopped.aborted; failures++) {
     const attempt = new AbortController();
     const end = () => attempt.abort();
-    let failure = null;
+    let [failure, isHeard] = [null, false];
     let silence = setTimeout(end, SILENCE_MILLISECONDS);
     const receive = (text) => {
       const message = JSON.parse(text);
@@ -35,9 +35,10 @@ async function follow(path, stopped, onMessage, onStatus) {
       silence = setTimeout(end, SILENCE_MILLISECONDS);
       if (message.type === "beat") return setServerTime(message.time);
       if (message.type === "error") return (failure = new Failure(message.error.message, message.status));
-      if (failures) onStatus({});
-      failures = 0;
-      if (!stopped.aborted) onMessage(message);
+      if (stopped.aborted) return;
+      if (!isHeard) onStatus({}); // The trouble may be that of the path before this one.
+      [failures, isHeard] = [0, true];
+      onMessage(message);
     };
     stopped.addEventListener("abort", end, { signal: attempt.signal });
     try {
@@ -49,7 +50,8 @@ async function follow(path, stopped, onMessage, onStatus) {
     clearTimeout(silence);
     end();
     if (stopped.aborted) return;
-    if (failure?.status && failure.status <= 500) return onStatus({ failure });
+    // After a 401 the page stays as it is, until `credentials.js` asks for the token.
+    if (failure?.status && failure.status <= 500 && failure.status !== 401) return onStatus({ failure });
     if (failures || failure) onStatus({ trouble: failure?.message ?? "The connection was lost." });
     await new Promise((resolve) => setTimeout(resolve, RETRY_MILLISECONDS[failures] ?? RETRY_MILLISECONDS.at(-1)));
   }

@@ -4,7 +4,7 @@ import { arrowKeys, isTextBox } from "../lib/focus.js";
 import { titleOf } from "../lib/format.js";
 import { go, sessionLink } from "../lib/route.js";
 import { Icon, html, useLayoutEffect, useRef, useState } from "../lib/ui.js";
-import { Dialog, IconButton, Problem, closeDialog, useAction } from "./controls.js";
+import { Form, IconButton, useAction } from "./controls.js";
 import { report, tell } from "./toasts.js";
 
 const EXPORTS = [
@@ -131,25 +131,5 @@ function Menu({ items, onChoose, onClose }) {
         `,
       )}
     </div>
-  `;
-}
-
-function Form({ title, button, tone = "primary", onSubmit, onClose, children }) {
-  const { run, isBusy, problem } = useAction();
-  const submit = (event) => {
-    event.preventDefault();
-    run(() => onSubmit(new FormData(event.target)).then(() => closeDialog(event)));
-  };
-  return html`
-    <${Dialog} title=${title} onClose=${onClose}>
-      <form onSubmit=${submit}>
-        ${children}
-        <${Problem} text=${problem} />
-        <footer>
-          <button type="button" onClick=${closeDialog}>Cancel</button>
-          <button class=${tone} aria-disabled=${isBusy}>${button}</button>
-        </footer>
-      </form>
-    <//>
   `;
 }

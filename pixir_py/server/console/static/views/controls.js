@@ -63,6 +63,26 @@ export function Dialog({ title, onClose, children }) {
 
 export const closeDialog = (event) => event.target.closest("dialog").close();
 
+export function Form({ title, button, tone = "primary", onSubmit, onClose, children }) {
+  const { run, isBusy, problem } = useAction();
+  const submit = (event) => {
+    event.preventDefault();
+    run(() => onSubmit(new FormData(event.target)).then(() => closeDialog(event)));
+  };
+  return html`
+    <${Dialog} title=${title} onClose=${onClose}>
+      <form onSubmit=${submit}>
+        ${children}
+        <${Problem} text=${problem} />
+        <footer>
+          <button type="button" onClick=${closeDialog}>Cancel</button>
+          <button class=${tone} aria-disabled=${isBusy}>${button}</button>
+        </footer>
+      </form>
+    <//>
+  `;
+}
+
 export function Problem({ text }) {
   return (
     text &&
@@ -103,6 +123,22 @@ export function Loading({ what }) {
   `;
 }
 
-export function BackLink() {
-  return html`<a class="button plain square back" href="#" aria-label="Back to sessions"><${Icon} name="chevron-left" /></a>`;
+// `options` are pairs of a value and its label.
+export function Chips({ label, options, value, onChoose }) {
+  const chip = ([one, text]) => html`<button class="chip" aria-pressed=${one === value} onClick=${() => onChoose(one)}>${text}</button>`;
+  return html`<div class="chips" role="group" aria-label=${label}>${options.map(chip)}</div>`;
+}
+
+// The head of the main pane. Its children are buttons.
+export function Top({ title, about, children }) {
+  return html`
+    <header class="top">
+      <a class="button plain square back" href="#" aria-label="Back to sessions"><${Icon} name="chevron-left" /></a>
+      <div class="heading">
+        ${title && html`<h2 class="clip" title=${title}>${title}</h2>`}
+        ${about && html`<p class="clip">${about}</p>`}
+      </div>
+      ${children}
+    </header>
+  `;
 }

@@ -3,7 +3,7 @@ import { dotted, number, plural, titleOf } from "../lib/format.js";
 import { sessionLink } from "../lib/route.js";
 import { stored } from "../lib/storage.js";
 import { html, useLayoutEffect, useRef } from "../lib/ui.js";
-import { BackLink, Loading, Placeholder } from "./controls.js";
+import { Loading, Placeholder, Top } from "./controls.js";
 import { Wait, useWaitCards } from "./wait.js";
 
 export function Inbox({ inbox, counts }) {
@@ -17,13 +17,7 @@ export function Inbox({ inbox, counts }) {
 
   return html`
     <main class="pane">
-      <header class="top">
-        <${BackLink} />
-        <div class="heading">
-          <h2>Inbox</h2>
-          <p class="clip">${summary || "Reviews and questions"}</p>
-        </div>
-      </header>
+      <${Top} title="Inbox" about=${summary || "Reviews and questions"} />
       <div ref=${scroller} class="scroller" tabindex="-1" onScroll=${notePlace}>
         <ul class="column inbox" aria-label="Waiting for you" ...${handlers}>
           ${rows.map(

@@ -1,6 +1,6 @@
 // Choosing the agent of a new session, which is made only when its first message is sent.
 import { html } from "../lib/ui.js";
-import { BackLink, Placeholder } from "./controls.js";
+import { Chips, Placeholder, Top } from "./controls.js";
 
 const SHOWN_AS_BUTTONS = 6;
 
@@ -12,20 +12,9 @@ export function NewSession({ agents, agent, choose }) {
             ${agents.map((name) => html`<option value=${name}>${name}</option>`)}
           </select>
         `
-      : html`
-          <div class="chips" role="group" aria-label="Agent">
-            ${agents.map(
-              (name) => html`
-                <button class="chip" aria-pressed=${name === agent} onClick=${() => choose(name)}>${name}</button>
-              `,
-            )}
-          </div>
-        `;
+      : html`<${Chips} label="Agent" options=${agents.map((name) => [name, name])} value=${agent} onChoose=${choose} />`;
   return html`
-    <header class="top">
-      <${BackLink} />
-      <div class="heading"><h2>New session</h2></div>
-    </header>
+    <${Top} title="New session" />
     <${Placeholder} icon="bot" title=${agents.length > 1 ? "Choose an agent" : "Start a conversation"}>
       ${agents.length > 1 && chooser}
       <p>The session begins with your first message.</p>

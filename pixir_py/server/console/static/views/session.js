@@ -6,7 +6,7 @@ import { useSession } from "../lib/session_state.js";
 import { Fragment, Icon, html, shared, useEffect, useState } from "../lib/ui.js";
 import { Actions } from "./actions.js";
 import { Composer } from "./composer.js";
-import { BackLink, IconButton, Loading, Placeholder, Status } from "./controls.js";
+import { IconButton, Loading, Placeholder, Status, Top } from "./controls.js";
 import { Conversation } from "./conversation.js";
 import { Details } from "./details.js";
 import { NewSession } from "./new_session.js";
@@ -62,17 +62,13 @@ function useConfirmations(draft, { entries, pending }) {
 }
 
 function Heading({ session, agents, draft, isDetailed, onDeleted }) {
+  const about = html`
+    <${Status} status=${session.status} />
+    ${session.is_fork && html`<span class="tag">Fork</span>`}
+    <span class="clip">${dotted(session.agent, tokens(session.usage), cost(session.usage))}</span>
+  `;
   return html`
-    <header class="top">
-      <${BackLink} />
-      <div class="heading">
-        <h2 class="clip" title=${titleOf(session)}>${titleOf(session)}</h2>
-        <p>
-          <${Status} status=${session.status} />
-          ${session.is_fork && html`<span class="tag">Fork</span>`}
-          <span class="clip">${dotted(session.agent, tokens(session.usage), cost(session.usage))}</span>
-        </p>
-      </div>
+    <${Top} title=${titleOf(session)} about=${about}>
       <${Actions} ...${{ session, agents, draft, onDeleted }} />
       <${IconButton}
         id="show-details"
@@ -81,7 +77,7 @@ function Heading({ session, agents, draft, isDetailed, onDeleted }) {
         aria-pressed=${isDetailed}
         onClick=${() => showsDetails.set(!isDetailed)}
       />
-    </header>
+    <//>
   `;
 }
 
@@ -112,10 +108,7 @@ function Unavailable({ id, stream: { failure, trouble, reopen } }) {
     `;
   }
   return html`
-    <header class="top">
-      <${BackLink} />
-      <div class="heading">${failure && html`<h2 class="clip">${id}</h2>`}</div>
-    </header>
+    <${Top} title=${failure && id} />
     <div class="unavailable">${content}</div>
   `;
 }

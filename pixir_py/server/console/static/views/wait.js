@@ -14,11 +14,7 @@ const OUTCOMES = { approved: "Approved", denied: "Denied", answered: "Answered",
 export const keyOfWait = (wait) => JSON.stringify([wait.session_id, wait.id, wait.requested]);
 
 // What has been typed in each card, which outlasts leaving it and a reload.
-const typed = new Map();
-function typedIn(key) {
-  if (!typed.has(key)) typed.set(key, stored(`wait:${key}`, { text: "", edited: null }));
-  return typed.get(key);
-}
+const typedIn = (key) => stored(`wait:${key}`, { text: "", edited: null });
 const hasTyped = (key) => typedIn(key).get().text !== "" || typedIn(key).get().edited !== null;
 
 // By key, what the person has done with a card: "sending" an answer, "answered", "too late" or "dismissed".
