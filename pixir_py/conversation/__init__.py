@@ -8,7 +8,7 @@ from .handle import screen
 from .memory import forget_memory, memories, write_memory
 from .oneshot import complete, run_once
 from .outbox import give_up_delivery, retry_delivery, undelivered
-from .queries import children, count_sessions, get, history, list_sessions, read_log, replay, spending
+from .queries import children, count_sessions, get, history, list_sessions, read_log, replay, spending, tool_result
 from .sessions import delete, fork, monitor, rate, start, state, stop, update, update_state
 from .subscriptions import subscribe
 from .transcripts import follow, transcript
@@ -64,6 +64,7 @@ __all__ = [
     "subscribe",
     "summary",
     "timers",
+    "tool_result",
     "transcript",
     "truncate_history",
     "undelivered",

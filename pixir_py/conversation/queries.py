@@ -16,6 +16,7 @@ from ..core.state import State
 from ..runtime.agent import Agent
 from ..runtime.lifecycle import Runtime
 from ..runtime.log_reader import read_range
+from ..runtime.stored_texts import result_text
 from ..stores.protocol import Query
 from .handle import Session, check_id, runtime_of, state_of, view_of, worker_of
 
@@ -23,6 +24,15 @@ from .handle import Session, check_id, runtime_of, state_of, view_of, worker_of
 async def history(session: Session) -> list[Message]:
     """The messages so far, one for each tool result. Instructions are not among them."""
     return detached((await state_of(session)).history())
+
+
+async def tool_result(session: Session, call_id: str) -> str:
+    """The whole text of a call's result, even if the model saw only an excerpt, or it has left the history."""
+    worker = worker_of(runtime_of(session))
+    text = await result_text(worker.store, await state_of(session), check_id(worker, call_id, "call id"))
+    if text is None:
+        raise InvalidInput(f"Session {session.id!r} has no result of a call {call_id!r}.")
+    return text
 
 
 async def get(runtime: Runtime, id: str) -> SessionInfo:

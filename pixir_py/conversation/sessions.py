@@ -11,7 +11,7 @@ from attrs import evolve
 from .._util.copies import detached
 from ..core import app_state, timers, validate
 from ..core import events as e
-from ..core.blobs import state_changed
+from ..core.blobs import state_changed, stored_ids
 from ..core.errors import CorruptLog, InvalidInput, LogTruncated, NoTurn, SessionExists, SessionNotFound, UnknownAgent
 from ..core.events import AgentChanged, DurableEvent, SessionCreated, SessionUpdated
 from ..core.fold import apply
@@ -27,6 +27,7 @@ from ..runtime.directory import Agents
 from ..runtime.lifecycle import Runtime, registry_of
 from ..runtime.live_values import LiveValues
 from ..runtime.log_reader import fold, read_range
+from ..runtime.stored_texts import read_stored
 from ..runtime.task import Exit
 from ..runtime.worker import Worker, new_id
 from .handle import Session, ask, check_id, commit, outliving_caller, runtime_of, screen, state_of, worker_of
@@ -231,9 +232,9 @@ async def fork(session: Session, *, at: int | None = None, id: str | None = None
         parent_seq=state.seq,
         bound_by=state.lasting_bindings,
     )
-    return await create(
-        session.runtime, created, state.messages.to_list() + results, state.summary, kept_beside_history(state)
-    )
+    messages = state.messages.to_list() + results
+    blobs = await read_stored(worker.store, state.stored_info(), stored_ids(messages))
+    return await create(session.runtime, created, messages, state.summary, kept_beside_history(state), blobs)
 
 
 def kept_beside_history(state: State) -> list[e.DurableEvent]:
@@ -250,6 +251,7 @@ def _stand_in(call: OpenCall) -> Message:
         call_id=call.call.id,
         is_error=not given or given.is_error,
         images=given.images if given else (),
+        whole=given.whole if given else None,
     )
 
 
@@ -272,10 +274,12 @@ async def create(
     messages: list[Message],
     summary: str,
     more: Sequence[e.DurableEvent],
+    blobs: Mapping[str, bytes],
     updated: float | None = None,
 ) -> Session:
     """Make a session that starts with a history, in one append, or raise `SessionExists`."""
     tx = with_past(worker_of(runtime), created, messages, summary, more, updated)
+    tx.blobs.update(blobs)
     session = Session(runtime, created.session_id)
     if not await ask(session, commands.Create(tx)):
         raise SessionExists(f"There is a session {session.id!r} already, and it was left as it is. Use another id.")

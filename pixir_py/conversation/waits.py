@@ -22,6 +22,7 @@ from ..runtime.config import TurnConfig, config_for_hooks, config_outside_turn
 from ..runtime.lifecycle import Runtime, registry_of
 from ..runtime.live_values import LiveValues
 from ..runtime.screening import screen, screen_answer, screen_result
+from ..runtime.stored_texts import prepared
 from ..tools.results import ResolvedValue
 from .handle import (
     LiveOptions,
@@ -100,7 +101,7 @@ async def decide(
     decision = ReviewDecided(
         review_id=check_id(worker, review_id, "review id"),
         approved=approve,
-        note=validate.text(note, "note", worker.limits.tool_output_chars, "tool_output_chars") if note else None,
+        note=validate.text(note, "note", worker.limits.prompt_chars, "prompt_chars") if note else None,
         by=check_id(worker, by, "decider's name") if by else None,
     )
     if arguments is not None and not approve:
@@ -171,10 +172,10 @@ async def resolve(
     `AlreadyDecided`. If no call waits under that id, it raises `UnknownWait`.
     """
     worker, live = worker_of(runtime_of(session)), live_options(options)
-    limit = worker.limits.tool_output_chars
+    limit = worker.limits.result_bytes
     if error is not None and value is not None:
         raise InvalidInput("Give a value or an error, not both.")
-    given = ResolvedValue(value if error is None else validate.text(error, "error", limit, "tool_output_chars"), limit)
+    given = ResolvedValue(value if error is None else validate.text(error, "error", limit, "result_bytes"), limit)
     resolution = ResultResolved(
         call_id=check_id(worker, call_id, "call id"),
         text="",
@@ -186,6 +187,7 @@ async def resolve(
     async with _holder_of(session, resolution.call_id, UnknownWait) as (holder, state):
         if waits.find(state, "result", call_id):
             resolution = await _with_text(holder, state, resolution, given, live)
+            resolution = await prepared(resolution, state.turn.calls[call_id] if state.turn else None, worker.limits)
         elif waits.may_be_redacted_repeat(state, resolution):
             with suppress(InvalidInput):  # then it is no repeat, and is refused as a second answer
                 resolution = await _with_text(holder, state, resolution, given, live)

@@ -2,11 +2,13 @@
 
 Images and files are blobs. So is a large state, whose later changes are stored as patches on it. Events in memory are
 always whole: `split` takes the content out just before a write, and `join` puts it back just after a read.
+
+A `Stored` text is the exception. A transaction takes its content, and only those who ask for that text read it.
 """
 
 import hashlib
 from base64 import b64encode
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
 from attrs import evolve
@@ -14,6 +16,7 @@ from attrs import evolve
 from .._util import jsonio
 from .events import DurableEvent, StateChanged, StatePatch
 from .files import File, Image
+from .messages import Stored
 
 T = TypeVar("T")
 
@@ -22,6 +25,14 @@ Attachment = Image | File
 _KINDS = ("images", "files")
 _HOLDERS = ("messages", "queue")
 _SMALL_STATE_BYTES = 2_000
+
+
+def id_of(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:32]
+
+
+def is_content(id: str, content: bytes) -> bool:
+    return id == id_of(content)
 
 
 def split(event: DurableEvent, blobs: dict[str, bytes]) -> DurableEvent:
@@ -107,6 +118,43 @@ def share_attachments(
     return _map(event, lambda one: now.setdefault(one.id, one) if one.base64 else now[one.id]), now
 
 
+# Stored texts
+
+
+def _map_stored(value: T, change: Callable[[Stored], Stored]) -> T:
+    held: Any = value
+    if getattr(held, "whole", None):
+        held = evolve(held, whole=change(held.whole))
+    if getattr(held, "_sent", None):
+        held = evolve(held, _sent=tuple(map(change, held._sent)))
+    if hasattr(held, "messages") and any(message.whole for message in held.messages):
+        held = evolve(held, messages=tuple(_map_stored(message, change) for message in held.messages))
+    return held  # type: ignore[no-any-return]
+
+
+def take_stored(event: T, blobs: dict[str, bytes]) -> T:
+    """The event without the content of its new stored texts, which is added to `blobs`."""
+
+    def take(stored: Stored) -> Stored:
+        blobs.update(zip(stored.blobs, stored._content, strict=False))
+        return Stored(stored.blobs, stored.chars)
+
+    return _map_stored(event, take)
+
+
+def stored_ids(values: Iterable[object]) -> list[str]:
+    """The blobs of the stored texts of these events or messages."""
+    ids = dict[str, None]()
+
+    def note(stored: Stored) -> Stored:
+        ids.update(dict.fromkeys(stored.blobs))
+        return stored
+
+    for value in values:
+        _map_stored(value, note)
+    return list(ids)
+
+
 # States
 
 
@@ -119,7 +167,7 @@ def state_changed(state: dict[str, Any], last: StatePatch | None) -> StateChange
         changes = _difference(last.base, state)
         if (stored := last.stored + len(jsonio.dumps(changes))) < len(encoded):
             return StateChanged(state=state, _patch=evolve(last, changes=changes, stored=stored))
-    return StateChanged(state=state, _patch=StatePatch(blob=hashlib.sha256(encoded).hexdigest()[:32], base=state))
+    return StateChanged(state=state, _patch=StatePatch(blob=id_of(encoded), base=state))
 
 
 def _difference(old: Any, new: Any) -> dict[str, Any]:

@@ -2,17 +2,24 @@
 
 from typing import Any, ClassVar, Literal
 
-from attrs import evolve, field, fields, frozen
+from attrs import field, fields, frozen, has
 from cattrs import Converter
+from cattrs.gen import make_dict_unstructure_fn, override
 from msgspec import Struct, structs
 
 from .files import File, Image
 from .hosted import Citation, HostedCall
-from .messages import NO_USAGE, Finish, Message, Source, ToolCall, TurnError, Usage
+from .messages import NO_USAGE, Finish, Message, Source, Stored, ToolCall, TurnError, Usage
 from .options import Budget, Options
 from .records import Rating, Wait
 
 _plain = Converter(unstruct_collection_overrides={tuple: list})
+
+
+@_plain.register_unstructure_hook_factory(has)
+def _without_private_fields(cls: type) -> Any:
+    private: dict[str, Any] = {x.name: override(omit=True) for x in fields(cls) if x.name.startswith("_")}
+    return make_dict_unstructure_fn(cls, _plain, **private)
 
 
 @frozen(kw_only=True)
@@ -29,6 +36,14 @@ class BaseEvent:
     def to_json(self) -> dict[str, Any]:
         """A plain dict of `type` and every attribute."""
         return {"type": self.type, **_plain.unstructure(self)}  # type: ignore[attr-defined]
+
+
+@frozen(kw_only=True)
+class _AfterRequests(BaseEvent):
+    """An event that may be the outcome of model requests."""
+
+    _sent: tuple[Stored, ...] = field(default=(), repr=False, eq=False, alias="_sent")
+    """What `requests` needs to rebuild each. A reply has none if that is the same as for the reply before it."""
 
 
 # Notes on the files that workspace tools read and change
@@ -134,6 +149,7 @@ class ResultResolved(BaseEvent):
     by: str | None = None
     expired: bool = False
     images: tuple[Image, ...] = ()
+    whole: Stored | None = None
     digest: str | None = field(default=None, repr=False)
 
 
@@ -393,7 +409,7 @@ class SessionCreated(BaseEvent):
     seen_files: dict[str, str] = field(factory=dict, repr=False)
     """In a fork or a snapshot: the digest of each workspace file as the model last read or wrote it."""
     found_tools: tuple[str, ...] = field(default=(), repr=False)
-    """In a fork or a snapshot: the lazy tools that the model has found, earliest first."""
+    """In a fork or a snapshot: the lazy tools that the model has found, earliest first, and `read_result`."""
     account: str | None = None
     outbox: str | None = None
     """The agent whose `outbox` posts this root's answers, errors and waits."""
@@ -442,11 +458,6 @@ class StateChanged(BaseEvent):
     state: dict[str, Any]
     _patch: StatePatch | None = field(default=None, repr=False, eq=False, alias="_patch")
 
-    def to_json(self) -> dict[str, Any]:
-        fields = BaseEvent.to_json(evolve(self, _patch=None))
-        del fields["_patch"]
-        return fields
-
 
 @frozen(kw_only=True)
 class HistoryEdited(BaseEvent):
@@ -469,7 +480,7 @@ class SummarySet(BaseEvent):
 
 
 @frozen(kw_only=True)
-class Compacted(BaseEvent):
+class Compacted(_AfterRequests):
     """The summary and `messages` replace the first `dropped` messages."""
 
     type: ClassVar[Literal["compacted"]] = "compacted"
@@ -603,7 +614,7 @@ class RequestStarted(BaseEvent):
 
 
 @frozen(kw_only=True)
-class RequestOverflowed(BaseEvent):
+class RequestOverflowed(_AfterRequests):
     """The provider found the request too long."""
 
     type: ClassVar[Literal["request_overflowed"]] = "request_overflowed"
@@ -613,7 +624,7 @@ class RequestOverflowed(BaseEvent):
 
 
 @frozen(kw_only=True)
-class RequestFailed(BaseEvent):
+class RequestFailed(_AfterRequests):
     """The provider is down or limiting us, and the turn will ask again later."""
 
     type: ClassVar[Literal["request_failed"]] = "request_failed"
@@ -629,7 +640,7 @@ class CompactionStarted(BaseEvent):
 
 
 @frozen(kw_only=True)
-class CompactionAbandoned(BaseEvent):
+class CompactionAbandoned(_AfterRequests):
     """No summary was made, and the history is untouched."""
 
     type: ClassVar[Literal["compaction_abandoned"]] = "compaction_abandoned"
@@ -639,7 +650,7 @@ class CompactionAbandoned(BaseEvent):
 
 
 @frozen(kw_only=True)
-class AssistantMessage(BaseEvent):
+class AssistantMessage(_AfterRequests):
     """The model's reply."""
 
     type: ClassVar[Literal["assistant_message"]] = "assistant_message"
@@ -676,6 +687,8 @@ class ToolStarted(BaseEvent):
     repeatable: bool = False
     rewritten: bool = False
     """A hook changed the arguments."""
+    paged: bool = field(default=False, repr=False)
+    """The tool keeps its own output short enough for a model."""
 
 
 @frozen(kw_only=True)
@@ -691,6 +704,21 @@ class ToolResult(BaseEvent):
     images: tuple[Image, ...] = ()
     file: FileNote | None = field(default=None, repr=False)
     """The workspace file that the call read or changed."""
+    whole: Stored | None = None
+    """Set if `text` is only an excerpt. `tool_result` gives all of its `chars` characters."""
+
+    def _as_message(self) -> Message:
+        return Message(
+            "tool", self.text, call_id=self.call_id, is_error=self.is_error, images=self.images, whole=self.whole
+        )
+
+
+@frozen(kw_only=True)
+class ResultsCleared(BaseEvent):
+    """To make room, these references replace the history's results of the same calls."""
+
+    type: ClassVar[Literal["results_cleared"]] = "results_cleared"
+    messages: tuple[Message, ...]
 
 
 @frozen(kw_only=True)
@@ -714,7 +742,7 @@ class TurnPaused(BaseEvent):
 
 
 @frozen(kw_only=True)
-class TurnEnded(BaseEvent):
+class TurnEnded(_AfterRequests):
     """The last event of a turn. A queued turn may end without having started."""
 
     type: ClassVar[Literal["turn_ended"]] = "turn_ended"
@@ -799,6 +827,7 @@ DurableEvent = (
     | AnswerRejected
     | ToolStarted
     | ToolResult
+    | ResultsCleared
     | ToolsFound
     | TurnPaused
     | TurnEnded

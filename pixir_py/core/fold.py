@@ -16,6 +16,7 @@ from .blobs import has_attachments, share_attachments
 from .messages import NO_USAGE, Message, size_of, tokens_in
 from .options import Options
 from .records import Wait
+from .results import READ_RESULT, has_excerpts
 from .snapshots import REMEMBERED, restore
 from .state import CallStatus, ChildState, OpenCall, Spent, State, Turn, wait_id, wait_of
 
@@ -55,6 +56,8 @@ def apply(state: State | None, event: e.DurableEvent) -> State:
         after = replace(state, seq=event.seq, updated=updated, **_changes(state, event))
     else:
         raise IllegalEvent("events must be numbered without gaps")
+    if READ_RESULT not in after.created.found_tools and has_excerpts(event):
+        after = replace(after, created=evolve(after.created, found_tools=(*after.created.found_tools, READ_RESULT)))
     return after if known is None else replace(after, attachments=known)
 
 
@@ -216,7 +219,9 @@ def _turn_changes(state: State, turn: Turn, event: e.DurableEvent) -> Changes:
             agent = state.created.agent
             return {"turn": replace(turn, request=event.seq, working_since=event.time, agent=agent, needs_permit=False)}
         case e.AssistantMessage():
-            return _reply(state, turn, event)
+            return _reply(state, turn, event) | _note_sent(state, event)
+        case e.ResultsCleared():
+            return _clear(state, turn, event)
         case e.RequestOverflowed():
             _require(turn.request is not None, "an overflow must follow a request")
             turn = replace(turn, request=None, overflows=(*turn.overflows, event), compacted="no")
@@ -335,6 +340,11 @@ def _reply(state: State, turn: Turn, event: e.AssistantMessage) -> Changes:
     return {"turn": turn, **_extend(state, message), **({"tokens": tokens} if tokens else {})}
 
 
+def _note_sent(state: State, event: e.AssistantMessage) -> Changes:
+    blobs = [blob for sent in event._sent for blob in sent.blobs]
+    return {"sent": blobs[-1], "sent_blobs": state.sent_blobs.union(blobs)} if blobs else {}
+
+
 def _take_input(turn: Turn, input_id: str) -> Turn:
     inbox = tuple(steered for steered in turn.inbox if steered.input_id != input_id)
     _require(len(inbox) < len(turn.inbox), "an input must be taken only once")
@@ -383,7 +393,7 @@ def _call_changes(state: State, turn: Turn, event: e.DurableEvent) -> Changes:
             call = _call(turn, event.call_id)
             _require(isinstance(call.open_wait, e.ResultRequested), "a result must be given only to an open wait")
             turn = _move(turn, event.call_id, (call.status,), call.status, resolution=event)
-            return {"turn": turn, "resolutions": state.resolutions.plus(evolve(event, text="", images=()))}
+            return {"turn": turn, "resolutions": state.resolutions.plus(evolve(event, text="", images=(), whole=None))}
     raise IllegalEvent(f"{event.type} cannot stand here")
 
 
@@ -410,8 +420,7 @@ def _move(turn: Turn, call_id: str, before: tuple[CallStatus, ...], after: CallS
 
 
 def _result(state: State, turn: Turn, event: e.ToolResult) -> Changes:
-    message = Message("tool", event.text, call_id=event.call_id, is_error=event.is_error, images=event.images)
-    turn = _move(turn, event.call_id, _UNFINISHED, "finished", result=message)
+    turn = _move(turn, event.call_id, _UNFINISHED, "finished", result=event._as_message())
     changes: Changes = {}
     if delegation := turn.calls[event.call_id].delegation:
         turn, changes["children"] = _release_children(state, turn, delegation.children, event.time)
@@ -528,6 +537,21 @@ def _splice(state: State, start: int, stop: int, messages: tuple[Message, ...], 
     # A snapshot repeats the live history, so wait until more than that was dropped. The log then at most doubles.
     due = dropped > live + _SNAPSHOT_SLACK
     return {"messages": AppendList(kept), "summary": summary, "tokens": live, "dropped": dropped, "wants_snapshot": due}
+
+
+def _clear(state: State, turn: Turn, event: e.ResultsCleared) -> Changes:
+    _require(not turn.calls and not turn.request, "results must be cleared between steps")
+    cleared = {message.call_id: message for message in event.messages}
+    messages = [cleared.get(x.call_id, x) if x.role == "tool" else x for x in state.messages]
+    live = size_of(messages)
+    saved = size_of(state.messages) - live
+    return {
+        "messages": AppendList(messages),
+        "tokens": max(state.tokens - saved, live),
+        "dropped": state.dropped + saved,
+        "wants_snapshot": state.dropped + saved > live + _SNAPSHOT_SLACK,
+        "turn": replace(turn, compacted="just now"),
+    }
 
 
 def _compact(state: State, event: e.Compacted) -> Changes:

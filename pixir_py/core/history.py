@@ -13,7 +13,8 @@ from .errors import InputTooLarge, InvalidInput
 from .events import Compacted, CompactionAbandoned, HistoryEdited
 from .files import Image, check_files, check_images
 from .hosted import Citation, HostedCall
-from .messages import CHARS_PER_TOKEN, NO_USAGE, Message, Source, ToolCall, cap, size_of
+from .messages import CHARS_PER_TOKEN, NO_USAGE, Message, Source, ToolCall, size_of
+from .results import shortened
 from .state import State
 from .transaction import Transaction
 
@@ -41,9 +42,16 @@ def append(tx: Transaction, message: Message, limit: int) -> None:
 def replace(tx: Transaction, messages: list[Message]) -> None:
     """Replace the history. Only the messages from the first difference on are stored."""
     old = tx.state.messages.to_list()
+    messages = with_wholes(messages, old)
     differs = next((i for i, pair in enumerate(zip(old, messages, strict=False)) if pair[0] != pair[1]), None)
     start = min(len(old), len(messages)) if differs is None else differs
     tx.add(HistoryEdited(start=start, stop=len(old), messages=tuple(messages[start:])))
+
+
+def with_wholes(messages: list[Message], known: Iterable[Message]) -> list[Message]:
+    """Give mended excerpts their stored texts back. One that was edited gets none, so that a `vacuum` erases that."""
+    wholes = {(x.call_id, x.text): x.whole for x in known if x.whole}
+    return [evolve(x, whole=wholes.get((x.call_id, x.text))) for x in messages] if wholes else messages
 
 
 def truncate(tx: Transaction, keep_last: int) -> None:
@@ -174,6 +182,7 @@ def check(message: Message, name: str, limit: int) -> Message:
             files=check_files(message.files, name),
             is_error=bool(message.is_error),
             opaque=_opaque(message.opaque),
+            whole=None,
             hosted_calls=tuple(message.hosted_calls),
             sources=tuple(message.sources),
             tool_calls=tuple(evolve(call, cut=bool(call.cut), opaque=_opaque(call.opaque)) for call in calls),
@@ -210,7 +219,7 @@ def cut_for_last(history: AppendList[Message], keep_last: int) -> int:
 
 _KEPT_SHARE = 4  # the newest messages get a quarter of the window, and so do results that are kept verbatim
 _KEPT_HEADING = "An earlier result that still applies:\n"
-_MOVED = "(This result stands further up.)"
+MOVED = "(This result stands further up.)"
 
 
 class Cut(Struct, frozen=True):
@@ -245,11 +254,11 @@ def plan_cut(state: State, window: int, outlasts: Callable[[ToolCall, str], bool
             cut = index
 
     newest = max((i for i in range(start, cut) if messages[i].tool_calls), default=cut)
-    shortened = {} if any(m.role != "user" for m in messages[cut:]) else _shorten(messages, newest, room)
+    brief = {} if any(m.role != "user" for m in messages[cut:]) else _shorten(messages, newest, room)
     lasting = _lasting(messages[:cut], outlasts, window // _KEPT_SHARE)
-    shortened |= {i: evolve(messages[i], text=_MOVED) for i in shortened.keys() & lasting.keys()}
+    brief |= {i: evolve(messages[i], text=MOVED) for i in brief.keys() & lasting.keys()}
     prompts = [i for i in range(start, cut) if messages[i].role == "user" and not _is_notice(messages[i])]
-    kept = (*lasting.values(), *(shortened.get(i, messages[i]) for i in sorted([*prompts, *shortened])))
+    kept = (*lasting.values(), *(brief.get(i, messages[i]) for i in sorted([*prompts, *brief])))
     return Cut(messages[:cut], kept) if list(kept) != messages[:cut] else None
 
 
@@ -259,7 +268,7 @@ def _lasting(older: Sequence[Message], outlasts: Callable[[ToolCall, str], bool]
     found: dict[int, Message] = {}
     for index, message in reversed(list(enumerate(older))):
         call = calls.get(message.call_id)
-        if call and not message.is_error and message.text != _MOVED and outlasts(call, message.text):
+        if call and not message.is_error and message.text != MOVED and outlasts(call, message.text):
             message = Message("user", _KEPT_HEADING + message.text, source="app")
         if _is_notice(message) and message not in found.values() and (size := size_of([message])) <= room:
             found[index], room = message, room - size
@@ -279,7 +288,7 @@ def _shorten(messages: Sequence[Message], index: int, room: int) -> dict[int, Me
         return {}
     results = range(index + 1, index + 1 + len(calls))
     return {index: messages[index]} | {
-        i: evolve(messages[i], text=cap(messages[i].text, each), images=_fitting(messages[i], each)) for i in results
+        i: evolve(shortened(messages[i], each), images=_fitting(messages[i], each)) for i in results
     }
 
 

@@ -93,6 +93,16 @@ class ToolCall:
         return parsed
 
 
+@frozen
+class Stored:
+    """A text that lies in blobs beside the log, and is read only when it is asked for."""
+
+    blobs: tuple[str, ...] = field(repr=False)
+    chars: int = 0
+    _content: tuple[bytes, ...] = field(default=(), repr=False, eq=False, alias="_content")
+    """The blobs' content, until a transaction takes it."""
+
+
 class _Cached:
     """Slots that cache a message's encoding for a provider, so that a long history is encoded once."""
 
@@ -123,6 +133,8 @@ class Message(_Cached):
     """The pages that this reply cites, each once."""
     restrictions: Options | None = field(default=None, kw_only=True, repr=False, eq=False)
     """For a prompt: the permissions and the budget that its turn was given, which also bind a regeneration of it."""
+    whole: Stored | None = field(default=None, kw_only=True, repr=False)
+    """For a tool's result whose `text` is only an excerpt. `tool_result` gives all of it."""
 
     @property
     def _wire_text(self) -> str:

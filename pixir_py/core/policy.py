@@ -4,7 +4,7 @@ A policy is never stored. The log names the agents that bind a session, and `pol
 whenever a turn starts or is taken up.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import reduce
 from typing import Any, Literal, Protocol
 
@@ -12,7 +12,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from .events import Binding
-from .messages import TurnError
+from .messages import ToolCall, TurnError
 from .options import Budget, Checkpoint, Options, PermissionMode, stricter
 from .state import Spent, State
 
@@ -157,6 +157,10 @@ class ToolRules(Protocol):
     @property
     def _asks_person(self) -> bool: ...
     @property
+    def _pages(self) -> bool: ...
+    @property
+    def _outlasts_compaction(self) -> Callable[[ToolCall, str], bool] | None: ...
+    @property
     def _result_schema(self) -> dict[str, Any] | None: ...
     def _validate(self, arguments: dict[str, Any], /) -> dict[str, Any]: ...
     def _verdict(self, arguments: dict[str, Any], /) -> Verdict | None: ...
@@ -176,7 +180,6 @@ class Rules(Struct, frozen=True, kw_only=True):
     screens_results: bool = False
     """An `on_result` hook binds the turn."""
     screens_input: bool = False
-    result_chars: int = 100_000
     has_output: bool = False
     """The answer must fit a type before the turn can end."""
     output_retries: int = 0
@@ -190,6 +193,11 @@ class Rules(Struct, frozen=True, kw_only=True):
             message = f"The turn made {self.max_iterations} model requests and has no answer yet."
             return TurnError("max_iterations", f"{message} Send again to go on, or raise max_iterations.")
         return self.policy.over_budget(state)
+
+    def outlasts(self, call: ToolCall, result: str) -> bool:
+        """Whether a result must stay in the history as it is, when those around it are cleared or summarised."""
+        tool = self.tools.get(call.name)
+        return bool(tool and tool._outlasts_compaction and tool._outlasts_compaction(call, result))
 
     @property
     def has_budget(self) -> bool:

@@ -53,7 +53,7 @@ def take(state: State, *, vacuum: bool = False) -> Snapshot:
 
 def _answer_to_keep(state: State, vacuum: bool) -> tuple[str, bool] | None:
     """A child's answer, if its parent will read it from this log. A vacuum drops one that has left the history."""
-    if not (state.first_ending and state.created.spawn and state.created.spawn.screened):
+    if not (state.first_ending and state.withholds_answer):
         return None
     text, is_error = state.first_ending
     answer = text.partition("\n")[2] if is_error else text  # an error quotes the answer from its second line on

@@ -38,6 +38,7 @@ from .options import Budget, Options
 from .records import Rating, SessionInfo, SessionStatus, Timer, Wait
 
 _INTERRUPT_SECONDS = 4
+_REPORTED_CHARS = 30_000
 _NO_WAITS: dict[str, Wait] = {}
 
 CallStatus = Literal[
@@ -237,6 +238,10 @@ class State(Struct, frozen=True, kw_only=True):
     """Never ends between a call and its result: a batch's results join it together, in call order."""
     attachments: dict[str, Image | File] = field(default_factory=dict)
     """The images and files that the log holds since `base`."""
+    sent: str = ""
+    """The blob that describes the request of the newest reply since `base`."""
+    sent_blobs: frozenset[str] = frozenset()
+    """The blobs that such descriptions have brought since `base`."""
     summary: str = ""
     tokens: int = 0
     """The size of the next request: as last reported, plus an estimate of what came since."""
@@ -300,6 +305,12 @@ class State(Struct, frozen=True, kw_only=True):
     def ancestors(self) -> tuple[str, ...]:
         """The root's id first, and the parent's last."""
         return self.created.spawn.ancestors if self.created.spawn else ()
+
+    @property
+    def withholds_answer(self) -> bool:
+        """Whether the parent must read this child's answer from its log: a hook must see it first, or it is long."""
+        spawn, ending = self.created.spawn, self.first_ending
+        return bool(spawn and ending and (spawn.screened or len(ending[0]) > _REPORTED_CHARS))
 
     @property
     def owner(self) -> str | None:

@@ -16,8 +16,10 @@ from .._util.copies import detached
 from . import events as e
 from . import tree
 from .errors import InvalidInput, ProviderError
+from .history import usable_window
 from .messages import ToolCall, TurnError, Usage
 from .policy import Rules, ToolRules
+from .results import READ_RESULT, plan_clearing
 from .state import OpenCall, State, Turn
 from .transaction import Plan, Transaction
 
@@ -72,13 +74,18 @@ def _request_step(state: State, turn: Turn, rules: Rules) -> list[e.DurableEvent
     can_compact = rules.window is not None and turn.compacted == "no" and len(state.messages) > 1
     if turn.overflows and turn.compacted != "just now":
         if can_compact and len(turn.overflows) <= _MAX_OVERFLOWS:
-            return [e.CompactionStarted()]
+            return [_make_room(state, rules)]
         return end_turn(turn, "error", TurnError("overflow", turn.overflows[-1].message))
     # After an abandoned compaction, the history must grow by a quarter before the next, so there is no loop.
     nearly_full = rules.window is not None and state.tokens > max(
         rules.window * _FULL, turn.tokens_at_failed_compaction * 1.25
     )
-    return [e.CompactionStarted() if can_compact and nearly_full else e.RequestStarted()]
+    return [_make_room(state, rules) if can_compact and nearly_full else e.RequestStarted()]
+
+
+def _make_room(state: State, rules: Rules) -> e.DurableEvent:
+    assert rules.window
+    return plan_clearing(state, usable_window(state, rules.window), rules.outlasts) or e.CompactionStarted()
 
 
 def _tool_step(state: State, turn: Turn, rules: Rules) -> list[e.DurableEvent]:
@@ -173,7 +180,7 @@ def advance_call(state: State, call: OpenCall, rules: Rules) -> e.DurableEvent |
         children = tree.children_of(state, call)
         answers = [(child.answer, child.is_error) for child in children if child.answer is not None]
         if len(answers) == len(children):
-            return noting_edits(call, tree.result_of(call, answers, rules.result_chars))
+            return noting_edits(call, tree.result_of(call, answers))
     if call.status == "lost" and not _may_repeat(call, rules.tools.get(call.call.name)):
         return cut_short(call, "its worker stopped while it ran")
     return None
@@ -302,7 +309,9 @@ def _start(
     call: OpenCall, tool: ToolRules, arguments: dict[str, Any], rules: Rules, *, rewritten: bool = False
 ) -> list[e.DurableEvent]:
     named: dict[str, Any] = {"call_id": call.call.id, "tool": call.call.name, "arguments": arguments}
-    started = e.ToolStarted(**named, timeout=tool.timeout, repeatable=_is_repeatable(tool), rewritten=rewritten)
+    started = e.ToolStarted(
+        **named, timeout=tool.timeout, repeatable=_is_repeatable(tool), rewritten=rewritten, paged=tool._pages
+    )
     if tool.deferred and call.deferral is None:
         screened = rules.screens_results or (tool._asks_person and rules.screens_input)
         return [
@@ -352,6 +361,7 @@ def close_call(call: OpenCall, why: str) -> e.ToolResult:
             text=given.text,
             is_error=given.is_error,
             images=given.images,
+            whole=given.whole,
             outcome="unknown" if given.expired else "finished",
         )
     elif call.started:
@@ -362,7 +372,7 @@ def close_call(call: OpenCall, why: str) -> e.ToolResult:
 
 
 def no_such_tool(call: ToolCall, known: Iterable[str]) -> e.ToolResult:
-    names = list(known)
+    names = [name for name in known if name != READ_RESULT]
     listed = ", ".join(names[:_LISTED_TOOLS]) + (", and more" if len(names) > _LISTED_TOOLS else "")
     return not_run(call, f"there is no tool named {call.name!r:.80}. The tools are: {listed or 'none'}.")
 

@@ -4,12 +4,14 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from .._util.copies import changed
-from . import codec, outbox, spending
-from .events import DurableEvent, SessionCreated
+from . import blobs, codec, outbox, results, spending
+from .events import DurableEvent, ResultResolved, SessionCreated, ToolResult
 from .fold import apply
+from .options import Limits
 from .records import Entry, EntryId, Memory, Spending
 from .state import State
 
+_DEFAULT_LIMITS = Limits()
 _OF_THE_SESSION = {
     "session_updated",
     "memory_written",
@@ -24,12 +26,20 @@ class Transaction:
     """A write that is not stored yet. If another worker appends first, it is thrown away and planned again."""
 
     def __init__(
-        self, state: State, now: float, *, worker: str, orphaned: bool = False, released: bool = False
+        self,
+        state: State,
+        now: float,
+        *,
+        worker: str,
+        orphaned: bool = False,
+        released: bool = False,
+        limits: Limits = _DEFAULT_LIMITS,
     ) -> None:
         self.before = self.state = state
         """The stored state, and the state with this transaction's events folded in."""
         self.now = now
         self.worker = worker
+        self.limits = limits
         self._lost_claim = state.turn.claim if orphaned and state.turn else None
         self.released = released
         """The worker that the turn has lost shut down cleanly."""
@@ -40,6 +50,8 @@ class Transaction:
         """Mail to post, besides that which the events themselves cause."""
         self.acks: list[EntryId] = []
         """The mail that these events record."""
+        self.blobs: dict[str, bytes] = {}
+        """The content of the stored texts that these events bring."""
         self.memories: list[Memory] = []
         self.deletions: list[str] = []
         """Sessions that go, with their descendants."""
@@ -68,6 +80,9 @@ class Transaction:
         for event in events:
             state = self.state
             turn = event.turn or (state.turn.number if state.turn and not _belongs_to_session(event, state) else None)
+            if isinstance(event, ToolResult | ResultResolved) and state.turn:
+                event = results.fitted(event, state.turn.calls.get(event.call_id), self.limits)
+            event = blobs.take_stored(event, self.blobs)
             event = changed(event, session_id=state.id, seq=state.seq + 1, turn=turn, time=self.now)
             self.state = apply(state, event)
             self.events.append(event)

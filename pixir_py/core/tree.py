@@ -19,7 +19,7 @@ from attrs import evolve, frozen
 from . import codec
 from . import events as e
 from .errors import InvalidInput
-from .messages import Usage, cap
+from .messages import Usage
 from .options import Budget, Options
 from .policy import amounts, budget_left
 from .records import Entry
@@ -123,11 +123,11 @@ class Mail:
         return codec.decode(entry.body, cls, f"Mail to session {entry.session_id!r}")
 
 
-def mail_of(tx: Transaction, answer_chars: int) -> list[Entry]:
+def mail_of(tx: Transaction) -> list[Entry]:
     """The mail that a transaction's events cause."""
     before, after, mail = tx.before, tx.state, []
     if after.created.spawn and _status_for_parent(before) != "ended" and _has_news(before, after):
-        mail.append(Mail("report", report_of(after, answer_chars, since=before)).to(after.created.spawn.parent, tx.now))
+        mail.append(Mail("report", report_of(after, since=before)).to(after.created.spawn.parent, tx.now))
     if not after.children:
         return mail
     for event in tx.events:
@@ -142,14 +142,14 @@ def mail_of(tx: Transaction, answer_chars: int) -> list[Entry]:
     return mail
 
 
-def relink(tx: Transaction, missing: set[str], answer_chars: int) -> bool:
+def relink(tx: Transaction, missing: set[str]) -> bool:
     """Post again all that the session has to tell its relatives, and make the `missing` children that were never made.
 
     Returns whether the open turn has had a report.
     """
     state, reported = tx.state, False
     if state.created.spawn:
-        tx.mail.append(Mail("report", report_of(state, answer_chars)).to(state.created.spawn.parent, tx.now))
+        tx.mail.append(Mail("report", report_of(state)).to(state.created.spawn.parent, tx.now))
     for child in state.children.values():
         if child.status == "ended":
             continue
@@ -190,7 +190,7 @@ def _has_news(before: State, after: State) -> bool:
     )
 
 
-def report_of(state: State, answer_chars: int, *, since: State | None = None) -> e.ChildReported:
+def report_of(state: State, *, since: State | None = None) -> e.ChildReported:
     """A child's report, with all that it has spent. `since` is the child as of its previous report."""
     assert state.created.spawn
     status, spent = _status_for_parent(state), state.total_spent
@@ -199,10 +199,7 @@ def report_of(state: State, answer_chars: int, *, since: State | None = None) ->
     )
     if status == "ended":
         text, is_error = answer_of(state)
-        if state.created.spawn.screened:
-            return evolve(report, is_error=is_error)
-        text, is_error = fitted(text, is_error, answer_chars)
-        return evolve(report, answer=text, is_error=is_error)
+        return evolve(report, answer=None if state.withholds_answer else text, is_error=is_error)
     waits = state.waits if state.spawn else {}
     if since and len(waits) > _LISTED_WAITS:
         began = waits.keys() - since.waits.keys()
@@ -214,9 +211,9 @@ def report_of(state: State, answer_chars: int, *, since: State | None = None) ->
     return evolve(report, waits=tuple(waits.values()), error=obstacle)
 
 
-def last_report_of(state: State, answer_chars: int) -> e.ChildReported:
+def last_report_of(state: State) -> e.ChildReported:
     """The report of a child that is being deleted, even if its own children have not all reported."""
-    report = evolve(report_of(state, answer_chars), child_seq=state.seq + 1)
+    report = evolve(report_of(state), child_seq=state.seq + 1)
     return report if report.status == "ended" else evolve(report, status="ended", waits=(), answer=GONE, is_error=True)
 
 
@@ -350,34 +347,12 @@ def answer_of(child: State) -> tuple[str, bool]:
     return child.first_ending or ("The child session was vacuumed before its answer was read.", True)
 
 
-def fitted(answer: str, is_error: bool, limit: int) -> tuple[str, bool]:
-    """The answer, or an error with a part of it if it is too long. A part must never pass for the whole."""
-    if len(answer) <= limit:
-        return answer, is_error
-    notice = f"The answer has {len(answer):,} characters, over the limit of {limit:,}, so a part of it is left out.\n"
-    return cap(notice + answer, limit), True
-
-
-def result_of(call: OpenCall, answers: list[tuple[str, bool]], limit: int) -> e.ToolResult:
+def result_of(call: OpenCall, answers: list[tuple[str, bool]]) -> e.ToolResult:
     """The call's result, from each child's answer and whether that is an error."""
     assert call.delegation
     texts, is_error = [text for text, _ in answers], all(failed for _, failed in answers)
     text = json.dumps(texts, ensure_ascii=False) if call.delegation.many else texts[0]
-    if call.delegation.many and len(text) > limit:
-        is_error, text = True, _too_long(texts, len(text), limit)
     return e.ToolResult(call_id=call.call.id, tool=call.call.name, text=text, is_error=is_error)
-
-
-def _too_long(answers: list[str], size: int, limit: int) -> str:
-    """An error, with the first answers that fit whole."""
-    room, kept = limit - 250, 0
-    while (room := room - len(json.dumps(answers[kept], ensure_ascii=False)) - 2) >= 0:
-        kept += 1
-    notice = (
-        f"The {len(answers):,} answers have {size:,} characters, over the limit of {limit:,}, so only the first "
-        f"{kept:,} follow. Ask for the others again, fewer at a time or shorter."
-    )
-    return f"{notice}\n{json.dumps(answers[:kept], ensure_ascii=False)}"
 
 
 def hand_off(calls: list[OpenCall]) -> list[e.DurableEvent]:

@@ -222,7 +222,7 @@ class Collect(Struct, frozen=True):
         if mail.report:
             return "report" if tree.take_report(tx, mail.report) else None
         if mail.type == "relink":
-            return "report" if tree.relink(tx, missing, worker.limits.tool_output_chars) else None
+            return "report" if tree.relink(tx, missing) else None
         if turn and mail.type == "stop":
             inputs.interrupt(tx, turn.number, clear_queue=False)
         elif turn and mail.permits > turn.permits:
@@ -291,7 +291,7 @@ class Delete(Struct, frozen=True):
                 )
             with suppress(Conflict):
                 if state and (spawn := state.created.spawn):
-                    report = tree.last_report_of(state, worker.limits.tool_output_chars)
+                    report = tree.last_report_of(state)
                     return await task.delete(state.stored_info(), spawn.parent, report)
                 return await task.delete()
 

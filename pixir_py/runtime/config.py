@@ -10,9 +10,11 @@ from .._util.copies import detached
 from ..core.errors import UnknownAgent
 from ..core.options import Options
 from ..core.policy import Rules, policy_of
+from ..core.results import READ_RESULT
 from ..core.state import State
 from ..tools.context import ToolContext
 from ..tools.lazy_tools import LazyTools
+from ..tools.stored_results import read_result
 from ..tools.tool import ClientTool, Tool
 from .agent import HookName, by_method
 from .callbacks import must_pass
@@ -38,8 +40,9 @@ class TurnConfig:
             if described["name"] not in lazy:
                 self._eager.setdefault(described["name"], ClientTool(described))
         self._lazy = LazyTools(lazy, self._eager) if lazy else None
-        self.tools = self._eager | self._lazy.callable if self._lazy else self._eager
+        self.tools = self._eager | self._lazy.callable if self._lazy else dict(self._eager)
         """All that the model may call, whether it is offered or not."""
+        self.tools.setdefault(READ_RESULT, read_result)
         self.model = _either(live.provider, _either(options.model, agent.model))
         self.window = window_of(agent, self.model)
         self.output = _either(live.output, agent._output)
@@ -54,7 +57,6 @@ class TurnConfig:
             policy=self.policy,
             had_asker="asker" in options.given,
             checkpoint=_either(options.checkpoint, agent.checkpoint),
-            result_chars=worker.limits.tool_output_chars,
             screens_results="on_result" in self.hooks,
             screens_input="on_input" in self.hooks,
             has_output=self.output is not None,
@@ -71,7 +73,8 @@ class TurnConfig:
         return detached(self.agent.provider_opts | (self.options.provider_opts or {}))
 
     def offered_tools(self, state: State) -> list[Tool[..., Any]]:
-        return [*self._eager.values(), *(self._lazy.offered(state) if self._lazy else ())]
+        reads = READ_RESULT in state.created.found_tools and self.tools[READ_RESULT] is read_result
+        return [*self._eager.values(), *[read_result] * reads, *(self._lazy.offered(state) if self._lazy else ())]
 
     def withholds_live_text(self, name: HookName) -> bool:
         """Whether live text must wait until the hooks of that name have seen it."""

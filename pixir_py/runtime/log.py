@@ -8,6 +8,7 @@ import trio
 
 from .._util import jsonio
 from ..core import codec, tree
+from ..core.blobs import stored_ids
 from ..core.errors import LogTruncated, SessionNotFound, StoreError
 from ..core.inputs import take_and_end
 from ..core.outbox import Posting, entry_of
@@ -49,7 +50,12 @@ class Log:
         if self.state is None:
             raise SessionNotFound._of(self._id)
         return Transaction(
-            self.state, time.time(), worker=self._worker.id, orphaned=self.orphaned, released=self._released
+            self.state,
+            time.time(),
+            worker=self._worker.id,
+            orphaned=self.orphaned,
+            released=self._released,
+            limits=self._worker.limits,
         )
 
     def is_at_end(self) -> bool:
@@ -111,7 +117,7 @@ class Log:
         A write that fails is tried again until `deadline`. The same bytes go each time, so one
         that landed unseen is recognised, and nothing is doubled.
         """
-        commit = commit_of(tx, self._worker.limits.tool_output_chars)
+        commit = commit_of(tx)
         records = commit.appends[0].records if tx.events else ()
         began = trio.current_time()
         delays, failed = iter(_RETRY_DELAYS), False
@@ -161,7 +167,7 @@ class Log:
         return page is not None and list(page.records) == [records[0]]
 
 
-def commit_of(tx: Transaction, answer_chars: int) -> Commit:
+def commit_of(tx: Transaction) -> Commit:
     """All that a transaction writes: its events, its children's, and the entries and mail that they cause."""
     append_id, appends, puts, drops = new_id(size=6), list[Append](), list(tx.mail), list[EntryId]()
     for child in tx.children:
@@ -169,11 +175,13 @@ def commit_of(tx: Transaction, answer_chars: int) -> Commit:
             take_and_end(child)  # its call was closed in this same transaction
     for one in tx, *tx.children:
         if one.events:
-            blobs: dict[str, bytes] = {}
+            replaces = one.state.first > one.before.first
+            # A vacuum must name the blobs that stay. Since the store has them, it ignores their content.
+            blobs = dict.fromkeys(stored_ids(one.events) if replaces else (), b"") | one.blobs
             records = [codec.encode_event(event, append_id, blobs) for event in one.events]
-            appends.append(Append(one.state.stored_info(), records, blobs, replace=one.state.first > one.before.first))
+            appends.append(Append(one.state.stored_info(), records, blobs, replace=replaces))
             new, gone = entry_changes(one.before, one.state)
-            puts += new + tree.mail_of(one, answer_chars)
+            puts += new + tree.mail_of(one)
             drops += gone
     if tx.outgoing:
         puts += [*map(entry_of, tx.outgoing), Posting().to(tx.state.id, tx.now)]

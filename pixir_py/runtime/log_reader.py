@@ -1,6 +1,7 @@
 """Reading and decoding logs, for any task."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
+from typing import TypeVar
 
 import trio
 
@@ -12,6 +13,8 @@ from ..core.records import SessionInfo
 from ..core.state import State
 from ..stores.protocol import Connection, Page
 
+T = TypeVar("T")
+
 PAGE = 200
 LARGE_BYTES = 1_000_000
 
@@ -19,32 +22,42 @@ LARGE_BYTES = 1_000_000
 async def decode_page(store: Connection, page: Page, after: int) -> list[DurableEvent]:
     """The events of a page that was asked for from `after + 1` on."""
     info = page.info
-    if after + 1 < info.first:
-        raise LogTruncated._of(info.id, info.first)
-    if not page.records and info.seq > after:
-        raise codec.damaged(f"Event {after + 1} of session {info.id!r}", "it is missing")
+    _check_page(page, after)
     events = (codec.decode_event(record, info.id, seq) for seq, record in enumerate(page.records, after + 1))
-    return await with_blobs(store, info.id, info.log, await _sized(lambda: list(events), page.records))
+    return await with_blobs(store, info.id, info.log, await sized(lambda: list(events), page.records))
+
+
+def _check_page(page: Page, after: int) -> None:
+    if after + 1 < page.info.first:
+        raise LogTruncated._of(page.info.id, page.info.first)
+    if not page.records and page.info.seq > after:
+        raise codec.damaged(f"Event {after + 1} of session {page.info.id!r}", "it is missing")
 
 
 async def with_blobs(store: Connection, session_id: str, log: str, events: list[DurableEvent]) -> list[DurableEvent]:
     """The events that were decoded from a log's records, made whole."""
     if not (ids := blobs.ids_in(events)):
         return events
-    found = await store.read_blobs(session_id, log, ids)
-    if len(found) < len(ids):  # the log may have been deleted or vacuumed since its records were read
-        page = await store.read(session_id, 0, 0)
-        if page is None or page.info.log != log:
-            raise SessionNotFound._of(session_id)
-        if page.info.first > (events[0].seq or 0):
-            raise LogTruncated._of(session_id, page.info.first)
+    found = await read_blobs(store, session_id, log, ids, events[0].seq or 0)
     try:
-        return await _sized(lambda: blobs.join(events, found), found.values())
+        return await sized(lambda: blobs.join(events, found), found.values())
     except (LookupError, TypeError, ValueError, AttributeError):
         raise codec.damaged(f"The state of session {session_id!r}", "its blob is missing, or does not fit") from None
 
 
-async def _sized(decode: Callable[[], list[DurableEvent]], data: Iterable[bytes]) -> list[DurableEvent]:
+async def read_blobs(store: Connection, session_id: str, log: str, ids: Collection[str], seq: int) -> dict[str, bytes]:
+    """Blobs that records from `seq` on refer to. Any that is left out is lost."""
+    found = await store.read_blobs(session_id, log, ids)
+    if len(found) < len(set(ids)):  # the log may have been deleted or vacuumed since its records were read
+        page = await store.read(session_id, 0, 0)
+        if page is None or page.info.log != log:
+            raise SessionNotFound._of(session_id)
+        if page.info.first > seq:
+            raise LogTruncated._of(session_id, page.info.first)
+    return found
+
+
+async def sized(decode: Callable[[], T], data: Iterable[bytes]) -> T:
     """One record can hold a whole history. Decoding that on the event loop would hold up every session."""
     if sum(map(len, data)) < LARGE_BYTES:
         return decode()
@@ -55,6 +68,7 @@ async def read_page(store: Connection, session_id: str, log: str, after: int, up
     page = await store.read(session_id, after, min(PAGE, upto - after))
     if page is None or page.info.log != log:
         raise SessionNotFound._of(session_id)
+    _check_page(page, after)
     return page
 
 

@@ -281,7 +281,7 @@ class Compaction:
         """Have the strategy write a summary, and return the event. `None` if there is nothing to compact."""
         config, state = self._config, self._state
         window = usable_window(state, config.window)
-        if (cut := plan_cut(state, window, partial(_outlasts, config))) is None:
+        if (cut := plan_cut(state, window, config.rules.outlasts)) is None:
             return None
         summary_tokens = min(window // 8, _MAX_SUMMARY_TOKENS)
         ask = on_trio(partial(self._ask, max(summary_tokens, min(window // 16, _MAX_REPLY_TOKENS))))
@@ -319,8 +319,3 @@ class Compaction:
         reply = await screen_reply(config, self._state, evolve(reply, usage=meter.usage()))
         self._unanswered.remove(meter)
         return reply
-
-
-def _outlasts(config: TurnConfig, call: ToolCall, result: str) -> bool:
-    tool = config.tools.get(call.name)
-    return bool(tool and tool._outlasts_compaction and tool._outlasts_compaction(call, result))

@@ -44,7 +44,7 @@ from ..core.events import (
     ToolResult,
     ToolStarted,
 )
-from ..core.messages import NO_USAGE, Usage, cap, tokens_in
+from ..core.messages import NO_USAGE, Usage, tokens_in
 from ..core.policy import budget_left
 from ..core.records import Review
 from ..core.state import OpenCall, State
@@ -63,6 +63,7 @@ from .effects import Effect
 from .live_values import LiveValues
 from .prices import with_cost
 from .screening import ending_for, screen, screen_prompt, screen_result
+from .stored_texts import prepared, result_text
 from .worker import logger
 
 
@@ -244,6 +245,7 @@ def scope_for(config: TurnConfig, state: State) -> CallScope:
         state,
         config.worker.limits,
         partial(_screen_prompt, config, state),
+        partial(result_text, config.worker.store, state),
         config.worker.jobs,
         config.rules.screens_results,
     )
@@ -255,7 +257,7 @@ async def _output_so_far(config: TurnConfig, call: OpenCall, scope: CallScope, c
         return ""
     with trio.move_on_after(scope.limits.cancel_seconds, shield=True), suppress(HookFailed):
         text, _ = await screen_result(config, scope.state, call.as_started(), text, True, ctx)
-        return cap(text, scope.limits.tool_output_chars)
+        return text
     return ""
 
 
@@ -286,9 +288,10 @@ async def screened(
         text, is_error = await screen_result(config, state, call.as_started(), result.text, result.is_error, ctx)
     except HookFailed as error:
         return evolve(result, text=_WITHHELD, images=()), [ending_for(error)]
-    text = jsonio.join_surrogates(cap(text, config.worker.limits.tool_output_chars))
     refused = is_error and not result.is_error
-    return evolve(result, text=text, is_error=is_error, images=() if refused else result.images), ()
+    result = evolve(result, text=text, is_error=is_error, images=() if refused else result.images)
+    result = await prepared(result, call, config.worker.limits)
+    return evolve(result, text=jsonio.join_surrogates(result.text)), ()
 
 
 def _progress_reporter(config: TurnConfig, call: ToolStarted, is_running: Callable[[], bool]) -> Callable[[str], None]:
@@ -426,7 +429,7 @@ async def collect_answers(config: TurnConfig, state: State, call: OpenCall) -> E
     assert state.turn
     if not await config.make_context(state):
         return [postpone(state.turn, "hibernated", time.time())]
-    answers, after, limit = [], list[DurableEvent](), config.rules.result_chars
+    answers, after = [], list[DurableEvent]()
     for child in tree.children_of(state, call):
         try:
             text, is_error = tree.answer_of(await config.worker.sessions.read(child.id))
@@ -436,5 +439,5 @@ async def collect_answers(config: TurnConfig, state: State, call: OpenCall) -> E
             text, is_error = await screen_result(config, state, call.as_started(), text, is_error)
         except HookFailed as error:
             text, after = _WITHHELD, [ending_for(error)]
-        answers.append(tree.fitted(text, is_error, limit))
-    return [noting_edits(call, tree.result_of(call, answers, limit)), *after]
+        answers.append((text, is_error))
+    return [noting_edits(call, await prepared(tree.result_of(call, answers), call, config.worker.limits)), *after]

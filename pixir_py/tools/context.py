@@ -33,6 +33,8 @@ class CallScope:
     limits: Limits
     screen_prompt: Callable[[str], Awaitable[str]]
     """Shows a prompt that the call is about to store to the agent's `on_input` hooks."""
+    result_text: Callable[[str], Awaitable[str | None]]
+    """Gives the whole text of one of the session's results, by its call's id."""
     jobs: Jobs
     screens_results: bool = False
     """An `on_result` hook may remove text from the result, so a file's note must not give that text away."""

@@ -7,6 +7,7 @@ from contextlib import closing
 from typing import Any
 
 from ..core.events import ToolsFound
+from ..core.results import READ_RESULT
 from ..core.state import State
 from .context import ToolContext
 from .tool import Tool
@@ -37,7 +38,8 @@ class LazyTools:
 
     def _found(self, state: State) -> list[Tool[..., Any]]:
         """The tools that the model has found. Past the APIs' limit, the earliest must be found again."""
-        return [self._tools[name] for name in state.created.found_tools if name in self._tools][-self._room :]
+        found = state.created.found_tools
+        return [self._tools[name] for name in found if name in self._tools][(READ_RESULT in found) - self._room :]
 
     def _find(self, ctx: ToolContext, query: str) -> str:
         """
@@ -48,7 +50,7 @@ class LazyTools:
         if not (found := best_matches(query, list(self._tools.values()))):
             return "No tool matches. Try other words."
         # A tool keeps its place unless it is about to lose it, since a new order would break the prompt cache.
-        staying = self._found(ctx._scope.state)[-(self._room - _BEST) :] if self._room > _BEST else []
+        staying = self._found(ctx._scope.state)[-spare:] if (spare := self._room - _BEST - 1) > 0 else []
         if names := tuple(tool.name for tool in found if tool not in staying):
             ctx._scope.changes.append(lambda tx: tx.add(ToolsFound(names=names)))
         summaries = (f"- {tool.name}: {' '.join(tool.description.split())[:_SUMMARY_CHARS]}" for tool in found)

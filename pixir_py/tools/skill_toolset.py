@@ -77,7 +77,7 @@ def _make_tool(found: dict[str, "Skill"]) -> Tool[..., Any]:
     if len(made.description) > _MAX_DESCRIPTION_CHARS:  # some APIs cap a tool's description, but not a parameter's
         made.description = f"{_ABOUT} The parameter `name` lists the skills."
         made.schema["properties"]["name"]["description"] = f"The skill's name. The skills are:\n{listing}"
-    made._outlasts_compaction = _is_instructions
+    made._outlasts_compaction, made._pages = _is_instructions, True
     return made
 
 

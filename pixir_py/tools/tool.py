@@ -116,6 +116,8 @@ class Tool(Generic[P, R]):
         """Runs in a thread before any review. It raises `ToolError`, or may return a reason to insist on a review."""
         self._outlasts_compaction: Callable[[ToolCall, str], bool] | None = None
         """Whether a call's result must stay in the history when the messages around it are summarised."""
+        self._pages = False
+        """It keeps its own output short enough for a model, so that is not cut again."""
         self._asks_person = False
         """Its deferred result is a person's words, which pass the `on_input` hooks too."""
         self.function = function

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import time
+from functools import partial
 from typing import Any, Literal
 
 from attrs import evolve, frozen
@@ -19,6 +20,7 @@ from ..core.messages import Message
 from ..core.state import State
 from ..runtime.lifecycle import Runtime
 from ..runtime.log_reader import fold, fold_whole
+from ..runtime.stored_texts import read_stored
 from ..stores.protocol import Connection
 from .exporter import is_awaited
 from .logs import map_parts, parts_of
@@ -41,13 +43,20 @@ async def diagnose(runtime: Runtime) -> tuple[int, list[Finding]]:
         try:
             with contextlib.suppress(SessionNotFound, LogTruncated):
                 if page := await store.read(session_id, 0, 0):
-                    state = await fold_whole(store, page.info)
+                    ids: set[str] = set()
+                    state = await fold_whole(store, page.info, partial(_note_stored, ids))
+                    for id in ids:
+                        await read_stored(store, page.info, [id])
                     remark = " ".join(filter(None, [remark, *await _broken_links(store, state)]))
         except (CorruptLog, UnsupportedVersion) as error:
             findings.append(Finding(session_id, "damaged" if isinstance(error, CorruptLog) else "too_new", str(error)))
         if remark:
             findings.append(Finding(session_id, "remark", remark))
     return len(sessions), findings
+
+
+def _note_stored(ids: set[str], _: State | None, event: e.DurableEvent) -> None:
+    ids.update(blobs.stored_ids([event]))
 
 
 async def _broken_links(store: Connection, state: State) -> list[str]:
@@ -67,7 +76,9 @@ async def salvage(runtime: Runtime, session_id: str, *, id: str | None = None) -
     """
     worker = worker_of(runtime)
     new = check_id(worker, id or f"{session_id[: worker.limits.id_chars - 9]}-salvaged")
-    events = await _with_content(worker.store, session_id, await _readable_events(worker.store, session_id))
+    events = await _readable_events(worker.store, session_id)
+    contents = await _readable_blobs(worker.store, session_id, events)
+    events = _with_content(events, contents)
     state: State | None = None
     later: list[Message] = []
     for event in events:
@@ -82,6 +93,9 @@ async def salvage(runtime: Runtime, session_id: str, *, id: str | None = None) -
 
     messages = _orphan_results_as_notes((state.history() if state else []) + later)
     mended = history.mend(((f"Message {i}", message) for i, message in enumerate(messages)), 2**63)
+    whole = {id for id, content in contents.items() if blobs.is_content(id, content)}
+    mended = history.with_wholes(mended, (x for x in messages if whole.issuperset(blobs.stored_ids([x]))))
+    texts = {id: contents[id] for id in blobs.stored_ids(mended)}
     created = state.created if state else await _guess_creation(worker.store, session_id, events[0].time)
     # A change of the state or of the agent depends on no earlier event, so those past the damage hold too.
     state = state or State(created=created, updated=created.time)
@@ -89,7 +103,7 @@ async def salvage(runtime: Runtime, session_id: str, *, id: str | None = None) -
         if (event.seq or 0) > state.seq and isinstance(event, e.StateChanged | e.AgentChanged):
             state = fold(state, evolve(event, seq=state.seq + 1))
     created = evolve(state.created, session_id=new, parent=session_id, parent_seq=None, bound_by=state.lasting_bindings)
-    return await create(runtime, created, mended, state.summary, kept_beside_history(state), time.time())
+    return await create(runtime, created, mended, state.summary, kept_beside_history(state), texts, time.time())
 
 
 async def _readable_events(store: Connection, session_id: str) -> list[e.DurableEvent]:
@@ -101,17 +115,21 @@ async def _readable_events(store: Connection, session_id: str) -> list[e.Durable
     return [events[seq] for seq in sorted(events)]
 
 
-async def _with_content(store: Connection, session_id: str, events: list[e.DurableEvent]) -> list[e.DurableEvent]:
-    """The events with their blobs. An image, a file or a change of the state whose content was lost is dropped."""
+async def _readable_blobs(store: Connection, session_id: str, events: list[e.DurableEvent]) -> dict[str, bytes]:
     created = (part for part in parts_of(tuple(events)) if isinstance(part, e.SessionCreated))
     log = next((one.log for one in created), "")
     with contextlib.suppress(CorruptLog):
         log = log or (page.info.log if (page := await store.read(session_id, 0, 0)) else "")
     contents: dict[str, bytes] = {}
-    for id in blobs.ids_in(events):
+    for id in blobs.ids_in(events).union(blobs.stored_ids(events)):
         with contextlib.suppress(CorruptLog):
             contents |= await store.read_blobs(session_id, log, [id])
-    given, events = events, []
+    return contents
+
+
+def _with_content(given: list[e.DurableEvent], contents: dict[str, bytes]) -> list[e.DurableEvent]:
+    """The events with their blobs. An image, a file or a change of the state whose content was lost is dropped."""
+    events: list[e.DurableEvent] = []
     for event in given:
         with contextlib.suppress(LookupError, TypeError, ValueError, AttributeError):
             events += blobs.join([event], contents)
@@ -142,7 +160,7 @@ def _messages_of(event: e.DurableEvent) -> list[Message]:
         case e.AssistantMessage():
             return [Message("assistant", event.text, tool_calls=event.tool_calls)]
         case e.ToolResult():
-            return [Message("tool", event.text, call_id=event.call_id, is_error=event.is_error, images=event.images)]
+            return [event._as_message()]
         case e.HistoryEdited():
             return list(event.messages)
     return []

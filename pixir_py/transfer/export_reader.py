@@ -72,13 +72,15 @@ def _read_log(source: Source, head: Value, values: list[Value]) -> Log:
     for value, event in zip(records, events, strict=True):
         with _blaming(source, value):
             _check_value(event, checked)
+            if not all(id in contents and blobs.is_content(id, contents[id]) for id in blobs.stored_ids([event])):
+                raise ValueError("its blob is missing, or was changed")
             state = fold(state, event)
             if event.seq == last:
                 _check_state(state)
     if state is None or (state.first, state.seq) != (first, last):
         end = source.place((records or [head])[-1].start)
         raise InvalidInput(f"{end} ends the session's log, but the export should end at event {last}.")
-    return Log([(event, record) for event, (_, record) in zip(events, decoded, strict=True)], state)
+    return Log([(event, record) for event, (_, record) in zip(events, decoded, strict=True)], state, contents)
 
 
 def _is_blob(value: Value) -> bool:

@@ -10,13 +10,15 @@ from .._util import jsonio
 from ..conversation.handle import Session, state_of, worker_of
 from ..conversation.transcripts import transcript
 from ..core import openai_style, validate
+from ..core.blobs import stored_ids
 from ..core.errors import InvalidOption, SessionBusy
 from ..core.messages import Message
 from ..core.records import SessionInfo
 from ..core.state import ChildState, State
 from ..runtime.log_reader import read_range
+from ..runtime.stored_texts import read_stored
 from ..stores.protocol import Connection
-from .logs import Log, blobs_of
+from .logs import Log
 
 EXPORT_VERSION = 2
 """Version 1 has no lines for blobs."""
@@ -49,7 +51,8 @@ async def export_session(
 
 async def _read_tree(store: Connection, info: SessionInfo) -> list[Log]:
     """A session's log, then its descendants'. A child is read after its parent, so it is never behind its reports."""
-    logs = [log := Log.of(await read_range(store, info, info.first - 1, info.seq))]
+    stored = await read_range(store, info, info.first - 1, info.seq)
+    logs = [log := Log.of(stored, await read_stored(store, info, stored_ids(event for event, _ in stored)))]
     for child_id in dict.fromkeys(log.state.child_ids):
         if (page := await store.read(child_id, 0, 0)) and page.info.spawned_by == info.id:
             logs += await _read_tree(store, page.info)
@@ -67,7 +70,7 @@ def _lines(log: Log, descendants: int) -> Iterator[bytes]:
     header = {"pixir_export": EXPORT_VERSION, "id": log.state.id, "first": log.state.first, "last": log.state.seq}
     yield jsonio.dumps(header | {"descendants": descendants} if descendants else header)
     yield from log.records
-    for id, content in blobs_of(log.stored).items():
+    for id, content in log.blobs.items():
         yield jsonio.dumps({"pixir_blob": id, "base64": b64encode(content).decode()})
 
 

@@ -15,11 +15,11 @@ from msgspec.structs import replace
 
 from ..conversation.handle import Session, check_id, worker_of
 from ..conversation.sessions import with_past
-from ..core import codec, validate
+from ..core import codec, results, validate
 from ..core import events as e
 from ..core.errors import InvalidInput, Refuse, SessionExists
 from ..core.files import File
-from ..core.messages import Message, ToolCall
+from ..core.messages import Message, Stored, ToolCall
 from ..core.records import Entry, Wait
 from ..core.state import ChildState, State
 from ..core.transaction import entry_changes
@@ -31,7 +31,7 @@ from ..runtime.screening import screen_file, screen_message
 from ..runtime.worker import Worker, new_id
 from ..stores.protocol import Append, Commit, Conflict
 from . import export_reader, foreign
-from .logs import Log, blobs_of, map_parts, parts_of
+from .logs import Log, map_parts, parts_of
 from .source import Source
 
 
@@ -244,6 +244,8 @@ class _Screening:
         self._hooks = hooks
         self._messages: dict[object, Message] = {}
         self._files: dict[tuple[str, str], File] = {}
+        self._wholes: dict[Stored, Message] = {}
+        """The results whose stored text a hook changed, whole."""
         self._arguments: dict[str, dict[str, Any]] = {}
         """By the id of each call whose arguments a hook changed."""
 
@@ -259,6 +261,11 @@ class _Screening:
     async def ask_hooks(self, log: Log) -> None:
         parts = list(parts_of(tuple(log.events)))
         calls = {part.id: part for part in parts if isinstance(part, ToolCall)}
+        wholes = {part.whole: part.call_id for part in parts if getattr(part, "whole", None)}
+        for whole, call_id in wholes.items() if (hooks := self._hooks[log.state.id]) else ():
+            given = Message("tool", results.text_of(log.texts[id] for id in whole.blobs), call_id=call_id)
+            if hooks and (screened := await screen_message(*hooks, given, calls)).text != given.text:
+                self._wholes[whole] = screened
         for part in parts:
             if (hooks := self._hooks[owner := self._owner(log, part)]) is None:
                 continue
@@ -272,7 +279,10 @@ class _Screening:
                             self._arguments |= {new.id: new.parse()} if new.arguments != old.arguments else {}
 
     def applied_to(self, log: Log) -> Log:
-        return log.with_events(map_parts(tuple(log.events), partial(self._apply, log)), log.state.id)
+        events = map_parts(given := tuple(log.events), partial(self._apply, log))
+        if events != given:  # the stored requests may quote what a hook removed
+            events = tuple(evolve(x, _sent=()) if isinstance(x, e._AfterRequests) else x for x in events)
+        return log.with_events(events, log.state.id)
 
     def _apply(self, log: Log, part: Any) -> Any:
         hooks = self._hooks[owner := self._owner(log, part)]
@@ -287,6 +297,9 @@ class _Screening:
         for name, given in _messages_in(part) if hooks else ():
             if self._key(owner, screened := self._messages[self._key(owner, given)]) != self._key(owner, given):
                 changes |= _changes_for(part, name, screened)
+        if hasattr(part, "whole") and (whole := self._wholes.get(part.whole)):
+            excerpt = results.shortened(evolve(whole, call_id=part.call_id), len(part.text))
+            changes |= _changes_for(part, "text", excerpt) | {"whole": excerpt.whole}
         return evolve(part, **changes) if changes else part
 
 
@@ -334,7 +347,7 @@ def _commit_of(logs: list[Log]) -> Commit:
             if not _is_settled(child, states.get(child.id)):
                 unsettled |= {state.id, child.id}
     entries += [Mail("relink").to(id, now) for id in states if id in unsettled]
-    appends = [Append(log.state.stored_info(), log.records, blobs_of(log.stored)) for log in logs]
+    appends = [Append(log.state.stored_info(), log.records, log.blobs) for log in logs]
     return Commit(appends=appends, puts=entries)
 
 

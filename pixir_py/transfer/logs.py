@@ -23,14 +23,16 @@ class Log:
 
     stored: list[Stored]
     state: State
+    texts: dict[str, bytes] = attrs.field(factory=dict)
+    """The blobs of its stored texts, which the events only name."""
 
     @classmethod
-    def of(cls, stored: list[Stored]) -> "Log":
+    def of(cls, stored: list[Stored], texts: dict[str, bytes]) -> "Log":
         state = None
         for event, _ in stored:
             state = fold(state, event)
         assert state
-        return cls(stored, state)
+        return cls(stored, state, texts)
 
     @property
     def events(self) -> list[DurableEvent]:
@@ -40,18 +42,23 @@ class Log:
     def records(self) -> list[bytes]:
         return [record for _, record in self.stored]
 
+    @property
+    def blobs(self) -> dict[str, bytes]:
+        return blobs_of(self.stored) | {id: self.texts[id] for id in blobs.stored_ids(self.events)}
+
     def with_events(self, events: Iterable[DurableEvent], session_id: str) -> "Log":
         """The log with these events in place of its own. A record whose event is unchanged keeps its bytes."""
-        stored = []
+        stored, texts = [], dict(self.texts)
         for new, (old, record) in zip(events, self.stored, strict=True):
-            if new != old:
+            new = blobs.take_stored(new, texts)
+            if new != old or blobs.stored_ids([new]) != blobs.stored_ids([old]):
                 record = codec.encode_event(new, str(jsonio.loads(record).get("append", "")), blobs={})
             stored.append((attrs.evolve(new, session_id=session_id), record))
-        return Log.of(stored)
+        return Log.of(stored, texts)
 
 
 def blobs_of(stored: Sequence[Stored]) -> dict[str, bytes]:
-    """The blobs that these records refer to, by id."""
+    """The images, files and states that these records refer to, by id."""
     contents, wanted = dict[str, bytes](), set[str]()
     for event, record in stored:
         if isinstance(event, StateChanged) and (patch := event._patch):

@@ -9,12 +9,14 @@ from attrs import evolve, frozen
 from .._util.concurrency import for_each
 from ..conversation.erasure import descendants, memories_in
 from ..conversation.handle import worker_of
+from ..core.blobs import stored_ids
 from ..core.errors import CorruptLog, LogTruncated, SessionNotFound, UnsupportedVersion
 from ..core.outbox import message_in
 from ..core.records import Entry, EntryKind, SessionInfo, Spending
 from ..core.spending import EVERY_GROUPING
 from ..runtime.lifecycle import Runtime
 from ..runtime.log_reader import read_range
+from ..runtime.stored_texts import read_stored
 from ..stores.protocol import Append, Commit, Conflict, Connection, Query
 from .logs import blobs_of
 
@@ -137,7 +139,8 @@ async def _commit_for(origin: Connection, destination: Connection, session_id: s
         if there.info.seq > info.seq or (there.info.seq == info.seq and set(entries_there) == set(entries)):
             return None
     stored = await read_range(origin, info, after, info.seq)
-    appends = [Append(info, [record for _, record in stored], blobs_of(stored))] if stored else []
+    blobs = blobs_of(stored) | await read_stored(origin, info, stored_ids(event for event, _ in stored))
+    appends = [Append(info, [record for _, record in stored], blobs)] if stored else []
     return Commit(appends=appends, drops=[(session_id, x.kind, x.key) for x in entries_there], puts=entries)
 
 

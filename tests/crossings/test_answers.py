@@ -4,6 +4,7 @@ import json
 from dataclasses import dataclass
 
 import pytest
+from attrs import evolve
 
 from pixir_py import Agent, Delegate, Limits, TurnNotDone, conversation, handoff, subagent, tool
 from pixir_py.providers import Reply
@@ -62,7 +63,8 @@ async def result_of(children, count=None, **settings):
     script, limits = [call("fan_out"), "Done."], Limits(children=200)
     async with chatting(script, tools=[fan_out, subagent(member)], limits=limits) as (session, model):
         await conversation.chat(session, "Begin.")
-        return model.requests[-1].messages[-1]
+        result = model.requests[-1].messages[-1]
+        return evolve(result, text=await conversation.tool_result(session, result.call_id))
 
 
 @pytest.mark.parametrize("kind", BAD_ANSWERS)
@@ -86,11 +88,9 @@ async def test_a_parent_is_told_that_its_childs_answer_is_no_whole_one(kind):
     ],
     ids=["20 texts", "20 texts with escapes", "200 values", "2 large values", "a large value", "5 small values"],
 )
-async def test_many_answers_reach_the_parent_whole_or_as_an_error(count, text, output):
+async def test_many_answers_reach_the_parent_whole(count, text, output):
     answers = [{"text": f"{n}: {text}."} if output else f"{n}: {text}." for n in range(count or 1)]
     result = await result_of(lambda n: json.dumps(answers[n]) if output else answers[n], count, output=output)
-    if result.is_error:
-        assert len(json.dumps(answers)) > Limits().tool_output_chars
-    else:
-        found = json.loads(result.text) if count else [result.text]
-        assert [json.loads(one) if output and isinstance(one, str) else one for one in found] == answers
+    found = json.loads(result.text) if count else [result.text]
+    assert not result.is_error
+    assert [json.loads(one) if output and isinstance(one, str) else one for one in found] == answers

@@ -92,7 +92,8 @@ async def test_tool_output_that_overflows_in_mid_turn_leaves_the_request_and_the
     model = Small(lambda request: call("dump") if len(runs) < 6 else "finished")
     async with chatting(model, context_window=WINDOW, tools=[dump]) as (session, _):
         result = await conversation.run(session, PROMPT)
-        assert (result.text, model.overflows) == ("finished", 0) and "compacted" in kinds(result.events)
+        assert (result.text, model.overflows) == ("finished", 0)
+        assert ("results_cleared" if size == 2_500 else "compacted") in [event.type for event in result.events]
         for request in [request for request in model.requests if request.tools][1:]:
             assert (request.messages[0].text, request.messages[-1].role) == (PROMPT, "tool")
 

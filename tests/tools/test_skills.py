@@ -8,7 +8,7 @@ from pixir_py import InvalidOption, ToolError, agents, conversation, tool
 from pixir_py.testing import ScriptedProvider, call
 from pixir_py.tools import skills
 from pixir_py.tools.skill_toolset import find_skills
-from tests.support import chatting, echo, texts
+from tests.support import chatting, echo, texts, timeline
 from tests.tools.test_workspace import make
 
 PLAIN = "---\nname: release\ndescription: Cut a release.\n---\nRun the tests, then tag.\n"
@@ -167,6 +167,8 @@ async def test_a_loaded_skill_outlasts_compactions(beside):
     async with chatting(script, context_window=4_000, **settings) as (session, model):
         await conversation.chat(session, "go")
         assert "loaded already" in await conversation.chat(session, "again")
-        assert "go" not in await texts(session)
+        assert "results_cleared" in [event.type for event in await timeline(session)]
+        assert await conversation.compact(session) and "go" not in await texts(session)
+        assert sum("Run the tests, then tag." in text for text in await texts(session)) == 1
     counts = [sum("Run the tests, then tag." in one.text for one in x.messages) for x in model.requests[1:]]
     assert set(counts) == {1}

@@ -245,9 +245,9 @@ async def test_bash_has_no_input_and_no_keys_and_reports_failure(monkeypatch):
         await use("bash", command=r"printf 'bad \xff'; exit 3")
 
 
-async def test_bash_reads_to_the_end_and_keeps_the_head_and_the_tail():
+async def test_bash_reads_to_the_end():
     text = await use("bash", command="echo first; head -c 5000000 /dev/zero | tr '\\0' x; echo; echo last")
-    assert (text[:6], text[-5:]) == ("first\n", "\nlast") and "left out" in text and 90_000 < len(text) <= 100_000
+    assert text == f"first\n{'x' * 5_000_000}\nlast"
     with pytest.raises(ToolError, match="Timed out"):
         await use("bash", command="yes", timeout=0.1)
 

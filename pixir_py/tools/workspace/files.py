@@ -50,7 +50,6 @@ def read(
         return "(The file is empty.)"
     if not 1 <= start <= len(lines) or (end is not None and end < start):
         raise ToolError(f"{path} has lines 1 to {len(lines)}.")
-    # A page and its last line must fit in a result, which would otherwise be cut in the middle.
     room = min(_MAX_CHARS, ctx._scope.limits.tool_output_chars - 2 * _MAX_LINE_CHARS) if ctx._scope else _MAX_CHARS
     page, known = list[str](), _lines_seen(ctx, real, data, lines)
     for number, line in enumerate(lines[start - 1 : end], start):
@@ -64,6 +63,9 @@ def read(
     if known >= start:
         _record_seen(ctx, real, digest_of(data) if known == len(lines) else _digest_of_start(lines, known))
     return _with_notice("\n".join(page), text.notice)
+
+
+read._pages = True
 
 
 def _with_notice(result: str, notice: str | None) -> str:

@@ -7,10 +7,10 @@ from itertools import islice
 from pathlib import Path
 
 import bracex
-import regex
 from pathspec import GitIgnoreSpec
 
 from ..context import ToolContext
+from ..stored_results import compile_pattern
 from ..tool import ToolError, tool
 from .disk import Text, is_among, load, resolve, root_of, store_paths
 
@@ -110,11 +110,7 @@ def glob(ctx: ToolContext, pattern: str, path: str = ".") -> str:
 @tool(read_only=True, ordered=True, timeout=120)
 def grep(ctx: ToolContext, pattern: str, path: str = ".", glob: str = "*") -> str:
     """Find the lines that match a regular expression."""
-    try:
-        # Unlike `re`, `regex` can time out and releases the GIL, so a slow pattern cannot stall other sessions.
-        search = regex.compile(pattern).search
-    except regex.error as error:
-        raise ToolError(f"The pattern is not a regular expression: {error}.") from None
+    search = compile_pattern(pattern).search
 
     def matches() -> Iterator[str]:
         for found, name in _files(ctx, path, glob):

@@ -7,6 +7,7 @@ import re
 import shutil
 import signal
 import subprocess
+from collections import deque
 from collections.abc import AsyncIterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -17,6 +18,8 @@ import trio
 
 from ..._util.host import on_trio
 from ...core.errors import InvalidOption
+from ...core.options import Limits
+from ...core.results import GAP, dropped
 from ..context import ToolContext
 from ..jobs import Job
 from ..tool import Tool, ToolError
@@ -59,8 +62,8 @@ def _environment(inherited: Sequence[str]) -> dict[str, str]:
 
 # One command's processes and output. The processes end with the command, or with this process however it dies.
 
-_END_BYTES = 49_500  # bytes kept from each end of the output; with the notes that are added, under 100 KB
-_LIVE_BYTES = 4_096
+_READ_BYTES, _NOTICES_BYTES = 65_536, 300
+_LIVE_CHARS = 4_096
 _LINGER_SECONDS = 0.5
 # The guard reads a process group's id from a pipe, and ends that group when our end of the pipe closes.
 # The command's own process writes that id before it begins, so it never runs unguarded.
@@ -69,50 +72,73 @@ _GUARD = f"read group || exit; read; kill -TERM -- -$group; sleep {_LINGER_SECON
 
 
 class Output:
-    """A command's unread output: its head and its tail, and the newest bytes for progress events."""
+    """A command's unread output, of which only the two ends are kept past `limit` bytes."""
 
-    def __init__(self) -> None:
-        self._head, self._tail, self._unshown = bytearray(), bytearray(), bytearray()
-        self._size = 0
-        self._decoder, self._live_decoder = (codecs.getincrementaldecoder("utf-8")("replace") for _ in range(2))
+    def __init__(self, limit: int) -> None:
+        self._limit, self._half = limit, (limit - _NOTICES_BYTES) // 2
+        self._head, self._tail = list[str](), deque[tuple[str, int]]()
+        self._size = self._head_size = self._tail_size = 0
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._unshown = ""
         self.ended = trio.Event()
 
     def __bool__(self) -> bool:
         return self._size > 0
 
     async def collect(self, stream: trio.abc.ReceiveStream) -> None:
-        async for data in stream:
-            self._size += len(data)
-            room = _END_BYTES - len(self._head)
-            self._head += data[:room]
-            self._tail += data[room:]
-            self._unshown += data
-            del self._tail[:-_END_BYTES], self._unshown[:-_LIVE_BYTES]
+        while data := await stream.receive_some(min(self._half // 8, _READ_BYTES)):
+            self._add(self._decoder.decode(data))
+        self._add(self._decoder.decode(b"", final=True))
         self.ended.set()
 
-    def take_newest(self) -> str:
-        newest, self._unshown = self._unshown, bytearray()
-        return self._live_decoder.decode(newest)
+    def _add(self, text: str) -> None:
+        size, self._unshown = len(text.encode()), (self._unshown + text)[-_LIVE_CHARS:]
+        self._size += size
+        if self._size <= self._half:
+            self._head.append(text)
+            self._head_size += size
+            return
+        self._tail.append((text, size))
+        self._tail_size += size
+        while self._head_size + self._tail_size > 2 * self._half:
+            self._tail_size -= self._tail.popleft()[1]
 
-    def take(self) -> str:
-        missing = self._size - len(self._head) - len(self._tail)
-        gap = f"\n[… {missing:,} bytes left out …]\n".encode() if missing else b""
-        data, self._head, self._tail, self._size = self._head + gap + self._tail, bytearray(), bytearray(), 0
-        return self._decoder.decode(data, final=self.ended.is_set()).rstrip("\n")
+    def take_newest(self) -> str:
+        newest, self._unshown = self._unshown, ""
+        return newest
+
+    def take(self, ending: str = "") -> str:
+        """The output since the last call, and `ending` on a line of its own."""
+        pieces = [*self._head, *(text for text, _ in self._tail)]
+        if missing := self._size - self._head_size - self._tail_size:
+            pieces.insert(len(self._head), GAP)
+            ending = f"{dropped(f'{missing:,} bytes', self._limit)}\n{ending}".rstrip()
+        self._head, self._tail = [], deque()
+        self._size = self._head_size = self._tail_size = 0
+        while pieces and not pieces[-1].rstrip("\n"):
+            pieces.pop()
+        if not pieces:
+            return ending
+        return "".join([*pieces[:-1], pieces[-1].rstrip("\n"), ending and f"\n{ending}"])  # its only copy
 
 
 class Command:
     """A command that runs once, in a process group of its own."""
 
     def __init__(
-        self, words: Sequence[str], folder: Path, environment: dict[str, str], confinement: Confinement | None
+        self,
+        words: Sequence[str],
+        folder: Path,
+        environment: dict[str, str],
+        confinement: Confinement | None,
+        limit: int,
     ) -> None:
         self._words, self._folder, self._environment, self._confinement = words, folder, environment, confinement
         self._search_path = os.environ.get("PATH", os.defpath)
         if confinement:  # What runs outside the sandbox takes nothing from the workspace.
             self._words, self._folder = [*confinement.words, *words], Path("/")
             self._search_path = confinement.search_path
-        self.output = Output()
+        self.output = Output(limit)
         self.over = trio.Event()
         self.exit_code: int | None = None
         """`None` unless the command has ended by itself."""
@@ -222,7 +248,8 @@ def shell_tools(
         confinement = None
         if sandbox and not outside_sandbox:
             confinement = await trio.to_thread.run_sync(Confinement, sandbox, ctx, _temp_folder(ctx))
-        prepared = Command(words, ctx.workspace, _environment(env), confinement)
+        limits = ctx._scope.limits if ctx._scope else Limits()
+        prepared = Command(words, ctx.workspace, _environment(env), confinement, limits.result_bytes)
         return await (_start(ctx, prepared) if background else _run(ctx, prepared, timeout))
 
     async def bash(ctx: ToolContext, command: str, timeout: _Timeout = 120, background: bool = False) -> str:
@@ -285,11 +312,10 @@ async def _run(ctx: ToolContext, command: Command, timeout: float) -> str:
             await command.run()
     if command.failure:
         raise command.failure
-    text, code = command.output.take(), command.exit_code
-    if code != 0:
+    if (code := command.exit_code) != 0:
         ending = f"Timed out after {timeout:g} seconds." if code is None else f"Exit code {code}."
-        raise ToolError(f"{text}\n[{ending}]".lstrip("\n"))
-    return text or "(No output.)"
+        raise ToolError(command.output.take(f"[{ending}]"))
+    return command.output.take() or "(No output.)"
 
 
 async def _start(ctx: ToolContext, command: Command) -> str:
@@ -335,8 +361,8 @@ async def _new_output(ctx: ToolContext, id: str, wait: float) -> str:
                 break
     if command.over.is_set():
         return await _final_output(job, command)
-    text = command.output.take() or "(No new output.)"
-    return f"{text}\n[Still running, with the id {id}. Use bash_output and bash_stop.]"
+    nothing = "" if command.output else "(No new output.)\n"
+    return command.output.take(f"{nothing}[Still running, with the id {id}. Use bash_output and bash_stop.]")
 
 
 async def _final_output(job: Job, command: Command) -> str:
@@ -344,7 +370,7 @@ async def _final_output(job: Job, command: Command) -> str:
     if command.failure:
         raise command.failure
     ending = "Stopped." if command.exit_code is None else f"Exit code {command.exit_code}."
-    text = f"{command.output.take()}\n[{ending}]".lstrip("\n")
+    text = command.output.take(f"[{ending}]")
     if command.exit_code:
         raise ToolError(text)
     return text
