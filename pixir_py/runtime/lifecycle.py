@@ -20,6 +20,7 @@ from ..tools.workspace import check_sandboxes, default_store
 from .agent import Agent
 from .directory import AgentFor, Directory
 from .log import release_of
+from .prices import load_catalog
 from .registry import Registry, watch_store
 from .sweeper import Sweeper
 from .worker import ContextFor, Sweep, Worker, new_id
@@ -143,6 +144,7 @@ async def open_runtime(
     if store is None:
         store = default_store(None if agent_for else directory.named.values())
     await check_sandboxes(directory.named.values())
+    await load_catalog(agent.model for agent in directory.named.values() if agent.model)
     resolved = resolve_store(store, limits.store_seconds)
     async with resolved.connect(worker_id) as connection, AsyncExitStack() as last_steps:
         with unwrapped():

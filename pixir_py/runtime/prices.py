@@ -3,10 +3,12 @@
 import functools
 import importlib.util
 import logging
-from collections.abc import Mapping
+import sys
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Protocol
 
+import trio
 from attrs import evolve
 
 from ..core.messages import Usage
@@ -53,6 +55,13 @@ def with_cost(usage: Usage, agent: Priced, model: str | Provider, reply: Reply |
 def window_of(agent: Priced, model: str | Provider) -> int:
     found = None if agent._chosen_window else _look_up(_vendor_of(model), name_of(model))
     return (found and found.model.context_window) or agent.context_window
+
+
+async def load_catalog(models: Iterable[str | Provider]) -> None:
+    """Load the catalog in a thread if one of these models will need it, since that takes over a tenth of a second."""
+    wanted = next((x for x in models if name_of(x) and any(_vendor_of(x))), None)
+    if wanted and "genai_prices" not in sys.modules and importlib.util.find_spec("genai_prices"):
+        await trio.to_thread.run_sync(_look_up, _vendor_of(wanted), name_of(wanted))
 
 
 def _catalog_cost(found: "PriceCalculation", usage: Usage, billing: Mapping[str, int | str]) -> float:
