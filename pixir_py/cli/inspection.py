@@ -28,7 +28,13 @@ async def sessions(args: Namespace) -> Exit:
     if not is_missing(args.store):
         async with open_existing(args.store) as runtime:
             roots = await conversation.list_sessions(
-                runtime, status=args.status, agent=args.agent, search=args.search, limit=args.limit, order=args.order
+                runtime,
+                status=args.status,
+                agent=args.agent,
+                search=args.search,
+                rating=args.rating,
+                limit=args.limit,
+                order=args.order,
             )
             everyone = await conversation.list_sessions(runtime, children=True) if args.children else []
         children: dict[str | None, list[SessionInfo]] = {}
@@ -183,6 +189,8 @@ def _summary_of(event: Event) -> str:
         case events.AssistantMessage():
             mark = f"[{event.finish}] " if cut_short(event.finish) else ""
             return mark + " ".join([event.text, *(f"→ {call.name}" for call in event.tool_calls)]).strip()
+        case events.TurnRated():
+            return f"{event.rating} by {event.by or 'someone'} {event.note or ''}"
         case events.TimerSet():
             return f"{event.name} {f'{event.cron} ({event.tz})' if event.cron else clock(event.due)}: {event.prompt}"
         case events.TimerFired(input_id=None):

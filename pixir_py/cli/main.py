@@ -75,6 +75,7 @@ def _parser() -> argparse.ArgumentParser:
     sessions.add_argument("--status", choices=_STATUSES)
     sessions.add_argument("--agent", metavar="NAME")
     sessions.add_argument("--search", metavar="WORDS", help="only those whose messages hold all these words")
+    sessions.add_argument("--rating", choices=("up", "down"), help="only those with a turn that is rated so")
     sessions.add_argument("--limit", type=int, metavar="N")
     sessions.add_argument("--order", choices=("created", "updated"), default="created", help="default: created")
     sessions.add_argument("--children", action="store_true", help="list each one's descendants under it")
@@ -87,6 +88,7 @@ def _parser() -> argparse.ArgumentParser:
 
     _add_wait_commands(command)
     _add_timer_commands(command)
+    _add_operating_commands(command)
     _with_agent_options(command("turns.resume", "go on with a hibernated or orphaned turn", "session", "agents"))
     _with_agent_options(command("turns.retry", "ask the model again after a failed turn", "session", "agents"))
     interrupt = command("turns.interrupt", "end a session's open turn, wherever it runs", "session")
@@ -149,6 +151,25 @@ def _add_timer_commands(command: Callable[..., argparse.ArgumentParser]) -> None
     when.add_argument("--cron", metavar="LINE", help="such as '30 9 * * MON-FRI'")
     schedule.add_argument("--tz", metavar="ZONE", help="such as Europe/Paris, for --at or --cron (default: UTC)")
     command("waits.unschedule", "cancel a timer", "session").add_argument("name")
+
+
+def _add_operating_commands(command: Callable[..., argparse.ArgumentParser]) -> None:
+    rate = command("operating.rate", "rate a turn", "session", "agents", "no json")
+    rate.add_argument("turn", type=int, help="its number")
+    rate.add_argument("rating", choices=("up", "down"))
+    rate.add_argument("--note", help="why")
+    rate.add_argument("--by", metavar="NAME", help="who does this; default: your login")
+    spending = command("operating.spending", "sum what was spent, by deleted sessions too")
+    spending.add_argument(
+        "--by", action="extend", nargs="+", metavar="FIELD", help="day (the default), account, agent or model"
+    )
+    spending.add_argument("--since", metavar="DAY", help="the first day, in UTC, such as 2027-01-04")
+    spending.add_argument("--until", metavar="DAY", help="the first day that is left out")
+    spending.add_argument("--csv", action="store_true", help="print CSV, for a spreadsheet")
+    owed = command("operating.undelivered", "list the messages that no outbox has taken yet", "any session")
+    action = owed.add_mutually_exclusive_group()
+    action.add_argument("--retry", action="store_true", help="have them posted now, without their delay")
+    action.add_argument("--give-up", metavar="KEY", help="drop this one")
 
 
 def _with_model_options(sub: argparse.ArgumentParser, mode: str = "ask") -> argparse.ArgumentParser:

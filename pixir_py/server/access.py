@@ -14,6 +14,7 @@ from starlette.requests import HTTPConnection
 from .. import (
     Event,
     InvalidOption,
+    Outgoing,
     Review,
     Runtime,
     Session,
@@ -69,12 +70,16 @@ class Caller:
     """The `ctx.context` of tools in the turns that the caller sends. Another caller's turn never gets it."""
     namespace: str | None = None
     """The memory namespace of the caller's new sessions."""
+    account: str | None = None
+    """Who pays for the caller's new sessions."""
     agents: Collection[str] | None = field(default=None, validator=_is_no_string)
     """The agents that the caller may start, change to or learn of, the default first. With `None`, only that."""
     may_answer: bool | Collection[str] = field(default=("ask_user",), validator=_is_no_string)
     """The deferred tools whose results the caller may give, or `True` for all."""
     may_schedule: bool | Callable[[SessionInfo], bool] = False
     """Whether the caller may set and cancel timers."""
+    may_operate: bool = False
+    """Whether the caller may list, retry and give up undelivered messages, and see spending."""
     may_write_state: bool | Collection[str] = field(default=False, validator=_is_no_string)
     """The top-level keys of a session's state that the caller may change, or `True` for all."""
     may_set_metadata: bool | Collection[str] = field(default=False, validator=_is_no_string)
@@ -107,6 +112,11 @@ class Access:
     @property
     def sees_all(self) -> bool:
         return not self.caller.metadata and self.caller.may_see is None
+
+    @property
+    def may_see_spending(self) -> bool:
+        """All of it if the caller `sees_all`, and else that of its account."""
+        return self.caller.may_operate and (self.sees_all or self.caller.account is not None)
 
     @property
     def as_sender(self) -> dict[str, Any]:
@@ -222,6 +232,7 @@ class Access:
             self.check_state_keys(state or ())
             now, own = time.time(), self._metadata_for_new(metadata or {})
             settings: dict[str, Any] = {"id": id, "metadata": own, "namespace": self.caller.namespace}
+            settings["account"] = self.caller.account
             unstored: dict[str, Any] = {"status": "new", "created": now, "updated": now, "seq": 1, "log": ""}
             self._check_would_see(SessionInfo(agent=agent or "", title=title or "", **settings, **unstored))
             await conversation.start(self.runtime, create=True, agent=agent, title=title, state=state, **settings)
@@ -268,6 +279,15 @@ class Access:
                 break
             before = page[-1]
         return found[:limit]
+
+    async def undelivered(self, session_id: str | None = None) -> list[Outgoing]:
+        """What the sessions that the caller sees still owe. Without `may_operate`, nothing."""
+        found = await conversation.undelivered(self.runtime, session_id=session_id) if self.caller.may_operate else []
+        hidden = set() if self.sees_all else {message.session_id for message in found}
+        for id in list(hidden):
+            with suppress(SessionNotFound):
+                hidden.remove((await self.info(id)).id)
+        return [message for message in found if message.session_id not in hidden]
 
     async def across_sessions(
         self, listing: Callable[[Session | Runtime], Awaitable[list[T]]]
@@ -327,6 +347,7 @@ def bearer(token: str) -> Authenticate:
         may_review=True,
         may_answer=True,
         may_schedule=True,
+        may_operate=True,
         may_write_state=True,
         may_set_metadata=True,
     )

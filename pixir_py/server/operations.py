@@ -61,6 +61,7 @@ class Listing(Body):
     status: str | None = None
     agent: str | None = None
     search: str | None = None
+    rating: Literal["up", "down"] | None = None
     before: str | None = None
     limit: Annotated[int, Meta(ge=1, le=1000)] = 100
     order: Literal["created", "updated"] = "created"
@@ -74,7 +75,13 @@ async def list_sessions(access: Access, body: Listing) -> list[Json]:
     if before and body.before_updated is not None:  # That session may have moved to the top since.
         before = evolve(before, updated=body.before_updated)
     found = await access.list_sessions(
-        body.limit, before, status=body.status, agent=body.agent, search=body.search, order=body.order
+        body.limit,
+        before,
+        status=body.status,
+        agent=body.agent,
+        search=body.search,
+        rating=body.rating,
+        order=body.order,
     )
     return [_info_json(info) for info in found]
 

@@ -218,13 +218,13 @@ async def test_no_route_tells_a_stranger_of_a_tree():
         (review,) = await it.settled()
         await it.post("customer", "/s/timers", name="t", prompt="Later.", after=999)
         client, bodies = it.client, {"send": {"prompt": "x"}, "schedule": {"name": "t", "prompt": "x", "after": 1}}
-        bodies["decide"] = {"approve": True}
+        bodies |= {"decide": {"approve": True}, "rate": {"turn": 1, "rating": "up"}}
         client.headers["x-user"] = "stranger"
         paths = (await client.get("/openapi.json")).json()["paths"]
         for id in "s", review.session_id:
             for path, methods in paths.items():
                 url = path.format(
-                    id=id, review_id=review.id, call_id=review.call_id, name="t", input_id=1, attachment_id=1
+                    id=id, review_id=review.id, call_id=review.call_id, name="t", input_id=1, attachment_id=1, key=1
                 )
                 for method, about in methods.items() if path.startswith("/sessions/") else ():
                     answer = await client.request(method, url, json=bodies.get(about["operationId"], {}))
