@@ -90,6 +90,10 @@ def _connect(path: Path, *, waits: bool = True) -> sqlite3.Connection:
         _use_wal(db)
         db.execute("PRAGMA synchronous=FULL")
         db.execute("PRAGMA secure_delete=ON")
+        # Any thread may fill the cache, and malloc keeps each thread's peak. With the default of 2 MB, a worker
+        # slowly grows by that for each thread. A large transaction still gets 500 pages before it spills to disk.
+        db.execute("PRAGMA cache_size=-256")
+        db.execute("PRAGMA cache_spill=500")
         if not waits:
             db.execute("PRAGMA busy_timeout=0")
     except BaseException:
