@@ -14,7 +14,15 @@ else:
             return [*importlib.import_module("._public", __name__).__all__, "conversation"]
         if name == "conversation":
             return importlib.import_module(".conversation", __name__)
-        if name[0].isupper() or name in ("handoff", "open_runtime", "subagent", "tool", "traceparent"):
+        if name[0].isupper() or name in (
+            "call",
+            "handoff",
+            "open_runtime",
+            "subagent",
+            "tool",
+            "traceparent",
+            "workflow",
+        ):
             public = importlib.import_module("._public", __name__)
             if name in public.__all__:
                 return globals().setdefault(name, getattr(public, name))

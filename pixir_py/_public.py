@@ -47,6 +47,7 @@ from .runtime.lifecycle import Runtime, Session, open_runtime
 from .runtime.live_values import traceparent
 from .tools import Tool, ToolContext, ToolError, tool
 from .tools.agents import Delegate, Handoff, handoff, subagent
+from .tools.workflow import Flow, StepFailed, call, workflow
 
 if TYPE_CHECKING:
     from .core.transcript import Transcript
@@ -66,6 +67,7 @@ __all__ = [
     "Event",
     "File",
     "FileChange",
+    "Flow",
     "Handoff",
     "HookFailed",
     "Hooks",
@@ -98,6 +100,7 @@ __all__ = [
     "SessionInfo",
     "SessionNotFound",
     "Spending",
+    "StepFailed",
     "StoreError",
     "Timer",
     "Tool",
@@ -114,9 +117,11 @@ __all__ = [
     "UnsupportedVersion",
     "Usage",
     "Wait",
+    "call",
     "handoff",
     "open_runtime",
     "subagent",
     "tool",
     "traceparent",
+    "workflow",
 ]

@@ -14,7 +14,7 @@ from ..providers.models import check_model
 from ..providers.protocol import Provider
 from ..runtime import commands, screening
 from ..runtime.agent import Asker
-from ..runtime.config import TurnConfig, config_for_hooks
+from ..runtime.config import TurnConfig, config_for_hooks, config_outside_turn
 from ..runtime.lifecycle import Runtime, registry_of
 from ..runtime.lifecycle import Session as Session
 from ..runtime.live_values import LiveValues
@@ -166,13 +166,17 @@ def _refuse_unknown(options: Mapping[str, Any], known: frozenset[str]) -> None:
 # Text, which hooks see before it is stored
 
 
-async def input_hooks(session: Session, state: State, live: LiveValues | None = None) -> TurnConfig | None:
+async def input_hooks(
+    session: Session, state: State, live: LiveValues | None = None, *, needs_tools: bool = False
+) -> TurnConfig | None:
     """The config for showing what a person wrote to the session's hooks, or `None` if there are none to run.
 
     Raises `UnknownAgent` if the session has an `on_input` hook, and this runtime lacks an agent that binds it.
     """
     worker, created = worker_of(session.runtime), state.created
-    if not (created.screened or worker.agents.may_have_hooks):
+    if needs_tools and worker.agents.lacking(state) is None:
+        return await config_outside_turn(worker, state, live or LiveValues(), agent=created.agent)
+    if not (created.screened or worker.agents.may_have_hooks or worker.agents.may_refuse_prompts):
         return None
     return await config_for_hooks(worker, state, live or LiveValues(), required=created.screened, agent=created.agent)
 

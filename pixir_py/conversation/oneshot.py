@@ -5,6 +5,7 @@ from typing import Any, Unpack
 
 from ..core.errors import ProviderError
 from ..core.files import File, Image
+from ..core.messages import ToolCall
 from ..providers.protocol import Provider, Reply
 from ..runtime.agent import Agent
 from ..runtime.lifecycle import open_runtime
@@ -16,7 +17,7 @@ from .waiter import OnEvent, TurnResult
 
 async def run_once(
     agent: Agent,
-    prompt: str,
+    prompt: str | ToolCall,
     *,
     images: Sequence[Image] = (),
     files: Sequence[File] = (),

@@ -223,7 +223,7 @@ async def fork(session: Session, *, at: int | None = None, id: str | None = None
         validate.number(at, "at", least=0, whole=True)
         state = await _state_at(session, state, max(at, 1))
     calls = state.turn.calls.values() if state.turn else ()
-    results = [call.result or _stand_in(call) for call in calls]
+    results = [call.result or _stand_in(call) for call in calls if not call.step]
     created = evolve(
         state.created,
         session_id=fork_id,

@@ -11,18 +11,26 @@ from msgspec.structs import replace
 
 from .._util.concurrency import for_each
 from ..core import inputs, validate
-from ..core.errors import LogTruncated, NothingToResume, SessionBusy, SessionNotFound, TurnNotDone, UnknownAgent
+from ..core.errors import (
+    InvalidInput,
+    LogTruncated,
+    NothingToResume,
+    SessionBusy,
+    SessionNotFound,
+    TurnNotDone,
+    UnknownAgent,
+)
 from ..core.events import TurnQueued, TurnStarted
 from ..core.files import File, Image, check_files, check_images
 from ..core.inputs import IfBusy, PendingInput, Receipt
-from ..core.messages import Source
+from ..core.messages import Source, ToolCall
 from ..core.state import ChildState, State
 from ..runtime import commands
 from ..runtime.config import TurnConfig, config_outside_turn
 from ..runtime.directory import Agents
 from ..runtime.lifecycle import registry_of
 from ..runtime.live_values import LiveValues
-from ..runtime.screening import screen_file, screen_prompt
+from ..runtime.screening import screen_file, screen_turn
 from ..runtime.worker import new_id
 from .handle import (
     LiveOptions,
@@ -46,7 +54,7 @@ from .waiter import OnEvent, OutputType, TurnResult, Value, check_waiting, wait
 
 async def send(
     session: Session,
-    prompt: str,
+    prompt: str | ToolCall,
     *,
     images: Sequence[Image] = (),
     files: Sequence[File] = (),
@@ -58,6 +66,7 @@ async def send(
 ) -> Receipt:
     """Hand in a prompt, without waiting for the model. Unless the receipt says `busy`, it is stored.
 
+    In place of a prompt, `call(tool, **arguments)` makes the turn that one call, and asks no model.
     If cancelled, the prompt is wholly accepted, and then runs, or wholly absent.
 
     Args:
@@ -75,11 +84,16 @@ async def send(
     if replace_from is not None:
         validate.number(replace_from, "replace_from", least=0, whole=True)
     stored, live = turn_options(options, worker.limits)
+    if isinstance(prompt, ToolCall):
+        if images or files:
+            raise InvalidInput("A call takes no images or files. Put what the tool needs in its arguments.")
+        source, live.output = "app", None  # `output` is for `wait` alone, since no model is to be held to it
+        stored = evolve(stored, given=live.given())
+    if prompt != "" or not (images or files):
+        prompt, stored = inputs.as_prompt(prompt, stored, worker.limits.prompt_chars)
     event = TurnQueued(
         images=check_images(images, "A prompt"),
-        prompt=""
-        if (images or files) and prompt == ""
-        else validate.text(prompt, "prompt", worker.limits.prompt_chars, "prompt_chars"),
+        prompt=prompt,
         files=check_files(files, "A prompt"),
         input_id=new_id(size=6),
         worker=worker.id,
@@ -99,7 +113,7 @@ async def send(
 async def _screened(session: Session, submit: commands.Submit) -> commands.Submit:
     """The command with its agents, and with its prompt as their hooks leave it."""
     worker, prompt = worker_of(session.runtime), submit.prompt
-    if not worker.agents.may_screen_input:
+    if not (worker.agents.may_refuse_prompts or prompt.options.call):
         return submit
     state = await state_of(session)
     name = state.created.agent
@@ -109,15 +123,17 @@ async def _screened(session: Session, submit: commands.Submit) -> commands.Submi
         if state.created.screened or not state.bindings:
             raise
         agents = Agents(name, await worker.find_agent(state, name))  # the turn will hibernate, for want of the others
+    if prompt.options.call:
+        agents = await worker.toolsets.with_session_tools(agents, state, worker.callbacks)
     config = TurnConfig(worker, agents, state, prompt.options, submit.live)
-    text = await screen_prompt(config, state, prompt.prompt)
+    text, options = await screen_turn(config, state, prompt.prompt, prompt.options)
     files = tuple([await screen_file(config, state, file) for file in prompt.files])
-    return replace(submit, prompt=evolve(prompt, prompt=text, files=files), screened_for=name)
+    return replace(submit, prompt=evolve(prompt, prompt=text, files=files, options=options), screened_for=name)
 
 
 async def run(
     session: Session,
-    prompt: str,
+    prompt: str | ToolCall,
     *,
     images: Sequence[Image] = (),
     files: Sequence[File] = (),
@@ -150,7 +166,7 @@ async def run(
 
 async def chat(
     session: Session,
-    prompt: str,
+    prompt: str | ToolCall,
     *,
     images: Sequence[Image] = (),
     files: Sequence[File] = (),

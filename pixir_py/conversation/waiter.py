@@ -13,7 +13,16 @@ from attrs import evolve, field, frozen
 from .._util.alarms import Alarm
 from ..core import events as e
 from ..core import validate
-from ..core.errors import InvalidOption, LogTruncated, NoTurn, PixirError, SessionNotFound, StoreError
+from ..core.errors import (
+    AgentForFailed,
+    InvalidOption,
+    LogTruncated,
+    NoTurn,
+    PixirError,
+    SessionNotFound,
+    StoreError,
+    UnknownAgent,
+)
 from ..core.messages import NO_USAGE, Finish, TurnError, Usage
 from ..core.state import State
 from ..runtime.bus import Topic
@@ -21,9 +30,10 @@ from ..runtime.callbacks import lend_thread_slot
 from ..runtime.lifecycle import registry_of
 from ..runtime.subscription import Subscription
 from ..runtime.task import View
+from ..tools.results import value_of
 from ..tools.schemas import AnswerType, answer_type, parse_json
 from .handle import Session, runtime_of, state_of, view_of, worker_of
-from .queries import orphans_in
+from .queries import orphans_in, tool_result
 from .subscriptions import subscribe
 
 TurnStatus = Literal["done", "error", "interrupted", "timeout", "hibernated", "waiting", "orphaned"]
@@ -33,7 +43,7 @@ _WHAT_NEXT = {
     "interrupted": "was interrupted.",
     "timeout": "went silent, and is still open. Wait again, or interrupt it.",
     "hibernated": "is hibernated. Resume it.",
-    "waiting": "is waiting: for a review to be decided, a call to be resolved, or its provider to come back.",
+    "waiting": "is waiting: for a review to be decided, a call to be resolved, a sleep to end, or its provider.",
     "orphaned": "has lost its worker. Resume it, or interrupt it.",
 }
 
@@ -68,7 +78,7 @@ class TurnResult(Generic[Value]):
     events: list[e.Event] = field(factory=list, repr=False)
     """All that `on_event` was shown."""
     value: Value = None  # type: ignore[assignment]
-    """The validated answer of a turn that has an `output`, once it is `done`."""
+    """Once it is `done`: the validated answer of a turn that has an `output`, or the result of one that is a call."""
 
     def explain(self) -> str:
         """One line on how the turn stopped, and what to do next."""
@@ -162,9 +172,31 @@ async def wait(
     if wanted is None and is_typed(waiter.events):
         wanted = await _output_of(session, waiter.events)
     result = result_of(status, number, waiter.events, wanted)
+    if status == "done" and result.finish and not _asked_model(waiter.events):
+        return evolve(result, value=await _value_of_call(session, waiter.events, wanted))
     if status in ("interrupted", "error"):
         return evolve(result, usage=result.usage + await _late_usage(session, waiter.events))
     return result
+
+
+def _asked_model(events: list[e.Event]) -> bool:
+    return next(event.by_model for event in reversed(events) if event.type == "assistant_message")
+
+
+async def _value_of_call(session: Session, events: list[e.Event], output: AnswerType | None) -> Any:
+    """The result of a turn that is a call: as `output`, or as its tool's type if this worker has that tool."""
+    result = next(event for event in reversed(events) if event.type == "tool_result")
+    if result.whole:
+        result = evolve(result, text=await tool_result(session, result.call_id))
+    wanted = output.value_type if output else None
+    if output is None:
+        with suppress(UnknownAgent, AgentForFailed):
+            agent = await worker_of(session.runtime).find_agent(await state_of(session))
+            wanted = next((tool._value_type for tool in agent._all_tools if tool.name == result.tool), None)
+    try:
+        return value_of(result, wanted)
+    except ValueError as error:
+        raise InvalidOption(f"The result of {result.tool!r} does not fit its type: {error}.") from None
 
 
 async def _late_usage(session: Session, events: list[e.Event]) -> Usage:

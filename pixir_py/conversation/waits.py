@@ -13,6 +13,7 @@ from ..core import codec, validate, waits
 from ..core import timers as core
 from ..core.errors import InvalidInput, InvalidOption, PixirError, SessionNotFound, UnknownReview, UnknownWait
 from ..core.events import ResultResolved, ReviewDecided
+from ..core.inputs import as_prompt
 from ..core.messages import ToolCall
 from ..core.records import EntryKind, Review, SessionStatus, Timer, Wait, is_expired
 from ..core.state import State
@@ -21,9 +22,10 @@ from ..runtime import commands
 from ..runtime.config import TurnConfig, config_for_hooks, config_outside_turn
 from ..runtime.lifecycle import Runtime, registry_of
 from ..runtime.live_values import LiveValues
-from ..runtime.screening import screen, screen_answer, screen_result
+from ..runtime.screening import screen, screen_result, screen_strings, screen_turn
 from ..runtime.stored_texts import prepared
 from ..tools.results import ResolvedValue
+from ..tools.tool import Tool
 from .handle import (
     LiveOptions,
     Session,
@@ -39,7 +41,6 @@ from .handle import (
     view_of,
     worker_of,
 )
-from .handle import screen as screen_input
 from .queries import get, working_descendants
 
 T = TypeVar("T")
@@ -124,7 +125,7 @@ async def _screened_decision(
         decision = evolve(decision, note=await screen(config, state, "on_input", decision.note) or None)
     if given is None:
         return decision
-    passed = await _screened_strings(config, state, given) if config else given
+    passed = await screen_strings(config, state, given) if config else given
     decision = evolve(decision, edited_arguments=passed, digest=waits.digest(passed))
     if review is None:  # a repeat, which is not stored
         return decision
@@ -132,26 +133,24 @@ async def _screened_decision(
     edited = {key: x if review.arguments.get(key) == x else passed[key] for key, x in given.items()}
     if waits.digest(edited) != waits.digest(review.arguments):
         config = await config_outside_turn(worker_of(holder.runtime), state, live)
-        call = ToolCall(review.tool, jsonio.dumps(_checked(config, review, edited)).decode(), id=review.call_id)
+        tool = await _tool_of(holder, state, config, ToolCall(review.tool, id=review.call_id))
+        call = ToolCall(review.tool, jsonio.dumps(_checked(tool, review, edited)).decode(), id=review.call_id)
         hooked = await screen(config, state, "on_call", call, call)
-        edited = _checked(config, review, hooked.parse())
+        edited = _checked(tool, review, hooked.parse())
         if hooked != call:
             decision = evolve(decision, digest=waits.REWRITTEN)
     return evolve(decision, edited_arguments=None if waits.digest(edited) == waits.digest(review.arguments) else edited)
 
 
-async def _screened_strings(config: TurnConfig, state: State, value: Any) -> Any:
-    """JSON, with each string in it as the `on_input` hooks leave that."""
-    if isinstance(value, dict):
-        return {key: await _screened_strings(config, state, item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [await _screened_strings(config, state, item) for item in value]
-    return await screen(config, state, "on_input", value) if value and isinstance(value, str) else value
+async def _tool_of(holder: Session, state: State, config: TurnConfig, call: ToolCall) -> Tool[..., Any] | None:
+    if state.turn and state.turn.steps:
+        return await ask(holder, commands.FindTool(call.id, config.tools))
+    return config.tools.get(call.name)
 
 
-def _checked(config: TurnConfig, review: Wait, arguments: dict[str, Any]) -> dict[str, Any]:
+def _checked(tool: Tool[..., Any] | None, review: Wait, arguments: dict[str, Any]) -> dict[str, Any]:
     try:
-        return checked_arguments(config.tools.get(review.tool), arguments)
+        return checked_arguments(tool, arguments)
     except ValueError as error:
         raise InvalidInput(f"The tool {review.tool!r} refuses those arguments: {str(error)[:2000]}.") from None
 
@@ -202,11 +201,12 @@ async def _with_text(
     """The resolution with its text, once the tool's type and the hooks have passed it."""
     call, wait, screened = waits.deferred_call(state, resolution.call_id)
     config = await config_for_hooks(worker_of(holder.runtime), state, _for_hooks(live, state), required=screened)
-    tool = config.tools.get(call.name) if config else None
-    raw: Any = given.identity if resolution.is_error else given.text_for(wait, tool)
+    tool = await _tool_of(holder, state, config, call) if config else None
+    raw, is_json = (str(given.identity), False) if resolution.is_error else given.text_for(wait, tool)
+    resolution = evolve(resolution, text=raw, is_json=is_json)
     if config is None:
-        return evolve(resolution, text=raw)
-    text = await screen_answer(config, state, call, raw)
+        return resolution
+    text = await screen(config, state, "on_input", raw, call) if tool is None or tool._asks_person else raw
     text, is_error = await screen_result(config, state, call, text, resolution.is_error)
     digest = resolution.digest if text == raw else waits.digest([text, not is_error])
     return evolve(resolution, text=text, is_error=is_error, images=() if is_error else given.images, digest=digest)
@@ -254,7 +254,7 @@ async def _answer(
 
 async def schedule(
     session: Session,
-    prompt: str,
+    prompt: str | ToolCall,
     *,
     name: str,
     at: datetime | float | None = None,
@@ -277,8 +277,12 @@ async def schedule(
         raise InvalidOption(
             f"A timer is stored, so it cannot hold {stored.given[0]}. See context_for, and Agent's settings."
         )
+    if isinstance(prompt, ToolCall):
+        prompt, stored = as_prompt(prompt, stored, limits.prompt_chars)
     timer = core.new_timer(name, prompt, at=at, after=after, cron=cron, tz=tz, now=time.time(), limits=limits)
-    prompt = await screen_input(session, timer.prompt)
+    state = await state_of(session)
+    if config := await input_hooks(session, state, needs_tools=stored.call is not None):
+        prompt, stored = await screen_turn(config, state, timer.prompt, stored)
     timer = evolve(
         timer, prompt=validate.text(prompt, "timer's prompt", limits.timer_chars, "timer_chars"), options=stored
     )

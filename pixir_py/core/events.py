@@ -148,6 +148,7 @@ class ResultResolved(BaseEvent):
     is_error: bool = False
     by: str | None = None
     expired: bool = False
+    is_json: bool = False
     images: tuple[Image, ...] = ()
     whole: Stored | None = None
     digest: str | None = field(default=None, repr=False)
@@ -229,12 +230,12 @@ class Spawn:
     screened: bool = False
     """The parent has an `on_result` hook, which must see the answer before the parent's log stores it."""
     began_at: int = 0
-    """Which of the ancestors has the turn `root_turn`. Above 0 if a caller sent that turn to a descendant."""
+    """Which of the ancestors has the turn `root_turn`. One past the last stands for the child itself."""
 
     @property
-    def counted_by(self) -> str:
-        """The session whose turn `root_turn` counts this child against `Limits.children`."""
-        return self.ancestors[self.began_at]
+    def counted_by(self) -> str | None:
+        """The ancestor whose turn `root_turn` counts this child's children against `Limits.children`, if any."""
+        return self.ancestors[self.began_at] if self.began_at < len(self.ancestors) else None
 
     @property
     def parent(self) -> str:
@@ -252,6 +253,7 @@ class Child:
     """An `on_input` hook binds it."""
     estimate: Usage = field(default=NO_USAGE, repr=False)
     """Under a budget: what its first request may take."""
+    options: Options = field(default=Options(), repr=False)
 
 
 @frozen(kw_only=True)
@@ -665,6 +667,8 @@ class AssistantMessage(_AfterRequests):
     sources: tuple[Citation, ...] = ()
     history_tokens: int | None = field(default=None, repr=False)
     """The history's size with this reply, where `usage` is no measure of that. Zero if it is unknown."""
+    by_model: bool = True
+    """False in a turn that is a call. Its first message makes that call, and its second gives the result."""
 
 
 @frozen(kw_only=True)
@@ -673,6 +677,25 @@ class AnswerRejected(BaseEvent):
 
     type: ClassVar[Literal["answer_rejected"]] = "answer_rejected"
     text: str
+
+
+ASK, NOW, SLEEP = "flow.ask", "flow.now", "flow.sleep"
+"""The `tool` of the steps that call no tool."""
+
+
+@frozen(kw_only=True)
+class StepRequested(BaseEvent):
+    """A call inside the call `parent`: a workflow's step, or a tool's question to the user. It is in no history."""
+
+    type: ClassVar[Literal["step_requested"]] = "step_requested"
+    call_id: str
+    parent: str
+    place: str = ""
+    """Where the workflow's body is: "3" is its third await, and "3.2.1" the first of the second branch there."""
+    tool: str
+    arguments: dict[str, Any]
+    resume_with: dict[str, Any] | None = field(default=None, repr=False)
+    """For a question: what its tool needs to go on with the answer."""
 
 
 @frozen(kw_only=True)
@@ -687,6 +710,10 @@ class ToolStarted(BaseEvent):
     repeatable: bool = False
     rewritten: bool = False
     """A hook changed the arguments."""
+    version: int | None = None
+    """Set if the tool is a workflow."""
+    parent: str = ""
+    """For a step: the call that it is inside."""
     paged: bool = field(default=False, repr=False)
     """The tool keeps its own output short enough for a model."""
 
@@ -704,6 +731,11 @@ class ToolResult(BaseEvent):
     images: tuple[Image, ...] = ()
     file: FileNote | None = field(default=None, repr=False)
     """The workspace file that the call read or changed."""
+    refusal: Literal["denied", "expired"] | None = None
+    is_json: bool = False
+    """The text is the JSON of a value, for the code that made the call."""
+    parent: str = ""
+    """For a step: the call that it is inside."""
     whole: Stored | None = None
     """Set if `text` is only an excerpt. `tool_result` gives all of its `chars` characters."""
 
@@ -825,6 +857,7 @@ DurableEvent = (
     | RequestStarted
     | AssistantMessage
     | AnswerRejected
+    | StepRequested
     | ToolStarted
     | ToolResult
     | ResultsCleared

@@ -10,10 +10,11 @@ from typing import Any, get_args
 from attrs import evolve
 from msgspec.structs import replace
 
+from .._util import jsonio
 from .._util.append_list import AppendList
 from . import events as e
 from .blobs import has_attachments, share_attachments
-from .messages import NO_USAGE, Message, size_of, tokens_in
+from .messages import NO_USAGE, Message, ToolCall, size_of, tokens_in
 from .options import Options
 from .records import Wait
 from .results import READ_RESULT, has_excerpts
@@ -26,6 +27,7 @@ Changes = dict[str, Any]
 _UNFINISHED = tuple(status for status in get_args(CallStatus) if status != "finished")
 _SEEN_FILES = 5_000
 _SNAPSHOT_SLACK = 1_000
+_STEP_TOKENS = 20
 
 
 class IllegalEvent(Exception):
@@ -203,7 +205,8 @@ def _end_turn(state: State, event: e.TurnEnded) -> Changes:
         return {"queue": queue}
     _require(not turn.calls and not turn.inbox, "a turn must not end with a call or an input left over")
     spent = state.spent + _stop_clock(turn, event, Spent(event.usage, requests=event.usage != NO_USAGE)).spent
-    changes: Changes = {"turn": None, "last_ending": event.status, "last_options": turn.options, "spent": spent}
+    options = evolve(turn.options, call=evolve(turn.options.call, arguments={})) if turn.options.call else turn.options
+    changes: Changes = {"turn": None, "last_ending": event.status, "last_options": options, "spent": spent}
     changes["last_handed_off"] = turn.handed_off
     if turn.handed_off:
         changes["created"] = evolve(state.created, bound_by=state.lasting_bindings)
@@ -304,13 +307,14 @@ def _claim(state: State, turn: Turn, event: e.TurnClaimed) -> Turn:
 
 
 def _reply(state: State, turn: Turn, event: e.AssistantMessage) -> Changes:
-    _require(turn.request is not None, "a reply must follow a request")
-    calls = {call.id: OpenCall(call) for call in event.tool_calls}
+    _require(turn.request is not None or not (event.by_model or turn.calls), "a reply must follow a request")
+    by_code = not event.by_model
+    calls = {x.id: OpenCall(x, by_code=by_code, is_kept_whole=by_code and bool(state.spawn)) for x in event.tool_calls}
     _require(len(calls) == len(event.tool_calls), "calls must have ids of their own")
     turn = _stop_clock(
         turn,
         event,
-        Spent(event.usage, requests=1),
+        Spent(event.usage, requests=int(event.by_model)),
         request=None,
         calls=calls,
         answer=None if calls else event.text,
@@ -358,17 +362,22 @@ def _call_changes(state: State, turn: Turn, event: e.DurableEvent) -> Changes:
     match event:
         case e.ToolStarted():
             call = _call(turn, event.call_id)
-            _require(event.repeatable or not call.started, "a call must start only once")
+            _require(call.needs_check, "a call must start only when it is its turn")
+            _require(event.repeatable or call.status != "lost", "a call must start only once")
             _require(call.decision is None or call.decision.approved, "a denied call must not start")
-            turn = _move(turn, event.call_id, ("new", "decided", "lost"), "running", started=event)
-            return {"turn": replace(turn, working_since=turn.working_since or event.time)}
+            if event.version is not None:
+                return {"turn": _move(turn, event.call_id, (call.status,), "stepping", started=event)}
+            turn = _move(turn, event.call_id, (call.status,), "running", started=event)
+            return {"turn": turn if turn.working_since else replace(turn, working_since=event.time)}
+        case e.StepRequested():
+            return {"turn": _add_step(turn, event)}
         case e.ToolResult():
             return _result(state, turn, event) | _seen_file(state, event.file)
         case e.HandoffRequested():
-            turn = _move(turn, event.call_id, ("running",), "handing off", handoff=event)
+            turn = _move(turn, event.call_id, ("running", "stepping"), "handing off", handoff=event)
             return {"turn": turn if turn.is_working else _stop_clock(turn, event)}
         case e.Delegated():
-            turn = _move(turn, event.call_id, ("running",), "delegated", delegation=event)
+            turn = _move(turn, event.call_id, ("running", "stepping"), "delegated", delegation=event)
             return {"turn": replace(turn, budget=event.budget), **_add_children(state, event)}
         case e.ChildrenStarted():
             made = {id: replace(x, confirmed=True) for id, x in state.children.items() if x.call_id == event.call_id}
@@ -419,15 +428,38 @@ def _move(turn: Turn, call_id: str, before: tuple[CallStatus, ...], after: CallS
     return replace(turn, calls={**turn.calls, call_id: new}, waits=waits)
 
 
+def _add_step(turn: Turn, event: e.StepRequested) -> Turn:
+    parent = _call(turn, event.parent)
+    _require(parent.status in ("running", "stepping") and event.call_id not in turn.calls, "a step must be new")
+    parent = replace(parent, status="stepping", steps=parent.steps.plus(event), open_steps=parent.open_steps + 1)
+    call = ToolCall(event.tool, jsonio.dumps(event.arguments).decode(), id=event.call_id)
+    step = OpenCall(
+        call, "sleeping" if event.tool in (e.NOW, e.SLEEP) else "new", by_code=True, is_kept_whole=True, step=event
+    )
+    return replace(turn, calls={**turn.calls, event.parent: parent, event.call_id: step}, steps=turn.steps + 1)
+
+
+def _end_step(state: State, turn: Turn, parent_id: str, event: e.ToolResult) -> Changes:
+    """A step's result goes to its parent, and not to the history. So loading need not read it after the turn."""
+    calls, parent = _without(turn.calls, event.call_id), turn.calls[parent_id]
+    calls[parent_id] = replace(parent, steps=parent.steps.plus(event), open_steps=parent.open_steps - 1)
+    dropped = state.dropped + _STEP_TOKENS + len(event.text) // 4
+    return {"turn": replace(turn, calls=calls), "dropped": dropped, "wants_snapshot": _outweighs(dropped, state.tokens)}
+
+
 def _result(state: State, turn: Turn, event: e.ToolResult) -> Changes:
     turn = _move(turn, event.call_id, _UNFINISHED, "finished", result=event._as_message())
     changes: Changes = {}
-    if delegation := turn.calls[event.call_id].delegation:
+    call = turn.calls[event.call_id]
+    _require(not call.open_steps, "a call's steps must end before it does")
+    if delegation := call.delegation:
         turn, changes["children"] = _release_children(state, turn, delegation.children, event.time)
-    if event.outcome == "finished" and turn.takeovers:
-        turn = replace(turn, takeovers=0)
+    if event.outcome == "finished" and (turn.takeovers or turn.postponements):
+        turn = replace(turn, takeovers=0, postponements=0)
     if not turn.is_working:
         turn = _stop_clock(turn, event)
+    if call.step:
+        return _end_step(state, turn, call.step.parent, event) | changes
     if not all(call.result for call in reversed(turn.calls.values())):
         return {"turn": turn, **changes}
     results = [call.result for call in turn.calls.values() if call.result]
@@ -516,7 +548,9 @@ def _answer_for_parent(agent: str, turn: Turn, ending: e.TurnEnded) -> tuple[str
         return f"The agent {agent!r} was cut off by its output token limit. Its unfinished answer:\n{answer}", True
     if turn.finish == "refusal":
         return f"The agent {agent!r} refused the task.\n{answer}", True
-    return (answer, False) if answer.strip() else (f"The agent {agent!r} gave no answer: its reply was empty.", True)
+    if not (answer.strip() or turn.options.call):
+        return f"The agent {agent!r} gave no answer: its reply was empty.", True
+    return answer, False
 
 
 # The history
@@ -534,8 +568,7 @@ def _splice(state: State, start: int, stop: int, messages: tuple[Message, ...], 
     dropped = state.dropped + size_of(kept[start:stop]) + (summary != state.summary) * tokens_in(state.summary)
     kept[start:stop] = messages
     live = size_of(kept) + tokens_in(summary)
-    # A snapshot repeats the live history, so wait until more than that was dropped. The log then at most doubles.
-    due = dropped > live + _SNAPSHOT_SLACK
+    due = _outweighs(dropped, live)
     return {"messages": AppendList(kept), "summary": summary, "tokens": live, "dropped": dropped, "wants_snapshot": due}
 
 
@@ -549,9 +582,14 @@ def _clear(state: State, turn: Turn, event: e.ResultsCleared) -> Changes:
         "messages": AppendList(messages),
         "tokens": max(state.tokens - saved, live),
         "dropped": state.dropped + saved,
-        "wants_snapshot": state.dropped + saved > live + _SNAPSHOT_SLACK,
+        "wants_snapshot": _outweighs(state.dropped + saved, live),
         "turn": replace(turn, compacted="just now"),
     }
+
+
+def _outweighs(dropped: int, live: int) -> bool:
+    """A snapshot repeats the live history, so wait until more than that was dropped. The log then at most doubles."""
+    return dropped > live + _SNAPSHOT_SLACK
 
 
 def _compact(state: State, event: e.Compacted) -> Changes:

@@ -5,9 +5,10 @@ from typing import Literal
 from attrs import evolve, frozen
 
 from . import events as e
+from . import validate
 from .errors import InvalidInput, NothingToResume, SessionBusy
-from .messages import Source, TurnError
-from .options import Options
+from .messages import Source, ToolCall, TurnError
+from .options import Call, Options
 from .state import State
 from .steps import end_turn, start_queued
 from .transaction import Transaction
@@ -34,6 +35,18 @@ class PendingInput:
     turn: int
     prompt: str
     source: Source
+
+
+def as_prompt(given: str | ToolCall, options: Options, limit: int) -> tuple[str, Options]:
+    """A prompt's text, and its turn's options. Those hold a `call` that stands in place of a prompt."""
+    if not isinstance(given, ToolCall):
+        return validate.text(given, "prompt", limit, "prompt_chars"), options
+    validate.text(given.arguments or "{}", "call", limit, "prompt_chars")
+    try:
+        call = Call(given.name, given.parse())
+    except ValueError as error:
+        raise InvalidInput(f"The call of {given.name!r:.80} cannot be made: {error}.") from None
+    return f"Call {given.name:.80}.", evolve(options, call=call)
 
 
 def earlier_receipt(state: State, request_id: str | None) -> Receipt | None:
@@ -79,6 +92,8 @@ def send(
 
 def _may_steer(prompt: Options, turn: Options) -> bool:
     """A prompt joins a turn only if it then runs under all its own restrictions, and not with another's context."""
+    if prompt.call or turn.call:  # no model would read it
+        return False
     as_another = prompt.sender != turn.sender and "context" in (*prompt.given, *turn.given)
     return not as_another and turn._within(prompt) == turn
 
@@ -158,6 +173,8 @@ def retry(tx: Transaction, started: e.TurnStarted) -> Receipt:
         return Receipt("busy")
     if state.last_ending in (None, "done") or not any(message.role == "user" for message in state.messages):
         raise NothingToResume(f"Session {state.id!r} has no failed or interrupted turn to retry. Send a prompt.")
+    if state.last_options.call:
+        raise NothingToResume(f"The last turn of session {state.id!r} was a call. To run it anew, send it again.")
     keep = next(index for index in reversed(range(size)) if state.messages[index].role != "assistant") + 1
     if keep < size:
         tx.add(e.HistoryEdited(start=keep, stop=size))

@@ -17,7 +17,7 @@ class JournalEntry:
     turn: int
     tool: str
     status: Literal["pending", "started", "waiting", "finished", "unknown", "not_run"] = "pending"
-    """`started`: a live worker is running it. `waiting`: its result comes from outside. `unknown`: it left none."""
+    """`started`: a live worker runs it. `waiting`: its result comes from outside or steps. `unknown`: it left none."""
     arguments: dict[str, Any] | None = None
     """The model's arguments, or `None` if they were not JSON. A reviewer's edits are in `decision`."""
     attempts: int = 0
@@ -29,6 +29,8 @@ class JournalEntry:
     children: tuple[str, ...] = ()
     """The ids of the sessions that it delegated to."""
     resolution: e.ResultResolved | None = None
+    parent: str = ""
+    """For a step: the `call_id` of its workflow."""
 
 
 @frozen
@@ -59,6 +61,11 @@ def journal(timeline: Iterable[e.DurableEvent], *, orphaned: bool) -> list[Journ
                         arguments = None
                     turn = event.turn or 0
                     entries[call.id] = JournalEntry(call_id=call.id, turn=turn, tool=call.name, arguments=arguments)
+            case e.StepRequested():
+                entry = JournalEntry(call_id=event.call_id, turn=event.turn or 0, tool=event.tool, parent=event.parent)
+                status: Any = "waiting" if event.tool == e.SLEEP else "pending"
+                entries[event.call_id] = evolve(entry, arguments=event.arguments, status=status)
+                update(event.parent, status="waiting")
             case e.ReviewRequested():
                 reviewed[event.review_id] = event.call_id
                 update(event.call_id, arguments=event.arguments)

@@ -31,6 +31,7 @@ class Limits:
     queued_inputs: int = field(default=100, validator=at_least(0, whole=True))
     timers: int = field(default=100, validator=_count)
     timer_chars: int = field(default=10_000, validator=_count)
+    steps: int = field(default=100_000, validator=_count)
     child_depth: int = field(default=5, validator=at_least(0, whole=True))
     children: int = field(default=100, validator=at_least(0, whole=True))
     loaded_sessions: int = field(default=1_000, validator=_count)
@@ -76,6 +77,14 @@ _SECRET = {"api_key", "apikey", "x_api_key", "authorization", "headers", "extra_
 _OURS = {"model", "messages", "input", "tools", "stream"}
 
 
+@frozen
+class Call:
+    """The one call that a turn makes, in place of asking a model."""
+
+    tool: str
+    arguments: dict[str, Any]
+
+
 @frozen(kw_only=True)
 class Options:
     """The stored options of a turn. `None` leaves the choice to the agent."""
@@ -94,6 +103,9 @@ class Options:
     client_tools: tuple[dict[str, Any], ...] | None = None
     sender: str | None = None
     """Who sent the prompt. The turn goes on with a caller's `context` only if that caller is its sender."""
+    call: Call | None = None
+    output_schema: dict[str, Any] | None = None
+    """For a workflow's child: what its answer must fit, on a worker that lacks the type."""
 
     def _under(self, newer: "Options") -> "Options":
         """These options, with those that `newer` sets on top."""

@@ -6,6 +6,7 @@ from .events import TurnPaused
 from .messages import TurnError
 from .state import State
 from .transaction import Transaction
+from .tree import have_ended
 
 Cause = Literal[
     "resume",  # a caller asks for it
@@ -36,7 +37,7 @@ def verdict(tx: Transaction, cause: Cause, *, able: bool, auto_resume: bool, att
     if turn is None or not (tx.orphaned or turn.paused):
         return None
     if cause == "resume":
-        return "claim" if tx.orphaned or turn.paused == "hibernated" or turn.awaits_provider else None
+        return "claim" if tx.orphaned or turn.paused == "hibernated" or turn.awaits_time else None
     if tx.orphaned:
         wanted = auto_resume or cause in ("parent", "prompt") or (cause == "report" and attended)
         if able and (wanted or (cause == "answer" and not needs_review(state))):
@@ -48,20 +49,29 @@ def verdict(tx: Transaction, cause: Cause, *, able: bool, auto_resume: bool, att
         return "claim" if able else "leave" if turn.paused == "waiting" and not needs_review(state) else None
     if turn.retry_at is None or turn.retry_at > tx.now:
         return None
-    if turn.awaits_provider:
+    if turn.awaits_time:
         return "claim" if able else "leave" if tx.now > turn.retry_at + _HOLDER_SECONDS else None
     return "claim" if able and auto_resume else None
 
 
 def needs_review(state: State) -> bool:
-    return any(wait.kind == "review" and wait.session_id == state.id for wait in state.waits.values())
+    """Whether a review holds the turn up. It holds up no other branch of a workflow."""
+    reviews = (wait.kind == "review" and wait.session_id == state.id for wait in state.waits.values())
+    return any(reviews) and not _step_can_go_on(state)
+
+
+def _step_can_go_on(state: State) -> bool:
+    steps = (call for call in state.turn.calls.values() if call.step) if state.turn and state.turn.steps else ()
+    return any(step.status == "decided" or step.resolution or have_ended(state, step) for step in steps)
 
 
 def has_work_after_answer(state: State) -> bool:
     """Approved calls start together, after the last review. Results that have come wait for the others."""
     if state.turn is None or needs_review(state):
         return False
-    return state.turn.count("decided") > 0 or all(wait.session_id != state.id for wait in state.waits.values())
+    if state.turn.count("decided") or _step_can_go_on(state):
+        return True
+    return all(wait.session_id != state.id for wait in state.waits.values())
 
 
 def _has_work_after_report(state: State) -> bool:

@@ -8,13 +8,14 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import reduce
 from typing import Any, Literal, Protocol
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from .events import Binding
+from .flow import Flows, StepTool
 from .messages import ToolCall, TurnError
-from .options import Budget, Checkpoint, Options, PermissionMode, stricter
-from .state import Spent, State
+from .options import Budget, Checkpoint, Limits, Options, PermissionMode, stricter
+from .state import OpenCall, Spent, State
 
 Verdict = Literal["allow", "deny", "ask"]
 Scope = Literal["turn", "session"]
@@ -137,7 +138,7 @@ def _over_budget(scope: Scope, limit: float, unit: str) -> TurnError:
     return TurnError(f"{scope}_budget", f"The {scope} has used its budget of {amount}. {advice}, or raise the budget.")
 
 
-class ToolRules(Protocol):
+class ToolRules(StepTool, Protocol):
     """The part of a tool's interface that decides whether a call may run."""
 
     @property
@@ -172,7 +173,8 @@ class Rules(Struct, frozen=True, kw_only=True):
 
     tools: Mapping[str, ToolRules]
     max_iterations: int
-    max_takeovers: int
+    limits: Limits = Limits()
+    flows: Flows = field(default_factory=Flows)
     policy: Policy = Policy()
     had_asker: bool = False
     """The turn was given an asker, which this worker may lack. Its reviews can then wait for `decide`."""
@@ -185,6 +187,9 @@ class Rules(Struct, frozen=True, kw_only=True):
     output_retries: int = 0
     window: int | None = None
     """The model's context window in tokens. `None` if history is not to be compacted."""
+
+    def tool_of(self, call: OpenCall) -> ToolRules | None:
+        return self.flows.tool_of(call, self.tools)  # type: ignore[no-any-return]
 
     def exhausted(self, state: State) -> TurnError | None:
         """Why the open turn may make no further request, if so."""

@@ -25,6 +25,9 @@ _KEPT_SHARE, _CLEARED_SHARE = 0.25, 0.7
 def fitted(result: Result, call: OpenCall | None, limits: Limits) -> Result:
     """The result as a log holds it. This alone decides whether a result is too large."""
     room = limits.tool_output_chars
+    if call and call.is_kept_whole:
+        text = _within(result.text, limits.result_bytes)
+        return result if text is result.text else shortened(changed(result, text=text, is_error=True), room)
     if call and call.started and call.started.paged:
         room = max(2 * room, _PAGE_CHARS)
     if result.whole or len(result.text) <= room:

@@ -27,7 +27,7 @@ EVENTS = {
 
 def caused_by(event: DurableEvent, account: str | None, agent: str, model: str) -> list[Spending]:
     """For one of `EVENTS`. Requests are counted as a budget counts them."""
-    usage, is_reply = getattr(event, "usage", NO_USAGE), event.type == "assistant_message"
+    usage, is_reply = getattr(event, "usage", NO_USAGE), event.type == "assistant_message" and event.by_model
     if not is_reply and usage == NO_USAGE:
         return []
     day, model = datetime.fromtimestamp(event.time, UTC).date(), getattr(event, "origin", "").partition(" ")[2] or model

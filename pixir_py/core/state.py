@@ -27,7 +27,9 @@ from .events import (
     SessionCreated,
     Spawn,
     StatePatch,
+    StepRequested,
     TimerSet,
+    ToolResult,
     ToolStarted,
     TurnQueued,
     TurnSteered,
@@ -47,6 +49,8 @@ CallStatus = Literal[
     "parked",  # it waits for `decide`
     "decided",  # it has a decision, which has not been acted on
     "running",  # the turn's owner started it
+    "stepping",  # it is a workflow, or has asked the user a question: calls inside it do its work
+    "sleeping",  # it is a step that ends at a set time
     "deferred",  # its function is over, and its result comes from outside
     "delegated",  # its result comes from its children
     "handing off",  # it has asked for another agent
@@ -56,7 +60,7 @@ CallStatus = Literal[
 
 
 class OpenCall(Struct, frozen=True):
-    """One tool call of the newest reply."""
+    """One tool call of the newest reply, or an open step inside one."""
 
     call: ToolCall
     status: CallStatus = "new"
@@ -68,6 +72,24 @@ class OpenCall(Struct, frozen=True):
     delegation: Delegated | None = None
     handoff: HandoffRequested | None = None
     result: Message | None = None
+    by_code: bool = False
+    """Code reads its result, and not a model."""
+    is_kept_whole: bool = False
+    """Its result is for a workflow, which must find it whole in the log. So it is a step, or all of a child's turn."""
+    step: StepRequested | None = None
+    """The event that made it, if it is a step."""
+    steps: AppendList[StepRequested | ToolResult] = EMPTY
+    """The steps inside it and their results, in the order of the log."""
+    open_steps: int = 0
+
+    @property
+    def is_workflow(self) -> bool:
+        return self.status == "stepping" and self.started is not None and self.started.version is not None
+
+    @property
+    def wakes_at(self) -> float:
+        assert self.step
+        return self.step.time + float(self.step.arguments.get("seconds", 0))
 
     @property
     def undecided(self) -> bool:
@@ -92,6 +114,8 @@ class OpenCall(Struct, frozen=True):
     @property
     def needs_check(self) -> bool:
         """The turn's owner has yet to start this call, refuse it, or ask for a review."""
+        if self.status == "stepping":  # a tool goes on when its question has an answer
+            return not (self.open_steps or self.is_workflow)
         return self.status in ("new", "decided", "lost")
 
 
@@ -172,7 +196,9 @@ class Turn(Struct, frozen=True, kw_only=True):
     overflows: tuple[RequestOverflowed, ...] = ()
     """The provider's refusals of a request as too long, since the newest reply."""
     calls: dict[str, OpenCall] = field(default_factory=dict)
-    """The newest reply's calls, until each has a result."""
+    """The newest reply's calls, until each has a result. After them their open steps."""
+    steps: int = 0
+    """How many steps it has had."""
     waits: dict[str, Wait] = field(default_factory=dict)
     """By id: the open waits of those calls, and of their children as last reported."""
     inbox: tuple[TurnSteered, ...] = ()
@@ -207,7 +233,8 @@ class Turn(Struct, frozen=True, kw_only=True):
         return self.interrupting + _INTERRUPT_SECONDS if self.interrupting else self.retry_at
 
     @property
-    def awaits_provider(self) -> bool:
+    def awaits_time(self) -> bool:
+        """It waits out an outage or a sleep, and then goes on by itself."""
         return self.paused == "waiting" and self.retry_at is not None
 
     @property
@@ -333,8 +360,8 @@ class State(Struct, frozen=True, kw_only=True):
     def inputs_for(self, worker: str) -> set[str]:
         """The `input_id` of each turn that this worker runs or may have to run."""
         wanted, turn = {queued.input_id for queued in self.queue}, self.turn
-        # A turn that waits out an outage will go on by itself, and needs its live values, or its parent's, for that.
-        will_retry = turn and turn.awaits_provider and (turn.options.given or self.spawn)
+        # A turn that goes on by itself needs its live values, or its parent's, for that.
+        will_retry = turn and turn.awaits_time and (turn.options.given or self.spawn)
         if turn and turn.worker == worker and (will_retry or not turn.paused):
             wanted.add(turn.input_id)
         return wanted
@@ -372,6 +399,10 @@ class State(Struct, frozen=True, kw_only=True):
     @property
     def unwanted_children(self) -> list[ChildState]:
         return [child for child in self.children.values() if child.unwanted_since is not None]
+
+    @property
+    def children_at_work(self) -> int:
+        return sum(child.status == "running" for child in self.children.values())
 
     def is_held_back(self, timer: TimerSet) -> bool:
         """Whether the timer's last prompt is still in the queue, which keeps the timer from firing again."""

@@ -7,7 +7,8 @@ that needs the user's code, which never runs here.
 
 import random
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from datetime import UTC, datetime
+from typing import Any, Literal, NamedTuple
 
 from attrs import evolve
 
@@ -17,15 +18,18 @@ from . import events as e
 from . import tree
 from .errors import InvalidInput, ProviderError
 from .history import usable_window
-from .messages import ToolCall, TurnError, Usage
+from .messages import ToolCall, TurnError, Usage, cap
+from .options import Call, Limits
 from .policy import Rules, ToolRules
 from .results import READ_RESULT, plan_clearing
 from .state import OpenCall, State, Turn
 from .transaction import Plan, Transaction
+from .waits import EXPIRY
 
 _FULL = 0.8
 _LISTED_TOOLS = 50
 _MAX_OVERFLOWS = 3
+_MAX_NESTING = 32
 _KEEPS_DYING = TurnError(
     "too_many_takeovers",
     "The turn's worker stopped again each time that it was resumed. Look for a tool that kills the process.",
@@ -38,7 +42,7 @@ def next_step(state: State, rules: Rules) -> list[e.DurableEvent]:
         return []
     if turn.interrupting:
         return end_turn(turn, "interrupted")
-    if turn.takeovers > rules.max_takeovers:
+    if turn.takeovers > rules.limits.takeovers:
         return end_turn(turn, "error", _KEEPS_DYING)
     if turn.request or turn.compaction:
         return []
@@ -46,6 +50,8 @@ def next_step(state: State, rules: Rules) -> list[e.DurableEvent]:
         return _tool_step(state, turn, rules)
     if turn.answer is not None and not turn.inbox:
         return [] if rules.has_output else end_turn(turn, "done")
+    if turn.options.call:
+        return _call_step(state, turn, turn.options.call)
     if error := rules.exhausted(state):
         return end_turn(turn, "error", error)
     first = rules.checkpoint == "after_prompt" and turn.replies == 0
@@ -70,6 +76,16 @@ def judge_answer(turn: Turn, mistake: str | None, rules: Rules) -> list[e.Durabl
     ]
 
 
+def _call_step(state: State, turn: Turn, call: Call) -> list[e.DurableEvent]:
+    """A turn that is a call speaks for the model, so that its history is one that a provider accepts."""
+    if not turn.replies:
+        made = ToolCall(call.tool, jsonio.dumps(call.arguments).decode(), id=f"call_{turn.input_id}{state.created.log}")
+        return [e.AssistantMessage(tool_calls=(made,), finish="tool_calls", by_model=False)]
+    if (result := state.messages[-1]).is_error:
+        return end_turn(turn, "error", TurnError("call_failed", cap(result.text, 2_000)))
+    return [e.AssistantMessage(text=result.text, by_model=False)]
+
+
 def _request_step(state: State, turn: Turn, rules: Rules) -> list[e.DurableEvent]:
     can_compact = rules.window is not None and turn.compacted == "no" and len(state.messages) > 1
     if turn.overflows and turn.compacted != "just now":
@@ -91,20 +107,47 @@ def _make_room(state: State, rules: Rules) -> e.DurableEvent:
 def _tool_step(state: State, turn: Turn, rules: Rules) -> list[e.DurableEvent]:
     if rules.checkpoint in ("before_tools", "each_step") and not turn.past_checkpoint:
         return [e.TurnPaused(status="hibernated")]
+    rules.flows.follow(turn, rules.tools)
+    if rules.flows.changed:
+        return [e.TurnPaused(status="hibernated", error=rules.flows.changed)] if turn.may_pause else []
     if events := [event for call in turn.calls.values() if (event := advance_call(state, call, rules))]:
         return events
+    if steps := rules.flows.new_steps(state, rules.limits):
+        error = _too_many_steps(turn, steps, rules.limits)
+        return end_turn(turn, "error", error) if error else [*steps]
     children = {child.status for child in state.children.values() if child.unwanted_since is None} - {"ended"}
     if children and (error := rules.policy.over_budget(state)):
         return end_turn(turn, "error", error)
     unfinished = [call for call in turn.calls.values() if call.status != "finished"]
     if all(call.status == "handing off" for call in unfinished):
         return tree.hand_off(unfinished)
-    to_check = turn.count("new", "decided", "lost") - len(blocked_calls(turn, rules))
-    at_work = to_check or turn.count("running", "asking") or "running" in children
-    if at_work or any(tree.have_ended(state, call) for call in unfinished):
+    blocked = blocked_calls(turn, rules)
+    if "running" in children or rules.flows.any_ended or any(_is_at_work(state, x, blocked) for x in unfinished):
         return []
-    obstacle = next((child.obstacle for child in state.children.values() if child.obstacle), None)
-    return [e.TurnPaused(status="hibernated" if "hibernated" in children else "waiting", error=obstacle)]
+    if "hibernated" in children:
+        obstacle = next((child.obstacle for child in state.children.values() if child.obstacle), None)
+        return [e.TurnPaused(status="hibernated", error=obstacle)]
+    wakes_at = min((call.wakes_at for call in unfinished if call.status == "sleeping"), default=None)
+    return [e.TurnPaused(status="waiting", retry_at=wakes_at)]
+
+
+def _is_at_work(state: State, call: OpenCall, blocked: set[str]) -> bool:
+    if call.needs_check:
+        return call.call.id not in blocked
+    return call.status in ("running", "asking") or tree.have_ended(state, call)
+
+
+def _too_many_steps(turn: Turn, steps: list[e.StepRequested], limits: Limits) -> TurnError | None:
+    if turn.steps + len(steps) > limits.steps:
+        advice = "Give parts of the work to children, or raise Limits.steps."
+        return TurnError("too_many_steps", f"The turn's workflows have taken {limits.steps:,} steps. {advice}")
+    for id in {step.parent for step in steps}:
+        depth = 1
+        while step := turn.calls[id].step:
+            id, depth = step.parent, depth + 1
+        if depth > _MAX_NESTING:
+            return TurnError("too_many_steps", f"Workflows may be nested only {_MAX_NESTING} deep. Use a loop.")
+    return None
 
 
 def end_turn(turn: Turn, status: e.Ending, error: TurnError | None = None, **fields: Any) -> list[e.DurableEvent]:
@@ -112,7 +155,8 @@ def end_turn(turn: Turn, status: e.Ending, error: TurnError | None = None, **fie
     if turn.interrupting:  # interrupt() has promised its caller this ending, even if the turn also failed
         status, error = "interrupted", None
     why = "the turn was interrupted" if status == "interrupted" else "the turn failed"
-    results = [close_call(call, why) for call in turn.calls.values() if call.status != "finished"]
+    steps, calls = [x for x in turn.calls.values() if x.step], [x for x in turn.calls.values() if not x.step]
+    results = [close_call(call, why) for call in (*reversed(steps), *calls) if call.status != "finished"]
     return [*results, *_deliver_input(turn), e.TurnEnded(status=status, error=error, **fields)]
 
 
@@ -173,7 +217,9 @@ def advance_call(state: State, call: OpenCall, rules: Rules) -> e.DurableEvent |
         return e.ReviewParked(review_id=call.review.review_id)
     if call.status == "decided" and call.decision and not call.decision.approved:
         note = f" Note: {call.decision.note}" if call.decision.note else ""
-        return not_run(call.call, f"the call was denied.{note}")
+        return not_run(call.call, f"the call was denied.{note}", "expired" if call.decision.by == EXPIRY else "denied")
+    if call.status == "sleeping" and call.wakes_at <= state.updated:
+        return woken(call)
     if call.status in ("deferred", "lost") and call.resolution:
         return close_call(call, "")
     if tree.have_ended(state, call):
@@ -181,16 +227,27 @@ def advance_call(state: State, call: OpenCall, rules: Rules) -> e.DurableEvent |
         answers = [(child.answer, child.is_error) for child in children if child.answer is not None]
         if len(answers) == len(children):
             return noting_edits(call, tree.result_of(call, answers))
-    if call.status == "lost" and not _may_repeat(call, rules.tools.get(call.call.name)):
+    if call.status == "lost" and not _may_repeat(call, rules.tool_of(call)):
         return cut_short(call, "its worker stopped while it ran")
     return None
 
 
+def woken(call: OpenCall) -> e.ToolResult:
+    """The result of a sleep, or of a look at the time."""
+    text = datetime.fromtimestamp(call.wakes_at, UTC).isoformat()
+    return e.ToolResult(call_id=call.call.id, tool=call.call.name, text=text)
+
+
 def blocked_calls(turn: Turn, rules: Rules) -> set[str]:
-    """The ids of the calls that may not be checked or started yet, because ordered calls before them are open."""
+    """The ids of the calls that may not be checked or started yet, because ordered calls before them are open.
+
+    Steps have the order that their workflow gives them. While a workflow does not fit its log, nothing starts.
+    """
+    if rules.flows.changed:
+        return set(turn.calls)
     held, any_open, change_open = set(), False, False
     for id, call in turn.calls.items():
-        tool = rules.tools.get(call.call.name)
+        tool = None if call.step else rules.tools.get(call.call.name)
         if tool and tool.ordered and call.status not in ("finished", "handing off"):
             if call.needs_check and (change_open if tool.read_only else any_open):
                 held.add(id)
@@ -215,8 +272,9 @@ def check_call(
     `rewritten` are the arguments that a hook has put in place of the model's. `must_ask` is a reason for a review
     that no rule overrides.
     """
-    tool = rules.tools.get(call.call.name)
-    if tool is None:
+    if (tool := rules.tool_of(call)) is None:
+        if call.started:
+            return [unknown(call.call, "its tool was removed while its question waited")]
         missing = f"The agent has no tool {call.call.name!r} any more"
         return [_keep_approval("tool_missing", missing) if call.decision else no_such_tool(call.call, rules.tools)]
     if call.started:
@@ -235,7 +293,7 @@ def check_call(
         return [not_run(call.call, f"{str(error)[:2000]}. Correct that and call it again.")]
     permission = _permission(tool, arguments, rules, must_ask, approved=approved is not None)
     if isinstance(permission, _Denied):
-        return [not_run(call.call, permission.why)]
+        return [not_run(call.call, permission.why, "denied")]
     if permission is None:  # an approval covers exactly the arguments that were approved
         return _start(call, tool, arguments if approved is None else approved, rules, rewritten=rewritten is not None)
     review_id, expires_in = call.call.id.replace("call_", "review_"), tool.review_expiry
@@ -310,7 +368,12 @@ def _start(
 ) -> list[e.DurableEvent]:
     named: dict[str, Any] = {"call_id": call.call.id, "tool": call.call.name, "arguments": arguments}
     started = e.ToolStarted(
-        **named, timeout=tool.timeout, repeatable=_is_repeatable(tool), rewritten=rewritten, paged=tool._pages
+        **named,
+        timeout=tool.timeout,
+        repeatable=_is_repeatable(tool),
+        rewritten=rewritten,
+        paged=tool._pages,
+        version=tool.version,
     )
     if tool.deferred and call.deferral is None:
         screened = rules.screens_results or (tool._asks_person and rules.screens_input)
@@ -340,8 +403,17 @@ def finish_call(tx: Transaction, call_id: str, ending: e.DurableEvent, changes: 
         tx.add(noting_edits(call, ending) if isinstance(ending, e.ToolResult) else ending)
 
 
+def ask_question(tx: Transaction, call_id: str, question: e.ResultRequested, resume_with: dict[str, Any]) -> None:
+    """Record a tool's question to the user, as a deferred call inside its own."""
+    assert tx.state.turn
+    id = f"{call_id}_{tx.state.turn.steps + 1}"
+    named: dict[str, Any] = {"call_id": id, "tool": question.tool, "arguments": question.arguments}
+    step = e.StepRequested(**named, parent=call_id, resume_with=resume_with)
+    tx.add(step, e.ToolStarted(**named), evolve(question, call_id=id), e.ToolDeferred(call_id=id))
+
+
 def noting_edits(call: OpenCall, result: e.ToolResult) -> e.ToolResult:
-    if call.edited_arguments is None:
+    if call.edited_arguments is None or call.by_code:
         return result
     note = f"(A reviewer changed this call's arguments to {jsonio.dumps(call.edited_arguments).decode()}.)"
     return evolve(result, text=f"{note}\n{result.text}")
@@ -363,6 +435,8 @@ def close_call(call: OpenCall, why: str) -> e.ToolResult:
             images=given.images,
             whole=given.whole,
             outcome="unknown" if given.expired else "finished",
+            refusal="expired" if given.expired else None,
+            is_json=given.is_json and call.by_code,
         )
     elif call.started:
         result = unknown(call.call, f"{why} while it {'ran' if call.status in ('running', 'lost') else 'waited'}")
@@ -377,9 +451,9 @@ def no_such_tool(call: ToolCall, known: Iterable[str]) -> e.ToolResult:
     return not_run(call, f"there is no tool named {call.name!r:.80}. The tools are: {listed or 'none'}.")
 
 
-def not_run(call: ToolCall, reason: str) -> e.ToolResult:
+def not_run(call: ToolCall, reason: str, refusal: Literal["denied", "expired"] | None = None) -> e.ToolResult:
     text = f"The tool did not run: {reason}"
-    return e.ToolResult(call_id=call.id, tool=call.name, text=text, is_error=True, outcome="not_run")
+    return e.ToolResult(call_id=call.id, tool=call.name, text=text, is_error=True, outcome="not_run", refusal=refusal)
 
 
 def unknown(call: ToolCall, reason: str) -> e.ToolResult:

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from .._util.copies import changed
 from . import blobs, codec, outbox, results, spending
-from .events import DurableEvent, ResultResolved, SessionCreated, ToolResult
+from .events import DurableEvent, ResultResolved, SessionCreated, ToolResult, ToolStarted
 from .fold import apply
 from .options import Limits
 from .records import Entry, EntryId, Memory, Spending
@@ -80,10 +80,13 @@ class Transaction:
         for event in events:
             state = self.state
             turn = event.turn or (state.turn.number if state.turn and not _belongs_to_session(event, state) else None)
-            if isinstance(event, ToolResult | ResultResolved) and state.turn:
-                event = results.fitted(event, state.turn.calls.get(event.call_id), self.limits)
+            step = {}
+            if isinstance(event, ToolStarted | ToolResult | ResultResolved) and state.turn:
+                call = state.turn.calls.get(event.call_id)
+                step = {"parent": call.step.parent} if call and call.step and event.type != "result_resolved" else {}
+                event = event if isinstance(event, ToolStarted) else results.fitted(event, call, self.limits)
             event = blobs.take_stored(event, self.blobs)
-            event = changed(event, session_id=state.id, seq=state.seq + 1, turn=turn, time=self.now)
+            event = changed(event, session_id=state.id, seq=state.seq + 1, turn=turn, time=self.now, **step)
             self.state = apply(state, event)
             self.events.append(event)
             if state.created.outbox:

@@ -20,7 +20,7 @@ from . import codec
 from . import events as e
 from .errors import InvalidInput
 from .messages import Usage
-from .options import Budget, Options
+from .options import Budget
 from .policy import amounts, budget_left
 from .records import Entry
 from .state import ChildState, OpenCall, Spent, State, Turn, permissions_of
@@ -55,6 +55,8 @@ def _creation(tx: Transaction, event: e.Delegated, child: e.Child, owner: str, s
         screened=screened,
         budget=budget_left(event.budget, turn.spent),
     )
+    if turn.calls[event.call_id].call.name == e.ASK:  # a workflow may have any number, so each counts its own children
+        spawn = evolve(spawn, root_turn=1, began_at=len(spawn.ancestors))
     session = e.SessionCreated(
         session_id=child.id,
         seq=1,
@@ -71,13 +73,12 @@ def _creation(tx: Transaction, event: e.Delegated, child: e.Child, owner: str, s
         first_agent=created.first_agent or created.agent,
     )
     given = tuple(name for name in turn.options.given if name in ("context", "asker"))
-    options = Options(given=given, sender=turn.options.sender)
+    options = evolve(child.options, given=given, sender=turn.options.sender)
     if above:  # the options of a child's first turn only narrow its agent's rules, so no binding holds them
         options = options._within(turn.options)
     creation = Transaction.creating(session, worker=tx.worker)
-    creation.add(
-        e.TurnStarted(turn=1, prompt=child.prompt, input_id=os.urandom(6).hex(), worker=owner, options=options)
-    )
+    started = e.TurnStarted(turn=1, prompt=child.prompt, input_id=os.urandom(6).hex(), worker=owner, options=options)
+    creation.add(evolve(started, source="app") if options.call else started)
     return creation
 
 
@@ -352,7 +353,8 @@ def result_of(call: OpenCall, answers: list[tuple[str, bool]]) -> e.ToolResult:
     assert call.delegation
     texts, is_error = [text for text, _ in answers], all(failed for _, failed in answers)
     text = json.dumps(texts, ensure_ascii=False) if call.delegation.many else texts[0]
-    return e.ToolResult(call_id=call.call.id, tool=call.call.name, text=text, is_error=is_error)
+    is_json = call.by_code and call.delegation.many and not is_error
+    return e.ToolResult(call_id=call.call.id, tool=call.call.name, text=text, is_error=is_error, is_json=is_json)
 
 
 def hand_off(calls: list[OpenCall]) -> list[e.DurableEvent]:

@@ -16,6 +16,8 @@ from .transaction import Transaction
 
 Answer = e.ReviewDecided | e.ResultResolved
 
+EXPIRY = "expiry"
+"""The `by` of the answer that ends a wait whose time is up."""
 REWRITTEN = "rewritten"
 """In place of the digest of a reviewer's arguments that an `on_call` hook changed."""
 
@@ -112,6 +114,6 @@ def expire(tx: Transaction) -> bool:
 def expiry_of(wait: Wait) -> Answer:
     if wait.kind == "review":
         note = "Nobody decided before the review expired."
-        return e.ReviewDecided(review_id=wait.id, approved=False, note=note, by="expiry")
+        return e.ReviewDecided(review_id=wait.id, approved=False, note=note, by=EXPIRY)
     text = "No result came before the call expired. The work that it started may still be going on."
-    return e.ResultResolved(call_id=wait.id, text=text, is_error=True, by="expiry", expired=True)
+    return e.ResultResolved(call_id=wait.id, text=text, is_error=True, by=EXPIRY, expired=True)

@@ -152,6 +152,16 @@ class _Assumed(int):
     """An `int` that marks a default value, so that it can be told from the same number set by the user."""
 
 
+class _NoModel:
+    """The provider of an agent that has none. A handoff or a timer can still bring a prompt to that agent."""
+
+    async def complete(self, request: Request, stream: object) -> Reply:
+        raise ProviderError("The agent has no model, so it takes only calls, and no prompts.", "no_model")
+
+
+NO_MODEL = _NoModel()
+
+
 def _as_tools(tools: Iterable[Callable[..., Any] | HostedTool]) -> tuple[Any, ...]:
     return tuple(one if isinstance(one, HostedTool) else _as_tool(one) for one in tools)
 
@@ -198,8 +208,8 @@ class Agent:
     """A model, its instructions and its tools, with the defaults of its turns."""
 
     name: str
-    model: str | Provider
-    """`"provider:model"`, or a provider object."""
+    model: str | Provider | None = None
+    """`"provider:model"`, or a provider object. An agent with none only runs calls."""
     instructions: str | Callable[[SessionInfo], str | Awaitable[str]] = field(default="", kw_only=True)
     """A function, plain or async, is called with the session's `SessionInfo` before each request."""
     tools: tuple[Tool[..., Any], ...] = field(default=(), kw_only=True, converter=_as_tools)
@@ -267,7 +277,11 @@ class Agent:
 
     def window_for(self, model: str | Provider | None = None) -> int:
         """The context window of a turn with that model, by default its own: as it was set, or else the catalog's."""
-        return window_of(self, self.model if model is None else model)
+        return window_of(self, self._model if model is None else model)
+
+    @property
+    def _model(self) -> str | Provider:
+        return NO_MODEL if self.model is None else self.model
 
     @property
     def _chosen_window(self) -> int | None:
@@ -290,7 +304,7 @@ class Agent:
     def __attrs_post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name.isprintable() or not self.name:
             raise InvalidInput(f"An agent's name must be a line of text, not {self.name!r}.")
-        if not isinstance(self.model, Provider):
+        if not isinstance(self.model, Provider | None):
             check_model(self.model)
         validate.kind(
             self.instructions,

@@ -14,6 +14,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 import trio
+from trio._core._run import GLOBAL_RUN_CONTEXT
 
 from .._util import host
 from .._util.exception_groups import holds
@@ -182,3 +183,17 @@ class Callbacks:
         if not inspect.isawaitable(result):
             return result
         return await (self.host.run_there(result, self._limits.cancel_seconds) if self.host else result)
+
+
+@contextmanager
+def outside_task() -> Iterator[None]:
+    """Hide the running task from trio, which has no public way to do that.
+
+    A workflow's body runs inside its session's task. A cancel scope or a nursery that it opened by mistake would
+    become that task's. In this block it raises `RuntimeError` instead.
+    """
+    task = vars(GLOBAL_RUN_CONTEXT).pop("task")
+    try:
+        yield
+    finally:
+        GLOBAL_RUN_CONTEXT.task = task

@@ -1,9 +1,9 @@
 """All that can be asked of a session's task. Each command runs inside that task, one at a time."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from attrs import evolve
 from msgspec import Struct
@@ -18,6 +18,7 @@ from ..core.ownership import Cause, has_work_after_answer, verdict, would_lose_a
 from ..core.state import State
 from ..core.transaction import Transaction
 from ..stores.protocol import Conflict, Query
+from ..tools.tool import Tool
 from .directory import unknown_agent
 from .live_values import LiveValues
 from .ownership import can_run, missing_options, take_up
@@ -32,6 +33,17 @@ class Read(Struct, frozen=True):
 
     async def run(self, task: SessionTask) -> View:
         return await task.read()
+
+
+class FindTool(Struct, frozen=True):
+    """Answers with the tool of an open call or step, given those of the agent."""
+
+    call_id: str
+    tools: Mapping[str, Tool[..., Any]]
+
+    async def run(self, task: SessionTask) -> Tool[..., Any] | None:
+        await task.read()
+        return task.tool_of(self.call_id, self.tools)
 
 
 class Create(Struct, frozen=True):
@@ -252,7 +264,7 @@ class ActOnDue(Struct, frozen=True):
             if tx.orphaned or tx.now >= turn.interrupting + worker.interrupt_seconds:
                 inputs.take_and_end(tx)
         elif turn:
-            held = worker.held.of(tx.state.id).get(turn.input_id) if turn.awaits_provider else None
+            held = worker.held.of(tx.state.id).get(turn.input_id) if turn.awaits_time else None
             take_up(worker, tx, "sight", held or live)
         if not worker.closing:
             for input_id in timers.fire(tx, worker.limits.queued_inputs):

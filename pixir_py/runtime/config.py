@@ -8,12 +8,14 @@ from msgspec.structs import replace
 
 from .._util.copies import detached
 from ..core.errors import UnknownAgent
+from ..core.flow import Flows
 from ..core.options import Options
 from ..core.policy import Rules, policy_of
 from ..core.results import READ_RESULT
-from ..core.state import State
+from ..core.state import OpenCall, State
 from ..tools.context import ToolContext
 from ..tools.lazy_tools import LazyTools
+from ..tools.schemas import StoredAnswerType
 from ..tools.stored_results import read_result
 from ..tools.tool import ClientTool, Tool
 from .agent import HookName, by_method
@@ -31,7 +33,15 @@ _SECOND_TRY_SECONDS = 0.5
 class TurnConfig:
     """The agent's settings with one turn's options on top, under the policy of all the agents that bind the turn."""
 
-    def __init__(self, worker: Worker, agents: Agents, state: State, options: Options, live: LiveValues) -> None:
+    def __init__(
+        self,
+        worker: Worker,
+        agents: Agents,
+        state: State,
+        options: Options,
+        live: LiveValues,
+        flows: Flows | None = None,
+    ) -> None:
         self.worker, self.agents, self.options, self.live = worker, agents, options, live
         agent = self.agent = agents.own
         self._eager = worker.toolsets.tools_in((*agent.tools, *agent.toolsets), agents)
@@ -43,9 +53,10 @@ class TurnConfig:
         self.tools = self._eager | self._lazy.callable if self._lazy else dict(self._eager)
         """All that the model may call, whether it is offered or not."""
         self.tools.setdefault(READ_RESULT, read_result)
-        self.model = _either(live.provider, _either(options.model, agent.model))
+        self.model = _either(live.provider, _either(options.model, agent._model))
         self.window = window_of(agent, self.model)
-        self.output = _either(live.output, agent._output)
+        stored_output = StoredAnswerType(options.output_schema) if options.output_schema else None
+        self.output = None if options.call else live.output or stored_output or agent._output
         bound_by = zip(agents.bindings, (one._policy for one in agents.bound_by), strict=True)
         policy = policy_of(agent._policy, bound_by, state, options)
         self.policy = replace(policy, asker=live.asker) if live.asker else policy
@@ -53,7 +64,8 @@ class TurnConfig:
         self.rules = Rules(
             tools=self.tools,
             max_iterations=_either(options.max_iterations, agent.max_iterations),
-            max_takeovers=worker.limits.takeovers,
+            limits=worker.limits,
+            flows=flows or Flows(),
             policy=self.policy,
             had_asker="asker" in options.given,
             checkpoint=_either(options.checkpoint, agent.checkpoint),
@@ -71,6 +83,9 @@ class TurnConfig:
     @property
     def provider_opts(self) -> dict[str, Any]:
         return detached(self.agent.provider_opts | (self.options.provider_opts or {}))
+
+    def tool_of(self, call: OpenCall) -> Tool[..., Any] | None:
+        return self.rules.flows.tool_of(call, self.tools)  # type: ignore[no-any-return]
 
     def offered_tools(self, state: State) -> list[Tool[..., Any]]:
         reads = READ_RESULT in state.created.found_tools and self.tools[READ_RESULT] is read_result
@@ -126,10 +141,10 @@ def _either(given: T | None, default: T) -> T:
 
 
 async def config_outside_turn(
-    worker: Worker, state: State, live: LiveValues, options: Options | None = None
+    worker: Worker, state: State, live: LiveValues, options: Options | None = None, agent: str | None = None
 ) -> TurnConfig:
     """A config for running the agent's hooks or its model for a caller, with no turn."""
-    agents = await worker.toolsets.with_session_tools(await worker.find_agents(state), state, worker.callbacks)
+    agents = await worker.toolsets.with_session_tools(await worker.find_agents(state, agent), state, worker.callbacks)
     return TurnConfig(worker, agents, state, options or Options(), live)
 
 

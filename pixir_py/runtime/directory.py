@@ -61,6 +61,7 @@ class Directory:
         """The listed agents, and those that only a tool delegates or hands off to."""
         self.agent_for = agent_for
         self.may_screen_input = agent_for is not None or any("on_input" in x._hooks for x in self.named.values())
+        self.may_refuse_prompts = self.may_screen_input or any(x.model is None for x in self.named.values())
         self.may_have_hooks = agent_for is not None or any(agent.hooks for agent in self.named.values())
 
     def may_have(self, name: str) -> bool:

@@ -23,16 +23,26 @@ from .model_request import Compaction, ModelRequest
 class EffectKey(NamedTuple):
     """Names one effect of a turn, the same way each time that the state is looked at."""
 
-    kind: Literal["request", "compaction", "check", "asker", "expiry", "tool", "answers"]
+    kind: Literal["request", "compaction", "check", "asker", "expiry", "tool", "answers", "sleep", "return"]
     seq: int
     """The seq of the event that called for the effect."""
     call_id: str = ""
 
 
 def wanted_effects(state: State, rules: Rules) -> list[EffectKey]:
-    if not (state.turn and state.turn.calls and (held := blocked_calls(state.turn, rules))):
+    if not (state.turn and state.turn.calls):
         return _effects(state)
-    return [key for key in _effects(state) if key.kind != "check" or key.call_id not in held]
+    rules.flows.follow(state.turn, rules.tools)
+    held = blocked_calls(state.turn, rules)
+    return [
+        key
+        for key in _effects(state)
+        if not (
+            key.call_id in held
+            if key.kind == "check"
+            else key.kind == "return" and not rules.flows.ending_of(key.call_id)
+        )
+    ]
 
 
 def _effects(state: State) -> list[EffectKey]:
@@ -54,9 +64,13 @@ def _is_wanted(state: State, key: EffectKey) -> bool:
 def _effects_of(state: State, call: OpenCall) -> list[EffectKey]:
     id, found = call.call.id, []
     if call.needs_check:
-        found.append(EffectKey("check", (call.decision and call.decision.seq) or 0, id))
+        found.append(EffectKey("check", ((call.decision and call.decision.seq) or 0) + len(call.steps), id))
     elif call.status == "running" and call.started:
         found.append(EffectKey("tool", call.started.seq or 0, id))
+    elif call.status == "sleeping":
+        found.append(EffectKey("sleep", 0, id))
+    elif call.status == "stepping" and not call.open_steps:
+        found.append(EffectKey("return", 0, id))
     elif call.delegation and have_ended(state, call):
         found.append(EffectKey("answers", call.delegation.seq or 0, id))
     if began := call.open_wait:

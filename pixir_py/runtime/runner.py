@@ -19,12 +19,14 @@ from .._util.copies import detached
 from ..core import snapshots, timers, waits
 from ..core.errors import AgentForFailed, UnknownAgent
 from ..core.events import SessionUpdated, TurnPaused
+from ..core.flow import Flows
 from ..core.messages import TurnError
 from ..core.ownership import leave_for_others
 from ..core.state import State, Turn, wait_of
-from ..core.steps import cut_short, end_turn, judge_answer, next_step, postpone
+from ..core.steps import cut_short, end_turn, judge_answer, next_step, postpone, woken
 from ..core.transaction import Events, Outcome, Transaction
 from .bus import Draft, Topic
+from .callbacks import outside_task
 from .config import TurnConfig
 from .directory import Agents, unknown_agent
 from .effects import Effect, EffectKey, Run, wanted_effects
@@ -33,9 +35,10 @@ from .memory import Recall
 from .model_request import Compaction, ModelRequest
 from .ownership import start_next_turn
 from .prices import name_of
-from .tool_call import CallChecker, ask_person, collect_answers, mistake_in, run_tool
+from .tool_call import CallChecker, ask_person, collect_answers, end_workflow, mistake_in, run_tool
 from .worker import Worker, logger
 
+_EVENTS_AT_ONCE = 500
 _CRASHED = TurnError("session_crashed", "The session's task crashed; the pixir_py logger has the cause. Send again.")
 
 
@@ -55,6 +58,7 @@ class Runner:
         self._recall, self._checker = Recall(), CallChecker(worker.callbacks.tool_threads)
         self._lookup = AgentLookup(worker, task.on_effect_over)
         self._config: TurnConfig | None = None
+        self.flows = Flows(outside_task)
         self.run: Run | None = None
 
     def advance(self, tx: Transaction) -> None:
@@ -62,6 +66,9 @@ class Runner:
             tx.model = name_of(self._config.model) if self._config else ""
             self.run.record(tx)
         while events := self._next_events(tx.state, tx.now):
+            if len(tx.events) > _EVENTS_AT_ONCE and events[0].type == "step_requested":
+                self._task.on_effect_over(None)  # steps that need no effect must not hold the event loop for ever
+                break
             tx.add(*events)
         timers.skip_missed_ticks(tx)
 
@@ -115,13 +122,15 @@ class Runner:
         if turn is None or live is None or (agents := self._lookup.agents_nowait(state, live)) is None:
             return None
         if self._config is None or self._config.live is not live or self._config.agents is not agents:
-            self._config = TurnConfig(worker, agents, state, turn.options, live)
+            self._config = TurnConfig(worker, agents, state, turn.options, live, self.flows)
             worker.held.remember_output(turn.input_id, self._config.output)
         return self._config
 
     def sync(self, state: State | None, topic: Topic) -> None:
         live = self._live_for(state) if state else None
         self._lookup.sync(state, live)
+        if not (state and state.turn and state.turn.calls):
+            self.flows.close()
         if state is None or state.turn is None or (config := self._config_for(state, live)) is None:
             return self._stop_effects()
         if self.run and self.run.claim != state.turn.claim:
@@ -158,6 +167,11 @@ class Runner:
             self._spawn(effect, lambda _: compaction.perform(), config)
         elif key.kind == "check":
             self._spawn(effect, self._checker.check, config, state, call)
+        elif key.kind == "sleep":
+            effect.over.set()
+            effect.end_after(call.wakes_at - time.time(), woken(call))
+        elif key.kind == "return":
+            self._spawn(effect, end_workflow, config, state, call, effect, self.flows.ending_of(key.call_id))
         elif key.kind == "tool" and (started := call.started):
             if started.timeout is not None:
                 effect.end_after(started.timeout, cut_short(call, f"it timed out after {started.timeout:g} seconds"))
@@ -195,6 +209,7 @@ class Runner:
     def stop(self) -> None:
         """Cancel the effects, and record nothing about them."""
         self._lookup.sync(None, None)
+        self.flows.close()
         self._stop_effects()
 
     @property

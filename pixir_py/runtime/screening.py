@@ -7,16 +7,18 @@ from typing import Any, TypeVar, get_args
 from attrs import evolve
 
 from .._util import jsonio
+from .._util.copies import detached
 from ..core import validate
 from ..core.errors import HookFailed, InvalidInput, Refuse
 from ..core.events import TurnEnded
 from ..core.files import File
 from ..core.hosted import Citation, HostedCall, HostedTool
 from ..core.messages import Finish, Message, ToolCall, TurnError
+from ..core.options import Call, Options
 from ..core.state import State
 from ..providers.protocol import Reply, Request, ToolSpec
 from ..tools.context import ToolContext
-from .agent import HookName
+from .agent import NO_MODEL, HookName
 from .callbacks import must_pass
 from .config import TurnConfig
 from .worker import logger
@@ -74,6 +76,32 @@ async def screen_prompt(config: TurnConfig, state: State, text: str) -> str:
     return validate.text(text, "prompt", config.worker.limits.prompt_chars, "prompt_chars")
 
 
+async def screen_turn(config: TurnConfig, state: State, text: str, options: Options) -> tuple[str, Options]:
+    """A new turn's prompt and options, as the hooks leave them. Raises `InvalidInput` if the agent cannot run it."""
+    name = config.agents.name
+    if (call := options.call) is None:
+        if config.model is NO_MODEL and options.model is None:
+            raise InvalidInput(f"The agent {name!r} has no model, so it takes no prompts. Send it a call(…).")
+        return await screen_prompt(config, state, text), options
+    if (tool := config.tools.get(call.tool)) is None:
+        raise InvalidInput(f"The agent {name!r} has no tool {call.tool!r:.80}. Add it to the agent's tools.")
+    arguments = await screen_strings(config, state, call.arguments)
+    try:
+        tool._validate(detached(arguments))
+    except ValueError as error:
+        raise InvalidInput(f"The tool {call.tool!r} cannot be called: {error!s:.2000}.") from None
+    return text, evolve(options, call=Call(call.tool, arguments))
+
+
+async def screen_strings(config: TurnConfig, state: State, value: Any) -> Any:
+    """JSON, with each string in it as the `on_input` hooks leave that."""
+    if isinstance(value, dict):
+        return {key: await screen_strings(config, state, item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [await screen_strings(config, state, item) for item in value]
+    return await screen(config, state, "on_input", value) if value and isinstance(value, str) else value
+
+
 async def screen_file(config: TurnConfig, state: State, file: File) -> File:
     """The file with its name, and with its text if it has any, as the `on_input` hooks leave them."""
     if "on_input" not in config.hooks:
@@ -100,12 +128,6 @@ async def screen_message(config: TurnConfig, state: State, message: Message, cal
     tool_calls = tuple(reply.tool_calls)
     message = evolve(message, hosted_calls=tuple(reply.hosted_calls), sources=tuple(reply.sources))
     return evolve(message, text=reply.text, reasoning=reply.reasoning, tool_calls=tool_calls, opaque=reply.opaque)
-
-
-async def screen_answer(config: TurnConfig, state: State, call: ToolCall, text: str) -> str:
-    """A deferred call's result, which passes the `on_input` hooks too if the call put a question to a person."""
-    tool = config.tools.get(call.name)
-    return await screen(config, state, "on_input", text, call) if tool is None or tool._asks_person else text
 
 
 async def screen_request(config: TurnConfig, state: State, request: Request) -> Request:

@@ -20,7 +20,7 @@ Invariants
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
 import trio
@@ -35,6 +35,7 @@ from ..core.state import State
 from ..core.transaction import Transaction
 from ..core.tree import Mail
 from ..stores.protocol import Commit, Deletion
+from ..tools.tool import Tool
 from .bus import Topic
 from .live_values import LiveValues
 from .log import Log
@@ -304,6 +305,12 @@ class SessionTask:
             await self.refresh()
             fresh = True
 
+    def tool_of(self, call_id: str, tools: Mapping[str, Tool[..., Any]]) -> Tool[..., Any] | None:
+        """The tool of an open call, which for a step only its workflow's body can tell."""
+        turn, flows = self.view.state.turn, self._runner.flows
+        flows.follow(turn, tools)
+        return flows.tool_of(turn.calls[call_id], tools) if turn and call_id in turn.calls else None
+
     def begin(self) -> Transaction:
         return self._log.begin()
 
@@ -499,6 +506,7 @@ class SessionTask:
     def forget_state(self) -> None:
         """Free the history when the task ends. Reference cycles would keep it until the next garbage collection."""
         self._log.state = None
+        self._runner.flows.close()
 
     def restart(self) -> None:
         """Load the session afresh. A turn that was running is no longer held, and so ends as crashed."""

@@ -23,7 +23,7 @@ from .._util.copies import detached
 from .._util.exception_groups import describe, holds
 from .._util.host import on_trio
 from ..core import events as e
-from ..core import tree, validate
+from ..core import tree
 from ..core.errors import (
     AgentForFailed,
     HookFailed,
@@ -44,17 +44,21 @@ from ..core.events import (
     ToolResult,
     ToolStarted,
 )
-from ..core.messages import NO_USAGE, Usage, tokens_in
+from ..core.flow import Ending
+from ..core.inputs import as_prompt
+from ..core.messages import NO_USAGE, ToolCall, Usage, tokens_in
+from ..core.options import Options
 from ..core.policy import budget_left
 from ..core.records import Review
 from ..core.state import OpenCall, State
-from ..core.steps import check_call, finish_call, not_run, noting_edits, postpone
-from ..core.transaction import Events, Outcome, Transaction
+from ..core.steps import ask_question, check_call, finish_call, not_run, noting_edits, postpone
+from ..core.transaction import Events, Outcome, Plan, Transaction
 from ..tools.agents import Delegate, Handoff
 from ..tools.context import CallScope, ToolContext
-from ..tools.results import render
+from ..tools.results import render, render_value
 from ..tools.schemas import AnswerType
-from ..tools.tool import ToolError, is_async
+from ..tools.tool import Question, ToolError, is_async
+from ..tools.workflow import StepFailed
 from .agent import Agent
 from .callbacks import Slot, ThreadPool, must_pass
 from .config import TurnConfig
@@ -62,7 +66,7 @@ from .directory import Agents
 from .effects import Effect
 from .live_values import LiveValues
 from .prices import with_cost
-from .screening import ending_for, screen, screen_prompt, screen_result
+from .screening import ending_for, screen, screen_prompt, screen_result, screen_turn
 from .stored_texts import prepared, result_text
 from .worker import logger
 
@@ -109,7 +113,8 @@ class CallChecker:
         return events
 
     def _lacks_thread(self, config: TurnConfig, call: OpenCall) -> bool:
-        return call.call.id not in self.slots and not is_async(config.tools[call.call.name].function)
+        tool = config.tool_of(call)
+        return tool is not None and call.call.id not in self.slots and not is_async(tool.function)
 
     def release_slots(self, *, keep: Collection[str] = ()) -> None:
         for call_id in self.slots.keys() - keep:
@@ -118,11 +123,11 @@ class CallChecker:
 
 def _needs_hooks(config: TurnConfig, call: OpenCall) -> bool:
     """Whether `on_call` hooks have yet to see the call. They see it before its review, and never after."""
-    return "on_call" in config.hooks and call.status == "new" and call.call.name in config.tools
+    return "on_call" in config.hooks and call.status == "new" and config.tool_of(call) is not None
 
 
 def _needs_precheck(config: TurnConfig, call: OpenCall) -> bool:
-    tool = config.tools.get(call.call.name)
+    tool = config.tool_of(call)
     return call.status == "new" and tool is not None and tool._precheck is not None
 
 
@@ -133,11 +138,11 @@ async def _precheck(
 
     Returns the events to store in place of `planned`, or none if `planned` stays.
     """
-    precheck = config.tools[call.call.name]._precheck
-    assert precheck
+    tool = config.tool_of(call)
+    assert tool and tool._precheck
     ctx = config.tool_context(state, call_id=call.call.id, _scope=scope_for(config, state))
     try:
-        reason = await config.worker.callbacks.call(precheck, ctx, planned.arguments)
+        reason = await config.worker.callbacks.call(tool._precheck, ctx, planned.arguments)
     except Exception as error:
         if isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE) and state.turn:
             return [postpone(state.turn, "hibernated", time.time())]
@@ -153,12 +158,12 @@ async def _check_with_hooks(config: TurnConfig, state: State, call: OpenCall) ->
     except ValueError:
         return check_call(call, config.rules)
     with suppress(ValueError):  # a hook may still supply the missing arguments
-        arguments = config.tools[call.call.name]._validate(arguments)
+        arguments = tool._validate(arguments) if (tool := config.tool_of(call)) else arguments
     shown = evolve(call.call, arguments=jsonio.dumps(arguments).decode(), opaque=None)
     try:
         passed = await screen(config, state, "on_call", shown, shown)
     except Refuse as refusal:
-        return [not_run(call.call, f"the call was denied. {refusal.message}")]
+        return [not_run(call.call, f"the call was denied. {refusal.message}", "denied")]
     except HookFailed as error:
         return [ending_for(error)]
     return check_call(call, config.rules, None if passed == shown else passed.parse())
@@ -186,7 +191,9 @@ async def run_tool(
     effect: Effect,
     slot: Slot | None,
     confirm_ownership: Callable[[], Awaitable[None]],
+    function: Callable[[], object] | None = None,
 ) -> Outcome:
+    """Run a call's function, or `function` in its place, and give what is to be stored of that."""
     assert call.started
     worker, started, returned = config.worker, call.started, False
 
@@ -207,10 +214,10 @@ async def run_tool(
         _scope=scope,
     )
     try:
-        value = await worker.callbacks.run(
-            config.tools[started.tool]._bind(detached(started.arguments), ctx), slot, gate
-        )
+        value = await worker.callbacks.run(function or _bound(config, call, ctx), slot, gate)
         returned, effect.deadline = True, math.inf
+        if isinstance(value, Question):
+            return [await _asking(value, config, state, call, ctx)]
         ending = await _ending_for(value, config, scope, call)
     except BaseException as error:
         if must_pass(error):
@@ -232,9 +239,51 @@ async def run_tool(
         if scope.file and (scope.file.patch or kept):
             ending = evolve(ending, file=scope.file)
     elif isinstance(ending, e.Delegated):
-        after = [partial(_hold_children, config)]
+        after = [partial(_hold_children, config, value._output if isinstance(value, Delegate) else None)]
     changes = () if failed else tuple(scope.changes)
     return [partial(finish_call, call_id=started.call_id, ending=ending, changes=changes, rules=config.rules), *after]
+
+
+def _bound(config: TurnConfig, call: OpenCall, ctx: ToolContext) -> Callable[[], object]:
+    tool = config.tool_of(call)
+    assert tool and call.started
+    if not call.steps:
+        return tool._bind(detached(call.started.arguments), ctx)
+    question, answer = call.steps[-2], call.steps[-1]
+    assert isinstance(question, e.StepRequested) and isinstance(answer, ToolResult)
+    text = None if answer.is_error else answer.text
+    return tool._bind_answer(detached(call.started.arguments), ctx, detached(question.resume_with or {}), text)
+
+
+async def _asking(question: Question, config: TurnConfig, state: State, call: OpenCall, ctx: ToolContext) -> Plan:
+    """The plan that records a tool's question, whose words pass the hooks as a result's would."""
+    try:
+        text = await screen(config, state, "on_result", question.text, call.as_started(), ctx)
+    except (Refuse, HookFailed) as error:
+        raise ToolError(f"The tool's question was withheld, so the call stopped. {error.message}") from None
+    wait = e.ResultRequested(
+        call_id="",
+        tool="ask_user",
+        arguments={"question": text, "choices": question.choices},
+        schema=question.schema,
+        expires_in=question.expires_in,
+        screened=config.rules.screens_results or config.rules.screens_input,
+    )
+    return partial(ask_question, call_id=call.call.id, question=wait, resume_with=question.state)
+
+
+async def end_workflow(config: TurnConfig, state: State, call: OpenCall, effect: Effect, ending: Ending) -> Outcome:
+    """What a workflow's body has returned or raised is stored as a function's would be."""
+    assert state.turn
+    if config.hooks and not await config.make_context(state):
+        return [postpone(state.turn, "hibernated", time.time())]
+
+    def give() -> object:
+        if ending[1] is not None:
+            raise ending[1]
+        return ending[0]
+
+    return await run_tool(config, state, call, effect, None, trio.lowlevel.checkpoint_if_cancelled, give)
 
 
 _screen_prompt = on_trio(screen_prompt)
@@ -267,8 +316,8 @@ async def _ending_for(value: object, config: TurnConfig, scope: CallScope, call:
         return ToolDeferred(call_id=call.call.id)
     if event := await delegation_or_handoff(value, config, scope, call):
         return event
-    text, images = await render(value)
-    return ToolResult(call_id=call.call.id, tool=call.call.name, text=text, images=images)
+    text, images, is_json = await render_value(value) if call.by_code else (*await render(value), False)
+    return ToolResult(call_id=call.call.id, tool=call.call.name, text=text, images=images, is_json=is_json)
 
 
 def _failure(config: TurnConfig, state: State, call: OpenCall, error: BaseException, *, returned: bool) -> ToolResult:
@@ -277,7 +326,10 @@ def _failure(config: TurnConfig, state: State, call: OpenCall, error: BaseExcept
     text = str(error) if isinstance(error, ToolError) else describe(error)
     if returned and not isinstance(error, ToolError):
         text = f"The tool ran, but its result cannot be shown as text ({text})."
-    return ToolResult(call_id=call.call.id, tool=call.call.name, text=text, is_error=True)
+    result = ToolResult(call_id=call.call.id, tool=call.call.name, text=text, is_error=True)
+    if not isinstance(error, StepFailed) or error.outcome == "failed":
+        return result
+    return evolve(result, outcome="unknown") if error.outcome == "unknown" else evolve(result, refusal=error.outcome)
 
 
 async def screened(
@@ -344,10 +396,12 @@ async def delegation_or_handoff(
         return None
     if not (isinstance(value, Handoff) or all(isinstance(item, Delegate) for item in items)):
         raise ToolError("The tool returned a list that mixes Delegate with other values, or holds a Handoff.")
+    if isinstance(value, Handoff) and call.step:
+        raise ToolError("A step cannot hand the session off. Return the Handoff from the outermost workflow.")
     try:
         if isinstance(value, Handoff):
             return await _hand_off(value, config, scope.state, call.call.id)
-        return await _delegate(items, config, scope, call.call.id, many=not isinstance(value, Delegate))
+        return await _delegate(items, config, scope, call.call, many=not isinstance(value, Delegate))
     except (InvalidInput, SessionNotFound, Refuse, HookFailed) as error:
         raise ToolError(error.message) from None
 
@@ -372,9 +426,9 @@ async def _hand_off(handoff: Handoff, config: TurnConfig, state: State, call_id:
 
 
 async def _delegate(
-    delegates: list[Delegate], config: TurnConfig, scope: CallScope, call_id: str, *, many: bool
+    delegates: list[Delegate], config: TurnConfig, scope: CallScope, call: ToolCall, *, many: bool
 ) -> e.Delegated:
-    limits, state, spawn = scope.limits, scope.state, scope.state.spawn
+    limits, state, spawn, call_id = scope.limits, scope.state, scope.state.spawn, call.id
     assert state.turn
     if len(state.ancestors) >= limits.child_depth:
         raise InvalidInput(f"Agents may delegate only {limits.child_depth} levels deep. Do the work yourself.")
@@ -390,7 +444,9 @@ async def _delegate(
     count = partial(
         tree.count_descendants, root_turn=root_turn, call_id=call_id, count=len(children), limit=limits.children
     )
-    if spawn:
+    if call.name == e.ASK:  # it has waited for room
+        pass
+    elif spawn and spawn.counted_by:
         await config.worker.sessions.edit(spawn.counted_by, count)
     else:
         scope.changes.append(count)
@@ -402,26 +458,31 @@ async def _child(delegate: Delegate, id: str, config: TurnConfig, state: State) 
     root = state.ancestors[0] if state.ancestors else state.id
     agent = await _find(config, state, delegate.agent, id=id, spawned_by=state.id, root=root)
     agents = Agents(delegate.agent, agent, tree.bindings_of_child(state), (*config.agents.bound_by, config.agent))
-    prompt = validate.text(delegate.prompt, "child's prompt", config.worker.limits.prompt_chars, "prompt_chars")
-    if agents.screen_input:
-        as_child = TurnConfig(config.worker, agents, state, config.options, LiveValues(context=config.context))
-        prompt = await screen_prompt(as_child, state, prompt)
+    worker, options = config.worker, Options(output_schema=delegate._output.schema if delegate._output else None)
+    prompt, options = as_prompt(delegate.prompt, options, worker.limits.prompt_chars)
+    if options.call:
+        agents = await worker.toolsets.with_session_tools(agents, state, worker.callbacks)
+    if agents.screen_input or options.call or agent.model is None:
+        as_child = TurnConfig(
+            worker, agents, state, Options(given=config.options.given), LiveValues(context=config.context)
+        )
+        prompt, options = await screen_turn(as_child, state, prompt, options)
     estimate = NO_USAGE
     if config.rules.has_budget:
         offered = config.worker.toolsets.tools_in((*agent.tools, *agent.toolsets), agents).values()
         tools = [(tool.name, tool.description, tool.schema) for tool in offered]
         asked = tokens_in(f"{agent.instructions}{tools}{prompt}")
-        estimate = with_cost(Usage(asked, _ASSUMED_OUTPUT_TOKENS, estimated=True), agent, agent.model)
-    return e.Child(id, delegate.agent, prompt, screened=agents.screen_input, estimate=estimate)
+        estimate = with_cost(Usage(asked, _ASSUMED_OUTPUT_TOKENS, estimated=True), agent, agent._model)
+    return e.Child(id, delegate.agent, prompt, screened=agents.screen_input, estimate=estimate, options=options)
 
 
-def _hold_children(config: TurnConfig, tx: Transaction) -> None:
+def _hold_children(config: TurnConfig, output: AnswerType | None, tx: Transaction) -> None:
     """Hold the first turns of the children that the transaction creates, with their parent's context and asker."""
     held, live = config.worker.held, config.live.for_descendant_of(tx.state.id)
     for child in (creation.state for creation in tx.children):
         if child.turn and child.turn.input_id not in held.of(child.id):
             held.unborn.add(child.id)
-            held.add(child.id, child.turn.input_id, replace(live, context=config.context, taken=True))
+            held.add(child.id, child.turn.input_id, replace(live, context=config.context, output=output, taken=True))
 
 
 async def collect_answers(config: TurnConfig, state: State, call: OpenCall) -> Events:

@@ -1,7 +1,8 @@
 """Tools for testing programs that use pixir_py, and stores written for it. See docs/testing.md."""
 
+from ..tools.workflow import call
 from .check_store import check_store
-from .script import Hang, ScriptedProvider, call
+from .script import Hang, ScriptedProvider
 from .server import ModelServer, Raw, serve_model
 
 __all__ = ["Hang", "ModelServer", "Raw", "ScriptedProvider", "call", "check_store", "serve_model"]

@@ -1,10 +1,8 @@
 """A model that says what it was told to."""
 
 import inspect
-import json
 import re
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
 
 import trio
 from attrs import frozen
@@ -22,11 +20,6 @@ class Hang:
     """A step that streams `text`, then waits to be interrupted."""
 
     text: str = ""
-
-
-def call(tool: str, /, **arguments: Any) -> ToolCall:
-    """A step that calls a tool. Put several in a list for parallel calls."""
-    return ToolCall(tool, json.dumps(arguments))
 
 
 class Player:

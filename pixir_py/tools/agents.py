@@ -7,6 +7,8 @@ from attrs import field, frozen
 
 from ..core import validate
 from ..core.errors import InvalidInput
+from ..core.messages import ToolCall
+from .schemas import AnswerType
 from .tool import Tool, valid_name
 
 
@@ -17,7 +19,7 @@ class NamedAgent(Protocol):
     def name(self) -> str: ...
 
 
-def _name_of(agent: str | NamedAgent) -> str:
+def name_of(agent: str | NamedAgent) -> str:
     if not isinstance(name := getattr(agent, "name", agent), str) or not name:
         raise InvalidInput(f"Expected an agent or its name, not {agent!r:.80}.")
     return name
@@ -27,22 +29,24 @@ def _name_of(agent: str | NamedAgent) -> str:
 class Delegate:
     """Return this from a tool, alone or in a list, to have a child session answer in the call's place."""
 
-    agent: str = field(converter=_name_of)
-    prompt: str
+    agent: str = field(converter=name_of)
+    prompt: str | ToolCall
+    """Text, or a `call` of one of that agent's tools."""
+    _output: AnswerType | None = field(default=None, kw_only=True, repr=False, alias="_output")
 
 
 @frozen
 class Handoff:
     """Return this from a tool to give the session to another agent, from the next request on."""
 
-    agent: str = field(converter=_name_of)
+    agent: str = field(converter=name_of)
     inherit: bool = field(default=True, validator=validate.among(True, False))
     """Whether the earlier agents' hooks, permissions and `session_budget` go on binding the session."""
 
 
 def subagent(agent: str | NamedAgent, *, name: str | None = None, description: str | None = None) -> Tool[..., Any]:
     """A tool that hands a `task` to a child session of that agent. An `Agent` need not be listed in `open_runtime`."""
-    target = _name_of(agent)
+    target = name_of(agent)
 
     async def delegate(task: str) -> Delegate:
         """

@@ -1,4 +1,4 @@
-"""A call's result as text and images for the model: what its tool returned, or what `resolve` was given."""
+"""A call's result as text and images, for the model or for code: what its tool returned, or what `resolve` got."""
 
 import dataclasses
 import datetime
@@ -16,14 +16,16 @@ import trio
 
 from .._util import jsonio
 from ..core.errors import InputTooLarge, InvalidInput
+from ..core.events import ToolResult
 from ..core.files import File, Image, check_images
 from ..core.records import Wait
-from .schemas import fields_of, repair
+from .schemas import JsonType, check_against, fields_of, repair
 from .tool import Tool
 
 _JSON_TYPES = (str, int, float, dict, list, tuple, type(None))
 _LARGE_BYTES = 1_000_000
 _PIECES_AT_ONCE = 10_000
+_ONLY_IMAGES = "(see the image)"
 _MISPLACED_IMAGE = "an image must be the result itself, or an item of a list that is"
 _YES_OR_NO = {"yes": True, "y": True, "true": True, "no": False, "n": False, "false": False}
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+(?=[>;,])")
@@ -43,7 +45,7 @@ def _split_images(value: object) -> tuple[list[object], tuple[Image, ...]]:
     if not (images := [item for item in items if isinstance(item, Image)]):
         return [value], ()
     others: list[object] = [item for item in items if not isinstance(item, Image) and item != ""]
-    return others or ["(see the image)"], check_images(images, "A result")
+    return others or [_ONLY_IMAGES], check_images(images, "A result")
 
 
 async def _as_text(value: object) -> str:
@@ -132,6 +134,45 @@ def _simplify(value: object) -> object:
     raise TypeError(f"a {type(value).__name__} has no text or public attributes; return a string, a dict or a list")
 
 
+# Values that pass between code and a tool, as a workflow's steps do. Unlike text for a model, they decode again.
+
+
+async def render_value(value: object) -> tuple[str, tuple[Image, ...], bool]:
+    """Like `render`, and whether the text is JSON."""
+    if type(value) is str or _split_images(value)[1]:
+        return *await render(value), False
+    return json.dumps(to_json(value), ensure_ascii=False), (), True
+
+
+def value_of(result: ToolResult, wanted: JsonType | None) -> Any:
+    """The reverse of `render_value`, or `ValueError`."""
+    if result.images:
+        items = [*([] if result.text == _ONLY_IMAGES else [result.text]), *result.images]
+        return items[0] if len(items) == 1 else items
+    data = json.loads(result.text) if result.is_json else result.text
+    return wanted.read(data) if wanted else data
+
+
+def to_json(value: object) -> Any:
+    return msgspec.to_builtins(value, enc_hook=_towards_json, str_keys=True)
+
+
+def _towards_json(value: object) -> object:
+    return _dump_model(value) if hasattr(value, "model_dump") else _simplify(value)
+
+
+def plain_arguments(arguments: dict[str, Any]) -> dict[str, Any]:
+    """The arguments as JSON that is the same in every process: a set is sorted, and a dict keeps its order."""
+    try:
+        plain: dict[str, Any] = to_json(arguments)
+        with suppress(TypeError):
+            ordered = msgspec.to_builtins(arguments, enc_hook=_towards_json, str_keys=True, order="deterministic")
+            plain = plain if plain == ordered else ordered
+        return dict(jsonio.loads(jsonio.dumps(jsonio.copy_plain(plain))))
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InvalidInput(f"The arguments cannot be stored as JSON: {error}.") from None
+
+
 class ResolvedValue:
     """What `resolve` was given for a deferred call. As for `render`, it may be an image, or a list with images."""
 
@@ -143,10 +184,11 @@ class ResolvedValue:
         self.identity = [self._data, *(image.id for image in self.images)] if self.images else self._data
         """Plain JSON that is equal for equal values, by which a repeated answer is recognised."""
 
-    def text_for(self, wait: Wait, tool: Tool[..., Any] | None) -> str:
-        """The text for the model. Raises `InvalidInput` if the value does not fit the type that the call waits for."""
-        data = _checked(self._data, wait, tool, self._given)
-        return jsonio.join_surrogates("\n".join(map(_json_or_text, data if len(self._items) > 1 else [data])))
+    def text_for(self, wait: Wait, tool: Tool[..., Any] | None) -> tuple[str, bool]:
+        """The text, and whether it is JSON. Raises `InvalidInput` unless the value fits the call's type."""
+        data, several = _checked(self._data, wait, tool, self._given), len(self._items) > 1
+        text = jsonio.join_surrogates("\n".join(map(_json_or_text, data if several else [data])))
+        return text, not (several or isinstance(data, str))
 
 
 def _plain(value: object, limit: int) -> Any:
@@ -157,9 +199,7 @@ def _plain(value: object, limit: int) -> Any:
     except (TypeError, ValueError, RecursionError) as error:
         raise InvalidInput(f"The value cannot be stored as JSON: {error}.") from None
     if (size := len(data if isinstance(data, str) else jsonio.dumps(data).decode())) > limit:
-        raise InputTooLarge(
-            f"The value has {size:,} characters, over the limit of {limit:,} (Limits.tool_output_chars)."
-        )
+        raise InputTooLarge(f"The value has {size:,} characters, over the limit of {limit:,} (Limits.result_bytes).")
     return data
 
 
@@ -191,7 +231,7 @@ def _checked(value: Any, wait: Wait, tool: Tool[..., Any] | None, given: object)
         repair(given, wait.schema, refuse_unknown=True)
         if tool and tool._result_type and tool._result_schema == wait.schema:
             return tool._result_type.normalize(value)
-        _check_against(wait.schema, value)
+        check_against(wait.schema, value)
     except ValueError as error:
         raise InvalidInput(f"The value does not fit the result of {wait.tool!r}: {str(error)[:2000]}.") from None
     return value
@@ -217,14 +257,3 @@ def _from_words(text: str, schema: dict[str, Any]) -> Any:
     if not before:
         return {key: _from_words(x.strip(), fields[key]) for key, x in zip(pairs[::2], pairs[1::2], strict=True)}
     return {key: _from_words(text, field) for key, field in fields.items()} if len(fields) == 1 else text
-
-
-def _check_against(schema: dict[str, Any], value: object) -> None:
-    from jsonschema import Draft202012Validator as Validator
-    from jsonschema.exceptions import best_match
-    from referencing import Registry
-
-    # With a registry of its own, it fetches no `$ref` that an imported log might hold.
-    validator = Validator(schema, registry=Registry(), format_checker=Validator.FORMAT_CHECKER)
-    if mistake := best_match(validator.iter_errors(value)):
-        raise ValueError(f"{mistake.message} - at `{mistake.json_path}`")

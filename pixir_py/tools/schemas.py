@@ -35,19 +35,20 @@ class JsonType:
 
     def convert(self, value: object) -> Any:
         """An instance of the type, or `ValueError` with a reason that a model can read."""
-        return self._decode(repair(value, self.schema))
+        return self.read(repair(value, self.schema))
 
     def normalize(self, value: object) -> Any:
         """The plain JSON of what `convert` gives, which converts to the same. Raises as `convert` does."""
         repaired = repair(value, self.schema)
-        plain = jsonio.copy_plain(_with_decoded_values(repaired, self._decode(repaired)))
+        plain = jsonio.copy_plain(_with_decoded_values(repaired, self.read(repaired)))
         # The result is converted again when the call runs. If that would change it, keep the unconverted value.
         with suppress(ValueError):
-            if plain == repaired or _with_decoded_values(plain, self._decode(plain)) == plain:
+            if plain == repaired or _with_decoded_values(plain, self.read(plain)) == plain:
                 return plain
         return repaired
 
-    def _decode(self, value: object) -> Any:
+    def read(self, value: object) -> Any:
+        """Like `convert`, for JSON that code wrote, which needs no repair."""
         try:
             return decode(value, self._hint)
         except Exception as error:  # a class's own validators may raise anything
@@ -243,7 +244,7 @@ class AnswerType:
 
     def __init__(self, cls: Any) -> None:
         try:
-            self._type = JsonType(cls)
+            self.value_type = self._type = JsonType(cls)
             self._wrapped = self._type.schema.get("type") != "object"  # the APIs want an object at the top
             if self._wrapped:
                 self._type = JsonType(struct("Answer", [Member("value", cls)], closed=False))
@@ -253,12 +254,38 @@ class AnswerType:
 
     def parse(self, text: str) -> Any:
         """The value, or `ValueError` with a reason that the model can read."""
-        try:
-            data = parse_json(text)
-        except ValueError as error:
-            raise ValueError(f"it is not valid JSON ({error})") from None
-        value = self._type.convert(data)
+        value = self._type.convert(_json_in(text))
         return value.value if self._wrapped else value
+
+
+class StoredAnswerType(AnswerType):
+    """An answer's type of which only the schema is known. Its values are plain JSON."""
+
+    def __init__(self, schema: Schema) -> None:
+        self.schema = schema
+
+    def parse(self, text: str) -> Any:
+        check_against(self.schema, data := repair(_json_in(text), self.schema))
+        return data
+
+
+def _json_in(answer: str) -> Any:
+    try:
+        return parse_json(answer)
+    except ValueError as error:
+        raise ValueError(f"it is not valid JSON ({error})") from None
+
+
+def check_against(schema: Schema, value: object) -> None:
+    """Raise `ValueError` unless the value fits a schema whose type is not at hand."""
+    from jsonschema import Draft202012Validator as Validator
+    from jsonschema.exceptions import best_match
+    from referencing import Registry
+
+    # With a registry of its own, it fetches no `$ref` that an imported log might hold.
+    validator = Validator(schema, registry=Registry(), format_checker=Validator.FORMAT_CHECKER)
+    if mistake := best_match(validator.iter_errors(value)):
+        raise ValueError(f"{mistake.message} - at `{mistake.json_path}`")
 
 
 def answer_type(cls: Any) -> AnswerType:

@@ -10,7 +10,7 @@ import pathlib
 import re
 import types
 import typing
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from typing import (
     Any,
     Concatenate,
@@ -71,6 +71,9 @@ class Question:
 class Tool(Generic[P, R]):
     """A function that a model may call, made by `@tool`. Calling it calls the function, so it is easy to test."""
 
+    version: int | None = None
+    """For a workflow."""
+
     def __init__(
         self,
         function: Callable[P, R],
@@ -108,7 +111,7 @@ class Tool(Generic[P, R]):
         if expiry is not None and deferred is False:
             raise InvalidOption("expiry is for a deferred tool. For a review, give review_expiry.")
         functools.update_wrapper(self, function, updated=())
-        self._parameters = Parameters(function, self.name)
+        self._parameters = Parameters(function, self.name, takes_flow=self.version is not None)
         self._review, self._rule = review, rule
         self._agent: Any = None
         """The `Agent` that this tool brings into its runtime, for `subagent` and `handoff`."""
@@ -179,10 +182,19 @@ class Tool(Generic[P, R]):
             logger.exception("The review predicate of tool %r raised, so the call is reviewed.", self.name)
             return True
 
-    def _bind(self, arguments: dict[str, Any], context: ToolContext) -> Callable[[], object]:
-        """The function with its typed arguments and context filled in."""
+    def _bind(self, arguments: dict[str, Any], context: Any) -> Callable[[], object]:
+        """The function with its typed arguments filled in, and its `ToolContext` or `Flow`."""
         args, kwargs = self._parameters.bind(arguments, context)
         return functools.partial(self.function, *args, **kwargs)
+
+    def _body(self, arguments: dict[str, Any], version: int) -> Coroutine[Any, Any, Any]:
+        """A workflow's coroutine, which has not begun. `ValueError` if the arguments do not fit."""
+        raise ValueError("it is not a workflow")
+
+    @property
+    def _value_type(self) -> JsonType | None:
+        """The type in which code gets the result. `None` for plain JSON."""
+        return self._result_type if self.deferred else self._parameters.return_type
 
     def _bind_answer(
         self, arguments: dict[str, Any], context: ToolContext, state: dict[str, Any], answer: str | None
@@ -212,8 +224,8 @@ def is_async(function: object) -> bool:
     return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
 
 
-class _Settings(TypedDict, total=False):
-    """The keyword arguments of `tool`."""
+class _OtherSettings(TypedDict, total=False):
+    """The keyword arguments of `tool`, but for `deferred`."""
 
     name: str
     description: str
@@ -223,15 +235,22 @@ class _Settings(TypedDict, total=False):
     review: bool | Predicate
     review_expiry: float | None
     timeout: float | None
-    deferred: Any
     expiry: float | None
+
+
+class _Settings(_OtherSettings, total=False):
+    """The keyword arguments of `tool`."""
+
+    deferred: Any
 
 
 @overload
 def tool(function: Callable[P, R], /, **settings: Unpack[_Settings]) -> Tool[P, R]: ...
 @overload
+def tool(*, deferred: type[R], **settings: Unpack[_OtherSettings]) -> Callable[[Callable[P, Any]], Tool[P, R]]: ...
+@overload
 def tool(**settings: Unpack[_Settings]) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
-def tool(function: Callable[P, R] | None = None, /, **settings: Unpack[_Settings]) -> Any:
+def tool(function: Callable[P, R] | None = None, /, **settings: Any) -> Any:
     """Make a tool of a plain or async function. The model sees its type hints and its docstring.
 
     Args:
@@ -301,8 +320,8 @@ class Toolset(Protocol):
 class Parameters:
     """A function's parameters: those that the model fills, and those that receive the `ToolContext`."""
 
-    def __init__(self, function: Callable[..., object], name: str) -> None:
-        target = _underlying(function)
+    def __init__(self, function: Callable[..., object], name: str, *, takes_flow: bool = False) -> None:
+        target = self._target = _underlying(function)
         self.description, notes = _read_docstring(inspect.getdoc(target) or "")
         self._context_names: list[str] = []
         bound = getattr(function, "keywords", {})  # by a partial: the model must neither see nor replace these
@@ -310,10 +329,14 @@ class Parameters:
         self.needs_instance = _is_unbound_method(function, self._parameters)
         if self.needs_instance:
             del self._parameters[0]
+        if takes_flow:
+            self._context_names = [parameter.name for parameter in self._parameters[:1]]
         try:
             self._type = JsonType(schemas.struct(name, self._members(target), closed=True))
         except Exception as error:  # pydantic has errors of its own
             raise InvalidInput(f"The parameters of tool {name!r} have no JSON Schema: {describe(error)}") from error
+        if takes_flow and len(self._context_names) != 1:
+            raise InvalidInput(f"The workflow {name!r} must take a Flow first. A ToolContext is for its steps' tools.")
         self.schema = self._type.schema
 
         for parameter in self._parameters:
@@ -329,12 +352,36 @@ class Parameters:
         for parameter in self._parameters:
             if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
                 raise TypeError(f"a model cannot fill {parameter}; name each parameter")
+            if parameter.name in self._context_names:
+                continue
             hint = _hint(parameter, target)
             if any((typing.get_origin(part) or part) is ToolContext for part in (hint, *typing.get_args(hint))):
                 self._context_names.append(parameter.name)
             else:
                 members.append(schemas.Member(parameter.name, hint, parameter.default))
         return members
+
+    @functools.cached_property
+    def return_type(self) -> JsonType | None:
+        """`None` if it is not declared, if JSON cannot carry it, or if the result is not the value that is returned."""
+        declared = getattr(self._target, "__annotations__", {}).get("return")
+        if declared in (None, "None") or re.search(r"\b(Delegate|Handoff|Question|Image|File)\b", str(declared)):
+            return None
+        try:
+            return JsonType(
+                _hint(inspect.Parameter("value", inspect.Parameter.KEYWORD_ONLY, annotation=declared), self._target)
+            )
+        except Exception:
+            return None
+
+    def named(self, args: Sequence[object], kwargs: dict[str, Any]) -> dict[str, Any]:
+        """A caller's arguments, all by name."""
+        if not args:
+            return kwargs
+        names = [p.name for p in self._parameters if p.name not in self._context_names and p.kind is not p.KEYWORD_ONLY]
+        if len(args) > len(names):
+            raise InvalidInput(f"The tool takes {len(names)} arguments by position, and was given {len(args)}.")
+        return dict(**dict(zip(names, args, strict=False)), **kwargs)
 
     def normalize(self, arguments: dict[str, Any]) -> dict[str, Any]:
         """The arguments as the function will get them, in plain JSON. Raises `ValueError`."""
@@ -343,7 +390,7 @@ class Parameters:
         except ValueError as error:
             raise ValueError(f"its arguments are wrong: {error}") from None
 
-    def bind(self, arguments: dict[str, Any], context: ToolContext) -> tuple[list[Any], dict[str, Any]]:
+    def bind(self, arguments: dict[str, Any], context: object) -> tuple[list[Any], dict[str, Any]]:
         values = msgspec.structs.asdict(self._type.convert(arguments)) | dict.fromkeys(self._context_names, context)
         return [values.pop(p.name) for p in self._parameters if p.kind is p.POSITIONAL_ONLY], values
 

@@ -149,7 +149,7 @@ def _check_whole(value: object) -> None:
             raise ValueError("an image does not match its id")
         case e.StateChanged() if not isinstance(value.state, dict):
             raise ValueError("a state must be an object")
-        case e.Spawn() if not 0 <= value.began_at < max(len(value.ancestors), 1):
+        case e.Spawn() if not 0 <= value.began_at <= len(value.ancestors):
             raise ValueError("a child's work must have begun at one of its ancestors")
         case e.Spawn() if not 0 < len(value.ancestors) <= _MAX_DEPTH:
             raise ValueError(f"a child must have from 1 to {_MAX_DEPTH} ancestors")
@@ -186,7 +186,7 @@ def _check_state(state: State) -> None:
         raise ValueError("its queued turns are misnumbered")
     used: set[str] = set()
     unanswered: set[str] = set()
-    open_calls = [Message("tool", call_id=id) for id in state.turn.calls] if state.turn else []
+    open_calls = [Message("tool", call_id=id) for id, x in state.turn.calls.items() if not x.step] if state.turn else []
     for number, message in enumerate([*state.messages, *open_calls], 1):
         ids = {call.id for call in message.tool_calls}
         if message.role == "tool":

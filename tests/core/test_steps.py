@@ -74,9 +74,7 @@ def brief(event):
 def test_the_next_step(log, settings, wanted):
     tx = Transaction.creating(e.SessionCreated(seq=1, time=1, log="l", agent="a", workspace="/"), worker="w")
     tx.add(e.TurnStarted(turn=1, prompt="p", input_id="i", worker="w"), *log)
-    step = next_step(
-        tx.state, Rules(**{"tools": {"t": Untouchable()}, "max_iterations": 9, "max_takeovers": 3, **settings})
-    )
+    step = next_step(tx.state, Rules(**{"tools": {"t": Untouchable()}, "max_iterations": 9, **settings}))
     assert " ".join(map(brief, step)) == wanted
     tx.add(*step)
 
@@ -116,7 +114,7 @@ def test_the_order_of_calls(reply, log, held, wanted):
     tx.add(
         e.TurnStarted(turn=1, prompt="p", input_id="i", worker="w"), *ASK, e.AssistantMessage(tool_calls=calls), *log
     )
-    rules = Rules(tools=ORDERED, max_iterations=9, max_takeovers=3)
+    rules = Rules(tools=ORDERED, max_iterations=9)
     assert (blocked_calls(tx.state.turn, rules), " ".join(map(brief, next_step(tx.state, rules)))) == (
         set(held),
         wanted,

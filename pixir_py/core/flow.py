@@ -1,0 +1,298 @@
+"""The driver of workflows: it replays a body from its call's steps in the log, and says which steps come next.
+
+A body is a coroutine that awaits only `Step` and `Gather`. It gets the results in the order of the log, so it takes the
+same path each time. A step is known by its place: "3" is the body's third await, and "3.2.1" is the first await of the
+second branch of the gather there.
+"""
+
+from collections import deque
+from collections.abc import Callable, Coroutine, Generator, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
+from itertools import islice
+from typing import Any, Protocol
+
+from msgspec import Struct, field
+
+from .._util import jsonio
+from .._util.append_list import AppendList
+from .._util.exception_groups import describe
+from .events import ASK, StepRequested, ToolResult
+from .messages import TurnError
+from .options import Limits
+from .state import OpenCall, State, Turn
+
+Body = Coroutine[Any, Any, Any]
+
+ONLY_FLOW = (
+    "A workflow may await only the methods of its flow. Put any other work in a function, and await flow.call of that. "
+    "To wait, use flow.sleep, and for work side by side, flow.gather."
+)
+_HINT = (
+    "Mend the code, or let old runs go the old way by flow.version, and then resume. If the code is unchanged, look "
+    "for an argument that differs each time, such as a uuid, the time or a set's order, and get it from a step."
+)
+_CLOSING_TRIES = 100
+_unclosable: list[Body] = []
+"""Bodies that catch `_Closed` again and again. Python would complain of each that it collected."""
+
+
+class StepTool(Protocol):
+    """The part of a tool's interface that the driver needs."""
+
+    @property
+    def version(self) -> int | None: ...
+    def _body(self, arguments: dict[str, Any], version: int, /) -> Body: ...
+
+
+class Step(Struct, eq=False):
+    """What a body awaits to have one call made."""
+
+    name: str
+    arguments: dict[str, Any]
+    read: Callable[[ToolResult, Any], object]
+    """Makes the step's value of its result and its tool, or raises what the body is to get, or `Changed`."""
+    tool: StepTool | None = None
+    """`None` for the agent's tool of that name."""
+
+    def __await__(self) -> Generator["Step", Any, Any]:
+        return (yield self)
+
+
+class Gather(Struct, eq=False):
+    """What a body awaits to have branches run side by side."""
+
+    bodies: Sequence[Body]
+    limit: int
+
+    def __await__(self) -> Generator["Gather", Any, Any]:
+        return (yield self)
+
+
+class Changed(Exception):
+    """The body does not fit the log."""
+
+
+class NotAStep(BaseException):
+    """Thrown into a body that awaits something else. It is no `Exception`, so that a retry loop lets it pass."""
+
+
+class _Closed(BaseException):
+    """Thrown into a body that is no longer wanted. Unlike `GeneratorExit`, it lets the body await on its way out."""
+
+
+class _Branch(Struct, eq=False):
+    """The body itself, or one coroutine of a gather."""
+
+    body: Body
+    prefix: str = ""
+    awaits: int = 0
+    join: "_Join | None" = None
+    index: int = 0
+
+    @property
+    def place(self) -> str:
+        return f"{self.prefix}{self.awaits}"
+
+
+class _Join(Struct, eq=False):
+    """A gather under way."""
+
+    waiter: _Branch
+    unstarted: Iterator[tuple[int, Body]]
+    count: int
+    endings: dict[int, "Ending"] = field(default_factory=dict)
+
+    def start(self, count: int) -> list["_Resumption"]:
+        return [
+            (_Branch(body, f"{self.waiter.place}.{index + 1}.", join=self, index=index), None, None)
+            for index, body in islice(self.unstarted, count)
+        ]
+
+    def finish(self) -> "_Resumption":
+        endings = [self.endings[index] for index in range(self.count)]
+        return self.waiter, [value for value, _ in endings], next((x for _, x in endings if x is not None), None)
+
+
+Ending = tuple[Any, BaseException | None]
+"""What a coroutine returned, or else what it raised."""
+_Resumption = tuple[_Branch, Any, BaseException | None]
+
+
+class _Run:
+    """The body of one call of a workflow, as far as it has read that call's steps."""
+
+    def __init__(self, body: Body) -> None:
+        self.new_calls: dict[str, tuple[Step, _Branch]] = {}
+        """By place: the steps that the body awaits, and that the log does not have yet. But for `new_asks`."""
+        self.new_asks: dict[str, tuple[Step, _Branch]] = {}
+        self.ending: Ending | None = None
+        self._open: dict[str, _Branch] = {}
+        self._branches: dict[_Branch, None] = {}
+        self._read, self._last = 0, object()
+        self._resume(_Branch(body), None, None)
+
+    def fits(self, log: AppendList[StepRequested | ToolResult]) -> bool:
+        """Whether the log has all that the body has read. It lacks what a transaction that was thrown away had."""
+        return not self._read or (len(log) >= self._read and log[self._read - 1] is self._last)
+
+    def catch_up(
+        self, log: AppendList[StepRequested | ToolResult], steps: dict[str, Step], tools: Mapping[str, StepTool]
+    ) -> None:
+        while self._read < len(log):
+            event = self._last = log[self._read]
+            self._read += 1
+            if isinstance(event, StepRequested):
+                steps[event.call_id], self._open[event.call_id] = self._match(event)
+                continue
+            step, value, error = steps.pop(event.call_id), None, None
+            try:
+                value = step.read(event, step.tool or tools.get(step.name))
+            except Changed as cause:
+                stored = f"Recorded: {_show(step.name, step.arguments)}, which gave {event.text:.300}"
+                raise Changed(f"step {self._open[event.call_id].place}.\n{stored}\nNow: {cause}") from None
+            except Exception as failure:
+                error = failure
+            self._resume(self._open.pop(event.call_id), value, error)
+
+    def _match(self, recorded: StepRequested) -> tuple[Step, _Branch]:
+        found = self.new_calls.pop(recorded.place, None) or self.new_asks.pop(recorded.place, None)
+        if found and (found[0].name, found[0].arguments) == (recorded.tool, recorded.arguments):
+            return found
+        if step := found or next(iter((self.new_calls or self.new_asks).values()), None):
+            now = _show(step[0].name, step[0].arguments) + ("" if found else f", as step {step[1].place}")
+        elif self.ending:
+            now = f"the body raised {describe(self.ending[1]):.300}" if self.ending[1] else "the body has returned"
+        else:
+            now = "no step in that place"
+        raise Changed(f"step {recorded.place}.\nRecorded: {_show(recorded.tool, recorded.arguments)}\nNow: {now}")
+
+    def _resume(self, *first: Any) -> None:
+        """Run a branch, and any that it sets going, until each awaits a step or has ended."""
+        ready = deque[_Resumption]([first])
+        while ready:
+            branch, value, error = ready.popleft()
+            self._branches[branch] = None
+            try:
+                awaited = branch.body.send(value) if error is None else branch.body.throw(error)
+            except KeyboardInterrupt:
+                raise
+            except BaseException as end:
+                ready += self._end(branch, (end.value, None) if isinstance(end, StopIteration) else (None, end))
+                continue
+            branch.awaits += 1
+            if isinstance(awaited, Step):
+                (self.new_asks if awaited.name == ASK else self.new_calls)[branch.place] = awaited, branch
+            elif isinstance(awaited, Gather):
+                join = _Join(branch, enumerate(awaited.bodies), len(awaited.bodies))
+                ready += join.start(awaited.limit) or [join.finish()]
+            else:
+                ready.append((branch, None, NotAStep(ONLY_FLOW)))
+
+    def _end(self, branch: _Branch, ending: Ending) -> list[_Resumption]:
+        del self._branches[branch]
+        if (join := branch.join) is None:
+            self.ending = ending
+            return []
+        join.endings[branch.index] = ending
+        return [join.finish()] if len(join.endings) == join.count else join.start(1)
+
+    def close(self) -> None:
+        """End the coroutines. Whatever they await on their way out is not done."""
+        for branch in reversed(self._branches):
+            with suppress(BaseException):
+                for _ in range(_CLOSING_TRIES):
+                    branch.body.throw(_Closed())
+                _unclosable.append(branch.body)
+
+
+def _show(name: str, arguments: dict[str, Any]) -> str:
+    return f"{name} {jsonio.dumps(arguments).decode():.500}"
+
+
+class Flows:
+    """The open workflows of one loaded session. It holds nothing that it could not make again from the log."""
+
+    def __init__(self, isolated: Callable[[], AbstractContextManager[object]] = nullcontext) -> None:
+        """Users' code runs only inside `isolated()`."""
+        self._isolated = isolated
+        self._runs: dict[str, _Run] = {}
+        self._steps: dict[str, Step] = {}
+        """The open steps, by call id."""
+        self._calls: dict[str, OpenCall] | None = None
+        self._claim = 0
+        self.changed: TurnError | None = None
+        """Why no step of the turn may start, until it is claimed again."""
+
+    def follow(self, turn: Turn | None, tools: Mapping[str, StepTool]) -> None:
+        """Bring each open workflow's body up to date with the turn, and close the bodies of all others."""
+        if turn is None or not turn.calls:
+            return self.close()
+        if (turn.calls is self._calls or self.changed) and turn.claim == self._claim:
+            return
+        self._calls, self._claim, self.changed = turn.calls, turn.claim, None
+        calls = {id: call for id, call in turn.calls.items() if call.is_workflow}
+        if not (calls or self._runs):
+            return
+        with self._isolated():
+            for id in [id for id, run in self._runs.items() if id not in calls or not run.fits(calls[id].steps)]:
+                self._runs.pop(id).close()
+            for id, call in calls.items():  # a workflow comes before its steps, which may be workflows too
+                try:
+                    if id not in self._runs:
+                        self._runs[id] = _Run(self._body_of(call, tools))
+                    self._runs[id].catch_up(call.steps, self._steps, tools)
+                except Changed as change:
+                    message = f"The workflow {call.call.name!r} no longer fits its log, at {change}\n{_HINT}"
+                    self.changed = TurnError("workflow_changed", message)
+                    return self._close_runs()
+
+    def _body_of(self, call: OpenCall, tools: Mapping[str, StepTool]) -> Body:
+        assert call.started and call.started.version is not None
+        began = f"its start.\nRecorded: {_show(call.call.name, call.started.arguments)}\nNow:"
+        tool: StepTool | None = self.tool_of(call, tools)
+        if tool is None or tool.version is None:
+            raise Changed(f"{began} the agent has no workflow of that name")
+        try:
+            return tool._body(call.started.arguments, call.started.version)
+        except ValueError as error:
+            raise Changed(f"{began} it refuses those arguments ({error!s:.500})") from None
+
+    def tool_of(self, call: OpenCall, tools: Mapping[str, StepTool]) -> Any:
+        """The tool that a call runs, or `None`. That of a step need not be among the agent's `tools`."""
+        step = self._steps.get(call.call.id) if call.step else None
+        return (step and step.tool) or (tools.get(call.call.name) if step or not call.step else None)
+
+    def ending_of(self, call_id: str) -> Ending | None:
+        return self._runs[call_id].ending if call_id in self._runs else None
+
+    @property
+    def any_ended(self) -> bool:
+        return any(run.ending for run in self._runs.values())
+
+    def new_steps(self, state: State, limits: Limits) -> list[StepRequested]:
+        """Steps that a body awaits and that the log lacks, as far as there is room. Those that wait take none."""
+        assert state.turn
+        runs = {id: run for id, run in self._runs.items() if run.new_calls or run.new_asks}
+        if not runs:
+            return []
+        at_work = [call for call in state.turn.calls.values() if call.status in ("new", "running")]
+        calls = ((id, *found) for id, run in runs.items() for found in run.new_calls.values())
+        asks = ((id, *found) for id, run in runs.items() for found in run.new_asks.values())
+        steps = list(islice(calls, max(limits.reply_tool_calls - len(at_work), 0)))
+        if any(run.new_asks for run in runs.values()):
+            children = sum(call.call.name == ASK for call in at_work) + state.children_at_work
+            steps += islice(asks, max(max(limits.children, 1) - children, 0))
+        return [
+            StepRequested(call_id=f"{id}_{n}", parent=id, place=branch.place, tool=step.name, arguments=step.arguments)
+            for n, (id, step, branch) in enumerate(steps, state.turn.steps + 1)
+        ]
+
+    def close(self) -> None:
+        if self._runs:
+            with self._isolated():
+                self._close_runs()
+        self._steps, self._calls, self.changed = {}, None, None
+
+    def _close_runs(self) -> None:
+        while self._runs:
+            self._runs.popitem()[1].close()
