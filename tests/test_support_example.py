@@ -131,6 +131,10 @@ def test_a_customers_whole_story(service):
     assert "Be formal." in say(stranger, "u", "Hello.")[1]
     assert say(stranger, "u", "Hello again.")[0] == "error"
 
+    customer.post("/sessions/t/ratings", json={"turn": 6, "rating": "down"}).raise_for_status()
+    (disliked,) = staff.get("/sessions?rating=down").json()
+    assert (disliked["id"], customer.get("/spending").status_code) == ("t", 403)
+
     def warehouse():
         rows = map(json.loads, Path("warehouse.jsonl").read_text().splitlines())
         return [(row["seq"], row["type"]) for row in rows if row["session"] == "t"]
@@ -143,6 +147,8 @@ def test_a_customers_whole_story(service):
     assert len(staff.delete(erasure).json()) == 4 and stranger.get("/sessions/u").status_code == 200
     eventually(lambda: b"Marker" not in stored() and warehouse()[-1][1] == "session_deleted")
     assert [seq for seq, kind in warehouse() if kind != "session_deleted"] == list(range(1, last + 1))
+    (spent,) = staff.get("/spending?by=account").json()
+    assert (spent["account"], spent["usage"]) == ("acme", pytest.approx(disliked["usage"]))
 
     service.process.terminate()
     service.process.wait(60)

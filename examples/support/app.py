@@ -3,7 +3,7 @@
     uvicorn examples.support.app:app
     python -m examples.support.tenants acme customer c-17    # prints a token; the other role is staff
 
-Chat, files, state, reviews and answers are routes of the HTTP API, which is mounted at /agent.
+Chat, files, state, reviews, answers, ratings and spending are routes of the HTTP API, which is mounted at /agent.
 """
 
 import asyncio
@@ -114,10 +114,17 @@ def agent_for(info: SessionInfo) -> Agent:
 async def authenticate(request: HTTPConnection) -> Caller | None:
     match tenants.verify(request.headers.get("authorization", "").removeprefix("Bearer ")):
         case tenant, "customer", name:
-            own = {"tenant": tenant, "customer": name}
-            return Caller(name=f"customer {name}", metadata=own, agents=["triage"], namespace=f"{tenant}:{name}")
+            own, memory = {"tenant": tenant, "customer": name}, f"{tenant}:{name}"
+            return Caller(name=f"customer {name}", metadata=own, account=tenant, agents=["triage"], namespace=memory)
         case tenant, "staff", name:
-            return Caller(name=name, metadata={"tenant": tenant}, agents=["triage", "billing"], may_review=True)
+            return Caller(
+                name=name,
+                metadata={"tenant": tenant},
+                account=tenant,
+                agents=["triage", "billing"],
+                may_review=True,
+                may_operate=True,
+            )
     return None
 
 

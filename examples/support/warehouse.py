@@ -1,4 +1,4 @@
-"""Copies what happened, and what it cost, into a file that stands for a data warehouse."""
+"""Copies what happened into a file that stands for a data warehouse."""
 
 import json
 from collections import deque
@@ -14,6 +14,5 @@ def fill(runtime: Runtime) -> None:
         saved = next((json.loads(row)["cursor"] for row in deque(warehouse, maxlen=1)), None)
         with conversation.feed(runtime, after=saved) as entries:
             for cursor, event in entries:
-                cost = event.usage.cost if event.type == "assistant_message" else None
-                row = {"session": event.session_id, "seq": event.seq, "type": event.type, "cost": cost}
-                warehouse.write(json.dumps(row | {"cursor": cursor}) + "\n")
+                row = {"session": event.session_id, "seq": event.seq, "type": event.type, "cursor": cursor}
+                warehouse.write(json.dumps(row) + "\n")

@@ -28,6 +28,7 @@ NAMES += [
     "waiting",
     "timers",
     "outage",
+    "outbox",
     "fanout",
     "feed",
     "search",

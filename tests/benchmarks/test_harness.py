@@ -17,6 +17,7 @@ from .workloads import (
     feed,
     idle,
     outage,
+    outbox,
     reviews,
     search,
     stalls,
@@ -76,8 +77,9 @@ def test_every_workload_can_be_imported():
         (stalls, {"turns": 10, "messages": 20, "result_bytes": 1000, "prompt_chars": 1000}, ["20 messages: compact"]),
         (reviews, {"counts": (1, 2)}, ["in a child: CPU s"]),
         (state, {"size": 1000, "changes": 2}, ["MB on disk"]),
+        (outbox, {"turns": 2, "accounts": (2,)}, ["99th percentile"]),
     ],
-    ids=["stored", "idle", "subscribers", "delays", "stalls", "reviews", "state"],
+    ids=["stored", "idle", "subscribers", "delays", "stalls", "reviews", "state", "outbox"],
 )
 def test_a_workload_passes_its_own_checks(workload, sizes, start, tmp_path, monkeypatch):
     monkeypatch.setattr(workload, "fresh", trio.run)

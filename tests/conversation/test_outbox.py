@@ -19,6 +19,7 @@ from pixir_py import (
     sync,
     tool,
     transfer,
+    workflow,
 )
 from pixir_py.stores import MemoryStore
 from pixir_py.testing import ScriptedProvider, call
@@ -277,6 +278,28 @@ async def test_a_root_posts_its_child_s_wait_and_keeps_its_outbox_after_a_handof
         *[("answer", session.id, None)] * 2,
     ]
     assert never.tried == []
+
+
+async def test_a_workflow_posts_its_step_s_wait_and_its_result_but_no_sleep(clock):
+    @workflow
+    async def settle(flow) -> str:
+        """Pay tomorrow."""
+        await flow.sleep(86_400)
+        return await flow.call(pay, cents=5)
+
+    service = Service()
+    async with open_runtime([Agent("billing", tools=[settle], outbox=service.post)], store="memory:") as runtime:
+        await conversation.run(session := await conversation.start(runtime), call("settle"))
+        await trio.sleep(86_402)
+        (review,) = await conversation.pending_waits(session)
+        await conversation.decide(session, review.id, approve=True)
+        await conversation.wait(session)
+        await delivered(runtime)
+        assert await conversation.spending(runtime) == []
+    assert [(x.kind, x.text) for x in service.taken] == [
+        ("wait", 'May I run pay with {"cents":5}?'),
+        ("answer", "Paid."),
+    ]
 
 
 async def test_a_fork_an_import_and_a_copy_post_no_old_answer(clock, tmp_path):
