@@ -131,11 +131,13 @@ class Runner:
         self._lookup.sync(state, live)
         if not (state and state.turn and state.turn.calls):
             self.flows.close()
-        if state is None or state.turn is None or (config := self._config_for(state, live)) is None:
+        if state is None or state.turn is None or live is None:
             return self._stop_effects()
         if self.run and self.run.claim != state.turn.claim:
             self.run.cancel()
             self.run = None
+        if (config := self._config_for(state, live)) is None:
+            return  # while its agents are looked up, the run keeps its effects, or their work would be done again
         run = self.run = self.run or Run(state.turn.claim, state.turn.input_id, config.agent)
         run.agent = config.agent
         wanted = wanted_effects(state, config.rules)

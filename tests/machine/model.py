@@ -47,7 +47,9 @@ NEW_CALLS = {
     **WAITS,
     **TREES,
     "takes notes": [call("note", how="slowly"), call("note", how="quickly"), call("note", how="raising")],
-    "hands off": [call("transfer"), call("put", how="slowly"), call("transfer")],
+    "fetches": [call("fetch", how="at length"), call("fetch", how="wordily")],
+    "fetches a little": [call("fetch", how="wordily")],
+    "hands off": [call("transfer"), call("pay", how="slowly"), call("transfer")],
     "hands off after a review": [call("transfer"), call("refund", how="quickly")],
     "sets a timer": [call("set_timer", name="own", prompt="reminder", after=3), call("pay", how="slowly")],
     "offends a hook": [call("pay", how="forbidden"), call("look", how="offensively")],
@@ -56,6 +58,8 @@ NEW_CALLS = {
 NEW_MOVES = (*NEW_CALLS, "is down for a while", "swears")
 _CHILD_MOVES = (*MOVES, *NEW_MOVES, *TREES, *WAITS, *["answers", "needs a review"] * 5)
 _SECONDS = {"slowly": 1.5, "stubbornly": 5, "never": 1e9}
+_WORDS = {"wordily": 250, "at length": 2_000}
+"""Results that are worth clearing, and that are too large for the model."""
 
 
 def clean(text):
@@ -180,7 +184,7 @@ class Model:
                     await trio.sleep(_SECONDS.get(how, 0))
                 if options.get("deferred"):
                     return None
-                ran.returned = f"result {next(self._numbers)} {how}"
+                ran.returned = f"result {next(self._numbers)} {how}" + " on" * _WORDS.get(how, 0)
                 return ran.returned + self.secret
 
             return tool(run, name=name, timeout=10, **options)
@@ -205,6 +209,7 @@ class Model:
             named("ship", deferred=True),
             named("survey", deferred=True, expiry=4, idempotent=True),
             named("note"),
+            named("fetch"),
             tool(delegate, read_only=True),
             tool(transfer, read_only=self.strict),
             _SET_TIMER,

@@ -250,6 +250,9 @@ class Link(Connection):
     async def list_namespaces(self):
         return await self.inner.list_namespaces()
 
+    async def spending(self, by, since, until):
+        return await self.inner.spending(by, since, until)
+
     async def read_feed(self, start, limit):
         return await self._attempt("read", "", lambda: self.inner.read_feed(start, limit))
 

@@ -252,6 +252,9 @@ def follow(view, event):
             return but(history=spliced(event.get("start", 0), event.get("stop", 0)))
         case "compacted":
             return but(history=spliced(0, event["dropped"]), summary=event["summary"])
+        case "results_cleared":
+            cleared = {line.answers: line for line in map(Line.stored, event["messages"])}
+            return but(history=tuple(cleared.get(line.answers, line) for line in view.history))
         case "summary_set":
             return but(summary=event["summary"])
     return view

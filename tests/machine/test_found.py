@@ -5,11 +5,11 @@ from contextlib import asynccontextmanager, suppress
 import pytest
 import trio
 
-from pixir_py import LogTruncated, StoreError, conversation
+from pixir_py import Agent, LogTruncated, StoreError, conversation, handoff
 from pixir_py._util.concurrency import for_each
 from pixir_py.providers import Reply
 from pixir_py.stores import MemoryStore
-from pixir_py.testing import Hang, call
+from pixir_py.testing import Hang, ScriptedProvider, call
 from tests.support import Gate, chatting, onlooker, texts, together, until
 
 from .store import Disk, Link, NetworkedLink
@@ -167,3 +167,21 @@ async def test_a_wait_finds_its_session_while_a_worker_that_lost_the_turn_reload
         await reloading.wait()
         with pytest.raises(LogTruncated):
             await conversation.wait(near)
+
+
+async def test_a_handoff_that_fails_to_be_stored_does_not_repeat_the_call_beside_it(autojump_clock):
+    link, payments = Link(Disk(seed=0, fault_rate=0, lag=0)), []
+
+    async def pay() -> str:
+        await trio.sleep(1)
+        payments.append(len(payments))
+        link.planned["write"] += ["fails"] * (len(payments) == 1)
+        return "Paid."
+
+    async def agent_for(info):
+        await trio.sleep(0.01)
+
+    expert = Agent("expert", ScriptedProvider(["Done."]))
+    steps, tools = [[call("transfer_to_expert"), call("pay")]], [handoff(expert), pay]
+    async with chatting(steps, tools=tools, store=link, runtime={"agent_for": agent_for}) as (session, _):
+        assert (await conversation.chat(session, "go"), payments) == ("Done.", [0])

@@ -350,6 +350,26 @@ async def a_worker_that_posts_is_taken_for_dead(real, link, worker):
     return False
 
 
+# Spending and stored texts
+
+
+@planted(promises.SpendingIsTheSumOfTheLogs, Link, "commit", then=kills_in("drawls"))
+async def a_lost_request_is_not_counted(real, link, commit):
+    claims = any(b'"turn_claimed"' in record for append in commit.appends for record in append.records)
+    return await real(link, replace(commit, spending=()) if claims else commit)
+
+
+def forks_a_large_result(machine):
+    machine.send(HERE, "interrupt", ["fetches"], None, {"max_iterations": 1})
+    machine.fork(HERE, None)
+
+
+@planted(promises.AResultIsKeptWhole, Link, "commit", then=forks_a_large_result)
+async def a_fork_gets_no_blobs(real, link, commit):
+    appends = [replace(x, blobs={}) if x.info.parent else x for x in commit.appends]
+    return await real(link, replace(commit, appends=appends))
+
+
 # Timers, state, handoffs and the feed
 
 

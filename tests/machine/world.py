@@ -70,6 +70,7 @@ class Worker:
             queued_inputs=3,
             store_seconds=5,
             callback_seconds=10,
+            tool_output_chars=4_000,
             child_depth=2,
             children=6,
         )
@@ -282,4 +283,5 @@ class World(logging.Handler):
 
 
 async def create(session):
-    await conversation.start(session.runtime, id=session.id, create=True, workspace="/", metadata={"of": session.id})
+    owner = {"metadata": {"of": session.id}, "account": session.id}
+    await conversation.start(session.runtime, id=session.id, create=True, workspace="/", **owner)

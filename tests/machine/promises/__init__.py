@@ -7,6 +7,7 @@ from .endings import EveryWaitHasAnEnd
 from .failures import AFailureStaysInItsSession
 from .feeds import AReaderOfATreeMissesNothing, TheFeedGivesEveryEvent
 from .owed import WhatIsOwedIsDelivered
+from .records import AResultIsKeptWhole, SpendingIsTheSumOfTheLogs
 from .rules import AHandoffLasts, HooksSeeTextFirst, NoChangeOfStateIsLost, RulesFollowTheWork
 from .stored import AcknowledgedMeansStored
 from .subscribers import ASubscriberMissesNothing
@@ -36,4 +37,6 @@ PROMISES = (
     NoChangeOfStateIsLost,
     TheFeedGivesEveryEvent,
     AReaderOfATreeMissesNothing,
+    SpendingIsTheSumOfTheLogs,
+    AResultIsKeptWhole,
 )

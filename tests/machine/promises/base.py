@@ -27,8 +27,15 @@ class Promise:
         if not condition:
             raise Broken(type(self).__name__, "\n  ".join([reason, *map(repr, evidence)]))
 
+    def read(self, session_id, function, *args):
+        """At rest: what `function(session, …)` gives."""
+        act = self.world.act(0, session_id, function, *args)
+        self.world.loop.advance(5.0, until=lambda: act.last is not None)
+        self.require(act.returned, "it cannot be read", act)
+        return act.result
+
     def check(self):
-        raise NotImplementedError
+        pass
 
     def check_when_quiet(self):
         pass

@@ -5,6 +5,12 @@ from .base import Promise
 REPEATABLE = ("look", "put", "survey", "delegate")
 
 
+def is_result(event, text, ran):
+    if whole := event.get("whole"):
+        return ran.returned and whole["chars"] == len(ran.returned) and text.startswith(ran.returned[:1000])
+    return text == ran.returned
+
+
 class AToolCallRunsAtMostOnce(Promise):
     def check(self):
         runs = self.world.model.ran
@@ -38,7 +44,7 @@ class AToolCallRunsAtMostOnce(Promise):
                 pass  # other promises know what these must say
             case "finished":
                 withheld = self.world.model.hooked and "withheld" in text
-                fits = runs and (event.get("is_error") or withheld or text in [ran.returned for ran in runs])
+                fits = runs and (event.get("is_error") or withheld or any(is_result(event, text, x) for x in runs))
                 self.require(fits, "a result that no run gave", entry, *runs)
             case "not_run":
                 started = entry.story.find("tool_started", call_id=event["call_id"])
