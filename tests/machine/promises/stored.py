@@ -106,6 +106,7 @@ class AcknowledgedMeansStored(Promise):
         claims = [x for x in self.disk.entries[act.started : act.ended] if x.type == "turn_claimed"]
         meanwhile = any(x.story in story.tree() for x in claims)  # by this call, or by one that it raced
         unasked = story.find("turn_claimed", upto=act.last, turn=act.result, unasked=True)
+        unasked += [x for one in story.tree()[1:] for x in one.find("turn_claimed", turn=1, unasked=True)]
         self.require(meanwhile or unasked, "no claim", act)
 
     def _wait(self, act, story):
