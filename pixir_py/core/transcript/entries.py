@@ -43,6 +43,8 @@ class Reply:
     finish: Finish | None = None
     hosted_calls: tuple[HostedCall, ...] = ()
     sources: tuple[Citation, ...] = ()
+    by_model: bool = True
+    """False in a turn that is a call. Its first reply makes that call, and its second repeats the result."""
 
 
 @frozen(kw_only=True)
@@ -69,10 +71,14 @@ class Call:
     turn: int | None
     tool: str
     reply_id: str | None = None
-    """`None` if the transcript began after that reply."""
+    """`None` for a step, or if the transcript began after that reply."""
+    parent: str | None = None
+    """For a step: the call that it is inside. That is a workflow, or a tool that asks the user a question."""
     arguments: dict[str, Any] | None = None
     """The model's, or what a hook or a reviewer put in their place. `None` if the model wrote no JSON object."""
-    status: Literal["pending", "waiting", "running", "done", "failed", "denied"] = "pending"
+    status: Literal["pending", "waiting", "sleeping", "running", "done", "failed", "denied"] = "pending"
+    wakes_at: float | None = None
+    """When a workflow's sleep ends, in seconds since the epoch."""
     review: Review | None = None
     decision: ReviewDecided | None = None
     wait: Wait | None = None
@@ -84,7 +90,7 @@ class Call:
 
     @property
     def waits(self) -> list[Wait]:
-        """All that the call needs from outside now: its own wait, and those of its descendants."""
+        """All that the call needs from outside now: its own wait, and its descendants'. A step has its own."""
         own = [self.wait] if self.wait else []
         return [] if self.result else own + [wait for child in self.children for wait in child.waits]
 
@@ -128,6 +134,8 @@ def new_call(call: ToolCall, reply: Reply) -> Call:
 
 def call_after(call: Call, event: e.Event) -> Call:
     match event:
+        case e.StepRequested(tool=e.SLEEP):
+            return evolve(call, status="sleeping", wakes_at=event.time + event.arguments["seconds"])
         case e.ReviewRequested():
             wait = wait_of(event)
             return evolve(call, status="waiting", arguments=event.arguments, review=wait._as_review(), wait=wait)

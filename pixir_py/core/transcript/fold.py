@@ -74,7 +74,7 @@ class Draft:
 
 def streamed(reply: Reply) -> Iterator[Change]:
     """The changes that show a reply to a view which has none of it."""
-    yield Change("added", Reply(id=reply.id, turn=reply.turn))
+    yield Change("added", Reply(id=reply.id, turn=reply.turn, by_model=reply.by_model))
     yield from (Change("appended", reply, field, text) for field in _FIELDS if (text := getattr(reply, field)))
     if reply.finish:
         yield Change("finished", reply)
@@ -152,6 +152,8 @@ class Transcript:
         """The call that each review and each child belongs to."""
         self._attachments: dict[str, Any] = {}
         self._open_calls: dict[str, Call] = {}
+        self._step_ids: dict[str, list[str]] = {}
+        """By the id of the call that they are inside."""
         self._standing = Standing()
 
     @classmethod
@@ -170,7 +172,7 @@ class Transcript:
 
         # An edit names places in the whole history, so the number of earlier messages must be known. A trial fold
         # with too many shows by how much the events change the history's length.
-        length = len(state.messages) + len(state.turn.calls if state.turn else ())
+        length = len(state.messages) + sum(not call.step for call in (state.turn.calls if state.turn else {}).values())
         too_many = sum(getattr(x, "stop", 0) + getattr(x, "dropped", 0) for x in events)
         transcript = folded(0 if is_whole else length - (len(folded(too_many)._history or ()) - too_many))
         standing, steering = transcript._standing, state.turn.inbox if state.turn else ()
@@ -180,8 +182,20 @@ class Transcript:
 
     @property
     def entries(self) -> list[Entry]:
-        """All that is stored, in order. Each call comes after its reply."""
-        return list(self._entries.values())
+        """All that is stored, in order. Each call comes after its reply, and is followed by its steps."""
+        return [entry for top in self._outermost() for entry in self._with_steps(top)]
+
+    def steps(self, call_id: str) -> list[Call]:
+        """The steps directly inside a call, in the order in which they began."""
+        return [step for id in self._step_ids.get(call_id, ()) if isinstance(step := self._entries[id], Call)]
+
+    def _outermost(self) -> Iterator[Entry]:
+        return (x for x in self._entries.values() if not (isinstance(x, Call) and x.parent in self._entries))
+
+    def _with_steps(self, entry: Entry) -> Iterator[Entry]:
+        yield entry
+        for step in self.steps(entry.id):
+            yield from self._with_steps(step)
 
     @property
     def draft(self) -> Reply | None:
@@ -216,7 +230,7 @@ class Transcript:
 
     @property
     def open_calls(self) -> list[Call]:
-        """The calls that have no result yet."""
+        """The calls and steps that have no result yet."""
         return list(self._open_calls.values())
 
     @property
@@ -276,8 +290,18 @@ class Transcript:
 
     def changes(self) -> list[Change]:
         """The changes that bring an empty view up to date, after which `apply` keeps it so."""
-        shown = [*self._entries.values(), *([self._draft.shown] if self._draft else [])]
-        return [change for entry in shown for change in _from_nothing(entry)]
+        shown = [*self._outermost(), *([self._draft.shown] if self._draft else [])]
+        return [change for entry in shown for change in self._from_nothing(entry)]
+
+    def _from_nothing(self, entry: Entry) -> Iterator[Change]:
+        if isinstance(entry, Reply):
+            yield from streamed(entry)
+            return
+        yield Change("added", entry)
+        for step in self.steps(entry.id):
+            yield from self._from_nothing(step)
+        if isinstance(entry, Call) and entry.result:
+            yield Change("finished", entry)
 
     def _live(self, event: e.Event) -> Iterator[Change]:
         if isinstance(event, e.TurnOrphaned) and self.turn is not None:
@@ -330,6 +354,7 @@ class Transcript:
     def _remove(self, entries: Sequence[Entry]) -> Iterator[Change]:
         for entry in entries:
             self._open_calls.pop(entry.id, None)
+            self._step_ids.pop(entry.id, None)
             yield Change("removed", entry)
 
     def _whole(self, attachments: Sequence[Any]) -> tuple[Any, ...]:
@@ -354,12 +379,12 @@ class Transcript:
         images, files = self._whole(given.images), self._whole(given.files)
         return Prompt(id=id, turn=None, text=text, images=images, files=files, source=given.source)
 
-    def _open_draft(self, turn: int | None) -> Generator[Change, None, Draft]:
+    def _open_draft(self, turn: int | None, *, by_model: bool = True) -> Generator[Change, None, Draft]:
         if self._draft and self._draft.reply.turn != turn:
             yield from self._drop_draft()
         if not self._draft:
             self._draft = Draft(f"reply_{turn}_{self._reply_counts.get(turn, 0) + 1}", turn)
-            yield Change("added", self._draft.reply)
+            yield Change("added", evolve(self._draft.reply, by_model=by_model))
         return self._draft
 
     def _drop_draft(self) -> Iterator[Change]:
@@ -367,8 +392,8 @@ class Transcript:
         return draft.drop() if draft else iter(())
 
     def _add_reply(self, event: e.AssistantMessage) -> Iterator[Change]:
-        draft = yield from self._open_draft(event.turn)
-        reply = _stored_reply(draft.reply.id, event.turn, event, event.finish)
+        draft = yield from self._open_draft(event.turn, by_model=event.by_model)
+        reply = evolve(_stored_reply(draft.reply.id, event.turn, event, event.finish), by_model=event.by_model)
         self._draft, self._entries[reply.id] = None, reply
         self._reply_counts[event.turn] = self._reply_counts.get(event.turn, 0) + 1
         if reply.tool_calls or reply.text.strip():  # the history leaves an empty reply out
@@ -389,8 +414,10 @@ class Transcript:
         part = getattr(event, "review_id", None) or getattr(event, "child", "")
         call_id = getattr(event, "call_id", None) or self._call_ids.get(part, "")
         if call_id not in self._entries and call_id and (tool := getattr(event, "tool", None)):
-            arguments = getattr(event, "arguments", None)
-            yield self._put("added", Call(id=call_id, turn=event.turn, tool=tool, arguments=arguments))
+            arguments, parent = getattr(event, "arguments", None), getattr(event, "parent", None) or None
+            if parent:
+                self._step_ids.setdefault(parent, []).append(call_id)
+            yield self._put("added", Call(id=call_id, turn=event.turn, tool=tool, parent=parent, arguments=arguments))
         before = self._entries.get(call_id)
         if isinstance(before, Call) and (call := call_after(before, event)) != before:
             change = self._put("finished" if isinstance(event, e.ToolResult) else "updated", call)
@@ -414,7 +441,7 @@ class Transcript:
     def _start_over(self, snapshot: e.Snapshot) -> Iterator[Change]:
         yield from self._drop_draft()
         yield from self._remove(self.entries)
-        self._entries, self._history = {}, []
+        self._entries, self._step_ids, self._history = {}, {}, []
         yield from self._edit(0, 0, snapshot.messages)
 
     def _edit(self, start: int, stop: int, messages: Sequence[Message]) -> Iterator[Change]:
@@ -473,12 +500,3 @@ def _stored_reply(id: str, turn: int | None, given: e.AssistantMessage | Message
         hosted_calls=given.hosted_calls,
         sources=given.sources,
     )
-
-
-def _from_nothing(entry: Entry) -> Iterator[Change]:
-    if isinstance(entry, Reply):
-        yield from streamed(entry)
-        return
-    yield Change("added", entry)
-    if isinstance(entry, Call) and entry.result:
-        yield Change("finished", entry)

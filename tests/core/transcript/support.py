@@ -1,6 +1,6 @@
 import trio
 
-from pixir_py import ToolContext, Transcript, tool
+from pixir_py import Flow, ToolContext, Transcript, tool, workflow
 
 
 class View:
@@ -26,8 +26,14 @@ class View:
             elif change.kind == "finished" and isinstance(entry, Transcript.Reply):
                 self.shown[entry.id] = self.shown.pop(entry.id)  # a draft stays last until it is stored
 
+    def under(self, parent):
+        for entry in self.shown.values():
+            if getattr(entry, "parent", None) == parent:
+                yield entry
+                yield from self.under(entry.id)
+
     def check(self, transcript):
-        assert list(self.shown.values()) == transcript.entries
+        assert list(self.under(None)) == transcript.entries
         for reply in of_kind(transcript, Transcript.Reply):
             assert self.texts.get((reply.id, "text"), "") == reply.text
             assert self.texts.get((reply.id, "reasoning"), "") == reply.reasoning
@@ -50,3 +56,16 @@ async def pay(amount: int, ctx: ToolContext) -> str:
     ctx.progress("paying")
     await trio.lowlevel.checkpoint()
     return f"paid {amount}"
+
+
+@workflow
+async def pay_later(flow: Flow, amount: int) -> str:
+    """Pay after a while."""
+    await flow.sleep(0.5)
+    return await flow.call(pay, amount=amount)
+
+
+@workflow
+async def settle(flow: Flow) -> list[str]:
+    """Pay, and ask the child."""
+    return await flow.gather(flow.call(pay_later, amount=2), flow.ask("child", "Go."), flow.call(pay, amount=3))

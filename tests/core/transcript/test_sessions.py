@@ -10,7 +10,7 @@ import trio.testing
 from pixir_py import Agent, Message, PixirError, ProviderError, ToolCall, Transcript, conversation, subagent, sync
 from pixir_py.testing import Hang, ScriptedProvider, call
 from pixir_py.tools import ask_user
-from tests.core.transcript.support import View, fold, of_kind, pay
+from tests.core.transcript.support import View, fold, of_kind, pay, pay_later, settle
 from tests.support import add, chatting, status, timeline
 
 
@@ -59,6 +59,7 @@ async def act(session, chance):
         add_call,
         lambda: conversation.interrupt(session),
         lambda: conversation.retry(session),
+        lambda: conversation.send(session, call("settle"), if_busy="queue"),
         lambda: conversation.schedule(session, prompt, name="later", after=1),
         lambda: conversation.truncate_history(session, chance.randint(0, 8)),
     ]
@@ -84,6 +85,7 @@ def as_history(transcript):
         else ("assistant" if hasattr(x, "finish") else "user", x.text)
         for x in transcript.entries
         if not isinstance(x, Transcript.Notice) and (getattr(x, "text", "call") or x.tool_calls)
+        if not getattr(x, "parent", None)
     ]
 
 
@@ -92,8 +94,8 @@ async def test_a_follower_a_reload_a_fork_and_a_vacuum_all_show_the_history(seed
     chance = random.Random(seed)
     own = [call("pay", amount=1), call("add", a=1, b=2), call("ask_user", question="Why?")]
     child = Agent("child", Erratic(chance, own), tools=[pay, add, ask_user])
-    model = Erratic(chance, [*own, call("child", task="Go."), call("missing")])
-    async with chatting(model, tools=[pay, add, ask_user, subagent(child)], retry_for=60) as (session, _):
+    model = Erratic(chance, [*own, call("settle"), call("child", task="Go."), call("missing")])
+    async with chatting(model, tools=[pay, add, ask_user, settle, subagent(child)], retry_for=60) as (session, _):
         live, view = Transcript(), View()
         async with trio.open_nursery() as nursery:
             nursery.start_soon(reconnect, session, live, view, random.Random(seed))
@@ -131,7 +133,7 @@ async def test_status_queue_and_waits_are_the_sessions_however_much_was_loaded(s
     chance = random.Random(seed)
     own = [call("pay", amount=1), call("add", a=1, b=2), call("ask_user", question="Why?")]
     child = Agent("child", Erratic(chance, own), tools=[pay, add, ask_user])
-    model = Erratic(chance, [*own, call("child", task="Go.")])
+    model = Erratic(chance, [*own, call("settle"), call("child", task="Go.")])
 
     async def keep_up(transcript):
         async with conversation.follow(session, transcript, children=True) as updates:
@@ -139,7 +141,7 @@ async def test_status_queue_and_waits_are_the_sessions_however_much_was_loaded(s
                 assert event.session_id != session.id or event.seq in (None, transcript.seq)
 
     async with (
-        chatting(model, tools=[pay, add, ask_user, subagent(child)], retry_for=60) as (session, _),
+        chatting(model, tools=[pay, add, ask_user, settle, subagent(child)], retry_for=60) as (session, _),
         trio.open_nursery() as nursery,
     ):
         whole = Transcript()
@@ -221,3 +223,24 @@ def test_a_blocking_reader_never_finds_its_transcript_ahead_of_the_event():
                 if transcript.ending(2):
                     break
         assert transcript.entries == sync.conversation.transcript(session).entries
+
+
+async def test_steps_stand_under_their_workflow_and_a_sleep_says_when_it_ends(clock):
+    model = [[call("pay_later", amount=1), call("pay_later", amount=2)], "Paid."]
+    async with chatting(model, tools=[pay_later]) as (session, _):
+        await conversation.run(session, "Go.")
+        transcript = await conversation.transcript(session)
+        sleeps = [x for x in transcript.open_calls if x.parent]
+        assert [(x.status, x.wakes_at) for x in sleeps] == [("sleeping", transcript.retry_at)] * 2
+        assert not of_kind(transcript, Transcript.Notice)
+        await trio.sleep(2)
+        for wait in await conversation.pending_waits(session):
+            await conversation.decide(session, wait.id, approve=True)
+        await conversation.wait(session)
+        transcript = await conversation.transcript(session)
+        calls = of_kind(transcript, Transcript.Call)
+        assert [x.tool for x in calls] == ["pay_later", "flow.sleep", "pay"] * 2
+        assert transcript.steps(calls[3].id) == calls[4:]
+        assert calls[5].result.text == "paid 2"
+        finished = [x.entry.tool for x in transcript.changes() if x.kind == "finished" and x.entry in calls]
+        assert finished == ["flow.sleep", "pay", "pay_later"] * 2
