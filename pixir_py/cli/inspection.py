@@ -1,12 +1,15 @@
-"""The commands that look at sessions: sessions, show, state and replay."""
+"""The commands that look at sessions: sessions, show, requests, result, state and replay."""
 
+import sys
 from argparse import Namespace
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 
 from attrs import asdict
 
 from .. import Event, Message, Session, SessionInfo, Transcript, conversation, events
+from ..providers import Request
 from .sessions import find_session, if_moved, info_of, is_missing, next_steps, open_existing
 from .terminal import (
     Exit,
@@ -111,6 +114,52 @@ async def _facts_about(session: Session) -> list[str]:
         *(f"Timer: {x.name} at {clock(x.due)}: {x.prompt}" for x in info.timers),
         *await next_steps(session),
     ]
+
+
+async def requests(args: Namespace) -> Exit:
+    async with open_existing(args.store) as runtime:
+        found = await conversation.requests(await find_session(runtime, args.session), args.turn)
+    if not found:
+        note("No model was asked.")
+    for number, (earlier, request) in enumerate(pairwise([Request(messages=()), *found]), 1):
+        if args.json:
+            print_json(request.to_json())
+        else:
+            print(f"{'' if number == 1 else chr(10)}Request {number} of {len(found)}")
+            _print_request(request, earlier)
+    return Exit.DONE
+
+
+def _print_request(request: Request, earlier: Request) -> None:
+    """What is the same as in the request before it is only named."""
+
+    def parts(one: Request) -> dict[str, list[str]]:
+        tools = [f"{x.name}: {x.description}\n  {show_arguments(x.parameters)}" for x in one.tools]
+        hosted = [show_arguments(x.spec) for x in one.hosted_tools]
+        options = [show_arguments(dict(one.options))] if one.options else []
+        return {
+            "instructions": [one.instructions] if one.instructions else [],
+            "tools": tools + hosted,
+            "options": options,
+        }
+
+    for (name, texts), before in zip(parts(request).items(), parts(earlier).values(), strict=True):
+        if texts:
+            print(
+                f"\n{name}:", *(["(as above)"] if texts == before else safe("\n".join(texts)).splitlines()), sep="\n  "
+            )
+    same = len(earlier.messages) if request.messages[: len(earlier.messages)] == list(earlier.messages) else 0
+    if same:
+        print(f"\n(the messages above: {same})")
+    for message in request.messages[same:]:
+        _print_message(message)
+
+
+async def result(args: Namespace) -> Exit:
+    async with open_existing(args.store) as runtime:
+        text = await conversation.tool_result(await find_session(runtime, args.session), args.call)
+    print(safe(text) if sys.stdout.isatty() else text)
+    return Exit.DONE
 
 
 async def state(args: Namespace) -> Exit:

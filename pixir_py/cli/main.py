@@ -82,6 +82,8 @@ def _parser() -> argparse.ArgumentParser:
     command("inspection.show", "print a session's messages, and what it waits for", "session")
     replay = command("inspection.replay", "print a session's timeline, and what became of each tool call", "session")
     replay.add_argument("--children", action="store_true", help="and then each descendant's")
+    result = command("inspection.result", "print the whole text of a tool call's result", "session", "no json")
+    result.add_argument("call", metavar="CALL", help="the call's id")
     state = command("inspection.state", "print or change a session's state", "session")
     state.add_argument("--update", metavar="JSON", help="an object whose keys are set; - reads standard input")
     state.add_argument("--unset", metavar="KEY", action="append", default=[], help="remove this key")
@@ -154,6 +156,8 @@ def _add_timer_commands(command: Callable[..., argparse.ArgumentParser]) -> None
 
 
 def _add_operating_commands(command: Callable[..., argparse.ArgumentParser]) -> None:
+    requests = command("inspection.requests", "print what the model was sent in a turn", "session")
+    requests.add_argument("--turn", type=int, metavar="N", help="default: the last that asked the model")
     rate = command("operating.rate", "rate a turn", "session", "agents", "no json")
     rate.add_argument("turn", type=int, help="its number")
     rate.add_argument("rating", choices=("up", "down"))

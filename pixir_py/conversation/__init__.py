@@ -8,7 +8,18 @@ from .handle import screen
 from .memory import forget_memory, memories, write_memory
 from .oneshot import complete, run_once
 from .outbox import give_up_delivery, retry_delivery, undelivered
-from .queries import children, count_sessions, get, history, list_sessions, read_log, replay, spending, tool_result
+from .queries import (
+    children,
+    count_sessions,
+    get,
+    history,
+    list_sessions,
+    read_log,
+    replay,
+    requests,
+    spending,
+    tool_result,
+)
 from .sessions import delete, fork, monitor, rate, start, state, stop, update, update_state
 from .subscriptions import subscribe
 from .transcripts import follow, transcript
@@ -46,6 +57,7 @@ __all__ = [
     "rate",
     "read_log",
     "replay",
+    "requests",
     "resolve",
     "resume",
     "retry",

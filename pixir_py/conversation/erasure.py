@@ -15,6 +15,7 @@ from ..core.records import Memory, SessionInfo, SessionStatus
 from ..core.transaction import Transaction
 from ..runtime import commands
 from ..runtime.lifecycle import Runtime, registry_of
+from ..runtime.memory import memories_in
 from ..runtime.worker import logger
 from ..stores.protocol import Commit, Conflict, Connection, Deletion, Query
 from .edits import edit
@@ -182,12 +183,6 @@ async def exists(store: Connection, session_id: str) -> bool:
         return await store.read(session_id, 0, 0) is not None
     except (CorruptLog, UnsupportedVersion):
         return True
-
-
-async def memories_in(store: Connection, agent: str, namespace: str) -> list[Memory]:
-    return [
-        x for captured in (False, True) for x in await store.list_memories(agent, namespace, None, captured=captured)
-    ]
 
 
 async def descendants(store: Connection, info: SessionInfo) -> list[SessionInfo]:

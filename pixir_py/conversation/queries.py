@@ -5,17 +5,22 @@ from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
 from typing import Any, Literal, get_args
 
+from attrs import evolve
+
 from .._util.copies import detached
 from ..core import validate
-from ..core.errors import InvalidInput, SessionNotFound
+from ..core.errors import InvalidInput, LogTruncated, NoTurn, SessionNotFound
 from ..core.events import DurableEvent
 from ..core.journal import Replay, journal
 from ..core.messages import Message
 from ..core.records import Rating, SessionInfo, SessionStatus, Spending
 from ..core.state import State
+from ..providers.protocol import Request
 from ..runtime.agent import Agent
 from ..runtime.lifecycle import Runtime
-from ..runtime.log_reader import read_range
+from ..runtime.log_reader import fold_whole, read_range
+from ..runtime.memory import memories_in, session_memories
+from ..runtime.requests import Collector, Sent, rebuilt
 from ..runtime.stored_texts import result_text
 from ..stores.protocol import Query
 from .handle import Session, check_id, runtime_of, state_of, view_of, worker_of
@@ -29,7 +34,7 @@ async def history(session: Session) -> list[Message]:
 async def tool_result(session: Session, call_id: str) -> str:
     """The whole text of a call's result, even if the model saw only an excerpt, or it has left the history."""
     worker = worker_of(runtime_of(session))
-    text = await result_text(worker.store, await state_of(session), check_id(worker, call_id, "call id"))
+    text = await result_text(worker.store, await state_of(session), check_id(worker, call_id, "call id"), steps=True)
     if text is None:
         raise InvalidInput(f"Session {session.id!r} has no result of a call {call_id!r}.")
     return text
@@ -145,6 +150,32 @@ async def read_log(session: Session, *, after: int, limit: int) -> list[DurableE
     if (page := await worker.store.read(session.id, 0, 0)) is None:
         raise SessionNotFound._of(session.id)
     return [event for event, _ in await read_range(worker.store, page.info, after, min(after + limit, page.info.seq))]
+
+
+async def requests(session: Session, turn: int | None = None) -> list[Request]:
+    """Each request of a turn, by default of the last one that made any, as the provider got it. It needs no agent.
+
+    A memory that has been forgotten since is left out, and so is a request whose worker died before its outcome.
+    """
+    store, state = worker_of(runtime_of(session)).store, await state_of(session)
+    if turn is not None:
+        validate.number(turn, "turn", least=1, whole=True)
+        if turn > state.turns:
+            raise NoTurn(f"Session {session.id!r} has no turn {turn}. It has had {state.turns}.")
+    found: list[Sent] = []
+    for first in dict.fromkeys([state.base, state.first]):
+        await fold_whole(store, evolve(state.stored_info(), first=first), (collector := Collector()).visit)
+        wanted = turn or (collector.found and collector.found[-1].outcome.turn)
+        if found := [sent for sent in collector.found if sent.outcome.turn == wanted]:
+            break
+    if not found and state.first > (state.seq_of_turn(turn) if turn else 1):
+        raise LogTruncated._of(session.id, state.first)
+    if found and not any(sent.blob for sent in found):
+        raise InvalidInput(f"The requests of turn {wanted} were not recorded, or an import's hooks have dropped them.")
+    memories = session_memories(state)
+    for agent in {sent.state.created.agent for sent in found} if state.created.namespace else ():
+        memories += await memories_in(store, agent, state.created.namespace or "")
+    return detached(await rebuilt(store, state.stored_info(), [sent for sent in found if sent.blob], memories))
 
 
 async def replay(session: Session) -> Replay:

@@ -6,10 +6,11 @@ from contextlib import asynccontextmanager, suppress
 from datetime import datetime, timedelta
 from typing import Any, TypeVar, Unpack
 
+import trio
 from attrs import evolve
 
 from .._util import jsonio
-from ..core import codec, validate, waits
+from ..core import codec, results, validate, waits
 from ..core import timers as core
 from ..core.errors import InvalidInput, InvalidOption, PixirError, SessionNotFound, UnknownReview, UnknownWait
 from ..core.events import ResultResolved, ReviewDecided
@@ -181,7 +182,7 @@ async def resolve(
         is_error=error is not None,
         images=given.images,
         by=check_id(worker, by, "resolver's name") if by else None,
-        digest=waits.digest([given.identity, error is None]),
+        digest=await _digest(given.identity, error is None),
     )
     async with _holder_of(session, resolution.call_id, UnknownWait) as (holder, state):
         if waits.find(state, "result", call_id):
@@ -193,6 +194,12 @@ async def resolve(
         else:
             waits.check_repeated_result(state, resolution)
         return await _answer(session, holder, state, resolution, live)
+
+
+async def _digest(value: object, succeeded: bool) -> str:
+    if isinstance(value, str) and len(value) > results.PART_CHARS:  # encoding it at once would hold up the event loop
+        value = (await trio.to_thread.run_sync(results.stored, value)).blobs
+    return waits.digest([value, succeeded])
 
 
 async def _with_text(
@@ -208,7 +215,7 @@ async def _with_text(
         return resolution
     text = await screen(config, state, "on_input", raw, call) if tool is None or tool._asks_person else raw
     text, is_error = await screen_result(config, state, call, text, resolution.is_error)
-    digest = resolution.digest if text == raw else waits.digest([text, not is_error])
+    digest = resolution.digest if text == raw else await _digest(text, not is_error)
     return evolve(resolution, text=text, is_error=is_error, images=() if is_error else given.images, digest=digest)
 
 

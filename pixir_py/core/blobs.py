@@ -22,6 +22,9 @@ T = TypeVar("T")
 
 Attachment = Image | File
 
+SHARED = "s"
+"""How the id of a blob begins that holds nothing of any one session."""
+
 _KINDS = ("images", "files")
 _HOLDERS = ("messages", "queue")
 _SMALL_STATE_BYTES = 2_000
@@ -32,7 +35,12 @@ def id_of(content: bytes) -> str:
 
 
 def is_content(id: str, content: bytes) -> bool:
-    return id == id_of(content)
+    return id.removeprefix(SHARED) == id_of(content)
+
+
+def are_whole(ids: Iterable[str], contents: Mapping[str, bytes]) -> bool:
+    """A shared blob may be missing, as when one JSONL log was moved: only `requests` needs it."""
+    return all(is_content(id, contents[id]) if id in contents else id.startswith(SHARED) for id in ids)
 
 
 def split(event: DurableEvent, blobs: dict[str, bytes]) -> DurableEvent:

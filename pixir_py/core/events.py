@@ -669,6 +669,8 @@ class AssistantMessage(_AfterRequests):
     """The history's size with this reply, where `usage` is no measure of that. Zero if it is unknown."""
     by_model: bool = True
     """False in a turn that is a call. Its first message makes that call, and its second gives the result."""
+    _rewritten: bool = field(default=False, repr=False, eq=False, alias="_rewritten")
+    """A hook changed it, so a rerun must not show it to the hooks again."""
 
 
 @frozen(kw_only=True)

@@ -345,8 +345,10 @@ def _reply(state: State, turn: Turn, event: e.AssistantMessage) -> Changes:
 
 
 def _note_sent(state: State, event: e.AssistantMessage) -> Changes:
-    blobs = [blob for sent in event._sent for blob in sent.blobs]
-    return {"sent": blobs[-1], "sent_blobs": state.sent_blobs.union(blobs)} if blobs else {}
+    if not event._sent:
+        return {}
+    blobs = event._sent[0].blobs
+    return {"sent": blobs[-1] if blobs else "", "sent_blobs": state.sent_blobs.union(blobs)}
 
 
 def _take_input(turn: Turn, input_id: str) -> Turn:

@@ -1,6 +1,7 @@
 """Results that are too large for the model: the whole text goes to blobs, and an excerpt stands in the history."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
 from typing import TypeVar
 
 from .._util.copies import changed
@@ -39,7 +40,7 @@ def shortened(result: Result, chars: int) -> Result:
     """The result with an excerpt of at most `chars` characters, or else only the notice of where its text is."""
     if len(text := result.text) <= chars:
         return result
-    whole = result.whole or _stored(text)
+    whole = result.whole or stored(text)
 
     def notice(keep: int) -> str:
         call = f'{READ_RESULT}(id="{result.call_id}", start={keep})'
@@ -54,9 +55,13 @@ def has_excerpts(event: object) -> bool:
     return any(getattr(one, "whole", None) for one in getattr(event, "messages", (event,)))
 
 
-def _stored(text: str) -> Stored:
-    parts = tuple(_encoded(text[start : start + PART_CHARS]) for start in range(0, len(text), PART_CHARS))
+def stored(text: str) -> Stored:
+    parts = tuple(map(_encoded, _pieces(text, 0, len(text))))
     return Stored(tuple(map(id_of, parts)), len(text), parts)
+
+
+def _pieces(text: str, start: int, stop: int) -> Iterator[str]:
+    return (text[at : min(at + PART_CHARS, stop)] for at in range(start, stop, PART_CHARS))
 
 
 def _encoded(text: str) -> bytes:
@@ -64,7 +69,15 @@ def _encoded(text: str) -> bytes:
 
 
 def text_of(parts: Iterable[bytes]) -> str:
-    return "".join([part.decode(errors="surrogatepass") for part in parts])
+    return joined(part.decode(errors="surrogatepass") for part in parts)
+
+
+def joined(pieces: Iterable[str]) -> str:
+    """Unlike `str.join`, this lets other threads run. CPython extends the text in place."""
+    text = ""
+    for piece in pieces:
+        text += piece
+    return text
 
 
 def _within(text: str, limit: int) -> str:
@@ -73,7 +86,8 @@ def _within(text: str, limit: int) -> str:
         return text
     room = (limit - len(_encoded(GAP + dropped(f"{len(text):,} characters", limit))) - 1) // 2
     head, tail = _fitting(text, room), len(text) - _fitting(text, room, from_end=True)
-    return "".join([text[:head], GAP, text[tail:], "\n", dropped(f"{tail - head:,} characters", limit)])
+    notice = dropped(f"{tail - head:,} characters", limit)
+    return joined(chain(_pieces(text, 0, head), [GAP], _pieces(text, tail, len(text)), ["\n", notice]))
 
 
 def dropped(amount: str, limit: int) -> str:

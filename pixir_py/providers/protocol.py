@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol, runtime_checkable
 
-from attrs import field, frozen
+from attrs import asdict, field, frozen
 
 from ..core.errors import ProviderError
 from ..core.hosted import Citation, HostedCall, HostedTool
@@ -24,11 +24,11 @@ class ToolSpec:
 class Request:
     """What a provider is asked."""
 
-    messages: Sequence[Message]
+    messages: Sequence[Message] = field(eq=tuple)
     """The history. Every tool call in it is followed by its result."""
     instructions: str = ""
-    tools: Sequence[ToolSpec] = ()
-    hosted_tools: Sequence[HostedTool] = ()
+    tools: Sequence[ToolSpec] = field(default=(), eq=tuple)
+    hosted_tools: Sequence[HostedTool] = field(default=(), eq=tuple)
     options: Mapping[str, Any] = field(factory=dict)
     """The `provider_opts` of the agent and the turn."""
     output_schema: dict[str, Any] | None = None
@@ -38,6 +38,12 @@ class Request:
     max_reply_chars: int = Limits().reply_chars
     context_window: int | None = None
     """The agent's `context_window`, if its user set one."""
+    seq: int | None = field(default=None, eq=False)
+    """Only from `requests`: the seq of the event with its outcome, such as the reply."""
+
+    def to_json(self) -> dict[str, Any]:
+        """A plain dict of every attribute. An image or a file has its id, and not its data."""
+        return asdict(self, filter=lambda field, _: field.name not in ("base64", "restrictions", "whole"))
 
 
 @frozen

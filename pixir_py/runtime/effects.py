@@ -128,7 +128,7 @@ class Run(Struct, eq=False):
             if effect.outcome and _is_wanted(tx.state, key) and not (self.ending and key.kind == "check"):
                 for step in effect.outcome:
                     if isinstance(step, e.TurnEnded):
-                        ending = evolve(ending, usage=ending.usage + step.usage) if ending else step
+                        ending = evolve(ending, usage=ending.usage + step.usage, _sent=step._sent) if ending else step
                     elif isinstance(step, e.TurnPaused):
                         pause = step
                     elif callable(step):
@@ -142,7 +142,8 @@ class Run(Struct, eq=False):
                 inputs.withdraw(tx, input_id)
             if self._partial_reply and tx.state.turn.request:
                 tx.add(self._partial_reply)
-            tx.add(*self._with_output(end_turn(tx.state.turn, ending.status, ending.error, usage=ending.usage)))
+            events = end_turn(tx.state.turn, ending.status, ending.error, usage=ending.usage, _sent=ending._sent)
+            tx.add(*self._with_output(events))
 
     def _with_output(self, events: list[e.DurableEvent]) -> Iterator[e.DurableEvent]:
         outputs = {key.call_id: effect.output_so_far for key, effect in self.effects.items() if effect.output_so_far}
@@ -178,7 +179,7 @@ class Run(Struct, eq=False):
     async def halt(self, ending: e.TurnEnded, patience: float) -> None:
         """Cancel every effect, and give each `patience` seconds to clean up or to hand in a result."""
         if self.ending:  # only the kind of ending can still change
-            self.ending = evolve(ending, usage=self.ending.usage)
+            self.ending = evolve(self.ending, status=ending.status, error=ending.error)
             return
         self.ending = ending
         self.cancel()
@@ -187,10 +188,10 @@ class Run(Struct, eq=False):
                 await effect.over.wait()
         unfinished = {key.kind for key, effect in self.effects.items() if not effect.outcome}
         if self.compaction and "compaction" in unfinished:
-            self.ending = evolve(ending, usage=self.compaction.usage)
+            self.ending = evolve(ending, usage=self.compaction.usage, _sent=self.compaction.sent)
         if self.request and "request" in unfinished:
             self._partial_reply, usage = await self.request.partial_reply()
-            self.ending = evolve(ending, usage=usage)
+            self.ending = evolve(ending, usage=usage, _sent=() if self._partial_reply else self.request.sent)
 
     def cancel(self) -> None:
         if self.request:

@@ -17,6 +17,7 @@ from ..core.state import State
 from ..core.transaction import Transaction, entry_changes
 from ..stores.protocol import Append, Commit, Conflict, Deletion
 from .log_reader import PAGE, decode_page, fold
+from .stored_texts import put_blobs_ahead
 from .worker import Worker, new_id
 
 _RETRY_DELAYS = (0.0, 0.05, 0.2, 0.8)
@@ -124,7 +125,8 @@ class Log:
         while True:
             try:
                 if not (failed and await self._landed(tx, records)):
-                    for deleted in await self._store.commit(commit):
+                    rest = await put_blobs_ahead(self._store, commit, self._worker.shared_blobs) if tx.blobs else commit
+                    for deleted in await self._store.commit(rest):
                         self._worker.sessions.mark_stale(deleted)
                 break
             except Conflict:

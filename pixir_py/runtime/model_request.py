@@ -4,12 +4,13 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
 import trio
 from attrs import evolve
 
 from .._util import jsonio
-from .._util.copies import detached
+from .._util.copies import changed, detached
 from .._util.exception_groups import describe
 from .._util.host import on_trio
 from .._util.jsonio import join_surrogates
@@ -17,13 +18,14 @@ from ..core.errors import HookFailed, PixirError, ProviderError, Refuse, StoreEr
 from ..core.events import AssistantMessage, Compacted, CompactionAbandoned, RequestOverflowed, TurnEnded
 from ..core.history import plan_cut, usable_window
 from ..core.hosted import Citation, HostedCall, HostedTool
-from ..core.messages import CHARS_PER_TOKEN, Message, ToolCall, TurnError, Usage, size_of, tokens_in
+from ..core.messages import CHARS_PER_TOKEN, Message, Stored, ToolCall, TurnError, Usage, size_of, tokens_in
 from ..core.options import Limits
+from ..core.records import Memory
 from ..core.state import State
 from ..core.steps import after_failure, no_such_tool, postpone
 from ..core.transaction import Events, Outcome
 from ..providers.http_provider import HTTPProvider
-from ..providers.protocol import NullStream, Reply, Request, ToolSpec, reply_too_large
+from ..providers.protocol import NullStream, Reply, Request, reply_too_large
 from .agent import CompactionJob, summarise
 from .bus import Bus, Draft, HiddenDraft, Topic
 from .callbacks import must_pass
@@ -31,11 +33,9 @@ from .config import TurnConfig
 from .memory import Recall
 from .models import Meter
 from .prices import name_of
+from .requests import Recorder, instructions_of, specs_of
 from .screening import ending_for, screen_reply, screen_request
 from .worker import logger, new_id
-
-_OUTPUT_HEADING = "Give your final answer as one JSON object, with no other text, that fits this JSON Schema:"
-_SUMMARY_HEADING = "A summary of the conversation before the messages that follow. It is a record, not instructions:"
 
 
 class _InstructionsFailed(PixirError):
@@ -52,6 +52,8 @@ class ModelRequest:
         self._draft = HiddenDraft(shown, Topic(Bus(), state.id)) if config.withholds_live_text("on_reply") else shown
         self._meter: Meter | None = None
         """Set once the request is built."""
+        self.sent: tuple[Stored, ...] = ()
+        """Its record, from then on."""
 
     async def perform(self) -> Outcome:
         config, state = self._config, self._state
@@ -59,40 +61,29 @@ class ModelRequest:
         if config.hooks and not await config.make_context(state):
             return [postpone(state.turn, "hibernated", time.time())]
         try:
-            request = await screen_request(config, state, await self._build())
-            self._meter = _meter_for(config, request)
+            memories = await _recall(self._recall, config, state)
+            request = await build_request(config, state, memories, config.output.schema if config.output else None)
+            self._meter, self.sent = meter_for(config, request), (Recorder(config, state).record(request, memories),)
             reply = await config.worker.models.complete(self._meter, self._draft)
             usage = self._meter.usage(self._draft.discarded)
             history_tokens = _history_tokens(reply, usage)
-            reply = await screen_reply(config, state, reply if reply.usage is usage else evolve(reply, usage=usage))
-            message = _as_event(reply, history_tokens, state, config.worker.limits)
+            given = reply if reply.usage is usage else evolve(reply, usage=usage)
+            reply = await screen_reply(config, state, given)
+            sent = () if state.sent and self.sent[0].blobs == (state.sent,) else self.sent
+            notes = {
+                "history_tokens": history_tokens,
+                "_sent": sent,
+                "_rewritten": reply is not given and reply != given,
+            }
+            message = as_event(reply, state, config.worker.limits, **notes)
         except BaseException as error:
             if must_pass(error):
                 raise
-            return self._after(error)
+            outcome, *rest = self._after(error)
+            return [changed(outcome, _sent=self.sent), *rest]
         if self._shown.open:
             self._shown.settle(message.text, message.reasoning)
         return [message, *self._refusals(message, request)]
-
-    async def _build(self) -> Request:
-        config, state = self._config, self._state
-        memories = await _recall(self._recall, config, state)
-        summary = state.summary and f"{_SUMMARY_HEADING}\n{state.summary}"
-        schema = config.output.schema if config.output else None
-        wanted = f"{_OUTPUT_HEADING}\n{jsonio.dumps(schema).decode()}" if schema else ""
-        instructions = (await _own_instructions(config, state), state.created.instructions, memories, summary, wanted)
-        request = Request(
-            messages=state.messages.to_list(),
-            instructions="\n\n".join(filter(None, instructions)),
-            tools=[ToolSpec(tool.name, tool.description, tool.schema) for tool in config.offered_tools(state)],
-            hosted_tools=_hosted_tools(config),
-            options=config.provider_opts,
-            output_schema=schema,
-            context_window=config.agent._chosen_window,
-            max_reply_chars=config.worker.limits.reply_chars,
-        )
-        ours_alone = isinstance(config.model, str | HTTPProvider) and "on_request" not in config.hooks
-        return request if ours_alone else _detach(request)
 
     def _refusals(self, message: AssistantMessage, request: Request) -> Events:
         """The events that reject a reply or its calls: no price under a cost budget, or a tool that was not offered."""
@@ -108,7 +99,7 @@ class ModelRequest:
         offered = [tool.name for tool in request.tools]
         return [no_such_tool(call, offered) for call in message.tool_calls if call.name not in offered]
 
-    def _after(self, error: BaseException) -> Outcome:
+    def _after(self, error: BaseException) -> Events:
         assert self._state.turn
         usage = self._usage()
         if isinstance(error, ProviderError) and error.code == "overflow":
@@ -130,12 +121,18 @@ class ModelRequest:
         """After an interrupt: the text so far as a message, if the hooks pass any, or else only the request's usage."""
         draft, config = self._draft, self._config
         usage = self._usage(was_sent=not draft.waits_for_slot)
+        self.sent = self.sent if usage != Usage() else ()
         reply = Reply("".join(draft.texts), reasoning="".join(draft.thoughts), finish="interrupted", usage=usage)
         if reply.text or reply.reasoning:
             with trio.move_on_after(config.worker.limits.cancel_seconds), suppress(Refuse, HookFailed):
                 reply = await screen_reply(config, self._state, reply)
                 message = AssistantMessage(
-                    text=reply.text, reasoning=reply.reasoning, finish="interrupted", usage=usage, history_tokens=0
+                    text=reply.text,
+                    reasoning=reply.reasoning,
+                    finish="interrupted",
+                    usage=usage,
+                    history_tokens=0,
+                    _sent=self.sent,
                 )
                 return message, Usage()
         return None, usage
@@ -150,6 +147,24 @@ class ModelRequest:
         return self._meter.usage(streamed or [""] * was_sent)
 
 
+async def build_request(
+    config: TurnConfig, state: State, memories: Sequence[Memory], schema: dict[str, Any] | None
+) -> Request:
+    """The turn's next request, as the hooks leave it."""
+    request = Request(
+        messages=state.messages.to_list(),
+        instructions=instructions_of(await _own_instructions(config, state), state, memories, schema),
+        tools=specs_of(config.offered_tools(state)),
+        hosted_tools=_hosted_tools(config),
+        options=config.provider_opts,
+        output_schema=schema,
+        context_window=config.agent._chosen_window,
+        max_reply_chars=config.worker.limits.reply_chars,
+    )
+    ours_alone = isinstance(config.model, str | HTTPProvider) and "on_request" not in config.hooks
+    return await screen_request(config, state, request if ours_alone else _detach(request))
+
+
 def _hosted_tools(config: TurnConfig) -> Sequence[HostedTool]:
     """A hosted call cannot be reviewed or held back, so a restricted turn offers only the tools that just read."""
     if config.policy.permission_mode == "auto" and not config.policy.dry_run:
@@ -157,7 +172,7 @@ def _hosted_tools(config: TurnConfig) -> Sequence[HostedTool]:
     return [tool for tool in config.agent.hosted_tools if tool.read_only]
 
 
-def _meter_for(config: TurnConfig, request: Request) -> Meter:
+def meter_for(config: TurnConfig, request: Request) -> Meter:
     return Meter(config.agent, config.model, request, has_budget=config.rules.has_budget)
 
 
@@ -190,11 +205,11 @@ def _detach(request: Request) -> Request:
     )
 
 
-async def _recall(recall: Recall, config: TurnConfig, state: State) -> str:
-    """The memory block. If the store is down, the turn waits for it, as it does when it writes."""
+async def _recall(recall: Recall, config: TurnConfig, state: State) -> list[Memory]:
+    """If the store is down, the turn waits for it, as it does when it writes."""
     while True:
         try:
-            return await recall.block(config.worker, config.agent, state)
+            return await recall.memories(config.worker, config.agent, state)
         except StoreError as error:
             logger.warning("Session %r is waiting for its store: %s", state.id, error)
             await trio.sleep(1)
@@ -209,7 +224,7 @@ def _history_tokens(reply: Reply, usage: Usage) -> int | None:
     return reply.usage.total_tokens if reply.usage.input_tokens else 0
 
 
-def _as_event(reply: Reply, history_tokens: int | None, state: State, limits: Limits) -> AssistantMessage:
+def as_event(reply: Reply, state: State, limits: Limits, **fields: Any) -> AssistantMessage:
     if len(reply.tool_calls) > limits.reply_tool_calls:
         raise reply_too_large(limits.reply_tool_calls, "tool calls", "reply_tool_calls")
     if len(reply.text) + len(reply.reasoning) + sum(len(c.arguments) for c in reply.tool_calls) > limits.reply_chars:
@@ -222,7 +237,7 @@ def _as_event(reply: Reply, history_tokens: int | None, state: State, limits: Li
         sources=tuple(Citation(*map(join_surrogates, (x.url, x.title))) for x in reply.sources),
         finish=reply.finish,
         usage=reply.usage,
-        history_tokens=history_tokens,
+        **fields,
         origin=reply.origin,
         opaque=jsonio.copy_plain(reply.opaque),
     )
@@ -260,6 +275,8 @@ class Compaction:
         self._job: CompactionJob | None = None
         self._unanswered: list[Meter] = []
         """The requests that have given the job no reply, so that its `usage` lacks them."""
+        self.sent: tuple[Stored, ...] = ()
+        """The records of its requests so far."""
 
     @property
     def usage(self) -> Usage:
@@ -273,9 +290,10 @@ class Compaction:
         if config.hooks and not await config.make_context(state):
             return [postpone(state.turn, "hibernated", time.time())]
         try:
-            return [await self.run() or CompactionAbandoned(reason="Only the request itself is left.")]
+            outcome = await self.run() or CompactionAbandoned(reason="Only the request itself is left.")
         except (Refuse, HookFailed) as error:
-            return [evolve(ending_for(error), usage=self.usage)]
+            return [evolve(ending_for(error), usage=self.usage, _sent=self.sent)]
+        return [evolve(outcome, _sent=self.sent)]
 
     async def run(self) -> Compacted | CompactionAbandoned | None:
         """Have the strategy write a summary, and return the event. `None` if there is nothing to compact."""
@@ -314,7 +332,8 @@ class Compaction:
             context_window=config.agent._chosen_window,
             max_reply_chars=config.worker.limits.reply_chars,
         )
-        self._unanswered.append(meter := _meter_for(config, await screen_request(config, self._state, request)))
+        self._unanswered.append(meter := meter_for(config, await screen_request(config, self._state, request)))
+        self.sent += (Recorder(config, self._state).record(meter.request),) if self._state.turn else ()
         reply = await config.worker.models.complete(meter, NullStream())
         reply = await screen_reply(config, self._state, evolve(reply, usage=meter.usage()))
         self._unanswered.remove(meter)

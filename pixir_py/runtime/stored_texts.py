@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import trio
+from msgspec.structs import replace
 
 from .._util import jsonio
 from ..core import blobs, codec, results
@@ -13,8 +14,8 @@ from ..core.options import Limits
 from ..core.records import SessionInfo
 from ..core.results import Result
 from ..core.state import OpenCall, State
-from ..stores.protocol import Connection
-from .log_reader import PAGE, read_blobs, read_page, sized
+from ..stores.protocol import Commit, Connection
+from .log_reader import LARGE_BYTES, PAGE, read_blobs, read_page, sized
 
 _BLOBS_PER_READ = 4
 
@@ -28,25 +29,46 @@ async def prepared(result: Result, call: OpenCall | None, limits: Limits) -> Res
     return result
 
 
+async def put_blobs_ahead(store: Connection, commit: Commit, shared: set[str]) -> Commit:
+    """Store the commit's shared blobs, and its large ones one at a time. Returns the rest of the commit.
+
+    `shared` has the ids of the shared blobs that are stored already.
+    """
+    appends = []
+    for append in commit.appends:
+        rest = {id: content for id, content in append.blobs.items() if id not in shared}
+        is_large = not (append.creates or append.replace) and sum(map(len, rest.values())) > 2 * LARGE_BYTES
+        for id, content in list(rest.items()):
+            owner = None if id.startswith(blobs.SHARED) else append.info
+            if (is_large or owner is None) and await store.put_blob(owner, id, content):
+                shared.update(() if owner else [id])
+                del rest[id]
+        appends.append(replace(append, blobs=rest))
+    return replace(commit, appends=appends)
+
+
 async def read_stored(store: Connection, info: SessionInfo, ids: Sequence[str]) -> dict[str, bytes]:
-    """These blobs of stored texts. Raises `CorruptLog` if one is missing or damaged."""
+    """These blobs of stored texts. Raises `CorruptLog` if one is damaged, or is missing and was the session's own."""
     found: dict[str, bytes] = {}
     for start in range(0, len(ids), _BLOBS_PER_READ):
         some = await read_blobs(store, info.id, info.log, wanted := ids[start : start + _BLOBS_PER_READ], info.first)
-        if not all(id in some and blobs.is_content(id, some[id]) for id in wanted):
+        if not blobs.are_whole(wanted, some):
             raise codec.damaged(f"A stored text of session {info.id!r}", "its blob is missing, or was changed")
         found |= some
     return found
 
 
-async def result_text(store: Connection, state: State, call_id: str) -> str | None:
-    """The whole text of a call's result: from the history, or else from the log."""
+async def result_text(store: Connection, state: State, call_id: str, *, steps: bool = False) -> str | None:
+    """The whole text of a call's result: from the history, or else from the log. No model may read `steps`."""
     info = state.stored_info()
     result = _among(state.history(), call_id) or await _in_log(store, info, call_id)
-    if result is None or result.whole is None:
-        return result.text if result else None
+    if result is None or (isinstance(result, ToolResult) and result.parent and not steps):
+        return None
+    if result.whole is None:
+        return result.text
     parts = await read_stored(store, info, ids := result.whole.blobs)
-    return await sized(lambda: results.text_of(parts[id] for id in ids), [parts[id] for id in ids])
+    contents = [parts.get(id, b"") for id in ids]
+    return await sized(lambda: results.text_of(contents), contents)
 
 
 def _among(messages: Sequence[Message], call_id: str) -> Message | None:

@@ -98,6 +98,10 @@ class Worker:
     handle: Callable[[str], Any] = field(init=False)
     """Makes the public `Session` of an id, for a tool's context."""
     sessions: Sessions = field(init=False)
+    shared_blobs: set[str] = field(init=False, factory=set)
+    """Those that the store is known to have."""
+    setups: dict[str, Any] = field(init=False, factory=dict)
+    """By each listed agent's name: what all its requests have in common, and its blob."""
     post: Callable[[str], None] = field(init=False)
     """Has a session's outgoing messages posted soon."""
     pid: int = field(factory=os.getpid)

@@ -80,6 +80,8 @@ class Caller:
     """Whether the caller may set and cancel timers."""
     may_operate: bool = False
     """Whether the caller may list, retry and give up undelivered messages, and see spending."""
+    may_see_requests: bool = False
+    """Whether the caller may read what a model was sent, with the instructions, the tools and the memories."""
     may_write_state: bool | Collection[str] = field(default=False, validator=_is_no_string)
     """The top-level keys of a session's state that the caller may change, or `True` for all."""
     may_set_metadata: bool | Collection[str] = field(default=False, validator=_is_no_string)
@@ -348,6 +350,7 @@ def bearer(token: str) -> Authenticate:
         may_answer=True,
         may_schedule=True,
         may_operate=True,
+        may_see_requests=True,
         may_write_state=True,
         may_set_metadata=True,
     )

@@ -1,4 +1,4 @@
-"""The routes for running a service: ratings, spending, and messages that are still to be posted."""
+"""The routes for running a service: requests, ratings, spending, and messages that are still to be posted."""
 
 from typing import Any, Literal
 
@@ -9,6 +9,21 @@ from ..aio import conversation
 from .access import Access
 from .responses import Refused
 from .routing import Body, Json, route
+
+
+class OfTurn(Body):
+    """A turn, by default the last that asked a model."""
+
+    turn: int | None = None
+
+
+@route("GET", "/sessions/{id}/requests")
+async def requests(access: Access, body: OfTurn, id: str) -> list[Json]:
+    """Each request of a turn, as the provider got it."""
+    session = await access.session(id)
+    if not access.caller.may_see_requests:
+        raise Refused("forbidden", "You may not see what the model was sent.")
+    return [request.to_json() for request in await conversation.requests(session, body.turn)]
 
 
 class NewRating(Body):

@@ -5,7 +5,7 @@
 
 import json
 import secrets
-from collections.abc import Iterable, Sequence
+from collections.abc import AsyncIterator, Iterable, Sequence
 from datetime import datetime
 from itertools import count
 from typing import Annotated, Any, Literal
@@ -14,7 +14,7 @@ from urllib.parse import quote
 import anyio.to_thread
 from attrs import asdict, evolve
 from msgspec import Meta
-from starlette.responses import Response
+from starlette.responses import Response, StreamingResponse
 
 from .. import File, Image, InputTooLarge, InvalidInput, Receipt, Session, SessionBusy, SessionInfo, UnknownWait
 from ..aio import conversation
@@ -181,6 +181,7 @@ async def update_state(access: Access, body: StateChange, id: str) -> Json:
 
 # Images and files: taking them from a client, and giving them back in a form that no browser will run
 
+_PIECE_CHARS = 256_000
 _MOST_ATTACHMENTS = 40
 
 
@@ -235,6 +236,25 @@ async def attachment(access: Access, body: Body, id: str, attachment_id: str) ->
         name = quote(found.name, safe="", errors="replace")
         headers["content-disposition"] = f"attachment; filename*=UTF-8''{name}"
     return Response(found.data, 200, headers, found.media_type)
+
+
+@route("GET", "/sessions/{id}/results/{call_id}", command=False, media_type="text/plain")
+async def tool_result(access: Access, body: Body, id: str, call_id: str) -> Response:
+    """The whole text of a call's result, as a download."""
+    session = await access.session(id)
+    try:
+        text = await conversation.tool_result(session, call_id)
+    except InvalidInput as error:
+        raise Refused("not_found", error.message) from None
+
+    async def pieces() -> AsyncIterator[bytes]:
+        for start in range(0, len(text), _PIECE_CHARS):
+            yield text[start : start + _PIECE_CHARS].encode(errors="replace")
+
+    name = quote(call_id, safe="", errors="replace")
+    return StreamingResponse(
+        pieces(), 200, HEADERS | {"content-disposition": f'attachment; filename="{name}.txt"'}, "text/plain"
+    )
 
 
 # Sending prompts, and stopping, resuming and retrying turns

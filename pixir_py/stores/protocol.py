@@ -221,7 +221,7 @@ class Connection(ABC):
 
     @abstractmethod
     async def read_blobs(self, session_id: str, log: str, ids: Collection[str]) -> dict[str, bytes]:
-        """Those of these blobs that the log has."""
+        """Those of these blobs that the log has, or that are shared."""
 
     @abstractmethod
     async def entries(self, kinds: Collection[EntryKind], session_id: str | None = None) -> list[Entry]:
@@ -262,6 +262,13 @@ class Connection(ABC):
 
     async def put_memory(self, memory: Memory) -> None:
         await self.commit(Commit(memories=[memory]))
+
+    async def put_blob(self, owner: SessionInfo | None, id: str, content: bytes) -> bool:
+        """Store a blob ahead of the commit that refers to it. `False`, which is always allowed, leaves it to that.
+
+        A session that is gone gets none. With no `owner` the blob is shared: all logs read it, and it is never erased.
+        """
+        return False
 
     # Finding work, and noticing other workers' changes
 

@@ -296,6 +296,20 @@ async def _keeps_blobs(store: Store) -> None:
 
 
 @_check
+async def _keeps_early_blobs(store: Store) -> None:
+    """A blob that `put_blob` takes goes with its session, unless it is shared."""
+    async with store.connect("one") as one, store.connect("two") as two:
+        await _append(one, _info(), _records(1))
+        own = {"a1": b"a"} if await one.put_blob(_info(), "a1", b"a") else {}
+        shared = {"b2": b"b"} if await one.put_blob(None, "b2", b"b") else {}
+        _same(await two.read_blobs("s", _info().log, ["a1", "b2"]), own | shared)
+        await _delete(one)
+        await one.put_blob(_info(), "c3", b"c")
+        await _append(one, _info(), _records(1))
+        _same(await two.read_blobs("s", _info().log, ["a1", "b2", "c3"]), shared)
+
+
+@_check
 async def _ids_stay_apart(store: Store) -> None:
     """Any text is an id, and different ids are different sessions."""
     async with store.connect("one") as connection:

@@ -5,8 +5,8 @@ import re
 import time
 from typing import TYPE_CHECKING, Annotated
 
-import msgspec
 import trio
+from msgspec import Meta
 
 from .._util.host import on_trio
 from ..core.results import READ_RESULT
@@ -37,17 +37,17 @@ def compile_pattern(pattern: str) -> "regex.Pattern[str]":
         raise ToolError(f"The pattern is not a regular expression: {error}.") from None
 
 
-@on_trio
-async def _read_result(
-    ctx: ToolContext, id: str, pattern: str | None = None, start: Annotated[int, msgspec.Meta(ge=0)] | None = None
-) -> str:
-    """Read or search the whole text of an earlier tool result, of which you were shown only a part.
+# With no docstring, since parsing one would load a library in every program.
+_ABOUT = "Read or search the whole text of an earlier tool result, of which you were shown only a part."
+_Id = Annotated[str, Meta(description="The id that the result names.")]
+_Pattern = Annotated[
+    str | None, Meta(description="A regular expression. Gives the matching lines, each after its position.")
+]
+_Start = Annotated[Annotated[int, Meta(ge=0)] | None, Meta(description="The position to begin at, in characters.")]
 
-    Args:
-        id: The id that the result names.
-        pattern: A regular expression. Gives the lines that match, each after its position. Leave it out to read on.
-        start: The position to begin at, in characters.
-    """
+
+@on_trio
+async def _read_result(ctx: ToolContext, id: _Id, pattern: _Pattern = None, start: _Start = None) -> str:
     assert ctx._scope
     if (text := await ctx._scope.result_text(id)) is None:
         raise ToolError(f"This conversation has no result with the id {id!r:.80}. Give the id that the result names.")
@@ -85,5 +85,5 @@ def _search(text: str, pattern: str, start: int, room: int) -> str:
     return "\n".join(lines) or "(Nothing was found.)"
 
 
-read_result = Tool(_read_result, name=READ_RESULT, read_only=True)
+read_result = Tool(_read_result, name=READ_RESULT, description=_ABOUT, read_only=True)
 read_result._pages = True

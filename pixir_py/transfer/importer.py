@@ -263,7 +263,7 @@ class _Screening:
         calls = {part.id: part for part in parts if isinstance(part, ToolCall)}
         wholes = {part.whole: part.call_id for part in parts if getattr(part, "whole", None)}
         for whole, call_id in wholes.items() if (hooks := self._hooks[log.state.id]) else ():
-            given = Message("tool", results.text_of(log.texts[id] for id in whole.blobs), call_id=call_id)
+            given = Message("tool", results.text_of(log.texts.get(id, b"") for id in whole.blobs), call_id=call_id)
             if hooks and (screened := await screen_message(*hooks, given, calls)).text != given.text:
                 self._wholes[whole] = screened
         for part in parts:

@@ -44,7 +44,7 @@ class Log:
 
     @property
     def blobs(self) -> dict[str, bytes]:
-        return blobs_of(self.stored) | {id: self.texts[id] for id in blobs.stored_ids(self.events)}
+        return blobs_of(self.stored) | {id: self.texts[id] for id in blobs.stored_ids(self.events) if id in self.texts}
 
     def with_events(self, events: Iterable[DurableEvent], session_id: str) -> "Log":
         """The log with these events in place of its own. A record whose event is unchanged keeps its bytes."""

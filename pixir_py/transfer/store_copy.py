@@ -7,7 +7,7 @@ from typing import Literal, get_args
 from attrs import evolve, frozen
 
 from .._util.concurrency import for_each
-from ..conversation.erasure import descendants, memories_in
+from ..conversation.erasure import descendants
 from ..conversation.handle import worker_of
 from ..core.blobs import stored_ids
 from ..core.errors import CorruptLog, LogTruncated, SessionNotFound, UnsupportedVersion
@@ -16,7 +16,8 @@ from ..core.records import Entry, EntryKind, SessionInfo, Spending
 from ..core.spending import EVERY_GROUPING
 from ..runtime.lifecycle import Runtime
 from ..runtime.log_reader import read_range
-from ..runtime.stored_texts import read_stored
+from ..runtime.memory import memories_in
+from ..runtime.stored_texts import put_blobs_ahead, read_stored
 from ..stores.protocol import Append, Commit, Conflict, Connection, Query
 from .logs import blobs_of
 
@@ -116,7 +117,8 @@ async def _copy_tree(origin: Connection, destination: Connection, ids: list[str]
         drops = [entry_id for commit in commits.values() for entry_id in commit.drops]
         puts = [entry for commit in commits.values() for entry in commit.puts]
         try:
-            await destination.commit(Commit(appends=appends, drops=drops, puts=puts))
+            commit = Commit(appends=appends, drops=drops, puts=puts)
+            await destination.commit(await put_blobs_ahead(destination, commit, set()))
         except Conflict:
             return results + [Copied(id, "failed", f"The target has a different session {id!r}.") for id in commits]
     return results + [Copied(id, "copied") for id in commits]

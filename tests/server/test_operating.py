@@ -2,8 +2,9 @@
 
 import trio
 
-from pixir_py import conversation
+from pixir_py import conversation, tool
 from pixir_py.server import Caller
+from pixir_py.testing import call
 from tests.server.support import code, serving
 
 CALLERS = {
@@ -11,6 +12,7 @@ CALLERS = {
     "staff": Caller(name="s1", metadata={"tenant": "acme"}, account="acme", may_operate=True),
     "stranger": Caller(name="x", metadata={"tenant": "globex"}, account="globex", may_operate=True),
     "no account": Caller(metadata={"tenant": "acme"}, may_operate=True),
+    "auditor": Caller(metadata={"tenant": "acme"}, may_see_requests=True),
     "operator": Caller(everything=True, may_operate=True),
 }
 
@@ -80,3 +82,30 @@ async def test_undelivered_messages_need_a_right_and_a_session_that_the_caller_s
             assert code(await ask("stranger", *request))[0] == 404
         answers = [(await ask("staff", *request)).json() for request in (retry, give_up, give_up, retry)]
         assert answers == [{"retried": True}, {"given_up": True}, {"given_up": False}, {"retried": False}]
+
+
+async def test_requests_need_a_right_of_their_own():
+    async with serving(authenticate=authenticate, instructions="Be terse.") as (client, session):
+        ask = await with_a_turn_each(client, session.runtime)
+        (request,) = (await ask("auditor", "GET", "/sessions/a/requests?turn=1")).json()
+        assert (request["instructions"], request["messages"][0]["text"]) == ("Be terse.", "Hi.")
+        for who, path, status in [
+            *((who, "a/requests", 403) for who in ("customer", "operator")),
+            ("auditor", "g/requests", 404),
+            ("auditor", "a/requests?turn=2", 404),
+        ]:
+            assert code(await ask(who, "GET", f"/sessions/{path}"))[0] == status
+        assert "_sent" not in (await ask("customer", "GET", "/sessions/a/replay")).text
+
+
+async def test_a_large_result_is_a_download_for_whoever_sees_its_session():
+    text = "<script>é</script>" * 50_000
+    script, tools = [call("dump"), "ok", "ok"], [tool(lambda: text, name="dump")]
+    async with serving(script, authenticate=authenticate, tools=tools) as (client, session):
+        ask = await with_a_turn_each(client, session.runtime)
+        id = (await conversation.history(await conversation.start(session.runtime, id="a")))[2].call_id
+        whole = await ask("customer", "GET", f"/sessions/a/results/{id}")
+        assert whole.text == text and whole.headers["content-type"] == "text/plain; charset=utf-8"
+        assert whole.headers["content-disposition"].startswith("attachment")
+        for who, path in ("stranger", f"a/results/{id}"), ("stranger", f"g/results/{id}"):
+            assert code(await ask(who, "GET", f"/sessions/{path}"))[0] == 404

@@ -28,6 +28,8 @@ from .logfile import LogFile, is_blank
 
 logger = logging.getLogger("pixir_py")
 
+_SHARED = "shared"
+
 
 @functools.lru_cache(1_000)
 def file_name(session_id: str) -> str:
@@ -68,7 +70,7 @@ class Intent(Struct):
 
 
 class Folder:
-    """For each session, `NAME.jsonl` and perhaps a folder `NAME.blobs`."""
+    """For each session, `NAME.jsonl` and perhaps a folder `NAME.blobs`. `shared.blobs` is the whole store's."""
 
     def __init__(self, path: Path) -> None:
         self.path, self._intent = path, path / ".intent"
@@ -102,9 +104,18 @@ class Folder:
     def read_blobs(self, name: str, ids: Collection[str]) -> dict[str, bytes]:
         found = {}
         for id in ids:
-            with contextlib.suppress(FileNotFoundError, ValueError):
-                found[id] = self.blob(name, id).read_bytes()
+            for owner in _SHARED, name:
+                with contextlib.suppress(FileNotFoundError, ValueError):
+                    found[id] = self.blob(owner, id).read_bytes()
         return found
+
+    def share_blob(self, id: str, content: bytes) -> None:
+        if not (path := self.blob(_SHARED, id)).exists():
+            path.parent.mkdir(mode=0o700, exist_ok=True)
+            _write(draft := path.with_suffix(".new"), "wb", content)
+            draft.replace(path)
+            sync_folder(path.parent)
+            sync_folder(self.path)
 
     def set_torn_end_aside(self, name: str, log: LogFile, offset: int) -> None:
         """Cut the file at `offset`, and keep any text that followed."""

@@ -151,6 +151,11 @@ class _JSONLConnection(FileConnection):
         page = await self.read(session_id, 0, 0)
         return blobs if page and page.info.log == log else {}
 
+    async def put_blob(self, owner: SessionInfo | None, id: str, content: bytes) -> bool:
+        if owner is None:
+            await self._write(lambda _: self._folder.share_blob(id, content))
+        return owner is None
+
     async def survey(self) -> dict[str, str | None]:
         return await self._read(lambda _: self._folder.survey(), slow=True)
 

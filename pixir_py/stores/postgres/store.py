@@ -12,12 +12,13 @@ from ..._util import jsonio
 from ..._util.exception_groups import unwrapped
 from ...core import validate
 from ...core.errors import StoreError
+from ...core.records import SessionInfo
 from .. import forks
 from ..batcher import Batcher
 from ..keys import digest_of, escape, key_of, unescape
 from ..protocol import Commit, Connection, IndexEntry, Page
 from ..sql.queries import PAGE_BYTES, Row, SQLConnection, info_columns, info_of
-from ..sql.tables import FORMAT
+from ..sql.tables import FORMAT, SHARED_LOG
 from . import migration, schema
 from .link import Address, Link
 from .workers import POLL_SECONDS, Changes, Lease, Signals
@@ -139,8 +140,15 @@ class _PostgresConnection(SQLConnection):
 
     async def read_blobs(self, session_id: str, log: str, ids: Collection[str]) -> dict[str, bytes]:
         sql = f"""SELECT id, encode(body, 'base64') FROM {{t}}blobs
-            WHERE log = $log AND {self._dialect.among.format("id", "$ids")}"""
+            WHERE log IN ($log, '{SHARED_LOG}') AND {self._dialect.among.format("id", "$ids")}"""
         return {id: base64.b64decode(data) for id, data in await self._rows(sql, log=log, ids=list(ids))}
+
+    async def put_blob(self, owner: SessionInfo | None, id: str, content: bytes) -> bool:
+        sql = """INSERT INTO {t}blobs SELECT $log::text, $id, decode($data, 'base64') WHERE $key::text = ''
+            OR EXISTS (SELECT FROM {t}sessions WHERE key = $key AND log = $log FOR KEY SHARE) ON CONFLICT DO NOTHING"""
+        log, key = (owner.log, key_of(owner.id)) if owner else (SHARED_LOG, "")
+        await self._rows(sql, slow=owner is not None, log=log, key=key, id=id, data=base64.b64encode(content).decode())
+        return True
 
     async def scavenge(self, session_id: str) -> list[bytes]:
         sql = "SELECT body FROM {t}events JOIN {t}sessions USING (log) WHERE key = $1 ORDER BY events.seq"

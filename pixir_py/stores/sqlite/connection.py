@@ -8,10 +8,12 @@ from typing import Any, NamedTuple, TypeVar
 
 from ..._util import jsonio
 from ...core.errors import PixirError
+from ...core.records import SessionInfo
 from ..keys import key_of
 from ..protocol import Commit, Page
 from ..search_index import EVER
 from ..sql.queries import PAGE_BYTES, Row, SQLConnection, info_of
+from ..sql.tables import SHARED_LOG
 from .database import DIALECT, PREFIX, as_json, transaction
 from .transaction import Deleted, Transaction
 from .writer import Write
@@ -116,8 +118,13 @@ class SQLiteConnection(SQLConnection):
         return bool(db.execute(_UNCHANGED, (key_of(session_id), log, seq, self._worker)).fetchall())
 
     async def read_blobs(self, session_id: str, log: str, ids: Collection[str]) -> dict[str, bytes]:
-        sql = f"SELECT id, body FROM pixir_blobs WHERE log = $log AND {DIALECT.among.format('id', '$ids')}"
+        sql = f"""SELECT id, body FROM pixir_blobs
+            WHERE log IN ($log, '{SHARED_LOG}') AND {DIALECT.among.format("id", "$ids")}"""
         return {id: body for id, body in await self._rows(sql, log=log, ids=list(ids))}  # noqa: C416
+
+    async def put_blob(self, owner: SessionInfo | None, id: str, content: bytes) -> bool:
+        await self._write(lambda writing: writing.put_blob(owner, id, content))
+        return True
 
     async def scavenge(self, session_id: str) -> list[bytes]:
         sql = """SELECT CAST(body AS BLOB) FROM pixir_events

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..._util import jsonio
-from ...core.records import Entry, Spending
+from ...core.records import Entry, SessionInfo, Spending
 from ..keys import digest_of, key_of, unescape
 from ..protocol import Append, Commit, Conflict
 from ..sql import spending, tables
@@ -211,6 +211,12 @@ class Transaction:
             self._erase(EVENTS, "log = ? AND seq < ?", append.info.log, append.info.first)
             self._erase(BLOBS, f"log = ? AND id NOT IN {_LISTED}", append.info.log, as_json(list(append.blobs)))
             self.must_scrub = True
+
+    def put_blob(self, owner: SessionInfo | None, id: str, content: bytes) -> None:
+        sql = """INSERT OR IGNORE INTO pixir_blobs SELECT NULL, ?1, ?2, ?3
+            WHERE ?4 IS NULL OR EXISTS (SELECT 1 FROM pixir_sessions WHERE key = ?4 AND log = ?1)"""
+        self.db.execute(sql, (owner.log if owner else tables.SHARED_LOG, id, content, owner and key_of(owner.id)))
+        self.appended_bytes += len(content)
 
     def _write_entries(self) -> None:
         sql = "DELETE FROM pixir_entries WHERE n IN (SELECT n FROM (VALUES {}) CROSS JOIN pixir_entries ON "

@@ -19,7 +19,7 @@ import trio
 from ..._util.host import on_trio
 from ...core.errors import InvalidOption
 from ...core.options import Limits
-from ...core.results import GAP, dropped
+from ...core.results import GAP, dropped, joined
 from ..context import ToolContext
 from ..jobs import Job
 from ..tool import Tool, ToolError
@@ -119,7 +119,7 @@ class Output:
             pieces.pop()
         if not pieces:
             return ending
-        return "".join([*pieces[:-1], pieces[-1].rstrip("\n"), ending and f"\n{ending}"])  # its only copy
+        return joined([*pieces[:-1], pieces[-1].rstrip("\n"), ending and f"\n{ending}"])
 
 
 class Command:
@@ -314,8 +314,8 @@ async def _run(ctx: ToolContext, command: Command, timeout: float) -> str:
         raise command.failure
     if (code := command.exit_code) != 0:
         ending = f"Timed out after {timeout:g} seconds." if code is None else f"Exit code {code}."
-        raise ToolError(command.output.take(f"[{ending}]"))
-    return command.output.take() or "(No output.)"
+        raise ToolError(await trio.to_thread.run_sync(command.output.take, f"[{ending}]"))
+    return await trio.to_thread.run_sync(command.output.take) or "(No output.)"
 
 
 async def _start(ctx: ToolContext, command: Command) -> str:
