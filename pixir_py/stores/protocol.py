@@ -296,7 +296,7 @@ class Connection(ABC):
         return True
 
     async def wait_until_sweepable(self) -> None:
-        """Wait until some entry has a due time or some session is orphaned. Returning early is harmless."""
+        """Wait until some entry is due or some session is orphaned. Returning early is harmless."""
         await trio.lowlevel.checkpoint()
 
     async def count_sessions(self) -> dict[tuple[str, SessionStatus], int]:

@@ -85,6 +85,10 @@ class _JSONLConnection(FileConnection):
             await self._rescan()
             self._turnover, self._scanned_at = turnover, now
 
+    def _is_quiet(self, db: sqlite3.Connection) -> bool:
+        is_scanned = time.monotonic() <= self._scanned_at + _RESCAN_SECONDS
+        return is_scanned and self._presence.turnover() == self._turnover and super()._is_quiet(db)
+
     async def list_sessions(self, query: Query) -> list[SessionInfo]:
         is_part = query.before is not None or query.root is not None
         await (self._rescan_now_and_then() if is_part and query.ids is None else self._rescan(query.ids))

@@ -2,6 +2,7 @@
 
 import os
 import sqlite3
+import time
 from collections.abc import AsyncIterator, Callable, Collection, Iterable
 from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanager, closing, suppress
 from functools import partial
@@ -30,6 +31,9 @@ T = TypeVar("T")
 
 Read = PageRequest | Callable[[sqlite3.Connection], object]
 
+_DUE_OR_RUNNING = """SELECT 1 FROM pixir_entries WHERE due <= ?
+    UNION ALL SELECT 1 FROM pixir_sessions WHERE status = 'running' LIMIT 1"""
+_QUIET_SECONDS = 0.5
 _MANY_CHANGES = 10_000
 _MIGRATION_SECONDS = 3_600
 """How long a worker waits while another migrates the store."""
@@ -156,14 +160,23 @@ class FileConnection(Pipes, SQLiteConnection):
         pages = iter([found] * len(requests) if isinstance(found, Exception) else found)
         return [next(pages) if isinstance(read, PageRequest) else attempt(read) for read in batch]
 
-    def ends_at(self, session_id: str, log: str, seq: int) -> bool:
-        """The only read on the event loop. It reads one cached row, and a switch to a thread costs ten times that."""
+    def _peek(self, check: Callable[[sqlite3.Connection], bool]) -> bool:
+        """A read of a cached row or two, on the event loop, since a switch to a thread costs ten times that."""
         try:  # opening the connection may wait for a lock, so that is left to `read`
-            return forks.uninterrupted(
-                lambda: self._peeker.is_open and self._ends_at(self._peeker.db, session_id, log, seq)
-            )
+            return forks.uninterrupted(lambda: self._peeker.is_open and check(self._peeker.db))
         except (sqlite3.Error, OSError, PixirError):
             return False
+
+    def ends_at(self, session_id: str, log: str, seq: int) -> bool:
+        return self._peek(lambda db: self._ends_at(db, session_id, log, seq))
+
+    async def wait_until_sweepable(self) -> None:
+        await trio.lowlevel.checkpoint()
+        while self._peek(self._is_quiet):  # noqa: ASYNC110
+            await trio.sleep(_QUIET_SECONDS)
+
+    def _is_quiet(self, db: sqlite3.Connection) -> bool:
+        return not db.execute(_DUE_OR_RUNNING, (time.time(),)).fetchall()
 
     async def changes(self) -> Collection[str] | None:
         await trio.sleep(POLL_SECONDS)
