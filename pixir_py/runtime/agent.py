@@ -21,7 +21,7 @@ from ..providers.protocol import Provider, Reply, Request
 from ..tools.context import ToolContext
 from ..tools.schemas import AnswerType, answer_type
 from ..tools.tool import Tool, Toolset
-from .prices import window_of
+from .prices import catalog_window
 
 T = TypeVar("T")
 
@@ -277,7 +277,7 @@ class Agent:
 
     def window_for(self, model: str | Provider | None = None) -> int:
         """The context window of a turn with that model, by default its own: as it was set, or else the catalog's."""
-        return window_of(self, self._model if model is None else model)
+        return self._chosen_window or catalog_window(self._model if model is None else model) or self.context_window
 
     @property
     def _model(self) -> str | Provider:

@@ -22,7 +22,6 @@ from .agent import HookName, by_method
 from .callbacks import must_pass
 from .directory import Agents
 from .live_values import LiveValues
-from .prices import window_of
 from .worker import Worker, logger
 
 T = TypeVar("T")
@@ -54,7 +53,7 @@ class TurnConfig:
         """All that the model may call, whether it is offered or not."""
         self.tools.setdefault(READ_RESULT, read_result)
         self.model = _either(live.provider, _either(options.model, agent._model))
-        self.window = window_of(agent, self.model)
+        self.window = agent.window_for(self.model)
         stored_output = StoredAnswerType(options.output_schema) if options.output_schema else None
         self.output = None if options.call else live.output or stored_output or agent._output
         bound_by = zip(agents.bindings, (one._policy for one in agents.bound_by), strict=True)

@@ -30,12 +30,6 @@ class Priced(Protocol):
     @property
     def prices(self) -> Mapping[str, Price]: ...
 
-    @property
-    def context_window(self) -> int: ...
-
-    @property
-    def _chosen_window(self) -> int | None: ...
-
 
 def with_cost(usage: Usage, agent: Priced, model: str | Provider, reply: Reply | None = None) -> Usage:
     """The usage with its cost, if a price is known. The reply says which model answered, and on what terms."""
@@ -52,9 +46,9 @@ def with_cost(usage: Usage, agent: Priced, model: str | Provider, reply: Reply |
     return usage
 
 
-def window_of(agent: Priced, model: str | Provider) -> int:
-    found = None if agent._chosen_window else _look_up(_vendor_of(model), name_of(model))
-    return (found and found.model.context_window) or agent.context_window
+def catalog_window(model: str | Provider) -> int | None:
+    found = _look_up(_vendor_of(model), name_of(model))
+    return found.model.context_window if found else None
 
 
 async def load_catalog(models: Iterable[str | Provider]) -> None:
