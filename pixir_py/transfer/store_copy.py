@@ -99,7 +99,7 @@ async def _trees(origin: Connection, ids: Collection[str] | None) -> list[list[s
     return list(trees.values())
 
 
-async def _copy_tree(origin: Connection, destination: Connection, ids: list[str]) -> list[Copied]:
+async def _copy_tree(origin: Connection, destination: Connection, ids: list[str], tries: int = 2) -> list[Copied]:
     """A worker on the target must never see a parent without its children."""
     results, commits = list[Copied](), dict[str, Commit]()
     for id in ids:
@@ -120,6 +120,8 @@ async def _copy_tree(origin: Connection, destination: Connection, ids: list[str]
             commit = Commit(appends=appends, drops=drops, puts=puts)
             await destination.commit(await put_blobs_ahead(destination, commit, set()))
         except Conflict:
+            if tries > 1:  # the last commit of an interrupted copy may have landed only now
+                return await _copy_tree(origin, destination, ids, tries - 1)
             return results + [Copied(id, "failed", f"The target has a different session {id!r}.") for id in commits]
     return results + [Copied(id, "copied") for id in commits]
 

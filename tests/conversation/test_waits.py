@@ -181,7 +181,11 @@ async def test_a_value_must_fit_the_declared_type(where):
     store, tools = MemoryStore(), [Jobs(deferred=Address).tool]
     async with chatting([call("job")], store=store, tools=tools) as (session, _):
         await conversation.run(session, "go")
-    async with chatting(store=store, tools=tools * (where == "with the tool")) as (session, _), onlooker(store) as bare:
+    tools, limits = tools * (where == "with the tool"), Limits(result_bytes=100_000)
+    async with (
+        chatting(store=store, tools=tools, limits=limits) as (session, _),
+        onlooker(store, limits=limits) as bare,
+    ):
         resolver, wait, before = (
             bare if where == "with no agent" else session,
             await only_wait(bare),

@@ -72,7 +72,8 @@ async def story(disk, store, room):
         await refused(conversation.run(session, "pay"))
         assert await texts(session) == await texts(other) == ["first", "re: first", "pay", ""]
         disk.free()
-        assert (await conversation.wait(other)).text == "paid" and model.requests[2].messages[-1].text == BIG
+        assert (await conversation.wait(other)).text == "paid"
+        assert await conversation.tool_result(other, model.requests[2].messages[-1].call_id) == BIG
 
         before = await texts(session)
         disk.fill(room)

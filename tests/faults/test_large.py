@@ -5,9 +5,8 @@ import json
 import trio
 
 from pixir_py import conversation
-from pixir_py.core.messages import cap
 from pixir_py.testing import call, serve_model
-from tests.support import chatting, texts
+from tests.support import chatting
 
 
 async def test_a_large_result_reads_as_a_small_one_does_and_lets_others_run():
@@ -28,10 +27,10 @@ async def test_a_large_result_reads_as_a_small_one_does_and_lets_others_run():
     async with chatting([call("fetch"), "Done."], tools=[fetch]) as (session, _), trio.open_nursery() as nursery:
         nursery.start_soon(tick)
         await conversation.chat(session, "hi")
-        text = (await texts(session))[2]
+        text = await conversation.tool_result(session, (await conversation.history(session))[2].call_id)
         nursery.cancel_scope.cancel()
     first, last = text[2:13], text[-13:-2]
-    assert first < last and text == cap(json.dumps([first, *rows, last], ensure_ascii=False), 100_000)
+    assert first < last and text == json.dumps([first, *rows, last], ensure_ascii=False)
 
 
 async def test_a_long_history_in_one_record_loads_and_is_sent_whole():
