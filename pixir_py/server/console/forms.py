@@ -14,6 +14,7 @@ from ... import (
     File,
     Image,
     LogTruncated,
+    Outgoing,
     Runtime,
     Session,
     SessionInfo,
@@ -21,6 +22,7 @@ from ... import (
     Transcript,
     UnsupportedVersion,
     Wait,
+    events,
 )
 from ...aio import conversation
 from ..routing import Json
@@ -50,8 +52,13 @@ async def row(runtime: Runtime, info: SessionInfo) -> Json:
         "usage": asdict(info.usage),
         "is_fork": info.parent is not None,
         "is_child": info.spawned_by is not None,
+        "ratings": info.ratings,
         "timer_count": len(info.timers),
     }
+
+
+def outgoing(message: Outgoing) -> Json:
+    return asdict(message, filter=lambda field, _: field.name not in ("metadata", "wait"))
 
 
 def is_question(one: Wait) -> bool:
@@ -127,9 +134,14 @@ def _call(call: Transcript.Call, may_end: MayEnd) -> Json:
             {"id": x.id, "agent": x.agent, "prompt": x.prompt, "status": x.outcome or x.status} for x in call.children
         ],
         "past_reviews": [wait(x, False) for child in call.children for x in child.reviews if x.id not in open_ids],
-        "result": result
-        and {"text": result.text, "outcome": result.outcome, "attachments": _attachments(result.images)},
+        "result": result and _result(result),
     }
+
+
+def _result(result: events.ToolResult) -> Json:
+    """With `whole_chars`, the text is only an excerpt."""
+    whole_chars = result.whole and result.whole.chars
+    return {"text": result.text, "whole_chars": whole_chars, "attachments": _attachments(result.images)}
 
 
 def _malformed(call: Transcript.Call, entries: Mapping[str, Entry]) -> str | None:

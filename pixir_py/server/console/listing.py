@@ -1,15 +1,16 @@
 """The stream that every tab has: a page of sessions, their counts and the inbox, each sent again when it changes."""
 
+import time
 from collections import Counter, deque
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import anyio
 from msgspec import Meta
 
-from ... import InputTooLarge, InvalidInput, Runtime, SessionInfo, SessionNotFound, Wait
+from ... import InputTooLarge, InvalidInput, Outgoing, Runtime, SessionInfo, SessionNotFound, Wait
 from ...aio import conversation
 from ..access import Access
 from ..responses import WriteJson, until_one_ends
@@ -29,24 +30,28 @@ class Filters(Body):
     status: str | None = None
     agent: str | None = None
     search: str = ""
+    rating: Literal["up", "down"] | None = None
     before: Annotated[float, Meta(ge=0, le=1e12)] | None = None
     tie: Annotated[str, Meta(pattern=r"^[0-9A-Za-z_-]{0,64}$")] = ""
 
 
 class Listing:
-    """One page of sessions. The results of a search each have an excerpt."""
+    """One page of sessions. The results of a search, or of a filter by rating, each have an excerpt."""
 
     def __init__(self, access: Access, filters: Filters) -> None:
         self._access, self._filters = access, filters
         self._excerpts: dict[str, Json | None] = {}
+        self._seqs: dict[str, int] = {}
         self._next: Json | None = None
 
     async def look(self) -> Json:
         runtime, words = self._access.runtime, self._filters.search.strip()
         infos = await self._search(words) if words else self._cut(await self._visible(PAGE + 1))
-        for info in infos if words else ():
-            if info.log not in self._excerpts:
+        for info in infos:
+            if words and info.log not in self._excerpts:
                 self._excerpts[info.log] = await lookups.excerpt(runtime, info, words)
+            elif not words and (rating := self._filters.rating) and self._seqs.get(info.log) != info.seq:
+                self._excerpts[info.log], self._seqs[info.log] = await lookups.rated(runtime, info, rating), info.seq
         rows = [{**await forms.row(runtime, info), "excerpt": self._excerpts.get(info.log)} for info in infos]
         return {"type": "sessions", "rows": rows, "next": self._next}
 
@@ -74,10 +79,10 @@ class Listing:
 
     async def _visible(self, limit: int, **more: Any) -> list[SessionInfo]:
         filters, place = self._filters, None
-        if (time := filters.before) is not None:
-            place = SessionInfo(id="", agent="", status="new", created=time, updated=time, seq=1, log=filters.tie)
+        if (moment := filters.before) is not None:
+            place = SessionInfo(id="", agent="", status="new", created=moment, updated=moment, seq=1, log=filters.tie)
         return await self._access.list_sessions(
-            limit, place, order="updated", status=filters.status, agent=filters.agent, **more
+            limit, place, order="updated", status=filters.status, agent=filters.agent, rating=filters.rating, **more
         )
 
 
@@ -88,33 +93,37 @@ async def _matches(visible: Callable[..., Awaitable[list[SessionInfo]]], limit: 
     return sorted({info.id: info for info in found}.values(), key=lambda info: (info.updated, info.log), reverse=True)
 
 
-async def counts(access: Access, search: str = "") -> Json:
-    """Of the sessions that match the search. `at_least` says that there are more than were counted."""
-    at_least, visible = False, partial(access.list_sessions, order="updated")
-    if access.sees_all and not search:
+async def counts(access: Access, search: str = "", rating: str | None = None) -> Json:
+    """Of the sessions that match the search and the rating. `at_least` says that there are more than were counted."""
+    at_least, visible = False, partial(access.list_sessions, order="updated", rating=rating)
+    if access.sees_all and not (search or rating):
         counted = await conversation.count_sessions(access.runtime)
     else:
-        most = _MATCHES_COUNTED if search else _COUNTED
+        most = _MATCHES_COUNTED if search or rating else _COUNTED
         infos = await (_matches(visible, most + 1, search) if search else visible(most + 1))
         counted, at_least = Counter((x.agent, x.status) for x in infos[:most]), len(infos) > most
     rows = [{"agent": agent, "status": status, "count": count} for (agent, status), count in sorted(counted.items())]
     return {"type": "counts", "rows": rows, "at_least": at_least}
 
 
-# The stream, and the inbox
+# The stream, the inbox and what is undelivered
 
 INBOX = 100
+_OWED_SHOWN = 10
+_LATE_SECONDS = 10.0
 _LEAST_REST_SECONDS = 0.1
 _RECHECK_SECONDS = 2.0
 _MOST_SECONDS = 30.0
 
 
 async def stream(access: Access, filters: Filters, write: WriteJson) -> None:
-    await write({"type": "caller", "name": access.caller.name, "agents": access.agents()})
+    pages = {"undelivered": access.caller.may_operate, "spending": access.may_see_spending}
+    await write({"type": "caller", "name": access.caller.name, "agents": access.agents(), "pages": pages})
     sessions = Listing(access, filters)
     if message := await sessions.quick_look():
         await write(message)
-    looks = sessions.look, partial(_inbox, access), partial(counts, access, filters.search.strip())
+    looks = [sessions.look, partial(_inbox, access), partial(counts, access, filters.search.strip(), filters.rating)]
+    looks += [partial(_undelivered, access)] if access.caller.may_operate else []
     await until_one_ends(*(partial(_keep_current, access.runtime, look, write) for look in looks))
 
 
@@ -139,6 +148,21 @@ async def _inbox(access: Access) -> Json:
 
 def _is_for_person(wait: Wait) -> bool:
     return wait.kind == "review" or forms.is_question(wait)
+
+
+async def _undelivered(access: Access) -> Json:
+    """What is owed by the sessions whose posting has failed or is late. Any other message is only on its way."""
+    by_session: dict[str, list[Outgoing]] = {}
+    for message in await access.undelivered():
+        by_session.setdefault(message.session_id, []).append(message)
+    late = time.time() - _LATE_SECONDS
+    stuck = [owed for owed in by_session.values() if owed[0].attempts or owed[0].created < late]
+    sessions = []
+    for owed in stuck[:PAGE]:
+        with suppress(SessionNotFound):
+            row = await forms.row(access.runtime, await access.info(owed[0].session_id))
+            sessions.append({"session": row, "messages": list(map(forms.outgoing, owed[:_OWED_SHOWN]))})
+    return {"type": "undelivered", "sessions": sessions, "count": sum(map(len, stuck))}
 
 
 async def _keep_current(runtime: Runtime, look: Callable[[], Awaitable[Json]], write: WriteJson) -> None:

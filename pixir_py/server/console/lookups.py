@@ -1,4 +1,4 @@
-"""Single facts that only a log has, read from its end: where a word is, how a wait ended, and how a turn did."""
+"""Single facts that only a log has, read from its end: where a word or a rating is, how a wait ended, and how a turn did."""
 
 import re
 import unicodedata
@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import TypeVar
 
-from ... import CorruptLog, Event, LogTruncated, Runtime, Session, SessionInfo, SessionNotFound, UnsupportedVersion
+from ... import CorruptLog, Event, LogTruncated, Runtime, Session, SessionInfo, SessionNotFound, UnsupportedVersion, events
 from ...aio import conversation
 from ..routing import Json
 
@@ -75,6 +75,21 @@ async def excerpt(runtime: Runtime, info: SessionInfo, search: str) -> Json | No
                     "seq": event.seq,
                     "turn": event.turn if event.type != "history_edited" else None,
                 }
+        return None
+
+    return await _newest(runtime, info, find)
+
+
+async def rated(runtime: Runtime, info: SessionInfo, rating: str) -> Json | None:
+    """The newest turn that has this rating, as an excerpt of the rating's note or else of the turn's prompt."""
+    newest: dict[int | None, events.TurnRated] = {}
+
+    def find(event: Event) -> Json | None:
+        if event.type == "turn_rated":
+            newest.setdefault(event.turn, event)
+        elif event.type == "turn_started" and (given := newest.get(event.turn)) and given.rating == rating:
+            text = " ".join((given.note or event.prompt)[:_CHARS_AFTER].split())
+            return {"before": f"Turn {event.turn}: {text}", "match": "", "seq": event.seq, "turn": event.turn}
         return None
 
     return await _newest(runtime, info, find)

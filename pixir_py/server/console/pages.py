@@ -38,6 +38,8 @@ class Stretch:
         self._after = (stored[0].seq or 1) - 1
         self._is_first = self._after < info.first
         self._entries: dict[str, forms.Entry] = {}
+        self._ratings: dict[str, Json] = {}
+        """By turn. A rating comes after its turn, so the page has it by the time that it shows the turn."""
         for event in stored:
             self._timeline.apply(event)
             self._keep(event, self.transcript.apply(event))
@@ -51,6 +53,7 @@ class Stretch:
         return {
             "entries": [self._form(entry) for entry in entries[start:]],
             "turns": [turn.to_json() for turn in self._timeline.turns.values()],
+            "ratings": self._ratings,
             "earlier": None if self._is_first and not start else f"{self._after}:{self.transcript.seq}:{start}",
         }
 
@@ -60,13 +63,17 @@ class Stretch:
         self._keep(event, changes)
         if event.type == "history_edited":
             return {"type": "page", "edited": True, **self.page()}
+        if event.type == "turn_rated":
+            return {"type": "rated", "turn": event.turn, "rating": self._ratings[str(event.turn)]}
         if not (changed or changes):
             return None
         turn = changed and changed[0].to_json(changed[1])
         return {"type": "changes", "changes": [self._change(change) for change in changes], "turn": turn}
 
     def _keep(self, event: Event, changes: list[Transcript.Change]) -> None:
-        if event.type == "history_edited" and self._is_first:
+        if event.type == "turn_rated":
+            self._ratings[str(event.turn)] = {"rating": event.rating, "note": event.note, "by": event.by}
+        elif event.type == "history_edited" and self._is_first:
             self._entries = {entry.id: entry for entry in self.transcript.entries}
         elif event.type == "history_edited":
             self._entries |= {entry.id: entry for entry in _told_in_place(event)}
@@ -199,6 +206,7 @@ async def _summary(access: Access, info: SessionInfo) -> Json:
         **await forms.row(access.runtime, info),
         "created": info.created,
         "turns": info.turns,
+        "account": info.account if access.may_see_spending else None,
         "retry_at": info.retry_at,
         "is_vacuumed": info.first > 1,
         "metadata": forms.fields(info.metadata),

@@ -31,14 +31,18 @@ def on(screen, *, any_size=True):
 
 
 class Model:
-    """It takes `steps` first, and then echoes. `paid` lists the refunds that ran, and `slow` waits for `go_on`."""
+    """It takes `steps` first, and then echoes. `paid` lists the refunds that ran, and `slow` waits for `go_on`.
+
+    The agent `bot` has an outbox, which fails until `go_on` and then adds to `posted`.
+    """
 
     def __init__(self):
-        self.steps, self.paid, self.go_on = [], [], threading.Event()
+        self.steps, self.paid, self.posted, self.go_on = [], [], [], threading.Event()
 
     def reset(self):
         self.steps.clear()
         self.paid.clear()
+        self.posted.clear()
         self.go_on.clear()
 
     def agents(self):
@@ -64,6 +68,16 @@ class Model:
         def route() -> None:
             """Have someone choose how it travels."""
 
+        @tool
+        def logs(lines: int) -> str:
+            """Give a long text."""
+            return "".join(f"line {number}\n" for number in range(lines))
+
+        def post(message):
+            if not self.go_on.is_set():
+                raise ConnectionError("The chat service is down.")
+            self.posted.append(message.text)
+
         def answer(request):
             step = self.steps.pop(0) if self.steps else echo
             return step(request) if callable(step) else step
@@ -71,8 +85,8 @@ class Model:
         model = ScriptedProvider(answer)
         expert = Agent("expert", model, tools=[refund])
         clerk = Agent("clerk", model, tools=[subagent(expert)])
-        tools = [refund, slow, ship, route, ask_user, subagent(clerk), handoff("billing")]
-        return [Agent("shop", model, tools=tools), Agent("billing", model)]
+        tools = [refund, slow, ship, route, logs, ask_user, subagent(clerk), handoff("billing")]
+        return [Agent("shop", model, tools=tools), Agent("billing", model), Agent("bot", model, outbox=post)]
 
 
 @frozen

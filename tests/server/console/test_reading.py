@@ -185,3 +185,16 @@ def test_a_call_that_no_worker_runs_does_not_spin(console):
     expect(console.log.locator(".icon-loader-circle")).to_have_count(0)
     console.button("Resume").click()
     expect(console.log.locator(".children .status")).to_have_text("Done")
+
+
+@on("desktop-dark")
+def test_a_large_result_is_read_whole(console):
+    console.open(console.start("s", "Look.", steps=[call("logs", lines=200_000), "Seen."]))
+    console.button("Open all 2,288,890 characters").click()
+    whole = console.page.get_by_role("dialog")
+    expect(whole.locator("pre").last).to_contain_text("line 199999")
+    assert "".join(whole.locator("pre").all_text_contents()) == "".join(f"line {n}\n" for n in range(200_000))
+    with console.page.expect_download() as download:
+        console.button("Download").click()
+    assert Path(download.value.path()).stat().st_size == 2_288_890
+    console.button("Close").click()

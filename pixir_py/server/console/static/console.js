@@ -11,7 +11,9 @@ import { Session } from "./views/session.js";
 import { Shortcuts } from "./views/shortcuts.js";
 import { Sidebar } from "./views/sidebar.js";
 import { SignIn } from "./views/sign_in.js";
+import { Spending } from "./views/spending.js";
 import { Toasts } from "./views/toasts.js";
+import { Undelivered } from "./views/undelivered.js";
 
 function Console() {
   const route = useRoute();
@@ -24,9 +26,11 @@ function Console() {
   useEffect(() => void (document.title = waiting ? `(${waiting}) pixir-py` : "pixir-py"), [waiting]);
 
   const agents = overview.caller?.agents ?? [];
-  const main = ["session", "new"].includes(route.view)
-    ? html`<${Session} id=${route.id ?? null} place=${route.place} agents=${agents} onDeleted=${stream.reopen} />`
-    : html`<${Inbox} inbox=${overview.inbox} counts=${overview.counts} />`;
+  let main = html`<${Inbox} inbox=${overview.inbox} counts=${overview.counts} />`;
+  if (["session", "new"].includes(route.view))
+    main = html`<${Session} id=${route.id ?? null} place=${route.place} agents=${agents} onDeleted=${stream.reopen} />`;
+  else if (overview.caller?.pages[route.view] !== false)
+    main = { spending: html`<${Spending} />`, undelivered: html`<${Undelivered} undelivered=${overview.undelivered} />` }[route.view] ?? main;
   return html`
     <div class="console" data-view=${route.view}>
       <${Sidebar}

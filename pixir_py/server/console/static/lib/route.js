@@ -2,9 +2,9 @@
 import { setToken } from "./credentials.js";
 import { shared } from "./ui.js";
 
-const FILTERS = ["status", "agent", "search", "before", "tie", "day"];
+const FILTERS = ["status", "agent", "search", "rating", "before", "tie", "day"];
 
-// With an excerpt from a search, the session opens at that place.
+// With an excerpt from the list, the session opens at that place.
 export function sessionLink(id, excerpt) {
   const place = excerpt && { find: excerpt.match, seq: excerpt.seq, turn: excerpt.turn ?? "" };
   return `#${new URLSearchParams({ session: id, ...place })}`;
@@ -22,10 +22,10 @@ function readRoute() {
     fragment.delete("token");
     history.replaceState(null, "", location.pathname + location.search + (fragment.size ? `#${fragment}` : ""));
   }
-  const { session, find, seq, turn } = Object.fromEntries(fragment);
-  const place = find ? { find, seq: Number(seq), turn: Number(turn) || null } : null;
+  const { session, find = "", seq, turn } = Object.fromEntries(fragment);
+  const place = seq ? { find, seq: Number(seq), turn: Number(turn) || null } : null;
   if (session !== undefined) return { view: "session", id: session, place };
-  return { view: ["inbox", "new"].find((view) => fragment.has(view)) ?? "list" };
+  return { view: ["inbox", "new", "undelivered", "spending"].find((view) => fragment.has(view)) ?? "list" };
 }
 
 const onlyFilters = (pairs) => Object.fromEntries([...pairs].filter(([key, value]) => value && FILTERS.includes(key)));

@@ -3,7 +3,7 @@ import { useStream } from "./stream.js";
 import { shared, useMemo } from "./ui.js";
 
 const BATCH_MILLISECONDS = 40;
-const EMPTY = { session: null, entries: [], turns: {}, earlier: null, pending: [], state: [], tree: null, said: null };
+const EMPTY = { session: null, entries: [], turns: {}, ratings: {}, earlier: null, pending: [], state: [], tree: null, said: null };
 
 // Returns the state, its stream, and a function that takes an earlier page. With a null `id` the state stays empty.
 export function useSession(id) {
@@ -37,8 +37,11 @@ function apply(state, { type, ...message }) {
         ...state,
         entries: [...message.entries, ...state.entries],
         turns: { ...byNumber(message.turns), ...state.turns },
+        ratings: { ...message.ratings, ...state.ratings },
         earlier: message.earlier,
       };
+    case "rated":
+      return { ...state, ratings: { ...state.ratings, [message.turn]: message.rating } };
     case "changes":
       return message.changes.reduce(withChange, withTurn(state, message.turn));
     default:
@@ -47,13 +50,14 @@ function apply(state, { type, ...message }) {
 }
 
 // After a reconnection, the earlier pages stay if the new one joins on to them.
-function withLastPage(state, { session = state.session, entries, turns, earlier, edited }) {
+function withLastPage(state, { session = state.session, entries, turns, ratings, earlier, edited }) {
   const mayJoin = earlier && !edited && session.created === state.session?.created;
   const kept = mayJoin ? state.entries.findIndex((entry) => entry.id === entries[0]?.id) : -1;
-  const page = { ...state, session, entries, turns: byNumber(turns), earlier, said: null };
+  const page = { ...state, session, entries, turns: byNumber(turns), ratings, earlier, said: null };
   if (kept < 0) return page;
   const all = [...state.entries.slice(0, kept), ...entries];
-  return { ...page, entries: all, turns: { ...state.turns, ...page.turns }, earlier: state.earlier };
+  const joined = (key) => ({ ...state[key], ...page[key] });
+  return { ...page, entries: all, turns: joined("turns"), ratings: joined("ratings"), earlier: state.earlier };
 }
 
 function withTurn(state, turn) {

@@ -1,9 +1,10 @@
 // A tool call with all that became of it: its arguments, decision, progress, children and result.
-import { capitalized, date, dotted, duration, visible } from "../lib/format.js";
+import { download, fetchBlob, sessionPath, useFetched } from "../lib/api.js";
+import { capitalized, date, dotted, duration, number, visible } from "../lib/format.js";
 import { sessionLink } from "../lib/route.js";
 import { Icon, html, useState } from "../lib/ui.js";
 import { Attachments } from "./attachments.js";
-import { Status } from "./controls.js";
+import { Action, Dialog, Loading, Problem, Status, closeDialog } from "./controls.js";
 import { Fields, LongText } from "./values.js";
 import { Asker, Wait, outcomeInWords, useAboutWait } from "./wait.js";
 
@@ -18,6 +19,7 @@ const ICONS = {
 };
 const PROGRESS_CHARS = 16_000;
 const PAST_REVIEWS = 5;
+const PIECE = /[^]{1,30000}(?:[^\n]{0,2000}\n|[\udc00-\udfff])?/g; // It ends with a line, if one ends soon.
 
 // `run` is the span of the waterfall in which the tool ran. `cards` are those of its own and its descendants' waits.
 // `isStalled` says that no worker runs the turn.
@@ -67,6 +69,7 @@ export function Call({ entry: call, run, cards = [], isStalled, sessionId }) {
               html`
                 <div class="result">
                   <${LongText} class="code" text=${result.text} />
+                  ${result.whole_chars && html`<${WholeResult} sessionId=${sessionId} call=${call} />`}
                   <${Attachments} sessionId=${sessionId} attachments=${result.attachments} />
                   ${run?.by && html`<p class="hint">Given by ${run.by}</p>`}
                 </div>
@@ -76,6 +79,37 @@ export function Call({ entry: call, run, cards = [], isStalled, sessionId }) {
       `}
       ${waits}
     </article>
+  `;
+}
+
+function WholeResult({ sessionId, call }) {
+  const [isOpen, setOpen] = useState(false);
+  const path = sessionPath(sessionId, "/results/-", { call_id: call.id });
+  return html`
+    <p class="caption">
+      This is an excerpt.
+      <button class="link" onClick=${() => setOpen(true)}>Open all ${number(call.result.whole_chars)} characters</button>
+    </p>
+    ${isOpen && html`
+      <${Dialog} title="The whole result of ${visible(call.tool)}" class="wide" onClose=${() => setOpen(false)}>
+        <${FetchedText} path=${path} />
+        <footer>
+          <${Action} icon="download" onPress=${() => download(path, `${call.id}.txt`)}>Download<//>
+          <button onClick=${closeDialog}>Close</button>
+        </footer>
+      <//>
+    `}
+  `;
+}
+
+// A browser lays out only the pieces that are in view, and its own search still finds what is in the others.
+function FetchedText({ path }) {
+  const { value: pieces, problem } = useFetched(path, async () => (await (await fetchBlob(path)).text()).match(PIECE) ?? []);
+  return html`
+    <div class="scroller whole-text" tabindex="0">
+      ${pieces?.map((piece) => html`<pre>${piece}</pre>`) ?? (!problem && html`<${Loading} what="Loading" />`)}
+      <${Problem} text=${problem} />
+    </div>
   `;
 }
 

@@ -50,11 +50,11 @@ export function Copy({ text, label }) {
   return (navigator.clipboard && html`<${IconButton} icon="copy" label=${label} onClick=${copy} />`);
 }
 
-export function Dialog({ title, onClose, children }) {
+export function Dialog({ title, onClose, children, ...props }) {
   const element = useRef();
   useLayoutEffect(() => element.current.showModal(), []);
   return html`
-    <dialog ref=${element} aria-label=${title} onClose=${onClose}>
+    <dialog ref=${element} aria-label=${title} onClose=${onClose} ...${props}>
       <h2>${title}</h2>
       ${children}
     </dialog>

@@ -18,7 +18,7 @@ const NEAR_TOP_PIXELS = 400;
 const UNFOLDING_MILLISECONDS = 1000;
 
 export function Conversation({ state, place, draft, addEarlier }) {
-  const { session, entries, turns, earlier, pending } = state;
+  const { session, entries, turns, ratings, earlier, pending } = state;
   const { scroller, isAtEnd, goToEnd, goTo, onScroll, onClick } = useFollowedEnd(entries[0]?.id);
   const loading = useAction();
   const loadEarlier = (more) =>
@@ -33,21 +33,22 @@ export function Conversation({ state, place, draft, addEarlier }) {
   const sending = draft.use().outbox.filter((message) => !message.isUnconfirmed);
   useLayoutEffect(() => void (sending.length && goToEnd()), [sending.length]);
 
-  // A search's result opens at its place, which may be in an earlier page.
+  // A row with an excerpt opens at its place, which may be in an earlier page.
   const reached = useRef();
   useEffect(() => {
     if (!place || reached.current === place || loading.isBusy) return;
-    const hasWord = (entry) => (entry.text ?? entry.result?.text)?.includes(place.find);
+    const hasWord = (entry) => (place.find ? (entry.text ?? entry.result?.text)?.includes(place.find) : entry.kind !== "notice");
     const entry = entries.findLast((one) => one.turn === place.turn && hasWord(one));
     if (!entry && earlier && !loading.problem) return void loadEarlier({ reach: place.seq });
     reached.current = place;
-    if (entry) goTo(scroller.current.querySelector(`[data-entry="${CSS.escape(entry.id)}"]`));
+    const element = entry && scroller.current.querySelector(`[data-entry="${CSS.escape(entry.id)}"]`);
+    if (element) goTo(element);
   }, [place, earlier, loading.isBusy]);
 
   const waits = useMemo(() => entries.flatMap((x) => x.waits?.map((wait) => ({ ...wait, entry: x.id })) ?? []), [entries]);
   const [cards] = useWaitCards(waits);
   const cardKeys = cards.map(({ key, isGone }) => key + isGone).join();
-  const rows = useMemo(() => rowsOf(entries, turns, session, cards), [entries, turns, session.status, cardKeys]);
+  const rows = useMemo(() => rowsOf(state, cards), [entries, turns, ratings, session.status, cardKeys]);
 
   return html`
     <div class="conversation">
@@ -90,7 +91,7 @@ export function Conversation({ state, place, draft, addEarlier }) {
   `;
 }
 
-function rowsOf(entries, turns, { id: sessionId, status, is_child, is_fork }, cards) {
+function rowsOf({ entries, turns, ratings, session: { id: sessionId, status, is_child, is_fork } }, cards) {
   const isStalled = status === "orphaned" || status === "hibernated";
   const cardsOf = Map.groupBy(cards, (card) => card.item.entry);
   const lastCopied = is_fork && entries[0]?.turn === null && entries.find((_, i) => entries[i + 1]?.turn !== null);
@@ -103,7 +104,7 @@ function rowsOf(entries, turns, { id: sessionId, status, is_child, is_fork }, ca
     if (entry === lastCopied) return [row, html`<p key="fork" class="divider"><${Icon} name="git-fork" />The fork begins here</p>`];
     const turn = lastOfTurn.get(entry.turn) === entry && turns[entry.turn];
     if (!turn) return [row];
-    return [row, html`<${TurnFooter} key="turn ${turn.number}" mayFork=${!is_child} ...${{ turn, sessionId }} />`];
+    return [row, html`<${TurnFooter} key="turn ${turn.number}" isRoot=${!is_child} rated=${ratings[turn.number]} ...${{ turn, sessionId }} />`];
   });
 }
 

@@ -79,7 +79,8 @@ function Facts({ session }) {
           <${Copy} text=${session.id} label="Copy the id" />
         `,
       )}
-      ${fact("Agent", session.agent)} ${fact("Started", date(session.created))}
+      ${fact("Agent", session.agent)} ${fact("Account", session.account)}
+      ${fact("Started", date(session.created))}
       ${fact("Last active", html`<${Time} time=${session.updated} />`)}
       ${fact("Turns", number(session.turns))} ${fact("Tokens", split(session.usage))}
       ${fact("Cost", cost(session.usage))} ${fact("Forked from", link(session.forked_from))}

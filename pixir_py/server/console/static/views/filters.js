@@ -1,7 +1,8 @@
-// Search, and the filters by agent and status with their counts.
+// Search, and the filters by agent, status and rating.
 import { focusNext } from "../lib/focus.js";
 import { capitalized, number } from "../lib/format.js";
 import { Icon, html, useEffect, useRef, useState } from "../lib/ui.js";
+import { RATINGS } from "./rating.js";
 
 const STATUSES = ["running", "waiting", "error", "orphaned", "hibernated", "finished", "new"];
 const TYPING_MILLISECONDS = 250;
@@ -32,6 +33,18 @@ export function Filters({ counts, filters, setFilters, isStale }) {
       <b>${label({ status })}</b>
     </button>
   `;
+  const thumb = ([rating, name]) => html`
+    <button
+      key=${rating}
+      class="chip"
+      aria-label=${name}
+      title=${name}
+      aria-pressed=${rating === filters.rating}
+      onClick=${() => narrow({ rating: rating === filters.rating ? null : rating })}
+    >
+      <${Icon} name="thumbs-${rating}" />
+    </button>
+  `;
 
   return html`
     <div class="filters">
@@ -46,7 +59,9 @@ export function Filters({ counts, filters, setFilters, isStale }) {
           ${agents.map((agent) => html`<option key=${agent} value=${agent}>${agent} (${label({ agent })})</option>`)}
         </select>
       </div>
-      <div class="chips" role="group" aria-label="Filter by status">${[undefined, ...statuses].map(chip)}</div>
+      <div class="chips" role="group" aria-label="Filter by status and rating">
+        ${[undefined, ...statuses].map(chip)}${Object.entries(RATINGS).map(thumb)}
+      </div>
     </div>
   `;
 }

@@ -6,6 +6,7 @@ import { useSteadyRows } from "../lib/steady.js";
 import { stored } from "../lib/storage.js";
 import { Icon, html, useLayoutEffect, useRef } from "../lib/ui.js";
 import { IconButton, Loading, Placeholder, Time } from "./controls.js";
+import { RATINGS } from "./rating.js";
 
 export function SessionList({ page, current, filters, setFilters, stream, isStale }) {
   const isFiltered = Object.keys(filters).length > 0;
@@ -65,6 +66,7 @@ function Rows({ sessions, current }) {
                 <span class="clip">${session.agent}</span>
                 ${session.is_fork && html`<span class="tag">Fork</span>`}
                 ${session.is_child && html`<span title="A child"><${Icon} name="corner-down-right" /></span>`}
+                ${session.ratings.map((rating) => html`<span title=${RATINGS[rating]}><${Icon} name="thumbs-${rating}" /></span>`)}
                 ${session.timer_count > 0 && html`
                   <span title=${plural(session.timer_count, "timer")}><${Icon} name="clock" /></span>
                 `}

@@ -1,6 +1,6 @@
-// The left side, which is the first screen on a phone: the way to the inbox, the filters and the sessions.
+// The left side, which is the first screen on a phone: the ways to the other pages, the filters and the sessions.
 import { setToken, token } from "../lib/credentials.js";
-import { number } from "../lib/format.js";
+import { capitalized, compact, number } from "../lib/format.js";
 import { dropStoredFiles } from "../lib/storage.js";
 import { Icon, html } from "../lib/ui.js";
 import { IconButton } from "./controls.js";
@@ -11,7 +11,15 @@ import { isHelpOpen } from "./shortcuts.js";
 const signOut = () => (dropStoredFiles(), setToken(null));
 
 export function Sidebar({ overview, route, filters, setFilters, stream, isStale }) {
-  const waiting = overview.inbox?.count;
+  const [waiting, owed] = [overview.inbox?.count, overview.undelivered?.count];
+  const pages = overview.caller?.pages ?? {};
+  const link = (view, icon, count) => html`
+    <a class="page-link" data-page=${view} href="#${view}" aria-current=${view === route.view.replace("list", "inbox") ? "page" : null}>
+      <${Icon} name=${icon} />
+      <span>${capitalized(view)}</span>
+      ${count && html`<b>${count}</b>`}
+    </a>
+  `;
   return html`
     <nav class="sidebar" aria-label="Sessions" tabindex="-1">
       <header>
@@ -24,11 +32,11 @@ export function Sidebar({ overview, route, filters, setFilters, stream, isStale 
           New
         </a>
       </header>
-      <a class="inbox-link" href="#inbox" aria-current=${["inbox", "list"].includes(route.view) ? "page" : null}>
-        <${Icon} name="inbox" />
-        <span>Inbox</span>
-        ${waiting > 0 && html`<b>${number(waiting)} waiting</b>`}
-      </a>
+      <div class="page-links">
+        ${link("inbox", "inbox", waiting > 0 && `${number(waiting)} waiting`)}
+        ${pages.undelivered && link("undelivered", "send", owed > 0 && compact(owed))}
+        ${pages.spending && link("spending", "chart-column")}
+      </div>
       <${Filters} counts=${overview.counts} ...${{ filters, setFilters, isStale }} />
       <${SessionList} page=${overview.sessions} current=${route.id} ...${{ filters, setFilters, stream, isStale }} />
     </nav>

@@ -1,10 +1,22 @@
-// The line under each turn, which unfolds into a waterfall of its requests, reviews and tools.
+// The line under each turn, with its rating. It unfolds into a waterfall of its requests, reviews and tools.
 import { cost, date, dotted, duration, now, number, tokens } from "../lib/format.js";
 import { Icon, html, useState, useTicks } from "../lib/ui.js";
 import { fork } from "./actions.js";
 import { Action } from "./controls.js";
+import { Rating, Thumbs } from "./rating.js";
 
-export function TurnFooter({ turn, sessionId, mayFork }) {
+export function TurnFooter({ turn, rated, sessionId, isRoot }) {
+  const about = { sessionId, rated, turn: turn.number };
+  return html`
+    <div class="turn-footer">
+      <${Turn} ...${{ turn, sessionId, mayFork: isRoot }} />
+      ${turn.end !== null && isRoot && html`<${Thumbs} ...${about} />`}
+      ${rated && html`<${Rating} ...${about} />`}
+    </div>
+  `;
+}
+
+function Turn({ turn, sessionId, mayFork }) {
   const [isOpen, setOpen] = useState(false);
   const ended = turn.end !== null;
   useTicks(isOpen && !ended ? 250 : null);
