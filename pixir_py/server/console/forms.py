@@ -4,6 +4,7 @@ JSON that a model, a tool or an application wrote goes as text, since JavaScript
 """
 
 import json
+import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -29,6 +30,10 @@ from ..routing import Json
 
 Entry = Transcript.Entry
 MayEnd = Callable[[Wait], bool]
+
+_STEP_CHARS = 1_000
+_CHANGED = re.compile(r"(?P<text>.*)\nRecorded: (?P<recorded>(?s:.*))\nNow: (?P<now>(?s:.*))\n(?P<hint>.*)")
+"""The message of `workflow_changed`."""
 
 
 def fields(values: Mapping[str, Any] | None) -> list[tuple[str, str]] | None:
@@ -105,10 +110,18 @@ def entry(one: Entry, may_end: MayEnd, entries: Mapping[str, Entry]) -> Json:
                 "text": one.text,
                 "reasoning": one.reasoning,
                 "finish": one.finish,
+                "by_model": one.by_model,
                 **hosted,
             }
         case Transcript.Notice():
-            return {**base, "kind": "notice", "topic": one.topic, "text": one.text}
+            changed = _CHANGED.fullmatch(one.text) if one.topic == "trouble" else None
+            return {
+                **base,
+                "kind": "notice",
+                "topic": one.topic,
+                "text": one.text,
+                **(changed.groupdict() if changed else {}),
+            }
     return {**base, "kind": "call", **_call(one, may_end), "malformed": _malformed(one, entries)}
 
 
@@ -138,10 +151,18 @@ def _call(call: Transcript.Call, may_end: MayEnd) -> Json:
     }
 
 
-def _result(result: events.ToolResult) -> Json:
+def step(call: Transcript.Call, may_end: MayEnd) -> Json:
+    """A call inside a call. There may be very many, so empty fields are left out and a long result is cut."""
+    form = {"id": call.id, "wakes_at": call.wakes_at, **_call(call, may_end)}
+    form["result"] = call.result and _result(call.result, _STEP_CHARS)
+    return {key: value for key, value in form.items() if value}
+
+
+def _result(result: events.ToolResult, most_chars: int | None = None) -> Json:
     """With `whole_chars`, the text is only an excerpt."""
-    whole_chars = result.whole and result.whole.chars
-    return {"text": result.text, "whole_chars": whole_chars, "attachments": _attachments(result.images)}
+    text, chars = result.text[:most_chars], result.whole.chars if result.whole else len(result.text)
+    whole_chars = chars if result.whole or len(text) < chars else None
+    return {"text": text, "whole_chars": whole_chars, "attachments": _attachments(result.images)}
 
 
 def _malformed(call: Transcript.Call, entries: Mapping[str, Entry]) -> str | None:

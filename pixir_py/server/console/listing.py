@@ -122,8 +122,8 @@ async def stream(access: Access, filters: Filters, write: WriteJson) -> None:
     sessions = Listing(access, filters)
     if message := await sessions.quick_look():
         await write(message)
-    looks = [sessions.look, partial(_inbox, access), partial(counts, access, filters.search.strip(), filters.rating)]
-    looks += [partial(_undelivered, access)] if access.caller.may_operate else []
+    count = partial(counts, access, filters.search.strip(), filters.rating)
+    looks = sessions.look, partial(_inbox, access), count, partial(_undelivered, access)
     await until_one_ends(*(partial(_keep_current, access.runtime, look, write) for look in looks))
 
 

@@ -1,4 +1,4 @@
-"""Single facts that only a log has, read from its end: where a word or a rating is, how a wait ended, and how a turn did."""
+"""Single facts that only a log has, read from its end: where a word or a rating is, and how a wait or a turn ended."""
 
 import re
 import unicodedata
@@ -6,7 +6,17 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import TypeVar
 
-from ... import CorruptLog, Event, LogTruncated, Runtime, Session, SessionInfo, SessionNotFound, UnsupportedVersion, events
+from ... import (
+    CorruptLog,
+    Event,
+    LogTruncated,
+    Runtime,
+    Session,
+    SessionInfo,
+    SessionNotFound,
+    UnsupportedVersion,
+    events,
+)
 from ...aio import conversation
 from ..routing import Json
 

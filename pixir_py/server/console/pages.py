@@ -4,11 +4,11 @@ The log is read from its end, so that opening a long conversation costs no more 
 """
 
 import re
-from collections import deque
-from collections.abc import Sequence
+from collections import defaultdict, deque
+from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import cast
+from typing import TypeVar, cast
 
 import anyio
 from attrs import asdict, evolve
@@ -20,6 +20,8 @@ from ..responses import WriteJson, until_one_ends
 from ..routing import Json
 from . import forms, lookups
 from .timeline import Timeline
+
+T = TypeVar("T")
 
 TURNS = 20
 ENTRIES = 200
@@ -33,36 +35,46 @@ _CURSOR = re.compile(r"(\d{1,18}):(\d{1,18}):(\d{1,18})", re.ASCII)
 class Stretch:
     """What a part of a log shows: its transcript and its timeline. It begins at the log's start or at a turn's."""
 
-    def __init__(self, info: SessionInfo, stored: Sequence[Event], may_end: forms.MayEnd) -> None:
+    def __init__(self, info: SessionInfo, after: int, may_end: forms.MayEnd) -> None:
         self.transcript, self._timeline, self._may_end = Transcript(info.id), Timeline(), may_end
-        self._after = (stored[0].seq or 1) - 1
-        self._is_first = self._after < info.first
+        self._after, self._is_first = after, after < info.first
         self._entries: dict[str, forms.Entry] = {}
+        self._steps: defaultdict[str, dict[str, Transcript.Call]] = defaultdict(dict)
+        """By the outermost call that they are in. They are no entries of a page, but a part of that call's."""
         self._ratings: dict[str, Json] = {}
         """By turn. A rating comes after its turn, so the page has it by the time that it shows the turn."""
-        for event in stored:
-            self._timeline.apply(event)
-            self._keep(event, self.transcript.apply(event))
 
-    def page(self, upto: int | None = None, *, is_whole: bool = False) -> Json:
+    @classmethod
+    async def of(cls, info: SessionInfo, stored: Sequence[Event], may_end: forms.MayEnd) -> "Stretch":
+        stretch = cls(info, (stored[0].seq or 1) - 1, may_end)
+        async for event in _paced(stored):
+            stretch._timeline.apply(event)
+            stretch._keep(event, stretch.transcript.apply(event))
+        return stretch
+
+    async def page(self, upto: int | None = None, *, is_whole: bool = False) -> Json:
         """The last of its entries, or of the first `upto`. An open turn is never split, since it can still change."""
         entries, open_turn = list(self._entries.values())[:upto], self._timeline.open_turn
         start = 0 if is_whole else max(0, len(entries) - ENTRIES)
         if open_turn and upto is None:
             start = next((i for i in range(start) if entries[i].turn == open_turn.number), start)
+        shown = [self._form(entry) for entry in entries[start:]]
+        for form in shown:
+            if steps := self._steps.get(form["id"]):
+                form["steps"] = [self._form(step) async for step in _paced(steps.values())]
         return {
-            "entries": [self._form(entry) for entry in entries[start:]],
+            "entries": shown,
             "turns": [turn.to_json() for turn in self._timeline.turns.values()],
             "ratings": self._ratings,
             "earlier": None if self._is_first and not start else f"{self._after}:{self.transcript.seq}:{start}",
         }
 
-    def message_for(self, event: Event, changes: list[Transcript.Change]) -> Json | None:
+    async def message_for(self, event: Event, changes: list[Transcript.Change]) -> Json | None:
         """The message that brings the page up to date with an event, which the transcript has taken."""
         changed = self._timeline.apply(event)
         self._keep(event, changes)
         if event.type == "history_edited":
-            return {"type": "page", "edited": True, **self.page()}
+            return {"type": "page", "edited": True, **await self.page()}
         if event.type == "turn_rated":
             return {"type": "rated", "turn": event.turn, "rating": self._ratings[str(event.turn)]}
         if not (changed or changes):
@@ -74,17 +86,25 @@ class Stretch:
         if event.type == "turn_rated":
             self._ratings[str(event.turn)] = {"rating": event.rating, "note": event.note, "by": event.by}
         elif event.type == "history_edited" and self._is_first:
-            self._entries = {entry.id: entry for entry in self.transcript.entries}
+            self._entries = {x.id: x for x in self.transcript.entries if x.id not in self._timeline.steps}
         elif event.type == "history_edited":
             self._entries |= {entry.id: entry for entry in _told_in_place(event)}
         else:
-            self._entries |= {x.entry.id: x.entry for x in changes if _is_stored(x.entry)}
+            for entry in (change.entry for change in changes if _is_stored(change.entry)):
+                if isinstance(entry, Transcript.Call) and (step := self._timeline.steps.get(entry.id)):
+                    self._steps[step.root][entry.id] = entry
+                else:
+                    self._entries[entry.id] = entry
 
     def _form(self, entry: forms.Entry) -> Json:
+        if isinstance(entry, Transcript.Call) and (step := self._timeline.steps.get(entry.id)):
+            return forms.step(entry, self._may_end) | asdict(step)
         return forms.entry(entry, self._may_end, self._entries)
 
     def _change(self, change: Transcript.Change) -> Json:
         match change.kind, change.entry:
+            case _, entry if entry.id in self._timeline.steps:
+                return {"op": "step", "step": self._form(entry)}
             case "appended", entry:
                 return {"op": "append", "id": entry.id, "field": change.field, "text": change.text}
             case "retracted", entry:
@@ -96,6 +116,14 @@ class Stretch:
             case _, Transcript.Notice(stored=False, text=text):
                 return {"op": "say", "text": text}
         return {"op": "put", "entry": self._form(change.entry)}
+
+
+async def _paced(items: Iterable[T]) -> AsyncIterator[T]:
+    """Lets other tasks run now and then, since one turn may have 100,000 steps."""
+    for count, item in enumerate(items, 1):
+        yield item
+        if count % _EVENTS_AT_ONCE == 0:
+            await anyio.lowlevel.checkpoint()
 
 
 def _is_stored(entry: forms.Entry) -> bool:
@@ -143,7 +171,8 @@ async def earlier(access: Access, id: str, cursor: str, reach: int | None = None
         stored: Sequence[Event] = await conversation.read_log(session, after=after, limit=upto - after)
     else:
         stored = await read_back(session, info, after, reach)
-    return Stretch(info, stored, may_end=lambda wait: False).page(left or None, is_whole=reach is not None)
+    stretch = await Stretch.of(info, stored, may_end=lambda wait: False)
+    return await stretch.page(left or None, is_whole=reach is not None)
 
 
 # The stream of one session
@@ -156,9 +185,9 @@ _AT_REST = "new", "finished", "error"
 
 async def stream(access: Access, id: str, write: WriteJson) -> None:
     info, root, session = await access.info(id), await access.root(id), Session(access.runtime, id)
-    stretch = Stretch(info, await read_back(session, info, info.seq), partial(access.may_end, root=root))
+    stretch = await Stretch.of(info, await read_back(session, info, info.seq), partial(access.may_end, root=root))
     # The page goes first, since a subscription loads the whole session.
-    await write({"type": "page", "session": await _summary(access, info), **stretch.page()})
+    await write({"type": "page", "session": await _summary(access, info), **await stretch.page()})
     stale, tree = anyio.Event(), _Tree(access)
 
     async def send_changes() -> None:
@@ -166,7 +195,7 @@ async def stream(access: Access, id: str, write: WriteJson) -> None:
             async for event, changes in updates:
                 if event.type == "session_updated":
                     await access.info(id)  # New metadata may hide the session from this caller.
-                if message := stretch.message_for(event, changes):
+                if message := await stretch.message_for(event, changes):
                     await write(message)
                 if event.seq or event.type == "turn_orphaned":
                     stale.set()
@@ -176,7 +205,7 @@ async def stream(access: Access, id: str, write: WriteJson) -> None:
         nonlocal stale
         shown: Json = {}
         while True:
-            stale = anyio.Event()
+            stale, began = anyio.Event(), anyio.current_time()
             details = {
                 "session": await _summary(access, await access.info(id)),
                 "pending": await _pending(session, stretch.transcript),
@@ -185,11 +214,11 @@ async def stream(access: Access, id: str, write: WriteJson) -> None:
             }
             if news := {key: value for key, value in details.items() if shown.get(key) != value}:
                 await write({"type": "details", **news})
-            shown = details
+            shown, cost = details, anyio.current_time() - began
             # Other members of a tree can change with no event in this log.
             with anyio.move_on_after(_TREE_SECONDS if tree.is_at_work else None):
                 await stale.wait()
-            await anyio.sleep(_REST_SECONDS)
+            await anyio.sleep(min(max(_REST_SECONDS, 4 * cost), _TREE_SECONDS))
 
     await until_one_ends(send_changes, send_details)
 

@@ -46,12 +46,24 @@ class Turn:
         return {**asdict(self, filter=lambda field, _: field.name != "spans"), "spans": spans}
 
 
+@define
+class Step:
+    """A call inside a call, which has no bar. `root` is the outermost call that it is in."""
+
+    root: str
+    parent: str
+    place: str
+    start: float
+    end: float | None = None
+
+
 class Timeline:
     """The turns of one stretch of a log, which begins at a turn's start or before."""
 
     def __init__(self) -> None:
         self.turns: dict[int, Turn] = {}
         self.open_turn: Turn | None = None
+        self.steps: dict[str, Step] = {}
         self._open: dict[str, int] = {}
         self._call_ids: dict[str, str] = {}
         """The call that each review and each child belongs to."""
@@ -92,7 +104,17 @@ class Timeline:
                 self._end(turn, _MODEL, event, "lost its worker")
 
     def _apply_to_calls(self, turn: Turn, event: Event) -> None:
+        step = self.steps.get(getattr(event, "call_id", ""))
         match event.type:
+            case "step_requested":
+                root = self.steps[event.parent].root if event.parent in self.steps else event.parent
+                self.steps[event.call_id] = Step(root, event.parent, event.place, event.time)
+            case "delegated":
+                self._call_ids |= {child.id: step.root if step else event.call_id for child in event.children}
+            case "tool_result" if step:
+                step.end = event.time
+            case _ if step:
+                pass
             case "review_requested":
                 self._call_ids[event.review_id] = event.call_id
                 self._begin(turn, event.call_id, event, "review", f"Review of {event.tool}")
@@ -108,8 +130,6 @@ class Timeline:
                 span.kind = "wait"
             case "result_resolved" if span := self._span(turn, event.call_id):
                 span.by = event.by
-            case "delegated":
-                self._call_ids |= {child.id: event.call_id for child in event.children}
             case "child_reported" if span := self._span(turn, self._call_ids.get(event.child, "")):
                 span.usage += event.usage
             case "tool_result":

@@ -2,6 +2,7 @@
 
 import os
 import threading
+from contextlib import suppress
 from typing import Literal
 from urllib.parse import quote, urlencode
 
@@ -9,7 +10,7 @@ import pytest
 from attrs import frozen
 from playwright.sync_api import expect
 
-from pixir_py import Agent, ToolContext, handoff, subagent, tool
+from pixir_py import Agent, Flow, StepFailed, ToolContext, handoff, subagent, tool, workflow
 from pixir_py.sync import conversation
 from pixir_py.testing import ScriptedProvider
 from pixir_py.tools import ask_user
@@ -33,14 +34,17 @@ def on(screen, *, any_size=True):
 class Model:
     """It takes `steps` first, and then echoes. `paid` lists the refunds that ran, and `slow` waits for `go_on`.
 
-    The agent `bot` has an outbox, which fails until `go_on` and then adds to `posted`.
+    The agent `bot` has an outbox, which fails until `go_on` and then adds to `posted`. Changing `lines`
+    changes the code of the workflow `settle`.
     """
 
     def __init__(self):
         self.steps, self.paid, self.posted, self.go_on = [], [], [], threading.Event()
+        self.lines = 300
 
     def reset(self):
         self.steps.clear()
+        self.lines = 300
         self.paid.clear()
         self.posted.clear()
         self.go_on.clear()
@@ -73,6 +77,31 @@ class Model:
             """Give a long text."""
             return "".join(f"line {number}\n" for number in range(lines))
 
+        @workflow
+        async def settle(flow: Flow, orders: int) -> str:
+            """Read the log, and then refund each order a day after an expert has looked at it."""
+
+            async def one(order):
+                await flow.ask("expert", f"Check order {order}.")
+                await flow.call(refund, order=order)
+                await flow.sleep(86_400)
+
+            await flow.call(logs, lines=self.lines)
+            await flow.gather(*map(one, range(orders)))
+            return "Settled."
+
+        async def check(number: int) -> int:
+            if number % 4_000 == 77:
+                raise ValueError(f"Number {number} is wrong.")
+            return number
+
+        @workflow
+        async def audit(flow: Flow, count: int) -> None:
+            """Check many numbers."""
+            with suppress(StepFailed):
+                await flow.gather(*(flow.call(check, number=number) for number in range(count)))
+            await flow.call(refund, order=count)
+
         def post(message):
             if not self.go_on.is_set():
                 raise ConnectionError("The chat service is down.")
@@ -85,7 +114,7 @@ class Model:
         model = ScriptedProvider(answer)
         expert = Agent("expert", model, tools=[refund])
         clerk = Agent("clerk", model, tools=[subagent(expert)])
-        tools = [refund, slow, ship, route, logs, ask_user, subagent(clerk), handoff("billing")]
+        tools = [refund, slow, ship, route, logs, settle, audit, ask_user, subagent(clerk), handoff("billing")]
         return [Agent("shop", model, tools=tools), Agent("billing", model), Agent("bot", model, outbox=post)]
 
 

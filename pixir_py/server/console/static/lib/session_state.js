@@ -1,4 +1,5 @@
 // What the page knows of one session. The server folds the events, and this only applies its messages.
+import { StepTree } from "./step_tree.js";
 import { useStream } from "./stream.js";
 import { shared, useMemo } from "./ui.js";
 
@@ -27,7 +28,10 @@ function emptySession() {
 
 const byNumber = (turns) => Object.fromEntries(turns.map((turn) => [turn.number, turn]));
 
+const withTree = (entry) => (entry.steps ? { ...entry, steps: new StepTree(entry.steps) } : entry);
+
 function apply(state, { type, ...message }) {
+  if (message.entries) message.entries = message.entries.map(withTree);
   switch (type) {
     case "page":
       return withLastPage(state, message);
@@ -66,12 +70,14 @@ function withTurn(state, turn) {
   return { ...state, said: null, turns: { ...state.turns, [turn.number]: { ...turn, spans } } };
 }
 
-function withChange(state, { op, entry, id = entry?.id, field, text }) {
+function withChange(state, { op, entry, step, id = entry?.id ?? step?.root, field, text }) {
   if (op === "say") return { ...state, said: text };
   const entries = [...state.entries];
   const index = entries.findLastIndex((one) => one.id === id);
-  if (op === "put") entries[index < 0 ? entries.length : index] = entry;
+  const steps = entries[index]?.steps;
+  if (op === "put") entries[index < 0 ? entries.length : index] = { ...entry, steps };
   else if (index < 0) return state;
+  else if (op === "step") entries[index] = { ...entries[index], steps: (steps ?? new StepTree()).put(step) };
   else if (op === "remove") entries.splice(index, 1);
   else entries[index] = { ...entries[index], [field]: op === "set" ? text : entries[index][field] + text };
   return { ...state, entries, said: op === "append" ? null : state.said };

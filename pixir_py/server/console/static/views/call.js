@@ -8,9 +8,10 @@ import { Action, Dialog, Loading, Problem, Status, closeDialog } from "./control
 import { Fields, LongText } from "./values.js";
 import { Asker, Wait, outcomeInWords, useAboutWait } from "./wait.js";
 
-const ICONS = {
+export const ICONS = {
   pending: "wrench",
   waiting: "clock",
+  sleeping: "clock",
   running: "loader-circle",
   done: "check",
   failed: "x",

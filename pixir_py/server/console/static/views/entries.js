@@ -3,6 +3,7 @@ import { visible } from "../lib/format.js";
 import { Icon, html, useMemo } from "../lib/ui.js";
 import { Attachments } from "./attachments.js";
 import { Call } from "./call.js";
+import { Changed, Steps } from "./steps.js";
 import { LongText, Markdown } from "./values.js";
 
 const SOURCES = { app: ["bell", "From the application"], timer: ["clock", "From a timer"] };
@@ -21,8 +22,16 @@ const FINISHES = {
 // An entry that has not changed is not drawn again, however much streams below it.
 export function Entry(props) {
   const { entry, run, cards, isStalled } = props;
-  const view = { prompt: Prompt, reply: Reply, call: Call, notice: Notice }[entry.kind];
+  const view = { prompt: Prompt, reply: Reply, call: CallAndSteps, notice: entry.recorded ? Changed : Notice }[entry.kind];
   return useMemo(() => html`<${view} ...${props} />`, [entry, run, isStalled, cards?.map((x) => x.key + x.isGone).join()]);
+}
+
+function CallAndSteps(props) {
+  const { entry, isStalled, sessionId } = props;
+  return html`
+    <${Call} ...${props} />
+    ${entry.steps && html`<${Steps} tree=${entry.steps} ...${{ isStalled, sessionId }} />`}
+  `;
 }
 
 function Prompt({ entry, sessionId }) {
@@ -41,7 +50,8 @@ function Prompt({ entry, sessionId }) {
   `;
 }
 
-function Reply({ entry: { id, text, reasoning, finish, calling, hosted_calls, sources } }) {
+function Reply({ entry: { id, text, reasoning, finish, calling, hosted_calls, sources, by_model } }) {
+  if (!by_model) return null; // It only repeats its call, or the result.
   const isEmpty = !text.trim() && finish === "stop";
   const warning = FINISHES[finish] ?? (isEmpty && "The model's reply had no text.");
   if (!(text.trim() || reasoning || calling || warning || hosted_calls.length)) return null;

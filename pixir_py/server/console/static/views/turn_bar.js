@@ -36,6 +36,8 @@ export function TurnBar({ state: { session, turns, entries, said, tree }, troubl
       return bar("loader-circle", said ?? activity(turn, entries.at(-1)), interrupt);
     case "waiting":
       if (session.retry_at === null) return bar("clock", "Waiting for an answer.", interrupt);
+      if (entries.some((entry) => entry.steps?.root.counts.sleeping))
+        return bar("clock", html`The workflow's next sleep ends <${Time} time=${session.retry_at} />.`, interrupt);
       return bar("clock", html`The model is unavailable. Next try: <${Time} time=${session.retry_at} />`, interrupt);
     case "hibernated":
       return bar("clock", "This turn is paused until someone resumes it.", resume, interrupt);
