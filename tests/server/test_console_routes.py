@@ -4,6 +4,7 @@ import json
 from contextlib import asynccontextmanager
 
 import pytest
+import trio
 
 from pixir_py import Hooks, Message, conversation, tool
 from pixir_py.runtime import log_reader
@@ -205,3 +206,22 @@ async def test_a_waterfall_adds_up_to_the_sessions_usage_across_a_crash():
     assert all(turn["start"] <= x["start"] <= x["end"] <= turn["end"] for x in spans)
     assert turn["usage"] == page["session"]["usage"]
     assert sum(x["usage"]["input_tokens"] for x in spans) == turn["usage"]["input_tokens"] > 0
+
+
+async def test_a_customer_is_sent_no_instructions_no_spending_and_nothing_undelivered():
+    def post(message):
+        raise ConnectionError("A secret address.")
+
+    customer = Caller(metadata={"owner": "me"}, account="acme")
+    start = {"metadata": {"owner": "me"}, "instructions": "A secret rule.", "account": "acme"}
+    async with serving(["Hi."], lambda _: customer, start=start, outbox=post) as (client, session):
+        await conversation.run(session, "Hello.")
+        while not (await conversation.undelivered(session.runtime))[0].attempts:
+            await trio.sleep(0.01)
+        async with pushed(client, "overview") as until:
+            assert (await until("caller"))["pages"] == {"undelivered": False, "spending": False}
+            assert (await until("undelivered"))["sessions"] == []
+        page = await first(client, "session", "page", id="s")
+        assert "secret" not in json.dumps(page) and not page["session"]["may_see_requests"]
+        for path in f"/console/request?id=s&turn=1&seq={page['entries'][1]['seq']}", "/spending":
+            assert code(await client.get(path)) == (403, "forbidden")

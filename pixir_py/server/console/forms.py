@@ -26,6 +26,7 @@ from ... import (
     events,
 )
 from ...aio import conversation
+from ...providers import Request
 from ..routing import Json
 
 Entry = Transcript.Entry
@@ -64,6 +65,18 @@ async def row(runtime: Runtime, info: SessionInfo) -> Json:
 
 def outgoing(message: Outgoing) -> Json:
     return asdict(message, filter=lambda field, _: field.name not in ("metadata", "wait"))
+
+
+def request(sent: Request) -> Json:
+    whole = sent.to_json()
+    settings = {key: whole[key] for key in ("options", "output_schema", "max_output_tokens", "hosted_tools")}
+    return {
+        "instructions": sent.instructions,
+        "tools": [{**asdict(spec), "parameters": _as_text(spec.parameters)} for spec in sent.tools],
+        "settings": fields({key: value for key, value in settings.items() if value}),
+        "messages": whole["messages"],
+        "json": _as_text(whole),
+    }
 
 
 def is_question(one: Wait) -> bool:

@@ -41,6 +41,7 @@ class Stretch:
         self._entries: dict[str, forms.Entry] = {}
         self._steps: defaultdict[str, dict[str, Transcript.Call]] = defaultdict(dict)
         """By the outermost call that they are in. They are no entries of a page, but a part of that call's."""
+        self._reply_seqs: dict[str, int | None] = {}
         self._ratings: dict[str, Json] = {}
         """By turn. A rating comes after its turn, so the page has it by the time that it shows the turn."""
 
@@ -95,11 +96,13 @@ class Stretch:
                     self._steps[step.root][entry.id] = entry
                 else:
                     self._entries[entry.id] = entry
+                if event.type == "assistant_message" and isinstance(entry, Transcript.Reply):
+                    self._reply_seqs[entry.id] = event.seq
 
     def _form(self, entry: forms.Entry) -> Json:
         if isinstance(entry, Transcript.Call) and (step := self._timeline.steps.get(entry.id)):
             return forms.step(entry, self._may_end) | asdict(step)
-        return forms.entry(entry, self._may_end, self._entries)
+        return forms.entry(entry, self._may_end, self._entries) | {"seq": self._reply_seqs.get(entry.id)}
 
     def _change(self, change: Transcript.Change) -> Json:
         match change.kind, change.entry:
@@ -242,6 +245,7 @@ async def _summary(access: Access, info: SessionInfo) -> Json:
         "timers": [asdict(timer) for timer in sorted(info.timers, key=lambda timer: timer.due)],
         "forked_from": await _link(access, info.parent),
         "spawned_by": await _link(access, info.spawned_by),
+        "may_see_requests": access.caller.may_see_requests,
         "may_schedule": info.spawned_by is None and access.may_schedule(info),
     }
 

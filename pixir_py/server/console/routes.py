@@ -14,7 +14,7 @@ from starlette.requests import HTTPConnection
 from starlette.responses import Response
 
 from ... import PixirError
-from ...aio import transfer
+from ...aio import conversation, transfer
 from ..access import Access
 from ..responses import (
     HEADERS,
@@ -129,6 +129,13 @@ class _Wait(_Session):
     call_id: str
 
 
+class _Request(_Session):
+    """A request to the model, by the seq of its outcome."""
+
+    turn: int
+    seq: int
+
+
 class _Export(_Session):
     """The form in which to export it."""
 
@@ -148,6 +155,8 @@ async def serve(access: Access, segments: list[str], connection: HTTPConnection)
             return reply(200, await pages.earlier(access, wanted.id, wanted.cursor, wanted.reach))
         case "GET", ["wait"]:
             return reply(200, await _about_wait(access, query(_Wait)))
+        case "GET", ["request"]:
+            return reply(200, await _request(access, query(_Request)))
         case "GET", ["export"]:
             return await _export(access, query(_Export))
     raise Refused("not_found", "The console has no such route. Reload its page.")
@@ -157,6 +166,17 @@ async def _about_wait(access: Access, wanted: _Wait) -> Json:
     info = await access.info(wanted.id)
     outcome = await lookups.outcome_of_wait(access.runtime, info, wanted.wait_id, wanted.call_id)
     return {"session": await forms.row(access.runtime, info), "outcome": outcome}
+
+
+async def _request(access: Access, wanted: _Request) -> Json:
+    """The public route gives all of a turn's requests, each with the whole history."""
+    session = await access.session(wanted.id)
+    if not access.caller.may_see_requests:
+        raise Refused("forbidden", "You may not see what the model was sent.")
+    for request in await conversation.requests(session, wanted.turn):
+        if request.seq == wanted.seq:
+            return forms.request(request)
+    raise Refused("not_found", "That request was not recorded.")
 
 
 async def _export(access: Access, wanted: _Export) -> Response:

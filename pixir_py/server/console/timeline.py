@@ -22,6 +22,7 @@ class Span:
     start: float
     call_id: str | None = None
     end: float | None = None
+    last_seq: int | None = None
     usage: Usage = Usage()
     note: str | None = None
     by: str | None = None
@@ -151,6 +152,6 @@ class Timeline:
     def _end(self, turn: Turn, key: str, event: Event, note: str | None = None) -> Span | None:
         if span := self._span(turn, key):
             del self._open[key]
-            span.end, span.note = event.time, note
+            span.end, span.last_seq, span.note = event.time, event.seq, note
             span.usage += getattr(event, "usage", Usage()) if key == _MODEL else Usage()
         return span

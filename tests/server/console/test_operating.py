@@ -1,10 +1,12 @@
 """Ratings, spending, requests, and what is undelivered."""
 
+import json
 import re
+from pathlib import Path
 
 from playwright.sync_api import expect
 
-from pixir_py import Usage
+from pixir_py import ProviderError, Usage, call
 from pixir_py.providers import Reply
 from pixir_py.sync import conversation
 
@@ -82,3 +84,25 @@ def test_an_undelivered_message_is_given_up_and_the_next_is_retried(console):
     page.mouse.move(0, 0)
     expect(page.get_by_text("Everything is delivered")).to_be_visible()
     assert console.model.posted == ["re: Two."]
+
+
+@on("desktop-dark")
+def test_each_reply_and_each_failed_request_has_what_was_sent(console):
+    page, sent = console.page, console.page.get_by_role("dialog")
+    steps = [call("logs", lines=2), "Seen.", ProviderError("No.", "auth")]
+    console.open(console.start("s", "<b>Look</b>.", "Again.", steps=steps, instructions="Be brief."))
+    expect(console.button("Request")).to_have_count(2)
+    console.button("Request").first.click()
+    expect(sent.locator(".part")).to_have_text(["User<b>Look</b>."])
+    expect(sent).to_contain_text("Be brief.")
+    console.button("Close").click()
+    console.log.get_by_text(re.compile("^Turn 2")).click()
+    console.button("Model (failed)").click()
+    expect(sent.locator(".part")).to_contain_text(["Look", '"lines"', "line 1", "Seen.", "Again."])
+    sent.get_by_text(re.compile(r"^\d+ tools")).click()
+    sent.get_by_text("refund", exact=True).click()
+    expect(sent.get_by_text("Pay a customer back.")).to_be_visible()
+    with page.expect_download() as download:
+        console.button("Download").click()
+    assert "Be brief." in json.loads(Path(download.value.path()).read_text())["instructions"]
+    console.button("Close").click()

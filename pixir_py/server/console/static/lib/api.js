@@ -62,8 +62,10 @@ export async function fetchBlob(path) {
 }
 
 // A plain link could not send the token.
-export async function download(path, name) {
-  const href = URL.createObjectURL(new Blob([await fetchBlob(path)], { type: "application/octet-stream" }));
+export const download = async (path, name) => save(await fetchBlob(path), name);
+
+export function save(content, name) {
+  const href = URL.createObjectURL(new Blob([content], { type: "application/octet-stream" }));
   Object.assign(document.createElement("a"), { href, download: name }).click();
   setTimeout(URL.revokeObjectURL, TIMEOUT_MILLISECONDS, href);
 }

@@ -3,6 +3,7 @@ import { visible } from "../lib/format.js";
 import { Icon, html, useMemo } from "../lib/ui.js";
 import { Attachments } from "./attachments.js";
 import { Call } from "./call.js";
+import { RequestLink } from "./request.js";
 import { Changed, Steps } from "./steps.js";
 import { LongText, Markdown } from "./values.js";
 
@@ -50,11 +51,14 @@ function Prompt({ entry, sessionId }) {
   `;
 }
 
-function Reply({ entry: { id, text, reasoning, finish, calling, hosted_calls, sources, by_model } }) {
+function Reply({ entry, sessionId, maySeeRequests }) {
+  const { id, turn, seq, text, reasoning, finish, calling, hosted_calls, sources, by_model } = entry;
   if (!by_model) return null; // It only repeats its call, or the result.
   const isEmpty = !text.trim() && finish === "stop";
   const warning = FINISHES[finish] ?? (isEmpty && "The model's reply had no text.");
-  if (!(text.trim() || reasoning || calling || warning || hosted_calls.length)) return null;
+  const isShown = text.trim() || reasoning || calling || warning || hosted_calls.length > 0;
+  const request = seq && maySeeRequests && html`<${RequestLink} ...${{ sessionId, turn, seq }}>Request<//>`;
+  if (!isShown) return request;
   return html`
     <article class="reply" data-entry=${id} aria-label="From the model" aria-busy=${!finish}>
       ${reasoning && html`
@@ -89,6 +93,7 @@ function Reply({ entry: { id, text, reasoning, finish, calling, hosted_calls, so
         </p>
       `}
     </article>
+    ${request}
   `;
 }
 

@@ -4,19 +4,20 @@ import { Icon, html, useState, useTicks } from "../lib/ui.js";
 import { fork } from "./actions.js";
 import { Action } from "./controls.js";
 import { Rating, Thumbs } from "./rating.js";
+import { RequestLink } from "./request.js";
 
-export function TurnFooter({ turn, rated, sessionId, isRoot }) {
+export function TurnFooter({ turn, rated, sessionId, isRoot, maySeeRequests }) {
   const about = { sessionId, rated, turn: turn.number };
   return html`
     <div class="turn-footer">
-      <${Turn} ...${{ turn, sessionId, mayFork: isRoot }} />
+      <${Turn} ...${{ turn, sessionId, maySeeRequests, mayFork: isRoot }} />
       ${turn.end !== null && isRoot && html`<${Thumbs} ...${about} />`}
       ${rated && html`<${Rating} ...${about} />`}
     </div>
   `;
 }
 
-function Turn({ turn, sessionId, mayFork }) {
+function Turn({ turn, sessionId, mayFork, maySeeRequests }) {
   const [isOpen, setOpen] = useState(false);
   const ended = turn.end !== null;
   useTicks(isOpen && !ended ? 250 : null);
@@ -36,7 +37,7 @@ function Turn({ turn, sessionId, mayFork }) {
       </summary>
       ${isOpen && html`
         <div class="waterfall">
-          <${Waterfall} turn=${turn} />
+          <${Waterfall} ...${{ turn, sessionId, maySeeRequests }} />
           <footer>
             <span>${dotted(date(turn.start), split(turn.usage))}</span>
             ${
@@ -64,7 +65,7 @@ export function split(usage) {
   );
 }
 
-function Waterfall({ turn }) {
+function Waterfall({ turn, sessionId, maySeeRequests }) {
   const end = turn.end ?? now();
   const share = (seconds) => `${Math.min(100, Math.max(0, (100 * seconds) / (end - turn.start || 1)))}%`;
   return html`
@@ -74,7 +75,11 @@ function Waterfall({ turn }) {
         const label = span.note ? `${span.label} (${span.note})` : span.label;
         return html`
           <tr data-kind=${span.kind} class=${span.note && "cut"}>
-            <th scope="row" class="clip" title=${label}>${label}</th>
+            <th scope="row" class="clip" title=${label}>
+              ${maySeeRequests && !span.call_id && span.last_seq
+                ? html`<${RequestLink} sessionId=${sessionId} turn=${turn.number} seq=${span.last_seq}>${label}<//>`
+                : label}
+            </th>
             <td class="track">
               <i style=${{ flexBasis: share(span.start - turn.start) }} />
               <b style=${{ flexBasis: share(seconds) }} />
