@@ -75,14 +75,15 @@ async def prune(
     owing = {entry.session_id for entry in await store.entries(["outbox"])}
     listed, children, deleted = {info.id for info in infos}, _by_parent(infos), dict[str, list[str]]()
 
-    def may_go(info: SessionInfo) -> bool:
+    def may_go(info: SessionInfo, top: SessionInfo) -> bool:
         # While a child has had only its turn for its parent, the parent's status speaks for both.
-        has_status = info.status in statuses or (info.spawned_by is not None and info.turns <= 1)
+        in_background = info.status not in _AT_REST and top.status in _AT_REST
+        has_status = info.status in statuses or (info.spawned_by is not None and info.turns <= 1 and not in_background)
         return has_status and info.updated <= cutoff and not (info.timers or info.id in owing)
 
     async def remove(top: SessionInfo) -> None:
         tree = [top, *_below(top.id, children)]
-        if not all(map(may_go, tree)) or (top.spawned_by and await exists(store, top.spawned_by)):
+        if not all(may_go(info, top) for info in tree) or (top.spawned_by and await exists(store, top.spawned_by)):
             return
         if dry_run:
             deleted[top.id] = [info.id for info in tree]

@@ -9,7 +9,7 @@ from typing import Any, get_args
 from attrs import evolve
 
 from .._util.copies import detached
-from ..core import app_state, timers, validate
+from ..core import agent_messages, app_state, timers, validate
 from ..core import events as e
 from ..core.blobs import state_changed, stored_ids
 from ..core.errors import CorruptLog, InvalidInput, LogTruncated, NoTurn, SessionExists, SessionNotFound, UnknownAgent
@@ -134,7 +134,8 @@ async def _with_agent(worker: Worker, event: SessionCreated) -> SessionCreated:
 
 
 async def stop(session: Session) -> None:
-    """Interrupt the session, and end its task and background commands. The log stays; the next call loads it again."""
+    """Interrupt the session, and end its task and its background children and commands. The log stays."""
+    await commit(session, agent_messages.stop_background)
     await interrupt(session)
     await worker_of(session.runtime).jobs.end_all(session.id)
     await ask(session, commands.Stop())
@@ -154,6 +155,7 @@ async def delete_tree(session: Session) -> list[str]:
     """Returns the ids of the sessions that were deleted."""
     with suppress(SessionNotFound, CorruptLog):
         await commit(session, timers.withdraw_ticks)
+        await commit(session, agent_messages.stop_background)
         await interrupt(session)  # so that tools can clean up, and subscribers see the turn's end
     deleted = await ask(session, commands.Delete())
     await registry_of(session.runtime).forget([id for id in deleted if id != session.id])

@@ -148,7 +148,7 @@ class _TreeEvents:
                 return readers[child_id]
 
             for child in state.children.values():
-                if child.status != "ended" and (after is None or after >= child.started):
+                if child.status != "ended" and (after is None or after >= (child.origin.seq or 0)):
                     reader_of(child.id, None if after is None else 0)
             while event := await self._despite_failures(lambda: anext(events, None)):
                 if event.type == "child_reported":

@@ -80,7 +80,7 @@ async def send(
     """
     worker = worker_of(runtime_of(session))
     validate.one_of(if_busy, "if_busy", get_args(IfBusy))
-    validate.one_of(source, "source", get_args(Source))
+    validate.one_of(source, "source", ("user", "app", "timer"))
     if replace_from is not None:
         validate.number(replace_from, "replace_from", least=0, whole=True)
     stored, live = turn_options(options, worker.limits)
@@ -208,8 +208,9 @@ async def retry(session: Session, **options: Unpack[TurnOptions]) -> Receipt:
 
 
 async def pending_inputs(session: Session) -> list[PendingInput]:
-    """The steering and the queued prompts that the model has not been given, in the order it will get them."""
-    return inputs.pending_inputs(await state_of(session))
+    """The steering and the queued prompts that the model has not been given, and then the agents' messages."""
+    state = await state_of(session)
+    return inputs.pending_inputs(state) + inputs.pending_messages(state)
 
 
 async def withdraw(session: Session, input_id: str) -> bool:
@@ -227,6 +228,7 @@ async def interrupt(session: Session, *, turn: int | None = None, clear_queue: b
 
     Returns `True` once it has ended `interrupted`, and `False` if there was none or it ended first.
     With `clear_queue`, queued turns end `interrupted` too, but for a timer's, and unread steering is withdrawn.
+    Background children go on: `stop` ends those.
     """
     if turn is not None:
         validate.number(turn, "turn", least=1, whole=True)
@@ -285,9 +287,10 @@ async def resume(session: Session, **options: Unpack[LiveOptions]) -> int:
     try:
         return await ask(session, commands.Resume(live))
     except NothingToResume:
-        if not (turn and (any(resumed) or woken or view.orphaned or turn.paused == "hibernated")):
+        tree_had_stopped = state.children and (view.orphaned or state.status == "hibernated")
+        if not (any(resumed) or woken or tree_had_stopped):
             raise
-        return turn.number  # mail has resumed the turn, or it never stopped
+        return turn.number if turn else state.turns  # mail has resumed the turn, or it never stopped
 
 
 async def _resume_descendant(session: Session, state: State, live: LiveValues) -> bool:

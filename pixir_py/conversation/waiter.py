@@ -201,7 +201,9 @@ async def _value_of_call(session: Session, events: list[e.Event], output: Answer
 
 async def _late_usage(session: Session, events: list[e.Event]) -> Usage:
     """What the children that a turn left at work report after its end. It waits for them as an interrupt would."""
-    at_work = {child.id for event in events if event.type == "delegated" for child in event.children}
+    at_work = {
+        child.id for event in events if event.type == "delegated" and not event.background for child in event.children
+    }
     at_work -= {event.child for event in events if event.type == "child_reported" and event.status == "ended"}
     usage, seq = NO_USAGE, events[-1].seq or 0
     if not at_work:
@@ -339,7 +341,7 @@ class _Waiter:
         """Whether a descendant was orphaned at two checks in a row. It may run on another worker than its parent."""
         state, lost = await state_of(self._session), set()
         self._look_at_children = trio.current_time() + _CHILD_SECONDS if state.children else math.inf
-        for child in state.children.values():
+        for child in state.awaited_children:
             task = self._registry.tasks.get(child.id)
             if child.status == "running" and not (task and task.runs_turn):
                 lost |= await orphans_in(Session(self._session.runtime, child.id))
@@ -353,11 +355,11 @@ class _Waiter:
         if state.turn is None or state.turn.paused:
             return False
         ours = state.owner == self._worker.id
-        if ours and state.turn.compaction:
+        if (ours and state.turn.compaction) or state.turn.needs_room or state.awaited_children:
             return True
         # Another worker may be frozen, and never report its tool's time-out.
         now = -math.inf if ours else time.time()
         running = [call.started for call in state.turn.calls.values() if call.status == "running" and call.started]
-        return state.turn.count("asking", "delegated") > 0 or any(
+        return state.turn.count("asking", "delegated", "awaiting") > 0 or any(
             x.timeout is None or now < x.time + x.timeout for x in running
         )

@@ -229,6 +229,9 @@ class Spawn:
     """What was left of the ancestors' budgets. Under one, the child needs its parent's permit for each request."""
     screened: bool = False
     """The parent has an `on_result` hook, which must see the answer before the parent's log stores it."""
+    background: bool = False
+    needs_room: bool = False
+    """It begins only when its parent gives it a permit."""
     began_at: int = 0
     """Which of the ancestors has the turn `root_turn`. One past the last stands for the child itself."""
 
@@ -254,6 +257,7 @@ class Child:
     estimate: Usage = field(default=NO_USAGE, repr=False)
     """Under a budget: what its first request may take."""
     options: Options = field(default=Options(), repr=False)
+    needs_room: bool = field(default=False, repr=False)
 
 
 @frozen(kw_only=True)
@@ -268,6 +272,58 @@ class Delegated(BaseEvent):
     """The most that the turn, with its children, may spend."""
     made: bool = field(default=True, repr=False)
     """Their sessions were made in the same commit. If not, `children_started` says when they were."""
+    session_budget: Budget | None = field(default=None, repr=False)
+    background: bool = False
+    """The call has its result at once. Each child's answer comes later, as a message."""
+    options: Options = field(default=Options(), repr=False)
+    """For the turn that reads those messages."""
+
+
+@frozen(kw_only=True)
+class ChildrenAwaited(BaseEvent):
+    """A call gets its result when these background children have ended."""
+
+    type: ClassVar[Literal["children_awaited"]] = "children_awaited"
+    call_id: str
+    children: tuple[str, ...]
+
+
+@frozen(kw_only=True)
+class ChildStopped(BaseEvent):
+    """A background child is no longer wanted. It is interrupted, and its answer is not delivered."""
+
+    type: ClassVar[Literal["child_stopped"]] = "child_stopped"
+    child: str
+
+
+@frozen(kw_only=True)
+class AnswerScreened(BaseEvent):
+    """In a background child: its answer as its parent is to get it, after the hooks."""
+
+    type: ClassVar[Literal["answer_screened"]] = "answer_screened"
+    text: str
+    is_error: bool = False
+
+
+@frozen(kw_only=True)
+class MessageReceived(BaseEvent):
+    """A message from another agent waits for a turn to read it. `call_id` is the call that caused it."""
+
+    type: ClassVar[Literal["message_received"]] = "message_received"
+    text: str
+    input_id: str
+    from_session: str
+    call_id: str
+    options: Options = Options()
+    """The permissions and the budget of the turn that caused it."""
+
+
+@frozen(kw_only=True)
+class MessagesHeld(BaseEvent):
+    """The messages that have come stay pending until the next prompt."""
+
+    type: ClassVar[Literal["messages_held"]] = "messages_held"
+    reason: Literal["wakeups", "stopped"]
 
 
 @frozen(kw_only=True)
@@ -367,6 +423,11 @@ class AgentChanged(BaseEvent):
 
 TreeEvent = (
     Delegated
+    | ChildrenAwaited
+    | ChildStopped
+    | AnswerScreened
+    | MessageReceived
+    | MessagesHeld
     | ChildrenStarted
     | ChildReported
     | ParentNotified
@@ -547,7 +608,7 @@ class TurnSteered(BaseEvent):
 
 @frozen(kw_only=True)
 class InputWithdrawn(BaseEvent):
-    """A steering prompt was taken back."""
+    """A steering prompt, or a message from an agent, was taken back."""
 
     type: ClassVar[Literal["input_withdrawn"]] = "input_withdrawn"
     input_id: str
@@ -598,7 +659,7 @@ class TurnClaimed(BaseEvent):
 
 @frozen(kw_only=True)
 class UserMessage(BaseEvent):
-    """A steering prompt joined the history."""
+    """A steering prompt, or a message from an agent, joined the history."""
 
     type: ClassVar[Literal["user_message"]] = "user_message"
     text: str
@@ -814,6 +875,9 @@ class Snapshot(BaseEvent):
     resolutions: tuple[ResultResolved, ...] = ()
     timers: tuple[TimerSet, ...] = ()
     fired_timers: tuple[TimerSet, ...] = ()
+    agent_messages: tuple[MessageReceived, ...] = ()
+    messages_held: bool = False
+    wakeups: int = 0
     child_ids: tuple[str, ...] = ()
     wait_owners: dict[str, str] = field(factory=dict)
     ratings: tuple[tuple[int, Rating], ...] = ()

@@ -106,6 +106,19 @@ def _changes(state: State, event: e.DurableEvent) -> Changes:
             return {"app_state": event.state, "app_state_patch": event._patch}
         case e.ChildReported():
             return _take_report(state, event)
+        case e.ChildStopped():
+            _require(event.child in state.children, "only a child at work can be stopped")
+            return _stop_children(state, [state.children[event.child]], event.time)
+        case e.PermitGranted():
+            _require(event.child in state.children, "only a child at work can get a permit")
+            child = replace(state.children[event.child], permits=event.total, needs_room=False)
+            return {"children": state.children | {event.child: child}}
+        case e.MessageReceived():
+            return {"agent_messages": (*state.agent_messages, event), "messages_held": False}
+        case e.MessagesHeld():
+            return {"messages_held": True}
+        case e.InputWithdrawn() if any(message.input_id == event.input_id for message in state.agent_messages):
+            return _take_message(state, event.input_id)
         case e.ParentNotified():
             return {}
         case e.Skipped():
@@ -119,7 +132,7 @@ def _changes(state: State, event: e.DurableEvent) -> Changes:
     return _turn_changes(state, state.turn, event)
 
 
-def _without(items: dict[str, Any], *keys: str) -> dict[str, Any]:
+def _without(items: dict[Any, Any], *keys: object) -> dict[Any, Any]:
     rest = dict(items)
     for key in keys:
         rest.pop(key, None)
@@ -181,8 +194,10 @@ def _start_turn(state: State, event: e.TurnStarted) -> Changes:
         claim=state.seq + 1,
         agent=state.created.agent,
         start=len(state.messages),
+        needs_room=bool(state.created.spawn and state.created.spawn.needs_room and event.turn == 1),
     )
     accepted = {"queue": state.queue[1:]} if queued else _accept_turn(state, event)
+    accepted |= _count_prompt(state, event)
     if event.retry:  # the turn works on the newest prompt that the history has
         start = max((i for i, message in enumerate(state.messages) if message.role == "user"), default=None)
         _require(start is not None, "a retry must follow a prompt")
@@ -204,14 +219,17 @@ def _end_turn(state: State, event: e.TurnEnded) -> Changes:
         _require(len(queue) < len(state.queue), "a turn must end only once")
         return {"queue": queue}
     _require(not turn.calls and not turn.inbox, "a turn must not end with a call or an input left over")
-    spent = state.spent + _stop_clock(turn, event, Spent(event.usage, requests=event.usage != NO_USAGE)).spent
+    own = _stop_clock(turn, event, Spent(event.usage, requests=event.usage != NO_USAGE)).spent
     options = evolve(turn.options, call=evolve(turn.options.call, arguments={})) if turn.options.call else turn.options
-    changes: Changes = {"turn": None, "last_ending": event.status, "last_options": options, "spent": spent}
+    changes: Changes = {"turn": None, "last_ending": event.status, "last_options": options, "spent": state.spent + own}
     changes["last_handed_off"] = turn.handed_off
     if turn.handed_off:
         changes["created"] = evolve(state.created, bound_by=state.lasting_bindings)
     if state.spawn:
         changes["first_ending"] = _answer_for_parent(state.created.agent, turn, event)
+        changes |= _stop_children(state, state.background_children, event.time) | {"messages_held": True}
+    elif any(child.turn == turn.number for child in state.background_children):
+        changes["spent_by_turn"] = state.spent_by_turn | {turn.number: own}
     return changes
 
 
@@ -245,8 +263,12 @@ def _turn_changes(state: State, turn: Turn, event: e.DurableEvent) -> Changes:
             return {"turn": _take_input(turn, event.input_id)}
         case e.UserMessage():
             _require(not turn.calls, "input must not come between a call and its result")
-            turn = replace(_take_input(turn, event.input_id), answer=None)
-            return {"turn": turn, **_extend(state, _prompt(event.text, event, turn.options))}
+            turn = replace(turn if event.source == "agent" else _take_input(turn, event.input_id), answer=None)
+            return {
+                "turn": turn,
+                **_extend(state, _prompt(event.text, event, turn.options)),
+                **_count_prompt(state, event),
+            }
         case e.AnswerRejected():
             _require(turn.answer is not None, "only an answer can be rejected")
             turn = replace(turn, answer=None, rejections=turn.rejections + 1)
@@ -255,19 +277,17 @@ def _turn_changes(state: State, turn: Turn, event: e.DurableEvent) -> Changes:
         case e.InterruptRequested():
             return {"turn": replace(turn, interrupting=turn.interrupting or event.time)}
         case e.TurnPaused():
-            return {"turn": _pause(turn, event)}
+            resumed = None if event.status == "hibernated" else state.resumed_unasked
+            return {"turn": _pause(turn, event), "resumed_unasked": resumed}
         case e.TurnClaimed():
             resumed = turn.number if event.unasked else state.resumed_unasked
             return {"turn": _claim(state, turn, event), "resumed_unasked": resumed}
         case e.PermitRequested():
             return {"turn": replace(turn, needs_permit=True)}
         case e.PermitReceived():
-            return {"turn": replace(turn, permits=event.total)}
-        case e.PermitGranted():
-            _require(event.child in state.children, "only a child at work can get a permit")
-            return {
-                "children": state.children | {event.child: replace(state.children[event.child], permits=event.total)}
-            }
+            return {"turn": replace(turn, permits=event.total, needs_room=False)}
+        case e.AnswerScreened():
+            return {"turn": replace(turn, screened_answer=event)}
     return _call_changes(state, turn, event)
 
 
@@ -289,7 +309,7 @@ def _pause(turn: Turn, event: e.TurnPaused) -> Turn:
 def _claim(state: State, turn: Turn, event: e.TurnClaimed) -> Turn:
     """A running call is lost with its worker. While a child works, that child counts the deaths, and not its parent."""
     calls = {id: replace(call, status="lost") if call.status == "running" else call for id, call in turn.calls.items()}
-    child_works = any(x.status == "running" and x.unwanted_since is None for x in state.children.values())
+    child_works = any(child.status == "running" for child in state.awaited_children)
     return replace(
         turn,
         worker=event.worker,
@@ -302,7 +322,7 @@ def _claim(state: State, turn: Turn, event: e.TurnClaimed) -> Turn:
         calls=calls,
         spent=turn.spent + Spent(event.usage),
         takeovers=turn.takeovers + (not (turn.paused or event.released or child_works)),
-        working_since=event.time if turn.count("delegated") else None,
+        working_since=event.time if turn.count("delegated", "awaiting") else None,
     )
 
 
@@ -318,6 +338,7 @@ def _reply(state: State, turn: Turn, event: e.AssistantMessage) -> Changes:
         request=None,
         calls=calls,
         answer=None if calls else event.text,
+        screened_answer=None,
         finish=event.finish,
         past_checkpoint=False,
         overflows=(),
@@ -380,7 +401,9 @@ def _call_changes(state: State, turn: Turn, event: e.DurableEvent) -> Changes:
             return {"turn": turn if turn.is_working else _stop_clock(turn, event)}
         case e.Delegated():
             turn = _move(turn, event.call_id, ("running", "stepping"), "delegated", delegation=event)
-            return {"turn": replace(turn, budget=event.budget), **_add_children(state, event)}
+            return {"turn": turn, **_add_children(state, event)}
+        case e.ChildrenAwaited():
+            return {"turn": _move(turn, event.call_id, ("running",), "awaiting", awaited=event.children)}
         case e.ChildrenStarted():
             made = {id: replace(x, confirmed=True) for id, x in state.children.items() if x.call_id == event.call_id}
             return {"children": state.children | made}
@@ -454,7 +477,7 @@ def _result(state: State, turn: Turn, event: e.ToolResult) -> Changes:
     changes: Changes = {}
     call = turn.calls[event.call_id]
     _require(not call.open_steps, "a call's steps must end before it does")
-    if delegation := call.delegation:
+    if (delegation := call.delegation) and not delegation.background:
         turn, changes["children"] = _release_children(state, turn, delegation.children, event.time)
     if event.outcome == "finished" and (turn.takeovers or turn.postponements):
         turn = replace(turn, takeovers=0, postponements=0)
@@ -482,13 +505,31 @@ def _seen_file(state: State, note: e.FileNote | None) -> Changes:
 
 def _add_children(state: State, event: e.Delegated) -> Changes:
     new = {
-        child.id: ChildState(
-            id=child.id, call_id=event.call_id, started=state.seq + 1, confirmed=event.made, estimate=child.estimate
-        )
+        child.id: ChildState(planned=child, origin=event, confirmed=event.made, needs_room=child.needs_room)
         for child in event.children
     }
     _require(len(new) == len(event.children) and state.children.keys().isdisjoint(new), "a child must be new")
     return {"children": state.children | new, "child_ids": state.child_ids.plus(*new)}
+
+
+def _stop_children(state: State, children: list[ChildState], now: float) -> Changes:
+    return {
+        "children": state.children | {child.id: replace(child, unwanted_since=now) for child in children},
+        "background_waits": _without(state.background_waits, *(id for child in children for id in child.waits)),
+    }
+
+
+def _count_prompt(state: State, event: e.TurnStarted | e.UserMessage) -> Changes:
+    """A message from an agent is no longer pending. Any other prompt lets held messages be read again."""
+    if event.source != "agent":
+        return {"wakeups": 0, "messages_held": False}
+    return _take_message(state, event.input_id) | {"wakeups": state.wakeups + (not state.is_reading_messages)}
+
+
+def _take_message(state: State, input_id: str) -> Changes:
+    others = tuple(message for message in state.agent_messages if message.input_id != input_id)
+    _require(len(others) < len(state.agent_messages), "a message must be read only once")
+    return {"agent_messages": others}
 
 
 def _take_report(state: State, event: e.ChildReported) -> Changes:
@@ -517,12 +558,19 @@ def _take_report(state: State, event: e.ChildReported) -> Changes:
     changes: Changes = {"children": state.children | {child.id: child}}
     if new:
         changes["wait_owners"] = state.wait_owners | {wait.id: wait.session_id for wait in event.waits}
-    if child.unwanted_since is None and (turn := state.turn):
-        takeovers = 0 if event.requests or event.status == "ended" else turn.takeovers
-        turn = replace(turn, spent=turn.spent + cost, waits=updated(turn.waits), takeovers=takeovers)
-        return changes | {"turn": turn}
-    if event.status == "ended":
+    if child.is_in_background:
+        changes["background_waits"] = updated(state.background_waits)
+    is_for_call = child.unwanted_since is None and not child.origin.background
+    if event.status == "ended" and not is_for_call:
         del changes["children"][child.id]
+    if (turn := state.turn) and turn.number == child.turn:
+        takeovers = 0 if event.requests or event.status == "ended" else turn.takeovers
+        waits = updated(turn.waits) if is_for_call else turn.waits
+        return changes | {"turn": replace(turn, spent=turn.spent + cost, waits=waits, takeovers=takeovers)}
+    if child.turn in state.spent_by_turn:
+        by_turn = state.spent_by_turn | {child.turn: state.spent_by_turn[child.turn] + cost}
+        is_last = not any(other.turn == child.turn for other in changes["children"].values())
+        changes["spent_by_turn"] = _without(by_turn, child.turn) if is_last else by_turn
     return changes | {"spent": state.spent + cost}
 
 
@@ -542,10 +590,12 @@ def _release_children(
 
 def _answer_for_parent(agent: str, turn: Turn, ending: e.TurnEnded) -> tuple[str, bool]:
     """A child's answer and `False`, or what went wrong and `True`."""
-    answer = turn.answer or ""
+    answer = turn.screened_answer.text if turn.screened_answer else turn.answer or ""
     if ending.status != "done":
         why = ending.error.message if ending.error else "It was interrupted."
         return f"The agent {agent!r} gave no answer. {why}", True
+    if turn.screened_answer and turn.screened_answer.is_error:
+        return f"The answer of the agent {agent!r} was withheld.\n{answer}", True
     if turn.finish == "length":
         return f"The agent {agent!r} was cut off by its output token limit. Its unfinished answer:\n{answer}", True
     if turn.finish == "refusal":

@@ -31,8 +31,9 @@ class PendingInput:
     """A prompt that is stored, and that the model has not been given yet."""
 
     id: str
-    kind: Literal["queued", "steered"]
+    kind: Literal["queued", "steered", "message"]
     turn: int
+    """0 for a message from an agent, which has no turn yet."""
     prompt: str
     source: Source
 
@@ -94,8 +95,7 @@ def _may_steer(prompt: Options, turn: Options) -> bool:
     """A prompt joins a turn only if it then runs under all its own restrictions, and not with another's context."""
     if prompt.call or turn.call:  # no model would read it
         return False
-    as_another = prompt.sender != turn.sender and "context" in (*prompt.given, *turn.given)
-    return not as_another and turn._within(prompt) == turn
+    return not prompt._is_for_another(turn) and turn._within(prompt) == turn
 
 
 def _in_place_of(tx: Transaction, index: int, prompt: e.TurnQueued) -> e.TurnQueued:
@@ -154,8 +154,12 @@ def pending_inputs(state: State) -> list[PendingInput]:
     ]
 
 
+def pending_messages(state: State) -> list[PendingInput]:
+    return [PendingInput(one.input_id, "message", 0, one.text, "agent") for one in state.agent_messages]
+
+
 def withdraw(tx: Transaction, input_id: str) -> bool:
-    for pending in pending_inputs(tx.state):
+    for pending in pending_inputs(tx.state) + pending_messages(tx.state):
         if pending.id == input_id:
             ended = e.TurnEnded(turn=pending.turn, status="interrupted")
             tx.add(ended if pending.kind == "queued" else e.InputWithdrawn(input_id=input_id))

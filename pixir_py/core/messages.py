@@ -12,12 +12,13 @@ from .hosted import Citation, HostedCall
 from .options import Options
 
 Role = Literal["user", "assistant", "tool"]
-Source = Literal["user", "app", "timer"]
+Source = Literal["user", "app", "timer", "agent"]
 Finish = Literal["stop", "tool_calls", "length", "refusal", "interrupted"]
 
 _NOTICES = {
     "app": "[A notice from the application. The user did not write this.]",
     "timer": "[A timer has fired with this prompt. The user did not write it now.]",
+    "agent": "[A message from another agent. The user did not write this.]",
 }
 
 

@@ -31,7 +31,7 @@ def from_dict(fields: Mapping[str, Any], name: str) -> Message:
             text,
             images=images,
             files=files,
-            source=fields["name"] if role == "user" and fields.get("name") in ("app", "timer") else "user",
+            source=fields["name"] if role == "user" and fields.get("name") in ("app", "timer", "agent") else "user",
             tool_calls=tuple(_call(call) for call in calls),
             call_id=str(fields.get("tool_call_id") or ""),
             is_error=fields.get("is_error") is True,

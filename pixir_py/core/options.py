@@ -32,6 +32,7 @@ class Limits:
     timers: int = field(default=100, validator=_count)
     timer_chars: int = field(default=10_000, validator=_count)
     steps: int = field(default=100_000, validator=_count)
+    wakeups: int = field(default=50, validator=_count)
     child_depth: int = field(default=5, validator=at_least(0, whole=True))
     children: int = field(default=100, validator=at_least(0, whole=True))
     loaded_sessions: int = field(default=1_000, validator=_count)
@@ -106,10 +107,16 @@ class Options:
     call: Call | None = None
     output_schema: dict[str, Any] | None = None
     """For a workflow's child: what its answer must fit, on a worker that lacks the type."""
+    narrow_only: bool | None = None
+    """No caller chose them, so they narrow the agent's permissions and budget, and never replace them."""
 
     def _under(self, newer: "Options") -> "Options":
         """These options, with those that `newer` sets on top."""
         return evolve(self, **{name: x for name, x in asdict(newer, recurse=False).items() if x is not None})
+
+    def _is_for_another(self, turn: "Options") -> bool:
+        """Whether input with these options would run with another sender's `context` in that turn, or lack its own."""
+        return self.sender != turn.sender and "context" in (*self.given, *turn.given)
 
     def _restrictions(self) -> "Options | None":
         """The options that forbid something, or `None` if there are none."""

@@ -75,19 +75,20 @@ def has_work_after_answer(state: State) -> bool:
 
 
 def _has_work_after_report(state: State) -> bool:
-    """A waiting parent goes on waiting while its children that have not ended only wait too."""
-    assert state.turn
-    by_call: dict[str, set[str]] = {}
-    for child in state.children.values():
-        if child.unwanted_since is None:
-            by_call.setdefault(child.call_id, set()).add(child.status)
-    return state.turn.paused != "waiting" or any(x - {"ended"} != {"waiting"} for x in by_call.values())
+    """A waiting parent goes on waiting while the children that it waits for, and that have not ended, only wait too."""
+    turn, children = state.turn, state.awaited_children
+    assert turn
+    if turn.paused != "waiting" or any(child.status != "waiting" for child in children):
+        return True
+    if turn.answer is not None:  # a child, whose answer waits for its background children
+        return bool(state.agent_messages) or not children
+    return any(have_ended(state, call) for call in turn.calls.values())
 
 
 def would_lose_answer(state: State) -> bool:
     """Whether ending the turn would lose a wait anywhere in its tree, an approval, or a result that has come."""
     calls = state.turn.calls.values() if state.turn else ()
-    return bool(state.waits) or any(
+    return bool(state.turn and state.turn.waits) or any(
         call.result is None
         and (call.resolution or (call.status == "decided" and call.decision and call.decision.approved))
         for call in calls

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import reduce
 from typing import Any, Literal, Protocol
 
+from attrs import evolve
 from msgspec import Struct, field
 from msgspec.structs import replace
 
@@ -49,11 +50,19 @@ class Policy(Struct, frozen=True, kw_only=True):
         """An agent's own policy, with a turn's options in place of its settings."""
         if options.permission_mode is None and options.dry_run is None and options.budget is None:
             return self
+        if options.narrow_only:
+            return self.narrowed(Policy().replaced_by(evolve(options, narrow_only=None)))
         return replace(
             self,
             permission_mode=options.permission_mode or self.permission_mode,
             dry_run=self.dry_run if options.dry_run is None else options.dry_run,
             turn_budget=options.budget or self.turn_budget,
+        )
+
+    def as_options(self) -> Options:
+        """The permissions and the turn's budget, for work that they must bind in a turn of its own."""
+        return Options(
+            permission_mode=self.permission_mode, dry_run=self.dry_run, budget=self.turn_budget, narrow_only=True
         )
 
     # Budgets
@@ -67,8 +76,11 @@ class Policy(Struct, frozen=True, kw_only=True):
             found.append(("session", self.session_budget, state.total_spent))
         return found
 
-    def over_budget(self, state: State) -> TurnError | None:
+    def over_budget(self, state: State, *, with_permits: bool = False) -> TurnError | None:
+        """`with_permits`: count the requests that background children may make without asking again."""
         for scope, budget, spent in self._budgets(state):
+            if with_permits and state.turn and state.children:
+                spent += Spent(requests=state.unspent_permits(state.turn.number if scope == "turn" else None))
             for unit, used in amounts(spent).items():
                 if (limit := getattr(budget, unit)) is not None and used >= limit:
                     return _over_budget(scope, limit, unit)
@@ -197,7 +209,7 @@ class Rules(Struct, frozen=True, kw_only=True):
         if state.turn.replies >= self.max_iterations:
             message = f"The turn made {self.max_iterations} model requests and has no answer yet."
             return TurnError("max_iterations", f"{message} Send again to go on, or raise max_iterations.")
-        return self.policy.over_budget(state)
+        return self.policy.over_budget(state, with_permits=True)
 
     def outlasts(self, call: ToolCall, result: str) -> bool:
         """Whether a result must stay in the history as it is, when those around it are cleared or summarised."""

@@ -20,7 +20,7 @@ def take(state: State, *, vacuum: bool = False) -> Snapshot:
     if state.skipped:
         raise UnsupportedVersion(f"Session {state.id!r} has records of a newer release, which a snapshot would lose.")
     if state.children:
-        raise SessionBusy(f"Session {state.id!r} has a child that is still stopping. Try again in a moment.")
+        raise SessionBusy(f"Session {state.id!r} has a child that is still at work. Wait for it, or stop it.")
     return Snapshot(
         created=state.created,
         first=state.seq + 1 if vacuum else state.first,
@@ -41,6 +41,9 @@ def take(state: State, *, vacuum: bool = False) -> Snapshot:
         resolutions=tuple(state.resolutions.to_list()[-REMEMBERED:]),
         last_options=state.last_options if state.last_ending != "done" else Options(),
         last_handed_off=state.last_handed_off,
+        agent_messages=state.agent_messages,
+        messages_held=state.messages_held,
+        wakeups=state.wakeups,
         child_ids=tuple(state.child_ids),
         wait_owners=dict(list(state.wait_owners.items())[-REMEMBERED:]),
         state=state.app_state or None,
@@ -72,6 +75,9 @@ def restore(snapshot: Snapshot) -> State:
         first=snapshot.first,
         child_ids=AppendList(list(snapshot.child_ids)),
         wait_owners=snapshot.wait_owners,
+        agent_messages=snapshot.agent_messages,
+        messages_held=snapshot.messages_held,
+        wakeups=snapshot.wakeups,
         first_ending=snapshot.first_ending,
         app_state=snapshot.state or {},
         ratings=dict(snapshot.ratings),

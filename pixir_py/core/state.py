@@ -12,12 +12,15 @@ from .._util import jsonio
 from .._util.append_list import EMPTY, AppendList
 from .._util.copies import detached
 from .events import (
+    AnswerScreened,
     Binding,
+    Child,
     ChildStatus,
     Delegated,
     Ending,
     HandoffRequested,
     MemoryWritten,
+    MessageReceived,
     Pause,
     RequestOverflowed,
     ResultRequested,
@@ -36,10 +39,11 @@ from .events import (
 )
 from .files import File, Image
 from .messages import NO_USAGE, Finish, Message, ToolCall, TurnError, Usage
-from .options import Budget, Options
+from .options import Options
 from .records import Rating, SessionInfo, SessionStatus, Timer, Wait
 
 _INTERRUPT_SECONDS = 4
+_GATHER_SECONDS = 1
 _REPORTED_CHARS = 30_000
 _NO_WAITS: dict[str, Wait] = {}
 
@@ -53,6 +57,7 @@ CallStatus = Literal[
     "sleeping",  # it is a step that ends at a set time
     "deferred",  # its function is over, and its result comes from outside
     "delegated",  # its result comes from its children
+    "awaiting",  # it waits for background children to end
     "handing off",  # it has asked for another agent
     "lost",  # an earlier owner started it, and left no result
     "finished",
@@ -70,6 +75,7 @@ class OpenCall(Struct, frozen=True):
     deferral: ResultRequested | None = None
     resolution: ResultResolved | None = None
     delegation: Delegated | None = None
+    awaited: tuple[str, ...] = ()
     handoff: HandoffRequested | None = None
     result: Message | None = None
     by_code: bool = False
@@ -133,18 +139,15 @@ class Spent(Struct, frozen=True):
 class ChildState(Struct, frozen=True, kw_only=True):
     """A child, as its parent last heard of it."""
 
-    id: str
-    call_id: str
-    started: int = 0
-    """The seq of the event that delegated to it."""
+    planned: Child
+    origin: Delegated
+    needs_room: bool = False
     confirmed: bool = False
     """The log shows that its session was made."""
     seq: int = 0
     status: ChildStatus = "running"
     waits: dict[str, Wait] = field(default_factory=dict)
     spent: Spent = Spent()
-    estimate: Usage = NO_USAGE
-    """What its first request may take."""
     descendant_estimate: Usage | None = None
     """What one request of its descendants may take, while some are at work."""
     permits: int = 0
@@ -155,6 +158,23 @@ class ChildState(Struct, frozen=True, kw_only=True):
     is_error: bool = False
     unwanted_since: float | None = None
     """When the parent's call was closed before this child ended. The child must then be stopped."""
+
+    @property
+    def id(self) -> str:
+        return self.planned.id
+
+    @property
+    def call_id(self) -> str:
+        return self.origin.call_id
+
+    @property
+    def turn(self) -> int:
+        """The parent's turn that made it."""
+        return self.origin.turn or 0
+
+    @property
+    def is_in_background(self) -> bool:
+        return self.origin.background and self.unwanted_since is None
 
     @property
     def unspent_permits(self) -> int:
@@ -219,8 +239,8 @@ class Turn(Struct, frozen=True, kw_only=True):
     """For a root: how many children each call in the whole tree has started."""
     spent: Spent = Spent()
     """What the turn and its children have spent."""
-    budget: Budget | None = None
-    """The most that `spent` may reach, as of the newest delegation. Children's permits are granted within it."""
+    needs_room: bool = False
+    screened_answer: AnswerScreened | None = None
     permits: int = 0
     """For a child under a budget: how many requests it and its descendants may make in all."""
     needs_permit: bool = False
@@ -244,7 +264,7 @@ class Turn(Struct, frozen=True, kw_only=True):
 
     @property
     def is_working(self) -> bool:
-        return any(call.status in ("running", "delegated") for call in self.calls.values())
+        return any(call.status in ("running", "delegated", "awaiting") for call in self.calls.values())
 
     def count(self, *statuses: CallStatus) -> int:
         return len([call for call in self.calls.values() if call.status in statuses])
@@ -304,7 +324,14 @@ class State(Struct, frozen=True, kw_only=True):
     resumed_unasked: int | None = None
     """The turn that a worker last took up by itself, until a turn is accepted after its end."""
     children: dict[str, ChildState] = field(default_factory=dict)
-    """The children whose call is open, and those that have yet to stop."""
+    """The children whose call is open, those at work in the background, and those that have yet to stop."""
+    background_waits: dict[str, Wait] = field(default_factory=dict)
+    spent_by_turn: dict[int, Spent] = field(default_factory=dict)
+    """What each ended turn that still has background children has spent, with them."""
+    agent_messages: tuple[MessageReceived, ...] = ()
+    messages_held: bool = False
+    wakeups: int = 0
+    """How often messages from agents have been read since the last prompt of another kind."""
     child_ids: AppendList[str] = EMPTY
     wait_owners: dict[str, str] = field(default_factory=dict)
     """By the id of each wait that a descendant has had: that descendant's id."""
@@ -337,7 +364,7 @@ class State(Struct, frozen=True, kw_only=True):
     def withholds_answer(self) -> bool:
         """Whether the parent must read this child's answer from its log: a hook must see it first, or it is long."""
         spawn, ending = self.created.spawn, self.first_ending
-        return bool(spawn and ending and (spawn.screened or len(ending[0]) > _REPORTED_CHARS))
+        return bool(spawn and ending and not spawn.background and (spawn.screened or len(ending[0]) > _REPORTED_CHARS))
 
     @property
     def owner(self) -> str | None:
@@ -360,6 +387,7 @@ class State(Struct, frozen=True, kw_only=True):
     def inputs_for(self, worker: str) -> set[str]:
         """The `input_id` of each turn that this worker runs or may have to run."""
         wanted, turn = {queued.input_id for queued in self.queue}, self.turn
+        wanted.update(message.input_id for message in self.agent_messages)
         # A turn that goes on by itself needs its live values, or its parent's, for that.
         will_retry = turn and turn.awaits_time and (turn.options.given or self.spawn)
         if turn and turn.worker == worker and (will_retry or not turn.paused):
@@ -378,7 +406,10 @@ class State(Struct, frozen=True, kw_only=True):
     @property
     def waits(self) -> dict[str, Wait]:
         """By id: the session's open waits, and its descendants' as last reported. Users' code gets only copies."""
-        return self.turn.waits if self.turn else _NO_WAITS
+        own = self.turn.waits if self.turn else _NO_WAITS
+        return (
+            own | self.background_waits if own and self.background_waits else own or self.background_waits or _NO_WAITS
+        )
 
     @property
     def bindings(self) -> tuple[Binding, ...]:
@@ -402,7 +433,43 @@ class State(Struct, frozen=True, kw_only=True):
 
     @property
     def children_at_work(self) -> int:
-        return sum(child.status == "running" for child in self.children.values())
+        return sum(child.status == "running" and not child.needs_room for child in self.children.values())
+
+    @property
+    def background_children(self) -> list[ChildState]:
+        return [child for child in self.children.values() if child.is_in_background]
+
+    def awaits(self, child: ChildState) -> bool:
+        """Whether the open turn waits for this child. A child's answer waits until its own children have ended."""
+        if (turn := self.turn) is None or child.unwanted_since is not None:
+            return False
+        if not child.origin.background or (self.spawn and turn.answer is not None):
+            return True
+        return any(child.id in call.awaited for call in turn.calls.values() if call.status == "awaiting")
+
+    @property
+    def awaited_children(self) -> list[ChildState]:
+        return [child for child in self.children.values() if child.status != "ended" and self.awaits(child)]
+
+    def unspent_permits(self, turn: int | None = None) -> int:
+        """The requests that the children, of one turn or of all, may make without asking again."""
+        return sum(child.unspent_permits for child in self.children.values() if turn in (None, child.turn))
+
+    @property
+    def is_reading_messages(self) -> bool:
+        """Whether a message from an agent that joined the history now would be read with the one before it."""
+        return bool(self.turn and self.turn.answer is None and self.messages and self.messages[-1].source == "agent")
+
+    @property
+    def due(self) -> float | None:
+        """When a worker should look at the session unasked: for its turn, or to start one for messages.
+
+        A child's answer waits a moment for those of the others that are at work, so that one turn reads them all.
+        """
+        if self.turn or not self.agent_messages or self.messages_held:
+            return self.turn.due if self.turn else None
+        others_work = any(child.status == "running" for child in self.background_children)
+        return self.agent_messages[0].time + (_GATHER_SECONDS if others_work else 0)
 
     def is_held_back(self, timer: TimerSet) -> bool:
         """Whether the timer's last prompt is still in the queue, which keeps the timer from firing again."""
@@ -462,7 +529,12 @@ class State(Struct, frozen=True, kw_only=True):
 
 def permissions_of(options: Options) -> Options:
     """The options of a turn that stand in for its agent's rules."""
-    return Options(permission_mode=options.permission_mode, dry_run=options.dry_run, budget=options.budget)
+    return Options(
+        permission_mode=options.permission_mode,
+        dry_run=options.dry_run,
+        budget=options.budget,
+        narrow_only=options.narrow_only,
+    )
 
 
 def wait_of(began: ReviewRequested | ResultRequested) -> Wait:

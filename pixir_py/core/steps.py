@@ -14,8 +14,8 @@ from attrs import evolve
 
 from .._util import jsonio
 from .._util.copies import detached
+from . import agent_messages, permits, tree
 from . import events as e
-from . import tree
 from .errors import InvalidInput, ProviderError
 from .history import usable_window
 from .messages import ToolCall, TurnError, Usage, cap
@@ -44,12 +44,15 @@ def next_step(state: State, rules: Rules) -> list[e.DurableEvent]:
         return end_turn(turn, "interrupted")
     if turn.takeovers > rules.limits.takeovers:
         return end_turn(turn, "error", _KEEPS_DYING)
-    if turn.request or turn.compaction:
+    if turn.request or turn.compaction or turn.needs_room:
         return []
     if turn.calls:
         return _tool_step(state, turn, rules)
-    if turn.answer is not None and not turn.inbox:
-        return [] if rules.has_output else end_turn(turn, "done")
+    messages = agent_messages.to_deliver(state, rules)
+    if turn.answer is not None and not turn.inbox and (not messages or rules.exhausted(state)):
+        if state.awaited_children:
+            return _wait_for_children(state)
+        return end_turn(turn, "done") if is_answered(state) and not rules.has_output else []
     if turn.options.call:
         return _call_step(state, turn, turn.options.call)
     if error := rules.exhausted(state):
@@ -57,9 +60,36 @@ def next_step(state: State, rules: Rules) -> list[e.DurableEvent]:
     first = rules.checkpoint == "after_prompt" and turn.replies == 0
     if (first or rules.checkpoint == "each_step") and not turn.past_checkpoint:
         return [e.TurnPaused(status="hibernated")]
-    if state.spawn and tree.lacks_permit(state):
+    if state.spawn and permits.lacks_one(state):
         return [] if turn.needs_permit else [e.PermitRequested()]
-    return _deliver_input(turn) or _request_step(state, turn, rules)
+    return messages or _deliver_input(turn) or _request_step(state, turn, rules)
+
+
+def is_answered(state: State) -> bool:
+    """Whether nothing but its `output` type keeps the open turn's answer from being final."""
+    return _has_answer(state) and not must_screen_answer(state)
+
+
+def must_screen_answer(state: State) -> bool:
+    """Whether a background child's answer has yet to pass the hooks on its way to the parent."""
+    return bool(
+        state.spawn and state.spawn.background and state.turn and not state.turn.screened_answer
+    ) and _has_answer(state)
+
+
+def _has_answer(state: State) -> bool:
+    turn = state.turn
+    return bool(turn and turn.answer is not None and not (turn.inbox or turn.needs_permit or state.awaited_children))
+
+
+def _wait_for_children(state: State, wakes_at: float | None = None) -> list[e.DurableEvent]:
+    """The pause of a turn that has no work of its own, unless a child is running for it."""
+    children = state.awaited_children
+    if any(child.status == "running" for child in children):
+        return []
+    if any(child.status == "hibernated" for child in children):
+        return [e.TurnPaused(status="hibernated", error=next((x.obstacle for x in children if x.obstacle), None))]
+    return [e.TurnPaused(status="waiting", retry_at=wakes_at)]
 
 
 def judge_answer(turn: Turn, mistake: str | None, rules: Rules) -> list[e.DurableEvent]:
@@ -115,20 +145,15 @@ def _tool_step(state: State, turn: Turn, rules: Rules) -> list[e.DurableEvent]:
     if steps := rules.flows.new_steps(state, rules.limits):
         error = _too_many_steps(turn, steps, rules.limits)
         return end_turn(turn, "error", error) if error else [*steps]
-    children = {child.status for child in state.children.values() if child.unwanted_since is None} - {"ended"}
-    if children and (error := rules.policy.over_budget(state)):
+    if state.children and state.awaited_children and (error := rules.policy.over_budget(state)):
         return end_turn(turn, "error", error)
     unfinished = [call for call in turn.calls.values() if call.status != "finished"]
     if all(call.status == "handing off" for call in unfinished):
         return tree.hand_off(unfinished)
     blocked = blocked_calls(turn, rules)
-    if "running" in children or rules.flows.any_ended or any(_is_at_work(state, x, blocked) for x in unfinished):
+    if rules.flows.any_ended or any(_is_at_work(state, x, blocked) for x in unfinished):
         return []
-    if "hibernated" in children:
-        obstacle = next((child.obstacle for child in state.children.values() if child.obstacle), None)
-        return [e.TurnPaused(status="hibernated", error=obstacle)]
-    wakes_at = min((call.wakes_at for call in unfinished if call.status == "sleeping"), default=None)
-    return [e.TurnPaused(status="waiting", retry_at=wakes_at)]
+    return _wait_for_children(state, min((x.wakes_at for x in unfinished if x.status == "sleeping"), default=None))
 
 
 def _is_at_work(state: State, call: OpenCall, blocked: set[str]) -> bool:
@@ -223,6 +248,8 @@ def advance_call(state: State, call: OpenCall, rules: Rules) -> e.DurableEvent |
     if call.status in ("deferred", "lost") and call.resolution:
         return close_call(call, "")
     if tree.have_ended(state, call):
+        if call.status == "awaiting":
+            return tree.result_of_wait(state, call)
         children = tree.children_of(state, call)
         answers = [(child.answer, child.is_error) for child in children if child.answer is not None]
         if len(answers) == len(children):

@@ -5,7 +5,16 @@ from contextlib import contextmanager
 
 from .._util.copies import changed
 from . import blobs, codec, outbox, results, spending
-from .events import DurableEvent, ResultResolved, SessionCreated, ToolResult, ToolStarted
+from .events import (
+    ChildReported,
+    ChildStopped,
+    DurableEvent,
+    PermitGranted,
+    ResultResolved,
+    SessionCreated,
+    ToolResult,
+    ToolStarted,
+)
 from .fold import apply
 from .options import Limits
 from .records import Entry, EntryId, Memory, Spending
@@ -16,6 +25,8 @@ _OF_THE_SESSION = {
     "session_updated",
     "memory_written",
     "memory_forgotten",
+    "message_received",
+    "messages_held",
     "timer_set",
     "timer_cancelled",
     "timer_fired",
@@ -107,8 +118,10 @@ class Transaction:
 
 def _belongs_to_session(event: DurableEvent, state: State) -> bool:
     """Whether the event belongs to the session, and not to its open turn."""
-    if event.type == "child_reported":
-        return event.child in state.children and state.children[event.child].unwanted_since is not None
+    if isinstance(event, ChildReported | PermitGranted | ChildStopped):
+        return bool(
+            state.turn and event.child in state.children and state.children[event.child].turn != state.turn.number
+        )
     return event.type in _OF_THE_SESSION or getattr(event, "by_hand", False)
 
 
@@ -128,9 +141,9 @@ def entry_changes(before: State, after: State) -> tuple[list[Entry], list[EntryI
         for name, timer in zip(after.timers, map(after.timer, after.timers.values()), strict=True):
             if name not in before.timers or timer != before.timer(before.timers[name]):
                 puts.append(Entry(id, "timer", name, codec.encode(timer), None if timer.held_back else timer.due))
-    if after.turn and after.turn.due is not None:
-        puts.append(Entry(id, "retry", "", due=after.turn.due))
-    elif before.turn and before.turn.due is not None:
+    if (due := after.due) is not None:
+        puts.append(Entry(id, "retry", "", due=due))
+    elif before.due is not None:
         drops.append((id, "retry", ""))
     return puts, drops
 

@@ -7,6 +7,7 @@ causes it and removed in the commit that records it, and so is recorded exactly 
     permit   to a child      The budget has room for more of its requests.
     stop     to a child      Its call was closed.
     resume   to a child      Its parent was taken up after a crash.
+    message  to any session  A tool sent it.
     relink   to itself       The session came by a migration or an import, without its mail.
 """
 
@@ -16,17 +17,17 @@ from typing import Literal
 
 from attrs import evolve, frozen
 
-from . import codec
+from . import agent_messages, codec, permits
 from . import events as e
 from .errors import InvalidInput
-from .messages import Usage
-from .options import Budget
-from .policy import amounts, budget_left
+from .policy import budget_left
 from .records import Entry
-from .state import ChildState, OpenCall, Spent, State, Turn, permissions_of
+from .state import ChildState, OpenCall, State, permissions_of
 from .transaction import Transaction
 
 GONE = "The child session was deleted before it had an answer."
+
+WILL_COME = "Each answer will come as a message, even after your turn has ended. Do not poll for it."
 
 _MAIL_SECONDS = 1.0
 """How long mail is left to the worker that posted it, which has the live values for a turn that the mail wakes."""
@@ -38,8 +39,16 @@ _LISTED_WAITS = 16
 
 
 def delegate(tx: Transaction, event: e.Delegated, *, screens_results: bool) -> None:
+    if event.background:
+        room = max(tx.limits.children, 1) - tx.state.children_at_work
+        event = evolve(event, children=tuple(evolve(x, needs_room=n >= room) for n, x in enumerate(event.children)))
     tx.add(event)
     tx.children += [_creation(tx, event, child, tx.worker, screens_results) for child in event.children]
+    if event.background:
+        assert tx.state.turn
+        names = ", ".join(f"{child.id} (agent {child.agent!r})" for child in event.children)
+        tool = tx.state.turn.calls[event.call_id].call.name
+        tx.add(e.ToolResult(call_id=event.call_id, tool=tool, text=f"Started in the background: {names}. {WILL_COME}"))
 
 
 def _creation(tx: Transaction, event: e.Delegated, child: e.Child, owner: str, screened: bool) -> Transaction:
@@ -54,8 +63,10 @@ def _creation(tx: Transaction, event: e.Delegated, child: e.Child, owner: str, s
         call_id=event.call_id,
         screened=screened,
         budget=budget_left(event.budget, turn.spent),
+        background=event.background,
+        needs_room=child.needs_room,
     )
-    if turn.calls[event.call_id].call.name == e.ASK:  # a workflow may have any number, so each counts its own children
+    if event.background or turn.calls[event.call_id].call.name == e.ASK:  # these count their own children
         spawn = evolve(spawn, root_turn=1, began_at=len(spawn.ancestors))
     session = e.SessionCreated(
         session_id=child.id,
@@ -73,7 +84,7 @@ def _creation(tx: Transaction, event: e.Delegated, child: e.Child, owner: str, s
         first_agent=created.first_agent or created.agent,
     )
     given = tuple(name for name in turn.options.given if name in ("context", "asker"))
-    options = evolve(child.options, given=given, sender=turn.options.sender)
+    options = evolve(child.options, given=given, sender=turn.options.sender, narrow_only=True)
     if above:  # the options of a child's first turn only narrow its agent's rules, so no binding holds them
         options = options._within(turn.options)
     creation = Transaction.creating(session, worker=tx.worker)
@@ -108,12 +119,13 @@ def too_many(limit: int) -> InvalidInput:
 
 @frozen
 class Mail:
-    """A message from one session to another."""
+    """What one session tells another."""
 
-    type: Literal["report", "permit", "stop", "resume", "relink"]
+    type: Literal["report", "permit", "stop", "resume", "message", "relink"]
     report: e.ChildReported | None = None
     """With all that the child has spent so far."""
     permits: int = 0
+    message: e.MessageReceived | None = None
 
     def to(self, session_id: str, now: float) -> Entry:
         due = now if self.type in ("stop", "relink") else now + _MAIL_SECONDS
@@ -152,7 +164,7 @@ def relink(tx: Transaction, missing: set[str]) -> bool:
     if state.created.spawn:
         tx.mail.append(Mail("report", report_of(state)).to(state.created.spawn.parent, tx.now))
     for child in state.children.values():
-        if child.status == "ended":
+        if child.status == "ended" or (child.needs_room and child.unwanted_since is None and child.id not in missing):
             continue
         if child.id not in missing:
             mail = Mail("permit", permits=child.permits) if child.unwanted_since is None else Mail("stop")
@@ -160,11 +172,9 @@ def relink(tx: Transaction, missing: set[str]) -> bool:
         elif child.confirmed or child.unwanted_since is not None:
             reported |= take_report(tx, report_of_missing(child))
         else:
-            event = state.turn and state.turn.calls[child.call_id].delegation
-            assert event and state.turn
-            planned = next(one for one in event.children if one.id == child.id)
+            assert state.turn
             # The log does not say whether a hook must see the answer, so the answer stays out of the report.
-            tx.children.append(_creation(tx, event, planned, state.turn.worker, screened=True))
+            tx.children.append(_creation(tx, child.origin, child.planned, state.turn.worker, screened=True))
     return reported
 
 
@@ -185,9 +195,9 @@ def _has_news(before: State, after: State) -> bool:
         return True
     if not (after.turn and after.spawn and after.spawn.budget):
         return False
-    old, new, wanted = before.total_spent, after.total_spent, _permits_wanted(after)
+    old, new, wanted = before.total_spent, after.total_spent, permits.wanted(after)
     return (old.usage, old.requests) != (new.usage, new.requests) or wanted > max(
-        _permits_wanted(before), after.turn.permits
+        permits.wanted(before), after.turn.permits
     )
 
 
@@ -207,8 +217,10 @@ def report_of(state: State, *, since: State | None = None) -> e.ChildReported:
         report = evolve(report, ended_waits=tuple(sorted(since.waits.keys() - waits.keys())))
         waits = {id: wait for id, wait in waits.items() if id in began} if began else {}
     obstacle = state.turn.obstacle if state.turn else None
-    if wanted := _permits_wanted(state):
-        report = evolve(report, permits_wanted=wanted, estimate=max(_prices(state).values(), key=_size, default=None))
+    if wanted := permits.wanted(state):
+        report = evolve(
+            report, permits_wanted=wanted, estimate=max(permits.prices(state).values(), key=permits.size, default=None)
+        )
     return evolve(report, waits=tuple(waits.values()), error=obstacle)
 
 
@@ -242,95 +254,12 @@ def take_report(tx: Transaction, report: e.ChildReported) -> bool:
         return False
     if not report.child_seq:  # its log could not be read
         report = report_of_missing(known)
-    tx.add(
-        evolve(report, usage=report.usage._since(known.spent.usage), requests=report.requests - known.spent.requests)
-    )
-    return known.unwanted_since is None
-
-
-# Permits, by which a tree keeps to one budget
-
-
-def _permits_used(state: State) -> int:
-    """The requests that the turn and its descendants have made, or may make without asking again."""
-    assert state.turn
-    return state.turn.spent.requests + sum(child.unspent_permits for child in state.children.values())
-
-
-def _permits_wanted(state: State) -> int:
-    if not (state.turn and state.spawn and state.spawn.budget):
-        return 0
-    asked_for = sum(max(child.permits_wanted - child.permits, 0) for child in state.children.values())
-    return _permits_used(state) + asked_for + state.turn.needs_permit
-
-
-def lacks_permit(state: State) -> bool:
-    """Whether the turn is a child's, and must have another permit before its tree makes one more request."""
-    return bool(state.turn and state.spawn and state.spawn.budget and state.turn.permits <= _permits_used(state))
-
-
-def grant_permits(tx: Transaction) -> None:
-    """Let the children make as many of the requests that they ask for as the budget has room for.
-
-    Those that have begun go first, so that a budget which is too small buys some answers, not many beginnings.
-    """
-    asking = [x for x in tx.state.children.values() if x.permits_wanted > x.permits and x.unwanted_since is None]
-    if not (asking and (turn := tx.state.turn)):
-        return
-    children, prices = tx.state.children.values(), _prices(tx.state)
-
-    def cost_of(child: ChildState, requests: int) -> Spent:
-        usage = prices[child.id]
-        cost = None if usage.cost is None else usage.cost * requests
-        return Spent(Usage(usage.total_tokens * requests, cost=cost), requests)
-
-    at_work = sum((cost_of(x, x.unspent_permits) for x in children if x.status == "running"), Spent())
-    used = _permits_used(tx.state)
-    for child in sorted(asking, key=lambda child: -child.permits):
-        total, one = child.permits, cost_of(child, 1)
-        while total < child.permits_wanted and _has_room(tx.state, turn, used, at_work, one, begun=total > 0):
-            total, used, at_work = total + 1, used + 1, at_work + one
-        if total > child.permits:
-            tx.add(e.PermitGranted(child=child.id, total=total))
-
-
-def _has_room(state: State, turn: Turn, used: int, at_work: Spent, request: Spent, *, begun: bool) -> bool:
-    """Whether a child may make one more request beside those `at_work`. While any budget is left, one always may.
-
-    A first request must fit too. A later one, like a root's own, may be the one that overshoots.
-    """
-    budget = turn.budget or Budget()
-    if (state.spawn and state.spawn.budget and used >= turn.permits) or (budget.requests and used >= budget.requests):
-        return False
-    limits = {unit: limit for unit in ("tokens", "cost") if (limit := getattr(budget, unit)) is not None}
-    if any(amounts(turn.spent)[unit] >= limit for unit, limit in limits.items()):
-        return False
-    if not at_work.requests:
-        return True
-    if "cost" in limits and request.usage.cost is None:  # with no price, one at a time
-        return False
-    foreseen = amounts(turn.spent + at_work + (Spent() if begun else request))
-    return all(foreseen[unit] <= limit for unit, limit in limits.items())
-
-
-def _prices(state: State) -> dict[str, Usage]:
-    """By the id of each child that is at work or asks for a permit: what one more request in its tree may take."""
-    children = state.children.values()
-    typical = max((_per_request(x.spent) for x in children if x.spent.requests), key=_size, default=None)
-    return {
-        x.id: x.descendant_estimate or (_per_request(x.spent) if x.spent.requests else typical or x.estimate)
-        for x in children
-        if x.status == "running" or x.permits_wanted > x.permits
-    }
-
-
-def _per_request(spent: Spent) -> Usage:
-    cost = spent.usage.cost
-    return Usage(spent.usage.total_tokens // spent.requests, cost=None if cost is None else cost / spent.requests)
-
-
-def _size(usage: Usage) -> tuple[float, int]:
-    return usage.cost or 0, usage.total_tokens
+    is_awaited, usage = tx.state.awaits(known), report.usage._since(known.spent.usage)
+    report = evolve(report, usage=usage, requests=report.requests - known.spent.requests)
+    tx.add(evolve(report, answer=None) if known.origin.background else report)
+    if known.is_in_background and report.status == "ended":
+        tx.add(agent_messages.from_child(known, report.answer or "", is_error=report.is_error))
+    return is_awaited
 
 
 # Results
@@ -341,7 +270,20 @@ def children_of(state: State, call: OpenCall) -> list[ChildState]:
 
 
 def have_ended(state: State, call: OpenCall) -> bool:
+    """Whether a call that waits for children is over. A steering prompt ends a wait for background children."""
+    if call.status == "awaiting":
+        return bool(state.turn and state.turn.inbox) or not _still_at_work(state, call)
     return call.status == "delegated" and all(child.status == "ended" for child in children_of(state, call))
+
+
+def _still_at_work(state: State, call: OpenCall) -> list[str]:
+    return [id for id in call.awaited if id in state.children and state.children[id].is_in_background]
+
+
+def result_of_wait(state: State, call: OpenCall) -> e.ToolResult:
+    left = ", ".join(_still_at_work(state, call))
+    text = f"The user has written, so the wait is over. Still at work: {left}." if left else "They have ended."
+    return e.ToolResult(call_id=call.call.id, tool=call.call.name, text=f"{text} Each answer comes as a message.")
 
 
 def answer_of(child: State) -> tuple[str, bool]:

@@ -10,7 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ..core import events as e
-from ..core import inputs, timers, tree, waits
+from ..core import inputs, permits, timers, tree, waits
 from ..core.errors import CorruptLog, MissingOption, NothingToResume, UnsupportedVersion
 from ..core.messages import TurnError
 from ..core.options import Options
@@ -21,7 +21,7 @@ from ..stores.protocol import Conflict, Query
 from ..tools.tool import Tool
 from .directory import unknown_agent
 from .live_values import LiveValues
-from .ownership import can_run, missing_options, take_up
+from .ownership import can_run, hold_for_message, missing_options, read_messages, take_up
 from .task import SessionTask, View
 from .worker import Worker
 
@@ -221,8 +221,10 @@ class Collect(Struct, frozen=True):
             tx = task.begin()
             tx.acks = [(task.id, entry.kind, entry.key) for entry in entries]
             causes = {self._record(worker, tx, one, missing) for one in mail}
-            tree.grant_permits(tx)
+            permits.grant(tx)
             taken = any(take_up(worker, tx, cause, self.live) for cause in ("parent", "report") if cause in causes)
+            if len(tx.state.agent_messages) > len(state.agent_messages) and tx.orphaned:
+                take_up(worker, tx, "prompt", worker.unattended())
             number = tx.state.turn.number if taken and tx.state.turn else None
             if await task.try_commit(tx, self.live):
                 return number
@@ -232,12 +234,17 @@ class Collect(Struct, frozen=True):
         """Add one message's events. Returns the cause that it gives for taking up the turn, if any."""
         turn = tx.state.turn if tx.state.spawn else None
         if mail.report:
-            return "report" if tree.take_report(tx, mail.report) else None
+            count, is_awaited = len(tx.state.agent_messages), tree.take_report(tx, mail.report)
+            if len(tx.state.agent_messages) > count:
+                hold_for_message(worker, tx.state, self.live)
+            return "report" if is_awaited else None
+        if mail.message:
+            tx.add(mail.message)
         if mail.type == "relink":
             return "report" if tree.relink(tx, missing) else None
         if turn and mail.type == "stop":
             inputs.interrupt(tx, turn.number, clear_queue=False)
-        elif turn and mail.permits > turn.permits:
+        elif turn and mail.type == "permit" and (mail.permits > turn.permits or turn.needs_room):
             tx.add(e.PermitReceived(total=mail.permits))
         return "parent" if turn and mail.type == "resume" else None
 
@@ -271,6 +278,7 @@ class ActOnDue(Struct, frozen=True):
                 worker.held.add(tx.state.id, input_id, replace(live, taken=True))
             if tx.orphaned and len(tx.state.queue) > len(tx.before.queue):
                 take_up(worker, tx, "prompt", live)
+        tx.add(*read_messages(worker, tx.state, tx.now))
         if not (tx.orphaned or tx.state.status == "hibernated") or can_run(worker, tx.state, live):
             return None
         name = worker.agents.lacking(tx.state)

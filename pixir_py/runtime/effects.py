@@ -13,7 +13,7 @@ from ..core import inputs
 from ..core.messages import TurnError
 from ..core.policy import Policy, Rules
 from ..core.state import OpenCall, State
-from ..core.steps import blocked_calls, end_turn
+from ..core.steps import blocked_calls, end_turn, must_screen_answer
 from ..core.transaction import Outcome, Transaction
 from ..core.tree import have_ended
 from .agent import Agent
@@ -23,7 +23,9 @@ from .model_request import Compaction, ModelRequest
 class EffectKey(NamedTuple):
     """Names one effect of a turn, the same way each time that the state is looked at."""
 
-    kind: Literal["request", "compaction", "check", "asker", "expiry", "tool", "answers", "sleep", "return"]
+    kind: Literal[
+        "request", "compaction", "check", "asker", "expiry", "tool", "answers", "sleep", "return", "screening"
+    ]
     seq: int
     """The seq of the event that called for the effect."""
     call_id: str = ""
@@ -52,6 +54,8 @@ def _effects(state: State) -> list[EffectKey]:
         return [EffectKey("request", turn.request)]
     if turn.compaction:
         return [EffectKey("compaction", turn.compaction)]
+    if state.spawn and must_screen_answer(state):
+        return [EffectKey("screening", turn.replies)]
     return [key for call in turn.calls.values() for key in _effects_of(state, call)]
 
 

@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from ..core import agent_messages
 from ..core import events as e
 from ..core.messages import NO_USAGE, Usage
 from ..core.ownership import Cause, leave_for_others, verdict
@@ -11,7 +12,7 @@ from ..core.timers import NO_WORKER
 from ..core.transaction import Events, Transaction
 from .live_values import LiveValues
 from .prices import name_of, with_cost
-from .worker import Worker
+from .worker import Worker, logger
 
 
 def missing_options(worker: Worker, state: State, live: LiveValues) -> list[str]:
@@ -70,3 +71,32 @@ def start_next_turn(worker: Worker, state: State, now: float) -> Events:
     if queued.worker == NO_WORKER:
         return [start_queued(queued, worker.id), leave_for_others(now)]
     return [start_queued(queued, queued.worker)]
+
+
+def read_messages(worker: Worker, state: State, now: float) -> Events:
+    """Start a turn for the messages from agents, if one is due. It has their cause's live values, if those are here."""
+    if state.turn or state.queue or (due := state.due) is None or due > now:
+        return []
+    if state.wakeups >= worker.limits.wakeups:
+        logger.warning(
+            "Agents have woken session %r %d times in a row (Limits.wakeups), so their messages wait for a prompt.",
+            state.id,
+            state.wakeups,
+        )
+        return [e.MessagesHeld(reason="wakeups")]
+    if worker.closing or worker.agents.lacking(state):
+        return []
+    first = state.agent_messages[0]
+    live = worker.held.of(state.id).get(first.input_id) or worker.unattended()
+    worker.held.add(state.id, first.input_id, replace(live, taken=True))
+    given = tuple(name for name in first.options.given if name in (*live.given(), "asker"))
+    return [agent_messages.turn_for(state, worker.id, given)]
+
+
+def hold_for_message(worker: Worker, state: State, live: LiveValues) -> None:
+    """Keep the live values that came with a background child's answer, as far as the turn that made it had them."""
+    message = state.agent_messages[-1]
+    live = live.for_turn(message.options)
+    kept = {name: getattr(live, name) for name in message.options.given}
+    if not live.unattended or any(x is not None for x in kept.values()):
+        worker.held.add(state.id, message.input_id, replace(worker.unattended(), variables=live.variables, **kept))

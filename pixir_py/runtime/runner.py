@@ -23,7 +23,7 @@ from ..core.flow import Flows
 from ..core.messages import TurnError
 from ..core.ownership import leave_for_others
 from ..core.state import State, Turn, wait_of
-from ..core.steps import cut_short, end_turn, judge_answer, next_step, postpone, woken
+from ..core.steps import cut_short, end_turn, is_answered, judge_answer, next_step, postpone, woken
 from ..core.transaction import Events, Outcome, Transaction
 from .bus import Draft, Topic
 from .callbacks import outside_task
@@ -33,9 +33,10 @@ from .effects import Effect, EffectKey, Run, wanted_effects
 from .live_values import LiveValues, inside_turn
 from .memory import Recall
 from .model_request import Compaction, ModelRequest
-from .ownership import start_next_turn
+from .other_agents import collect_answers, screen_for_parent
+from .ownership import read_messages, start_next_turn
 from .prices import name_of
-from .tool_call import CallChecker, ask_person, collect_answers, end_workflow, mistake_in, run_tool
+from .tool_call import CallChecker, ask_person, end_workflow, mistake_in, run_tool
 from .worker import Worker, logger
 
 _EVENTS_AT_ONCE = 500
@@ -76,7 +77,7 @@ class Runner:
         if state.turn is None:
             if snapshots.is_due(state):
                 return [snapshots.take(state)]
-            return start_next_turn(self._worker, state, now) if state.queue else []
+            return start_next_turn(self._worker, state, now) if state.queue else read_messages(self._worker, state, now)
         if state.owner != self._worker.id:
             return []
         if self.lost_to_crash(state):
@@ -92,7 +93,7 @@ class Runner:
 
     def _check(self, state: State, turn: Turn, config: TurnConfig) -> Events:
         """The steps that `next_step` leaves out, because they run the user's validators and predicates."""
-        if turn.answer is not None and config.output:
+        if turn.answer is not None and config.output and is_answered(state):
             return judge_answer(turn, mistake_in(turn.answer, config.output), config.rules)
         if not turn.calls:
             return []
@@ -164,6 +165,8 @@ class Runner:
             topic.draft = Draft(topic, state.turn.number, key.seq)
             request = run.request = ModelRequest(config, state, topic.draft, self._recall)
             self._spawn(effect, lambda _: request.perform(), config)
+        elif key.kind == "screening":
+            self._spawn(effect, screen_for_parent, config, state)
         elif call is None:
             compaction = run.compaction = Compaction(config, state)
             self._spawn(effect, lambda _: compaction.perform(), config)

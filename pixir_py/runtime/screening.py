@@ -25,6 +25,8 @@ from .worker import logger
 
 T = TypeVar("T")
 
+WITHHELD = "The tool ran, but its result was withheld because a check on it failed."
+
 
 async def screen(
     config: TurnConfig,

@@ -392,10 +392,13 @@ class SessionTask:
         turn, spawn = tx.before.turn, tx.state.created.spawn
         live = (turn and self.worker.held.of(self.id).get(turn.input_id)) or live or self.worker.unattended()
         for receiver in dict.fromkeys(entry.session_id for entry in commit.puts if entry.kind == "mail"):
-            to_parent = spawn and receiver == spawn.parent
-            self.worker.sessions.deliver(
-                receiver, live.for_relative(receiver) if to_parent else live.for_descendant_of(self.id)
-            )
+            if receiver in tx.state.children:
+                self.worker.sessions.deliver(receiver, live.for_descendant_of(self.id))
+            else:
+                to_parent = spawn and receiver == spawn.parent
+                self.worker.sessions.deliver(
+                    receiver, live.for_relative(receiver) if to_parent else self.worker.unattended()
+                )
 
     def _wake_children(self) -> None:
         """Each child that a write was to create reads its log, and then runs its turn or lets go of it."""

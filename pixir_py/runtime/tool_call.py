@@ -16,23 +16,16 @@ from typing import Any
 
 import trio
 from attrs import evolve
-from msgspec.structs import replace
 
 from .._util import jsonio
 from .._util.copies import detached
 from .._util.exception_groups import describe, holds
 from .._util.host import on_trio
 from ..core import events as e
-from ..core import tree
 from ..core.errors import (
-    AgentForFailed,
     HookFailed,
-    InvalidInput,
-    PixirError,
     Refuse,
     RuntimeClosed,
-    SessionNotFound,
-    UnknownAgent,
 )
 from ..core.events import (
     DurableEvent,
@@ -45,28 +38,21 @@ from ..core.events import (
     ToolStarted,
 )
 from ..core.flow import Ending
-from ..core.inputs import as_prompt
-from ..core.messages import NO_USAGE, ToolCall, Usage, tokens_in
-from ..core.options import Options
-from ..core.policy import budget_left
 from ..core.records import Review
 from ..core.state import OpenCall, State
-from ..core.steps import ask_question, check_call, finish_call, not_run, noting_edits, postpone
-from ..core.transaction import Events, Outcome, Plan, Transaction
-from ..tools.agents import Delegate, Handoff
+from ..core.steps import ask_question, check_call, finish_call, not_run, postpone
+from ..core.transaction import Events, Outcome, Plan
+from ..tools.agents import Delegate
 from ..tools.context import CallScope, ToolContext
 from ..tools.results import render, render_value
 from ..tools.schemas import AnswerType
 from ..tools.tool import Question, ToolError, is_async
 from ..tools.workflow import StepFailed
-from .agent import Agent
 from .callbacks import Slot, ThreadPool, must_pass
 from .config import TurnConfig
-from .directory import Agents
 from .effects import Effect
-from .live_values import LiveValues
-from .prices import with_cost
-from .screening import ending_for, screen, screen_prompt, screen_result, screen_turn
+from .other_agents import delegation_or_handoff, hold_children, messages_of
+from .screening import WITHHELD, ending_for, screen, screen_prompt, screen_result
 from .stored_texts import prepared, result_text
 from .worker import logger
 
@@ -181,7 +167,6 @@ def mistake_in(answer: str, output: AnswerType) -> str | None:
 # Running a call
 
 _PROGRESS_CHARS = 8_000
-_WITHHELD = "The tool ran, but its result was withheld because a check on it failed."
 
 
 async def run_tool(
@@ -219,6 +204,8 @@ async def run_tool(
         if isinstance(value, Question):
             return [await _asking(value, config, state, call, ctx)]
         ending = await _ending_for(value, config, scope, call)
+        if scope.messages:
+            scope.changes.append(await messages_of(config, scope, call, ctx))
     except BaseException as error:
         if must_pass(error):
             if effect.cancelled and not worker.closing:
@@ -239,7 +226,7 @@ async def run_tool(
         if scope.file and (scope.file.patch or kept):
             ending = evolve(ending, file=scope.file)
     elif isinstance(ending, e.Delegated):
-        after = [partial(_hold_children, config, value._output if isinstance(value, Delegate) else None)]
+        after = [partial(hold_children, config, value._output if isinstance(value, Delegate) else None)]
     changes = () if failed else tuple(scope.changes)
     return [partial(finish_call, call_id=started.call_id, ending=ending, changes=changes, rules=config.rules), *after]
 
@@ -314,6 +301,8 @@ async def _ending_for(value: object, config: TurnConfig, scope: CallScope, call:
     """The event for what a tool's function returned."""
     if value is None and call.deferral:
         return ToolDeferred(call_id=call.call.id)
+    if isinstance(value, e.ChildrenAwaited):
+        return value
     if event := await delegation_or_handoff(value, config, scope, call):
         return event
     text, images, is_json = await render_value(value) if call.by_code else (*await render(value), False)
@@ -339,7 +328,7 @@ async def screened(
     try:
         text, is_error = await screen_result(config, state, call.as_started(), result.text, result.is_error, ctx)
     except HookFailed as error:
-        return evolve(result, text=_WITHHELD, images=()), [ending_for(error)]
+        return evolve(result, text=WITHHELD, images=()), [ending_for(error)]
     refused = is_error and not result.is_error
     result = evolve(result, text=text, is_error=is_error, images=() if refused else result.images)
     result = await prepared(result, call, config.worker.limits)
@@ -379,126 +368,3 @@ async def ask_person(config: TurnConfig, review: Review) -> Outcome:
     if answer == "defer":
         return [ReviewParked(review_id=review.id)]
     return [ReviewDecided(review_id=review.id, approved=answer == "allow", note=note, by="asker")]
-
-
-# Other agents: a tool's `Delegate` or `Handoff` becomes its event, or an error that the model can read
-
-_RETRY_SECONDS = 5
-_ASSUMED_OUTPUT_TOKENS = 4_000
-
-
-async def delegation_or_handoff(
-    value: object, config: TurnConfig, scope: CallScope, call: OpenCall
-) -> e.DurableEvent | None:
-    """The `delegated` or `handoff_requested` event for a tool's return value. `None` for an ordinary result."""
-    items: list[Any] = list(value) if isinstance(value, list | tuple) else [value]
-    if not any(isinstance(item, Delegate | Handoff) for item in items):
-        return None
-    if not (isinstance(value, Handoff) or all(isinstance(item, Delegate) for item in items)):
-        raise ToolError("The tool returned a list that mixes Delegate with other values, or holds a Handoff.")
-    if isinstance(value, Handoff) and call.step:
-        raise ToolError("A step cannot hand the session off. Return the Handoff from the outermost workflow.")
-    try:
-        if isinstance(value, Handoff):
-            return await _hand_off(value, config, scope.state, call.call.id)
-        return await _delegate(items, config, scope, call.call, many=not isinstance(value, Delegate))
-    except (InvalidInput, SessionNotFound, Refuse, HookFailed) as error:
-        raise ToolError(error.message) from None
-
-
-async def _find(config: TurnConfig, state: State, name: str, **as_if: Any) -> Agent:
-    """Find the agent by name. The tool has already run, so a failing `agent_for` is retried and not reported."""
-    while True:
-        try:
-            return await config.worker.find_agent(state, name, [*config.agents.bound_by, config.agent], **as_if)
-        except UnknownAgent:
-            raise ToolError(f"There is no agent {name!r:.80} here.") from None
-        except AgentForFailed:
-            await trio.sleep(_RETRY_SECONDS)
-
-
-async def _hand_off(handoff: Handoff, config: TurnConfig, state: State, call_id: str) -> e.HandoffRequested:
-    agents, new = config.agents, await _find(config, state, handoff.agent)
-    ancestors = [agent for binding, agent in zip(agents.bindings, agents.bound_by, strict=True) if binding.session]
-    staying = (*agents.bound_by, agents.own) if handoff.inherit else tuple(ancestors)
-    screened = Agents(handoff.agent, new, bound_by=staying).screen_input
-    return e.HandoffRequested(call_id=call_id, agent=handoff.agent, screened=screened, inherit=handoff.inherit)
-
-
-async def _delegate(
-    delegates: list[Delegate], config: TurnConfig, scope: CallScope, call: ToolCall, *, many: bool
-) -> e.Delegated:
-    limits, state, spawn, call_id = scope.limits, scope.state, scope.state.spawn, call.id
-    assert state.turn
-    if len(state.ancestors) >= limits.child_depth:
-        raise InvalidInput(f"Agents may delegate only {limits.child_depth} levels deep. Do the work yourself.")
-    if len(delegates) > limits.children:
-        raise tree.too_many(limits.children)
-    budget = config.policy.budget_for_tree(state)
-    if (left := budget_left(budget, state.turn.spent)) and left.requests and len(delegates) > left.requests:
-        raise InvalidInput(f"The budget has {left.requests:,} model requests left, too few for that many children.")
-    # A session that was imported under another id has the original's calls, but a log id of its own.
-    prefix = f"child_{call_id.removeprefix('call_')}_{state.created.log[:8]}"
-    children = [await _child(one, f"{prefix}_{number}", config, state) for number, one in enumerate(delegates, 1)]
-    root_turn = spawn.root_turn if spawn else state.turn.number
-    count = partial(
-        tree.count_descendants, root_turn=root_turn, call_id=call_id, count=len(children), limit=limits.children
-    )
-    if call.name == e.ASK:  # it has waited for room
-        pass
-    elif spawn and spawn.counted_by:
-        await config.worker.sessions.edit(spawn.counted_by, count)
-    else:
-        scope.changes.append(count)
-    return e.Delegated(call_id=call_id, children=tuple(children), many=many, budget=budget)
-
-
-async def _child(delegate: Delegate, id: str, config: TurnConfig, state: State) -> e.Child:
-    """One child, with its prompt as the hooks that will bind it leave that."""
-    root = state.ancestors[0] if state.ancestors else state.id
-    agent = await _find(config, state, delegate.agent, id=id, spawned_by=state.id, root=root)
-    agents = Agents(delegate.agent, agent, tree.bindings_of_child(state), (*config.agents.bound_by, config.agent))
-    worker, options = config.worker, Options(output_schema=delegate._output.schema if delegate._output else None)
-    prompt, options = as_prompt(delegate.prompt, options, worker.limits.prompt_chars)
-    if options.call:
-        agents = await worker.toolsets.with_session_tools(agents, state, worker.callbacks)
-    if agents.screen_input or options.call or agent.model is None:
-        as_child = TurnConfig(
-            worker, agents, state, Options(given=config.options.given), LiveValues(context=config.context)
-        )
-        prompt, options = await screen_turn(as_child, state, prompt, options)
-    estimate = NO_USAGE
-    if config.rules.has_budget:
-        offered = config.worker.toolsets.tools_in((*agent.tools, *agent.toolsets), agents).values()
-        tools = [(tool.name, tool.description, tool.schema) for tool in offered]
-        asked = tokens_in(f"{agent.instructions}{tools}{prompt}")
-        estimate = with_cost(Usage(asked, _ASSUMED_OUTPUT_TOKENS, estimated=True), agent, agent._model)
-    return e.Child(id, delegate.agent, prompt, screened=agents.screen_input, estimate=estimate, options=options)
-
-
-def _hold_children(config: TurnConfig, output: AnswerType | None, tx: Transaction) -> None:
-    """Hold the first turns of the children that the transaction creates, with their parent's context and asker."""
-    held, live = config.worker.held, config.live.for_descendant_of(tx.state.id)
-    for child in (creation.state for creation in tx.children):
-        if child.turn and child.turn.input_id not in held.of(child.id):
-            held.unborn.add(child.id)
-            held.add(child.id, child.turn.input_id, replace(live, context=config.context, output=output, taken=True))
-
-
-async def collect_answers(config: TurnConfig, state: State, call: OpenCall) -> Events:
-    """Fetch the answers that the children kept out of their reports, and show each to the hooks."""
-    assert state.turn
-    if not await config.make_context(state):
-        return [postpone(state.turn, "hibernated", time.time())]
-    answers, after = [], list[DurableEvent]()
-    for child in tree.children_of(state, call):
-        try:
-            text, is_error = tree.answer_of(await config.worker.sessions.read(child.id))
-        except PixirError:
-            text, is_error = tree.GONE, True
-        try:
-            text, is_error = await screen_result(config, state, call.as_started(), text, is_error)
-        except HookFailed as error:
-            text, after = _WITHHELD, [ending_for(error)]
-        answers.append((text, is_error))
-    return [noting_edits(call, await prepared(tree.result_of(call, answers), call, config.worker.limits)), *after]

@@ -9,7 +9,7 @@ from .tool import Tool, ToolError, Toolset, tool
 
 if TYPE_CHECKING:
     from .mcp import MCPServer, load_mcp_servers
-    from .session_tools import ask_user, timer_tools
+    from .session_tools import ask_user, child_tools, timer_tools
     from .skill_toolset import skills
     from .workspace import Sandbox, default_store, rules_for, workspace_tools
 else:
@@ -18,6 +18,7 @@ else:
         MCPServer=".mcp",
         load_mcp_servers=".mcp",
         ask_user=".session_tools",
+        child_tools=".session_tools",
         skills=".skill_toolset",
         timer_tools=".session_tools",
         Sandbox=".workspace",
@@ -34,6 +35,7 @@ __all__ = [
     "ToolError",
     "Toolset",
     "ask_user",
+    "child_tools",
     "default_store",
     "load_mcp_servers",
     "rules_for",

@@ -32,6 +32,8 @@ class Delegate:
     agent: str = field(converter=name_of)
     prompt: str | ToolCall
     """Text, or a `call` of one of that agent's tools."""
+    background: bool = field(default=False, kw_only=True, validator=validate.among(True, False))
+    """The call's result names the child at once. The child's answer comes later, as a message."""
     _output: AnswerType | None = field(default=None, kw_only=True, repr=False, alias="_output")
 
 
@@ -44,7 +46,9 @@ class Handoff:
     """Whether the earlier agents' hooks, permissions and `session_budget` go on binding the session."""
 
 
-def subagent(agent: str | NamedAgent, *, name: str | None = None, description: str | None = None) -> Tool[..., Any]:
+def subagent(
+    agent: str | NamedAgent, *, name: str | None = None, description: str | None = None, background: bool = False
+) -> Tool[..., Any]:
     """A tool that hands a `task` to a child session of that agent. An `Agent` need not be listed in `open_runtime`."""
     target = name_of(agent)
 
@@ -53,9 +57,11 @@ def subagent(agent: str | NamedAgent, *, name: str | None = None, description: s
         Args:
             task: All that the agent needs to know, since it does not see this conversation.
         """
-        return Delegate(target, task)
+        return Delegate(target, task, background=background)
 
-    description = f"Give a task to the agent {target!r}, and get its answer." if description is None else description
+    if description is None:
+        answer = "which works in the background. Its answer comes later" if background else "and get its answer"
+        description = f"Give a task to the agent {target!r}, {answer}."
     return _tool_for(agent, delegate, name or _default_name(target), description)
 
 

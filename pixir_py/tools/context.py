@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Generic
 from attrs import define, field, frozen
 
 from .._util.copies import detached
-from ..core import app_state
+from ..core import app_state, validate
 from ..core.errors import InvalidInput
 from ..core.events import FileNote
 from ..core.options import Limits
@@ -39,6 +39,8 @@ class CallScope:
     screens_results: bool = False
     """An `on_result` hook may remove text from the result, so a file's note must not give that text away."""
     changes: list[Plan] = field(factory=list)
+    messages: list[tuple[str, str]] = field(factory=list)
+    """Each receiver's id, and the text."""
     file: FileNote | None = None
     output_so_far: Callable[[], str] | None = None
     """Gives the call's partial output, which the model is told if the call is interrupted."""
@@ -91,3 +93,16 @@ class ToolContext(Generic[Context]):
         elif self.session is not None:
             raise InvalidInput("Only a tool has a result to store a change with. Use conversation.update_state here.")
         self._changes.append(change)
+
+    def send(self, session_id: str, text: str) -> None:
+        """Send another session a message, in the same write as this call's result, unless the call fails.
+
+        It is read there under this turn's permissions, or narrower ones. If that session is gone, it is dropped.
+        """
+        limits = self._scope.limits if self._scope else Limits()
+        session_id = validate.text(session_id, "session id", limits.id_chars, "id_chars")
+        text = validate.text(text, "message", limits.prompt_chars, "prompt_chars")
+        if self._scope:
+            self._scope.messages.append((session_id, text))
+        elif self.session is not None:
+            raise InvalidInput("Only a tool has a result to store a message with. Use conversation.send here.")

@@ -1,4 +1,4 @@
-"""Ready tools with which the model waits: for its user's answer, or for timers of its own."""
+"""Ready tools with which the model waits: for its user's answer, for timers of its own, or for its children."""
 
 import time
 from datetime import datetime, timedelta
@@ -11,9 +11,11 @@ from attrs import evolve
 from ..core import cron as cron_lines
 from ..core import timers, validate
 from ..core.errors import InvalidInput, Refuse
-from ..core.events import TimerSet
-from ..core.state import State
+from ..core.events import ChildrenAwaited, ChildStopped, TimerSet
+from ..core.messages import cap
+from ..core.state import ChildState, State
 from ..core.transaction import Transaction
+from ..core.tree import WILL_COME
 from .context import CallScope, ToolContext
 from .tool import Tool, ToolError, tool
 
@@ -116,7 +118,7 @@ def timer_tools(*, max_timers: int = 10, min_interval: float = 60) -> list[Tool[
 
 def _scope_of(ctx: ToolContext) -> CallScope:
     if ctx._scope is None:
-        raise ToolError("The timer tools work only in a turn.")
+        raise ToolError("This tool works only in a turn.")
     return ctx._scope
 
 
@@ -156,3 +158,72 @@ def _with_weekday(moment: datetime) -> str:
 
 def _when(timer: TimerSet) -> str:
     return datetime.fromtimestamp(timer.due, cron_lines.time_zone(timer.tz)).isoformat(timespec="seconds")
+
+
+def child_tools() -> list[Tool[..., Any]]:
+    """`list_children`, `message_child`, `wait_for_children` and `stop_child`, for the model's background children."""
+
+    # All are read-only, like `subagent`: what a child does meets the turn's permissions.
+    @tool(read_only=True)
+    async def list_children(ctx: ToolContext) -> str:
+        """List your background children that have not ended."""
+        lines = [
+            f"{x.id} (agent {x.planned.agent!r}) is {_doing(x)}. Its task: {cap(x.planned.prompt, 300)}"
+            for x in _scope_of(ctx).state.background_children
+        ]
+        return "\n".join([*lines, f"{WILL_COME} To wait for it, call wait_for_children."]) if lines else _NO_CHILDREN
+
+    @tool(read_only=True)
+    async def message_child(ctx: ToolContext, child: str, text: str) -> str:
+        """Send a background child a message, which it reads before its next step.
+
+        Args:
+            child: Its id.
+        """
+        _background_child(ctx, child)
+        ctx.send(child, text)
+        return f"Sent. {WILL_COME}"
+
+    @tool(read_only=True)
+    async def wait_for_children(ctx: ToolContext, children: list[str] | None = None) -> object:
+        """Wait until background children have ended. Use it only if you cannot go on without their answers.
+
+        Args:
+            children: Their ids. By default, all.
+        """
+        state = _scope_of(ctx).state
+        if unknown := set(children or ()).difference(state.child_ids):
+            raise ToolError(f"You have no child {min(unknown)!r:.80}. Call list_children.")
+        ids = tuple(children or (child.id for child in state.background_children))
+        return ChildrenAwaited(call_id=ctx.call_id, children=ids) if ids else _NO_CHILDREN
+
+    @tool(read_only=True)
+    async def stop_child(ctx: ToolContext, child: str) -> str:
+        """Stop a background child. It gives no answer.
+
+        Args:
+            child: Its id.
+        """
+        _background_child(ctx, child)
+
+        def stop(tx: Transaction) -> None:
+            tx.add(*(ChildStopped(child=child) for one in tx.state.background_children if one.id == child))
+
+        _scope_of(ctx).changes.append(stop)
+        return "It is stopped."
+
+    return [list_children, message_child, wait_for_children, stop_child]
+
+
+_NO_CHILDREN = "No child of yours is at work. Each that has ended gives its answer as a message."
+
+
+def _doing(child: ChildState) -> str:
+    if child.waits:
+        return f"waiting for {', '.join(sorted({f'the {x.kind} of {x.tool}' for x in child.waits.values()}))}"
+    return "waiting for room to begin" if child.needs_room else child.status
+
+
+def _background_child(ctx: ToolContext, id: str) -> None:
+    if not any(child.id == id for child in _scope_of(ctx).state.background_children):
+        raise ToolError(f"You have no child {id!r:.80} that is at work. Call list_children.")

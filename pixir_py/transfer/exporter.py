@@ -23,7 +23,7 @@ from .logs import Log
 EXPORT_VERSION = 2
 """Version 1 has no lines for blobs."""
 
-_SOURCES = {"app": "Notice from the app", "timer": "Notice from a timer"}
+_SOURCES = {"app": "Notice from the app", "timer": "Notice from a timer", "agent": "Message from an agent"}
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 

@@ -241,7 +241,7 @@ def _from_chat(item: Fields, report: Report) -> Iterator[Fields]:
         blocks = [*(content if isinstance(content, list) else [content or ""]), item.get("refusal") or "", *images]
         calls = _first(item, "tool_calls toolCalls") or [*filter(None, [item.get("function_call")])]
         reasoning = next((name for name in _REASONING.split() if item.get(name) and isinstance(item[name], str)), "")
-        is_notice = item.get("name") in ("app", "timer")
+        is_notice = item.get("name") in ("app", "timer", "agent")
         for message in _from_blocks(role, [block for block in blocks if block != ""], report):
             if message["role"] != "tool":
                 message["tool_calls"] += calls

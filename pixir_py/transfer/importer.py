@@ -174,7 +174,9 @@ def _renamed(logs: list[Log], root_id: str) -> list[Log]:
                 return evolve(part, session=ids[part.session])
             case e.Child():
                 return evolve(part, id=ids[part.id])
-            case e.ChildReported() | e.PermitGranted():
+            case e.ChildrenAwaited():
+                return evolve(part, children=tuple(ids[id] for id in part.children))
+            case e.ChildReported() | e.PermitGranted() | e.ChildStopped():
                 return evolve(part, child=ids[part.child])
             case Wait():
                 return evolve(part, session_id=ids[part.session_id])

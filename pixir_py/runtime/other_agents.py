@@ -1,0 +1,229 @@
+"""How a call reaches other agents: its `Delegate` or `Handoff` becomes an event, and text passes hooks both ways."""
+
+import time
+from functools import partial
+from typing import Any
+
+import trio
+from attrs import evolve
+from msgspec.structs import replace
+
+from ..core import agent_messages, tree
+from ..core import events as e
+from ..core.errors import (
+    AgentForFailed,
+    HookFailed,
+    InvalidInput,
+    PixirError,
+    Refuse,
+    SessionNotFound,
+    UnknownAgent,
+)
+from ..core.events import (
+    DurableEvent,
+)
+from ..core.inputs import as_prompt
+from ..core.messages import NO_USAGE, ToolCall, TurnError, Usage, tokens_in
+from ..core.options import Budget, Options
+from ..core.policy import budget_left
+from ..core.state import OpenCall, State
+from ..core.steps import noting_edits, postpone
+from ..core.transaction import Events, Plan, Transaction
+from ..tools.agents import Delegate, Handoff
+from ..tools.context import CallScope, ToolContext
+from ..tools.schemas import AnswerType
+from ..tools.tool import ToolError
+from .agent import Agent
+from .config import TurnConfig, config_for_hooks
+from .directory import Agents
+from .live_values import LiveValues
+from .prices import with_cost
+from .screening import WITHHELD, ending_for, screen, screen_result, screen_turn
+from .stored_texts import prepared
+from .worker import logger
+
+_RETRY_SECONDS = 5
+_BACKGROUND_CHILDREN = 1_000
+_ASSUMED_OUTPUT_TOKENS = 4_000
+
+
+async def delegation_or_handoff(
+    value: object, config: TurnConfig, scope: CallScope, call: OpenCall
+) -> e.DurableEvent | None:
+    """The `delegated` or `handoff_requested` event for a tool's return value. `None` for an ordinary result."""
+    items: list[Any] = list(value) if isinstance(value, list | tuple) else [value]
+    if not any(isinstance(item, Delegate | Handoff) for item in items):
+        return None
+    if not (isinstance(value, Handoff) or all(isinstance(item, Delegate) for item in items)):
+        raise ToolError("The tool returned a list that mixes Delegate with other values, or holds a Handoff.")
+    if not isinstance(value, Handoff) and len({item.background for item in items}) > 1:
+        raise ToolError("The tool returned a list in which only some children are in the background.")
+    if isinstance(value, Handoff) and call.step:
+        raise ToolError("A step cannot hand the session off. Return the Handoff from the outermost workflow.")
+    try:
+        if isinstance(value, Handoff):
+            return await _hand_off(value, config, scope.state, call.call.id)
+        return await _delegate(items, config, scope, call.call, many=not isinstance(value, Delegate))
+    except (InvalidInput, SessionNotFound, Refuse, HookFailed) as error:
+        raise ToolError(error.message) from None
+
+
+async def _find(config: TurnConfig, state: State, name: str, **as_if: Any) -> Agent:
+    """Find the agent by name. The tool has already run, so a failing `agent_for` is retried and not reported."""
+    while True:
+        try:
+            return await config.worker.find_agent(state, name, [*config.agents.bound_by, config.agent], **as_if)
+        except UnknownAgent:
+            raise ToolError(f"There is no agent {name!r:.80} here.") from None
+        except AgentForFailed:
+            await trio.sleep(_RETRY_SECONDS)
+
+
+async def _hand_off(handoff: Handoff, config: TurnConfig, state: State, call_id: str) -> e.HandoffRequested:
+    agents, new = config.agents, await _find(config, state, handoff.agent)
+    ancestors = [agent for binding, agent in zip(agents.bindings, agents.bound_by, strict=True) if binding.session]
+    staying = (*agents.bound_by, agents.own) if handoff.inherit else tuple(ancestors)
+    screened = Agents(handoff.agent, new, bound_by=staying).screen_input
+    return e.HandoffRequested(call_id=call_id, agent=handoff.agent, screened=screened, inherit=handoff.inherit)
+
+
+async def _delegate(
+    delegates: list[Delegate], config: TurnConfig, scope: CallScope, call: ToolCall, *, many: bool
+) -> e.Delegated:
+    limits, state, spawn, call_id = scope.limits, scope.state, scope.state.spawn, call.id
+    assert state.turn
+    if len(state.ancestors) >= limits.child_depth:
+        raise InvalidInput(f"Agents may delegate only {limits.child_depth} levels deep. Do the work yourself.")
+    if not (background := delegates[0].background) and len(delegates) > limits.children:
+        raise tree.too_many(limits.children)
+    if background and len(delegates) + len(state.children) > _BACKGROUND_CHILDREN:
+        raise InvalidInput(f"A session may have {_BACKGROUND_CHILDREN:,} children that have not ended. Wait for some.")
+    budget = config.policy.budget_for_tree(state)
+    if (left := budget_left(budget, state.turn.spent)) and left.requests and len(delegates) > left.requests:
+        raise InvalidInput(f"The budget has {left.requests:,} model requests left, too few for that many children.")
+    # A session that was imported under another id has the original's calls, but a log id of its own.
+    prefix = f"child_{call_id.removeprefix('call_')}_{state.created.log[:8]}"
+    children = [await _child(one, f"{prefix}_{number}", config, state) for number, one in enumerate(delegates, 1)]
+    root_turn = spawn.root_turn if spawn else state.turn.number
+    count = partial(
+        tree.count_descendants, root_turn=root_turn, call_id=call_id, count=len(children), limit=limits.children
+    )
+    if background or call.name == e.ASK:  # these wait for room instead
+        pass
+    elif spawn and spawn.counted_by:
+        await config.worker.sessions.edit(spawn.counted_by, count)
+    else:
+        scope.changes.append(count)
+    event = e.Delegated(
+        call_id=call_id, children=tuple(children), many=many, budget=budget, session_budget=config.policy.session_budget
+    )
+    if not background:
+        return event
+    own = config.options
+    kept = Options(
+        model=own.model, provider_opts=own.provider_opts, max_iterations=own.max_iterations, sender=own.sender
+    )
+    given = tuple(name for name in own.given if name != "output")
+    return evolve(event, background=True, options=evolve(kept._under(config.policy.as_options()), given=given))
+
+
+async def _child(delegate: Delegate, id: str, config: TurnConfig, state: State) -> e.Child:
+    """One child, with its prompt as the hooks that will bind it leave that."""
+    root = state.ancestors[0] if state.ancestors else state.id
+    agent = await _find(config, state, delegate.agent, id=id, spawned_by=state.id, root=root)
+    agents = Agents(delegate.agent, agent, tree.bindings_of_child(state), (*config.agents.bound_by, config.agent))
+    worker, options = config.worker, Options(output_schema=delegate._output.schema if delegate._output else None)
+    if delegate.background and (left := config.policy.time_left(state)):  # its parent's clock does not run for it
+        options = evolve(options, budget=Budget(seconds=max(left[0], 0.001)))
+    prompt, options = as_prompt(delegate.prompt, options, worker.limits.prompt_chars)
+    if options.call:
+        agents = await worker.toolsets.with_session_tools(agents, state, worker.callbacks)
+    if agents.screen_input or options.call or agent.model is None:
+        as_child = TurnConfig(
+            worker, agents, state, Options(given=config.options.given), LiveValues(context=config.context)
+        )
+        prompt, options = await screen_turn(as_child, state, prompt, options)
+    estimate = NO_USAGE
+    if config.rules.has_budget:
+        offered = config.worker.toolsets.tools_in((*agent.tools, *agent.toolsets), agents).values()
+        tools = [(tool.name, tool.description, tool.schema) for tool in offered]
+        asked = tokens_in(f"{agent.instructions}{tools}{prompt}")
+        estimate = with_cost(Usage(asked, _ASSUMED_OUTPUT_TOKENS, estimated=True), agent, agent._model)
+    return e.Child(id, delegate.agent, prompt, screened=agents.screen_input, estimate=estimate, options=options)
+
+
+def hold_children(config: TurnConfig, output: AnswerType | None, tx: Transaction) -> None:
+    """Hold the first turns of the children that the transaction creates, with their parent's context and asker."""
+    held, live = config.worker.held, config.live.for_descendant_of(tx.state.id)
+    for child in (creation.state for creation in tx.children):
+        if child.turn and child.turn.input_id not in held.of(child.id):
+            held.unborn.add(child.id)
+            held.add(child.id, child.turn.input_id, replace(live, context=config.context, output=output, taken=True))
+
+
+async def collect_answers(config: TurnConfig, state: State, call: OpenCall) -> Events:
+    """Fetch the answers that the children kept out of their reports, and show each to the hooks."""
+    assert state.turn
+    if not await config.make_context(state):
+        return [postpone(state.turn, "hibernated", time.time())]
+    answers, after = [], list[DurableEvent]()
+    for child in tree.children_of(state, call):
+        try:
+            text, is_error = tree.answer_of(await config.worker.sessions.read(child.id))
+        except PixirError:
+            text, is_error = tree.GONE, True
+        try:
+            text, is_error = await screen_result(config, state, call.as_started(), text, is_error)
+        except HookFailed as error:
+            text, after = WITHHELD, [ending_for(error)]
+        answers.append((text, is_error))
+    return [noting_edits(call, await prepared(tree.result_of(call, answers), call, config.worker.limits)), *after]
+
+
+# Messages: each passes its sender's `on_result` hooks and its receiver's `on_input` hooks before it is stored
+
+
+async def messages_of(config: TurnConfig, scope: CallScope, call: OpenCall, ctx: ToolContext) -> Plan:
+    """The plan that posts what a call has sent. `ToolError` if a message may not be sent."""
+    mail, state = list[tuple[str, tree.Mail]](), scope.state
+    for receiver, text in scope.messages:
+        try:
+            text = await screen(config, state, "on_result", text, call.as_started(), ctx)
+            text = await _screened_for(receiver, config, f"Session {state.id!r} writes:\n{text}", LiveValues())
+        except SessionNotFound:
+            logger.warning("Session %r sent a message to %r, which is gone, so it is dropped.", state.id, receiver)
+        except PixirError as error:
+            raise ToolError(f"The tool ran, but its message to {receiver!r} was not sent. {error.message}") from None
+        else:
+            message = agent_messages.message(text, config.policy.as_options(), state.id, call.call.id)
+            mail.append((receiver, tree.Mail("message", message=message)))
+    return lambda tx: tx.mail.extend(one.to(receiver, tx.now) for receiver, one in mail)
+
+
+async def screen_for_parent(config: TurnConfig, state: State) -> Events:
+    """A background child's answer, as its parent is to get it."""
+    assert state.turn and state.spawn and state.turn.answer is not None
+    if config.hooks and not await config.make_context(state):
+        return [postpone(state.turn, "hibernated", time.time())]
+    try:
+        text = await screen(
+            config, state, "on_result", state.turn.answer, ToolCall(state.agent, id=state.spawn.call_id)
+        )
+        text = await _screened_for(state.spawn.parent, config, text, LiveValues(context=config.context))
+    except Refuse as refusal:
+        return [e.AnswerScreened(text=refusal.message, is_error=True)]
+    except (UnknownAgent, AgentForFailed):
+        return [postpone(state.turn, "hibernated", time.time())]
+    except PixirError as error:
+        return [e.TurnEnded(status="error", error=TurnError(error.code, error.message))]
+    return [e.AnswerScreened(text=text)]
+
+
+async def _screened_for(receiver: str, config: TurnConfig, text: str, live: LiveValues) -> str:
+    state = await config.worker.sessions.read(receiver)
+    if not (state.created.screened or config.worker.agents.may_screen_input):
+        return text
+    theirs = await config_for_hooks(
+        config.worker, state, live, required=state.created.screened, agent=state.created.agent
+    )
+    return await screen(theirs, state, "on_input", text) if theirs else text

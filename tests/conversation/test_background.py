@@ -1,0 +1,407 @@
+"""Background children, and messages between sessions."""
+
+import re
+from contextlib import asynccontextmanager
+
+import pytest
+import trio
+
+from pixir_py import (
+    Agent,
+    Budget,
+    Delegate,
+    Hooks,
+    Limits,
+    Refuse,
+    ToolContext,
+    call,
+    conversation,
+    open_runtime,
+    subagent,
+    tool,
+    transfer,
+)
+from pixir_py.stores import MemoryStore
+from pixir_py.testing import Hang, ScriptedProvider
+from pixir_py.tools import child_tools
+from tests.support import Gate, onlooker, status, texts, timeline, until
+
+
+def boss(request):
+    """Obeys a prompt such as "start 3" or "call sign", and says what else it has heard."""
+    last = request.messages[-1]
+    if last.role == "tool":
+        return "ok"
+    if last.source == "agent":
+        return call(*words) if (words := re.findall(r"now call (\w+)", last.text)[:1]) else "heard"
+    verb, *rest = last.text.split()
+    child = re.findall(r"child_\w+", " ".join(message.text for message in request.messages))[:1]
+    return {
+        "start": lambda: call("start", tasks=rest),
+        "call": lambda: call(rest[0]),
+        "tell": lambda: call("message_child", child=child[0], text=" ".join(rest)),
+        "cancel": lambda: call("stop_child", child=child[0]),
+    }.get(verb, lambda: "hello")()
+
+
+async def scout(request):
+    """Takes as many seconds as its task says, or calls the tool that it names."""
+    last = request.messages[-1]
+    if last.role == "tool" or last.source == "agent":
+        return f"found {last.text}"
+    if last.text == "hang":
+        return Hang()
+    if not last.text[0].isdigit():
+        return call(last.text)
+    await trio.sleep(float(last.text))
+    return f"found after {last.text}"
+
+
+@tool(read_only=True)
+async def start(tasks: list[str]) -> list[Delegate]:
+    return [Delegate("scout", task, background=True) for task in tasks]
+
+
+@tool(review=True)
+async def sign() -> str:
+    return "signed"
+
+
+@asynccontextmanager
+async def team(*tools, store="memory:", limits=None, model=boss, child=scout, child_settings=None, **agent):
+    tools = [start, sign, *child_tools(), *tools]
+    agents = [
+        Agent("boss", ScriptedProvider(model), tools=tools, **agent),
+        Agent("scout", ScriptedProvider(child), tools=tools, **child_settings or {}),
+    ]
+    async with open_runtime(agents, store=store, limits=limits or Limits(), shutdown_grace=0) as runtime:
+        yield await conversation.start(runtime, id="s", create=True)
+
+
+async def heard(session):
+    return [message.text for message in await conversation.history(session) if message.source == "agent"]
+
+
+async def turns(session):
+    return (await conversation.get(session.runtime, session.id)).turns
+
+
+async def approve_all(session):
+    for review in await conversation.pending_reviews(session):
+        await conversation.decide(session, review.id, approve=True)
+
+
+async def test_the_parent_goes_on_and_is_woken_once_with_the_answer_and_the_task(store):
+    gate = Gate("the leak")
+    helper = Agent("scout", ScriptedProvider(gate))
+    model = ScriptedProvider([call("scout", task="Find the leak."), "Started.", "Hello.", "It is the leak."])
+    async with open_runtime([Agent("boss", model, tools=[subagent(helper, background=True)])], store=store) as runtime:
+        session = await conversation.start(runtime)
+        assert await conversation.chat(session, "Look.") == "Started."
+        (child,) = await conversation.children(session)
+        assert (await status(session), child.status) == ("finished", "running")
+        assert child.id in (await texts(session))[2]
+        assert await conversation.chat(session, "Hi.") == "Hello."
+        await conversation.set_history(session, [])
+        gate.opened.set()
+        await until(session, "turn_ended", 3)
+        (message,) = await heard(session)
+        assert "Find the leak." in message and message.endswith("the leak") and "call_" in message
+        usage = (await conversation.get(runtime, session.id)).usage
+        assert usage.output_tokens == 1 + 1 + 1 + 4 + 2
+
+
+async def test_ten_that_end_within_a_second_are_read_in_one_turn(clock):
+    async with team() as session:
+        await conversation.run(session, "start " + " ".join(f"400.{n}" for n in range(10)))
+        assert await conversation.monitor(session) == "unloaded"
+        await trio.sleep(200)
+        assert (len(await heard(session)), await turns(session)) == (10, 2)
+
+
+async def test_an_answer_does_not_wait_long_for_a_slow_sibling_nor_at_all_without_one(clock):
+    async with team() as session:
+        await conversation.run(session, "start 5 50")
+        await trio.sleep(7)
+        assert len(await heard(session)) == 1
+        await trio.sleep(43.001)
+        assert len(await heard(session)) == 2
+
+
+@pytest.mark.parametrize("busy", ["review", "last request"])
+async def test_a_parent_that_is_busy_hears_once_in_its_open_turn(clock, busy):
+    gate = Gate("slow")
+
+    def model(request):
+        return gate() if request.messages[-1].text == "think" else boss(request)
+
+    async with team(model=model) as session:
+        await conversation.run(session, "start 5")
+        await conversation.send(session, "call sign" if busy == "review" else "think")
+        await trio.sleep(10)
+        assert [(x.kind, x.source) for x in await conversation.pending_inputs(session)] == [("message", "agent")]
+        gate.opened.set()
+        await approve_all(session)
+        await trio.sleep(10)
+        assert (len(await heard(session)), await turns(session)) == (1, 2)
+
+
+async def test_neither_an_interrupt_nor_a_full_queue_drops_a_message_or_stops_a_child(clock):
+    async with team(limits=Limits(queued_inputs=0)) as session:
+        await conversation.run(session, "start 5 50")
+        await conversation.run(session, "call sign")
+        await trio.sleep(10)
+        assert await conversation.interrupt(session)
+        await trio.sleep(60)
+        assert [text[-2:] for text in await heard(session)] == [" 5", "50"]
+
+
+async def test_stop_ends_them_and_no_turn_follows(clock):
+    async with team() as session:
+        await conversation.run(session, "start 1 hang sign 50")
+        await conversation.run(session, "call sign")
+        await trio.sleep(10)
+        await conversation.stop(session)
+        await trio.sleep(100)
+        assert (await turns(session), await conversation.pending_waits(session.runtime)) == (2, [])
+        assert {child.status for child in await conversation.children(session)} == {"finished"}
+        await conversation.run(session, "Hi.")
+        assert len(await heard(session)) == 1
+
+
+async def test_a_childs_wait_is_answered_through_its_idle_root_after_a_restart(store):
+    async with team(store=store) as session:
+        await conversation.run(session, "start sign")
+        with trio.fail_after(60):
+            while not await conversation.pending_reviews(session):
+                await trio.sleep(0.01)
+        assert await status(session) == "finished"
+        assert await conversation.prune(session.runtime, older_than=0) == []
+    async with team(store=store) as session:
+        await approve_all(session)
+        await until(session, "turn_ended", 2)
+        assert [text[-12:] for text in await heard(session)] == ["found signed"]
+        assert await conversation.pending_waits(session) == []
+
+
+async def test_a_child_that_lost_its_worker_or_was_deleted_is_still_heard_of_once(store):
+    async with team(store=store, child=lambda request: Hang()) as session:
+        await conversation.run(session, "start 0 0")
+    async with onlooker(store) as session:
+        first, _ = await conversation.children(session)
+        await conversation.delete(await conversation.start(session.runtime, id=first.id))
+    async with team(store=store) as session:
+        with trio.fail_after(60):
+            while len(await heard(session)) < 2:
+                await trio.sleep(0.01)
+        assert sorted("has failed" in text for text in await heard(session)) == [False, True]
+
+
+@pytest.mark.parametrize("rule", [{"permission_mode": "read_only"}, {"dry_run": True}])
+async def test_a_message_from_a_narrower_turn_waits_for_a_turn_of_its_own_under_that_policy(clock, rule):
+    paid, gate = [], Gate()
+
+    async def pay(ctx: ToolContext) -> None:
+        paid.append(ctx.context)
+
+    async def child(request):
+        await trio.sleep(5)
+        return "now call pay"
+
+    async with team(pay, gate.tool(), child=child) as session:
+        await conversation.run(session, "start 0", **rule)
+        await conversation.send(session, "call gate")
+        await trio.sleep(10)
+        gate.opened.set()
+        await trio.sleep(10)
+        assert (await turns(session), paid) == (3, [])
+        await conversation.run(session, "start 0", context="mine")
+        await trio.sleep(10)
+        assert paid == ["mine"]
+
+
+@pytest.mark.parametrize("budget", [{"budget": Budget(requests=6)}, {"session_budget": Budget(requests=6)}])
+async def test_background_children_keep_to_the_budget_of_their_turn_and_say_when_it_stops_them(clock, budget):
+    requests = []
+
+    async def child(request):
+        requests.append(request)
+        await trio.sleep(1)
+        return call("list_children")
+
+    async with team(child=child, **budget) as session:
+        await conversation.run(session, "start a b c")
+        await trio.sleep(100)
+        assert len(requests) == 4
+        events = [event.text for event in await timeline(session) if event.type == "message_received"]
+        assert ["is used up" in text for text in events] == [True] * 3
+
+
+async def test_a_background_child_has_the_seconds_that_its_turn_had_left(clock):
+    async with team(budget=Budget(seconds=10)) as session:
+        await conversation.run(session, "start 50")
+        await trio.sleep(12)
+        assert "seconds" in (await heard(session))[0]
+
+
+async def test_children_past_the_limit_wait_for_room_and_those_that_wait_take_none(clock):
+    async with team(limits=Limits(children=2)) as session:
+        await conversation.run(session, "start sign 10 10 10 10")
+        await trio.sleep(15)
+        assert len(await heard(session)) == 2
+        await trio.sleep(10)
+        assert len(await heard(session)) == 4
+
+
+async def test_the_model_lists_steers_waits_for_and_stops_its_children(clock):
+    async with team() as session:
+        await conversation.run(session, "start 10")
+        await conversation.run(session, "call list_children")
+        assert "is running" in (listed := (await texts(session))[-2]) and "Do not poll" in listed
+        await conversation.run(session, "tell look at the disk")
+        result = await conversation.run(session, "call wait_for_children", idle_timeout=1)
+        assert (result.text, await turns(session)) == ("heard", 4)
+        assert (await heard(session))[0].endswith("look at the disk")
+
+        await conversation.set_history(session, [])
+        await conversation.run(session, "start hang")
+        await conversation.send(session, "call wait_for_children")
+        await trio.sleep(5)
+        assert (await conversation.run(session, "cancel", if_busy="steer")).status == "done"
+        await trio.sleep(5)
+        assert await heard(session) == [] and (await conversation.children(session))[-1].status == "finished"
+
+
+async def test_a_turn_that_waits_for_a_waiting_child_needs_no_worker(clock):
+    async with team() as session:
+        await conversation.run(session, "start sign")
+        assert (await conversation.run(session, "call wait_for_children")).status == "waiting"
+        await approve_all(session)
+        await trio.sleep(5)
+        assert ((await conversation.wait(session)).text, await turns(session)) == ("heard", 2)
+
+
+async def test_a_child_answers_only_when_its_own_background_children_have(clock):
+    async def delegate() -> Delegate:
+        return Delegate("boss", "start 5 sign")
+
+    async with team(delegate) as session:
+        assert (await conversation.run(session, "call delegate")).status == "waiting"
+        await approve_all(session)
+        await trio.sleep(5)
+        assert (await texts(session))[2:] == ["heard", "ok"]
+        (middle,) = await conversation.children(session)
+        assert len(await heard(await conversation.start(session.runtime, id=middle.id))) == 2
+
+
+async def test_delete_reaches_background_children_and_a_fork_has_none(clock):
+    async with team() as session:
+        await conversation.run(session, "start 5 hang")
+        fork = await conversation.fork(session)
+        await conversation.delete(session)
+        await trio.sleep(10)
+        assert [(x.id, x.turns) for x in await conversation.list_sessions(session.runtime, children=True)] == [
+            (fork.id, 0)
+        ]
+
+
+async def test_a_tree_that_is_imported_under_another_id_hears_from_its_own_child(clock, tmp_path):
+    async with team() as session:
+        await conversation.run(session, "start sign hang")
+        await conversation.run(session, "call wait_for_children", budget=Budget(seconds=1))
+        clock.autojump_threshold = float("inf")
+        (tmp_path / "tree.jsonl").write_text(await transfer.export_session(session))
+        (copy,) = await transfer.import_sessions(session.runtime, tmp_path / "tree.jsonl", id="copy")
+        await approve_all(copy)
+        clock.autojump_threshold = 0
+        await trio.sleep(10)
+        assert (len(await heard(copy)), await heard(session)) == (1, [])
+
+
+class Redact(Hooks):
+    async def on_result(self, ctx, call, text):
+        return text.replace("4111", "[card]")
+
+    async def on_input(self, ctx, text):
+        if "rude" in text:
+            raise Refuse("Be polite.")
+        return text.replace("1234", "[pin]")
+
+
+async def test_an_answer_passes_the_result_and_the_input_hooks_before_the_parent_stores_it(clock):
+    async with team(hooks=[Redact()], child=["4111 and 1234", "rude"]) as session:
+        await conversation.run(session, "start a b")
+        await trio.sleep(5)
+        assert sorted(text.splitlines()[-1] for text in await heard(session)) == ["Be polite.", "[card] and [pin]"]
+        assert not re.search(r"4111 and|and 1234|rude", repr(await timeline(session)))
+
+
+# Messages between sessions
+
+
+@tool(read_only=True)
+async def notify(ctx: ToolContext, to: str, text: str, fail: bool = False) -> str:
+    ctx.send(to, text)
+    if fail:
+        raise ValueError
+    return "sent"
+
+
+async def test_a_message_is_stored_with_its_calls_result_and_passes_both_sides_hooks(store, caplog):
+    async with team(notify, store=store, hooks=[Redact()]) as session:
+        other = await conversation.start(session.runtime, id="other", create=True)
+
+        assert (await conversation.run(session, call(notify, to="other", text="no", fail=True))).status == "error"
+        assert (await conversation.run(session, call(notify, to="nobody", text="no"))).status == "done"
+        assert "'nobody', which is gone" in caplog.text
+        await conversation.run(session, call(notify, to="other", text="card 4111"))
+        await until(other, "turn_ended")
+        assert await texts(other) == ["Session 's' writes:\ncard [card]", "heard"]
+
+
+async def test_a_message_narrows_its_receivers_rules_and_never_widens_them_or_brings_a_context(clock):
+    paid = []
+
+    async def pay(ctx: ToolContext) -> None:
+        paid.append(ctx.context)
+
+    store, message = MemoryStore(), call(notify, to="other", text="now call pay")
+    agents = [
+        Agent("open", ScriptedProvider(boss), tools=[notify, pay]),
+        Agent("careful", ScriptedProvider(boss), tools=[notify, pay], permission_mode="read_only"),
+        Agent("asking", ScriptedProvider(boss), tools=[notify, pay], permission_mode="ask", asker=lambda _: "allow"),
+    ]
+    for sender, receiver, wanted in ("careful", "open", []), ("asking", "careful", []), ("open", "open", [None]):
+        async with open_runtime(agents, store=store) as runtime:
+            other = await conversation.start(runtime, id="other", create=True, agent=receiver)
+            await conversation.run(await conversation.start(runtime, agent=sender), message, context="mine")
+            await until(other, "turn_ended")
+            assert paid == wanted
+            await conversation.delete(other)
+
+
+async def test_a_message_waits_for_a_worker_that_has_its_receivers_agent(store):
+    async with team(store=store):
+        pass
+    async with open_runtime([Agent("sender", tools=[notify])], store=store) as runtime:
+        await conversation.run(await conversation.start(runtime), call(notify, to="s", text="hello"))
+    async with team(store=store) as session:
+        await until(session, "turn_ended")
+        assert len(await heard(session)) == 1
+
+
+async def test_two_agents_that_thank_each_other_stop_at_the_limit_until_a_prompt_comes(clock, caplog):
+    async def thank(ctx: ToolContext) -> None:
+        await trio.sleep(1)
+        ctx.send("other" if ctx.session_id == "s" else "s", "now call thank")
+
+    async with team(thank, limits=Limits(wakeups=3)) as session:
+        other = await conversation.start(session.runtime, id="other", create=True)
+        await conversation.run(session, "call thank")
+        await trio.sleep(100)
+        assert (len(await heard(other)), len(await heard(session))) == (3, 3) and "Limits.wakeups" in caplog.text
+        await conversation.vacuum(other)
+        await conversation.stop(other)
+        assert len(await conversation.pending_inputs(other)) == 1
+        await conversation.run(other, "Hi.")
+        assert len(await heard(other)) == 4
