@@ -3,14 +3,15 @@
 from hypothesis import strategies as st
 from hypothesis.stateful import initialize, precondition, rule
 
-from pixir_py import Budget, conversation
+from pixir_py import Budget, call, conversation
 
+from .flows import PLANS
 from .machine import How, Machine, hows, mishaps, modes, one_of, options, paces, scripts, setups, sides
-from .model import MOVES, NEW_MOVES, TREES, WAITS
+from .model import FLOWS, MOVES, NEW_MOVES, TREES, WAITS
 from .world import Settings, create
 
 new_scripts = st.lists(one_of(*NEW_MOVES, *NEW_MOVES, *MOVES), min_size=1, max_size=3)
-tree_options = options | one_of(
+limiting_options = one_of(
     {},
     {"context": "a connection"},
     {"budget": Budget(requests=3)},
@@ -18,6 +19,7 @@ tree_options = options | one_of(
     {"budget": Budget(tokens=9_000)},
     {"permission_mode": "read_only"},
 )
+tree_options = options | limiting_options
 answers = one_of("yes", "yes", "other", "no")
 depths = one_of(*range(1, 16))
 """How many writes a tree gets before something happens to it."""
@@ -75,7 +77,7 @@ class WholeMachine(Machine):
             step = how._replace(session=story, other=other, then=then)
             if id.startswith("review"):
                 edits = answer == "other" and "how" in began["arguments"]
-                edit = {"arguments": {"how": "quickly", "amount": 30}} if edits else {}
+                edit = {"arguments": began["arguments"] | {"how": "quickly", "amount": 30}} if edits else {}
                 self.call(step, conversation.decide, id, approve=answer != "no", **edit)
             else:
                 given = {"error" if answer == "no" else "value": answer + self.world.model.secret}
@@ -162,6 +164,26 @@ class WholeMachine(Machine):
     def follow_a_tree(self, how):
         self.world.follow_tree(self.world.slot(self.story(how).id, how.other), self.story(how).id)
         self.world.advance(how.then)
+
+    # Workflows
+
+    @rule(how=hows, if_busy=modes, plan=one_of(*PLANS), options=limiting_options)
+    def send_a_call(self, how, if_busy, plan, options):
+        prompt = call("procedure", plan=plan, tag=self.word("run") + self.world.model.secret)
+        self.call(how, conversation.send, prompt, if_busy=if_busy, request_id=None, **options)
+
+    @rule(
+        move=one_of(*FLOWS),
+        options=tree_options,
+        acts=st.lists(st.tuples(depths, st.none() | mishaps, setups, answers), min_size=1, max_size=4),
+    )
+    def see_a_workflow_through(self, move, options, acts):
+        self.begin_anew(here := How(False, 0, None, None, 0), move, options, 1)
+        for writes, mishap, setup, answer in acts:
+            self.pass_writes(writes % 6)
+            if mishap:
+                self.lose_worker(False, mishap, setup, not setup.auto_resume, 0.1)
+            self.answer(here._replace(other=writes % 2 == 0), [answer], True)
 
     # The outbox
 

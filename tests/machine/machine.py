@@ -67,6 +67,7 @@ setups = st.builds(
     retry_for=one_of(0, 0, 12),
     makes_context=one_of(False, False, True),
     finds_agents=one_of(False, False, False, True),
+    release=one_of(1, 1, 1, 1, 2),
 )
 scripts = st.lists(one_of("answers", *MOVES), min_size=1, max_size=3)
 request_ids = one_of(None, None, None, "a", "b", "c")

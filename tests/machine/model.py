@@ -12,6 +12,7 @@ from pixir_py.providers import Reply
 from pixir_py.testing import call
 from pixir_py.tools import timer_tools
 
+from .flows import PLANS, procedure_for
 from .story import Line
 
 HANG = 20.0
@@ -43,7 +44,10 @@ TREES = {
     "delegates twice": [call("delegate", count=1), call("pay", how="slowly"), call("delegate", count=2)],
     "delegates beside waits": [call("delegate", count=2), call("refund", how="quickly"), call("ship", how="quickly")],
 }
+FLOWS = {f"runs {plan}": [call("procedure", plan=plan, tag="TAG")] for plan in PLANS}
+FLOWS["runs a chain and hands off"] = [*FLOWS["runs a chain"], call("transfer"), call("refund", how="quickly")]
 NEW_CALLS = {
+    **FLOWS,
     **WAITS,
     **TREES,
     "takes notes": [call("note", how="slowly"), call("note", how="quickly"), call("note", how="raising")],
@@ -64,6 +68,11 @@ _WORDS = {"wordily": 250, "at length": 2_000}
 
 def clean(text):
     return text.replace(SECRET, "")
+
+
+def said(prompt):
+    """What tells a prompt from all others. For a call that is its tag."""
+    return clean(prompt if isinstance(prompt, str) else prompt.parse()["tag"])
 
 
 class ModelBug(Exception):
@@ -100,6 +109,7 @@ class Ran:
     how: str
     amount: int | None
     context: object
+    label: str
     returned: str | None = None
 
 
@@ -165,15 +175,15 @@ class Model:
     def _agent(self, worker, agent):
         settings = worker.settings
 
-        def record(ctx, name, how="", amount=None):
+        def record(ctx, name, how="", amount=None, label=""):
             stored = len(self.disk.stories[ctx.session_id])
-            ran = Ran(ctx.session_id, stored, worker.link.id, agent, ctx.call_id, name, how, amount, ctx.context)
+            ran = Ran(ctx.session_id, stored, worker.link.id, agent, ctx.call_id, name, how, amount, ctx.context, label)
             self.ran.append(ran)
             return ran
 
         def named(name, **options):
-            async def run(how: str, ctx: ToolContext, amount: int = 50) -> str | None:
-                ran = record(ctx, name, how, amount)
+            async def run(how: str, ctx: ToolContext, amount: int = 50, label: str = "") -> str | None:
+                ran = record(ctx, name, how, amount, label)
                 if name == "note":
                     ctx.update_state(lambda state: state.setdefault("notes", []).append(ctx.call_id))
                 if how == "raising":
@@ -212,6 +222,7 @@ class Model:
             named("fetch"),
             tool(delegate, read_only=True),
             tool(transfer, read_only=self.strict),
+            procedure_for(self, worker),
             _SET_TIMER,
         ]
         hooks = [Redact()] * self.hooked + [Sign(agent)] * self.strict
@@ -228,10 +239,13 @@ class Model:
         )
 
     def _task(self):
-        """A child's prompt. Its moves are drawn from the world's seed."""
-        prompt, draw = f"task{next(self._numbers)}", self.disk.random
-        self.expect(prompt, [] if self.disk.healed else draw.choices(_CHILD_MOVES, k=draw.choice([1, 1, 2])))
+        self.give_task(prompt := f"task{next(self._numbers)}")
         return prompt + self.secret
+
+    def give_task(self, prompt):
+        """The moves for a child's prompt are drawn from the world's seed."""
+        if not (self.disk.healed or prompt in self.scripts):
+            self.expect(prompt, self.disk.random.choices(_CHILD_MOVES, k=self.disk.random.choice([1, 1, 2])))
 
     async def reply(self, worker, agent, request, stream):
         number = next(self._numbers)
@@ -270,7 +284,8 @@ class Model:
                 raise ProviderError("The request is too long.", "overflow")
             case "has a bug":
                 raise ModelBug
-        calls = [ToolCall(x.name, x.arguments) for x in CALLS.get(move) or NEW_CALLS.get(move, ())]
+        planned = CALLS.get(move) or NEW_CALLS.get(move, ())
+        calls = [ToolCall(x.name, x.arguments.replace("TAG", f"run{number}")) for x in planned]
         return Reply("".join(words), tool_calls=calls, usage=usage)
 
 

@@ -113,6 +113,8 @@ class Story:
         return len(self.entries)
 
     def add(self, event, writer, owner_lived, time):
+        if "prompt" in event:  # calls all have the same text
+            event["said"] = event.get("options", {}).get("call", {}).get("arguments", {}).get("tag", event["prompt"])
         before, self.now = self.now, follow(self.now, event)
         self.now = self.now._replace(**self._bindings(event))
         self.entries.append(Entry(self, len(self) + 1, event, writer, owner_lived, time, before, self.now))
@@ -208,7 +210,7 @@ def follow(view, event):
         case "turn_started":
             history = view.history if event.get("retry") else (*view.history, Line("user", event["prompt"]))
             view = but(turns=max(turn, view.turns), history=history, queue=without(view.queue, turn))
-            return view._replace(turn=turn, owner=event["worker"], options=event.get("options", {}))
+            return view._replace(turn=turn, owner=event["worker"], options=event.get("options", {}), acting=view.agent)
         case "turn_ended" if turn == view.turn:
             return view.between_turns()
         case "turn_ended":
@@ -236,10 +238,12 @@ def follow(view, event):
             return but(request=None, history=history, calls=line.calls)
         case "tool_result":
             view = but(
-                results=(*view.results, Line("tool", event["text"], (), event["call_id"])),
                 waits={id: began for id, began in view.waits.items() if began["call_id"] != event["call_id"]},
                 children={id: call for id, call in view.children.items() if call != event["call_id"]},
             )
+            if "parent" in event:  # a step is in no history
+                return view
+            view = view._replace(results=(*view.results, Line("tool", event["text"], (), event["call_id"])))
             whole = len(view.results) == len(view.calls)
             return view._replace(history=view.shown, calls=(), results=()) if whole else view
         case "review_requested" | "result_requested":
@@ -287,3 +291,8 @@ def is_whole(history):
             owed = line.calls
     calls = [call for line in history for call in line.calls]
     return not owed and len(calls) == len(set(calls))
+
+
+def is_unique(prompt):
+    """A timer may send its prompt many times, and all calls have the same text."""
+    return "reminder" not in prompt and not prompt.startswith("Call ")

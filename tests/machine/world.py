@@ -27,6 +27,7 @@ class Settings:
     retry_for: float = 0
     makes_context: bool = False
     finds_agents: bool = False
+    release: int = 1
 
 
 @dataclass(eq=False)
@@ -131,7 +132,7 @@ class World(logging.Handler):
         super().__init__(logging.WARNING)
         self.link_type = NetworkedLink if networked else Link
         self.pending, self.finished, self.subscribers, self.logged, self.escaped = [], [], [], [], []
-        self.spinning = False
+        self.spinning, self.all_workers = False, []
         self.feed, self.tree_readers = [], []
         """The cursors and events that a reader of the feed has dealt with; and what each reader of a tree has seen."""
         self.numbers, self.unstalled = itertools.count(1), trio.Event()
@@ -172,7 +173,7 @@ class World(logging.Handler):
             self.spinning = True
 
     def _start(self, settings):
-        worker = Worker(self, settings)
+        self.all_workers.append(worker := Worker(self, settings))
         self.loop.spawn(worker.serve)
         return worker
 

@@ -9,6 +9,7 @@ from .feeds import AReaderOfATreeMissesNothing, TheFeedGivesEveryEvent
 from .owed import WhatIsOwedIsDelivered
 from .records import AResultIsKeptWhole, SpendingIsTheSumOfTheLogs
 from .rules import AHandoffLasts, HooksSeeTextFirst, NoChangeOfStateIsLost, RulesFollowTheWork
+from .steps import AFinishedStepNeverRunsAgain
 from .stored import AcknowledgedMeansStored
 from .subscribers import ASubscriberMissesNothing
 from .trees import ATreeActsAsOne
@@ -31,6 +32,7 @@ PROMISES = (
     HooksSeeTextFirst,
     RulesFollowTheWork,
     AnAcceptedPromptIsAnswered,
+    AFinishedStepNeverRunsAgain,
     WhatIsOwedIsDelivered,
     ATimerFiresOnce,
     AHandoffLasts,

@@ -40,7 +40,9 @@ class AToolCallRunsAtMostOnce(Promise):
         match event.get("outcome", "finished"):
             case _ if given:
                 self.require(len(given) == 1 and text == given[0].event["text"], "not the result given", entry, *given)
-            case "finished" if event["tool"] in ("delegate", "transfer", "set_timer"):
+            case "finished" if (
+                event["tool"] in ("delegate", "transfer", "set_timer", "procedure") or "flow." in event["tool"]
+            ):
                 pass  # other promises know what these must say
             case "finished":
                 withheld = self.world.model.hooked and "withheld" in text

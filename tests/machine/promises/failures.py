@@ -27,7 +27,7 @@ from .base import Promise
 
 EDITS = ("add_message", "set_history", "truncate_history", "set_summary", "vacuum")
 FAILURES = ("unavailable", "overflow", "provider_crashed", "max_iterations", "turn_budget", "too_many_takeovers")
-FAILURES += ("missing_option",)
+FAILURES += ("missing_option", "call_failed")
 HOOK_FAILURES = ("refused", "hook_failed")
 REFUSALS = {
     **dict.fromkeys(EDITS, (SessionBusy,)),

@@ -23,7 +23,7 @@ class SpendingIsTheSumOfTheLogs(Promise):
                 payer = payer.parent or payer.origin
             own = [entry for entry in story.entries if entry.type not in ("child_reported", "snapshot")]
             tokens[payer.id] += sum(tokens_of(entry.event) for entry in own)
-            replies[payer.id] += len(story.find("assistant_message"))
+            replies[payer.id] += len(story.find("assistant_message", by_model=None))
         rows = self.read("s", spending)
         counted = Counter({row.account: row.usage.total_tokens for row in rows})
         self.require(counted == tokens, "tokens were lost or counted twice", counted, tokens)
@@ -43,7 +43,7 @@ class AResultIsKeptWhole(Promise):
 class ARequestCanBeRebuilt(Promise):
     def check_at_rest(self):
         for story in self.stories.values():
-            replies = [x for x in story.find("assistant_message", finish=None) if x.seq > story.first]
+            replies = [x for x in story.find("assistant_message", finish=None, by_model=None) if x.seq > story.first]
             if replies and not story.deleted and (turn := replies[-1].event["turn"]):
                 request = replies[-1].before.request
                 asked = next(

@@ -3,6 +3,7 @@
 from collections import Counter
 
 from ..model import SECRET
+from ..story import is_unique
 from .base import Promise
 
 
@@ -36,7 +37,7 @@ class RulesFollowTheWork(Promise):
             story = self.stories[asked.session]
             wanted = sorted(story.at(story.at(asked.seq).request).bound_by)
             self.require(sorted(asked.signed) == wanted, "not each binding hook ran once", asked, wanted)
-        read_only = ("look", "delegate") + ("transfer",) * self.world.model.strict
+        read_only = ("look", "delegate", "procedure", "flow.ask") + ("transfer",) * self.world.model.strict
         for entry in self.new(self.disk.entries):
             event = entry.event
             if entry.type == "tool_started" and event["tool"] not in read_only:
@@ -60,7 +61,7 @@ class RulesFollowTheWork(Promise):
             earlier = self._options_of_prompt.get(before.before.history[before.event.get("start", 0)].text, {})
         elif event.get("by_model"):
             earlier = entry.before.options
-        if "reminder" not in (prompt := event.get("prompt") or event.get("text", "")):
+        if is_unique(prompt := event.get("prompt") or event.get("text", "")):
             self._options_of_prompt[prompt] = options
         for name in earlier.keys() & {"permission_mode", "dry_run", "budget"}:
             self.require(options.get(name) == earlier[name], f"{name} was dropped", entry, earlier)
@@ -68,7 +69,7 @@ class RulesFollowTheWork(Promise):
     def _keeps_the_budgets(self, entry):
         """In the whole tree of a turn, the replies and the requests under way are never more than its budget."""
         story, view = entry.story, entry.after
-        if not (entry.type == "assistant_message" or entry.before.request != view.request):
+        if entry.before.request == view.request:
             return
         turns, member = [], story
         for above in story.lineage(entry.before):
@@ -110,8 +111,8 @@ class AHandoffLasts(Promise):
             self.require(asked.agent == wanted, "another agent was asked", asked, wanted)
         for ran in self.new(self.world.model.ran):
             story = self.stories[ran.session]
-            reply = next(x for x in story.find("assistant_message") if ran.call_id in x.after.calls)
-            self.require(ran.agent == story.at(reply.before.request).agent, "another agent's tool ran", ran)
+            reply = next(x for x in story.find("assistant_message") if ran.call_id.startswith(x.after.calls))
+            self.require(ran.agent == reply.after.acting, "another agent's tool ran", ran)
         for entry in self.new(self.disk.entries):
             if entry.type == "tool_result" and entry.event["tool"] == "transfer" and not entry.event.get("is_error"):
                 (wish,) = entry.story.find("handoff_requested", call_id=entry.event["call_id"])

@@ -2,8 +2,8 @@
 
 from collections import Counter
 
-from ..model import clean
-from ..story import Line
+from ..model import clean, said
+from ..story import Line, is_unique
 from .base import Promise
 
 
@@ -24,13 +24,13 @@ class AcknowledgedMeansStored(Promise):
 
     def _stored_once(self, entry):
         story, event = entry.story, entry.event
-        for key in "prompt", "request_id":
+        for key in "said", "request_id":
             if event.get(key) and entry.type != "timer_set" and event.get("source") != "timer":
                 found = story.accepted(**{key: event[key]})
                 self.require(len(found) == 1, f"a {key} was accepted twice", *found)
         if entry.type in ("history_edited", "user_message", "turn_started"):
-            said = Counter(x.text for x in entry.after.history if x.role == "user" and "reminder" not in x.text)
-            self.require(max(said.values(), default=1) == 1, "a message is in the history twice", entry)
+            prompts = Counter(x.text for x in entry.after.history if x.role == "user" and is_unique(x.text))
+            self.require(max(prompts.values(), default=1) == 1, "a message is in the history twice", entry)
         if entry.type == "summary_set":
             self.require(len(story.find("summary_set", summary=event["summary"])) == 1, "an edit was doubled", entry)
         if entry.type == "snapshot":
@@ -43,7 +43,7 @@ class AcknowledgedMeansStored(Promise):
             self.require(not entry.before.inbox, "a turn ended with input unread", entry)
 
     def _send(self, act, story):
-        receipt, found = act.result, story.accepted(act.last, prompt=clean(act.args[0]))
+        receipt, found = act.result, story.accepted(act.last, said=said(act.args[0]))
         if receipt.status in ("busy", "duplicate"):
             self.require(not found, "a refused prompt was stored", act, *found)
         if receipt.status == "duplicate":
@@ -157,5 +157,5 @@ class AcknowledgedMeansStored(Promise):
     def check_at_rest(self):
         for act in self.world.finished:
             if act.name == "send" and act.returned and act.result.status in ("busy", "duplicate"):
-                found = self.stories[act.session].accepted(prompt=clean(act.args[0]))
+                found = self.stories[act.session].accepted(said=said(act.args[0]))
                 self.require(not found, "a refused prompt was stored later", act, *found)

@@ -35,8 +35,8 @@ class ASubscriberMissesNothing(Promise):
         for event in events:
             if event.type == "text_delta":
                 text += event.text
-                said = any(draft.startswith(text) for draft in self.world.model.drafts)
-                self.require(said, "the deltas add up to something that the model never said", text)
+                said = any(draft.startswith(text) for draft in self.world.model.drafts) or text[0] == "{"
+                self.require(said, "the deltas are no reply of the model, and no result of a call", text)
             elif event.type == "assistant_message":
                 self.require(text == event.text, "the deltas do not add up to the message", text, event)
             elif event.type in ("turn_started", "request_started"):

@@ -6,7 +6,7 @@ from .base import Promise
 PROGRESS = {
     *("request_started", "request_overflowed", "request_failed", "assistant_message", "user_message"),
     *("compaction_started", "compacted", "compaction_abandoned", "results_cleared"),
-    *("review_requested", "review_parked", "tool_started", "tool_result"),
+    *("review_requested", "review_parked", "tool_started", "tool_result", "step_requested"),
     *("result_requested", "tool_deferred", "delegated", "permit_requested", "handoff_requested"),
 }
 
