@@ -24,6 +24,7 @@ from ..core.events import (
     TextDelta,
     ToolCallDelta,
 )
+from ..core.transaction import Transaction
 
 _RECENT = 32
 
@@ -86,6 +87,8 @@ class Bus:
         """The watched sessions that have a subscriber or a caller of `wait`. Only these get other workers' drafts."""
         self.first_watch = ParkingLot()
         """The store's poller sleeps here while no session is watched."""
+        self.creations: weakref.WeakValueDictionary[str, Transaction] = weakref.WeakValueDictionary()
+        """By log id: the first events of the children that this worker has tried to create, and not yet broadcast."""
 
     def topic(self, session_id: str) -> "Topic":
         topic = self.topics.get(session_id)
@@ -114,6 +117,12 @@ class Bus:
     def broadcast(self, event: Event) -> None:
         for subscriber in self.worker_subscribers:
             subscriber.put(event)
+
+    def broadcast_creation(self, log: str) -> None:
+        """The log exists. A child's own task may find that out before the write that made it is answered."""
+        if creation := self.creations.pop(log, None):
+            for event in creation.events:
+                self.broadcast(event)
 
     @contextmanager
     def subscribe_to_worker(self, size: int) -> Iterator[WorkerEvents]:

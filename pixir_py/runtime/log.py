@@ -90,6 +90,7 @@ class Log:
                 events = await decode_page(self._store, page, after)
             except (LogTruncated, SessionNotFound):  # that happened just now, and the next read shows it
                 continue
+            self._worker.bus.broadcast_creation(page.info.log)
             for event, record in zip(events, page.records, strict=True):
                 self.state = fold(self.state, event)
                 self.topic.publish(event, page.info.log, own=record in self.unsure)
@@ -120,6 +121,8 @@ class Log:
         """
         commit = commit_of(tx)
         records = commit.appends[0].records if tx.events else ()
+        for child in tx.children:
+            self._worker.bus.creations[child.state.created.log] = child
         began = trio.current_time()
         delays, failed = iter(_RETRY_DELAYS), False
         while True:
@@ -154,8 +157,7 @@ class Log:
     def _publish_children(self) -> None:
         children, self._unborn = self._unborn, ()
         for child in children:
-            for event in child.events:
-                self._worker.bus.broadcast(event)
+            self._worker.bus.broadcast_creation(child.state.created.log)
 
     async def _landed(self, tx: Transaction, records: Sequence[bytes]) -> bool:
         if not records:

@@ -82,6 +82,24 @@ async def test_a_child_whose_making_is_in_doubt_runs_once_and_its_first_events_a
         assert seen == [1, 2, 3, 4]
 
 
+async def test_a_child_that_runs_before_its_making_is_answered_has_its_events_published_in_order(clock, disk):
+    commit = (link := Link(disk)).commit
+
+    async def answers_late(one):
+        deleted = await commit(one)
+        if len(one.appends) > 1:
+            await conversation.wait(Session(root.runtime, the_child(disk).id))
+        return deleted
+
+    link.commit = answers_late
+    async with leading(link) as root, conversation.subscribe(root.runtime) as events:
+        await conversation.send(root, "go")
+        seen = []
+        while (event := await anext(events)).type != "turn_ended":
+            seen += [event.seq] if event.seq and event.session_id != "s" else []
+        assert seen == [1, 2, 3, 4]
+
+
 @pytest.mark.parametrize("fault", ["crashes", "lands, then crashes"])
 async def test_a_parent_that_crashes_as_it_makes_a_child_leaves_none_at_work(clock, disk, fault):
     async with leading(as_a_child_is_made(disk, fault), [Hang()]) as root:

@@ -83,6 +83,8 @@ class AFailureStaysInItsSession(Promise):
                 return story is None or story.deleted
             case InvalidInput() if "replace_from" in act.options:
                 return "index of a user message" in act.error.message
+            case InvalidInput() if "label" in act.options.get("arguments", ()):  # changed code cannot check them
+                return len({worker.settings.release for worker in self.world.all_workers}) > 1
             case RuntimeClosed():
                 return act.worker.leaving.is_set()
             case LogTruncated() if self.stories[act.session].first == 1:

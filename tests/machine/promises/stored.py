@@ -103,8 +103,8 @@ class AcknowledgedMeansStored(Promise):
         self.require(found and found[-1].seq > act.first, "the agent was not changed", act)
 
     def _resume(self, act, story):
-        claims = [x for x in self.disk.entries[act.started : act.ended] if x.type == "turn_claimed"]
-        meanwhile = any(x.story in story.tree() for x in claims)  # by this call, or by one that it raced
+        claims = [x for x in self.disk.entries[act.started : act.ended] if x.type in ("turn_claimed", "turn_ended")]
+        meanwhile = any(x.story in story.tree() for x in claims)  # by this call, or by a worker that it raced
         unasked = story.find("turn_claimed", upto=act.last, turn=act.result, unasked=True)
         unasked += [x for one in story.tree()[1:] for x in one.find("turn_claimed", turn=1, unasked=True)]
         self.require(meanwhile or unasked, "no claim", act)

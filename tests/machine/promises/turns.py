@@ -42,7 +42,8 @@ class OneTurnRecordsProgress(Promise):
                 self.require(ours, "a turn was ended twice, or not by its owner", entry)
                 self.require(event["status"] == "interrupted" or not view.interrupting, "an interrupt was lost", entry)
             case "turn_paused":
-                self.require(ours or (view.paused == "waiting" and not view.reviews), "paused by another", entry)
+                may_go_on = not view.reviews or entry.story.find("step_requested", turn=view.turn)
+                self.require(ours or (view.paused == "waiting" and may_go_on), "paused by another", entry)
             case "history_edited" | "summary_set" | "snapshot":
                 self.require(view.turn is None, "an edit during a turn", entry)
             case kind if kind in PROGRESS and not event.get("by_hand"):
