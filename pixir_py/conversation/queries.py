@@ -9,7 +9,7 @@ from attrs import evolve
 
 from .._util.copies import detached
 from ..core import validate
-from ..core.errors import InvalidInput, LogTruncated, NoTurn, SessionNotFound
+from ..core.errors import InvalidInput, NoTurn, SessionNotFound, no_such_session, vacuumed
 from ..core.events import DurableEvent
 from ..core.journal import Replay, journal
 from ..core.messages import Message
@@ -45,7 +45,7 @@ async def get(runtime: Runtime, id: str) -> SessionInfo:
     worker = worker_of(runtime)
     found = await worker.store.list_sessions(Query(ids=frozenset([check_id(worker, id)]), strict=True))
     if not found:
-        raise SessionNotFound._of(id)
+        raise no_such_session(id)
     return found[0]
 
 
@@ -148,7 +148,7 @@ async def read_log(session: Session, *, after: int, limit: int) -> list[DurableE
     validate.number(after, "after", least=0, whole=True)
     validate.number(limit, "limit", least=0, whole=True)
     if (page := await worker.store.read(session.id, 0, 0)) is None:
-        raise SessionNotFound._of(session.id)
+        raise no_such_session(session.id)
     return [event for event, _ in await read_range(worker.store, page.info, after, min(after + limit, page.info.seq))]
 
 
@@ -169,7 +169,7 @@ async def requests(session: Session, turn: int | None = None) -> list[Request]:
         if found := [sent for sent in collector.found if sent.outcome.turn == wanted]:
             break
     if not found and state.first > (state.seq_of_turn(turn) if turn else 1):
-        raise LogTruncated._of(session.id, state.first)
+        raise vacuumed(session.id, state.first)
     if found and not any(sent.blob for sent in found):
         raise InvalidInput(f"The requests of turn {wanted} were not recorded, or an import's hooks have dropped them.")
     memories = session_memories(state)

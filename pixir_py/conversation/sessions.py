@@ -12,7 +12,15 @@ from .._util.copies import detached
 from ..core import agent_messages, app_state, timers, validate
 from ..core import events as e
 from ..core.blobs import state_changed, stored_ids
-from ..core.errors import CorruptLog, InvalidInput, LogTruncated, NoTurn, SessionExists, SessionNotFound, UnknownAgent
+from ..core.errors import (
+    CorruptLog,
+    InvalidInput,
+    NoTurn,
+    SessionExists,
+    SessionNotFound,
+    UnknownAgent,
+    vacuumed,
+)
 from ..core.events import AgentChanged, DurableEvent, SessionCreated, SessionUpdated
 from ..core.fold import apply
 from ..core.messages import Message
@@ -261,7 +269,7 @@ async def _state_at(session: Session, now: State, seq: int) -> State:
     if seq > now.seq:
         raise InvalidInput(f"Session {session.id!r} ends at seq {now.seq}, so it cannot be forked at {seq}.")
     if seq < now.first:
-        raise LogTruncated._of(session.id, now.first)
+        raise vacuumed(session.id, now.first)
     after = (now.base if seq >= now.base else now.first) - 1
     state = None
     for event, _ in await read_range(worker_of(session.runtime).store, now.info(), after, seq):

@@ -18,6 +18,7 @@ from ..core.errors import (
     SessionCrashed,
     SessionNotFound,
     StoreError,
+    vacuumed,
 )
 from ..core.events import Event
 from ..core.state import State
@@ -69,7 +70,7 @@ async def _one_session(session: Session, after: int | None) -> AsyncIterator[tup
     with worker.bus.listening(session.id), lend_thread_slot():
         state, topic, _ = await view_of(session)
         if after is not None and after + 1 < state.first:
-            raise LogTruncated._of(session.id, state.first)
+            raise vacuumed(session.id, state.first)
         if after is not None and after > state.seq:
             raise InvalidInput(
                 f"Session {session.id!r} ends at seq {state.seq}, so {after} is not a cursor of its log."

@@ -16,12 +16,12 @@ from ..core import validate
 from ..core.errors import (
     AgentForFailed,
     InvalidOption,
-    LogTruncated,
     NoTurn,
     PixirError,
-    SessionNotFound,
     StoreError,
     UnknownAgent,
+    no_such_session,
+    vacuumed,
 )
 from ..core.messages import NO_USAGE, Finish, TurnError, Usage
 from ..core.state import State
@@ -165,7 +165,7 @@ async def wait(
             found = f"turns 1 to {count}, and no turn {number}" if count else "no turn yet. Send a prompt first"
             raise NoTurn(f"Session {session.id!r} has {found}.")
         if state.seq_of_turn(number) < state.first:
-            raise LogTruncated._of(session.id, state.first)
+            raise vacuumed(session.id, state.first)
         waiter = _Waiter(session, state, topic, number, math.inf if idle_timeout is None else idle_timeout)
         with closing(waiter.alarm):
             status = await waiter.follow(on_event)
@@ -322,7 +322,7 @@ class _Waiter:
             if not await subscription.more():
                 if self._registry.closed:
                     return "orphaned"
-                raise SessionNotFound._of(self._session.id)
+                raise no_such_session(self._session.id)
             if not subscription.exhausted:
                 return None
             if self._look_at_children <= trio.current_time() and await self._a_child_is_lost():

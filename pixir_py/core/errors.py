@@ -51,10 +51,6 @@ class SessionNotFound(PixirError):
 
     code = "session_not_found"
 
-    @classmethod
-    def _of(cls, session_id: str) -> "SessionNotFound":
-        return cls(f"There is no session {session_id!r}. Check the id and the store, or create the session.")
-
 
 class SessionBusy(PixirError):
     """A turn is open. Nothing was stored."""
@@ -140,10 +136,6 @@ class LogTruncated(PixirError):
 
     code = "log_truncated"
 
-    @classmethod
-    def _of(cls, session_id: str, first: int) -> "LogTruncated":
-        return cls(f"Session {session_id!r} was vacuumed, and its log begins at seq {first}. Read after={first - 1}.")
-
 
 class SessionExists(PixirError):
     """The id is taken. Nothing was overwritten."""
@@ -202,3 +194,13 @@ class AgentForFailed(PixirError):
     """`agent_for` raised, or took too long. Nothing was stored, and trying again later may work."""
 
     code = "agent_for_failed"
+
+
+def no_such_session(session_id: str) -> SessionNotFound:
+    return SessionNotFound(f"There is no session {session_id!r}. Check the id and the store, or create the session.")
+
+
+def vacuumed(session_id: str, first: int) -> LogTruncated:
+    return LogTruncated(
+        f"Session {session_id!r} was vacuumed, and its log begins at seq {first}. Read after={first - 1}."
+    )

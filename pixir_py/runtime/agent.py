@@ -1,4 +1,4 @@
-"""Hooks: an application's rules about the text that enters and leaves a session."""
+"""`Agent`, and the two ways in which an application shapes its turns: hooks, and a strategy for compaction."""
 
 import inspect
 from collections import Counter

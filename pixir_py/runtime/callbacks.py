@@ -1,6 +1,6 @@
-"""Threads for users' plain functions.
+"""Calling users' functions: an async one on its own event loop, and a plain one in a thread.
 
-A function first reserves a slot, and only then counts as started. So time spent waiting for a
+A plain function first reserves a slot, and only then counts as started. So time spent waiting for a
 thread is never held against a tool, and a crash during that wait loses nothing.
 """
 
@@ -22,6 +22,8 @@ from ..core.options import Limits
 from ..tools.tool import is_async
 
 logger = logging.getLogger("pixir_py")
+
+T = TypeVar("T")
 
 _RETRY_SECONDS = 0.2
 
@@ -128,11 +130,6 @@ def lend_thread_slot() -> Iterator[None]:
     finally:
         for limiter in limiters:
             limiter.total_tokens -= 1
-
-
-# Running users' functions: an async one on its own event loop, and a plain one in a thread.
-
-T = TypeVar("T")
 
 
 def must_pass(error: BaseException) -> bool:

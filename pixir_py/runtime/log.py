@@ -9,7 +9,7 @@ import trio
 from .._util import jsonio
 from ..core import codec, tree
 from ..core.blobs import stored_ids
-from ..core.errors import LogTruncated, SessionNotFound, StoreError
+from ..core.errors import LogTruncated, SessionNotFound, StoreError, no_such_session
 from ..core.inputs import take_and_end
 from ..core.outbox import Posting, entry_of
 from ..core.records import Entry, EntryId, SessionInfo
@@ -49,7 +49,7 @@ class Log:
 
     def begin(self) -> Transaction:
         if self.state is None:
-            raise SessionNotFound._of(self._id)
+            raise no_such_session(self._id)
         return Transaction(
             self.state,
             time.time(),

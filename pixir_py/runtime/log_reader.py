@@ -6,7 +6,7 @@ from typing import TypeVar
 import trio
 
 from ..core import blobs, codec
-from ..core.errors import LogTruncated, SessionNotFound
+from ..core.errors import no_such_session, vacuumed
 from ..core.events import DurableEvent
 from ..core.fold import IllegalEvent, apply
 from ..core.records import SessionInfo
@@ -29,7 +29,7 @@ async def decode_page(store: Connection, page: Page, after: int) -> list[Durable
 
 def _check_page(page: Page, after: int) -> None:
     if after + 1 < page.info.first:
-        raise LogTruncated._of(page.info.id, page.info.first)
+        raise vacuumed(page.info.id, page.info.first)
     if not page.records and page.info.seq > after:
         raise codec.damaged(f"Event {after + 1} of session {page.info.id!r}", "it is missing")
 
@@ -51,9 +51,9 @@ async def read_blobs(store: Connection, session_id: str, log: str, ids: Collecti
     if len(found) < len(set(ids)):  # the log may have been deleted or vacuumed since its records were read
         page = await store.read(session_id, 0, 0)
         if page is None or page.info.log != log:
-            raise SessionNotFound._of(session_id)
+            raise no_such_session(session_id)
         if page.info.first > seq:
-            raise LogTruncated._of(session_id, page.info.first)
+            raise vacuumed(session_id, page.info.first)
     return found
 
 
@@ -67,7 +67,7 @@ async def sized(decode: Callable[[], T], data: Iterable[bytes]) -> T:
 async def read_page(store: Connection, session_id: str, log: str, after: int, upto: int) -> Page:
     page = await store.read(session_id, after, min(PAGE, upto - after))
     if page is None or page.info.log != log:
-        raise SessionNotFound._of(session_id)
+        raise no_such_session(session_id)
     _check_page(page, after)
     return page
 

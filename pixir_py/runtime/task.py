@@ -27,7 +27,7 @@ import trio
 from msgspec import Struct, field
 
 from .._util.alarms import Alarm, Alarms
-from ..core.errors import PixirError, SessionNotFound, StoreError
+from ..core.errors import PixirError, StoreError, no_such_session
 from ..core.events import ChildReported, StoreFailing, TurnEnded, TurnOrphaned
 from ..core.inputs import pending_inputs
 from ..core.records import SessionInfo
@@ -277,7 +277,7 @@ class SessionTask:
     @property
     def view(self) -> View:
         if self._log.state is None:
-            raise SessionNotFound._of(self.id)
+            raise no_such_session(self.id)
         return View(self._log.state, self._log.topic, self._log.orphaned)
 
     async def commit(self, plan: Callable[[Transaction], T]) -> T:

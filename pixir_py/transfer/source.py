@@ -11,9 +11,8 @@ from ..core.errors import InputTooLarge, InvalidInput
 
 MAX_BYTES = 512_000_000
 
-_SPACE = re.compile(
-    r"(?:[ \t\r\n\ufeff]+|(?://|#|```)[^\n]*)*+"
-)  # comments and code fences too, between top-level values
+_SPACE = re.compile(r"(?:[ \t\r\n\ufeff]+|(?://|#|```)[^\n]*)*+")
+"""What may stand between top-level values: white space, comments and code fences."""
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),

@@ -10,7 +10,7 @@ from .._util.concurrency import for_each
 from ..conversation.erasure import descendants
 from ..conversation.handle import worker_of
 from ..core.blobs import stored_ids
-from ..core.errors import CorruptLog, LogTruncated, SessionNotFound, UnsupportedVersion
+from ..core.errors import CorruptLog, LogTruncated, SessionNotFound, UnsupportedVersion, no_such_session
 from ..core.outbox import message_in
 from ..core.records import Entry, EntryKind, SessionInfo, Spending
 from ..core.spending import EVERY_GROUPING
@@ -163,4 +163,4 @@ async def _info_and_entries(store: Connection, session_id: str) -> tuple[Session
         if end == (info.log, info.seq):
             return evolve(info, status="running") if info.status == "orphaned" else info, entries
         entries, end = await store.entries(get_args(EntryKind), session_id), (info.log, info.seq)
-    raise SessionNotFound._of(session_id)
+    raise no_such_session(session_id)
