@@ -139,11 +139,13 @@ async def tool_output():
     async def give(size: int) -> str:
         return "A" + "x" * (size - 2) + "Z"
 
-    script = [[call("give", size=100_000), call("give", size=100_001)], "ok"]
+    script = [[call("give", size=30_000), call("give", size=30_001)], "ok"]
     async with chatting(script, tools=[give], **ROOMY) as (session, _):
         await conversation.chat(session, "go")
         whole, cut = (await texts(session))[2:4]
-    assert whole == await give(100_000) and len(cut) <= 100_000 and "left out" in cut and cut[0] + cut[-1] == "AZ"
+        stored = await conversation.tool_result(session, (await conversation.history(session))[3].call_id)
+    assert stored == await give(30_001)
+    assert whole == await give(30_000) and len(cut) <= 30_000 and "left out" in cut and cut[0] + cut[-1] == "AZ"
 
 
 @case
@@ -380,7 +382,7 @@ async def http_bodies():
 
     async with chatting() as (session, _), client_of(session) as client:
         for form in bytes, undeclared:
-            for size, status in (5_000_001, 413), (5_000_000, 202):
+            for size, status in (30_000_001, 413), (30_000_000, 202):
                 body = b'{"prompt": "hi", "if_busy": "queue"}'.ljust(size)
                 assert (await client.post("/sessions/s/turns", content=form(body))).status_code == status
         assert (await conversation.wait(session)).turn == 2
@@ -389,7 +391,7 @@ async def http_bodies():
 @case
 async def websocket_commands():
     command = json.dumps({"command": "send", "prompt": "é" * 1000}, ensure_ascii=False)
-    frames = [{"type": "websocket.receive", "text": command.ljust(size - 1000)} for size in (5_000_001, 5_000_000)]
+    frames = [{"type": "websocket.receive", "text": command.ljust(size - 1000)} for size in (30_000_001, 30_000_000)]
     incoming, sent = iter([{"type": "websocket.connect"}, *frames, {"type": "websocket.disconnect"}]), []
     scope = {"type": "websocket", "path": "/sessions/s/events", "query_string": b"", "headers": []}
 
@@ -445,8 +447,7 @@ async def workspace_files():
 
 @case
 async def bash_and_project_notes():
-    whole, cut = [await use("bash", command=f"printf %{size}s x", timeout=3600) for size in (99_000, 99_001)]
-    assert whole == "x".rjust(99_000) and "1 bytes left out" in cut and len(cut) <= 100_000
+    assert await use("bash", command="printf %999000s x", timeout=3600) == "x".rjust(999_000)
     async with chatting([call("bash", command="touch ran", timeout=3601), echo], tools=TOOLS.values()) as (session, _):
         assert "3600" in await conversation.chat(session, "go") and not os.path.exists("ran")
     Path("AGENTS.md").write_text("x" * 99_999 + "yz")
