@@ -311,7 +311,8 @@ async def test_a_tree_that_is_imported_under_another_id_hears_from_its_own_child
         await conversation.run(session, "call wait_for_children", budget=Budget(seconds=1))
         clock.autojump_threshold = float("inf")
         (tmp_path / "tree.jsonl").write_text(await transfer.export_session(session))
-        (copy,) = await transfer.import_sessions(session.runtime, tmp_path / "tree.jsonl", id="copy")
+        await transfer.import_file(session.runtime, tmp_path / "tree.jsonl", id="copy")
+        copy = await conversation.start(session.runtime, id="copy")
         await approve_all(copy)
         clock.autojump_threshold = 0
         await trio.sleep(10)
