@@ -200,7 +200,7 @@ INVOICE = Invoice("Acme", date(2027, 1, 4), Decimal("1.10"))
         (str, "x" * 5_000_000),
         (float, float("inf")),
     ],
-    ids=lambda x: str(x)[:20],
+    ids=lambda x: type(x).__name__,
 )
 async def test_a_value_has_the_same_type_the_first_time_and_on_replay(hint, value):
     store, seen = MemoryStore(), []
