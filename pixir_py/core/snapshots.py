@@ -55,12 +55,14 @@ def take(state: State, *, vacuum: bool = False) -> Snapshot:
 
 
 def _answer_to_keep(state: State, vacuum: bool) -> tuple[str, bool] | None:
-    """A child's answer, if its parent will read it from this log. A vacuum drops one that has left the history."""
-    if not (state.first_ending and state.withholds_answer):
+    """A child's answer. A vacuum keeps only one that its parent will read from this log, and that the history has."""
+    if not (vacuum and state.first_ending):
+        return state.first_ending
+    if not state.withholds_answer:
         return None
     text, is_error = state.first_ending
     answer = text.partition("\n")[2] if is_error else text  # an error quotes the answer from its second line on
-    return state.first_ending if not (vacuum and answer) or any(x.text == answer for x in state.messages) else None
+    return state.first_ending if not answer or any(x.text == answer for x in state.messages) else None
 
 
 def _without_text(decision: ReviewDecided) -> ReviewDecided:

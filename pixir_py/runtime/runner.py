@@ -276,6 +276,8 @@ class AgentLookup:
                 worker = self._worker
                 agents = live.agents or await worker.find_agents(state)
                 live.agents = await worker.toolsets.with_session_tools(agents, state, worker.callbacks)
+                # The next write may plan a change of agent and then fail, and these must then be asked for again.
+                self._asking_for = self._asking_for if scope.cancel_called else None
             except (AgentForFailed, UnknownAgent) as error:
                 logger.warning("Session %r stays stopped: %s", state.id, error)
                 self._error = None if scope.cancel_called else error

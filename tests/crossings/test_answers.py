@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import pytest
 from attrs import evolve
 
-from pixir_py import Agent, Delegate, Limits, TurnNotDone, conversation, handoff, subagent, tool
+from pixir_py import Agent, Delegate, Flow, Limits, TurnNotDone, conversation, handoff, subagent, tool, workflow
 from pixir_py.providers import Reply
 from pixir_py.testing import ScriptedProvider, call
-from tests.support import chatting
+from tests.support import chatting, echo
 
 CUT = Reply("The total is 1,2", finish="length")
 BAD_ANSWERS = {
@@ -94,3 +94,19 @@ async def test_many_answers_reach_the_parent_whole(count, text, output):
     found = json.loads(result.text) if count else [result.text]
     assert not result.is_error
     assert [json.loads(one) if output and isinstance(one, str) else one for one in found] == answers
+
+
+async def test_a_child_whose_turn_ends_with_a_snapshot_gives_its_answer():
+    async def fetch() -> str:
+        return "word " * 2_000
+
+    @workflow
+    async def study(flow: Flow) -> str:
+        await flow.call(fetch)
+        return "Studied."
+
+    member = Agent("member", ScriptedProvider([call(study), "Whole."]), tools=[study])
+    async with chatting([call("member", task="Study."), echo], tools=[subagent(member)]) as (session, _):
+        assert await conversation.chat(session, "Begin.") == "re: Whole."
+        (child,) = await conversation.children(session)
+        assert child.base > 1

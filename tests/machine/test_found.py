@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager, suppress
 import pytest
 import trio
 
-from pixir_py import Agent, LogTruncated, StoreError, conversation, handoff
+from pixir_py import Agent, LogTruncated, StoreError, conversation, handoff, tool
 from pixir_py._util.concurrency import for_each
 from pixir_py.providers import Reply
 from pixir_py.stores import MemoryStore
@@ -185,3 +185,22 @@ async def test_a_handoff_that_fails_to_be_stored_does_not_repeat_the_call_beside
     steps, tools = [[call("transfer_to_expert"), call("pay")]], [handoff(expert), pay]
     async with chatting(steps, tools=tools, store=link, runtime={"agent_for": agent_for}) as (session, _):
         assert (await conversation.chat(session, "go"), payments) == ("Done.", [0])
+
+
+async def test_a_turn_goes_on_after_the_first_write_for_its_new_agent_has_failed(autojump_clock):
+    link, expert = Link(Disk(seed=0, fault_rate=0, lag=0)), Agent("expert", ScriptedProvider(["Done."]))
+    failures = []
+
+    async def agent_for(info):
+        await trio.sleep(0.01)
+        if failures:
+            link.planned["write"].append(failures.pop())
+
+    steps, tools = [call("refund")], [tool(lambda: "Refunded.", name="refund", review=True), handoff(expert)]
+    async with chatting(steps, tools=tools, store=link, runtime={"agent_for": agent_for}) as (session, _):
+        await conversation.run(session, "go")
+        await conversation.update(session, agent="expert")
+        (review,) = await conversation.pending_reviews(session)
+        failures.append("fails")
+        await conversation.decide(session, review.id, approve=False)
+        assert (await conversation.wait(session)).text == "Done."

@@ -7,7 +7,7 @@ from .endings import EveryWaitHasAnEnd
 from .failures import AFailureStaysInItsSession
 from .feeds import AReaderOfATreeMissesNothing, TheFeedGivesEveryEvent
 from .owed import WhatIsOwedIsDelivered
-from .records import AResultIsKeptWhole, SpendingIsTheSumOfTheLogs
+from .records import ARequestCanBeRebuilt, AResultIsKeptWhole, SpendingIsTheSumOfTheLogs
 from .rules import AHandoffLasts, HooksSeeTextFirst, NoChangeOfStateIsLost, RulesFollowTheWork
 from .steps import AFinishedStepNeverRunsAgain
 from .stored import AcknowledgedMeansStored
@@ -41,4 +41,5 @@ PROMISES = (
     AReaderOfATreeMissesNothing,
     SpendingIsTheSumOfTheLogs,
     AResultIsKeptWhole,
+    ARequestCanBeRebuilt,
 )
