@@ -14,7 +14,10 @@ from pixir_py import (
     Agent,
     Budget,
     File,
+    Flow,
+    Hooks,
     Image,
+    Limits,
     ProviderError,
     ToolCall,
     Usage,
@@ -23,10 +26,12 @@ from pixir_py import (
     open_runtime,
     subagent,
     tool,
+    workflow,
 )
 from pixir_py.providers import Reply
 from pixir_py.stores import MemoryStore
 from pixir_py.testing import Hang, ScriptedProvider, call
+from pixir_py.tools import child_tools
 from pixir_py.transfer import copy_sessions, export_session
 from tests import postgres
 from tests.support import add, chatting, echo, picture, until
@@ -40,13 +45,23 @@ def refund(euros: int) -> str:
     return f"Paid {euros}."
 
 
+@tool
+def report() -> str:
+    return "A line of a long report.\n" * 2_000
+
+
+@workflow
+async def stocktake(flow: Flow) -> int:
+    await flow.call(add, a=1, b=2)
+    await flow.sleep(0.01)
+    return await flow.call(count)
+
+
 def agent(script, **settings):
-    return Agent(
-        "helper",
-        ScriptedProvider(script),
-        tools=[add, refund, count, subagent(Agent("aide", ScriptedProvider(echo))), handoff("helper")],
-        **settings,
-    )
+    aide = Agent("aide", ScriptedProvider(echo))
+    scout = Agent("scout", ScriptedProvider(lambda request: Hang() if "Hang." in echo(request) else echo(request)))
+    tools = [add, refund, count, stocktake, subagent(aide), subagent(scout, background=True), handoff("helper")]
+    return Agent("helper", ScriptedProvider(script), tools=[*tools, *child_tools()], lazy_tools=[report], **settings)
 
 
 async def everything(runtime):
@@ -124,6 +139,41 @@ async def version_2(store):
         await conversation.wait(session)
 
 
+class Unchanged(Hooks):
+    def on_result(self, ctx, call, text):
+        return text
+
+
+async def version_3(store):
+    """One session that holds every type of event of format 3. It ends in a workflow, and owes its outbox messages."""
+
+    def post(message):
+        raise ConnectionError("The chat is down.")
+
+    def stop_the_child(request):
+        return call("stop_child", child=re.search(r"child_\w+", request.messages[-1].text)[0])
+
+    def take_stock(request):
+        return call("stocktake") if "Take stock." in [x.text for x in request.messages[-2:]] else echo(request)
+
+    settings = {"outbox": post, "hooks": [Unchanged()], "context_window": 12_000}
+    async with open_runtime([agent(take_stock, **settings)], store=store, limits=Limits(wakeups=1)) as runtime:
+        session = await conversation.start(runtime, id="version 3", create=True, account="acme", workspace="/srv/shop")
+
+        async def run(prompt, *script, **options):
+            await conversation.run(session, prompt, provider=ScriptedProvider([*script, echo]), **options)
+
+        await run("Read it.", call("find_tools", query="report"), call("report"), call("report"), "It is long.")
+        await conversation.rate(session, 1, "down", note=ODD, by="a reader")
+        await run("Wait.", call("scout", task="Look."), call("wait_for_children"), budget=Budget(requests=20))
+        await run("Stop it.", call("scout", task="Hang."), stop_the_child)
+        await run("Twice.", call("scout", task="One."), "Begun.", call("scout", task="Two."), "Begun.")
+        await until(session, "messages_held")
+        await conversation.run(session, "Take stock.")
+        await until(session, "tool_deferred")
+        await conversation.wait(session)
+
+
 async def fill(store):
     async with open_runtime(
         [agent([call("refund", euros=5), "Done.", call("refund", euros=7)])], store=store
@@ -132,9 +182,10 @@ async def fill(store):
         await conversation.vacuum(fork)
         waiting = await conversation.start(runtime, id=f"waiting {ODD}", create=True, workspace="/srv/shop")
         await conversation.run(waiting, "Refund.")
+    await version_2(store)
+    await version_3(store)
     async with chatting([Hang()], store=store, start={"workspace": "/srv/shop"}) as (orphan, _):
         await conversation.send(orphan, "Left running.")
-    await version_2(store)
 
 
 async def describe(session):
@@ -152,7 +203,7 @@ async def describe(session):
 def as_then(found, expected):
     """Without the fields that later releases have added. A spawn's `asker_of` is now the first of `bound_by`."""
     if isinstance(found, dict) and isinstance(expected, dict):
-        if found.get("spawn") and expected["spawn"]["asker_of"] in (None, found["bound_by"][0]["agent"]):
+        if found.get("spawn") and expected["spawn"].get("asker_of", "") in (None, found["bound_by"][0]["agent"]):
             found = found | {"spawn": found["spawn"] | {"asker_of": expected["spawn"]["asker_of"]}}
         return {name: as_then(found[name], value) for name, value in expected.items()}
     if isinstance(found, list) and isinstance(expected, list):
@@ -173,15 +224,15 @@ async def main(folder):
         ]
         expected = {session.id: await describe(session) for session in sessions}
         (folder / "export.jsonl").write_text(await export_session(sessions[-1]))
+        (folder / "export-3.jsonl").write_text(await export_session(await conversation.start(source, id="version 3")))
     (folder / "expected.json").write_text(json.dumps(expected) + "\n")
     dump = [postgres.program("pg_dump"), "--schema=sample", "--inserts", "--no-owner", database.url().partition("?")[0]]
     script = subprocess.run(dump, check=True, capture_output=True).stdout.decode()
     (folder / "postgres.sql").write_text(re.sub(r"(?m)^(--.*|\\\w+ \w+)?\n", "", script))
     for transient in "sessions.db-workers", "jsonl/.workers":
         shutil.rmtree(folder / transient)
-    for transient in folder.glob("sessions.db-*"):
+    for transient in *folder.glob("sessions.db-*"), *folder.glob("jsonl/.pixir.db-*"):
         transient.unlink()
-    (folder / "jsonl/.changes").unlink(missing_ok=True)
 
 
 if __name__ == "__main__":
