@@ -3,7 +3,7 @@
     uvicorn examples.support.app:app
     python -m examples.support.tenants acme customer c-17    # prints a token; the other role is staff
 
-Chat, files, state, reviews, answers, ratings and spending are routes of the HTTP API, which is mounted at /agent.
+Chat, files, state, reviews, answers, ratings, requests and spending are routes of the HTTP API, mounted at /agent.
 """
 
 import asyncio
@@ -124,6 +124,7 @@ async def authenticate(request: HTTPConnection) -> Caller | None:
                 agents=["triage", "billing"],
                 may_review=True,
                 may_operate=True,
+                may_see_requests=True,
             )
     return None
 

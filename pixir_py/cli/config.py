@@ -42,18 +42,22 @@ _BUILT_IN_ONLY = ("allow", "deny", "env", "wrapper", "sandbox", "mcp", "web_sear
 """The flags that do nothing for the agents of `--agents`."""
 
 
-def load_agents(spec: str | None) -> list[Agent]:
-    """Import the agents that `module:name` names, looking in the current folder first."""
-    if spec is None:
-        return []
+def imported(spec: str, flag: str) -> Any:
+    """What `module:name` names, looking in the current folder first."""
     module, _, name = spec.partition(":")
     if not module or not name:
-        raise InvalidInput(f"--agents must be MODULE:NAME, such as app:helper, not {spec!r}.")
+        raise InvalidInput(f"{flag} must be MODULE:NAME, such as app:helper, not {spec!r}.")
     sys.path.insert(0, os.getcwd())
     try:
-        found = getattr(importlib.import_module(module.removesuffix(".py").replace(os.sep, ".")), name)
+        return getattr(importlib.import_module(module.removesuffix(".py").replace(os.sep, ".")), name)
     except Exception as error:
-        raise InvalidInput(f"--agents {spec} cannot be loaded: {type(error).__name__}: {error}") from None
+        raise InvalidInput(f"{flag} {spec} cannot be loaded: {type(error).__name__}: {error}") from None
+
+
+def load_agents(spec: str | None) -> list[Agent]:
+    if spec is None:
+        return []
+    found = imported(spec, "--agents")
     named = list(found) if isinstance(found, list | tuple) else [found]
     if not named or not all(isinstance(agent, Agent) for agent in named):
         raise InvalidInput(f"--agents {spec} must name an Agent, or a list of them.")

@@ -1,15 +1,55 @@
-"""The commands rate, spending and undelivered."""
+"""The commands rerun, rate, spending and undelivered."""
 
 import csv
 import sys
 from argparse import Namespace
+from collections import Counter
+from textwrap import indent
 
 from attrs import asdict
 
-from .. import InvalidInput, Session, Usage, conversation
-from .config import load_agents
+from .. import InvalidInput, PixirError, Session, Usage, conversation, open_runtime
+from .._util.concurrency import for_each
+from .config import configure, imported, load_agents
 from .sessions import complete, find_session, open_existing
-from .terminal import Exit, clock, login, note, one_line, print_json, print_table
+from .settings import Project
+from .terminal import Exit, clock, login, note, one_line, print_json, print_table, safe
+
+
+async def rerun(args: Namespace) -> Exit:
+    from ..testing.reruns import rerun_on
+
+    if args.jobs < 1:
+        raise InvalidInput("--jobs must be at least 1.")
+    agent_for = args.agent_for and imported(args.agent_for, "--agent-for")
+    agents = load_agents(args.agents) if args.agents or agent_for else configure(args, Project.find(), None).agents()
+    totals, paths = Counter[str](), list(dict.fromkeys(args.files))
+
+    async def one(path: str) -> None:
+        try:
+            found = await rerun_on(runtime, path, live=args.live)
+        except PixirError as error:
+            totals.update(files=1, failed=1)
+            if args.json:
+                print_json({"file": path, "error": {"code": error.code, "message": error.message}})
+            return note(f"[{totals['files']}/{len(paths)}] {path} failed: {error}")
+        count = len(found.differences)
+        totals.update(files=1, turns=found.turns, differences=count, differing=int(count > 0))
+        note(f"[{totals['files']}/{len(paths)}] {path}: {'differs' if count else 'the same'}")
+        if args.json:
+            print_json({"file": path, **asdict(found)})
+        elif count or found.warnings:
+            print(f"{one_line(path)}\n{indent(safe(str(found)), '  ')}\n", flush=True)
+
+    async with open_runtime(agents, store="memory:", agent_for=agent_for) as runtime:
+        await for_each(paths, one, at_once=args.jobs)
+    if not args.json:
+        failed = f" Failed: {totals['failed']:,}." if totals["failed"] else ""
+        print(
+            f"Differences: {totals['differences']:,}, in {totals['differing']:,} of {len(paths):,} files. "
+            f"Turns: {totals['turns']:,}.{failed}"
+        )
+    return Exit.ERROR if totals["differences"] or totals["failed"] else Exit.DONE
 
 
 async def rate(args: Namespace) -> Exit:

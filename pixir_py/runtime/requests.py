@@ -59,18 +59,18 @@ class _Settings:
 
     @classmethod
     def of(cls, request: Request) -> "_Settings":
-        hosted = [None if x == _WEB_SEARCH else [_without_keys(x.spec), x.read_only] for x in request.hosted_tools]
+        hosted = [None if x == _WEB_SEARCH else [without_keys(x.spec), x.read_only] for x in request.hosted_tools]
         limits = request.max_output_tokens, request.max_reply_chars, request.context_window
-        return cls(_without_keys(request.options), hosted, request.output_schema, *limits)
+        return cls(without_keys(request.options), hosted, request.output_schema, *limits)
 
 
-def _without_keys(value: Any, name: str = "") -> Any:
+def without_keys(value: Any, name: str = "") -> Any:
     """A vendor's hosted tools and options may hold the credentials of other servers, also in their addresses."""
     if _MAY_BE_SECRET.search(name) and isinstance(value, str | Mapping):
         return "[hidden]"
     if isinstance(value, Mapping):
-        return {key: _without_keys(item, str(key)) for key, item in value.items()}
-    return [_without_keys(item) for item in value] if isinstance(value, list | tuple) else value
+        return {key: without_keys(item, str(key)) for key, item in value.items()}
+    return [without_keys(item) for item in value] if isinstance(value, list | tuple) else value
 
 
 @frozen

@@ -84,7 +84,7 @@ class CallChecker:
         if not _needs_hooks(config, call):
             events = check_call(call, config.rules)
         elif await config.make_context(state):
-            events = await _check_with_hooks(config, state, call)
+            events = await check_with_hooks(config, state, call)
         else:
             return [postpone(state.turn, "hibernated", time.time())]
         if isinstance(events[0], ToolStarted | ReviewRequested) and _needs_precheck(config, call):
@@ -138,7 +138,7 @@ async def _precheck(
     return check_call(call, config.rules, planned.arguments if planned.rewritten else None, reason) if reason else []
 
 
-async def _check_with_hooks(config: TurnConfig, state: State, call: OpenCall) -> list[DurableEvent]:
+async def check_with_hooks(config: TurnConfig, state: State, call: OpenCall) -> list[DurableEvent]:
     try:
         arguments = call.call.parse()
     except ValueError:

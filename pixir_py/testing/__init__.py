@@ -2,7 +2,19 @@
 
 from ..tools.workflow import call
 from .check_store import check_store
+from .reruns import Difference, Rerun, rerun
 from .script import Hang, ScriptedProvider
 from .server import ModelServer, Raw, serve_model
 
-__all__ = ["Hang", "ModelServer", "Raw", "ScriptedProvider", "call", "check_store", "serve_model"]
+__all__ = [
+    "Difference",
+    "Hang",
+    "ModelServer",
+    "Raw",
+    "Rerun",
+    "ScriptedProvider",
+    "call",
+    "check_store",
+    "rerun",
+    "serve_model",
+]

@@ -29,6 +29,7 @@ NAMES += [
     "timers",
     "outage",
     "outbox",
+    "context",
     "fanout",
     "feed",
     "search",
