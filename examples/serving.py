@@ -1,4 +1,4 @@
-"""`make serve`: a shop's agents in the console, with a review, a question, children and a timer to try.
+"""`make serve`: a shop's agents in the console, with a review, a question, children, a timer and a workflow to try.
 
 It takes the flags of `pixir-py serve`. The model is a script unless PIXIR_MODEL names one, and the store is temporary.
 """
@@ -6,10 +6,23 @@ It takes the flags of `pixir-py serve`. The model is a script unless PIXIR_MODEL
 import os
 import sys
 import tempfile
+from itertools import cycle
 
 import trio
 
-from pixir_py import Agent, Delegate, Price, ToolContext, Usage, conversation, handoff, open_runtime, tool
+from pixir_py import (
+    Agent,
+    Delegate,
+    Flow,
+    Price,
+    ToolContext,
+    Usage,
+    conversation,
+    handoff,
+    open_runtime,
+    tool,
+    workflow,
+)
 from pixir_py.cli.main import main
 from pixir_py.providers import Reply, Request
 from pixir_py.testing import ScriptedProvider, call
@@ -44,7 +57,22 @@ def track(order: int, ctx: ToolContext) -> list[Delegate]:
     return [Delegate("carrier", f"Trace parcel {parcel}.") for parcel in ("NL-204", "NL-205")]
 
 
+def price_of(order: int) -> int:
+    """What a customer paid for an order, in euros."""
+    return 20 + order
+
+
+@workflow
+async def claim(flow: Flow, parcels: list[str], order: int) -> str:
+    """Have each damaged parcel inspected, and then refund the order."""
+    await flow.gather(*(flow.ask("carrier", f"Inspect parcel {parcel}.") for parcel in parcels))
+    euros = await flow.call(price_of, order=order)
+    return await flow.call(refund, order=order, euros=euros)
+
+
 ON_PROMPT = {
+    "damaged": call("claim", parcels=["NL-310", "NL-311"], order=12),
+    "inspect": "It was crushed in transit.",
     "refund": call("refund", order=7, euros=50),
     "where": call("track", order=7),
     "trace parcel nl-204": "Delivered on Monday.",
@@ -56,6 +84,7 @@ ON_PROMPT = {
 }
 ON_RESULT = {
     "refund": "Here is how the refund went. {}",
+    "claim": "Your claim is settled. {}",
     "track": PARCELS,
     "ask_user": "Thank you. I will send that size: **{}**.",
     "set_timer": "I will ask you again tomorrow.",
@@ -83,7 +112,7 @@ def agent(name: str, *tools: object) -> Agent:
     return Agent(name, model, tools=tools, prices={"scripted": Price(input=3, output=15)})
 
 
-common = [refund, track, ask_user, *timer_tools()]
+common = [refund, track, claim, ask_user, *timer_tools()]
 shop = agent("shop", *common, handoff("billing"))
 agents = [shop, agent("billing", *common), agent("carrier")]
 
@@ -92,21 +121,22 @@ CONVERSATIONS = [
     ["Can I have an invoice for March?"],
     ["Remind me to tell you if the boots fit."],
     ["I would like to exchange my jacket."],
+    ["Both parcels of order 12 came damaged."],
     ["Where is order 7? Only half of it came.", "Then please refund the lost parcel."],
 ]
 
 
 async def fill(store: str) -> None:
-    async def talk(prompts: list[str]) -> None:
-        session = await conversation.start(runtime, metadata={"channel": "web"})
+    async def talk(prompts: list[str], account: str) -> None:
+        session = await conversation.start(runtime, metadata={"channel": "web"}, account=account)
         for prompt in prompts:
             await conversation.run(session, prompt)
         if len(prompts) > 1:
             await conversation.schedule(session, "Ask whether the money came.", name="follow-up", after=3 * 86_400)
 
     async with open_runtime(agents, store=store) as runtime, trio.open_nursery() as nursery:
-        for prompts in CONVERSATIONS:
-            nursery.start_soon(talk, prompts)
+        for prompts, account in zip(CONVERSATIONS, cycle(["north", "south"])):
+            nursery.start_soon(talk, prompts, account)
 
 
 if __name__ == "__main__":

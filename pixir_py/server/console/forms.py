@@ -190,7 +190,7 @@ def _attachments(attached: Iterable[Image | File]) -> list[Json]:
     return [{"id": x.id, "name": getattr(x, "name", None), "notice": getattr(x, "notice", None)} for x in attached]
 
 
-# Titles. A session that has none is called after its first prompt, as the application's hooks left that
+# Titles. A session that has none is called after its first prompt or call, as hooks left that
 
 _CHARS = 100
 _REMEMBERED = 5_000
@@ -222,8 +222,8 @@ async def _first_prompt(session: Session, first: int) -> str:
         for event in await conversation.read_log(session, after=first - 1, limit=limit):
             for change in transcript.apply(event):
                 if isinstance(prompt := change.entry, Transcript.Prompt):
-                    text = " ".join(prompt.text[: _CHARS * 20].split()) or next(
-                        (x.name for x in prompt.files), "An image"
-                    )
+                    call = event.options.call if event.type == "turn_started" else None
+                    said = f"{call.tool} {_as_text(call.arguments)}" if call else prompt.text
+                    text = " ".join(said[: _CHARS * 20].split()) or next((x.name for x in prompt.files), "An image")
                     return text if len(text) <= _CHARS else text[:_CHARS].rstrip() + "…"
     return ""

@@ -137,11 +137,11 @@ async def _inbox(access: Access) -> Json:
         ]
     else:
         found = [x for x, root in await access.across_sessions(conversation.pending_waits) if access.may_end(x, root)]
-    waits = []
-    for wait in sorted(found, key=lambda wait: (not _is_for_person(wait), wait.requested))[:INBOX]:
+    shown, roots = sorted(found, key=lambda wait: (not _is_for_person(wait), wait.requested))[:INBOX], {}
+    for id in {wait.session_id for wait in shown}:
         with suppress(SessionNotFound):
-            root = await access.root(wait.session_id)
-            waits.append({**forms.wait(wait, True), "root": await forms.row(access.runtime, root)})
+            roots[id] = await forms.row(access.runtime, await access.root(id))
+    waits = [{**forms.wait(x, True), "root": roots[x.session_id]} for x in shown if x.session_id in roots]
     count = sum(map(_is_for_person, found))
     return {"type": "inbox", "waits": waits, "count": count, "other_count": len(found) - count}
 

@@ -41,6 +41,7 @@ class Stretch:
         self._entries: dict[str, forms.Entry] = {}
         self._steps: defaultdict[str, dict[str, Transcript.Call]] = defaultdict(dict)
         """By the outermost call that they are in. They are no entries of a page, but a part of that call's."""
+        self._unsent_steps: dict[str, forms.Entry] = {}
         self._reply_seqs: dict[str, int | None] = {}
         self._ratings: dict[str, Json] = {}
         """By turn. A rating comes after its turn, so the page has it by the time that it shows the turn."""
@@ -78,16 +79,28 @@ class Stretch:
             return {"type": "page", "edited": True, **await self.page()}
         if event.type == "turn_rated":
             return {"type": "rated", "turn": event.turn, "rating": self._ratings[str(event.turn)]}
+        if any(self._is_step(change.entry) for change in changes):
+            self._unsent_steps |= {x.entry.id: x.entry for x in changes if self._is_step(x.entry)}
+            changes = [change for change in changes if not self._is_step(change.entry)]
+            changed = changed if changed and changed[1] else None
         if not (changed or changes):
             return None
         turn = changed and changed[0].to_json(changed[1])
         return {"type": "changes", "changes": [self._change(change) for change in changes], "turn": turn}
 
+    def take_steps(self) -> list[Json]:
+        """The steps that have changed since the last call. They may change far too often for a message each."""
+        steps, self._unsent_steps = self._unsent_steps, {}
+        return list(map(self._form, steps.values()))
+
+    def _is_step(self, entry: forms.Entry) -> bool:
+        return entry.id in self._timeline.steps
+
     def _keep(self, event: Event, changes: list[Transcript.Change]) -> None:
         if event.type == "turn_rated":
             self._ratings[str(event.turn)] = {"rating": event.rating, "note": event.note, "by": event.by}
         elif event.type == "history_edited" and self._is_first:
-            self._entries = {x.id: x for x in self.transcript.entries if x.id not in self._timeline.steps}
+            self._entries = {x.id: x for x in self.transcript.entries if not self._is_step(x)}
         elif event.type == "history_edited":
             self._entries |= {entry.id: entry for entry in _told_in_place(event)}
         else:
@@ -106,8 +119,6 @@ class Stretch:
 
     def _change(self, change: Transcript.Change) -> Json:
         match change.kind, change.entry:
-            case _, entry if entry.id in self._timeline.steps:
-                return {"op": "step", "step": self._form(entry)}
             case "appended", entry:
                 return {"op": "append", "id": entry.id, "field": change.field, "text": change.text}
             case "retracted", entry:
@@ -158,7 +169,8 @@ async def read_back(session: Session, info: SessionInfo, upto: int, reach: int |
         if has_enough and (
             first := next((x for x in starts[min(TURNS, len(starts)) - 1 :] if x <= (reach or upto)), 0)
         ):
-            return list(found)[first - after - 1 :]
+            is_first_turn = first == starts[-1] and after < info.first
+            return list(found)[0 if is_first_turn else first - after - 1 :]
     if not found:
         raise InvalidInput("That part of the session is gone. Reload the page.")
     return list(found)
@@ -191,18 +203,31 @@ async def stream(access: Access, id: str, write: WriteJson) -> None:
     stretch = await Stretch.of(info, await read_back(session, info, info.seq), partial(access.may_end, root=root))
     # The page goes first, since a subscription loads the whole session.
     await write({"type": "page", "session": await _summary(access, info), **await stretch.page()})
-    stale, tree = anyio.Event(), _Tree(access)
+    stale, changed, tree = anyio.Event(), anyio.Event(), _Tree(access, id)
 
     async def send_changes() -> None:
-        async with conversation.follow(session, stretch.transcript) as updates:
-            async for event, changes in updates:
+        # `follow` would ask the runtime's thread for each event, and a workflow has tens of thousands.
+        async with conversation.subscribe(session, after=stretch.transcript.rejoin()) as events:
+            async for event in events:
+                changes = stretch.transcript.apply(event)
                 if event.type == "session_updated":
                     await access.info(id)  # New metadata may hide the session from this caller.
                 if message := await stretch.message_for(event, changes):
                     await write(message)
+                if changes:
+                    changed.set()
                 if event.seq or event.type == "turn_orphaned":
                     stale.set()
         await access.info(id)  # If the session was deleted, the page is told so.
+
+    async def send_steps() -> None:
+        nonlocal changed
+        while True:
+            await changed.wait()
+            changed = anyio.Event()
+            if steps := stretch.take_steps():
+                await write({"type": "steps", "steps": steps})
+            await anyio.sleep(_REST_SECONDS)
 
     async def send_details() -> None:
         nonlocal stale
@@ -223,7 +248,7 @@ async def stream(access: Access, id: str, write: WriteJson) -> None:
                 await stale.wait()
             await anyio.sleep(min(max(_REST_SECONDS, 4 * cost), _TREE_SECONDS))
 
-    await until_one_ends(send_changes, send_details)
+    await until_one_ends(send_changes, send_steps, send_details)
 
 
 async def _pending(session: Session, shown: Transcript) -> list[Json]:
@@ -257,23 +282,24 @@ async def _link(access: Access, id: str | None) -> Json | None:
 
 
 class _Tree:
-    """Reads a root and its newest descendants. The children of a session that is at rest are read only once."""
+    """Reads a root and its newest descendants. Children at rest are read again only if their parent changes."""
 
-    def __init__(self, access: Access) -> None:
-        self._runtime = access.runtime
+    def __init__(self, access: Access, followed_id: str) -> None:
+        self._runtime, self._followed_id = access.runtime, followed_id
         self._children: dict[str, tuple[int, list[SessionInfo]]] = {}
         self._endings: dict[tuple[str, int], str | None] = {}
         self._room = 0
         self.is_at_work = False
+        """Whether any member but the followed one has an open turn."""
 
     async def of(self, root: SessionInfo) -> Json:
-        self._room = _TREE_NODES
-        tree = await self._node(root)
-        self.is_at_work = bool(tree["children"]) and root.status not in _AT_REST
-        return tree
+        self._room, self.is_at_work = _TREE_NODES, False
+        return await self._node(root)
 
     async def _node(self, info: SessionInfo) -> Json:
-        if self._children.get(info.id, (0,))[0] != info.seq or info.status not in _AT_REST:
+        self.is_at_work |= info.status not in _AT_REST and info.id != self._followed_id
+        seq, children = self._children.get(info.id, (0, []))
+        if seq != info.seq or any(child.status not in _AT_REST for child in children):
             self._children[info.id] = info.seq, []
             with suppress(SessionNotFound):
                 self._children[info.id] = info.seq, await conversation.children(Session(self._runtime, info.id))

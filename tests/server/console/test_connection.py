@@ -90,7 +90,7 @@ def test_make_serve_has_a_review_a_question_a_child_and_a_timer(console):
     with Popen([sys.executable, ROOT / "examples/serving.py", "--port", "0"], stdout=PIPE, text=True) as process:
         try:
             page.goto(process.stdout.readline().split()[-1] + "&inbox")
-            expect(page.locator(".wait h3")).to_have_count(2)
+            expect(page.locator(".wait h3")).to_have_count(3)
             expect(console.button("Medium")).to_be_visible()
             page.get_by_role("main").get_by_role("link", name="Where is order 7?").click()
             console.log.get_by_role("button", name="Approve").click()

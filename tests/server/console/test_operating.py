@@ -91,8 +91,8 @@ def test_each_reply_and_each_failed_request_has_what_was_sent(console):
     page, sent = console.page, console.page.get_by_role("dialog")
     steps = [call("logs", lines=2), "Seen.", ProviderError("No.", "auth")]
     console.open(console.start("s", "<b>Look</b>.", "Again.", steps=steps, instructions="Be brief."))
-    expect(console.button("Request")).to_have_count(2)
-    console.button("Request").first.click()
+    expect(console.button("View the request")).to_have_count(2)
+    console.button("View the request").first.click()
     expect(sent.locator(".part")).to_have_text(["User<b>Look</b>."])
     expect(sent).to_contain_text("Be brief.")
     console.button("Close").click()

@@ -29,6 +29,8 @@ def test_steps_are_a_live_tree_that_says_what_it_waits_for(console):
     expect(page.locator(".turn-bar")).to_contain_text("next sleep ends in 1 d")
 
     page.reload()
+    expect(page.locator(".heading h2")).to_have_text('settle {"orders": 7}')
+    expect(console.log.locator(".icon-loader-circle")).to_have_count(0)
     expect(steps.locator("h4").first).to_have_text("22 steps")
     branch = steps.locator("li", has=page.get_by_role("button", name="Branch 3")).last
     expect(branch.locator("code b")).to_have_text(["flow.ask", "refund", "flow.sleep"])
@@ -62,6 +64,7 @@ def test_among_thousands_of_steps_a_failed_one_is_found_and_few_are_drawn(consol
     console.open(console.start("s", call("audit", count=count)))
     steps = console.page.get_by_role("region", name="Steps")
     expect(steps.locator("h4").first).to_have_text(f"{count + 1:,} steps")
+    expect(console.button("Show earlier messages")).to_have_count(0)
     steps.get_by_role("button", name="Side by side").click()
     steps.get_by_role("button", name="901 to 1,000").click()
     expect(steps.get_by_role("button", name="check number=999")).to_be_visible()

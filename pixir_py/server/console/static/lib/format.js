@@ -43,7 +43,8 @@ export function tokens(usage) {
 
 export function cost({ cost, estimated }) {
   if (cost === null) return "";
-  const amount = cost > 0 && cost < 0.0001 ? "<$0.0001" : `$${cost.toFixed(cost > 0 && cost < 0.1 ? 4 : 2)}`;
+  const digits = cost > 0 && cost < 0.1 ? 4 : 2;
+  const amount = cost > 0 && cost < 0.0001 ? "<$0.0001" : `$${cost.toFixed(digits).replace(/\B(?=(\d{3})+\.)/g, ",")}`;
   return (estimated ? "~" : "") + amount;
 }
 

@@ -28,7 +28,7 @@ function emptySession() {
 
 const byNumber = (turns) => Object.fromEntries(turns.map((turn) => [turn.number, turn]));
 
-const withTree = (entry) => (entry.steps ? { ...entry, steps: new StepTree(entry.steps) } : entry);
+const withTree = (entry) => (entry.steps ? { ...entry, steps: new StepTree().put(entry.steps) } : entry);
 
 function apply(state, { type, ...message }) {
   if (message.entries) message.entries = message.entries.map(withTree);
@@ -44,6 +44,8 @@ function apply(state, { type, ...message }) {
         ratings: { ...message.ratings, ...state.ratings },
         earlier: message.earlier,
       };
+    case "steps":
+      return withSteps(state, Map.groupBy(message.steps, (step) => step.root));
     case "rated":
       return { ...state, ratings: { ...state.ratings, [message.turn]: message.rating } };
     case "changes":
@@ -64,20 +66,25 @@ function withLastPage(state, { session = state.session, entries, turns, ratings,
   return { ...page, entries: all, turns: joined("turns"), ratings: joined("ratings"), earlier: state.earlier };
 }
 
+// The tree is changed in place, and its entry is replaced so that it is drawn again.
+function withSteps(state, byRoot) {
+  const changed = (entry) => ({ ...entry, steps: (entry.steps ?? new StepTree()).put(byRoot.get(entry.id)) });
+  return { ...state, entries: state.entries.map((entry) => (byRoot.has(entry.id) ? changed(entry) : entry)) };
+}
+
 function withTurn(state, turn) {
   if (!turn) return state;
   const spans = { ...state.turns[turn.number]?.spans, ...turn.spans };
   return { ...state, said: null, turns: { ...state.turns, [turn.number]: { ...turn, spans } } };
 }
 
-function withChange(state, { op, entry, step, id = entry?.id ?? step?.root, field, text }) {
+function withChange(state, { op, entry, id = entry?.id, field, text }) {
   if (op === "say") return { ...state, said: text };
   const entries = [...state.entries];
   const index = entries.findLastIndex((one) => one.id === id);
   const steps = entries[index]?.steps;
   if (op === "put") entries[index < 0 ? entries.length : index] = { ...entry, steps };
   else if (index < 0) return state;
-  else if (op === "step") entries[index] = { ...entries[index], steps: (steps ?? new StepTree()).put(step) };
   else if (op === "remove") entries.splice(index, 1);
   else entries[index] = { ...entries[index], [field]: op === "set" ? text : entries[index][field] + text };
   return { ...state, entries, said: op === "append" ? null : state.said };

@@ -11,14 +11,15 @@ export class StepTree {
   nodes = new Map();
   open = new Map();
 
-  constructor(steps = []) {
-    steps.forEach((step) => this.put(step));
+  put(steps) {
+    steps.forEach((step) => this.#put(step));
+    return this;
   }
 
   // Each node `counts` the statuses of the steps at and below it.
-  put(given) {
+  #put(given) {
     const step = { waits: [], children: [], past_reviews: [], ...given };
-    if (step.waits.length) step.status = "waiting";
+    if (step.waits.length || step.children.some((child) => child.status === "waiting")) step.status = "waiting";
     const node = this.nodes.get(step.id) ?? this.#add(step);
     for (let one = node; one; one = one.above) {
       if (node.step) one.counts[node.step.status]--;
@@ -26,7 +27,6 @@ export class StepTree {
     }
     node.step = step;
     step.result ? this.open.delete(step.id) : this.open.set(step.id, step);
-    return this;
   }
 
   #add({ id, parent, place }) {

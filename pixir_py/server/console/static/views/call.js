@@ -23,11 +23,11 @@ const PAST_REVIEWS = 5;
 const PIECE = /[^]{1,30000}(?:[^\n]{0,2000}\n|[\udc00-\udfff])?/g; // It ends with a line, if one ends soon.
 
 // `run` is the span of the waterfall in which the tool ran. `cards` are those of its own and its descendants' waits.
-// `isStalled` says that no worker runs the turn.
-export function Call({ entry: call, run, cards = [], isStalled, sessionId }) {
+// `openAs` is the status to show for what is `running`, since no worker may be running its turn.
+export function Call({ entry: call, run, cards = [], openAs, sessionId }) {
   const { decision, result } = call;
   const waits = cards.map(({ key, item, isGone }) => html`<${Wait} key=${key} wait=${item} sessionId=${sessionId} isEnded=${isGone} />`);
-  const shown = (status) => (status === "running" && isStalled ? "stalled" : status);
+  const shown = (status) => (status === "running" ? openAs : status);
   const status = call.waits.length ? "waiting" : shown(call.status);
   // The card of a call's own wait shows all that there is to say.
   const hasOwnCard = cards.some(({ item }) => item.session_id === sessionId);

@@ -93,14 +93,14 @@ export function Conversation({ state, place, draft, addEarlier }) {
 
 function rowsOf({ entries, turns, ratings, session }, cards) {
   const { id: sessionId, status, is_child, is_fork, may_see_requests: maySeeRequests } = session;
-  const isStalled = status === "orphaned" || status === "hibernated";
+  const openAs = { orphaned: "stalled", hibernated: "stalled", waiting: "waiting" }[status] ?? "running";
   const cardsOf = Map.groupBy(cards, (card) => card.item.entry);
   const lastCopied = is_fork && entries[0]?.turn === null && entries.find((_, i) => entries[i + 1]?.turn !== null);
   const lastOfTurn = new Map(entries.map((entry) => [entry.turn, entry]));
   const spans = Object.values(turns).flatMap((turn) => Object.values(turn.spans));
   const runs = new Map(spans.filter((span) => span.kind !== "review").map((span) => [span.call_id, span]));
   return entries.flatMap((entry) => {
-    const about = { run: runs.get(entry.id), cards: cardsOf.get(entry.id), isStalled, sessionId, maySeeRequests };
+    const about = { run: runs.get(entry.id), cards: cardsOf.get(entry.id), openAs, sessionId, maySeeRequests };
     const row = html`<${Entry} key=${entry.id} entry=${entry} ...${about} />`;
     if (entry === lastCopied) return [row, html`<p key="fork" class="divider"><${Icon} name="git-fork" />The fork begins here</p>`];
     const turn = lastOfTurn.get(entry.turn) === entry && turns[entry.turn];

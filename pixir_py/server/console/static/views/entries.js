@@ -22,16 +22,16 @@ const FINISHES = {
 
 // An entry that has not changed is not drawn again, however much streams below it.
 export function Entry(props) {
-  const { entry, run, cards, isStalled } = props;
+  const { entry, run, cards, openAs } = props;
   const view = { prompt: Prompt, reply: Reply, call: CallAndSteps, notice: entry.recorded ? Changed : Notice }[entry.kind];
-  return useMemo(() => html`<${view} ...${props} />`, [entry, run, isStalled, cards?.map((x) => x.key + x.isGone).join()]);
+  return useMemo(() => html`<${view} ...${props} />`, [entry, run, openAs, cards?.map((x) => x.key + x.isGone).join()]);
 }
 
 function CallAndSteps(props) {
-  const { entry, isStalled, sessionId } = props;
+  const { entry, openAs, sessionId } = props;
   return html`
     <${Call} ...${props} />
-    ${entry.steps && html`<${Steps} tree=${entry.steps} ...${{ isStalled, sessionId }} />`}
+    ${entry.steps && html`<${Steps} tree=${entry.steps} ...${{ openAs, sessionId }} />`}
   `;
 }
 
@@ -57,7 +57,7 @@ function Reply({ entry, sessionId, maySeeRequests }) {
   const isEmpty = !text.trim() && finish === "stop";
   const warning = FINISHES[finish] ?? (isEmpty && "The model's reply had no text.");
   const isShown = text.trim() || reasoning || calling || warning || hosted_calls.length > 0;
-  const request = seq && maySeeRequests && html`<${RequestLink} ...${{ sessionId, turn, seq }}>Request<//>`;
+  const request = seq && maySeeRequests && html`<${RequestLink} ...${{ sessionId, turn, seq }}>View the request<//>`;
   if (!isShown) return request;
   return html`
     <article class="reply" data-entry=${id} aria-label="From the model" aria-busy=${!finish}>

@@ -12,7 +12,7 @@ const CARDS = 5;
 
 const total = (counts) => Object.values(counts).reduce((sum, count) => sum + count, 0);
 
-export function Steps({ tree, isStalled, sessionId }) {
+export function Steps({ tree, openAs, sessionId }) {
   const [chosenId, choose] = useState(null);
   const [only, setOnly] = useState(null);
   const [folds, setFolds] = useState({});
@@ -23,7 +23,7 @@ export function Steps({ tree, isStalled, sessionId }) {
   const [cards] = useWaitCards([...(chosen?.waits ?? []), ...waits.slice(0, CARDS)]);
   const hidden = waits.length - cards.filter((card) => !card.isGone).length;
 
-  const shown = (status) => (status === "running" && isStalled ? "stalled" : status);
+  const shown = (status) => (status === "running" ? openAs : status);
   const size = (counts) => (only ? (counts[only] ?? 0) : total(counts));
   const isUnfolded = (key) => folds[key] ?? size(counts) <= UNFOLDED_STEPS;
   const view = { chosenId, choose, shown, size, isUnfolded, fold: (key) => setFolds({ ...folds, [key]: !isUnfolded(key) }) };
@@ -49,7 +49,7 @@ export function Steps({ tree, isStalled, sessionId }) {
         <div class="step-tree"><${Nodes} nodes=${tree.root.nodes} view=${view} /></div>
       </div>
       ${chosen && html`
-        <${Call} key=${chosen.id} entry=${chosen} run=${chosen} ...${{ isStalled, sessionId }} />
+        <${Call} key=${chosen.id} entry=${chosen} run=${chosen} ...${{ openAs, sessionId }} />
       `}
       <div key="cards" class="call">
         ${cards.map(({ key, item, isGone }) => html`<${Wait} key=${key} wait=${item} sessionId=${sessionId} isEnded=${isGone} />`)}

@@ -12,6 +12,7 @@ const hasOrphan = (node) => node.status === "orphaned" || node.children.some(has
 export function TurnBar({ state: { session, turns, entries, said, tree }, trouble }) {
   const turn = Object.values(turns).reduce((last, one) => (last?.start > one.start ? last : one), null);
   const status = session.status === "running" && tree?.id === session.id && hasOrphan(tree) ? "orphaned" : session.status;
+  const hasSteps = (status) => entries.some((entry) => entry.steps?.root.counts[status]);
   const post = (rest, body = {}, id = session.id) => request("POST", sessionPath(id, rest), body);
   // Queued messages stay, and are answered next. Naming the turn keeps a late click from ending the one after it.
   const stop = () => post("/interrupt", { turn: turn?.number, clear_queue: false });
@@ -35,8 +36,8 @@ export function TurnBar({ state: { session, turns, entries, said, tree }, troubl
     case "running":
       return bar("loader-circle", said ?? activity(turn, entries.at(-1)), interrupt);
     case "waiting":
-      if (session.retry_at === null) return bar("clock", "Waiting for an answer.", interrupt);
-      if (entries.some((entry) => entry.steps?.root.counts.sleeping))
+      if (session.retry_at === null || hasSteps("waiting")) return bar("clock", "Waiting for an answer.", interrupt);
+      if (hasSteps("sleeping"))
         return bar("clock", html`The workflow's next sleep ends <${Time} time=${session.retry_at} />.`, interrupt);
       return bar("clock", html`The model is unavailable. Next try: <${Time} time=${session.retry_at} />`, interrupt);
     case "hibernated":

@@ -54,7 +54,7 @@ function Owing({ session, messages, isGone, onGiveUp }) {
       <header>
         <${Icon} name=${one.error ? "triangle-alert" : "clock"} />
         <b>${KINDS[one.kind]}</b>
-        <span>${dotted(`turn ${one.turn}`, one.attempts ? `failed ${plural(one.attempts, "time")}` : index > 0 && "waits for the one above")}</span>
+        <span>${dotted(`turn ${one.turn}`, one.attempts ? `failed ${plural(one.attempts, "time")}` : index > 0 && "in line")}</span>
         <span class="when"><${Time} time=${one.created} /></span>
       </header>
       <${LongText} text=${one.text} lines=${4} />
