@@ -25,6 +25,9 @@ class AppendList(Generic[T]):
     def to_list(self) -> list[T]:
         return self._items[: self._length]
 
+    def since(self, start: int) -> list[T]:
+        return self._items[start : self._length]
+
     def __len__(self) -> int:
         return self._length
 

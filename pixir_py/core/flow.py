@@ -14,7 +14,7 @@ from typing import Any, Protocol
 from msgspec import Struct, field
 
 from .._util import jsonio
-from .._util.append_list import AppendList
+from .._util.append_list import EMPTY, AppendList
 from .._util.exception_groups import describe
 from .events import ASK, StepRequested, ToolResult
 from .messages import TurnError
@@ -128,19 +128,19 @@ class _Run:
         self.ending: Ending | None = None
         self._open: dict[str, _Branch] = {}
         self._branches: dict[_Branch, None] = {}
-        self._read, self._last = 0, object()
+        self.read: AppendList[StepRequested | ToolResult] = EMPTY
         self._resume(_Branch(body), None, None)
 
     def fits(self, log: AppendList[StepRequested | ToolResult]) -> bool:
         """Whether the log has all that the body has read. It lacks what a transaction that was thrown away had."""
-        return not self._read or (len(log) >= self._read and log[self._read - 1] is self._last)
+        count = len(self.read)
+        return not count or (len(log) >= count and log[count - 1] is self.read[-1])
 
     def catch_up(
         self, log: AppendList[StepRequested | ToolResult], steps: dict[str, Step], tools: Mapping[str, StepTool]
     ) -> None:
-        while self._read < len(log):
-            event = self._last = log[self._read]
-            self._read += 1
+        start, self.read = len(self.read), log
+        for event in log.since(start):
             if isinstance(event, StepRequested):
                 steps[event.call_id], self._open[event.call_id] = self._match(event)
                 continue
@@ -230,15 +230,18 @@ class Flows:
         if (turn.calls is self._calls or self.changed) and turn.claim == self._claim:
             return
         self._calls, self._claim, self.changed = turn.calls, turn.claim, None
-        calls = {id: call for id, call in turn.calls.items() if call.is_workflow}
-        if not (calls or self._runs):
+        runs, calls = self._runs, {id: call for id, call in turn.calls.items() if call.status == "stepping"}
+        behind = [x for id, x in calls.items() if (id not in runs or runs[id].read is not x.steps) and x.is_workflow]
+        if not (behind or runs.keys() - calls.keys()):
             return
         with self._isolated():
-            for id in [id for id, run in self._runs.items() if id not in calls or not run.fits(calls[id].steps)]:
-                self._runs.pop(id).close()
-            for id, call in calls.items():  # a workflow comes before its steps, which may be workflows too
+            for id in runs.keys() - calls.keys():
+                runs.pop(id).close()
+            for call in behind:  # a workflow comes before its steps, which may be workflows too
+                if (id := call.call.id) in runs and not runs[id].fits(call.steps):
+                    runs.pop(id).close()
                 try:
-                    if id not in self._runs:
+                    if id not in runs:
                         self._runs[id] = _Run(self._body_of(call, tools))
                     self._runs[id].catch_up(call.steps, self._steps, tools)
                 except Changed as change:

@@ -458,9 +458,9 @@ def _add_step(turn: Turn, event: e.StepRequested) -> Turn:
     _require(parent.status in ("running", "stepping") and event.call_id not in turn.calls, "a step must be new")
     parent = replace(parent, status="stepping", steps=parent.steps.plus(event), open_steps=parent.open_steps + 1)
     call = ToolCall(event.tool, jsonio.dumps(event.arguments).decode(), id=event.call_id)
-    step = OpenCall(
-        call, "sleeping" if event.tool in (e.NOW, e.SLEEP) else "new", by_code=True, is_kept_whole=True, step=event
-    )
+    step = OpenCall(call, by_code=True, is_kept_whole=True, step=event)
+    if event.tool in (e.NOW, e.SLEEP):
+        step = replace(step, status="sleeping", wakes_at=event.time + event.arguments.get("seconds", 0))
     return replace(turn, calls={**turn.calls, event.parent: parent, event.call_id: step}, steps=turn.steps + 1)
 
 

@@ -62,6 +62,7 @@ CallStatus = Literal[
     "lost",  # an earlier owner started it, and left no result
     "finished",
 ]
+_AT_REST = frozenset({"parked", "deferred", "sleeping", "stepping", "finished"})
 
 
 class OpenCall(Struct, frozen=True):
@@ -87,15 +88,11 @@ class OpenCall(Struct, frozen=True):
     steps: AppendList[StepRequested | ToolResult] = EMPTY
     """The steps inside it and their results, in the order of the log."""
     open_steps: int = 0
+    wakes_at: float = 0.0
 
     @property
     def is_workflow(self) -> bool:
         return self.status == "stepping" and self.started is not None and self.started.version is not None
-
-    @property
-    def wakes_at(self) -> float:
-        assert self.step
-        return self.step.time + float(self.step.arguments.get("seconds", 0))
 
     @property
     def undecided(self) -> bool:
@@ -265,6 +262,19 @@ class Turn(Struct, frozen=True, kw_only=True):
     @property
     def is_working(self) -> bool:
         return any(call.status in ("running", "delegated", "awaiting") for call in self.calls.values())
+
+    @property
+    def active_calls(self) -> list[OpenCall]:
+        """The calls whose next event may be the owner's to record. A workflow may have thousands of others."""
+        return [
+            call
+            for call in self.calls.values()
+            if call.status not in _AT_REST or call.resolution or (call.status == "stepping" and not call.open_steps)
+        ]
+
+    @property
+    def sleeping_calls(self) -> list[OpenCall]:
+        return [call for call in self.calls.values() if call.status == "sleeping"] if self.steps else []
 
     def count(self, *statuses: CallStatus) -> int:
         return len([call for call in self.calls.values() if call.status in statuses])

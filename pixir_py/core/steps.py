@@ -8,6 +8,7 @@ that needs the user's code, which never runs here.
 import random
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
+from itertools import takewhile
 from typing import Any, Literal, NamedTuple
 
 from attrs import evolve
@@ -113,7 +114,8 @@ def _call_step(state: State, turn: Turn, call: Call) -> list[e.DurableEvent]:
         return [e.AssistantMessage(tool_calls=(made,), finish="tool_calls", by_model=False)]
     if (result := state.messages[-1]).is_error:
         return end_turn(turn, "error", TurnError("call_failed", cap(result.text, 2_000)))
-    return [e.AssistantMessage(text=result.text, by_model=False)]
+    is_nothing = result.text == "null" and not state.spawn  # so that no chat and no outbox shows `None` as an answer
+    return [e.AssistantMessage(text="" if is_nothing else result.text, by_model=False)]
 
 
 def _request_step(state: State, turn: Turn, rules: Rules) -> list[e.DurableEvent]:
@@ -140,20 +142,21 @@ def _tool_step(state: State, turn: Turn, rules: Rules) -> list[e.DurableEvent]:
     rules.flows.follow(turn, rules.tools)
     if rules.flows.changed:
         return [e.TurnPaused(status="hibernated", error=rules.flows.changed)] if turn.may_pause else []
-    if events := [event for call in turn.calls.values() if (event := advance_call(state, call, rules))]:
+    active, sleeping = turn.active_calls, turn.sleeping_calls
+    events = [event for call in active if (event := advance_call(state, call, rules))]
+    if events := events or [woken(call) for call in sleeping if call.wakes_at <= state.updated]:
         return events
     if steps := rules.flows.new_steps(state, rules.limits):
         error = _too_many_steps(turn, steps, rules.limits)
         return end_turn(turn, "error", error) if error else [*steps]
     if state.children and state.awaited_children and (error := rules.policy.over_budget(state)):
         return end_turn(turn, "error", error)
-    unfinished = [call for call in turn.calls.values() if call.status != "finished"]
-    if all(call.status == "handing off" for call in unfinished):
-        return tree.hand_off(unfinished)
+    if all(call.status in ("handing off", "finished") for call in turn.calls.values()):
+        return tree.hand_off([call for call in active if call.status == "handing off"])
     blocked = blocked_calls(turn, rules)
-    if rules.flows.any_ended or any(_is_at_work(state, x, blocked) for x in unfinished):
+    if rules.flows.any_ended or any(_is_at_work(state, x, blocked) for x in active):
         return []
-    return _wait_for_children(state, min((x.wakes_at for x in unfinished if x.status == "sleeping"), default=None))
+    return _wait_for_children(state, min((call.wakes_at for call in sleeping), default=None))
 
 
 def _is_at_work(state: State, call: OpenCall, blocked: set[str]) -> bool:
@@ -243,8 +246,6 @@ def advance_call(state: State, call: OpenCall, rules: Rules) -> e.DurableEvent |
     if call.status == "decided" and call.decision and not call.decision.approved:
         note = f" Note: {call.decision.note}" if call.decision.note else ""
         return not_run(call.call, f"the call was denied.{note}", "expired" if call.decision.by == EXPIRY else "denied")
-    if call.status == "sleeping" and call.wakes_at <= state.updated:
-        return woken(call)
     if call.status in ("deferred", "lost") and call.resolution:
         return close_call(call, "")
     if tree.have_ended(state, call):
@@ -273,8 +274,8 @@ def blocked_calls(turn: Turn, rules: Rules) -> set[str]:
     if rules.flows.changed:
         return set(turn.calls)
     held, any_open, change_open = set(), False, False
-    for id, call in turn.calls.items():
-        tool = None if call.step else rules.tools.get(call.call.name)
+    for id, call in takewhile(lambda item: not item[1].step, turn.calls.items()):
+        tool = rules.tools.get(call.call.name)
         if tool and tool.ordered and call.status not in ("finished", "handing off"):
             if call.needs_check and (change_open if tool.read_only else any_open):
                 held.add(id)

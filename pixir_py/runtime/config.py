@@ -1,5 +1,6 @@
 """What a turn runs with: its agent, its stored options, and its live values."""
 
+import functools
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -27,6 +28,7 @@ from .worker import Worker, logger
 T = TypeVar("T")
 
 _SECOND_TRY_SECONDS = 0.5
+_path = functools.lru_cache(256)(Path)
 
 
 class TurnConfig:
@@ -101,7 +103,7 @@ class TurnConfig:
             session=self.worker.handle(state.id),
             session_id=state.id,
             turn=state.turn.number if state.turn else 0,
-            workspace=Path(state.created.workspace),
+            workspace=_path(state.created.workspace),
             store_path=self.worker.store_path,
             state=state.app_state,
             **fields,

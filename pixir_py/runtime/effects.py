@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from operator import attrgetter
 from typing import Literal, NamedTuple
 
 import trio
@@ -14,7 +15,7 @@ from ..core.messages import TurnError
 from ..core.policy import Policy, Rules
 from ..core.state import OpenCall, State
 from ..core.steps import blocked_calls, end_turn, must_screen_answer
-from ..core.transaction import Outcome, Transaction
+from ..core.transaction import Outcome, Plan, Transaction
 from ..core.tree import have_ended
 from .agent import Agent
 from .model_request import Compaction, ModelRequest
@@ -56,7 +57,13 @@ def _effects(state: State) -> list[EffectKey]:
         return [EffectKey("compaction", turn.compaction)]
     if state.spawn and must_screen_answer(state):
         return [EffectKey("screening", turn.replies)]
-    return [key for call in turn.calls.values() for key in _effects_of(state, call)]
+    calls = turn.active_calls
+    # Of the calls that only wait for a time, the first to be due is enough.
+    if sleeping := turn.sleeping_calls:
+        calls.append(min(sleeping, key=attrgetter("wakes_at")))
+    if expiring := [wait for wait in turn.waits.values() if wait.expires is not None and wait.session_id == state.id]:
+        calls.append(turn.calls[min(expiring, key=attrgetter("expires")).call_id])
+    return [key for call in calls for key in _effects_of(state, call)]
 
 
 def _is_wanted(state: State, key: EffectKey) -> bool:
@@ -79,7 +86,7 @@ def _effects_of(state: State, call: OpenCall) -> list[EffectKey]:
         found.append(EffectKey("answers", call.delegation.seq or 0, id))
     if began := call.open_wait:
         found += [EffectKey("asker", began.seq or 0, id)] if call.status == "asking" else []
-        found.append(EffectKey("expiry", began.seq or 0, id))
+        found += [EffectKey("expiry", began.seq or 0, id)] if began.expires_in is not None else []
     return found
 
 
@@ -97,7 +104,7 @@ class Effect(Struct, eq=False):
     output_so_far: str = ""
     """A cancelled tool's partial output, which hooks have already seen."""
 
-    def end_after(self, seconds: float, *outcome: e.DurableEvent) -> None:
+    def end_after(self, seconds: float, *outcome: e.DurableEvent | Plan) -> None:
         self.deadline, self.when_late = trio.current_time() + seconds, outcome
 
     def cancel(self) -> None:

@@ -190,8 +190,7 @@ class Runner:
                 self._spawn(effect, ask_person, config, detached(wait._as_review()))
             else:
                 effect.over.set()
-                if wait.expires is not None:
-                    effect.end_after(wait.expires - time.time(), waits.expiry_of(wait))
+                effect.end_after((wait.expires or 0) - time.time(), waits.expiry_of(wait), waits.expire)
 
     def _spawn(
         self, effect: Effect, work: Callable[..., Awaitable[Outcome]], config: TurnConfig, *args: object
