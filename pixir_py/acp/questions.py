@@ -12,7 +12,7 @@ import trio
 from .. import AlreadyDecided, PixirError, Review, UnknownReview, UnknownWait, Wait, conversation
 from ..tools import rules_for
 from .jsonrpc import Json
-from .view import View, aside, chunk, code_span, text_block, visible
+from .view import View, aside, chunk, code_block, code_span, text_block, visible
 
 
 async def defer(review: Review) -> Literal["defer"]:
@@ -111,14 +111,19 @@ class Questions:
         resolve = partial(conversation.resolve, session, wait.id, by=_login(), asker=defer)
         fields: Json = {"choice": {"type": "string", "title": "Choose", "enum": choices}} if choices else {}
         fields["answer"] = {"type": "string", "title": "Or answer in your own words" if choices else "Answer"}
+        form = {"type": "object", "properties": fields, "required": [] if choices else ["answer"]}
+        if (kind := (wait.schema or {}).get("type")) == "boolean" and choices:
+            form |= {"properties": {"choice": fields["choice"]}, "required": ["choice"]}
         request = {
             "mode": "form",
             "sessionId": session.id,
             "toolCallId": wait.call_id,
             "message": str(wait.arguments.get("question")),
-            "requestedSchema": {"type": "object", "properties": fields, "required": [] if choices else ["answer"]},
+            "requestedSchema": wait.schema if kind == "object" else form,
         }
         match await self._view.editor.peer.request("elicitation/create", request):
+            case {"action": "accept", "content": dict(content)} if kind == "object":
+                return partial(resolve, content)
             case {"action": "accept", "content": dict(content)}:
                 given = [text for name in fields if isinstance(text := content.get(name), str) and text.strip()]
                 return partial(resolve, "\n".join(given)) if given else None
@@ -161,9 +166,9 @@ def in_words(wait: Wait) -> Json:
     """An update that tells the person what the turn waits for, where no request to the editor can."""
     if is_question(wait):
         choices = "".join(f"\n{number}. {choice}" for number, choice in enumerate(_choices(wait), 1))
-        return chunk(
-            "agent_message_chunk", text_block(f"\n\n{wait.arguments.get('question')}\n{choices}".rstrip()), wait.id
-        )
+        text = f"{wait.arguments.get('question')}\n{choices}".rstrip()
+        is_the_models = (wait.schema or {}).get("type") == "string"  # An MCP server's words are no Markdown.
+        return chunk("agent_message_chunk", text_block(f"\n\n{text if is_the_models else code_block(text)}"), wait.id)
     needs, command = ("approval", "approve") if wait.kind == "review" else ("its result", "resolve")
     words = f"{code_span(wait.tool)} waits for {needs}. See {code_span(f'pixir-py {command} {wait.id}')}."
     return chunk("agent_message_chunk", text_block(f"\n\n{words}"), wait.id)

@@ -3,6 +3,7 @@
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
+from datetime import datetime
 from typing import Any, Protocol
 
 import trio
@@ -20,7 +21,6 @@ from .. import (
     SessionInfo,
     SessionNotFound,
     Transcript,
-    Wait,
     conversation,
 )
 from .jsonrpc import Code, RPCError
@@ -129,7 +129,11 @@ class EditorSession:
                 self._fail(error)
 
     async def _show(self, event: Event, changes: list[Transcript.Change]) -> None:
-        if event.type == "turn_orphaned" or (event.type == "turn_paused" and event.status == "hibernated"):
+        if event.type == "turn_paused" and event.error:  # To take the turn up again would only repeat this.
+            self._agreed_turn = None
+        if event.type == "turn_orphaned" or (
+            event.type == "turn_paused" and event.status == "hibernated" and not event.error
+        ):
             self._attend_to_stopped_turn()
         else:
             await self._view.show(event, changes, own_requests=self._request_ids, prompting=bool(self._prompts))
@@ -224,7 +228,8 @@ class EditorSession:
 
             def stopped() -> bool:
                 is_over = turn is not None and self._transcript.ending(turn) is not None
-                is_stuck = bool(self._stuck_on()) and not prompt.cancelled
+                is_blocked = self._transcript.obstacle is not None and self._agreed_turn is None
+                is_stuck = (is_blocked or self._is_stuck()) and not prompt.cancelled
                 return (is_over or is_stuck) and self._shown_seq == self._transcript.seq
 
             while not stopped():
@@ -280,11 +285,12 @@ class EditorSession:
                 with suppress(Refuse):  # A hook may object to the shortened text. The prompt is stored all the same.
                     await conversation.update(self._session, title=" ".join(entry.text.split())[:_TITLE_CHARS])
 
-    def _stuck_on(self) -> list[Wait]:
-        """What the turn waits for, if it can do nothing else and no request to the editor is open."""
-        waits, unanswered = self._transcript.waits, self._questions.unanswered
-        asking = any(x.id not in unanswered for x in waits if x.kind == "review" or is_question(x))
-        return waits if self._transcript.status == "waiting" and not asking else []
+    def _is_stuck(self) -> bool:
+        """Whether the turn is on hold, and no request to the editor is open."""
+        if not self._transcript.is_on_hold:
+            return False
+        asked = (x for x in self._transcript.waits if x.kind == "review" or is_question(x))
+        return all(wait.id in self._questions.unanswered for wait in asked)
 
     async def _stop_reason(self, prompt: _Prompt, turn: int | None) -> str:
         if turn is None or (ended := self._transcript.ending(turn)) is None:
@@ -318,7 +324,13 @@ class EditorSession:
 
     async def _say_what_waits(self, *, again: bool) -> None:
         """Only the first question is put, and the next prompt answers it."""
-        waits = self._stuck_on()
+        if not self._is_stuck():
+            return
+        waits, wakes_at = self._transcript.waits, self._transcript.wakes_at
+        if wakes_at and again and not waits:
+            await self._view.send(
+                [aside(f"The workflow sleeps until {datetime.fromtimestamp(wakes_at):%Y-%m-%d %H:%M}.")]
+            )
         told = [x for x in waits if not is_question(x)] + [x for x in waits if is_question(x)][:1]
         told = [wait for wait in told if again or wait.id not in self._said]
         self._said.update(wait.id for wait in told)

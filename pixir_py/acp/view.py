@@ -27,7 +27,7 @@ class View:
 
     def __init__(self, editor: Editor, session: Session, transcript: Transcript, workspace: str) -> None:
         self.editor, self.session, self.transcript = editor, session, transcript
-        self._updates = _Updates(workspace, notices=editor.notices)
+        self._updates = _Updates(transcript, workspace, notices=editor.notices)
 
     async def send(self, updates: Iterable[Json]) -> None:
         for update in list(updates):
@@ -93,14 +93,15 @@ def chunk(kind: str, content: Json, message_id: str | None = None) -> Json:
 
 def aside(text: str, kind: str = "agent_message_chunk") -> Json:
     """A paragraph of our own among the model's."""
-    return chunk(kind, text_block(f"\n\n*{escaped(text.strip())}*\n\n"))
+    lines = "  \n".join(f"*{escaped(line.strip())}*" for line in text.split("\n") if line.strip())
+    return chunk(kind, text_block(f"\n\n{lines}\n\n"))
 
 
 class _Updates:
     """Remembers what one view in the editor has been told, so that each update holds only what is new."""
 
-    def __init__(self, workspace: str, *, notices: bool) -> None:
-        self._workspace, self._notices = workspace, notices
+    def __init__(self, transcript: Transcript, workspace: str, *, notices: bool) -> None:
+        self._transcript, self._workspace, self._notices = transcript, workspace, notices
         self._open_calls: dict[str, Json] = {}
         self._finished_calls: set[str] = set()
         self._retractions: dict[str, int] = {}
@@ -118,8 +119,16 @@ class _Updates:
             case "retracted", Transcript.Reply(id=id):
                 self._retractions[id] = self._retractions.get(id, 0) + 1
                 yield aside(_RETRACTED, _CHUNKS[str(change.field)])
+            case "finished", Transcript.Reply() as reply:
+                yield from _hosted(reply)
             case "added", Transcript.Notice() as notice:
                 yield self._notice(notice, live)
+            case kind, Transcript.Call(parent=str()) as step if kind != "removed":
+                # Calls cannot be nested, so steps are lines in their workflow's. One that waits is a call too.
+                if outline := self._transcript.outline(step):
+                    yield from self.of_call(outline.call)
+                if step.wait or step.id in self._open_calls:
+                    yield from self.of_call(step)
             case kind, Transcript.Call() as call if kind != "removed":
                 yield from self.of_call(call)
 
@@ -139,7 +148,9 @@ class _Updates:
 
     def fields(self, call: Transcript.Call) -> Json:
         edited = call.decision is not None and call.decision.edited_arguments is not None
-        return _fields_of(call, self._workspace, None if edited else self.file_changes.get(call.id))
+        outline = self._transcript.outline(call)
+        outline = outline if outline and outline.call.id == call.id else None
+        return _fields_of(call, self._workspace, None if edited else self.file_changes.get(call.id), outline)
 
     def abandon_calls(self) -> Iterator[Json]:
         """When a turn ends, its children's last events may never come."""
@@ -149,7 +160,7 @@ class _Updates:
         self._open_calls, self.file_changes, self._retractions = {}, {}, {}
 
     def _notice(self, notice: Transcript.Notice, live: bool) -> Json:
-        if self._notices and live:
+        if self._notices and live and "\n" not in notice.text:
             return {"sessionUpdate": "notice", "severity": _SEVERITIES.get(notice.topic, "info"), "title": notice.text}
         # A retry comes in the middle of a message, which must stay whole.
         return aside(notice.text, _CHUNKS["reasoning" if notice.topic == "retry" else "text"])
@@ -161,6 +172,16 @@ def _prompt(prompt: Transcript.Prompt) -> Iterator[Json]:
     blocks += [image_block(image) for image in prompt.images if image.base64]
     blocks += [{"type": "resource_link", "name": x.name, "uri": f"attachment:{quote(x.name)}"} for x in prompt.files]
     return (chunk("user_message_chunk", block, prompt.id) for block in blocks)
+
+
+def _hosted(reply: Transcript.Reply) -> Iterator[Json]:
+    """The calls that the vendor ran, and the pages that the reply cites. An address is shown, and is no link."""
+    for number, call in enumerate(reply.hosted_calls, 1):
+        title = f"{escaped(call.name)} {code_span(call.arguments[:_TITLE_CHARS])}"
+        fields = {"title": title, "kind": "search" if "search" in call.name else "other", "status": "completed"}
+        yield {"sessionUpdate": "tool_call", "toolCallId": f"{reply.id}_hosted_{number}", **fields}
+    if sources := "".join(f"\n- {code_span(f'{x.url} {x.title}'.strip())}" for x in reply.sources):
+        yield chunk("agent_message_chunk", text_block(f"\n\nSources:{sources}\n\n"))
 
 
 # A tool call as an editor shows it: its title, kind, location, diff and output.
@@ -190,7 +211,9 @@ def image_block(image: Image) -> Json:
     return {"type": "image", "data": image.base64, "mimeType": image.media_type}
 
 
-def _fields_of(call: Transcript.Call, workspace: str, change: FileChange | None) -> Json:
+def _fields_of(
+    call: Transcript.Call, workspace: str, change: FileChange | None, outline: Transcript.Outline | None
+) -> Json:
     """All that `tool_call` has. `change` is the whole file before and after the call, where that is known."""
     arguments = call.arguments or {}
     path = arguments.get("path") if call.tool in _KINDS else None
@@ -199,7 +222,7 @@ def _fields_of(call: Transcript.Call, workspace: str, change: FileChange | None)
     location = {"path": path} | ({"line": line} if type(line) is int and 0 < line < 2**31 else {})
     deferred = call.wait is not None and call.wait.kind == "result"
     diff = _diff(call, path, change) if path and call.status not in ("failed", "denied") else None
-    blocks = [*_request_details(call, has_diff=diff is not None), *_output(call)]
+    blocks = [*_request_details(call, has_diff=diff is not None), *_steps(outline), *_output(call)]
     return {
         "title": _title(call.tool, arguments),
         "kind": _KINDS.get(call.tool, "other"),
@@ -244,6 +267,15 @@ def _request_details(call: Transcript.Call, *, has_diff: bool) -> list[Json]:
                 whole = json.dumps(call.arguments, ensure_ascii=False, indent=2)
         texts.append(code_block("\n".join(map(visible, whole.split("\n")))))
     return [text_block(text) for text in texts]
+
+
+def _steps(outline: Transcript.Outline | None) -> list[Json]:
+    if outline is None:
+        return []
+    earlier = outline.count - len(outline.latest)
+    lines = [f"- {earlier:,} earlier"] if earlier else []
+    lines += [f"- {_title(step.tool, step.arguments or {})}: {step.status}" for step in outline.latest]
+    return [text_block("\n".join(["Steps:", *lines]))]
 
 
 def _output(call: Transcript.Call) -> list[Json]:

@@ -1,8 +1,8 @@
-"""The commands that look at sessions: sessions, show, requests, result, state and replay."""
+"""The commands that look at sessions: sessions, show, requests, result, state, replay and steps."""
 
 import sys
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -208,19 +208,41 @@ async def _print_tables(session: Session) -> None:
         (x.seq, x.turn or "", clock(x.time), x.type, one_line(_summary_of(x), _CELL_CHARS)) for x in replayed.timeline
     ]
     print_table(("SEQ", "TURN", "TIME", "EVENT", ""), rows)
-    calls: list[tuple[object, ...]] = []
-    for call in replayed.journal:
-        calls.append(
-            (call.turn, call.tool, call.status, call.attempts, one_line(show_arguments(call.arguments), _CELL_CHARS))
-        )
-        details = [_summary_of(event) for event in (call.decision, call.resolution) if event]
-        calls += [("", "", "", "", line) for line in (*details, *(f"child {id}" for id in call.children))]
-    if calls:
+    if replayed.journal:
         print()
-        print_table(("TURN", "TOOL", "OUTCOME", "STARTS", "ARGUMENTS"), calls)
+        _print_journal(replayed.journal)
     timers = [f"Timer: {x.name} at {clock(x.due)}: {x.prompt}" for x in replayed.timers]
     for line in *timers, *await next_steps(session):
         print(one_line(line))
+
+
+def _print_journal(journal: Sequence[Any]) -> None:
+    rows, depths = list[tuple[object, ...]](), {"": -1}
+    for call in journal:
+        depths[call.call_id] = depth = depths[call.parent] + 1
+        outcome = "failed" if call.is_error and call.status == "finished" else call.status
+        arguments = one_line(show_arguments(call.arguments), _CELL_CHARS)
+        result = "" if call.result is None else f" → {one_line(call.result[: _CELL_CHARS + 1], _CELL_CHARS)}"
+        rows.append((call.turn, _branch(depth) + call.tool, outcome, call.attempts, arguments + result))
+        details = [_summary_of(event) for event in (call.decision, call.resolution) if event]
+        rows += [("", "", "", "", line) for line in (*details, *(f"child {id}" for id in call.children))]
+    print_table(("TURN", "TOOL", "OUTCOME", "STARTS", "ARGUMENTS"), rows)
+
+
+async def steps(args: Namespace) -> Exit:
+    async with open_existing(args.store) as runtime:
+        session = await find_session(runtime, args.session)
+        journal = [call for call in (await conversation.replay(session)).journal if args.turn in (None, call.turn)]
+        advice = await next_steps(session)
+    if args.json:
+        for call in journal:
+            print_json(asdict(call))
+        return Exit.DONE
+    if journal:
+        _print_journal(journal)
+    for line in advice if journal else ["There are no calls.", *advice]:
+        note(line)
+    return Exit.DONE
 
 
 def _summary_of(event: Event) -> str:

@@ -11,7 +11,7 @@ from rich.text import Text
 from .. import Event, Transcript, Usage, conversation
 from .sessions import find_session, open_existing
 from .styled_text import Blocks, Diff, columns, count, cut, output_lines, paint, paint_markdown, prose, whole
-from .terminal import Exit, cut_short, hosted_lines, one_line, print_json, safe, show_arguments, with_flags
+from .terminal import Exit, clock, cut_short, hosted_lines, one_line, print_json, safe, show_arguments, with_flags
 
 _MAIN_ARGUMENTS = ("command", "pattern", "path", "question", "task", "name", "id")
 _ARGUMENTS_SHOWN_AS_DIFF = {"edit": ("old", "new"), "write": ("content",)}
@@ -84,6 +84,17 @@ def call_result(call: Transcript.Call, *, expanded: bool = False) -> list[Text]:
     ]
 
 
+def step_line(step: Transcript.Call) -> Text:
+    """A step in one row: its call, and how it stands."""
+    outcome, style = str(step.status), "cyan"
+    if step.result:
+        outcome, style = f"→ {step.result.text[:200]}", "red" if step.result.is_error else "dim"
+    if step.wakes_at and step.status != "failed":
+        outcome = f"until {clock(step.wakes_at)}"
+    title = one_line(call_title(step.tool, step.arguments).plain[2:], max(columns() // 2, 20))
+    return cut("  ├ ", f"{title}  {outcome}", style)
+
+
 # The transcript
 
 _PREVIEW_LINES, _PREVIEW_CALLS, _PREVIEW_CHILDREN = 8, 4, 4
@@ -101,9 +112,13 @@ class Renderer:
         self._last_call: str | None = None
         """The call that was printed last, if nothing has been printed since."""
         self._seen_whole: set[str] = set()
+        self._printed_open: set[str] = set()
+        """The open calls that have been printed."""
         self._child_activity: dict[str, str] = {}
         self._turn_usage = Usage()
         self._is_orphaned = False
+        self.outlines_steps = True
+        """Whether a workflow is printed with its latest steps."""
         self.context_tokens = 0
         """The size of the last request with its reply, or 0 if that is not known."""
 
@@ -118,6 +133,7 @@ class Renderer:
         """Print a call that is still open, as for an approval. Its result goes under it, if nothing comes between."""
         self.print(lines)
         self._last_call = call_id
+        self._printed_open.add(call_id)
         if whole:
             self._seen_whole.add(call_id)
 
@@ -126,7 +142,7 @@ class Renderer:
         for event in timeline:
             self.transcript.apply(event)
             self._count_tokens(event)
-        entries = self.transcript.entries
+        entries = [entry for entry in self.transcript.entries if not getattr(entry, "parent", None)]
         prompts = [index for index, entry in enumerate(entries) if isinstance(entry, Transcript.Prompt)]
         first = max(prompts[-_RECAP_PROMPTS] if len(prompts) > _RECAP_PROMPTS else 0, len(entries) - _RECAP_ENTRIES)
         if first:
@@ -172,13 +188,13 @@ class Renderer:
             case "added", Transcript.Notice() as notice:
                 is_routine = notice.topic in ("timer", "handoff", "summary")
                 self.say(with_flags(notice.text), "dim" if is_routine else "yellow")
-            case kind, Transcript.Reply() as reply:
+            case kind, Transcript.Reply(by_model=True) as reply:
                 self._reply(change)
                 if kind == "finished" and (hosted := hosted_lines(reply)):
                     self.say("\n".join(hosted))
                 if kind == "finished" and (why := cut_short(reply.finish)):
                     self.say(why, "yellow")
-            case "finished", Transcript.Call() as call:
+            case "finished", Transcript.Call() as call if not call.parent or call.id in self._printed_open:
                 self._finish(call)
 
     def _prompt(self, prompt: Transcript.Prompt) -> None:
@@ -192,7 +208,14 @@ class Renderer:
     def _finish(self, call: Transcript.Call) -> None:
         lines = [] if self._last_call == call.id else [call_title(call.tool, call.arguments)]
         lines += [] if call.id in self._seen_whole else _replaced_lines(call)
-        self.print([*lines, *self._children(call), *call_result(call)])
+        self._printed_open.discard(call.id)
+        self.print([*lines, *self._steps(call), *self._children(call), *call_result(call)])
+
+    def _steps(self, call: Transcript.Call) -> list[Text]:
+        if call.parent or not self.outlines_steps or not (outline := self.transcript.outline(call)):
+            return []
+        earlier = outline.count - len(outline.latest)
+        return [cut("  ├ ", f"… {count(earlier, 'earlier step')}")] * (earlier > 0) + [*map(step_line, outline.latest)]
 
     def _children(self, call: Transcript.Call) -> list[Text]:
         lines = []
@@ -222,11 +245,11 @@ class Renderer:
         """The last lines of the unfinished block, and the calls that are at work. Any thread may call this."""
         if (draft := self._blocks.rest[-20_000:]).strip():
             return "".join(paint_markdown(draft).splitlines(keepends=True)[-_PREVIEW_LINES:])
-        active = [call for call in self.transcript.open_calls if call.status != "pending" and not call.wait]
+        active = [x for x in self.transcript.open_calls if x.status != "pending" and not (x.wait or x.parent)]
         lines: list[Text] = []
         for call in active[:_PREVIEW_CALLS]:
             lines += [] if self._last_call == call.id and not lines else [call_title(call.tool, call.arguments)]
-            lines += self._children(call) + _progress(call)[-1 if len(active) > 1 else 0 :]
+            lines += self._children(call) + [*self._steps(call), *_progress(call)][-1 if len(active) > 1 else 0 :]
         if len(active) > _PREVIEW_CALLS:
             lines.append(cut("", f"… and {count(len(active) - _PREVIEW_CALLS, 'more call')}"))
         return paint(lines)
@@ -239,7 +262,7 @@ async def watch(args: Namespace) -> Exit:
     async with open_existing(args.store) as runtime:
         session = await find_session(runtime, args.session)
         renderer = Renderer(lambda text: print(text, end="", flush=True), session.id, colour=sys.stdout.isatty())
-        announced: set[str] = set()
+        renderer.outlines_steps, announced = False, set[str]()
         async with conversation.follow(session, renderer.transcript) as updates:
             async for event, changes in updates:
                 if args.json:
@@ -247,7 +270,7 @@ async def watch(args: Namespace) -> Exit:
                     continue
                 renderer.show(event, changes)
                 for change in changes:
-                    if change.kind == "updated" and isinstance(change.entry, Transcript.Call):
+                    if change.kind in ("updated", "finished") and isinstance(change.entry, Transcript.Call):
                         _announce(renderer, change.entry, announced)
                 if event.type == "turn_orphaned":
                     renderer.say(f"To go on: pixir-py resume {shlex.quote(session.id)}")
@@ -255,13 +278,16 @@ async def watch(args: Namespace) -> Exit:
 
 
 def _announce(renderer: Renderer, call: Transcript.Call, announced: set[str]) -> None:
-    """With no lines that can be redrawn, a call is printed when it starts, and when it begins to wait."""
+    """With no lines to redraw, a call is printed when it starts or begins to wait, and a step when it ends."""
     for wait in call.waits:
         if f"{wait.kind} {wait.id}" not in announced:
             announced |= {f"{wait.kind} {wait.id}", wait.call_id}
             needs = "a decision" if wait.kind == "review" else "its result"
             lines = [*call_in_full(wait.tool, wait.arguments), whole("  ", f"waits for {needs}: {wait.id}", "yellow")]
             renderer.print_call(wait.call_id, lines)
-    if call.status == "running" and call.id not in announced:
+    if call.parent:
+        if call.id not in announced and (call.result or call.status == "sleeping"):
+            renderer.print([step_line(call)])
+    elif call.status == "running" and call.id not in announced:
         announced.add(call.id)
         renderer.print_call(call.id, [call_title(call.tool, call.arguments)], whole=False)

@@ -16,6 +16,7 @@ from .. import (
     SessionInfo,
     SessionNotFound,
     StoreError,
+    Transcript,
     Wait,
     conversation,
     open_runtime,
@@ -162,12 +163,20 @@ async def next_steps(session: Session) -> list[str]:
     root = await root_of(session.runtime, session.id)
     lines = [line for wait in waits for line in (f"Pending: {_describe(wait)}", f"  {_command_for(wait)}")]
     id = shlex.quote(info.id) + ("" if root.agent in BUILT_IN else " --agents MODULE:NAME")
+    turn = await conversation.transcript(session, turns=1)
     if info.status == "hibernated":
+        lines += turn.obstacle.message.split("\n") if turn.obstacle else []
         lines.append(f"The turn is hibernated: no process runs it. To go on: pixir-py resume {id}")
     elif info.status == "orphaned":
         lines.append(f"The turn has lost its worker. To go on: pixir-py resume {id}")
+    elif turn.wakes_at:
+        lines.append(
+            f"The workflow sleeps until {clock(turn.wakes_at)}. A worker wakes it, or then: pixir-py resume {id}"
+        )
     elif info.status == "waiting" and info.retry_at and not waits:
         lines.append(f"The model is asked again at {clock(info.retry_at)}. To ask now: pixir-py resume {id}")
+    elif info.status == "error" and any(isinstance(x, Transcript.Reply) and not x.by_model for x in turn.entries):
+        lines.append("The last turn was a call, and failed. To run it anew, send it again.")
     elif info.status == "error":
         lines.append(f"The last turn failed. To ask the model again: pixir-py retry {id}")
     return lines
@@ -183,6 +192,6 @@ def _command_for(wait: Wait) -> str:
     id = shlex.quote(wait.id)
     if wait.kind == "review":
         return f"pixir-py approve {id}, or deny"
-    if (wait.schema or {}).get("type") == "string":
+    if wait.tool == "ask_user" or (wait.schema or {}).get("type") == "string":
         return f"pixir-py answer {id} TEXT"
     return f"pixir-py resolve {id} --value JSON"

@@ -1,4 +1,4 @@
-"""The commands that run a turn or end one: ask, resume, retry and interrupt."""
+"""The commands that run a turn or end one: ask, call, resume, retry and interrupt."""
 
 import os
 import re
@@ -10,14 +10,28 @@ from pathlib import Path
 import trio
 from attrs import define, field
 
-from .. import Event, File, Image, InvalidInput, Session, SessionBusy, Transcript, conversation
-from .config import agents_of, configure, defer
+from .. import (
+    Agent,
+    Event,
+    File,
+    Image,
+    InvalidInput,
+    Session,
+    SessionBusy,
+    SessionInfo,
+    ToolCall,
+    Transcript,
+    TurnResult,
+    conversation,
+)
+from .config import Config, agents_of, configure, defer
 from .sessions import find_session, next_steps, open_existing, open_store, session_to_continue
 from .settings import Grants, store_path
 from .terminal import (
     Exit,
     cut_short,
     hosted_lines,
+    json_object,
     note,
     one_line,
     print_json,
@@ -81,8 +95,7 @@ _EXITS = {"done": Exit.DONE, "error": Exit.ERROR, "interrupted": Exit.INTERRUPTE
 
 async def print_turn(session: Session, turn: int | None, *, as_json: bool) -> Exit:
     """Print a turn's events until it stops. Ctrl-C interrupts the turn and keeps the session."""
-    printer = _Printer()
-    show = (lambda event: print_json(event.to_json())) if as_json else printer.show
+    printer = _Printer(as_json=as_json)
     with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
 
         async def interrupt_on_signal() -> None:
@@ -93,7 +106,7 @@ async def print_turn(session: Session, turn: int | None, *, as_json: bool) -> Ex
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(interrupt_on_signal)
                 nursery.start_soon(printer.release_held_text)
-                result = await conversation.wait(session, turn=turn, on_event=show, idle_timeout=None)
+                result = await _run_out(session, turn, printer)
                 nursery.cancel_scope.cancel()
         except* BrokenPipeError:
             await conversation.interrupt(session, turn=turn)
@@ -112,22 +125,38 @@ async def print_turn(session: Session, turn: int | None, *, as_json: bool) -> Ex
     return _EXITS.get(result.status, Exit.STOPPED)
 
 
+async def _run_out(session: Session, turn: int | None, printer: "_Printer") -> TurnResult:
+    """Wait for the turn, and through its short sleeps."""
+    while True:
+        result = await conversation.wait(session, turn=turn, on_event=printer.show, idle_timeout=None)
+        if not printer.transcript.wakes_at or printer.transcript.is_on_hold:
+            return result
+        async with conversation.subscribe(session, after=printer.transcript.seq) as events:
+            await anext(events)
+
+
 class _Printer:
     """Prints a turn as plain text.
 
     Text for a pipe is held back for a moment, so that it can still be dropped if the request is retried.
     """
 
-    def __init__(self) -> None:
-        self._transcript, self._held = Transcript(), ""
+    def __init__(self, *, as_json: bool) -> None:
+        self.transcript, self._held, self._as_json = Transcript(), "", as_json
         self._last_call: str | None = None
+        self._indents: dict[str, str] = {}
+        """By call id. A step stands further in than its workflow."""
         self._mid_message = self._mid_line = False
         self._has_text = trio.Event()
         self.has_stray_text = False
         """Text was printed, and then taken back."""
 
     def show(self, event: Event) -> None:
-        for change in self._transcript.apply(event):
+        is_new = event.seq is None or event.seq > self.transcript.seq
+        changes = self.transcript.apply(event)
+        if self._as_json and is_new:
+            print_json(event.to_json())
+        for change in [] if self._as_json else changes:
             match change.kind, change.entry:
                 case "appended", Transcript.Reply() if change.field == "text":
                     self._held += change.text
@@ -144,18 +173,20 @@ class _Printer:
                     self._end_message()
                     for line in hosted_lines(reply):
                         self._note(line)
-                case "updated", Transcript.Call() as call if event.type == "tool_started":
+                case "updated", Transcript.Call() as call if event.type == "tool_started" or call.status == "sleeping":
                     self._name(call)
                 case "finished", Transcript.Call(result=result) as call if result:
                     self._name(call)
-                    self._note(one_line(f"{'✗' if result.is_error else '←'} {result.text[:201]}", 200))
-                case "added", Transcript.Notice() as notice if notice.topic not in ("error", "interrupted"):
+                    mark = "✗" if result.is_error else "←"
+                    self._note(one_line(f"{self._indents[call.id]}{mark} {result.text[:201]}", 200))
+                case "added", Transcript.Notice() as notice if event.type not in ("turn_ended", "turn_paused"):
                     self._note(f"({notice.text})")
 
     def _name(self, call: Transcript.Call) -> None:
         """A result goes under its own call, so the call is named again if another line came between."""
+        indent = self._indents[call.id] = self._indents.get(call.parent or "", "") + "  " * bool(call.parent)
         if self._last_call != call.id:
-            self._note(one_line(f"→ {call.tool} {show_arguments(call.arguments)[:201]}", 200))
+            self._note(one_line(f"{indent}→ {call.tool} {show_arguments(call.arguments)[:201]}", 200))
             self._last_call = call.id
 
     def _note(self, text: str) -> None:
@@ -193,23 +224,50 @@ async def ask(args: Namespace) -> Exit:
     for name in args.file:
         if notice := attached.add(Path(name), args.encoding):
             note(f"warning: {notice} If they are, give --encoding.")
-    prompt = await read_prompt(args.prompt)
+    return await _send(args, config, agents, known, await read_prompt(args.prompt), attached)
+
+
+async def call(args: Namespace) -> Exit:
+    made = ToolCall(args.tool, show_arguments(json_object(args.arguments, "ARGUMENTS")))
+    project, known = await session_to_continue(args)
+    config = configure(args, project, known)
+    return await _send(args, config, config.agents(known), known, made, Attachments(config.store))
+
+
+async def _send(
+    args: Namespace,
+    config: Config,
+    agents: list[Agent],
+    known: SessionInfo | None,
+    prompt: str | ToolCall,
+    attached: Attachments,
+) -> Exit:
     async with open_store(config.store, agents) as runtime:
         session = await config.start(runtime, known.id if known else args.session)
         if config.sandbox_mode.startswith("sandbox") and not args.json:
             note(f"Commands run in a {config.sandbox_mode}.")
         options = config.turn_options(await conversation.get(runtime, session.id))
+        if isinstance(prompt, ToolCall):  # It runs under the agent's own settings.
+            options = {"permission_mode": args.permission_mode}
         if config.mode == "ask" and any(rule.startswith("tool:") for rule in config.settings.allow):
             options["asker"] = Grants(config.settings.allow).allow_or_deny
-        sent = await conversation.send(session, prompt, images=attached.images, files=attached.files, **options)
+        try:
+            sent = await conversation.send(session, prompt, images=attached.images, files=attached.files, **options)
+        except InvalidInput:
+            if not known and not (await conversation.get(runtime, session.id)).turns:
+                await conversation.delete(session)
+            raise
         if sent.status == "busy":
             status = (await conversation.get(runtime, session.id)).status
             raise SessionBusy(f"Session {session.id!r} is {status}. Wait for its turn to end, or interrupt it.")
         if known and known.status == "orphaned":
             note("warning: This prompt has ended an earlier turn, which had lost its process.")
         code = await print_turn(session, sent.turn, as_json=args.json)
-    if not known and args.session is None and not args.json and code == Exit.DONE and config.store != "memory:":
-        note(f"To go on: --session {session.id}")
+    if not known and args.session is None and not args.json and config.store != "memory:":
+        if isinstance(prompt, ToolCall):
+            note(f"Its steps: pixir-py steps {session.id}")
+        elif code == Exit.DONE:
+            note(f"To go on: --session {session.id}")
     return code
 
 

@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 
 from attrs import asdict
 
-from .. import InvalidInput, Runtime, Session, UnknownReview, UnknownWait, conversation
+from .. import InvalidInput, Runtime, Session, UnknownReview, UnknownWait, Wait, conversation
 from .config import agents_of, defer, load_agents
 from .sessions import complete, find_session, info_of, next_steps, open_existing, root_of
 from .terminal import (
@@ -151,9 +151,7 @@ async def _find_wait(runtime: Runtime, args: Namespace, kind: str) -> tuple[str,
             if kind == "result"
             else f"{id} waits for a result, not a decision. Use answer or resolve."
         )
-    # The calls of a reply start only when its last review is decided.
-    held_up = {wait.session_id for wait in pending if wait.kind == "review" and wait.id != id}
-    frees_turn = bool(found) and found[0].session_id not in held_up
+    frees_turn = bool(found) and not await _is_held_up(runtime, found[0], pending)
     if isinstance(source, Session):
         return source.id, id, frees_turn
     if len(found) > 1:
@@ -163,6 +161,14 @@ async def _find_wait(runtime: Runtime, args: Namespace, kind: str) -> tuple[str,
     if kind == "review":
         raise UnknownReview(f"No review {id!r} is pending. `pixir-py reviews` lists those that are.")
     raise UnknownWait(f"No call {id!r} waits for a result. `pixir-py waits` lists those that do.")
+
+
+async def _is_held_up(runtime: Runtime, wait: Wait, pending: list[Wait]) -> bool:
+    """The calls of a reply start only when its last review is decided. A workflow's step waits for no other."""
+    if not any(x.kind == "review" and x.session_id == wait.session_id and x.id != wait.id for x in pending):
+        return False
+    transcript = await conversation.transcript(Session(runtime, wait.session_id), turns=1)
+    return not any(call.parent and call.id == wait.call_id for call in transcript.open_calls)
 
 
 # Timers

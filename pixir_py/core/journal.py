@@ -1,5 +1,6 @@
 """The journal: what became of each tool call in a log."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any, Literal
 
@@ -30,7 +31,7 @@ class JournalEntry:
     """The ids of the sessions that it delegated to."""
     resolution: e.ResultResolved | None = None
     parent: str = ""
-    """For a step: the `call_id` of its workflow."""
+    """For a step: the `call_id` of its workflow, which it follows in the journal."""
 
 
 @frozen
@@ -85,4 +86,11 @@ def journal(timeline: Iterable[e.DurableEvent], *, orphaned: bool) -> list[Journ
             case e.ToolResult():
                 outcome = {"status": event.outcome, "result": event.text, "is_error": event.is_error}
                 update(event.call_id, ended=event.time, **outcome)
-    return [evolve(x, status="unknown") if orphaned and x.status == "started" else x for x in entries.values()]
+    inside = defaultdict[str, list[JournalEntry]](list)
+    for x in entries.values():
+        inside[x.parent].append(evolve(x, status="unknown") if orphaned and x.status == "started" else x)
+
+    def under(parent: str) -> list[JournalEntry]:
+        return [entry for call in inside.get(parent, ()) for entry in (call, *under(call.call_id))]
+
+    return under("")

@@ -10,6 +10,7 @@ from ..aio import conversation
 from .instruments import Model
 
 _REMEMBERED = 10_000
+SLEEP = "flow.sleep"
 
 
 @define
@@ -27,8 +28,10 @@ class Facts:
     traceparent: str | None = None
     """The span that the turn's prompt was sent from."""
     waiting_calls: dict[str, str] = field(factory=dict)
-    """The tool of each call whose result is to come from outside or from children, by the call's id."""
+    """By the id of each call whose result is to come from outside, from children or from steps: its tool."""
     tools: dict[str, str] = field(factory=dict)
+    parents: dict[str, str] = field(factory=dict)
+    """By the id of each open step: the call that it is inside."""
     between_spans: list[Event] = field(factory=list)
     """What happened since the turn paused or before it began, when no span was open."""
     paused_at: float | None = None
@@ -62,10 +65,15 @@ class Facts:
                 self.between_spans = [event]
             case events.ToolStarted():
                 self.tools[event.call_id] = event.tool
+            case events.StepRequested():
+                self.parents[event.call_id] = event.parent
+                self.waiting_calls[event.parent] = self.tools.get(event.parent, "")
+                self.waiting_calls |= {event.call_id: event.tool} if event.tool == SLEEP else {}
             case events.ToolDeferred() | events.Delegated():
                 self.waiting_calls[event.call_id] = self.tools.get(event.call_id, "")
             case events.ToolResult():
                 self.tools.pop(event.call_id, None)
+                self.parents.pop(event.call_id, None)
                 self.waiting_calls.pop(event.call_id, None)
 
 

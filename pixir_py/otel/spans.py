@@ -1,4 +1,4 @@
-"""Spans from events: one for each turn, with a child for each model request and tool call."""
+"""Spans from events: one for each turn, with a child for each model request and tool call, and under that its steps."""
 
 import json
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from opentelemetry.trace import Link, Span, SpanContext, SpanKind, StatusCode
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from .. import Event, Usage, events
-from .facts import Facts, Sessions
+from .facts import SLEEP, Facts, Sessions
 from .instruments import Instruments, request_labels
 
 _Attributes = dict[str, str | bool | float]
@@ -103,7 +103,7 @@ class Recorder:
             self._end_request(turn, event, None)
         elif event.type in ("request_overflowed", "request_failed"):
             self._end_request(turn, event, event.error.code if event.type == "request_failed" else "overflow")
-        elif event.type == "tool_started":
+        elif event.type == "tool_started" or (event.type == "step_requested" and event.tool == SLEEP):
             span = self._start_call(turn, event, event.call_id, event.tool)
             if self._include_text:
                 self._set_text(span, "gen_ai.tool.call.arguments", json.dumps(event.arguments, ensure_ascii=False))
@@ -130,7 +130,8 @@ class Recorder:
         if call_id in turn.calls:
             _end(turn.calls[call_id], event, None)
         about: _Attributes = {"gen_ai.tool.name": tool, "gen_ai.tool.call.id": call_id}
-        span = self._start(turn.handed_to or turn.span, turn.session_id, event, f"execute_tool {tool}", about)
+        above = turn.calls.get(turn.facts.parents.get(call_id, "")) or turn.handed_to or turn.span
+        span = self._start(above, turn.session_id, event, f"execute_tool {tool}", about)
         turn.calls[call_id] = span
         return span
 

@@ -40,6 +40,7 @@ _BLANK: dict[str, Any] = {
     "namespace": None,
     "provider_opts": None,
     "opaque": None,
+    "resume_with": None,
 }
 """The fields of events that are the application's own, with what other callers get in their place."""
 _PARTS_WITH_SETTINGS = {
@@ -76,6 +77,8 @@ class Caller:
     """The agents that the caller may start, change to or learn of, the default first. With `None`, only that."""
     may_answer: bool | Collection[str] = field(default=("ask_user",), validator=_is_no_string)
     """The deferred tools whose results the caller may give, or `True` for all."""
+    may_call: bool | Collection[str] = field(default=False, validator=_is_no_string)
+    """The tools that the caller may call in place of a prompt, or `True` for all."""
     may_schedule: bool | Callable[[SessionInfo], bool] = False
     """Whether the caller may set and cancel timers."""
     may_operate: bool = False
@@ -143,6 +146,9 @@ class Access:
 
     def may_answer(self, tool: str) -> bool:
         return _allows(self.caller.may_answer, tool)
+
+    def may_call(self, tool: str) -> bool:
+        return _allows(self.caller.may_call, tool)
 
     def may_end(self, wait: Wait, root: SessionInfo) -> bool:
         return self.may_review(root) if wait.kind == "review" else self.may_answer(wait.tool)
@@ -348,6 +354,7 @@ def bearer(token: str) -> Authenticate:
         everything=True,
         may_review=True,
         may_answer=True,
+        may_call=True,
         may_schedule=True,
         may_operate=True,
         may_see_requests=True,

@@ -16,7 +16,19 @@ from attrs import asdict, evolve
 from msgspec import Meta
 from starlette.responses import Response, StreamingResponse
 
-from .. import File, Image, InputTooLarge, InvalidInput, Receipt, Session, SessionBusy, SessionInfo, UnknownWait
+from .. import (
+    File,
+    Image,
+    InputTooLarge,
+    InvalidInput,
+    Receipt,
+    Session,
+    SessionBusy,
+    SessionInfo,
+    ToolCall,
+    UnknownWait,
+    call,
+)
 from ..aio import conversation
 from .access import Access
 from .responses import HEADERS, Refused
@@ -266,10 +278,25 @@ def accepted(receipt: Receipt, id: str, advice: str = "Wait for it, or interrupt
     return receipt
 
 
+class NewCall(Body):
+    """A call of one of the agent's tools, such as a workflow, in place of a prompt's text."""
+
+    tool: str
+    arguments: dict[str, Any] = {}  # noqa: RUF012 (msgspec copies it)
+
+
+def _prompt_of(access: Access, given: str | NewCall) -> str | ToolCall:
+    if isinstance(given, str):
+        return given
+    if not access.may_call(given.tool):
+        raise Refused("forbidden", f"You may not call the tool {given.tool!r:.80}.")
+    return call(given.tool, **given.arguments)
+
+
 class NewTurn(Body):
     """A prompt, what goes with it, and what to do if the session is busy."""
 
-    prompt: str
+    prompt: str | NewCall
     if_busy: Literal["reject", "queue", "steer", "interrupt"] = "reject"
     request_id: str | None = None
     images: tuple[NewImage, ...] = ()
@@ -283,7 +310,7 @@ async def send(access: Access, body: NewTurn, id: str) -> Json:
     images, files = await checked(body.images, body.files)
     receipt = await conversation.send(
         session,
-        body.prompt,
+        _prompt_of(access, body.prompt),
         images=images,
         files=files,
         if_busy=body.if_busy,
@@ -461,7 +488,7 @@ class NewTimer(Body):
     """A prompt, and one of `at` (seconds since the epoch, or RFC 3339), `after` (seconds) and `cron`."""
 
     name: str
-    prompt: str
+    prompt: str | NewCall
     at: float | datetime | None = None
     after: float | None = None
     cron: str | None = None
@@ -474,7 +501,7 @@ async def schedule(access: Access, body: NewTimer, id: str) -> Json:
     session = await _session_to_schedule(access, id)
     timer = await conversation.schedule(
         session,
-        body.prompt,
+        _prompt_of(access, body.prompt),
         name=body.name,
         at=body.at,
         after=body.after,

@@ -15,6 +15,7 @@ from ..core.errors import InvalidOption, SessionBusy
 from ..core.messages import Message
 from ..core.records import SessionInfo
 from ..core.state import ChildState, State
+from ..core.transcript import Transcript
 from ..runtime.log_reader import read_range
 from ..runtime.stored_texts import read_stored
 from ..stores.protocol import Connection
@@ -41,10 +42,10 @@ async def export_session(
         text = b"\n".join(line for log in logs for line in _lines(log, len(logs) - 1 if log is logs[0] else 0)).decode()
     elif format == "openai":
         system = [{"role": "system", "content": text} for text in (told, _summary(state)) if text]
-        messages = map(openai_style.to_dict, await _shown_messages(session))
+        messages = map(openai_style.to_dict, _shown_messages(await transcript(session)))
         text = json.dumps([*system, *messages], ensure_ascii=False, indent=2)
     else:
-        text = _markdown(state, told, await _shown_messages(session)).replace("\r\n", "\n")
+        text = _markdown(state, told, await transcript(session)).replace("\r\n", "\n")
     # Escape control characters. In JSON they occur only inside strings, so the value does not change.
     return _CONTROLS.sub(lambda found: f"\\u{ord(found[0]):04x}", text) + "\n"
 
@@ -77,15 +78,15 @@ def _lines(log: Log, descendants: int) -> Iterator[bytes]:
 # The exports for reading
 
 
-async def _shown_messages(session: Session) -> list[Message]:
+def _shown_messages(shown: Transcript) -> list[Message]:
     """The messages that a page shows. Unlike the history, they include those that compaction replaced."""
-    shown, messages = await transcript(session), []
+    messages = []
     for entry in shown.entries:
         if isinstance(entry, shown.Prompt):
             messages.append(Message("user", entry.text, images=entry.images, files=entry.files, source=entry.source))
         elif isinstance(entry, shown.Reply) and (entry.text.strip() or entry.tool_calls):
             messages.append(Message("assistant", entry.text, tool_calls=entry.tool_calls))
-        elif isinstance(entry, shown.Call) and (result := entry.result):
+        elif isinstance(entry, shown.Call) and not entry.parent and (result := entry.result):
             messages.append(
                 Message("tool", result.text, call_id=entry.id, is_error=result.is_error, images=result.images)
             )
@@ -96,21 +97,32 @@ def _summary(state: State) -> str:
     return state.summary and f"Summary of the earlier conversation:\n{state.summary}"
 
 
-def _markdown(state: State, instructions: str | None, messages: list[Message]) -> str:
+def _markdown(state: State, instructions: str | None, shown: Transcript) -> str:
     blocks = [f"# {_inert(' '.join((state.created.title or state.id).split()))}"]
     for heading, text in ("Instructions", instructions), ("Summary", state.summary):
         blocks += [f"## {heading}", _quoted(text)] if text else []
-    for message in messages:
+    for message in _shown_messages(shown):
         if message.role == "tool":
             blocks += [f"## Tool {'error' if message.is_error else 'result'}", _fenced(message.text)]
         else:
             heading = _SOURCES.get(message.source) or message.role.title()
             blocks += [f"## {heading}", *([_quoted(message.text)] if message.text else [])]
-            blocks += [_fenced(f"{call.name} {call.arguments}") for call in message.tool_calls]
+            blocks += [
+                _fenced("\n".join([f"{call.name} {call.arguments}", *_steps(shown, call.id)]))
+                for call in message.tool_calls
+            ]
         blocks += [f"(an {image.media_type})" for image in message.images]
         for file in message.files:
             blocks += [f"(a file, {file.media_type})", _fenced(f"{file.name}\n\n{file.text or ''}".rstrip())]
     return "\n\n".join(blocks)
+
+
+def _steps(shown: Transcript, call_id: str, indent: str = "  ") -> Iterator[str]:
+    for step in shown.steps(call_id):
+        outcome = step.status if step.result is None else f"{'✗' if step.result.is_error else '→'} {step.result.text}"
+        line = f"{step.tool} {json.dumps(step.arguments, ensure_ascii=False)} {outcome}"
+        yield indent + line.replace("\n", f"\n{indent}  | ")
+        yield from _steps(shown, step.id, f"{indent}  ")
 
 
 def _inert(text: str) -> str:

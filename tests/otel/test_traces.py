@@ -3,6 +3,7 @@
 import asyncio
 from contextlib import asynccontextmanager
 from functools import partial
+from types import SimpleNamespace
 
 import httpx
 import pytest
@@ -12,11 +13,24 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from trio.testing import wait_all_tasks_blocked
 
-from pixir_py import Agent, ProviderError, aio, conversation, handoff, otel, subagent, sync, tool, transfer
+from pixir_py import (
+    Agent,
+    ProviderError,
+    aio,
+    conversation,
+    handoff,
+    open_runtime,
+    otel,
+    subagent,
+    sync,
+    tool,
+    transfer,
+)
 from pixir_py.providers import Fallback, make_provider
 from pixir_py.server import bearer, create_app
 from pixir_py.testing import ScriptedProvider, call, serve_model
 from pixir_py.tools import timer_tools
+from tests import office
 from tests.conversation.test_tree import Team, until_asked
 from tests.otel.test_otel import observed
 from tests.support import add, chatting, echo, python, until
@@ -238,3 +252,21 @@ async def test_a_failed_request_of_a_fallback_or_of_ones_own_provider_names_its_
             await conversation.run(session, "go")
     assert found.attributes("chat m")[0]["gen_ai.request.model"] == "m"
     assert notes(found.spans) == ["request_retrying"] * (kind == "own")
+
+
+async def test_steps_sit_under_their_workflow_after_each_pause():
+    @asynccontextmanager
+    async def opened():
+        async with open_runtime(office.modelless, store="memory:") as runtime:
+            yield await conversation.start(runtime)
+
+    async with traced(SimpleNamespace(open=opened)) as (root, spans):
+        await conversation.run(root, call("settle"))
+        await until(root, "turn_paused", 2)
+        await conversation.decide(root, (await conversation.pending_reviews(root))[0].id, approve=True)
+        await conversation.wait(root)
+        await conversation.interrupt(root)
+        await conversation.run(root, call("both"))
+    inside = ["settle/ask_user", "settle/count", "settle/count/double", "settle/flow.sleep", "settle/refund"]
+    inside += ["settle", "both", "both/flow.ask", "both/flow.ask/junior"]
+    assert set(paths(spans)) == {"billing", *(f"billing/{path}" for path in inside)}

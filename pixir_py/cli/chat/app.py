@@ -161,6 +161,8 @@ def _next_step(chat: Chat) -> list[Text]:
     status, retry_at = chat.renderer.transcript.status, chat.renderer.transcript.retry_at
     if status == "running":
         return [Text(f"… {_DOING.get(chat.last_event_type, 'working')}. Type to steer, Esc to interrupt.")]
+    if wakes_at := chat.renderer.transcript.wakes_at:
+        return [Text(f"… sleeping until {clock(wakes_at)}. Esc ends the turn.")]
     if status == "waiting":
         until = f" until {clock(retry_at)[11:]}. /retry asks now" if retry_at else ""
         return [Text(f"… waiting{until}. Esc ends the turn.")]

@@ -9,7 +9,7 @@ from rich.text import Text
 from ... import File, InvalidInput, ToolContext, ToolError, Transcript, conversation
 from ...providers import make_provider
 from ...tools import workspace_tools
-from ..renderer import call_in_full, call_result, file_change
+from ..renderer import call_in_full, call_result, file_change, step_line
 from ..sessions import find_session, sessions_of
 from ..styled_text import Diff, count, cut, output_lines, prose, whole
 from ..terminal import clock, one_line
@@ -64,11 +64,13 @@ async def _undo(chat: Chat, _: str) -> None:
 
 @_command("/expand", "show the last call whole, as Ctrl-O does; with N, the Nth last")
 async def _expand(chat: Chat, back: str) -> None:
-    done = [entry for entry in chat.renderer.transcript.entries if isinstance(entry, Transcript.Call) and entry.result]
+    transcript = chat.renderer.transcript
+    done = [x for x in transcript.entries if isinstance(x, Transcript.Call) and x.result and not x.parent]
     call = {str(number): call for number, call in enumerate(reversed(done), 1)}.get(back or "1")
     if call is None:
         raise InvalidInput(f"This session has {count(len(done), 'finished call')}.")
-    chat.renderer.print(call_in_full(call.tool, call.arguments) + call_result(call, expanded=True))
+    steps = [step_line(step) for step in transcript.steps(call.id)]
+    chat.renderer.print(call_in_full(call.tool, call.arguments) + steps + call_result(call, expanded=True))
 
 
 @_command("/retry", "go on with a turn that failed, was interrupted or lost its process")
@@ -77,6 +79,14 @@ async def _retry(chat: Chat, _: str) -> None:
         await conversation.retry(chat.session, **await chat.turn_options())
     else:
         await conversation.resume(chat.session, asker=chat.grants.allow_or_defer)
+
+
+@_command("/decline", "give no answer to the open question")
+async def _decline(chat: Chat, _: str) -> None:
+    wait = chat.keyboard.question.wait if chat.keyboard.question else None
+    if wait is None or wait.kind != "result":
+        raise InvalidInput("No question is open.")
+    await chat.resolve(wait, error="The user declined to answer.")
 
 
 @_command("/attach", "send this file or picture with the next message; alone, drop those")

@@ -142,7 +142,7 @@ class NewArguments(Question):
 
 @frozen(eq=False)
 class ModelQuestion(Question):
-    """A call of `ask_user`."""
+    """A call of `ask_user`, or an MCP server's question."""
 
     wait: Wait
     takes_any_text = True
@@ -157,13 +157,15 @@ class ModelQuestion(Question):
         return lines + [prose(f"  {number}. ", choice) for number, choice in self._offered.items()]
 
     def choices(self) -> list[Text]:
+        if (self.wait.schema or {}).get("type") != "string":
+            return [Text("Type your answer, or /decline.", "yellow")]
         return [Text("Answer with a number, or in your own words." if self._offered else "Type your answer.", "yellow")]
 
     async def answer(self, chat: Chat, text: str) -> None:
         # Where the choices are themselves numbers, "2" means that choice and not the second.
         text, offered = text.strip(), self._offered
         value = text if text in offered.values() else offered.get(text, text)
-        await chat.resolve(self.wait, value)
+        await chat.resolve(self.wait, value=value)
 
 
 @frozen(eq=False)

@@ -203,8 +203,8 @@ class Chat:
         await conversation.decide(self.session, review.id, by=login(), asker=self.grants.allow_or_defer, **decision)
         self._answered.add((review.session_id, review.id))
 
-    async def resolve(self, wait: Wait, value: str) -> None:
-        await conversation.resolve(self.session, wait.id, value, by=login(), asker=self.grants.allow_or_defer)
+    async def resolve(self, wait: Wait, **result: Any) -> None:
+        await conversation.resolve(self.session, wait.id, by=login(), asker=self.grants.allow_or_defer, **result)
         self._answered.add((wait.session_id, wait.id))
 
     def _is_covered(self, wait: Wait) -> bool:
@@ -276,7 +276,8 @@ class Chat:
         agent = next((agent for agent in agents if agent.name == info.agent), agents[0])
         self.model = self.config.model_for(info)
         model = self.model or agent.model
-        self.model_name = model if isinstance(model, str) else str(getattr(model, "model", type(model).__name__))
+        named = model or "no model"
+        self.model_name = named if isinstance(named, str) else str(getattr(named, "model", type(named).__name__))
         self.window = agent.window_for(model)
 
     async def show(self, session: Session, notes: Sequence[str]) -> None:
@@ -306,7 +307,7 @@ class Chat:
 
     async def _react_to(self, event: Event) -> None:
         self.last_event_type = event.type
-        if event.type == "turn_ended" and event.error:
+        if event.type == "turn_ended" and event.error and event.error.code != "call_failed":
             self.renderer.say("/retry asks the model again.")
         elif event.type == "agent_changed":
             self._look_up_model(await info_of(self.session))

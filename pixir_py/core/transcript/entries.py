@@ -74,6 +74,8 @@ class Call:
     """`None` for a step, or if the transcript began after that reply."""
     parent: str | None = None
     """For a step: the call that it is inside. That is a workflow, or a tool that asks the user a question."""
+    place: str = ""
+    """Where a step is in its workflow's body: "3.2.1" is the first await of the second branch of its third."""
     arguments: dict[str, Any] | None = None
     """The model's, or what a hook or a reviewer put in their place. `None` if the model wrote no JSON object."""
     status: Literal["pending", "waiting", "sleeping", "running", "done", "failed", "denied"] = "pending"
@@ -93,6 +95,16 @@ class Call:
         """All that the call needs from outside now: its own wait, and its descendants'. A step has its own."""
         own = [self.wait] if self.wait else []
         return [] if self.result else own + [wait for child in self.children for wait in child.waits]
+
+
+@frozen
+class Outline:
+    """The steps inside an outermost call, at any depth, in a size that does not grow with them."""
+
+    call: Call
+    count: int
+    latest: tuple[Call, ...]
+    """The last ten to begin."""
 
 
 @frozen(kw_only=True)
@@ -135,7 +147,9 @@ def new_call(call: ToolCall, reply: Reply) -> Call:
 def call_after(call: Call, event: e.Event) -> Call:
     match event:
         case e.StepRequested(tool=e.SLEEP):
-            return evolve(call, status="sleeping", wakes_at=event.time + event.arguments["seconds"])
+            return evolve(call, place=event.place, status="sleeping", wakes_at=event.time + event.arguments["seconds"])
+        case e.StepRequested():
+            return evolve(call, place=event.place)
         case e.ReviewRequested():
             wait = wait_of(event)
             return evolve(call, status="waiting", arguments=event.arguments, review=wait._as_review(), wait=wait)

@@ -8,13 +8,15 @@ from attrs import Factory, define, evolve
 
 from ..._util.copies import detached
 from .. import events as e
-from ..messages import NO_USAGE, Finish, Message, ToolCall, Usage
+from ..messages import NO_USAGE, Finish, Message, ToolCall, TurnError, Usage
 from ..records import SessionStatus, Wait
 from ..state import State
 from . import entries as types
-from .entries import Call, Change, Entry, Field, Kind, Prompt, Reply, call_after, new_call, notice_of
+from .entries import Call, Change, Entry, Field, Kind, Outline, Prompt, Reply, call_after, new_call, notice_of
 
 _FIELDS: tuple[Field, ...] = ("reasoning", "text")
+_OUTLINED_STEPS = 10
+_SHORT_SLEEP = 60
 
 
 class Draft:
@@ -96,7 +98,7 @@ class Standing:
 
     status: SessionStatus = "new"
     turn: int | None = None
-    retry_at: float | None = None
+    pause: e.TurnPaused | None = None
     queue: list[Prompt] = Factory(list)
     endings: dict[int | None, e.TurnEnded] = Factory(dict)
     state: dict[str, Any] = Factory(dict)
@@ -112,20 +114,20 @@ class Standing:
             case e.TurnQueued() | e.TurnSteered():
                 self.queue.insert(0 if getattr(event, "first", False) else len(self.queue), prompt_of(event))
             case e.TurnStarted() | e.TurnClaimed():
-                self.status, self.turn, self.retry_at = "running", event.turn, None
+                self.status, self.turn, self.pause = "running", event.turn, None
             case e.AssistantMessage() | e.ToolResult() if self.status == "orphaned":
                 self.status = "running"  # The worker was only taken for dead.
             case e.TurnPaused():
-                self.status, self.turn, self.retry_at = event.status, event.turn, event.retry_at
+                self.status, self.turn, self.pause = event.status, event.turn, event
             case e.TurnEnded():
                 if not self.is_queued(event.turn):
-                    self.status, self.turn, self.retry_at = _STATUS_AFTER[event.status], None, None
+                    self.status, self.turn, self.pause = _STATUS_AFTER[event.status], None, None
                 self.endings[event.turn] = event
                 self.queue = [prompt for prompt in self.queue if prompt.turn != event.turn]
             case e.StateChanged():
                 self.state = event.state
             case e.Snapshot():
-                self.status, self.turn, self.retry_at = _STATUS_AFTER[event.last_ending], None, None
+                self.status, self.turn, self.pause = _STATUS_AFTER[event.last_ending], None, None
                 self.queue, self.state, self.usage = list(map(prompt_of, event.queue)), event.state or {}, event.usage
         if isinstance(event, e.TurnStarted | e.UserMessage | e.InputWithdrawn):
             self.queue = [prompt for prompt in self.queue if prompt.id != event.input_id]
@@ -154,6 +156,8 @@ class Transcript:
         self._open_calls: dict[str, Call] = {}
         self._step_ids: dict[str, list[str]] = {}
         """By the id of the call that they are inside."""
+        self._outlined_ids: dict[str, list[str]] = {}
+        """By the id of the outermost call that they are inside."""
         self._standing = Standing()
 
     @classmethod
@@ -187,7 +191,21 @@ class Transcript:
 
     def steps(self, call_id: str) -> list[Call]:
         """The steps directly inside a call, in the order in which they began."""
-        return [step for id in self._step_ids.get(call_id, ()) if isinstance(step := self._entries[id], Call)]
+        return self._calls(self._step_ids.get(call_id, ()))
+
+    def outline(self, call: Call) -> types.Outline | None:
+        """For a view that cannot show each step: those of the outermost call that this one is, or is inside."""
+        if not (ids := self._outlined_ids.get(id := self._outermost_id(call.id))):
+            return None
+        return Outline(self._calls([id])[0], len(ids), tuple(self._calls(ids[-_OUTLINED_STEPS:])))
+
+    def _calls(self, ids: Sequence[str]) -> list[Call]:
+        return [call for id in ids if isinstance(call := self._entries[id], Call)]
+
+    def _outermost_id(self, id: str) -> str:
+        while (parent := getattr(self._entries.get(id), "parent", None)) in self._entries:
+            id = str(parent)
+        return id
 
     def _outermost(self) -> Iterator[Entry]:
         return (x for x in self._entries.values() if not (isinstance(x, Call) and x.parent in self._entries))
@@ -221,7 +239,25 @@ class Transcript:
     @property
     def retry_at(self) -> float | None:
         """When the paused turn will go on by itself."""
-        return self._standing.retry_at
+        return self._standing.pause.retry_at if self._standing.pause else None
+
+    @property
+    def wakes_at(self) -> float | None:
+        """`retry_at`, if the turn is paused by a workflow's sleep, and not by an outage."""
+        return self.retry_at if self.status == "waiting" and self._open_calls else None
+
+    @property
+    def is_on_hold(self) -> bool:
+        """Whether nothing will happen soon: the turn has paused for its `waits`, or to sleep for over a minute."""
+        pause = self._standing.pause
+        if pause is None or self.status != "waiting":
+            return False
+        return (self.wakes_at or 0) > pause.time + _SHORT_SLEEP or any(x.waits for x in self._open_calls.values())
+
+    @property
+    def obstacle(self) -> TurnError | None:
+        """Why the turn is hibernated, if it needs other code to go on."""
+        return self._standing.pause.error if self._standing.pause else None
 
     @property
     def queue(self) -> list[Prompt]:
@@ -355,6 +391,7 @@ class Transcript:
         for entry in entries:
             self._open_calls.pop(entry.id, None)
             self._step_ids.pop(entry.id, None)
+            self._outlined_ids.pop(entry.id, None)
             yield Change("removed", entry)
 
     def _whole(self, attachments: Sequence[Any]) -> tuple[Any, ...]:
@@ -415,8 +452,9 @@ class Transcript:
         call_id = getattr(event, "call_id", None) or self._call_ids.get(part, "")
         if call_id not in self._entries and call_id and (tool := getattr(event, "tool", None)):
             arguments, parent = getattr(event, "arguments", None), getattr(event, "parent", None) or None
-            if parent:
+            if parent and parent in self._entries:
                 self._step_ids.setdefault(parent, []).append(call_id)
+                self._outlined_ids.setdefault(self._outermost_id(parent), []).append(call_id)
             yield self._put("added", Call(id=call_id, turn=event.turn, tool=tool, parent=parent, arguments=arguments))
         before = self._entries.get(call_id)
         if isinstance(before, Call) and (call := call_after(before, event)) != before:
@@ -441,7 +479,7 @@ class Transcript:
     def _start_over(self, snapshot: e.Snapshot) -> Iterator[Change]:
         yield from self._drop_draft()
         yield from self._remove(self.entries)
-        self._entries, self._step_ids, self._history = {}, {}, []
+        self._entries, self._history = {}, []
         yield from self._edit(0, 0, snapshot.messages)
 
     def _edit(self, start: int, stop: int, messages: Sequence[Message]) -> Iterator[Change]:
@@ -485,6 +523,7 @@ class Transcript:
     Call: TypeAlias = types.Call
     Notice: TypeAlias = types.Notice
     Child: TypeAlias = types.Child
+    Outline: TypeAlias = types.Outline
     Entry: TypeAlias = types.Entry
     Change: TypeAlias = types.Change
 

@@ -15,7 +15,7 @@ from ..responses import as_body, dumps
 from ..routing import Json
 from .follower import Chunks
 from .intake import Upload
-from .thread import Exchange, Origin, Thread, attachments_of
+from .thread import Exchange, Origin, Outlines, Thread, attachments_of, is_link
 
 _VERDICT_SCHEMA = {
     "type": "object",
@@ -83,6 +83,7 @@ class AgentView:
 
     def __init__(self, thread: Thread, run_id: str, given: list[AgentMessage], page_tools: Collection[str]) -> None:
         self._thread, self._page_tools = thread, page_tools
+        self._outlines = Outlines(thread)
         self._run = {"threadId": thread.session.id, "runId": run_id}
         self._all_given = [x for x in given if x.role != "activity"]
         self._given: dict[str, AgentMessage] = {}
@@ -166,7 +167,9 @@ class AgentView:
 
     def _is_given(self, message: Json) -> bool:
         given = self._given.get(message["id"])
-        if given is None or (given.role, given.content or "") != (message["role"], message["content"]):
+        if given is None or (message["role"] == "assistant" and "metadata" in message and not given.metadata):
+            return False
+        if (given.role, given.content or "") != (message["role"], message["content"]):
             return False
         given_calls = sorted(str(call.get("id")) for call in given.tool_calls or ())
         return "toolCalls" not in message or given_calls == sorted(call["id"] for call in message["toolCalls"])
@@ -174,7 +177,7 @@ class AgentView:
     def _messages_of(self, entry: Transcript.Entry) -> list[Json]:
         if isinstance(entry, Transcript.Reply):
             thoughts = {"id": f"{entry.id}_reasoning", "role": "reasoning", "content": entry.reasoning}
-            return [thoughts, {"id": entry.id, "role": "assistant", "content": entry.text}]
+            return [thoughts, {"id": entry.id, "role": "assistant", "content": entry.text, **_metadata_of(entry)}]
         if not isinstance(entry, Transcript.Prompt):
             return []
         id = Origin.of(entry).message_id
@@ -204,7 +207,7 @@ class AgentView:
 
     def _record(self, entry: Transcript.Entry, *, result: bool = True) -> None:
         self._messages |= {message["id"]: message for message in self._messages_of(entry)}
-        if isinstance(entry, Transcript.Call):
+        if isinstance(entry, Transcript.Call) and not entry.parent:
             self._calls.add(entry.id)
             self._message(entry.reply_id or entry.id, "assistant").setdefault("toolCalls", []).append(_tool_call(entry))
             if result and (message := self._result(entry)):
@@ -231,12 +234,18 @@ class AgentView:
                 yield from self._close()
                 self._messages[id]["content"] = ""
                 yield self._snapshot()
-            case "finished", Transcript.Reply():
+            case "finished", Transcript.Reply() as reply:
                 yield from self._close()
+                if metadata := _metadata_of(reply):
+                    self._message(id, "assistant").update(metadata)
+                    yield self._snapshot()
             case "removed", Transcript.Reply() if self._messages.pop(id, None):
                 yield self._snapshot()
             case "appended", Transcript.Call():
                 yield {"type": "CUSTOM", "name": "progress", "value": {"toolCallId": id, "text": change.text}}
+            case "added" | "updated" | "finished", Transcript.Call(parent=str()) as step:
+                for id, outline in self._outlines.news_of(step):
+                    yield {"type": "ACTIVITY_SNAPSHOT", "messageId": id, "activityType": "steps", "content": outline}
             case "added" | "updated" | "finished", Transcript.Call() as call if (
                 call.status != "pending" or call.decision
             ):
@@ -304,7 +313,7 @@ class AgentView:
             yield from self._finish({"type": "success", "pendingToolCallIds": [wait.call_id for wait in for_page]})
 
     def _interrupt(self, wait: Wait) -> Json:
-        """The reason `tool_call` must name a call that the page has, and it has none of a descendant's."""
+        """The reason `tool_call` must name a call that the page has, and it has no step and no call of a descendant."""
         is_review, has_call = wait.kind == "review", wait.call_id in self._calls
         question = wait.arguments.get("question") if wait.tool == "ask_user" else None
         interrupt = {
@@ -336,6 +345,13 @@ class AgentView:
 def _is_visible(message: Json) -> bool:
     """A tool's result counts even if it is empty, since it tells the page that the call has ended."""
     return bool(message.get("content") or message.get("toolCalls")) or message["role"] == "tool"
+
+
+def _metadata_of(reply: Transcript.Reply) -> Json:
+    """The calls that the vendor ran, and the pages that the reply cites. Only a web address is given as a `url`."""
+    calls = [{"name": call.name, "arguments": call.arguments} for call in reply.hosted_calls]
+    sources = [{"title": x.title, "url" if is_link(x) else "location": x.url} for x in reply.sources]
+    return {"metadata": {"hostedCalls": calls, "sources": sources}} if calls or sources else {}
 
 
 def _tool_call(call: Transcript.Call) -> Json:

@@ -17,7 +17,7 @@ from ...events import ToolResult, TurnEnded
 from ..responses import dumps
 from ..routing import Json
 from .follower import Chunks
-from .thread import Exchange, Origin, Thread, attachments_of
+from .thread import Exchange, Origin, Outlines, Thread, attachments_of, is_link
 
 
 class Copy(Struct, omit_defaults=True):
@@ -46,12 +46,13 @@ class Copy(Struct, omit_defaults=True):
 
 def ui_messages(thread: Thread, exchanges: list[Exchange]) -> Iterator[Json]:
     metadata = Copy.new_metadata(loaded=max((x.turn or 0 for x in exchanges), default=0))
+    outlines = Outlines(thread)
     for exchange in exchanges:
         if prompt := exchange.prompt:
             parts = [*(_file_part(x, thread) for x in attachments_of(prompt)), *_text_parts(prompt.text)]
             message = {"id": Origin.of(prompt).message_id, "role": "user", "parts": parts}
             yield message if prompt.source == "user" else {**message, "metadata": {"source": prompt.source}}
-        if parts := [part for entry in exchange.answer for part in _parts(entry, thread)]:
+        if parts := [part for entry in exchange.answer for part in _parts(entry, thread, outlines)]:
             yield {"id": exchange.answer_id, "role": "assistant", "parts": parts, "metadata": metadata}
 
 
@@ -64,17 +65,49 @@ def _file_part(attachment: Image | File, thread: Thread) -> Json:
     return part | ({"filename": attachment.name} if isinstance(attachment, File) else {})
 
 
-def _parts(entry: Transcript.Entry, thread: Thread) -> Iterator[Json]:
+def _parts(entry: Transcript.Entry, thread: Thread, outlines: Outlines) -> Iterator[Json]:
     if isinstance(entry, Transcript.Reply):
         yield {"type": "step-start"}
         for kind, text in ("reasoning", entry.reasoning), ("text", entry.text):
             yield from [{"type": kind, "text": text, "state": "done"}] if text else []
+        for name, hosted in _hosted_calls(entry):
+            yield {"type": f"tool-{name}", **hosted, "state": "output-available", "output": None}
+        yield from _sources(entry)
     elif isinstance(entry, Transcript.Call):
-        part: Json = {"type": f"tool-{entry.tool}", "toolCallId": entry.id, "input": entry.arguments or {}}
-        part["providerExecuted"] = not (_runs_in_page(entry, thread) or _is_decided_in_page(entry, thread))
-        yield part | _state_of(entry, thread) | _reason_of(entry, "callProviderMetadata")
+        if outline := list(_outline_parts(entry, outlines)):
+            # The client sends a step's approval only if its workflow's open part is in an earlier step of the message.
+            yield from (*outline, {"type": "step-start"})
+        if _has_part(entry):
+            part: Json = {"type": f"tool-{entry.tool}", "toolCallId": entry.id, "input": entry.arguments or {}}
+            part["providerExecuted"] = not (_runs_in_page(entry, thread) or _is_decided_in_page(entry, thread))
+            yield part | _state_of(entry, thread) | _metadata_of(entry, "callProviderMetadata")
     else:
         yield _data_part(entry)
+
+
+def _has_part(call: Transcript.Call) -> bool:
+    """Of a workflow's steps, only those that a page may have to answer are tool parts."""
+    return not call.parent or bool(call.review or call.wait)
+
+
+def _outline_parts(call: Transcript.Call, outlines: Outlines) -> Iterator[Json]:
+    return ({"type": "data-steps", "id": id, "data": data} for id, data in outlines.news_of(call))
+
+
+def _hosted_calls(reply: Transcript.Reply) -> Iterator[tuple[str, Json]]:
+    for number, call in enumerate(reply.hosted_calls, 1):
+        given = _as_value(call.arguments)
+        yield call.name, {"toolCallId": f"{reply.id}_hosted_{number}", "input": given, "providerExecuted": True}
+
+
+def _sources(reply: Transcript.Reply) -> Iterator[Json]:
+    for number, source in enumerate(reply.sources, 1):
+        id = f"{reply.id}_source_{number}"
+        if is_link(source):
+            yield {"type": "source-url", "sourceId": id, "url": source.url, "title": source.title or source.url}
+        else:
+            title = f"{source.title} {source.url}".strip()
+            yield {"type": "source-document", "sourceId": id, "mediaType": "text/plain", "title": title}
 
 
 def _state_of(call: Transcript.Call, thread: Thread) -> Json:
@@ -93,8 +126,10 @@ def _state_of(call: Transcript.Call, thread: Thread) -> Json:
     return part
 
 
-def _reason_of(call: Transcript.Call, field: str) -> Json:
-    """Why the call needs approval. The request's own `reason` field is one that old clients refuse."""
+def _metadata_of(call: Transcript.Call, field: str) -> Json:
+    """A question's form, or why the call needs approval. Old clients refuse the request's own field `reason`."""
+    if call.parent and call.wait and call.wait.schema:
+        return {field: {"pixir": {"schema": call.wait.schema}}}
     return {field: {"pixir": {"reason": call.review.reason}}} if call.review and call.review.reason else {}
 
 
@@ -119,14 +154,18 @@ def _data_part(entry: Transcript.Prompt | Transcript.Notice) -> Json:
 
 
 def _output_of(result: ToolResult, thread: Thread) -> object:
-    """A page wants a result that is an object or a list as one, but its parser refuses keys that name a prototype."""
     if result.images:
         return [*_text_parts(result.text), *(_file_part(image, thread) for image in result.images)]
-    if result.text.startswith(("{", "[")):
+    return _as_value(result.text)
+
+
+def _as_value(text: str) -> object:
+    """A page wants an object or a list as one, but its parser refuses keys that name a prototype."""
+    if text.startswith(("{", "[")):
         with suppress(ValueError, RecursionError):
-            value = msgspec.json.decode(result.text)
-            return result.text if re.search('"(__proto__|prototype)":', dumps(value)) else value
-    return result.text
+            value = msgspec.json.decode(text)
+            return text if re.search('"(__proto__|prototype)":', dumps(value)) else value
+    return text
 
 
 # The stream
@@ -142,7 +181,7 @@ class UIMessageView:
     terminator = "data: [DONE]\n\n"
 
     def __init__(self, thread: Thread, parts: list[Json]) -> None:
-        self._thread = thread
+        self._thread, self._outlines = thread, Outlines(thread)
         self._tool_parts: dict[str, Json] = {}
         """By call id: the `state`, `input` and `providerExecuted` of the client's part."""
         self._in_last_step: set[str] = set()
@@ -154,6 +193,8 @@ class UIMessageView:
                 self._tool_parts[id] = part
                 self._in_last_step.add(id)
         self._texts = {x["text"] for x in parts if x.get("type") == "text" and isinstance(x.get("text"), str)}
+        self._foreign: set[str] = set()
+        """The descendants' calls that the page has, and not their ends."""
         self._unfinished: dict[str, Transcript.Call] = {}
         self._open_texts: dict[str, str] = {}
         """The id of the open `text` part and of the open `reasoning` part."""
@@ -165,6 +206,8 @@ class UIMessageView:
     def begin(self, exchange: Exchange | None) -> Chunks:
         if exchange is None:
             raise InvalidInput("That message was withdrawn, replaced or vacuumed. Load the chat's messages again.")
+        self._foreign = {id for id, part in self._tool_parts.items() if not _is_settled(part)}
+        self._foreign -= {entry.id for entry in exchange.answer}
         yield {"type": "start", "messageId": exchange.answer_id, "messageMetadata": Copy.new_metadata()}
         yield from self.state(state) if (state := self._thread.transcript.state) else ()
         shown = {x.id for x in exchange.answer if isinstance(x, Transcript.Reply) and self._page_has(x)}
@@ -190,13 +233,20 @@ class UIMessageView:
                 # Version 6 cannot take text back. A page may hide the part by its mark, and any other shows the notice.
                 yield from self._append(id, change.field, _RETRACTED)
                 yield from self._end_text(change.field, providerMetadata={"pixir": {"void": True}})
-            case "finished" | "removed", Transcript.Reply(finish=finish):
-                self._finish_reason = _FINISH_REASONS.get(finish or "", "stop")
+            case "finished" | "removed", Transcript.Reply() as reply:
+                self._finish_reason = _FINISH_REASONS.get(reply.finish or "", "stop")
                 yield from self._end_texts()
+                for name, hosted in _hosted_calls(reply):
+                    yield {"type": "tool-input-available", "toolName": name, **hosted}
+                    named = {"toolCallId": hosted["toolCallId"], "providerExecuted": True}
+                    yield {"type": "tool-output-available", **named, "output": None}
+                yield from _sources(reply)
             case "appended", Transcript.Call(id=id):
                 yield {"type": "data-progress", "data": {"toolCallId": id, "text": change.text}, "transient": True}
             case "added" | "updated" | "finished", Transcript.Call() as call:
-                yield from self._show_call(call, finished=change.kind == "finished")
+                yield from _outline_parts(call, self._outlines)
+                if _has_part(call) or call.id in self._tool_parts:
+                    yield from self._show_call(call, finished=change.kind == "finished")
             case "added", Transcript.Notice(stored=False) as notice:
                 yield _data_part(notice) | {"transient": True}
             case "added", (Transcript.Prompt() | Transcript.Notice()) as entry:
@@ -259,7 +309,7 @@ class UIMessageView:
             yield (
                 named
                 | {"input": shown["input"], "providerExecuted": not for_page}
-                | _reason_of(call, "providerMetadata")
+                | _metadata_of(call, "providerMetadata")
             )
 
     def _show_result(self, call: Transcript.Call) -> Chunks:
@@ -283,8 +333,7 @@ class UIMessageView:
         return call.wait is None and str(self._tool_parts.get(call.id, {}).get("state")).startswith("output-")
 
     def foreign_calls(self, waiting: set[str]) -> set[str]:
-        unsettled = {id for id, part in self._tool_parts.items() if not _is_settled(part)}
-        return waiting | (unsettled - {entry.id for entry in self._thread.transcript.entries})
+        return waiting | {id for id in self._foreign if not _is_settled(self._tool_parts[id])}
 
     def pause(self) -> Chunks:
         calls = list(self._unfinished.values())

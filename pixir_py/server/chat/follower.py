@@ -143,11 +143,17 @@ class _Follower:
         if self._has_begun and (self._turn is None or self._turn != transcript.turn):
             return view.end(transcript.ending(self._turn) if self._turn else None)
         if thread.is_waiting and not self._has_begun:
-            raise SessionBusy("The message is queued, and the answer before it waits for an approval or a result.")
+            raise SessionBusy(f"The message is queued, and the answer before it {thread.awaited}.")
         if thread.is_waiting:
             await self._show_changes(self._order.release())
             await self._show_descendants(transcript.open_calls, with_waiting=True)
+            if not transcript.waits:
+                text = f"The workflow {thread.awaited}."
+                asleep = Transcript.Notice(id="asleep", turn=self._turn, topic="timer", text=text, stored=False)
+                await self._show_changes([Transcript.Change("added", asleep)])
             return view.pause()
+        if event and event.type == "turn_paused" and event.error:  # This server's code has just been tried.
+            return view.fail(event.error.code, event.error.message)
         has_just_stopped = event is None or event.type in ("turn_paused", "turn_orphaned")
         if has_just_stopped and transcript.status in ("hibernated", "orphaned"):
             await self._take_up()

@@ -113,8 +113,9 @@ class Prompter:
         content = await self._content(message)
         if thread.is_waiting and if_busy == "queue":
             # In the queue it might wait for days. But a message that follows a question is how people answer one.
-            if any(wait.tool != "ask_user" for wait in thread.transcript.waits):
-                raise SessionBusy("The last answer still waits for an approval or a result. Give that, or stop it.")
+            in_steps = any(call.parent for call in thread.transcript.open_calls)
+            if in_steps or any(wait.tool != "ask_user" for wait in thread.transcript.waits):
+                raise SessionBusy(f"The last answer still {thread.awaited}. Send this after that, or stop it.")
             if_busy = "interrupt"
         await thread.access.get_or_create(thread.session.id, agent=self.agent)
         receipt = await self._send(message.id, attempt, content, if_busy=if_busy)

@@ -3,17 +3,19 @@
 import hashlib
 import json
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
+from datetime import UTC, datetime
 from functools import cached_property
 from urllib.parse import quote
 
 from attrs import define, frozen
 
-from ... import Event, File, Image, Session, SessionInfo, SessionNotFound, Transcript, Wait
+from ... import Citation, Event, File, Image, Session, SessionInfo, SessionNotFound, Transcript, Wait
 from ...aio import conversation
 from ..access import Access
 from ..responses import dumps
+from ..routing import Json
 
 _EVENTS_PER_READ = 64
 _REQUEST_ID = re.compile(r"chat:(\w{8}):(\w{8}):(.*)", re.DOTALL)
@@ -175,8 +177,14 @@ class Thread:
 
     @property
     def is_waiting(self) -> bool:
-        """Whether nothing more will happen until an answer comes from outside."""
-        return self.transcript.status == "waiting" and bool(self.transcript.waits)
+        return self.transcript.is_on_hold
+
+    @property
+    def awaited(self) -> str:
+        """What the turn is on hold for, in words."""
+        if self.transcript.waits or not (time := self.transcript.wakes_at):
+            return "waits for an approval or a result"
+        return f"sleeps until {datetime.fromtimestamp(time, UTC):%Y-%m-%d %H:%M} UTC"
 
     def is_queued(self, turn: int | None) -> bool:
         return turn != self.transcript.turn and any(prompt.turn == turn for prompt in self.transcript.queue)
@@ -194,3 +202,31 @@ class Thread:
 
 def attachments_of(prompt: Transcript.Prompt) -> list[Image | File]:
     return [*prompt.images, *prompt.files]
+
+
+class Outlines:
+    """What a page is shown of workflows' steps. Its client copies all messages at each chunk, so that must be small."""
+
+    def __init__(self, thread: Thread) -> None:
+        self._thread = thread
+        self._shown: dict[str, Json] = {}
+
+    def news_of(self, call: Transcript.Call) -> Iterator[tuple[str, Json]]:
+        """An id and the outline of a step's workflow, unless the page has it as it is now."""
+        if call.parent and (outline := self._thread.transcript.outline(call)):
+            steps = [
+                {"tool": x.tool, "status": x.status} | ({"wakesAt": x.wakes_at} if x.wakes_at else {})
+                for x in outline.latest
+            ]
+            id, data = (
+                f"{outline.call.id}_steps",
+                {"toolCallId": outline.call.id, "count": outline.count, "latest": steps},
+            )
+            if self._shown.get(id) != data:
+                self._shown[id] = data
+                yield id, data
+
+
+def is_link(source: Citation) -> bool:
+    """Whether a page may put the address in an `href`, as the kits' components do."""
+    return bool(re.fullmatch(r"https?://\S+", source.url, re.IGNORECASE)) and source.url.isprintable()

@@ -1,0 +1,42 @@
+"""Workflows and hosted tools under the official client."""
+
+from tests.acp.support import editing, on_asyncio
+from tests.acp.test_editor import output
+
+OFFICE = ("--agents", "tests.office:agents", "--permission-mode", "auto")
+
+
+@on_asyncio
+async def test_steps_are_lines_in_their_workflow_and_a_change_of_the_code_ends_the_prompt(model, monkeypatch):
+    async with editing(*OFFICE) as editor:
+        id = await editor.new()
+        assert await editor.prompt("count") == "end_turn"
+        (shown,) = editor.calls()
+        assert "- 20 earlier\n- double: done" in output(shown) and shown["status"] == "completed"
+        assert await editor.prompt("nap") == "end_turn" and "sleeps until" in editor.said()
+        await editor.agent.cancel(session_id=id)
+        editor.will("allow_once")
+        assert await editor.prompt("settle") == "end_turn" and editor.said().endswith("Size?")
+        assert [(x["title"], x["status"]) for x in editor.calls()[-3:]] == [
+            *[("settle", "in_progress"), ("refund", "completed"), ("ask_user `Size?`", "in_progress")]
+        ]
+    monkeypatch.setenv("UPTO", "3")
+    async with editing(*OFFICE) as editor:
+        await editor.load(id)
+        await editor.until(lambda: editor.said().endswith("Size?"))
+        assert await editor.prompt("M") == "end_turn"
+        assert editor.said().count('*Recorded: count {"upto":2}*  \n*Now: count {"upto":3}*') == 1
+    monkeypatch.delenv("UPTO")
+    async with editing(*OFFICE) as editor:
+        editor.will("allow_once")
+        await editor.load(id)
+        await editor.until(lambda: editor.said().endswith("re: refunded 2 in M"))
+
+
+@on_asyncio
+async def test_hosted_calls_are_calls_and_a_source_is_no_link(model):
+    async with editing("--agents", "tests.cli.shop:searcher") as editor:
+        await editor.new()
+        await editor.prompt("Weather?")
+        assert [(x["title"], x["kind"]) for x in editor.calls()] == [('web_search `{"query": "Oslo"}`', "search")]
+        assert editor.said() == "Sun.\n\nSources:\n- `https://example.org/\\x1b[2J\\n Weather`\n\n"

@@ -1,0 +1,51 @@
+"""Workflows for the front ends' tests. To the `clerk`, a prompt names the workflow to call."""
+
+import os
+
+from pixir_py import Agent, Flow, call, tool, workflow
+from pixir_py.testing import ScriptedProvider
+from pixir_py.tools import ask_user
+from tests.cli.shop import junior, refund, searcher
+
+
+@tool
+async def double(n: int) -> int:
+    return 2 * n
+
+
+@workflow
+async def count(flow: Flow, upto: int = 30) -> int:
+    """Take many steps."""
+    return sum([await flow.call(double, n=n) for n in range(upto)])
+
+
+@workflow
+async def settle(flow: Flow) -> str:
+    """Nest, sleep briefly, and need an approval and an answer. The environment stands for a change of the code."""
+    total = await flow.call(count, upto=int(os.environ.get("UPTO", "2")))
+    await flow.sleep(0.05)
+    paid = await flow.call(refund, amount=total)
+    return f"{paid} in {await flow.call(ask_user, question='Size?')}"
+
+
+@workflow
+async def both(flow: Flow) -> list[str]:
+    """Need two approvals at once, and one of them in a child."""
+    return await flow.gather(flow.call(refund, amount=1), flow.ask(junior, "refund"))
+
+
+@workflow
+async def nap(flow: Flow) -> None:
+    """Sleep for a day."""
+    await flow.sleep(86_400)
+
+
+def obey(request):
+    last = request.messages[-1]
+    return call(last.text) if last.role == "user" else f"re: {last.text}"
+
+
+FLOWS = [count, settle, both, nap]
+clerk = Agent("clerk", ScriptedProvider(obey), tools=FLOWS)
+agents = [clerk, junior, searcher]
+modelless = [Agent("billing", tools=FLOWS), junior]
