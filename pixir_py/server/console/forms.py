@@ -154,7 +154,7 @@ def _call(call: Transcript.Call, may_end: MayEnd) -> Json:
         "asked_for": fields(review.arguments) if review and edited else None,
         "reason": review and review.reason,
         "decision": decision and {key: getattr(decision, key) for key in ("approved", "by", "note", "time")},
-        "waits": [wait(one, may_end(one)) for one in call.waits],
+        "waits": [] if result else [wait(one, may_end(one)) for one in call.waits],
         "progress": call.progress,
         "children": [
             {"id": x.id, "agent": x.agent, "prompt": x.prompt, "status": x.outcome or x.status} for x in call.children

@@ -1,10 +1,12 @@
-"""Single facts that only a log has, read from its end: where a word or a rating is, and how a wait or a turn ended."""
+"""Single facts that only a log has, such as where a word or a rating is, and how a wait or a turn ended."""
 
 import re
 import unicodedata
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import TypeVar
+
+from attrs import evolve
 
 from ... import (
     CorruptLog,
@@ -44,6 +46,14 @@ async def _newest(runtime: Runtime, info: SessionInfo, find: Callable[[Event], T
 async def last_ending(runtime: Runtime, info: SessionInfo) -> str | None:
     """How the last turn ended. A session's status is `finished` after an interrupt too."""
     return await _newest(runtime, info, lambda event: event.status if event.type == "turn_ended" else None)
+
+
+async def is_background(runtime: Runtime, child: SessionInfo) -> bool:
+    def find(event: Event) -> bool | None:
+        created = event.created if event.type == "snapshot" else event
+        return bool(created.spawn and created.spawn.background) if created.type == "session_created" else None
+
+    return bool(await _newest(runtime, evolve(child, seq=child.first), find))
 
 
 async def outcome_of_wait(runtime: Runtime, info: SessionInfo, wait_id: str, call_id: str) -> Json | None:

@@ -200,7 +200,8 @@ _AT_REST = "new", "finished", "error"
 
 async def stream(access: Access, id: str, write: WriteJson) -> None:
     info, root, session = await access.info(id), await access.root(id), Session(access.runtime, id)
-    stretch = await Stretch.of(info, await read_back(session, info, info.seq), partial(access.may_end, root=root))
+    may_end = partial(access.may_end, root=root)
+    stretch = await Stretch.of(info, await read_back(session, info, info.seq), may_end)
     # The page goes first, since a subscription loads the whole session.
     await write({"type": "page", "session": await _summary(access, info), **await stretch.page()})
     stale, changed, tree = anyio.Event(), anyio.Event(), _Tree(access, id)
@@ -239,6 +240,7 @@ async def stream(access: Access, id: str, write: WriteJson) -> None:
                 "pending": await _pending(session, stretch.transcript),
                 "state": forms.fields(await conversation.state(session)),
                 "tree": await tree.of(await access.root(id)),
+                "background": await tree.background(may_end),
             }
             if news := {key: value for key, value in details.items() if shown.get(key) != value}:
                 await write({"type": "details", **news})
@@ -252,10 +254,13 @@ async def stream(access: Access, id: str, write: WriteJson) -> None:
 
 
 async def _pending(session: Session, shown: Transcript) -> list[Json]:
-    """The prompts that the model has not been given. One may have been queued before the turns that are shown."""
-    ids = [one.id for one in await conversation.pending_inputs(session)]
-    transcript = shown if ids == [one.id for one in shown.queue] else await conversation.transcript(session, turns=1)
-    return [{"id": x.id, "is_steering": x.turn == transcript.turn, **forms.prompt(x)} for x in transcript.queue]
+    """The inputs that the model has not been given. One may have been queued before the turns that are shown."""
+    inputs = await conversation.pending_inputs(session)
+    if {one.id for one in inputs if one.kind != "message"} - {one.id for one in shown.queue}:
+        shown = await conversation.transcript(session, turns=1)
+    known = {x.id: Transcript.Prompt(id=x.id, turn=None, text=x.prompt, source=x.source) for x in inputs}
+    known |= {prompt.id: prompt for prompt in shown.queue}
+    return [{"id": one.id, "kind": one.kind, **forms.prompt(known[one.id])} for one in inputs]
 
 
 async def _summary(access: Access, info: SessionInfo) -> Json:
@@ -288,6 +293,7 @@ class _Tree:
         self._runtime, self._followed_id = access.runtime, followed_id
         self._children: dict[str, tuple[int, list[SessionInfo]]] = {}
         self._endings: dict[tuple[str, int], str | None] = {}
+        self._is_background: dict[str, bool] = {}
         self._room = 0
         self.is_at_work = False
         """Whether any member but the followed one has an open turn."""
@@ -295,6 +301,23 @@ class _Tree:
     async def of(self, root: SessionInfo) -> Json:
         self._room, self.is_at_work = _TREE_NODES, False
         return await self._node(root)
+
+    async def background(self, may_end: forms.MayEnd) -> list[Json]:
+        """The followed session's children at work in the background, with their waits. Their calls may be long past."""
+        found = []
+        for child in self._children.get(self._followed_id, (0, []))[1]:
+            if child.status in _AT_REST:
+                continue
+            self.is_at_work = True
+            if child.log not in self._is_background:
+                self._is_background[child.log] = await lookups.is_background(self._runtime, child)
+            if self._is_background[child.log]:
+                with suppress(SessionNotFound):
+                    session = Session(self._runtime, child.id)
+                    waits = await conversation.pending_waits(session) if child.waits or child.reviews else []
+                    row = await forms.row(self._runtime, child)
+                    found.append({**row, "waits": [forms.wait(wait, may_end(wait)) for wait in waits]})
+        return found
 
     async def _node(self, info: SessionInfo) -> Json:
         self.is_at_work |= info.status not in _AT_REST and info.id != self._followed_id

@@ -10,7 +10,7 @@ import pytest
 from attrs import frozen
 from playwright.sync_api import expect
 
-from pixir_py import Agent, Flow, StepFailed, ToolContext, handoff, subagent, tool, workflow
+from pixir_py import Agent, Flow, StepFailed, ToolContext, call, handoff, subagent, tool, workflow
 from pixir_py.sync import conversation
 from pixir_py.testing import ScriptedProvider
 from pixir_py.tools import ask_user
@@ -111,10 +111,16 @@ class Model:
             step = self.steps.pop(0) if self.steps else echo
             return step(request) if callable(step) else step
 
+        def help_out(request):
+            if (last := request.messages[-1]).role == "tool":
+                return last.text
+            return call("refund", order=5) if last.text == "Pay." else call("slow", result="Found.")
+
         model = ScriptedProvider(answer)
         expert = Agent("expert", model, tools=[refund])
         clerk = Agent("clerk", model, tools=[subagent(expert)])
-        tools = [refund, slow, ship, route, logs, settle, audit, ask_user, subagent(clerk), handoff("billing")]
+        helper = subagent(Agent("helper", ScriptedProvider(help_out), tools=[refund, slow]), background=True)
+        tools = [refund, slow, ship, route, logs, settle, audit, ask_user, subagent(clerk), helper, handoff("billing")]
         return [Agent("shop", model, tools=tools), Agent("billing", model), Agent("bot", model, outbox=post)]
 
 

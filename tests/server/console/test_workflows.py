@@ -75,3 +75,24 @@ def test_among_thousands_of_steps_a_failed_one_is_found_and_few_are_drawn(consol
     console.button("Approve").click()
     expect(console.log).to_contain_text("Turn 1 · ")
     expect(console.page.get_by_label("Call to audit").locator("summary")).to_contain_text("Done")
+
+
+@on("phone-light")
+def test_background_children_are_seen_long_after_their_calls_and_their_messages_are_marked(console):
+    page, log = console.page, console.log
+    session = console.start("s", "Go.", steps=[[call("helper", task=x) for x in ("Pay.", "Look.", "Idle.")], "Begun."])
+    for number in range(25):
+        conversation.run(session, f"turn {number}")
+    console.open(session)
+    at_work = page.get_by_label("In the background").get_by_role("link")
+    expect(at_work).to_have_text(["helperPay.Waiting", "helperLook.Running", "helperIdle.Running"])
+    expect(page.locator(".wait")).to_contain_text("Asked by helper: Pay.")
+    console.button("Stop Idle.").click()
+    console.button("Approve").click()
+    expect(at_work).to_have_text(["helperLook.Running"])
+    console.model.go_on.set()
+    expect(at_work).to_have_count(0)
+    messages = log.get_by_role("article", name="From an agent")
+    expect(messages).to_have_count(3)
+    expect(messages.filter(has_text="Paid for order 5.")).to_contain_text("From an agent")
+    assert console.model.paid == [5]

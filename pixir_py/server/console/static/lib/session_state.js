@@ -4,7 +4,10 @@ import { useStream } from "./stream.js";
 import { shared, useMemo } from "./ui.js";
 
 const BATCH_MILLISECONDS = 40;
-const EMPTY = { session: null, entries: [], turns: {}, ratings: {}, earlier: null, pending: [], state: [], tree: null, said: null };
+const EMPTY = {
+  ...{ session: null, entries: [], turns: {}, ratings: {}, earlier: null, said: null },
+  ...{ pending: [], background: [], state: [], tree: null },
+};
 
 // Returns the state, its stream, and a function that takes an earlier page. With a null `id` the state stays empty.
 export function useSession(id) {

@@ -6,6 +6,7 @@ import { settleWithin } from "../lib/steady.js";
 import { keepFile } from "../lib/storage.js";
 import { Icon, html, useEffect, useLayoutEffect, useMemo, useRef, useState } from "../lib/ui.js";
 import { Attachments } from "./attachments.js";
+import { Background } from "./background.js";
 import { Action, Placeholder, Problem, useAction } from "./controls.js";
 import { Entry } from "./entries.js";
 import { tell } from "./toasts.js";
@@ -16,6 +17,11 @@ import { TurnFooter } from "./waterfall.js";
 const NEAR_END_PIXELS = 40;
 const NEAR_TOP_PIXELS = 400;
 const UNFOLDING_MILLISECONDS = 1000;
+const PENDING = {
+  steered: "Joins this turn at its next step",
+  queued: "Queued for after this turn",
+  message: "From an agent, and not read yet",
+};
 
 export function Conversation({ state, place, draft, addEarlier }) {
   const { session, entries, turns, ratings, earlier, pending } = state;
@@ -76,6 +82,7 @@ export function Conversation({ state, place, draft, addEarlier }) {
               : html`<${Beginning} session=${session} isEmpty=${!entries.length && !pending.length} />`
           }
           ${rows}
+          <${Background} sessions=${state.background} sessionId=${session.id} />
           ${pending.map(
             (input) => html`<${Pending} key=${input.id} input=${input} sessionId=${session.id} draft=${draft} />`,
           )}
@@ -201,12 +208,12 @@ function Pending({ input, sessionId, draft }) {
     draft.putBack({ text: input.text, files });
   }
   return html`
-    <article class="prompt pending">
+    <article class="prompt pending" data-source=${input.source}>
       <${Attachments} sessionId=${sessionId} attachments=${input.attachments} />
       ${input.text && html`<${LongText} class="bubble" text=${input.text} />`}
       <p class="caption">
-        ${input.is_steering ? "Joins this turn at its next step" : "Queued for after this turn"}
-        <${Action} class="link" onPress=${takeBack}>Take back<//>
+        ${PENDING[input.kind]}
+        <${Action} class="link" onPress=${takeBack}>${input.kind === "message" ? "Discard" : "Take back"}<//>
       </p>
     </article>
   `;

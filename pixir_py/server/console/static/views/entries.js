@@ -7,7 +7,11 @@ import { RequestLink } from "./request.js";
 import { Changed, Steps } from "./steps.js";
 import { LongText, Markdown } from "./values.js";
 
-const SOURCES = { app: ["bell", "From the application"], timer: ["clock", "From a timer"] };
+const SOURCES = {
+  app: ["bell", "From the application"],
+  timer: ["clock", "From a timer"],
+  agent: ["bot", "From an agent"],
+};
 const TOPIC_ICONS = {
   timer: "clock",
   handoff: "arrow-right-left",

@@ -3,12 +3,12 @@ import { capitalized, dotted, duration, number, plural, visible } from "../lib/f
 import { Icon, html, useState } from "../lib/ui.js";
 import { Call, ICONS } from "./call.js";
 import { Time } from "./controls.js";
-import { Wait, useWaitCards } from "./wait.js";
+import { WaitCards } from "./wait.js";
 
 const STATUSES = ["failed", "denied", "waiting", "running", "pending", "sleeping", "done"];
 const ROWS = 100; // More than these in one list are put in ranges.
 const UNFOLDED_STEPS = 30;
-const CARDS = 5;
+const AWAITED_LINES = 5;
 
 const total = (counts) => Object.values(counts).reduce((sum, count) => sum + count, 0);
 
@@ -19,9 +19,6 @@ export function Steps({ tree, openAs, sessionId }) {
   const { counts } = tree.root;
   const chosen = tree.nodes.get(chosenId)?.step;
   const open = [...tree.open.values()];
-  const waits = open.flatMap((step) => step.waits);
-  const [cards] = useWaitCards([...(chosen?.waits ?? []), ...waits.slice(0, CARDS)]);
-  const hidden = waits.length - cards.filter((card) => !card.isGone).length;
 
   const shown = (status) => (status === "running" ? openAs : status);
   const size = (counts) => (only ? (counts[only] ?? 0) : total(counts));
@@ -51,10 +48,7 @@ export function Steps({ tree, openAs, sessionId }) {
       ${chosen && html`
         <${Call} key=${chosen.id} entry=${chosen} run=${chosen} ...${{ openAs, sessionId }} />
       `}
-      <div key="cards" class="call">
-        ${cards.map(({ key, item, isGone }) => html`<${Wait} key=${key} wait=${item} sessionId=${sessionId} isEnded=${isGone} />`)}
-        ${hidden > 0 && html`<p class="hint">${number(hidden)} more will appear as these are answered, or when you choose their steps.</p>`}
-      </div>
+      <${WaitCards} key="cards" waits=${open.flatMap((step) => step.waits)} wanted=${chosen?.waits} sessionId=${sessionId} />
     </section>
   `;
 }
@@ -74,7 +68,7 @@ function Awaited({ steps, shown }) {
       `}
     </li>
   `;
-  const lines = [...Map.groupBy(steps, what)].slice(0, CARDS).map(line);
+  const lines = [...Map.groupBy(steps, what)].slice(0, AWAITED_LINES).map(line);
   return lines.length > 0 && html`<div class="part"><h4>Waits for</h4><ul aria-label="Waits for">${lines}</ul></div>`;
 }
 

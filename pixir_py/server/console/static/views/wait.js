@@ -1,6 +1,6 @@
 // The card with which a review is decided, or a call is given its result. The inbox and the conversation both show it.
 import { request, sessionPath } from "../lib/api.js";
-import { titleOf, visible } from "../lib/format.js";
+import { number, titleOf, visible } from "../lib/format.js";
 import { sessionLink } from "../lib/route.js";
 import { useSteadyRows } from "../lib/steady.js";
 import { stored } from "../lib/storage.js";
@@ -9,6 +9,7 @@ import { IconButton, Problem, Time, useAction } from "./controls.js";
 import { tell } from "./toasts.js";
 import { Fields, LongText, fieldsAsJson } from "./values.js";
 
+const CARDS = 5;
 const OUTCOMES = { approved: "Approved", denied: "Denied", answered: "Answered", expired: "Expired" };
 
 export const keyOfWait = (wait) => JSON.stringify([wait.session_id, wait.id, wait.requested]);
@@ -34,6 +35,18 @@ export function useWaitCards(waits) {
     if (hasFocus || done.get(key) || hasTyped(key)) inUse.add(key);
     return inUse.has(key) || undefined;
   });
+}
+
+// The cards of the first few `waits`, and of those of them that are `wanted`.
+export function WaitCards({ waits, wanted = [], sessionId }) {
+  const [cards] = useWaitCards([...wanted, ...waits.slice(0, CARDS)]);
+  const hidden = waits.length - cards.filter((card) => !card.isGone).length;
+  return html`
+    <div class="cards">
+      ${cards.map(({ key, item, isGone }) => html`<${Wait} key=${key} wait=${item} sessionId=${sessionId} isEnded=${isGone} />`)}
+      ${hidden > 0 && html`<p class="hint">${number(hidden)} more will appear as these are answered.</p>`}
+    </div>
+  `;
 }
 
 const askAbout = ({ session_id: id, id: wait_id, call_id }) =>
