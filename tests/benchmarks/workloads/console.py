@@ -1,10 +1,10 @@
-"""What the server does for the console, in a store of 100,000 sessions, and for sessions of 50 and 5,000 turns."""
+"""What the server does for the console, in a store of 100,000 sessions, and for sessions of many turns or steps."""
 
 from functools import partial
 
 import trio
 
-from pixir_py import conversation, open_runtime
+from pixir_py import Agent, Flow, call, conversation, open_runtime, workflow
 from pixir_py.server.access import Access, Caller
 from pixir_py.server.console import forms, listing, pages
 
@@ -15,20 +15,30 @@ from .large_stores import AGENT, RARE_WORD, cpu_ms, interleaved, kinds, seeded
 ROUNDS = 5
 
 
+async def double(number: int) -> int:
+    return 2 * number
+
+
+@workflow
+async def many(flow: Flow, steps: int) -> None:
+    await flow.gather(*(flow.call(double, number=number) for number in range(steps)))
+
+
 async def measure(kind, folder, count, lengths):
     async def list_page(wanted, **filters):
         forms._known.clear()
         expect(len((await listing.Listing(access, listing.Filters(**filters)).look())["rows"]), wanted, "rows")
 
-    async def last_page(session):
+    async def last_page(session, turns=pages.TURNS):
         info = await access.info(session.id)
-        page = pages.Stretch(info, await pages.read_back(session, info, info.seq), bool).page()
-        expect(len(page["turns"]), pages.TURNS, "turns")
+        stretch = await pages.Stretch.of(info, await pages.read_back(session, info, info.seq), bool)
+        expect(len((await stretch.page())["turns"]), turns, "turns")
 
     async def timed(work):
         return (await cpu_ms(kind, work()))[1]
 
-    async with open_runtime([AGENT], store=await seeded(kind, folder, count)) as runtime:
+    agents = [AGENT, Agent("flows", tools=[many])]
+    async with open_runtime(agents, store=await seeded(kind, folder, count)) as runtime:
         access = Access(runtime, Caller(everything=True), "")
         works = {
             "the newest page of the list": partial(list_page, listing.PAGE),
@@ -46,6 +56,9 @@ async def measure(kind, folder, count, lengths):
         figures |= {f"opening {lengths[0]:,} turns": short, f"opening {lengths[1]:,} turns": long}
         await conversation.stop(sessions[1])
         figures["loading those afterwards"] = await timed(partial(conversation.state, sessions[1]))
+        sessions.append(flows := await conversation.start(runtime, agent="flows"))
+        await conversation.run(flows, call(many, steps=(steps := 2 * lengths[1])))
+        figures[f"opening a workflow of {steps:,} steps"] = await timed(partial(last_page, flows, turns=1))
         for session in sessions:
             await conversation.delete(session)
     return figures, target(f"{kind}: opening a long session / a short one", long / short, 1.5)
