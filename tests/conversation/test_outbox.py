@@ -121,14 +121,14 @@ async def test_an_interrupt_and_a_review_that_the_asker_decides_are_not_posted()
     assert service.texts == ["Done."]
 
 
-async def test_an_hour_of_outage_keeps_the_order_and_holds_up_no_other_session(clock):
+async def test_a_long_outage_keeps_the_order_and_holds_up_no_other_session(clock):
     service = Service(down="s")
     async with chatting(outbox=service.post) as (session, _):
         runtime = session.runtime
         for prompt in "123":
             await conversation.chat(session, prompt)
         await conversation.chat(await conversation.start(runtime, id="other", create=True), "4")
-        await trio.sleep(3600)
+        await trio.sleep(1300)
         owed = await conversation.undelivered(runtime)
         assert [(x.text, x.error) for x in owed] == [
             ("re: 1", "ConnectionError: The chat is down."),
@@ -171,7 +171,7 @@ async def test_an_operator_with_no_agent_retries_and_gives_up(clock):
     async with chatting(store=store, outbox=service.post) as (session, _), onlooker(store) as other:
         for prompt in "123":
             await conversation.chat(session, prompt)
-        await trio.sleep(600)
+        await trio.sleep(100)
         first, second, _ = await conversation.undelivered(other.runtime, session_id="s")
         assert await conversation.retry_delivery(other)
         await trio.sleep(1)
@@ -283,14 +283,14 @@ async def test_a_root_posts_its_child_s_wait_and_keeps_its_outbox_after_a_handof
 async def test_a_workflow_posts_its_step_s_wait_and_its_result_but_no_sleep(clock):
     @workflow
     async def settle(flow) -> str:
-        """Pay tomorrow."""
-        await flow.sleep(86_400)
+        """Pay in a minute."""
+        await flow.sleep(60)
         return await flow.call(pay, cents=5)
 
     service = Service()
     async with open_runtime([Agent("billing", tools=[settle], outbox=service.post)], store="memory:") as runtime:
         await conversation.run(session := await conversation.start(runtime), call("settle"))
-        await trio.sleep(86_402)
+        await trio.sleep(62)
         (review,) = await conversation.pending_waits(session)
         await conversation.decide(session, review.id, approve=True)
         await conversation.wait(session)
@@ -300,6 +300,22 @@ async def test_a_workflow_posts_its_step_s_wait_and_its_result_but_no_sleep(cloc
         ("wait", 'May I run pay with {"cents":5}?'),
         ("answer", "Paid."),
     ]
+
+
+async def test_an_idle_root_posts_its_background_child_s_wait_and_then_what_it_makes_of_the_answer(clock):
+    async def slowly(request):
+        await trio.sleep(60)
+        return call("pay", cents=1)
+
+    service, child = Service(), Agent("child", ScriptedProvider([slowly, "Paid."]), tools=[pay])
+    script = [call("child", task="Pay."), "Started.", "It is paid."]
+    async with chatting(script, tools=[subagent(child, background=True)], outbox=service.post) as (session, _):
+        await conversation.chat(session, "Go.")
+        await trio.sleep(61)
+        assert [x.kind for x in service.taken] == ["answer", "wait"]
+        await conversation.decide(session, service.taken[1].wait.id, approve=True)
+        await trio.sleep(5)
+    assert [(x.kind, x.turn) for x in service.taken] == [("answer", 1), ("wait", 1), ("answer", 2)]
 
 
 async def test_a_fork_an_import_and_a_copy_post_no_old_answer(clock, tmp_path):
