@@ -241,7 +241,7 @@ async def interrupt(session: Session, *, turn: int | None = None, clear_queue: b
 
     async def stop(child: ChildState) -> None:
         with suppress(SessionNotFound):
-            await interrupt(Session(session.runtime, child.id), turn=1)
+            await interrupt(Session(session.runtime, child.id), turn=1, clear_queue=False)
 
     await for_each(state.unwanted_children, stop, at_once=_AT_ONCE)
     if state.children or state.ancestors:

@@ -7,7 +7,7 @@ from pixir_py import Budget, call, conversation
 
 from .flows import PLANS
 from .machine import How, Machine, hows, mishaps, modes, one_of, options, paces, scripts, setups, sides
-from .model import FLOWS, MOVES, NEW_MOVES, TREES, WAITS
+from .model import BACKGROUND, FLOWS, MESSAGES, MOVES, NEW_MOVES, TREES, WAITS
 from .world import Settings, create
 
 new_scripts = st.lists(one_of(*NEW_MOVES, *NEW_MOVES, *MOVES), min_size=1, max_size=3)
@@ -184,6 +184,23 @@ class WholeMachine(Machine):
             if mishap:
                 self.lose_worker(False, mishap, setup, not setup.auto_resume, 0.1)
             self.answer(here._replace(other=writes % 2 == 0), [answer], True)
+
+    # Background children and messages
+
+    @rule(
+        how=hows,
+        move=one_of(*BACKGROUND),
+        later=st.lists(one_of(*MESSAGES, *MESSAGES, *NEW_MOVES, *MOVES), max_size=2),
+        options=tree_options,
+        writes=depths,
+        mishap=st.none() | mishaps,
+        setup=setups,
+    )
+    def work_in_the_background(self, how, move, later, options, writes, mishap, setup):
+        self.send(how._replace(fault=None, patience=None, then=0), "interrupt", [move, *later], None, options)
+        self.pass_writes(writes)
+        if mishap:
+            self.lose_worker(how.other, mishap, setup, not setup.auto_resume, how.then)
 
     # The outbox
 

@@ -93,11 +93,17 @@ def seeded(seed, clock):
         yield
 
 
+async def _without_a_thread(function, *args, **options):
+    await trio.lowlevel.checkpoint()
+    return function(*args)
+
+
 @contextmanager
 def seeded_loop(seed):
     """The collector, which frees sessions, runs only when called."""
     loop = Loop()
-    with seeded(seed, loop.clock):
+    with seeded(seed, loop.clock), pytest.MonkeyPatch.context() as patch:
+        patch.setattr(trio.to_thread, "run_sync", _without_a_thread)
         gc.disable()
         gc.freeze()
         try:

@@ -94,15 +94,22 @@ async def bystander(session):
 async def last_turn(session, prompt):
     for name in "a", "b", "own":  # one that has fired may still have its prompt in the queue
         await conversation.unschedule(session, name)
-    await conversation.interrupt(session)
-    return await conversation.run(session, prompt)
+    await conversation.stop(session)
+    return await conversation.run(session, prompt, if_busy="queue")  # a message may just have started a turn
+
+
+async def statuses(session):
+    """Those of the session's open turn, and of the first turns of its children."""
+    infos = [x for x in await conversation.children(session) if x.turns == 1]
+    infos.append(await conversation.get(session.runtime, session.id))
+    return {info.status for info in infos} - {"new", "finished", "error"}
 
 
 async def finish(session):
     """Give the tree all that it asks for, through its root alone, until it has no turn left."""
-    while (status := (await conversation.get(session.runtime, session.id)).status) not in ("new", "finished", "error"):
+    while open_turns := await statuses(session):
         with suppress(AlreadyDecided, NothingToResume, UnknownReview, UnknownWait):  # an expiry or a sweeper was first
-            if status != "waiting":
+            if open_turns != {"waiting"}:
                 await conversation.resume(session, context="a connection")
         with suppress(AlreadyDecided, UnknownReview, UnknownWait):
             for wait in await conversation.pending_waits(session):

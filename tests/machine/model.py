@@ -10,9 +10,10 @@ from attrs import evolve
 from pixir_py import Agent, Delegate, Handoff, Hooks, ProviderError, Refuse, ToolCall, ToolContext, Usage, tool
 from pixir_py.providers import Reply
 from pixir_py.testing import call
-from pixir_py.tools import timer_tools
+from pixir_py.tools import child_tools, timer_tools
 
 from .flows import PLANS, procedure_for
+from .store import CALM
 from .story import Line
 
 HANG = 20.0
@@ -46,7 +47,21 @@ TREES = {
 }
 FLOWS = {f"runs {plan}": [call("procedure", plan=plan, tag="TAG")] for plan in PLANS}
 FLOWS["runs a chain and hands off"] = [*FLOWS["runs a chain"], call("transfer"), call("refund", how="quickly")]
+BACKGROUND = {
+    "starts a job": [call("spawn", count=1)],
+    "starts three jobs": [call("spawn", count=3), call("pay", how="slowly")],
+    "starts a job beside a review": [call("spawn", count=1), call("refund", how="quickly")],
+}
+MESSAGES = {
+    "waits for its jobs": [call("wait_for_children")],
+    "steers a job": [call("message_child", child="CHILD", text="newsTAG")],
+    "stops a job": [call("stop_child", child="CHILD"), call("list_children")],
+    "tells another": [call("tell", to="OTHER", how="quickly")],
+    "tells three": [call("tell", to="OTHER", how=how) for how in ("slowly", "raising", "quickly")],
+}
 NEW_CALLS = {
+    **BACKGROUND,
+    **MESSAGES,
     **FLOWS,
     **WAITS,
     **TREES,
@@ -152,7 +167,7 @@ class Sign(Hooks):
         return evolve(request, options={"signed": [*request.options.get("signed", ()), self.agent]})
 
 
-_SET_TIMER = timer_tools(min_interval=1)[0]
+_SET_TIMER, _CHILD_TOOLS = timer_tools(min_interval=1)[0], child_tools()
 
 
 class Model:
@@ -182,10 +197,12 @@ class Model:
             return ran
 
         def named(name, **options):
-            async def run(how: str, ctx: ToolContext, amount: int = 50, label: str = "") -> str | None:
+            async def run(how: str, ctx: ToolContext, amount: int = 50, label: str = "", to: str = "") -> str | None:
                 ran = record(ctx, name, how, amount, label)
                 if name == "note":
                     ctx.update_state(lambda state: state.setdefault("notes", []).append(ctx.call_id))
+                if to:
+                    ctx.send(to, f"news{ctx.call_id}{self.secret}")
                 if how == "raising":
                     raise OSError(f"The bank is closed{self.secret}.")
                 if how == "exiting":
@@ -204,6 +221,11 @@ class Model:
             children = [Delegate(self.disk.random.choice(["helper", "expert"]), self._task()) for _ in range(count)]
             return children if count > 1 else children[0]
 
+        async def spawn(count: int, ctx: ToolContext) -> object:
+            record(ctx, "spawn")
+            agents = self.disk.random.choices(["helper", "expert"], k=count)
+            return [Delegate(name, self._task(), background=True) for name in agents]
+
         async def transfer(ctx: ToolContext) -> object:
             record(ctx, "transfer")
             return Handoff("expert" if agent == "helper" else "helper")
@@ -221,6 +243,9 @@ class Model:
             named("note"),
             named("fetch"),
             tool(delegate, read_only=True),
+            tool(spawn, read_only=True),
+            named("tell", read_only=True),
+            *_CHILD_TOOLS,
             tool(transfer, read_only=self.strict),
             procedure_for(self, worker),
             _SET_TIMER,
@@ -258,7 +283,10 @@ class Model:
         history = tuple(map(Line.of, request.messages))
         signed = request.options.get("signed", [])
         self.asked.append(Asked(session, int(seq), worker.link.id, agent, history, request.instructions, signed))
-        script = next((self.scripts.get(line.text) for line in reversed(history) if line.role == "user"), None)
+        prompt = next((message for message in reversed(request.messages) if message.role == "user"), None)
+        if prompt and prompt.source == "agent" and number % 2 and not session.startswith(CALM):
+            self.give_task(prompt.text)
+        script = prompt and self.scripts.get(prompt.text)
         move = script.popleft() if script else "answers"
         last = {"rambles": " on" * 300, "swears": " offensively"}.get(move, " on")
         words = [] if move == "says nothing" else [f"reply{number}{self.secret}", " and", last]
@@ -285,8 +313,16 @@ class Model:
             case "has a bug":
                 raise ModelBug
         planned = CALLS.get(move) or NEW_CALLS.get(move, ())
-        calls = [ToolCall(x.name, x.arguments.replace("TAG", f"run{number}")) for x in planned]
+        calls = [ToolCall(x.name, self._filled(x.arguments, session, number)) for x in planned]
         return Reply("".join(words), tool_calls=calls, usage=usage)
+
+    def _filled(self, arguments, session, number):
+        """The arguments with a number of their own, one of the session's jobs, and any other session."""
+        others = [id for id, story in self.disk.stories.items() if not (id.startswith(CALM) or story.parent)]
+        jobs = sorted(self.disk.stories[session].now.background) or ["none"]
+        for name, values in {"TAG": [f"run{number}"], "CHILD": jobs, "OTHER": others + jobs[1:]}.items():
+            arguments = arguments.replace(name, values[number % len(values)])
+        return arguments
 
 
 class _Provider:

@@ -1,6 +1,7 @@
 """The oracle: what a log means according to docs/events.md. It reads stored JSON, and shares no code with the fold."""
 
 import math
+from collections import defaultdict
 from typing import NamedTuple
 
 
@@ -41,6 +42,11 @@ class View(NamedTuple):
     """All that the session has used, with what its children have reported."""
     turns: int = 0
     queue: tuple = ()
+    background: frozenset = frozenset()
+    """The background children that have neither ended nor been stopped."""
+    messages: dict = {}  # noqa: RUF012
+    """By input id, the event that brought each message which no turn has read."""
+    held: bool = False
     # The open turn
     turn: int | None = None
     options: dict = {}  # noqa: RUF012
@@ -62,6 +68,10 @@ class View(NamedTuple):
     @property
     def reviews(self):
         return tuple(id for id, began in self.waits.items() if began["type"] == "review_requested")
+
+    @property
+    def wanted(self):
+        return self.background | self.children.keys()
 
     @property
     def bound_by(self):
@@ -106,6 +116,7 @@ class Story:
     def __init__(self, id):
         self.id, self.entries, self.now, self.first, self.deleted = id, [], View(), 1, False
         self.parent, self.children, self.origin = None, [], None
+        self._by_type, self._by_append = defaultdict(list), defaultdict(list)
         self.pending = {}
         """The store's entries for it, by kind and key."""
 
@@ -117,7 +128,11 @@ class Story:
             event["said"] = event.get("options", {}).get("call", {}).get("arguments", {}).get("tag", event["prompt"])
         before, self.now = self.now, follow(self.now, event)
         self.now = self.now._replace(**self._bindings(event))
+        if self.parent and event["type"] == "turn_ended" and event["turn"] == 1:
+            self.now = self.now._replace(background=frozenset(), held=True)
         self.entries.append(Entry(self, len(self) + 1, event, writer, owner_lived, time, before, self.now))
+        self._by_type[event["type"]].append(self.entries[-1])
+        self._by_append[event["append"]].append(self.entries[-1])
         return self.entries[-1]
 
     def _bindings(self, event):
@@ -137,7 +152,7 @@ class Story:
     @property
     def delegation(self):
         """The entry of its parent's by which a child was made."""
-        return next(x for x in self.parent.find("delegated") if self.id in x.after.children)
+        return next(x for x in self.parent.find("delegated") if self.id in x.after.wanted)
 
     def tree(self):
         """This story, and those of all the descendants that it ever had."""
@@ -145,12 +160,12 @@ class Story:
 
     def working_tree(self):
         """This story, and those of the descendants whose answers it still awaits."""
-        wanted = (x for x in self.children if x.id in self.now.children and x.now.turn == 1 and not x.deleted)
+        wanted = (x for x in self.children if x.id in self.now.wanted and x.now.turn == 1 and not x.deleted)
         return [self, *(story for child in wanted for story in child.working_tree())]
 
     def append_of(self, entry):
         """The entries that were written together with this one."""
-        return [other for other in self.entries if other.event["append"] == entry.event["append"]]
+        return self._by_append[entry.event["append"]]
 
     def answer(self, turn):
         """The text of a turn that ended `done`."""
@@ -167,11 +182,10 @@ class Story:
         return [entry.after for entry in self.entries[max(first, 1) - 1 : last]]
 
     def find(self, *types, upto=None, **fields):
-        return [
-            entry
-            for entry in self.entries[:upto]
-            if entry.event["type"] in types and all(entry.event.get(name) == x for name, x in fields.items())
-        ]
+        found = [entry for type in types for entry in self._by_type[type] if upto is None or entry.seq <= upto]
+        for name, value in fields.items():
+            found = [entry for entry in found if entry.event.get(name) == value]
+        return sorted(found, key=lambda entry: entry.seq)
 
     def accepted(self, upto=None, **fields):
         """The entries that took in a prompt. The start of a queued turn is not one."""
@@ -191,6 +205,9 @@ def follow(view, event):
 
     if "usage" in event or event["type"] == "snapshot":
         view = view._replace(tokens=view.tokens * (event["type"] != "snapshot") + tokens_of(event))
+    if event["type"] in ("turn_started", "user_message", "input_withdrawn"):
+        is_prompt = event["type"] != "input_withdrawn" and event.get("source") != "agent"
+        view = view._replace(messages=dropping(view.messages, event["input_id"]), held=view.held and not is_prompt)
     turn, but = event.get("turn"), view._replace
     match event["type"]:
         case "session_created" | "agent_changed":
@@ -250,6 +267,14 @@ def follow(view, event):
             return but(waits=view.waits | {wait_id(event): event})
         case "review_decided" | "result_resolved":
             return but(waits=dropping(view.waits, wait_id(event)))
+        case "message_received":
+            return but(messages=view.messages | {event["input_id"]: event}, held=False)
+        case "messages_held":
+            return but(held=True)
+        case "child_stopped" | "child_reported" if event.get("status", "ended") == "ended":
+            return but(background=view.background - {event["child"]})
+        case "delegated" if event.get("background"):
+            return but(background=view.background | {child["id"] for child in event["children"]})
         case "delegated":
             return but(children=view.children | {child["id"]: event["call_id"] for child in event["children"]})
         case "history_edited":

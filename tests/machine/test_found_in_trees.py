@@ -121,6 +121,15 @@ async def test_no_child_is_made_after_its_parent_was_stopped(clock, disk, how):
         assert list(disk.stories) == ["s"] and disk.stories["s"].now.turn is None
 
 
+async def test_interrupting_a_parent_spares_a_prompt_that_was_queued_at_its_child(clock, disk):
+    async with leading(Link(disk), [call("ask_user", question="Which?"), echo], [ask_user]) as root:
+        await conversation.run(root, "go")
+        child = Session(root.runtime, the_child(disk).id)
+        await conversation.send(child, "And you?", if_busy="queue")
+        await conversation.interrupt(root)
+        assert (await conversation.wait(child, turn=2)).text == "re: And you?"
+
+
 async def test_a_wait_for_a_queued_turn_ends_when_the_child_ahead_of_it_is_orphaned(clock, disk):
     def child(request):
         return call("gate") if request.messages[0].text == "Ask." else Hang()

@@ -326,7 +326,60 @@ async def an_interrupt_discards_a_timers_prompt(real, session, **options):
     return await real(session, **options)
 
 
+# 14: workflows
+
+
+def restarts_in_a_chain(**settings):
+    def then(machine):
+        for slot in 0, 1:
+            machine.world.replace(slot, Settings(), kill=True)
+        machine.send(HERE._replace(then=1.0), "interrupt", ["runs a chain"], None, {})
+        machine.world.replace(1, Settings(**settings), kill=True)
+        restarts(machine, **settings)
+
+    return then
+
+
+@planted(promises.AFinishedStepNeverRunsAgain, model, "tool", then=kills_in("runs branches"))
+def a_lost_step_is_run_again(real, function, **settings):
+    return real(function, **settings | {"idempotent": True})
+
+
+@planted_in_reads(promises.AFinishedStepNeverRunsAgain, then=restarts_in_a_chain())
+def a_replay_gets_another_result(record):
+    return record | {"text": "result 0"} if record["type"] == "tool_result" and "parent" in record else record
+
+
+@planted_in_reads(promises.AFinishedStepNeverRunsAgain, then=restarts_in_a_chain(release=2))
+def a_new_check_takes_the_result_of_the_payment(record):
+    """Each recorded step reads as the one that the new code has in its place."""
+    if record["type"] == "step_requested" and record["place"] in ("1", "2") and "label" in record["arguments"]:
+        tag = record["arguments"]["label"].partition("/")[0]
+        tool, how, label = {"1": ("look", "quickly", "check"), "2": ("pay", "quickly", "a0")}[record["place"]]
+        return record | {"tool": tool, "arguments": {"how": how, "label": f"{tag}/{label}"}}
+
+
 # 15: what is owed
+
+
+@planted_in_entries(promises.AMessageIsReadOnce, opening="tells three")
+def a_message_is_lost(entry):
+    return [] if b'"type":"message"' in entry.body else [entry]
+
+
+@planted_in_entries(promises.AMessageIsReadOnce, opening="tells three")
+def a_message_is_posted_twice(entry):
+    return [entry, replace(entry, key=f"{entry.key}2")] if b'"type":"message"' in entry.body else [entry]
+
+
+@planted_in_entries(promises.AMessageIsReadOnce, then=sends("tells three", permission_mode="read_only"))
+def a_message_forgets_the_rules_of_its_sender(entry):
+    return [replace(entry, body=entry.body.replace(b'"permission_mode":"read_only"', b'"permission_mode":"auto"'))]
+
+
+@planted_in_entries(promises.AMessageIsReadOnce, opening="starts three jobs")
+def a_background_child_gives_another_answer(entry):
+    return [replace(entry, body=entry.body.replace(b' and on"', b'"'))]
 
 
 @planted_in_entries(promises.WhatIsOwedIsDelivered, opening="fails", posts=True)

@@ -72,6 +72,7 @@ class Worker:
             store_seconds=5,
             callback_seconds=10,
             tool_output_chars=4_000,
+            wakeups=3,
             child_depth=2,
             children=6,
         )

@@ -6,6 +6,7 @@ from .calls import AToolCallRunsAtMostOnce
 from .endings import EveryWaitHasAnEnd
 from .failures import AFailureStaysInItsSession
 from .feeds import AReaderOfATreeMissesNothing, TheFeedGivesEveryEvent
+from .messages import AMessageIsReadOnce
 from .owed import WhatIsOwedIsDelivered
 from .records import ARequestCanBeRebuilt, AResultIsKeptWhole, SpendingIsTheSumOfTheLogs
 from .rules import AHandoffLasts, HooksSeeTextFirst, NoChangeOfStateIsLost, RulesFollowTheWork
@@ -33,6 +34,7 @@ PROMISES = (
     RulesFollowTheWork,
     AnAcceptedPromptIsAnswered,
     AFinishedStepNeverRunsAgain,
+    AMessageIsReadOnce,
     WhatIsOwedIsDelivered,
     ATimerFiresOnce,
     AHandoffLasts,

@@ -23,6 +23,8 @@ class AnAcceptedPromptIsAnswered(Promise):
                 self.require(
                     self._was_withdrawn(entry), "a pending prompt was dropped, and nobody asked for that", entry
                 )
+            elif entry.type == "child_stopped":
+                self.require(self._was_called_off(entry), "a child was stopped, and nobody asked for that", entry)
             elif entry.type == "turn_ended":
                 self._may_end(entry, event.get("error", {}).get("code", event["status"]))
             self._views[entry.story] = entry.after
@@ -51,7 +53,7 @@ class AnAcceptedPromptIsAnswered(Promise):
 
     def _was_stopped(self, entry):
         story = entry.story
-        if story.parent and entry.before.turn == 1 and story.id not in self._views[story.parent].children:
+        if story.parent and entry.before.turn == 1 and story.id not in self._views[story.parent].wanted:
             return True  # its parent's call was closed, which is checked there
         for act in self._calls(entry):
             if act.session == story.id and (act.name in STOPS or act.options.get("if_busy") == "interrupt"):
@@ -60,6 +62,14 @@ class AnAcceptedPromptIsAnswered(Promise):
             elif act.name == "erase" and story.info.metadata == {"of": act.session}:
                 return True
         return False
+
+    def _was_called_off(self, entry):
+        by_model = any(x.event.get("tool") == "stop_child" for x in entry.story.append_of(entry))
+        by_budget = "budget" in self.stories[entry.event["child"]].delegation.event and self._says_why(entry)
+        return by_model or by_budget or any(act.name in STOPS[1:] for act in self._calls(entry))
+
+    def _says_why(self, entry):
+        return any("is used up" in x.event["text"] for x in entry.story.find("message_received", seq=entry.seq + 1))
 
     def _was_withdrawn(self, entry):
         story, event = entry.story, entry.event

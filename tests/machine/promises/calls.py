@@ -2,7 +2,9 @@
 
 from .base import Promise
 
-REPEATABLE = ("look", "put", "survey", "delegate")
+REPEATABLE = ("look", "put", "survey", "delegate", "spawn", "tell")
+CHILD_TOOLS = ("list_children", "message_child", "wait_for_children", "stop_child")
+_OF_THE_LIBRARY = ("delegate", "spawn", "transfer", "set_timer", "procedure", *CHILD_TOOLS)
 
 
 def is_result(event, text, ran):
@@ -40,9 +42,7 @@ class AToolCallRunsAtMostOnce(Promise):
         match event.get("outcome", "finished"):
             case _ if given:
                 self.require(len(given) == 1 and text == given[0].event["text"], "not the result given", entry, *given)
-            case "finished" if (
-                event["tool"] in ("delegate", "transfer", "set_timer", "procedure") or "flow." in event["tool"]
-            ):
+            case "finished" if event["tool"] in _OF_THE_LIBRARY or "flow." in event["tool"]:
                 pass  # other promises know what these must say
             case "finished":
                 withheld = self.world.model.hooked and "withheld" in text

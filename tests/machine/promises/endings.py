@@ -35,9 +35,9 @@ class EveryWaitHasAnEnd(Promise):
                 yield from self._of_session(story, story.now, story.entries[-1])
 
     def _of_session(self, story, view, last):
-        if self._runs(story) or (view.queue and not view.turn):
+        if self._runs(story) or ((view.queue or (view.messages and not view.held)) and not view.turn):
             yield last, _last_write(story)
-        if story.parent and view.turn == 1 and (story.id not in story.parent.now.children or story.parent.deleted):
+        if story.parent and view.turn == 1 and (story.id not in story.parent.now.wanted or story.parent.deleted):
             yield ("a child that nobody wants", last), max(_last_write(story), story.parent.entries[-1].time)
         for mail in (entry for entry in story.pending.values() if entry.kind == "mail"):
             yield ("mail", mail), mail.due - EPOCH

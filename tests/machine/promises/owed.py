@@ -66,7 +66,7 @@ class WhatIsOwedIsDelivered(Promise):
                     yield ("answer", text), turn
             elif entry.type == "turn_paused" and event["status"] == "waiting":
                 yield from ((("wait", id), turn) for id in entry.after.waits)
-            elif entry.type == "child_reported" and event["child"] in entry.before.children:
+            elif entry.type == "child_reported" and event["child"] in entry.before.wanted:
                 yield from ((("wait", x["id"]), turn) for x in event.get("waits", ()))
 
     def check_at_rest(self):

@@ -5,6 +5,7 @@ from collections import Counter
 from ..model import SECRET
 from ..story import is_unique
 from .base import Promise
+from .calls import CHILD_TOOLS
 
 
 class HooksSeeTextFirst(Promise):
@@ -37,7 +38,8 @@ class RulesFollowTheWork(Promise):
             story = self.stories[asked.session]
             wanted = sorted(story.at(story.at(asked.seq).request).bound_by)
             self.require(sorted(asked.signed) == wanted, "not each binding hook ran once", asked, wanted)
-        read_only = ("look", "delegate", "procedure", "flow.ask") + ("transfer",) * self.world.model.strict
+        read_only = ("look", "delegate", "spawn", "tell", "procedure", "flow.ask", *CHILD_TOOLS)
+        read_only += ("transfer",) * self.world.model.strict
         for entry in self.new(self.disk.entries):
             event = entry.event
             if entry.type == "tool_started" and event["tool"] not in read_only:

@@ -50,7 +50,9 @@ class ATreeActsAsOne(Promise):
         in_order = seqs == sorted(set(seqs)) and all(x.event["status"] != "ended" for x in reports[:-1])
         self.require(in_order, "a report is repeated, or late", entry)
         child = self.stories[event["child"]]
-        if event.get("answer") == GONE:
+        if event.get("answer") == GONE or (
+            child.delegation.event.get("background") and event["child_seq"] > len(child)
+        ):
             self.require(child.deleted, "a child that exists is called missing", entry)
             return
         view = child.at(min(event["child_seq"], len(child)) if child.deleted else event["child_seq"])
@@ -58,7 +60,7 @@ class ATreeActsAsOne(Promise):
         self.require((event["status"] == "ended") == (view.turn != 1) or event["status"] == "running", "status", entry)
 
     def _tool_result(self, entry, event, story):
-        delegated = story.find("delegated", call_id=event["call_id"])
+        delegated = story.find("delegated", call_id=event["call_id"], background=None)
         if delegated and event.get("outcome", "finished") == "finished" and "withheld" not in event["text"]:
             (delegation,) = delegated
             answers = json.loads(event["text"]) if delegation.event.get("many") else [event["text"]]

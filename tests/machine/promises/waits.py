@@ -37,7 +37,7 @@ class WaitingIsFree(Promise):
         for worker in self.world.workers:
             tasks, held = worker.runtime._registry.tasks, worker.runtime._worker.held
             for story in self.stories.values():
-                if story.now.paused and not story.now.queue:
+                if story.now.paused and not (story.now.queue or story.now.messages):
                     busy = story.id in tasks and tasks[story.id].runs_turn
                     self.require(not (busy or held.of(story.id)), "a turn that waits is held", story.id, worker.link.id)
 
