@@ -5,9 +5,11 @@ import json
 import os
 import re
 import socket
+import sqlite3
 import subprocess
 import sys
 import time
+from contextlib import closing
 from pathlib import Path
 
 import httpx
@@ -134,6 +136,22 @@ def test_a_customers_whole_story(service):
     customer.post("/sessions/t/ratings", json={"turn": 6, "rating": "down"}).raise_for_status()
     (disliked,) = staff.get("/sessions?rating=down").json()
     assert (disliked["id"], customer.get("/spending").status_code) == ("t", 403)
+
+    assert customer.get("/sessions/t/requests").status_code == 403
+    sent = staff.get("/sessions/t/requests?turn=6").json()
+    assert [one["instructions"].split()[3] for one in sent] == ["triage.", "billing.", "billing."]
+
+    def python(*words):
+        return subprocess.run([sys.executable, "-m", *words], env=service.env, capture_output=True, text=True)
+
+    Path("complaints").mkdir()
+    python("pixir_py", "export", "--store", "sqlite:support.db", "t", "-o", "complaints/t.jsonl").check_returncode()
+    recipe = python("pytest", "-p", "no:cacheprovider", "--pyargs", "examples.support.test_complaints")
+    assert "1 passed" in recipe.stdout, recipe.stdout
+    with closing(sqlite3.connect("tenants.db")) as db, db:
+        db.execute("UPDATE tenants SET instructions = 'Be warm.' WHERE name = 'acme'")
+    changed = python("pixir_py", "rerun", "complaints/t.jsonl", "--agent-for", "examples.support.app:agent_for")
+    assert changed.returncode == 1 and "+ You work in researcher. Be warm." in changed.stdout
 
     def warehouse():
         rows = map(json.loads, Path("warehouse.jsonl").read_text().splitlines())

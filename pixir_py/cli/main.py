@@ -168,6 +168,12 @@ def _add_timer_commands(command: Callable[..., argparse.ArgumentParser]) -> None
 def _add_operating_commands(command: Callable[..., argparse.ArgumentParser]) -> None:
     requests = command("inspection.requests", "print what the model was sent in a turn", "session")
     requests.add_argument("--turn", type=int, metavar="N", help="default: the last that asked the model")
+    rerun = command("operating.rerun", "show what today's agents do differently in exports", "agents", "no store")
+    rerun.add_argument("files", metavar="FILE", nargs="+", help="from `pixir-py export`")
+    rerun.add_argument("--agent-for", metavar="MODULE:NAME", help="your function from a session's info to its agent")
+    rerun.add_argument("--live", action="store_true", help="ask the models; tools never run")
+    rerun.add_argument("--jobs", type=int, default=8, metavar="N", help="files side by side; default: 8")
+    _with_agent_options(rerun)
     rate = command("operating.rate", "rate a turn", "session", "agents", "no json")
     rate.add_argument("turn", type=int, help="its number")
     rate.add_argument("rating", choices=("up", "down"))

@@ -7,12 +7,14 @@ shares it. A request that is not just the setup with the session's history adds 
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import trio
-from attrs import asdict, frozen
+from attrs import asdict, fields_dict, frozen
 
 from .._util import jsonio
+from .._util.copies import detached
 from ..core import codec
 from ..core import events as e
 from ..core.blobs import SHARED, id_of
@@ -96,6 +98,17 @@ class _Patch:
     settings: _Settings | None = None
 
 
+class _Known(NamedTuple):
+    """A listed agent's setup, as a worker keeps it."""
+
+    setup: _Setup
+    settings: tuple[Any, ...]
+    record: Stored
+
+
+_raw_settings = attrgetter(*fields_dict(_Settings))
+
+
 class Recorder:
     """Makes the record of one request."""
 
@@ -106,6 +119,9 @@ class Recorder:
 
     def record(self, request: Request, memories: Sequence[Memory] = ()) -> Stored:
         """Its last blob describes the request. The others are those that it needs, and that the log may lack."""
+        known: _Known | None = self._config.worker.setups.get(self._config.agent.name) if self._is_listed else None
+        if known and self._is_just(known, request):
+            return known.record
         try:
             setup, last = self._setup()
             patch = _Patch(
@@ -121,6 +137,15 @@ class Recorder:
             return Stored(())
         ids = (*(id for id in self._blobs if id != last and id not in self._state.sent_blobs), last)
         return Stored(ids, _content=tuple(self._blobs[id] for id in ids))
+
+    def _is_just(self, known: _Known, request: Request) -> bool:
+        """The quick test for the commonest request, which needs no patch."""
+        return (
+            _raw_settings(request) == known.settings
+            and request.tools == known.setup.tools
+            and self._instructions(request, known.setup.instructions, ()) is None
+            and request.messages == self._state.messages.to_list()
+        )
 
     def _add(self, value: object, *, shared: bool = False) -> str:
         content = codec.encode(value)
@@ -142,10 +167,11 @@ class Recorder:
         setup = _Setup(own, self._common((*agent.tools, *agent.toolsets)), _Settings.of(settings))
         if not self._is_listed:
             return setup, self._add(setup)
-        if (known := worker.setups.get(agent.name)) is None or known[0] != setup:
+        if (known := worker.setups.get(agent.name)) is None or known.setup != setup:
             id = self._add(setup, shared=True)
-            known = worker.setups[agent.name] = setup, id, self._blobs[id]
-        _, id, self._blobs[id] = known
+            record = Stored((id,), _content=(self._blobs[id],))
+            known = worker.setups[agent.name] = _Known(setup, detached(_raw_settings(settings)), record)
+        self._blobs[id := known.record.blobs[0]] = known.record._content[0]
         return setup, id
 
     def _common(self, given: Sequence[Any]) -> list[ToolSpec]:

@@ -57,6 +57,10 @@ def _read_log(source: Source, head: Value, values: list[Value]) -> Log:
         raise InvalidInput(f"{place} is not the header of an export.")
     records = [value for value in values if not _is_blob(value)]
     decoded, contents = list[tuple[e.DurableEvent, bytes]](), dict[str, bytes]()
+    with _blaming(source, head):
+        if not isinstance(shared := header.get("shared", {}), dict):
+            raise ValueError("its shared blobs are not an object")
+        contents |= {id: _content_of({"pixir_blob": id, "base64": data}) for id, data in shared.items()}
     for value in values:
         with _blaming(source, value):
             if _is_blob(value):
@@ -72,7 +76,7 @@ def _read_log(source: Source, head: Value, values: list[Value]) -> Log:
     for value, event in zip(records, events, strict=True):
         with _blaming(source, value):
             _check_value(event, checked)
-            if not all(id in contents and blobs.is_content(id, contents[id]) for id in blobs.stored_ids([event])):
+            if not blobs.are_whole(blobs.stored_ids([event]), contents):
                 raise ValueError("its blob is missing, or was changed")
             state = fold(state, event)
             if event.seq == last:

@@ -10,7 +10,7 @@ from .._util import jsonio
 from ..conversation.handle import Session, state_of, worker_of
 from ..conversation.transcripts import transcript
 from ..core import openai_style, validate
-from ..core.blobs import stored_ids
+from ..core.blobs import SHARED, stored_ids
 from ..core.errors import InvalidOption, SessionBusy
 from ..core.messages import Message
 from ..core.records import SessionInfo
@@ -69,10 +69,12 @@ def is_awaited(child: ChildState) -> bool:
 
 def _lines(log: Log, descendants: int) -> Iterator[bytes]:
     header = {"pixir_export": EXPORT_VERSION, "id": log.state.id, "first": log.state.first, "last": log.state.seq}
-    yield jsonio.dumps(header | {"descendants": descendants} if descendants else header)
+    blobs = {id: b64encode(content).decode() for id, content in log.blobs.items()}
+    # A log is whole without its shared blobs, so at the file's end their loss would pass unnoticed.
+    more = {"descendants": descendants, "shared": {id: blobs.pop(id) for id in list(blobs) if id.startswith(SHARED)}}
+    yield jsonio.dumps(header | {name: value for name, value in more.items() if value})
     yield from log.records
-    for id, content in log.blobs.items():
-        yield jsonio.dumps({"pixir_blob": id, "base64": b64encode(content).decode()})
+    yield from (jsonio.dumps({"pixir_blob": id, "base64": content}) for id, content in blobs.items())
 
 
 # The exports for reading

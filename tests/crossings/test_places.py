@@ -19,9 +19,21 @@ from pixir_py.testing import ScriptedProvider, call
 from tests.stores.test_erase import stored_bytes
 from tests.support import STORES
 
-PAST = {"dropped", "child", "childblob", "droppedblob", "oldtitle", "oldstate", "forgotten", "childcapture"}
+PAST = {
+    "droppedresult",
+    "request",
+    "rating",
+    "dropped",
+    "child",
+    "childblob",
+    "droppedblob",
+    "oldtitle",
+    "oldstate",
+    "forgotten",
+    "childcapture",
+}
 """Only the log's past holds these, or a child that has finished."""
-PRESENT = {"history", "blob", "title", "state", "summary", "note", "metadata"}
+PRESENT = {"result", "history", "blob", "title", "state", "summary", "note", "metadata"}
 """A fork has these too."""
 PENDING = {"timer"}
 BESIDE = {"mail", "outbox"}
@@ -45,10 +57,22 @@ def marks_in(data):
 
 def agents():
     def lead(request):
-        return call("clerk", task=mark("child")) if request.messages[-1].text == "Delegate." else "Done."
+        steps = {"Delegate.": call("clerk", task=mark("child")), "Dump.": call("dump", first=len(request.messages) < 6)}
+        return steps.get(request.messages[-1].text, "Done.")
+
+    def dump(first: bool):
+        return "x " * 16_000 + mark("droppedresult" if first else "result") + " x" * 16_000
 
     clerk = Agent("clerk", ScriptedProvider(lambda request: "Done."))
-    return [Agent("lead", ScriptedProvider(lead), tools=[subagent(clerk)], memory="auto")]
+    return [
+        Agent(
+            "lead",
+            ScriptedProvider(lead),
+            tools=[subagent(clerk), dump],
+            instructions=lambda info: mark("request"),
+            memory="auto",
+        )
+    ]
 
 
 async def fill(runtime):
@@ -60,8 +84,10 @@ async def fill(runtime):
     attached = {place: File.from_bytes(mark(place).encode(), name="a.txt") for place in ALL if "blob" in place}
     await conversation.chat(Session(runtime, child.id), "Read.", files=[attached["childblob"]])
     for text, blob in ("dropped", "droppedblob"), ("history", "blob"):
+        await conversation.chat(session, "Dump.")
         await conversation.add_message(session, Message("user", mark(text), files=(attached[blob],)))
-    await conversation.truncate_history(session, 1)
+    await conversation.truncate_history(session, 5)
+    await conversation.rate(session, 1, "down", note=mark("rating"))
     await conversation.update(session, title=mark("title"))
     await conversation.update_state(session, lambda state: state.update(x=mark("state") * 500))
     await conversation.set_summary(session, mark("summary"))
@@ -69,7 +95,7 @@ async def fill(runtime):
     await conversation.write_memory(session, mark("note"))
     await conversation.write_memory(session, mark("written"), scope="agent")
     await conversation.schedule(session, mark("timer"), name="later", after=10**6)
-    (captured,) = [x for x in await conversation.memories(session) if x.captured]
+    captured, *_ = [x for x in await conversation.memories(session) if x.captured]
     memories = [
         evolve(captured, text=mark("capture")),
         evolve(captured, text=mark("childcapture"), id="of the child", session_id=child.id),

@@ -24,6 +24,7 @@ from pixir_py import (
     workflow,
 )
 from pixir_py.testing import Hang, ScriptedProvider, rerun
+from tests.support import ROOT, python
 
 ran = []
 
@@ -231,3 +232,15 @@ async def test_what_cannot_be_rerun_says_why():
     for name in "other.json", "missing.jsonl":
         with pytest.raises(InvalidInput, match=name):
             rerun(name, [clerk()])
+
+
+async def test_the_command_prints_a_diff_and_a_total(monkeypatch):
+    (await export([clerk(SCRIPT, instructions="Be rude.\x1b[2J")], "hi")).rename("old.jsonl")
+    await export([clerk(SCRIPT)], "hi", "refund me")
+    Path("app.py").write_text("from tests.transfer.test_rerun import clerk\nagent = clerk()")
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    command = "-m", "pixir_py", "rerun", "--agents", "app:agent", "s.jsonl"
+    assert (await python(*command))[:2] == (0, "Differences: 0, in 0 of 1 files. Turns: 2.\n")
+    code, out, progress = await python(*command, "old.jsonl", "missing.jsonl")
+    assert code == 1 and "+ Be kind." in out and "\x1b" not in out and "[3/3]" in progress
+    assert out.endswith("Differences: 1, in 1 of 3 files. Turns: 3. Failed: 1.\n")
