@@ -1,7 +1,7 @@
-"""Two scenes that any worker can take up wherever the last one was killed.
+"""Scenes that any worker can take up wherever the last one was killed.
 
 What must outlive a worker, apart from the store, is a line in effects.txt: each run of a tool, each request,
-each edge of a commit, and each move of the calendar.
+each post, each edge of a commit, and each move of the calendar.
 """
 
 import json
@@ -10,7 +10,20 @@ from contextlib import asynccontextmanager, suppress
 
 import trio
 
-from pixir_py import Agent, Delegate, NothingToResume, ProviderError, conversation, open_runtime, subagent, tool
+from pixir_py import (
+    Agent,
+    Delegate,
+    Flow,
+    NothingToResume,
+    ProviderError,
+    StepFailed,
+    ToolContext,
+    conversation,
+    open_runtime,
+    subagent,
+    tool,
+    workflow,
+)
 from pixir_py.runtime import sweeper
 from pixir_py.stores.urls import resolve_store
 from pixir_py.testing import ScriptedProvider, call
@@ -98,6 +111,33 @@ async def fan_out() -> list[Delegate]:
     return [Delegate(name, "Work.") for name in ("payer", "talker", "manager")]
 
 
+@tool(idempotent=True)
+async def tell(ctx: ToolContext) -> str:
+    ctx.send("s", "Halfway.")
+    return "word " * 10_000
+
+
+@workflow
+async def settle(flow: Flow) -> list[str]:
+    async def pay_twice() -> str:
+        for name in "first", "second":
+            with suppress(StepFailed):  # its outcome is unknown
+                await flow.call(pay, name=name)
+            await flow.sleep(10)
+        return "paid"
+
+    async def give_back() -> str:
+        with suppress(StepFailed):
+            await flow.call(refund, amount=50)
+        return str(len(await flow.call(tell)))
+
+    return list(await flow.gather(pay_twice(), give_back(), flow.ask("talker", "Work.")))
+
+
+async def post(message):
+    mark(f"posted:{message.key}:{message.kind}:{message.seq}")
+
+
 def shop():
     first = [call("refund", amount=50), call("ship"), call("survey")]
     second = call("set_timer", name="reminder", prompt="Ask how it went.", after=DAY)
@@ -112,6 +152,12 @@ def team():
         scripted("talker", tools=[]),
         scripted("manager", call("clerk", task="Refund."), tools=[subagent(clerk)]),
     ]
+
+
+def office():
+    runner = scripted("runner", call("settle"), tools=[settle])
+    tools = [subagent(runner, background=True)]
+    return [scripted("desk", call("runner", task="Settle."), tools=tools, outbox=post), scripted("talker", tools=[])]
 
 
 async def order(session):
@@ -139,7 +185,20 @@ async def delegation(session):
             await conversation.decide(session, review.id, approve=True)
 
 
-SCENES = {"order": (shop, order), "delegation": (team, delegation)}
+async def job(session):
+    """A background child runs a workflow. It writes to its parent halfway, and all that the parent says is posted."""
+    while True:
+        for review in await conversation.pending_reviews(session):
+            await conversation.decide(session, review.id, approve=True)
+        heard = [message for message in await conversation.history(session) if message.source == "agent"]
+        is_over = len(heard) == 2 and (await conversation.get(session.runtime, session.id)).status == "finished"
+        if is_over and not await conversation.undelivered(session.runtime):
+            return
+        time.time.skip(1)
+        await trio.sleep(0.005)
+
+
+SCENES = {"order": (shop, order), "delegation": (team, delegation), "job": (office, job)}
 
 
 async def play(scene, store, auto_resume):

@@ -1,10 +1,10 @@
-"""Waits, timers and trees, with a real `kill -9` at every commit."""
+"""Waits, timers, trees, workflows, messages and the outbox, with a real `kill -9` at every commit."""
 
 import json
 import os
 import signal
 from collections import Counter
-from itertools import count
+from itertools import count, groupby
 
 import pytest
 
@@ -46,6 +46,7 @@ def kill_at_every_commit(request, tmp_path, monkeypatch):
             await play_to_the_end(scene, url, f"{side}:{agent}", nth, auto_resume)
             async with open_runtime(store=url) as runtime:
                 await check(runtime)
+                await check_spending(runtime)
             if marks().count(f"{side}:{agent}") < nth:
                 return nth - 1
 
@@ -72,6 +73,21 @@ def of_type(timeline, kind):
 def assert_ran_once(entry, effect):
     """Or perhaps not at all, if the model was told that the outcome is unknown."""
     assert (entry.status, marks().count(effect)) in [("finished", 1), ("unknown", 0), ("unknown", 1)]
+
+
+async def timelines(runtime):
+    infos = await conversation.list_sessions(runtime, children=True)
+    return [(info.agent, (await conversation.replay(Session(runtime, info.id))).timeline) for info in infos]
+
+
+async def check_spending(runtime):
+    logged = Counter()
+    for agent, timeline in await timelines(runtime):
+        own = [
+            event for event in timeline if hasattr(event, "usage") and event.type not in ("child_reported", "snapshot")
+        ]
+        logged[agent] += sum(event.usage.total_tokens for event in own)
+    assert {row.agent: row.usage.total_tokens for row in await conversation.spending(runtime, by=["agent"])} == logged
 
 
 async def check_order(runtime):
@@ -120,6 +136,35 @@ async def check_delegation(runtime):
     assert await conversation.pending_waits(runtime) == []
 
 
+async def check_job(runtime):
+    logs = dict(found := await timelines(runtime))
+    assert sorted(agent for agent, _ in found) == ["desk", "runner", "talker"]
+
+    steps = {event.call_id: event for event in of_type(logs["runner"], "step_requested")}
+    results = {event.call_id: event for event in of_type(logs["runner"], "tool_result")}
+    assert Counter(step.tool for step in steps.values()) == {
+        "pay": 2,
+        "flow.sleep": 2,
+        "refund": 1,
+        "tell": 1,
+        "flow.ask": 1,
+    }
+    for id, step in steps.items():
+        if step.tool in ("pay", "refund"):
+            runs = marks().count(step.arguments.get("name", "refund:50"))
+            assert (results[id].outcome, runs) in [("finished", 1), ("unknown", 0), ("unknown", 1)]
+
+    halfway, answer = of_type(logs["desk"], "message_received")
+    assert halfway.text.endswith("Halfway.") and answer.text.endswith('runner(["paid", "50000", "talker()"])')
+    read = [event.input_id for event in logs["desk"] if getattr(event, "source", None) == "agent"]
+    assert read == [halfway.input_id, answer.input_id]
+
+    posts = [post.split(":")[1:] for post, _ in groupby(line for line in marks() if line.startswith("posted:"))]
+    answers = [event for event in of_type(logs["desk"], "assistant_message") if not event.tool_calls]
+    assert Counter(kind for _, kind, _ in posts) == {"answer": len(answers), "wait": 1}
+    assert [int(seq) for _, _, seq in posts] == sorted({int(seq) for _, _, seq in posts})
+
+
 async def test_an_order_waits_for_each_thing_once_wherever_its_worker_is_killed(kill_at_every_commit):
     assert await kill_at_every_commit("order", "shop", check_order) >= 15
 
@@ -127,3 +172,8 @@ async def test_an_order_waits_for_each_thing_once_wherever_its_worker_is_killed(
 @pytest.mark.parametrize("agent", TEAM)
 async def test_a_tree_does_its_work_once_wherever_its_worker_is_killed(kill_at_every_commit, agent):
     assert await kill_at_every_commit("delegation", agent, check_delegation) >= TEAM[agent]
+
+
+@pytest.mark.parametrize(("agent", "fewest"), [("desk", 7), ("runner", 10), ("nobody", 3)])
+async def test_a_job_pays_answers_and_is_posted_once_wherever_its_worker_is_killed(kill_at_every_commit, agent, fewest):
+    assert await kill_at_every_commit("job", agent, check_job) >= fewest
