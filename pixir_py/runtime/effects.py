@@ -63,7 +63,7 @@ def _effects(state: State) -> list[EffectKey]:
         calls.append(min(sleeping, key=attrgetter("wakes_at")))
     if expiring := [wait for wait in turn.waits.values() if wait.expires is not None and wait.session_id == state.id]:
         calls.append(turn.calls[min(expiring, key=attrgetter("expires")).call_id])
-    return [key for call in calls for key in _effects_of(state, call)]
+    return list(dict.fromkeys(key for call in calls for key in _effects_of(state, call)))  # it may be active too
 
 
 def _is_wanted(state: State, key: EffectKey) -> bool:

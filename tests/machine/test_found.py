@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager, suppress
 import pytest
 import trio
 
-from pixir_py import Agent, LogTruncated, StoreError, conversation, handoff, tool
+from pixir_py import Agent, LogTruncated, Session, StoreError, conversation, handoff, open_runtime, tool
 from pixir_py._util.concurrency import for_each
 from pixir_py.providers import Reply
 from pixir_py.stores import MemoryStore
@@ -204,3 +204,19 @@ async def test_a_turn_goes_on_after_the_first_write_for_its_new_agent_has_failed
         failures.append("fails")
         await conversation.decide(session, review.id, approve=False)
         assert (await conversation.wait(session)).text == "Done."
+
+
+async def test_a_lost_call_whose_wait_can_expire_starts_again_once(autojump_clock):
+    disk, runs = Disk(seed=0, fault_rate=0, lag=0), []
+
+    @tool(deferred=True, expiry=100, idempotent=True)
+    async def survey() -> None:
+        runs.append(trio.current_time())
+        await trio.sleep(10)
+
+    agent = Agent("helper", ScriptedProvider([call("survey")]), tools=[survey])
+    async with open_runtime([agent], store=Link(disk), shutdown_grace=0) as runtime:
+        await conversation.send(await conversation.start(runtime, id="s", create=True), "go")
+        await trio.sleep(1)
+    async with open_runtime([agent], store=Link(disk)) as runtime:
+        assert ((await conversation.wait(Session(runtime, "s"))).status, len(runs)) == ("waiting", 2)

@@ -52,7 +52,7 @@ class AFailureStaysInItsSession(Promise):
             of_a_hook = message.startswith("The hook Redact.on_result failed with ModelBug")
             if not (of_a_hook or isinstance(error, Crash | ModelBug | NoContext)):
                 self.require(
-                    False, "an error of the runtime's own", message, error and traceback.format_exception(error)[-3:]
+                    False, "an error of the runtime's own", message, error and traceback.format_exception(error)[-8:]
                 )
         for entry in self.new(self.disk.entries):
             if code := entry.type == "turn_ended" and entry.event.get("error", {}).get("code"):
