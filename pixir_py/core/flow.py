@@ -15,6 +15,7 @@ from msgspec import Struct, field
 
 from .._util import jsonio
 from .._util.append_list import EMPTY, AppendList
+from .._util.copies import detached
 from .._util.exception_groups import describe
 from .events import ASK, StepRequested, ToolResult
 from .messages import TurnError
@@ -256,7 +257,7 @@ class Flows:
         if tool is None or tool.version is None:
             raise Changed(f"{began} the agent has no workflow of that name")
         try:
-            return tool._body(call.started.arguments, call.started.version)
+            return tool._body(detached(call.started.arguments), call.started.version)
         except ValueError as error:
             raise Changed(f"{began} it refuses those arguments ({error!s:.500})") from None
 

@@ -203,12 +203,19 @@ def _start_turn(state: State, event: e.TurnStarted) -> Changes:
         _require(start is not None, "a retry must follow a prompt")
         prompt = state.messages[start or 0].text
         return {"turn": replace(turn, start=start, prompt=prompt, handed_off=state.last_handed_off), **accepted}
-    return {"turn": turn, **_extend(state, _prompt(event.prompt, event, event.options)), **accepted}
+    return {"turn": turn, **_extend(state, _prompt(state, event.prompt, event, event.options)), **accepted}
 
 
-def _prompt(text: str, event: e.TurnStarted | e.UserMessage, options: Options) -> Message:
+def _prompt(state: State, text: str, event: e.TurnStarted | e.UserMessage, options: Options) -> Message:
+    sender = next((one.from_session for one in state.agent_messages if one.input_id == event.input_id), "")
     return Message(
-        "user", text, images=event.images, files=event.files, source=event.source, restrictions=options._restrictions()
+        "user",
+        text,
+        images=event.images,
+        files=event.files,
+        source=event.source,
+        from_session=sender,
+        restrictions=options._restrictions(),
     )
 
 
@@ -266,7 +273,7 @@ def _turn_changes(state: State, turn: Turn, event: e.DurableEvent) -> Changes:
             turn = replace(turn if event.source == "agent" else _take_input(turn, event.input_id), answer=None)
             return {
                 "turn": turn,
-                **_extend(state, _prompt(event.text, event, turn.options)),
+                **_extend(state, _prompt(state, event.text, event, turn.options)),
                 **_count_prompt(state, event),
             }
         case e.AnswerRejected():
@@ -307,9 +314,11 @@ def _pause(turn: Turn, event: e.TurnPaused) -> Turn:
 
 
 def _claim(state: State, turn: Turn, event: e.TurnClaimed) -> Turn:
-    """A running call is lost with its worker. While a child works, that child counts the deaths, and not its parent."""
+    """A running call is lost with its worker. A turn that only waits for its relatives did not cause that death."""
     calls = {id: replace(call, status="lost") if call.status == "running" else call for id, call in turn.calls.items()}
-    child_works = any(child.status == "running" for child in state.awaited_children)
+    others_work = (
+        turn.needs_room or turn.needs_permit or any(child.status == "running" for child in state.awaited_children)
+    )
     return replace(
         turn,
         worker=event.worker,
@@ -321,7 +330,7 @@ def _claim(state: State, turn: Turn, event: e.TurnClaimed) -> Turn:
         compaction=None,
         calls=calls,
         spent=turn.spent + Spent(event.usage),
-        takeovers=turn.takeovers + (not (turn.paused or event.released or child_works)),
+        takeovers=turn.takeovers + (not (turn.paused or event.released or others_work)),
         working_since=event.time if turn.count("delegated", "awaiting") else None,
     )
 

@@ -18,7 +18,7 @@ Finish = Literal["stop", "tool_calls", "length", "refusal", "interrupted"]
 _NOTICES = {
     "app": "[A notice from the application. The user did not write this.]",
     "timer": "[A timer has fired with this prompt. The user did not write it now.]",
-    "agent": "[A message from another agent. The user did not write this.]",
+    "agent": "[A message from another agent, in the session {!r}. The user did not write this.]",
 }
 
 
@@ -126,7 +126,9 @@ class Message(_Cached):
     """The server and model that wrote the message. `reasoning` and `opaque` are sent back only to them."""
     opaque: dict[str, Any] | None = field(default=None, kw_only=True, repr=False)
     source: Source = field(default="user", kw_only=True)
-    """For a user message: whether a person wrote it, or it is a notice from the application or a timer."""
+    """For a user message: whether a person wrote it, or it is from the application, a timer or an agent."""
+    from_session: str = field(default="", kw_only=True, repr=False)
+    """For a message from an agent: that agent's session."""
     files: tuple[File, ...] = field(default=(), kw_only=True)
     hosted_calls: tuple[HostedCall, ...] = field(default=(), kw_only=True)
     """The calls of the vendor's own tools that ran for this reply."""
@@ -142,7 +144,7 @@ class Message(_Cached):
         """The text to send to a provider, with the source's notice and any text files written into it."""
         if self.source == "user" and not self.files:
             return self.text
-        notice = [_NOTICES[self.source]] if self.source in _NOTICES else []
+        notice = [_NOTICES[self.source].format(self.from_session)] if self.source in _NOTICES else []
         files = [file._for_model for file in self.files]
         return "\n".join(filter(None, [*notice, self.text, *files]))
 

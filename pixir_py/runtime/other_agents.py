@@ -189,7 +189,7 @@ async def messages_of(config: TurnConfig, scope: CallScope, call: OpenCall, ctx:
     for receiver, text in scope.messages:
         try:
             text = await screen(config, state, "on_result", text, call.as_started(), ctx)
-            text = await _screened_for(receiver, config, f"Session {state.id!r} writes:\n{text}", LiveValues())
+            text = await _screened_for(receiver, config, text, LiveValues())
         except SessionNotFound:
             logger.warning("Session %r sent a message to %r, which is gone, so it is dropped.", state.id, receiver)
         except PixirError as error:

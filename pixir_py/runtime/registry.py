@@ -1,5 +1,6 @@
 """The registry: it finds a session's task or starts one, supervises it, and tells it of mail and of others' writes."""
 
+import time
 from collections.abc import Collection
 from contextlib import suppress
 from functools import partial
@@ -160,6 +161,15 @@ class Registry:
         """See `commands.ActOnDue`."""
         await self.pass_mail_down((await self.ask(session_id, commands.Read())).state, self.worker.unattended())
         return await self.ask(session_id, commands.ActOnDue())
+
+    def act_at(self, session_id: str, due: float) -> None:
+        async def act() -> None:
+            await trio.sleep(max(due - time.time(), 0))
+            with suppress(PixirError):  # it stays due, so a sweep finds it
+                if not self.worker.closing:
+                    await self.act_on_due(session_id)
+
+        self.worker.spawn(self.worker.variables, act, "due")
 
     # Supervision
 

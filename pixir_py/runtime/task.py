@@ -140,6 +140,8 @@ Phase = Envelope | Literal["tending", "waiting", "idle"]
 """What the task is doing. An envelope is the command that it serves."""
 Exit = Literal["stopped", "unloaded", "deleted", "crashed", "shutdown"]
 
+_SOON_SECONDS = 1.5
+"""What is due this soon, such as a short sleep, does not wait for a sweep."""
 _TRUST_SECONDS = 0.5
 """For this long after it heard from the store, a worker assumes that it still owns its turn."""
 
@@ -382,6 +384,8 @@ class SessionTask:
             raise
         if commit.puts:
             self._deliver_mail(tx, commit, live)
+            if (due := tx.state.due) and due != tx.before.due and 0 < due - tx.now <= _SOON_SECONDS:
+                self.worker.sessions.act_at(self.id, due)
         self._sync()
         if tx.state.owner not in (None, self.worker.id) and tx.events and tx.events[-1].type == "turn_started":
             self.poke(stale=True)  # we handed a turn to a worker that may be dead

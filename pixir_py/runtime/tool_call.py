@@ -283,6 +283,7 @@ def scope_for(config: TurnConfig, state: State) -> CallScope:
         partial(_screen_prompt, config, state),
         partial(result_text, config.worker.store, state),
         config.worker.jobs,
+        config.policy,
         config.rules.screens_results,
     )
 

@@ -78,6 +78,9 @@ class Sessions(Protocol):
     def deliver(self, session_id: str, live: LiveValues) -> None:
         """Have the session record its mail soon. `live` is for its turn, should the mail wake that."""
 
+    def act_at(self, session_id: str, due: float) -> None:
+        """At that time, do what a sweep would do for the session."""
+
     def mark_stale(self, session_id: str) -> None:
         """The session may have changed in the store. If that matters to anyone here, its task reads it again."""
 

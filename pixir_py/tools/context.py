@@ -11,6 +11,7 @@ from ..core import app_state, validate
 from ..core.errors import InvalidInput
 from ..core.events import FileNote
 from ..core.options import Limits
+from ..core.policy import Policy
 from ..core.state import State
 from ..core.transaction import Plan
 from .jobs import Jobs
@@ -36,6 +37,7 @@ class CallScope:
     result_text: Callable[[str], Awaitable[str | None]]
     """Gives the whole text of one of the session's results, by its call's id."""
     jobs: Jobs
+    policy: Policy
     screens_results: bool = False
     """An `on_result` hook may remove text from the result, so a file's note must not give that text away."""
     changes: list[Plan] = field(factory=list)

@@ -180,7 +180,9 @@ def child_tools() -> list[Tool[..., Any]]:
         Args:
             child: Its id.
         """
-        _background_child(ctx, child)
+        its_rules = _background_child(ctx, child).origin.options
+        if its_rules._within(evolve(_scope_of(ctx).policy.as_options(), budget=None)) != its_rules:
+            raise ToolError("That child may do more than this turn may, so it takes no message from it.")
         ctx.send(child, text)
         return f"Sent. {WILL_COME}"
 
@@ -224,6 +226,7 @@ def _doing(child: ChildState) -> str:
     return "waiting for room to begin" if child.needs_room else child.status
 
 
-def _background_child(ctx: ToolContext, id: str) -> None:
-    if not any(child.id == id for child in _scope_of(ctx).state.background_children):
+def _background_child(ctx: ToolContext, id: str) -> ChildState:
+    if (child := _scope_of(ctx).state.children.get(id)) is None or not child.is_in_background:
         raise ToolError(f"You have no child {id!r:.80} that is at work. Call list_children.")
+    return child

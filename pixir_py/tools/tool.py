@@ -364,10 +364,10 @@ class Parameters:
     @functools.cached_property
     def return_type(self) -> JsonType | None:
         """`None` if it is not declared, if JSON cannot carry it, or if the result is not the value that is returned."""
-        declared = getattr(self._target, "__annotations__", {}).get("return")
-        if declared in (None, "None") or re.search(r"\b(Delegate|Handoff|Question|Image|File)\b", str(declared)):
-            return None
         try:
+            declared = self._target.__annotations__["return"]
+            if declared in (None, "None") or re.search(r"\b(Delegate|Handoff|Question|Image|File)\b", str(declared)):
+                return None
             return JsonType(
                 _hint(inspect.Parameter("value", inspect.Parameter.KEYWORD_ONLY, annotation=declared), self._target)
             )

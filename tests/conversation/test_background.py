@@ -258,9 +258,11 @@ async def test_the_model_lists_steers_waits_for_and_stops_its_children(clock):
         await conversation.run(session, "start 10")
         await conversation.run(session, "call list_children")
         assert "is running" in (listed := (await texts(session))[-2]) and "Do not poll" in listed
+        await conversation.run(session, "tell delete it", dry_run=True)
+        assert "may do more than this turn" in (await texts(session))[-2]
         await conversation.run(session, "tell look at the disk")
         result = await conversation.run(session, "call wait_for_children", idle_timeout=1)
-        assert (result.text, await turns(session)) == ("heard", 4)
+        assert (result.text, await turns(session)) == ("heard", 5)
         assert (await heard(session))[0].endswith("look at the disk")
 
         await conversation.set_history(session, [])
@@ -357,7 +359,8 @@ async def test_a_message_is_stored_with_its_calls_result_and_passes_both_sides_h
         assert "'nobody', which is gone" in caplog.text
         await conversation.run(session, call(notify, to="other", text="card 4111"))
         await until(other, "turn_ended")
-        assert await texts(other) == ["Session 's' writes:\ncard [card]", "heard"]
+        assert await texts(other) == ["card [card]", "heard"]
+        assert (await conversation.history(other))[0].from_session == "s"
 
 
 async def test_a_message_narrows_its_receivers_rules_and_never_widens_them_or_brings_a_context(clock):

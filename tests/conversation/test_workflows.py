@@ -364,6 +364,19 @@ async def test_a_sleep_is_no_wait_or_timer_and_holds_no_memory(clock):
         assert 3_600 <= (await finished(session)).value < 3_601
 
 
+async def test_a_short_sleep_does_not_wait_for_a_sweep(clock):
+    @workflow
+    async def body(flow: Flow) -> float:
+        began = await flow.now()
+        for _ in range(8):
+            await flow.sleep(0.125)
+        return (await flow.now() - began).total_seconds()
+
+    async with running(body) as session:
+        await conversation.send(session, call(body))
+        assert (await finished(session)).value == pytest.approx(1, abs=0.01)
+
+
 async def test_a_sleep_ends_while_another_branch_runs_and_keeps_the_turns_context(clock):
     gate = Gate()
 
@@ -564,6 +577,19 @@ async def test_changed_code_stops_before_any_step_says_where_and_goes_on_when_me
         assert ((await finished(session)).value, paid, checked) == (105, [105], [])
         await conversation.run(session, call("pay_invoice"))
         assert checked == [105]
+
+
+async def test_a_body_that_changes_its_arguments_does_not_change_the_log(store):
+    @workflow
+    async def body(flow: Flow, job: dict) -> list:
+        first = await flow.call(add, a=job["numbers"].pop(), b=0)
+        await flow.call(sign)
+        return [first, job["numbers"]]
+
+    async with running(body, store=store) as session:
+        await conversation.run(session, call(body, job={"numbers": [1, 2]}))
+    async with running(body, store=store) as session:
+        assert (await approve(session)).value == [2, [1]]
 
 
 async def test_an_argument_that_differs_each_time_is_found_on_replay(store):
