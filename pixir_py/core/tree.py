@@ -27,7 +27,7 @@ from .transaction import Transaction
 
 GONE = "The child session was deleted before it had an answer."
 
-WILL_COME = "Each answer will come as a message, even after your turn has ended. Do not poll for it."
+WILL_COME = "A child's answer will come as a message, even after your turn has ended. Do not poll for it."
 
 _MAIL_SECONDS = 1.0
 """How long mail is left to the worker that posted it, which has the live values for a turn that the mail wakes."""
@@ -176,6 +176,17 @@ def relink(tx: Transaction, missing: set[str]) -> bool:
             # The log does not say whether a hook must see the answer, so the answer stays out of the report.
             tx.children.append(_creation(tx, child.origin, child.planned, state.turn.worker, screened=True))
     return reported
+
+
+def take_message(tx: Transaction, message: e.MessageReceived) -> None:
+    """Record a message. One that a background child gets from its parent too late starts no turn that nobody awaits."""
+    tx.add(message)
+    state, spawn = tx.state, tx.state.created.spawn
+    if spawn and spawn.background and message.from_session == spawn.parent and not state.spawn:
+        tx.add(e.MessagesHeld(reason="stopped"))
+        text = f"The background child {state.id} had ended before it could read the message of call {message.call_id}."
+        notice = agent_messages.message(text, message.options, state.id, message.call_id)
+        tx.mail.append(Mail("message", message=notice).to(spawn.parent, tx.now))
 
 
 # Reports

@@ -239,7 +239,7 @@ class Collect(Struct, frozen=True):
                 hold_for_message(worker, tx.state, self.live)
             return "report" if is_awaited else None
         if mail.message:
-            tx.add(mail.message)
+            tree.take_message(tx, mail.message)
         if mail.type == "relink":
             return "report" if tree.relink(tx, missing) else None
         if turn and mail.type == "stop":

@@ -274,6 +274,19 @@ async def test_the_model_lists_steers_waits_for_and_stops_its_children(clock):
         assert await heard(session) == [] and (await conversation.children(session))[-1].status == "finished"
 
 
+async def test_a_message_that_comes_after_its_childs_end_starts_no_turn_there_and_its_sender_is_told(clock):
+    async def tell_late(ctx: ToolContext) -> None:
+        ctx.send((await conversation.children(ctx.session))[0].id, "One more thing.")
+        await trio.sleep(10)
+
+    async with team(tell_late) as session:
+        await conversation.run(session, "start 5")
+        await conversation.run(session, "call tell_late")
+        await trio.sleep(5)
+        assert ["had ended before" in text for text in await heard(session)] == [False, True]
+        assert [child.turns for child in await conversation.children(session)] == [1]
+
+
 async def test_a_turn_that_waits_for_a_waiting_child_needs_no_worker(clock):
     async with team() as session:
         await conversation.run(session, "start sign")
