@@ -10,7 +10,7 @@ from typing import Any
 from . import Agent, SessionInfo, subagent
 from ._util.charsets import decode, encoding_of, guess_notice
 from .providers import Provider
-from .tools import Sandbox, ToolError, skills, workspace_tools
+from .tools import Sandbox, ToolError, child_tools, skills, workspace_tools
 from .tools.workspace.disk import load
 
 __all__ = ["build", "plan"]
@@ -19,6 +19,7 @@ _BUILD = "You are a coding assistant. Read before you edit, keep changes small, 
 _PLAN = "You are a coding assistant. You can read the project's files, but change nothing. Be brief."
 _EXPLORE = "Find what the task asks for, and answer with the facts and the paths that hold them."
 _EXPLORE_TOOL = "Have a read-only helper search the project and report back. Use it when that takes many files."
+_IN_BACKGROUND = "As explore, but you go on meanwhile, and the report comes later as a message."
 _SHARED_WITH_EXPLORER = ("provider_opts", "prices", "context_window", "retry_for", "hooks")
 _NOTES = ("AGENTS.md", "CLAUDE.md")
 _MAX_NOTES_CHARS = 100_000
@@ -32,10 +33,14 @@ def build(
     wrapper: Sequence[str] = (),
     env: Sequence[str] = (),
     sandbox: bool | Sandbox = False,
+    background: bool = False,
     skills: Sequence[str | os.PathLike[str]] = (),
     **settings: Any,
 ) -> Agent:
-    """All the workspace tools, and a read-only child for exploring. By default it asks before it changes anything."""
+    """All the workspace tools, and a read-only child for exploring. By default it asks before it changes anything.
+
+    With `background`, it may also leave such children at work, and their answers start later turns.
+    """
     tools = workspace_tools(allow=allow, deny=deny, wrapper=wrapper, env=env, sandbox=sandbox)
     defaults: dict[str, Any] = {"name": "build", "permission_mode": "ask", "max_iterations": 200}
     settings = defaults | settings
@@ -44,6 +49,10 @@ def build(
     if not any(getattr(one, "name", getattr(one, "__name__", "")) == "explore" for one in settings.get("tools", ())):
         tools.append(subagent(explorer, name="explore", description=_EXPLORE_TOOL))
         tools[-1].ordered = True  # it reads the files that earlier calls change
+        if background:
+            tools.append(subagent(explorer, name="explore_in_background", description=_IN_BACKGROUND, background=True))
+            tools[-1].ordered = True
+            tools += child_tools()
     return _agent(model, _BUILD, tools, skills, settings)
 
 

@@ -1,10 +1,12 @@
-"""Workflows for the front ends' tests. To the `clerk`, a prompt names the workflow to call."""
+"""Workflows and a background child for the front ends' tests. To the `clerk`, a prompt names the workflow to call."""
 
 import os
 
-from pixir_py import Agent, Flow, call, tool, workflow
+import trio
+
+from pixir_py import Agent, Flow, call, subagent, tool, workflow
 from pixir_py.testing import ScriptedProvider
-from pixir_py.tools import ask_user
+from pixir_py.tools import ask_user, child_tools
 from tests.cli.shop import junior, refund, searcher
 
 
@@ -42,10 +44,29 @@ async def nap(flow: Flow) -> None:
 
 def obey(request):
     last = request.messages[-1]
+    if last.source == "agent":
+        return f"heard: {last.text.splitlines()[-1]}"
+    if last.text.startswith("Started in the background"):
+        return "Started."
+    if last.text.startswith("scout "):
+        return call("scout", task=last.text[6:])
+    if last.text == "hello":
+        return "Hello."
     return call(last.text) if last.role == "user" else f"re: {last.text}"
 
 
+async def look(request):
+    """Works until the file `$GATE` exists, or needs an approval."""
+    last = request.messages[-1]
+    if last.text == "refund":
+        return call("refund", amount=7)
+    while last.role == "user" and not await trio.Path(os.environ["GATE"]).exists():
+        await trio.sleep(0.02)
+    return "found it"
+
+
+scout = Agent("scout", ScriptedProvider(look), tools=[refund])
 FLOWS = [count, settle, both, nap]
-clerk = Agent("clerk", ScriptedProvider(obey), tools=FLOWS)
+clerk = Agent("clerk", ScriptedProvider(obey), tools=[*FLOWS, subagent(scout, background=True), *child_tools()])
 agents = [clerk, junior, searcher]
 modelless = [Agent("billing", tools=FLOWS), junior]

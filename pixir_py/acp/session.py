@@ -178,7 +178,8 @@ class EditorSession:
     async def _take_up(self) -> None:
         async with self._reporting_errors():
             turn = self._transcript.turn
-            if turn is not None and turn == self._agreed_turn and (await self._info()).status != "waiting":
+            is_wanted = turn == self._agreed_turn if turn else bool(self._transcript.background)
+            if is_wanted and (await self._info()).status != "waiting":
                 with suppress(NothingToResume):
                     await conversation.resume(self._session, asker=defer)
 
@@ -227,7 +228,7 @@ class EditorSession:
             self._questions.ask_reviews_again(self._transcript.waits)
 
             def stopped() -> bool:
-                is_over = turn is not None and self._transcript.ending(turn) is not None
+                is_over = turn is None or self._transcript.ending(turn) is not None
                 is_blocked = self._transcript.obstacle is not None and self._agreed_turn is None
                 is_stuck = (is_blocked or self._is_stuck()) and not prompt.cancelled
                 return (is_over or is_stuck) and self._shown_seq == self._transcript.seq
@@ -287,10 +288,11 @@ class EditorSession:
 
     def _is_stuck(self) -> bool:
         """Whether the turn is on hold, and no request to the editor is open."""
-        if not self._transcript.is_on_hold:
-            return False
+        return self._transcript.is_on_hold and not self._is_asking()
+
+    def _is_asking(self) -> bool:
         asked = (x for x in self._transcript.waits if x.kind == "review" or is_question(x))
-        return all(wait.id in self._questions.unanswered for wait in asked)
+        return any(wait.id not in self._questions.unanswered for wait in asked)
 
     async def _stop_reason(self, prompt: _Prompt, turn: int | None) -> str:
         if turn is None or (ended := self._transcript.ending(turn)) is None:
@@ -324,7 +326,7 @@ class EditorSession:
 
     async def _say_what_waits(self, *, again: bool) -> None:
         """Only the first question is put, and the next prompt answers it."""
-        if not self._is_stuck():
+        if not (self._is_stuck() if self._transcript.turn else not self._is_asking()):  # A background child may wait.
             return
         waits, wakes_at = self._transcript.waits, self._transcript.wakes_at
         if wakes_at and again and not waits:

@@ -55,7 +55,7 @@ class View:
                     continue
             if is_root or isinstance(change.entry, Transcript.Call):
                 await self.send(self._updates.of(change, live=True))
-        if is_root and event.type == "turn_ended" and not self.transcript.open_calls:
+        if is_root and event.type == "turn_ended" and not (self.transcript.open_calls or self.transcript.background):
             await self.send(self._updates.abandon_calls())
         elif is_root and event.type == "session_updated" and event.title is not None:
             await self.send([{"sessionUpdate": "session_info_update", "title": event.title}])

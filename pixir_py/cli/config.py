@@ -137,7 +137,7 @@ class Config:
             shell["sandbox"] = Sandbox(**reach, network=bool(given.sandbox_network), unasked=True, may_leave=True)
         plan = partial(agents.plan, model, **common)
         # In read-only mode the model is offered only the tools that read.
-        main = plan if self.mode == "read_only" else partial(agents.build, model, **common, **shell)
+        main = plan if self.mode == "read_only" else partial(agents.build, model, background=True, **common, **shell)
         found = [main(name="build"), plan()]
         if session and session.agent not in BUILT_IN:
             note(f"Going on without the tools and instructions of agent {session.agent!r}; --agents would supply them.")

@@ -3,7 +3,7 @@
 import shlex
 import sys
 from argparse import Namespace
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from rich.text import Text
@@ -98,7 +98,7 @@ def step_line(step: Transcript.Call) -> Text:
 # The transcript
 
 _PREVIEW_LINES, _PREVIEW_CALLS, _PREVIEW_CHILDREN = 8, 4, 4
-_RECAP_PROMPTS, _RECAP_ENTRIES, _PROMPT_LINES = 3, 40, 20
+_RECAP_PROMPTS, _RECAP_ENTRIES, _PROMPT_LINES, _MESSAGE_LINES = 3, 40, 20, 6
 
 
 class Renderer:
@@ -199,8 +199,8 @@ class Renderer:
 
     def _prompt(self, prompt: Transcript.Prompt) -> None:
         lines = safe(prompt.text).split("\n")
-        if len(lines) > _PROMPT_LINES + 1:
-            lines[_PROMPT_LINES:] = [f"… {count(len(lines) - _PROMPT_LINES, 'more line')}"]
+        if len(lines) > (most := _MESSAGE_LINES if prompt.source == "agent" else _PROMPT_LINES) + 1:
+            lines[most:] = [f"… {count(len(lines) - most, 'more line')}"]
         mark, style = ("> ", "bold") if prompt.source == "user" else (f"({prompt.source}) ", "dim")
         names = [*(file.name for file in prompt.files), *("a picture" for _ in prompt.images)]
         self.print([Text(), Text(mark + "\n  ".join(lines), style), *(cut("  attached: ", name) for name in names)])
@@ -209,7 +209,10 @@ class Renderer:
         lines = [] if self._last_call == call.id else [call_title(call.tool, call.arguments)]
         lines += [] if call.id in self._seen_whole else _replaced_lines(call)
         self._printed_open.discard(call.id)
-        self.print([*lines, *self._steps(call), *self._children(call), *call_result(call)])
+        if any(child.background for child in call.children):  # The result is only advice to the model.
+            self.print([*lines, cut("  └ ", "started in the background")])
+        else:
+            self.print([*lines, *self._steps(call), *self._children(call.children), *call_result(call)])
 
     def _steps(self, call: Transcript.Call) -> list[Text]:
         if call.parent or not self.outlines_steps or not (outline := self.transcript.outline(call)):
@@ -217,12 +220,13 @@ class Renderer:
         earlier = outline.count - len(outline.latest)
         return [cut("  ├ ", f"… {count(earlier, 'earlier step')}")] * (earlier > 0) + [*map(step_line, outline.latest)]
 
-    def _children(self, call: Transcript.Call) -> list[Text]:
+    def _children(self, children: Sequence[Transcript.Child]) -> list[Text]:
         lines = []
-        for child in sorted(call.children, key=lambda child: child.status == "ended")[:_PREVIEW_CHILDREN]:
+        for child in sorted(children, key=lambda child: child.status == "ended")[:_PREVIEW_CHILDREN]:
             doing = {"running": self._child_activity.get(child.id, "working"), "ended": "finished"}
-            lines.append(cut("  ↳ ", f"{child.agent}: {doing.get(child.status, child.status)}"))
-        more = len(call.children) - len(lines)
+            task = f" ({one_line(child.prompt[:41], 40)})" if child.background else ""
+            lines.append(cut("  ↳ ", f"{child.agent}{task}: {doing.get(child.status, child.status)}"))
+        more = len(children) - len(lines)
         return lines + ([cut("  ↳ ", f"and {more} more")] if more else [])
 
     def _reply(self, change: Transcript.Change) -> None:
@@ -241,6 +245,11 @@ class Renderer:
             self._write("\n" + paint_markdown(text, colour=self._colour))
             self._printed_some, self._last_call = True, None
 
+    def background_lines(self) -> list[Text]:
+        """The children that are at work in the background."""
+        children = self.transcript.background
+        return [Text("In the background (/stop ends it):", "dim"), *self._children(children)] if children else []
+
     def preview(self) -> str:
         """The last lines of the unfinished block, and the calls that are at work. Any thread may call this."""
         if (draft := self._blocks.rest[-20_000:]).strip():
@@ -249,7 +258,8 @@ class Renderer:
         lines: list[Text] = []
         for call in active[:_PREVIEW_CALLS]:
             lines += [] if self._last_call == call.id and not lines else [call_title(call.tool, call.arguments)]
-            lines += self._children(call) + [*self._steps(call), *_progress(call)][-1 if len(active) > 1 else 0 :]
+            lines += self._children(call.children)
+            lines += [*self._steps(call), *_progress(call)][-1 if len(active) > 1 else 0 :]
         if len(active) > _PREVIEW_CALLS:
             lines.append(cut("", f"… and {count(len(active) - _PREVIEW_CALLS, 'more call')}"))
         return paint(lines)

@@ -22,7 +22,7 @@ from .. import (
     open_runtime,
 )
 from .settings import Project, store_path
-from .terminal import clock, note, show_arguments
+from .terminal import clock, note, one_line, show_arguments
 
 _GENERATED_ID = re.compile("[0-9a-f]{20}")
 SHORTEST_PREFIX = 4
@@ -179,7 +179,21 @@ async def next_steps(session: Session) -> list[str]:
         lines.append("The last turn was a call, and failed. To run it anew, send it again.")
     elif info.status == "error":
         lines.append(f"The last turn failed. To ask the model again: pixir-py retry {id}")
+    if turn.turn is None and await has_stopped_background(session, turn):
+        lines.append(f"No process runs its background work. To go on: pixir-py resume {id}")
     return lines
+
+
+async def has_stopped_background(session: Session, transcript: Transcript) -> bool:
+    """Whether a background child has lost its process, which its parent's log cannot tell."""
+    ids = {child.id for child in transcript.background}
+    children = await conversation.children(session) if ids else []
+    return any(child.id in ids and child.status in ("hibernated", "orphaned") for child in children)
+
+
+def what_is_left(transcript: Transcript) -> list[str]:
+    """A line for each background child, for a user who leaves."""
+    return [f"Left unfinished: {child.agent} ({one_line(child.prompt[:61], 60)})" for child in transcript.background]
 
 
 def _describe(wait: Wait) -> str:

@@ -5,6 +5,7 @@ import re
 import signal
 import sys
 from argparse import Namespace
+from contextlib import suppress
 from pathlib import Path
 
 import trio
@@ -16,6 +17,7 @@ from .. import (
     File,
     Image,
     InvalidInput,
+    NothingToResume,
     Session,
     SessionBusy,
     SessionInfo,
@@ -25,7 +27,16 @@ from .. import (
     conversation,
 )
 from .config import Config, agents_of, configure, defer
-from .sessions import find_session, next_steps, open_existing, open_store, session_to_continue
+from .sessions import (
+    find_session,
+    has_stopped_background,
+    info_of,
+    next_steps,
+    open_existing,
+    open_store,
+    session_to_continue,
+    what_is_left,
+)
 from .settings import Grants, store_path
 from .terminal import (
     Exit,
@@ -100,7 +111,10 @@ async def print_turn(session: Session, turn: int | None, *, as_json: bool) -> Ex
 
         async def interrupt_on_signal() -> None:
             async for _ in signals:
-                await conversation.interrupt(session, turn=turn)
+                printer.was_interrupted = True
+                if (await conversation.transcript(session, turns=1)).background:
+                    await conversation.stop(session)
+                await conversation.interrupt(session, turn=printer.transcript.turn or turn)
 
         try:
             async with trio.open_nursery() as nursery:
@@ -111,28 +125,56 @@ async def print_turn(session: Session, turn: int | None, *, as_json: bool) -> Ex
         except* BrokenPipeError:
             await conversation.interrupt(session, turn=turn)
             raise
+    left = await conversation.transcript(session, turns=1)
+    for line in what_is_left(left):
+        note(line)
     if result.status in ("error", "interrupted"):
         note(f"pixir-py: {with_flags(result.explain())}")
-    elif result.status != "done":
+    elif result.status == "done" and printer.was_interrupted:
+        return Exit.INTERRUPTED
+    elif result.status != "done" or left.background:
         for line in await next_steps(session) or [result.explain()]:
             note(line)
+        return Exit.STOPPED
     elif why := cut_short(result.finish):
         note(f"pixir-py: {why}")
         return Exit.ERROR
     elif printer.has_stray_text and not sys.stdout.isatty():
         note("pixir-py: The output has text from a failed request before the answer. `pixir-py show` has the answer.")
         return Exit.ERROR
-    return _EXITS.get(result.status, Exit.STOPPED)
+    return _EXITS[result.status]
 
 
 async def _run_out(session: Session, turn: int | None, printer: "_Printer") -> TurnResult:
-    """Wait for the turn, and through its short sleeps."""
+    """Wait for the turn, through its short sleeps, and then for the turns that its background children cause."""
     while True:
         result = await conversation.wait(session, turn=turn, on_event=printer.show, idle_timeout=None)
-        if not printer.transcript.wakes_at or printer.transcript.is_on_hold:
+        if printer.transcript.wakes_at and not printer.transcript.is_on_hold:
+            async with conversation.subscribe(session, after=printer.transcript.seq) as events:
+                await anext(events)
+        elif result.status != "done" or not (turn := await _woken_turn(session, printer.transcript.seq)):
             return result
-        async with conversation.subscribe(session, after=printer.transcript.seq) as events:
-            await anext(events)
+
+
+async def _woken_turn(session: Session, seq: int) -> int | None:
+    """Wait for the first turn after event `seq` that an agent's message begins. `None` once none is to come."""
+    transcript = await conversation.transcript(session, turns=1)
+    if await has_stopped_background(session, transcript):
+        with suppress(NothingToResume):
+            await conversation.resume(session, asker=defer)
+    if transcript.background:
+        note(f"(Waiting for {', '.join(child.agent for child in transcript.background[:5])} in the background.)")
+    async with conversation.subscribe(session, after=seq) as events:
+        # A child's end and its message are two events of one append.
+        while transcript.expects_message or seq < (await info_of(session)).seq:
+            transcript.apply(event := await anext(events))
+            seq = event.seq or seq
+            if event.type == "turn_started":
+                if event.source == "agent":
+                    return event.turn
+                if not transcript.expects_message:
+                    break
+    return None
 
 
 class _Printer:
@@ -148,6 +190,7 @@ class _Printer:
         """By call id. A step stands further in than its workflow."""
         self._mid_message = self._mid_line = False
         self._has_text = trio.Event()
+        self.was_interrupted = False
         self.has_stray_text = False
         """Text was printed, and then taken back."""
 

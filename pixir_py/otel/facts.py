@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from attrs import define, field
-from opentelemetry.trace import SpanContext
+from opentelemetry.trace import Span, SpanContext
 
 from .. import Event, PixirError, Runtime, Session, events
 from ..aio import conversation
@@ -21,6 +21,9 @@ class Facts:
     agent: str = "unknown"
     parent: tuple[str, str] | None = None
     """The session and the call that the open turn works for."""
+    is_in_background: bool = False
+    background: dict[str, Span] = field(factory=dict)
+    """By the id of each background child that this worker has seen begin: the span of its call."""
     turn: int | None = None
     model: str | None = None
     """The open turn's own choice. It is empty if that is an object, which no event names."""
@@ -46,6 +49,9 @@ class Facts:
             case events.SessionCreated():
                 self.agent = event.agent
                 self.parent = (event.spawn.parent, event.spawn.call_id) if event.spawn else None
+                self.is_in_background = bool(event.spawn and event.spawn.background)
+            case events.ChildReported(status="ended"):
+                self.background.pop(event.child, None)
             case events.AgentChanged():
                 self.agent = event.agent
             case events.TurnStarted():
@@ -107,6 +113,9 @@ class Sessions:
         facts.seq, facts.turn = first.seq or 0, first.turn
         self._remember(first.session_id, facts)
         return facts
+
+    def call_span(self, session_id: str, child_id: str) -> Span | None:
+        return self._known[session_id].background.get(child_id) if session_id in self._known else None
 
     async def of_parent(self, session_id: str, call_id: str) -> Facts:
         facts = self._known.get(session_id)

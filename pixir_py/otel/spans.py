@@ -74,10 +74,13 @@ class Recorder:
 
     async def _open(self, session_id: str, facts: Facts, event: Event) -> _Turn:
         """A turn's span, and one for each call that it is waiting for. A child's go under its parent's call."""
-        parent = await self._parent_with_call(*facts.parent, event) if facts.parent else None
+        parent = above = None
+        if facts.parent and facts.is_in_background:  # Its call has ended, and a span may outlast its parent.
+            above = self._sessions.call_span(facts.parent[0], session_id)
+        elif facts.parent and (parent := await self._parent_with_call(*facts.parent, event)):
+            above = parent.calls[facts.parent[1]]
         callers = map(_span_named, dict.fromkeys([getattr(event, "traceparent", None), facts.traceparent]))
         links = [Link(context) for context in (*callers, facts.last_span) if context and context.is_valid]
-        above = parent.calls[facts.parent[1]] if parent and facts.parent else None
         about: _Attributes = {"gen_ai.agent.name": facts.agent, **facts.labels}
         span = self._start(above, session_id, event, f"invoke_agent {facts.agent}", about, links)
         turn = self._turns[session_id] = _Turn(session_id, facts.turn, facts, span, parent)
@@ -111,6 +114,8 @@ class Recorder:
             span = turn.calls.pop(event.call_id)
             self._set_text(span, "gen_ai.tool.call.result", event.text)
             _end(span, event, "tool_error" if event.is_error else None)
+        elif event.type == "delegated" and event.background and event.call_id in turn.calls:
+            turn.facts.background |= {child.id: turn.calls[event.call_id] for child in event.children}
         elif event.type == "turn_steered" and (caller := _span_named(event.traceparent)):
             turn.span.add_link(caller)
         elif event.type == "agent_changed":

@@ -1,4 +1,6 @@
-"""Workflows and hosted tools under the official client."""
+"""Workflows, hosted tools and background children under the official client."""
+
+import os
 
 from tests.acp.support import editing, on_asyncio
 from tests.acp.test_editor import output
@@ -40,3 +42,23 @@ async def test_hosted_calls_are_calls_and_a_source_is_no_link(model):
         await editor.prompt("Weather?")
         assert [(x["title"], x["kind"]) for x in editor.calls()] == [('web_search `{"query": "Oslo"}`', "search")]
         assert editor.said() == "Sun.\n\nSources:\n- `https://example.org/\\x1b[2J\\n Weather`\n\n"
+
+
+@on_asyncio
+async def test_a_background_child_asks_and_wakes_its_parent_outside_any_prompt(model, monkeypatch):
+    monkeypatch.setenv("GATE", gate := os.path.abspath("gate"))
+    async with editing(*OFFICE) as editor:
+        id = await editor.new()
+        assert await editor.prompt("scout refund") == "end_turn"
+        await editor.asked.get()
+        assert await editor.prompt("hello") == "end_turn"
+        editor.will("allow_once")
+        await editor.until(lambda: editor.said().endswith("heard: found it"))
+        assert [x["status"] for x in editor.calls()] == ["completed", "completed"]
+        assert "[agent] The background child" in editor.said("user_message_chunk")
+        await editor.prompt("scout look")
+    os.mkdir(gate)
+    async with editing(*OFFICE) as editor:
+        await editor.load(id)
+        await editor.prompt("hello")
+        await editor.until(lambda: editor.said().count("heard: found it") == 2)

@@ -31,6 +31,7 @@ from pixir_py.server import bearer, create_app
 from pixir_py.testing import ScriptedProvider, call, serve_model
 from pixir_py.tools import timer_tools
 from tests import office
+from tests.conversation.test_background import team as background_team
 from tests.conversation.test_tree import Team, until_asked
 from tests.otel.test_otel import observed
 from tests.support import add, chatting, echo, python, until
@@ -270,3 +271,11 @@ async def test_steps_sit_under_their_workflow_after_each_pause():
     inside = ["settle/ask_user", "settle/count", "settle/count/double", "settle/flow.sleep", "settle/refund"]
     inside += ["settle", "both", "both/flow.ask", "both/flow.ask/junior"]
     assert set(paths(spans)) == {"billing", *(f"billing/{path}" for path in inside)}
+
+
+async def test_a_background_childs_span_sits_under_its_call_and_outlasts_the_turn(clock):
+    async with traced(SimpleNamespace(open=background_team)) as (root, spans):
+        await conversation.run(root, "start 5")
+        await until(root, "turn_ended", 2)
+    assert paths(spans) == ["boss", "boss", "boss/start", "boss/start/scout"]
+    assert [span.attributes["pixir.turn.source"] for span in turns(spans)] == ["user", "agent"]

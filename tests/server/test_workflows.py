@@ -1,4 +1,4 @@
-"""Workflows and hosted tools over HTTP, and in both web kits under their official clients."""
+"""Workflows, hosted tools and background children over HTTP, and under both web kits' official clients."""
 
 from contextlib import asynccontextmanager
 
@@ -150,3 +150,29 @@ async def test_ag_ui_gets_hosted_calls_and_links_only_to_the_web(node, library):
         found = page["messages"][1]["metadata"]
         assert found["hostedCalls"] == [{"name": "web_search", "arguments": '{"query": "Oslo"}'}]
         assert [x.get("url") for x in found["sources"]] == ["https://example.org/a", None]
+
+
+async def test_both_kits_are_told_of_background_work_and_load_the_turn_that_it_begins(node, monkeypatch, tmp_path):
+    monkeypatch.setenv("GATE", str(gate := tmp_path / "gate"))
+    async with served() as (http, session):
+        chat = await Client.open(node, "ai", http.base_url.join("ai-sdk"))
+        agent = await Client.open(node, "@ag-ui/client", http.base_url.join("ag-ui"), id="a")
+        page = await chat.sendMessage({"text": "scout look"})
+        assert [(x["agent"], x["task"]) for x in page["data"][-1]["data"]] == [("scout", "look")]
+        for prompt in "scout look", "hello":
+            page = await ag_ui.say(agent, prompt)
+            assert ag_ui.outcome(page) == {"type": "success"} and page["events"][-2]["name"] == "background"
+        gate.touch()
+        await ai_sdk.until(session, "turn_ended", 2)
+        await ai_sdk.until(Session(session.runtime, "a"), "turn_ended", 3)
+        loaded = (await Client.open(node, "ai", http.base_url.join("ai-sdk"), load=True)).page
+        for messages in loaded["messages"], (await agent.runAgent())["messages"]:
+            assert messages[-2]["metadata"] == {"source": "agent"} and "heard: found it" in str(messages[-1])
+
+        await chat.sendMessage({"text": "scout refund"})
+        await chat.sendMessage({"text": "wait_for_children"})
+        page = await approve(chat)
+        assert ai_sdk.shown(page)[-1][1:] == ["refund output-available", "heard: found it"]
+        await ag_ui.say(agent, "scout refund")
+        await ag_ui.say(agent, "wait_for_children")
+        assert (await ag_ui.answer(agent, {"approved": True}))["messages"][-1]["content"] == "heard: found it"

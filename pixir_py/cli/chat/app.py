@@ -13,7 +13,7 @@ from rich.text import Text
 from ... import InvalidInput, PixirError
 from ...tools import ask_user
 from ..config import Config, configure
-from ..sessions import open_store, session_to_continue
+from ..sessions import open_store, session_to_continue, what_is_left
 from ..settings import Grants, ask_for_trust, store_path
 from ..styled_text import count, cut, paint
 from ..terminal import Exit, clock, note, one_line
@@ -68,6 +68,8 @@ async def chat(args: Namespace) -> Exit:
                 keyboard.close()
                 nursery.cancel_scope.cancel()
         if not await shown.discard_if_unused():
+            for line in what_is_left(shown.renderer.transcript):
+                note(line)
             note(f"To go on: pixir-py --session {shlex.quote(shown.session.id)}")
     return Exit.DONE
 
@@ -146,6 +148,7 @@ def _status_lines(chat: Chat) -> str:
     question, activity = chat.keyboard.question, chat.activity
     for_programs = [wait for wait in chat.waits() if not is_for_the_user(wait)]
     lines = [cut("● ", f"{wait.tool} waits for its result: {wait.id}") for wait in for_programs[:_MOST_LISTED]]
+    lines += [] if chat.background_is_stopped else chat.renderer.background_lines()
     lines += [*(cut("Not read yet: ", x.text) for x in chat.renderer.transcript.queue[-_MOST_LISTED:]), Text()]
     if activity:
         lines += activity.lines()
@@ -168,6 +171,8 @@ def _next_step(chat: Chat) -> list[Text]:
         return [Text(f"… waiting{until}. Esc ends the turn.")]
     if status in _STOPPED:
         return [Text(f"{_STOPPED[status]} A message or /retry goes on with it; Esc ends it.", "yellow")]
+    if chat.background_is_stopped:
+        return [Text("Background work is paused. A message or /retry goes on with it; /stop ends it.", "yellow")]
     return []
 
 

@@ -75,10 +75,17 @@ async def _expand(chat: Chat, back: str) -> None:
 
 @_command("/retry", "go on with a turn that failed, was interrupted or lost its process")
 async def _retry(chat: Chat, _: str) -> None:
-    if chat.renderer.transcript.turn is None:
+    if chat.renderer.transcript.turn is None and not chat.background_is_stopped:
         await conversation.retry(chat.session, **await chat.turn_options())
     else:
-        await conversation.resume(chat.session, asker=chat.grants.allow_or_defer)
+        await chat.resume()
+
+
+@_command("/stop", "end the turn, and all that works in the background")
+async def _stop(chat: Chat, _: str) -> None:
+    chat.background_is_stopped = False
+    await conversation.stop(chat.session)
+    chat.renderer.say("Stopped.")
 
 
 @_command("/decline", "give no answer to the open question")

@@ -11,11 +11,11 @@ import trio
 from attrs import define, evolve, field
 from rich.text import Text
 
-from ... import Event, InvalidInput, PixirError, Session, SessionInfo, Timer, Wait, conversation
+from ... import Event, InvalidInput, NothingToResume, PixirError, Session, SessionInfo, Timer, Wait, conversation
 from ...tools import MCPServer, Tool
 from ..config import Config, shell_flags_of
 from ..renderer import Renderer
-from ..sessions import info_of, project_elsewhere
+from ..sessions import has_stopped_background, info_of, project_elsewhere
 from ..settings import Grants
 from ..styled_text import cut, output_lines
 from ..terminal import login, one_line
@@ -118,6 +118,8 @@ class Chat:
     """The model's context window, in tokens."""
     timers: Sequence[Timer] = ()
     last_event_type: str = ""
+    background_is_stopped: bool = False
+    """The session was opened with background children that no process runs."""
     activity: Activity | None = None
     _following: trio.CancelScope = field(factory=trio.CancelScope)
     _asking: trio.StrictFIFOLock = field(factory=trio.StrictFIFOLock)
@@ -143,10 +145,15 @@ class Chat:
             self.keyboard.put_back(prompt)
             raise
         self.attached = Attachments(self.config.store)
-        if (info := await info_of(self.session)).status in ("hibernated", "orphaned"):
-            await conversation.resume(self.session, asker=self.grants.allow_or_defer)
+        if (info := await info_of(self.session)).status in ("hibernated", "orphaned") or self.background_is_stopped:
+            with suppress(NothingToResume):
+                await self.resume()
         if not info.title:
             await self._set_title()
+
+    async def resume(self) -> None:
+        self.background_is_stopped = False
+        await conversation.resume(self.session, asker=self.grants.allow_or_defer)
 
     def attach(self, path: Path, attached: Attachments) -> None:
         if notice := attached.add(path):
@@ -242,6 +249,8 @@ class Chat:
         session = await config.start(runtime, id, notes.append)
         if session.id != self.session.id:
             await self.end_running_turn()
+            if self.renderer.transcript.background and not self.background_is_stopped:
+                notes.append(f"The background work of session {self.session.id} goes on until you leave.")
             self._following.cancel()
             await self.discard_if_unused()
             self.made_session = id is None
@@ -289,6 +298,7 @@ class Chat:
         self._look_up_model(info)
         self.renderer.say(f"{info.agent} · session {info.id} · {info.workspace} · /help")
         self.renderer.recap(timeline)
+        self.background_is_stopped = await has_stopped_background(session, self.renderer.transcript)
         for note in notes:
             self.renderer.say(note, "yellow")
         await self._nursery.start(self._follow, self._following)

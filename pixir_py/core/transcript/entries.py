@@ -29,6 +29,10 @@ class Prompt:
     files: tuple[File, ...] = ()
     source: Source = "user"
     request_id: str | None = None
+    sender: str | None = None
+    """For a message from an agent: the session that sent it, which may be a background child."""
+    call_id: str | None = None
+    """For such a message: the call that caused it."""
 
 
 @frozen(kw_only=True)
@@ -58,7 +62,9 @@ class Child:
     waits: tuple[Wait, ...] = ()
     answer: str | None = None
     outcome: Literal["done", "failed", "stopped"] | None = None
-    """`stopped` if its call ended first, as by an interrupt."""
+    """`stopped` if it was no longer wanted, as after an interrupt."""
+    background: bool = False
+    """It outlasts its call, and its answer comes as a `Prompt`."""
     reviews: tuple[Wait, ...] = ()
     """Every review that it or a descendant has asked for. The log of the session that asked has the decision."""
 
@@ -94,7 +100,7 @@ class Call:
     def waits(self) -> list[Wait]:
         """All that the call needs from outside now: its own wait, and its descendants'. A step has its own."""
         own = [self.wait] if self.wait else []
-        return [] if self.result else own + [wait for child in self.children for wait in child.waits]
+        return own + [wait for child in self.children if child.outcome is None for wait in child.waits]
 
 
 @frozen
@@ -167,19 +173,28 @@ def call_after(call: Call, event: e.Event) -> Call:
         case e.ResultResolved():
             return evolve(call, status="running", wait=None)
         case e.Delegated():
-            return evolve(call, children=tuple(Child(id=x.id, agent=x.agent, prompt=x.prompt) for x in event.children))
-        case e.ChildReported():
-            return evolve(
-                call, children=tuple(_reported(x, event) if x.id == event.child else x for x in call.children)
-            )
+            return evolve(call, children=tuple(new_child(x, event) for x in event.children))
+        case e.ChildReported() | e.ChildStopped():
+            children = (child_after(x, event) if x.id == event.child else x for x in call.children)
+            return evolve(call, children=tuple(children))
         case e.ToolResult():
             call = evolve(call, status="failed" if event.is_error else "done", result=event, wait=None, progress="")
-            call = evolve(call, children=tuple(evolve(x, outcome=x.outcome or "stopped") for x in call.children))
+            call = evolve(call, children=tuple(x if x.background else _stopped(x) for x in call.children))
             return evolve(call, status="denied") if call.decision and not call.decision.approved else call
     return call
 
 
-def _reported(child: Child, report: e.ChildReported) -> Child:
+def new_child(planned: e.Child, origin: e.Delegated) -> Child:
+    return Child(id=planned.id, agent=planned.agent, prompt=planned.prompt, background=origin.background)
+
+
+def _stopped(child: Child) -> Child:
+    return evolve(child, outcome=child.outcome or "stopped")
+
+
+def child_after(child: Child, report: e.ChildReported | e.ChildStopped) -> Child:
+    if isinstance(report, e.ChildStopped):
+        return _stopped(child)
     waits, known = report.waits, {review.id for review in child.reviews}
     if report.ended_waits is not None:
         gone = set(report.ended_waits)
@@ -216,6 +231,8 @@ def _wording(event: e.Event) -> tuple[NoticeTopic, str] | None:
             return "retry", "The answer did not have the form that was asked for."
         case e.Compacted():
             return "summary", "Older messages were replaced by a summary."
+        case e.MessagesHeld(reason="wakeups"):
+            return "trouble", "Agents have sent many messages in a row. The rest wait for the next prompt."
         case e.TurnOrphaned():
             return "trouble", "This turn has lost its worker."
         case e.TurnPaused(error=error) if error:

@@ -12,7 +12,22 @@ from ..messages import NO_USAGE, Finish, Message, ToolCall, TurnError, Usage
 from ..records import SessionStatus, Wait
 from ..state import State
 from . import entries as types
-from .entries import Call, Change, Entry, Field, Kind, Outline, Prompt, Reply, call_after, new_call, notice_of
+from .entries import (
+    Call,
+    Change,
+    Child,
+    Entry,
+    Field,
+    Kind,
+    Outline,
+    Prompt,
+    Reply,
+    call_after,
+    child_after,
+    new_call,
+    new_child,
+    notice_of,
+)
 
 _FIELDS: tuple[Field, ...] = ("reasoning", "text")
 _OUTLINED_STEPS = 10
@@ -103,6 +118,9 @@ class Standing:
     endings: dict[int | None, e.TurnEnded] = Factory(dict)
     state: dict[str, Any] = Factory(dict)
     usage: Usage = NO_USAGE
+    background: dict[str, Child] = Factory(dict)
+    """Kept apart from their calls, which an edit or a partial load may leave out."""
+    messages_held: bool = False
 
     def is_queued(self, turn: int | None) -> bool:
         """Whether this turn has yet to start."""
@@ -113,6 +131,17 @@ class Standing:
         match event:
             case e.TurnQueued() | e.TurnSteered():
                 self.queue.insert(0 if getattr(event, "first", False) else len(self.queue), prompt_of(event))
+            case e.MessageReceived():
+                self.queue.append(_message(event))
+                self.messages_held = False
+            case e.MessagesHeld():
+                self.messages_held = True
+            case e.Delegated(background=True):
+                self.background |= {child.id: new_child(child, event) for child in event.children}
+            case e.ChildReported() | e.ChildStopped() if event.child in self.background:
+                self.background[event.child] = child_after(self.background[event.child], event)
+                if self.background[event.child].outcome:
+                    del self.background[event.child]
             case e.TurnStarted() | e.TurnClaimed():
                 self.status, self.turn, self.pause = "running", event.turn, None
             case e.AssistantMessage() | e.ToolResult() if self.status == "orphaned":
@@ -129,8 +158,19 @@ class Standing:
             case e.Snapshot():
                 self.status, self.turn, self.pause = _STATUS_AFTER[event.last_ending], None, None
                 self.queue, self.state, self.usage = list(map(prompt_of, event.queue)), event.state or {}, event.usage
+                self.queue += map(_message, event.agent_messages)
+                self.messages_held = event.messages_held
+        if isinstance(event, e.TurnStarted | e.UserMessage) and event.source != "agent":
+            self.messages_held = False
         if isinstance(event, e.TurnStarted | e.UserMessage | e.InputWithdrawn):
             self.queue = [prompt for prompt in self.queue if prompt.id != event.input_id]
+
+
+def _message(event: e.MessageReceived) -> Prompt:
+    """A message from an agent, while it has no turn."""
+    return Prompt(
+        id=event.input_id, turn=0, text=event.text, source="agent", sender=event.from_session, call_id=event.call_id
+    )
 
 
 class Transcript:
@@ -159,6 +199,7 @@ class Transcript:
         self._outlined_ids: dict[str, list[str]] = {}
         """By the id of the outermost call that they are inside."""
         self._standing = Standing()
+        self._works_for_parent = False
 
     @classmethod
     def _of_log_end(cls, events: Sequence[e.DurableEvent], state: State) -> "Transcript":
@@ -181,6 +222,13 @@ class Transcript:
         transcript = folded(0 if is_whole else length - (len(folded(too_many)._history or ()) - too_many))
         standing, steering = transcript._standing, state.turn.inbox if state.turn else ()
         standing.queue = [*map(transcript._prompt_of, steering), *map(transcript._prompt_of, state.queue)]
+        standing.queue += map(_message, state.agent_messages)
+        standing.messages_held, folded_children = state.messages_held, standing.background
+        standing.background = {
+            x.id: folded_children.get(x.id)
+            or evolve(new_child(x.planned, x.origin), status=x.status, waits=tuple(detached(list(x.waits.values()))))
+            for x in state.background_children
+        }
         standing.state, standing.usage = detached(state.app_state), state.total_spent.usage
         return transcript
 
@@ -252,7 +300,7 @@ class Transcript:
         pause = self._standing.pause
         if pause is None or self.status != "waiting":
             return False
-        return (self.wakes_at or 0) > pause.time + _SHORT_SLEEP or any(x.waits for x in self._open_calls.values())
+        return (self.wakes_at or 0) > pause.time + _SHORT_SLEEP or bool(self.waits)
 
     @property
     def obstacle(self) -> TurnError | None:
@@ -262,7 +310,7 @@ class Transcript:
     @property
     def queue(self) -> list[Prompt]:
         """The prompts that the model has not been given, in the order it will get them. `withdraw` takes their ids."""
-        return sorted(self._standing.queue, key=lambda prompt: prompt.turn != self.turn)
+        return sorted(self._standing.queue, key=lambda prompt: (prompt.turn == 0, prompt.turn != self.turn))
 
     @property
     def open_calls(self) -> list[Call]:
@@ -272,7 +320,21 @@ class Transcript:
     @property
     def waits(self) -> list[Wait]:
         """The decisions and results that the session and its descendants need from outside."""
-        return [wait for call in self.open_calls for wait in call.waits]
+        return [wait for call in self.open_calls for wait in call.waits] + [
+            wait for child in self.background for wait in child.waits
+        ]
+
+    @property
+    def background(self) -> list[types.Child]:
+        """The background children that have not ended."""
+        return list(self._standing.background.values())
+
+    @property
+    def expects_message(self) -> bool:
+        """Whether an agent's message will be read with no help from outside: it is here, or its child is at work."""
+        if any(child.status != "hibernated" and not child.waits for child in self.background):
+            return True
+        return not self._standing.messages_held and any(prompt.source == "agent" for prompt in self._standing.queue)
 
     @property
     def state(self) -> dict[str, Any]:
@@ -356,7 +418,7 @@ class Transcript:
     def _durable(self, event: e.Event) -> Iterator[Change]:
         match event:
             case e.SessionCreated():
-                self._history = []
+                self._history, self._works_for_parent = [], event.spawn is not None
             case e.TurnStarted(retry=False) | e.UserMessage():
                 yield from self._drop_draft()
                 yield from self._add_prompt(event)
@@ -378,6 +440,11 @@ class Transcript:
                 yield from self._change_call(event)
         if notice := notice_of(event):
             yield self._put("added", notice)
+        if isinstance(event, e.TurnEnded) and event.turn == 1 and self._works_for_parent:
+            for child in self.background:  # They end with the work for the parent, and no event says so.
+                stopped = e.ChildStopped(child=child.id)
+                yield from self._change_call(stopped)
+                self._standing.apply(stopped, self._prompt_of)
 
     def _put(self, kind: Kind, entry: Entry) -> Change:
         self._entries[entry.id] = entry
@@ -404,8 +471,9 @@ class Transcript:
         if isinstance(event, e.TurnStarted):
             prompt = self._prompt_of(event)
         else:
-            request_id = next((x.request_id for x in self._standing.queue if x.id == event.input_id), None)
-            prompt = evolve(self._prompt(event.input_id, event.text, event), turn=event.turn, request_id=request_id)
+            prompt = evolve(self._prompt(event.input_id, event.text, event), turn=event.turn)
+        if pending := next((x for x in self._standing.queue if x.id == event.input_id), None):
+            prompt = evolve(prompt, request_id=pending.request_id, sender=pending.sender, call_id=pending.call_id)
         self._extend_history(prompt.id)
         yield self._put("added", prompt)
 

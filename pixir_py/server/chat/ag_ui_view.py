@@ -246,6 +246,8 @@ class AgentView:
             case "added" | "updated" | "finished", Transcript.Call(parent=str()) as step:
                 for id, outline in self._outlines.news_of(step):
                     yield {"type": "ACTIVITY_SNAPSHOT", "messageId": id, "activityType": "steps", "content": outline}
+            case "updated", Transcript.Call(result=result) if result and id not in self._calls:
+                pass  # A background child has reported, whose call is older than the messages that were compared.
             case "added" | "updated" | "finished", Transcript.Call() as call if (
                 call.status != "pending" or call.decision
             ):
@@ -291,7 +293,7 @@ class AgentView:
                 yield {"type": "SUBAGENT_STARTED", **named, "parentToolCallId": call.id}
             elif self._children[child.id] is None:
                 continue
-            self._children[child.id] = None if call.result or child.status == "ended" else child
+            self._children[child.id] = None if child.outcome else child
             if self._children[child.id] is None:
                 answer = {} if child.answer is None else {"result": child.answer}
                 yield {"type": "SUBAGENT_FINISHED", "subagentRunId": child.id, **answer}
@@ -303,8 +305,6 @@ class AgentView:
     # Endings
 
     def pause(self) -> Chunks:
-        for child in filter(None, self._children.values()):
-            yield {"type": "SUBAGENT_FINISHED", "subagentRunId": child.id, "outcome": {"type": "suspended"}}
         waits = self._thread.transcript.waits
         for_page = [x for x in waits if x.kind == "result" and x.tool in self._page_tools and x.call_id in self._calls]
         if interrupts := [self._interrupt(wait) for wait in waits if wait not in for_page]:
@@ -335,6 +335,10 @@ class AgentView:
 
     def _finish(self, outcome: Json) -> Chunks:
         yield from self._close()
+        for child in filter(None, self._children.values()):
+            yield {"type": "SUBAGENT_FINISHED", "subagentRunId": child.id, "outcome": {"type": "suspended"}}
+        if children := self._thread.background():
+            yield {"type": "CUSTOM", "name": "background", "value": children}
         yield {"type": "RUN_FINISHED", **self._run, "outcome": outcome}
 
     def fail(self, code: str, message: str) -> Chunks:

@@ -371,6 +371,8 @@ class UIMessageView:
     # Endings
 
     def end(self, ending: TurnEnded | None) -> Chunks:
+        if children := self._thread.background():
+            yield {"type": "data-background", "data": children, "transient": True}
         if ending and ending.error:
             yield from self.fail(ending.error.code, ending.error.message)
             return

@@ -121,7 +121,10 @@ class _Follower:
                 if self._has_begun:
                     await self._show_changes(self._order.let_pass(changes))
                     await self._show(self._view.state(event.state) if event.type == "state_changed" else ())
-                    await self._show_descendants(change.entry for change in changes if change.kind == "finished")
+                    # A child that is stopped may report only after the stream, so its call's end counts too.
+                    ended = _children_of(change.entry for change in changes if change.kind == "finished")
+                    if children := [event.child] if event.type == "child_reported" else ended:
+                        await self._show_descendants(children)
                 if (last := await self._stop_or_go_on(event)) is not None:
                     return last
         await thread.access.info(thread.session.id)  # It raises if the session was deleted.
@@ -139,14 +142,14 @@ class _Follower:
         if not self._has_begun and not thread.is_queued(self._turn):
             self._has_begun, exchange = True, self._exchange_of_turn() or self._exchange
             await self._show(view.begin(exchange))
-            await self._show_descendants(exchange.answer if exchange else ())
+            await self._show_descendants()
         if self._has_begun and (self._turn is None or self._turn != transcript.turn):
             return view.end(transcript.ending(self._turn) if self._turn else None)
         if thread.is_waiting and not self._has_begun:
             raise SessionBusy(f"The message is queued, and the answer before it {thread.awaited}.")
         if thread.is_waiting:
             await self._show_changes(self._order.release())
-            await self._show_descendants(transcript.open_calls, with_waiting=True)
+            await self._show_descendants(with_waiting=True)
             if not transcript.waits:
                 text = f"The workflow {thread.awaited}."
                 asleep = Transcript.Notice(id="asleep", turn=self._turn, topic="timer", text=text, stored=False)
@@ -168,13 +171,16 @@ class _Follower:
             session = await thread.access.session_to_change(thread.session.id)
             await conversation.resume(session, **thread.access.as_answerer)
 
-    async def _show_descendants(self, entries: Iterable[Transcript.Entry], *, with_waiting: bool = False) -> None:
-        """The root's log has a descendant's waits, but only the descendant's has what became of those calls."""
-        if not (children := _children_of(entries)):
-            return
+    async def _show_descendants(self, children: list[str] | None = None, *, with_waiting: bool = False) -> None:
+        """The root's log has a descendant's waits, but only the descendant's has what became of those calls.
+
+        It looks under these `children`, or else under all, the newest first.
+        """
         root = self._thread.session
         waiting = {wait.call_id for wait in self._thread.transcript.waits if wait.session_id != root.id}
         wanted = self._view.foreign_calls(waiting) - (set() if with_waiting else waiting)
+        if wanted and children is None:
+            children = [child.id for child in reversed(await conversation.children(root))]
         while wanted and children:
             with suppress(SessionNotFound):
                 child = await conversation.transcript(Session(root.runtime, children.pop(0)))

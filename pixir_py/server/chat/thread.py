@@ -186,6 +186,12 @@ class Thread:
             return "waits for an approval or a result"
         return f"sleeps until {datetime.fromtimestamp(time, UTC):%Y-%m-%d %H:%M} UTC"
 
+    def background(self) -> list[Json]:
+        """The children that outlast a stream. By them a page knows that a turn which it did not begin is to come."""
+        return [
+            {"id": x.id, "agent": x.agent, "task": x.prompt, "status": x.status} for x in self.transcript.background
+        ]
+
     def is_queued(self, turn: int | None) -> bool:
         return turn != self.transcript.turn and any(prompt.turn == turn for prompt in self.transcript.queue)
 

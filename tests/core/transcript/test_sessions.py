@@ -67,6 +67,10 @@ async def act(session, chance):
         await chance.choice(actions)()
 
 
+def delegating(child):
+    return subagent(child), subagent(child, name="apart", background=True)
+
+
 async def reconnect(session, transcript, view, chance):
     """Subscribe over and over, as a page on a bad connection does, and sometimes from the start."""
     while True:
@@ -94,8 +98,10 @@ async def test_a_follower_a_reload_a_fork_and_a_vacuum_all_show_the_history(seed
     chance = random.Random(seed)
     own = [call("pay", amount=1), call("add", a=1, b=2), call("ask_user", question="Why?")]
     child = Agent("child", Erratic(chance, own), tools=[pay, add, ask_user])
-    model = Erratic(chance, [*own, call("settle"), call("child", task="Go."), call("missing")])
-    async with chatting(model, tools=[pay, add, ask_user, settle, subagent(child)], retry_for=60) as (session, _):
+    model = Erratic(
+        chance, [*own, call("settle"), call("child", task="Go."), call("apart", task="Go."), call("missing")]
+    )
+    async with chatting(model, tools=[pay, add, ask_user, settle, *delegating(child)], retry_for=60) as (session, _):
         live, view = Transcript(), View()
         async with trio.open_nursery() as nursery:
             nursery.start_soon(reconnect, session, live, view, random.Random(seed))
@@ -103,7 +109,7 @@ async def test_a_follower_a_reload_a_fork_and_a_vacuum_all_show_the_history(seed
                 await act(session, chance)
                 await trio.sleep(chance.choice([0, 0.15, 1]))
             await conversation.unschedule(session, "later")
-            await conversation.interrupt(session)
+            await conversation.stop(session)
             await trio.sleep(5)
             nursery.cancel_scope.cancel()
         assert await status(session) in ("finished", "error")
@@ -133,7 +139,7 @@ async def test_status_queue_and_waits_are_the_sessions_however_much_was_loaded(s
     chance = random.Random(seed)
     own = [call("pay", amount=1), call("add", a=1, b=2), call("ask_user", question="Why?")]
     child = Agent("child", Erratic(chance, own), tools=[pay, add, ask_user])
-    model = Erratic(chance, [*own, call("settle"), call("child", task="Go.")])
+    model = Erratic(chance, [*own, call("settle"), call("child", task="Go."), call("apart", task="Go.")])
 
     async def keep_up(transcript):
         async with conversation.follow(session, transcript, children=True) as updates:
@@ -141,7 +147,7 @@ async def test_status_queue_and_waits_are_the_sessions_however_much_was_loaded(s
                 assert event.session_id != session.id or event.seq in (None, transcript.seq)
 
     async with (
-        chatting(model, tools=[pay, add, ask_user, settle, subagent(child)], retry_for=60) as (session, _),
+        chatting(model, tools=[pay, add, ask_user, settle, *delegating(child)], retry_for=60) as (session, _),
         trio.open_nursery() as nursery,
     ):
         whole = Transcript()
