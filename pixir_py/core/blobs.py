@@ -135,8 +135,9 @@ def _map_stored(value: T, change: Callable[[Stored], Stored]) -> T:
         held = evolve(held, whole=change(held.whole))
     if getattr(held, "_sent", None):
         held = evolve(held, _sent=tuple(map(change, held._sent)))
-    if hasattr(held, "messages") and any(message.whole for message in held.messages):
-        held = evolve(held, messages=tuple(_map_stored(message, change) for message in held.messages))
+    for name in ("messages", "agent_messages") if hasattr(held, "messages") else ():
+        if any(message.whole for message in getattr(held, name, ())):
+            held = evolve(held, **{name: tuple(_map_stored(message, change) for message in getattr(held, name))})
     return held  # type: ignore[no-any-return]
 
 

@@ -316,6 +316,8 @@ class MessageReceived(BaseEvent):
     call_id: str
     options: Options = Options()
     """The permissions and the budget of the turn that caused it."""
+    whole: Stored | None = None
+    """Set if `text` is only an excerpt. `tool_result` gives all of it, by the `input_id`."""
 
 
 @frozen(kw_only=True)

@@ -207,14 +207,16 @@ def _start_turn(state: State, event: e.TurnStarted) -> Changes:
 
 
 def _prompt(state: State, text: str, event: e.TurnStarted | e.UserMessage, options: Options) -> Message:
-    sender = next((one.from_session for one in state.agent_messages if one.input_id == event.input_id), "")
+    sent = next((one for one in state.agent_messages if one.input_id == event.input_id), None)
     return Message(
         "user",
         text,
         images=event.images,
         files=event.files,
         source=event.source,
-        from_session=sender,
+        from_session=sent.from_session if sent else "",
+        call_id=sent.input_id if sent and sent.whole else "",
+        whole=sent.whole if sent else None,
         restrictions=options._restrictions(),
     )
 

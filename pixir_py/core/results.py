@@ -6,12 +6,12 @@ from typing import TypeVar
 
 from .._util.copies import changed
 from .blobs import id_of
-from .events import ResultResolved, ResultsCleared, ToolResult
+from .events import MessageReceived, ResultResolved, ResultsCleared, ToolResult
 from .messages import Message, Stored, ToolCall, size_of
 from .options import Limits
 from .state import OpenCall, State
 
-Result = TypeVar("Result", bound=ToolResult | ResultResolved | Message)
+Result = TypeVar("Result", bound=ToolResult | ResultResolved | MessageReceived | Message)
 
 READ_RESULT = "read_result"
 PART_CHARS = 1_000_000
@@ -43,12 +43,17 @@ def shortened(result: Result, chars: int) -> Result:
     whole = result.whole or stored(text)
 
     def notice(keep: int) -> str:
-        call = f'{READ_RESULT}(id="{result.call_id}", start={keep})'
+        call = f'{READ_RESULT}(id="{name_of(result)}", start={keep})'
         return f"[… {whole.chars - 2 * keep:,} of {whole.chars:,} characters left out: {call} …]"
 
     keep = (chars - len(notice(0)) - len(str(chars)) - 2) // 2
     excerpt = f"{text[:keep]}\n{notice(keep)}\n{text[-keep:]}" if keep > 0 else notice(0)
     return changed(result, text=excerpt, whole=whole)
+
+
+def name_of(result: Result) -> str:
+    """The id by which its whole text is read."""
+    return result.input_id if isinstance(result, MessageReceived) else result.call_id
 
 
 def has_excerpts(event: object) -> bool:

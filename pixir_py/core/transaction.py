@@ -9,6 +9,7 @@ from .events import (
     ChildReported,
     ChildStopped,
     DurableEvent,
+    MessageReceived,
     PermitGranted,
     ResultResolved,
     SessionCreated,
@@ -96,6 +97,8 @@ class Transaction:
                 call = state.turn.calls.get(event.call_id)
                 step = {"parent": call.step.parent} if call and call.step and event.type != "result_resolved" else {}
                 event = event if isinstance(event, ToolStarted) else results.fitted(event, call, self.limits)
+            elif isinstance(event, MessageReceived):
+                event = results.fitted(event, None, self.limits)
             event = blobs.take_stored(event, self.blobs)
             event = changed(event, session_id=state.id, seq=state.seq + 1, turn=turn, time=self.now, **step)
             self.state = apply(state, event)

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from .._util import jsonio
 from ..core import blobs, codec, results
-from ..core.events import DurableEvent, ToolResult
+from ..core.events import DurableEvent, MessageReceived, ToolResult
 from ..core.history import MOVED
 from ..core.messages import Message
 from ..core.options import Limits
@@ -72,10 +72,10 @@ async def result_text(store: Connection, state: State, call_id: str, *, steps: b
 
 
 def _among(messages: Sequence[Message], call_id: str) -> Message | None:
-    return next((x for x in messages if x.call_id == call_id and x.role == "tool" and x.text != MOVED), None)
+    return next((x for x in messages if x.call_id == call_id and x.text != MOVED), None)
 
 
-async def _in_log(store: Connection, info: SessionInfo, call_id: str) -> Message | ToolResult | None:
+async def _in_log(store: Connection, info: SessionInfo, call_id: str) -> Message | ToolResult | MessageReceived | None:
     """The newest version of a result. Only the records that name its call are decoded."""
     name, end = jsonio.dumps(call_id), info.seq
     while end >= info.first:
@@ -86,7 +86,7 @@ async def _in_log(store: Connection, info: SessionInfo, call_id: str) -> Message
             events += [codec.decode_event(x, info.id, seq) for seq, x in enumerate(records, cursor + 1) if name in x]
             cursor += len(records)
         for event in reversed(events):
-            if isinstance(event, ToolResult) and event.call_id == call_id:
+            if isinstance(event, ToolResult | MessageReceived) and results.name_of(event) == call_id:
                 return event
             if message := _among(getattr(event, "messages", ()), call_id):
                 return message

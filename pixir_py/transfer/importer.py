@@ -195,7 +195,7 @@ def _renamed(logs: list[Log], root_id: str) -> list[Log]:
 
 _INPUT_FIELDS: dict[type, str] = {
     **dict.fromkeys([e.TurnStarted, e.TurnQueued, e.TurnSteered, e.TimerSet, e.Child], "prompt"),
-    **dict.fromkeys([e.UserMessage, e.MemoryWritten, e.AnswerRejected], "text"),
+    **dict.fromkeys([e.UserMessage, e.MessageReceived, e.MemoryWritten, e.AnswerRejected], "text"),
     **dict.fromkeys([e.SessionCreated, e.SessionUpdated], "title"),
     **dict.fromkeys([e.SummarySet, e.Compacted, e.Snapshot], "summary"),
     **dict.fromkeys([e.ReviewDecided, e.TurnRated], "note"),
@@ -263,9 +263,11 @@ class _Screening:
     async def ask_hooks(self, log: Log) -> None:
         parts = list(parts_of(tuple(log.events)))
         calls = {part.id: part for part in parts if isinstance(part, ToolCall)}
-        wholes = {part.whole: part.call_id for part in parts if getattr(part, "whole", None)}
-        for whole, call_id in wholes.items() if (hooks := self._hooks[log.state.id]) else ():
-            given = Message("tool", results.text_of(log.texts.get(id, b"") for id in whole.blobs), call_id=call_id)
+        wholes = {
+            part.whole: given for part in parts if getattr(part, "whole", None) for _, given in _messages_in(part)
+        }
+        for whole, excerpt in wholes.items() if (hooks := self._hooks[log.state.id]) else ():
+            given = evolve(excerpt, text=results.text_of(log.texts.get(id, b"") for id in whole.blobs))
             if hooks and (screened := await screen_message(*hooks, given, calls)).text != given.text:
                 self._wholes[whole] = screened
         for part in parts:
@@ -300,7 +302,7 @@ class _Screening:
             if self._key(owner, screened := self._messages[self._key(owner, given)]) != self._key(owner, given):
                 changes |= _changes_for(part, name, screened)
         if hasattr(part, "whole") and (whole := self._wholes.get(part.whole)):
-            excerpt = results.shortened(evolve(whole, call_id=part.call_id), len(part.text))
+            excerpt = results.shortened(evolve(whole, call_id=results.name_of(part)), len(part.text))
             changes |= _changes_for(part, "text", excerpt) | {"whole": excerpt.whole}
         return evolve(part, **changes) if changes else part
 

@@ -16,13 +16,15 @@ from pixir_py import (
     ProviderError,
     conversation,
     open_runtime,
+    subagent,
     tool,
     transfer,
 )
+from pixir_py.providers import Reply
 from pixir_py.stores import JSONLStore, MemoryStore
 from pixir_py.testing import ScriptedProvider, call
 from pixir_py.tools import MCPServer, workspace_tools
-from tests.support import chatting, echo, onlooker, texts, timeline
+from tests.support import chatting, echo, onlooker, texts, timeline, until
 
 NEEDLE = "ERROR the disk caught fire é\ud800"
 LINES = [f"{number} all is well" for number in range(80_000)]
@@ -154,6 +156,33 @@ async def test_childrens_long_answers_are_whole_and_no_error():
         await conversation.chat(session := await conversation.start(runtime), "go")
         assert json.loads(await whole(session)) == [answer] * 2 and not model.requests[1].messages[-1].is_error
         assert max(len(json.dumps(event.to_json())) for event in await timeline(session)) < 40_000
+
+
+async def test_a_background_childs_long_answer_is_cut_and_can_be_read(tmp_path):
+    def look(request):
+        return call("read_result", id=re.search('id="(.*?)"', request.messages[-1].text)[1], pattern="ERROR")
+
+    async def answer(request):
+        await until(session, "turn_ended")
+        return Reply(LOG)
+
+    writer = subagent(Agent("writer", ScriptedProvider(answer)), background=True)
+    async with chatting([call("writer", task="Write."), "ok", look, echo], tools=[writer]) as (session, _):
+        await conversation.chat(session, "go")
+        await until(session, "turn_ended", 2)
+        (told,) = [message for message in await conversation.history(session) if message.source == "agent"]
+        assert len(told.text) <= 30_000 and "caught fire" in (await texts(session))[-1]
+        await conversation.vacuum(session)
+        assert (await conversation.tool_result(await conversation.fork(session), told.call_id)).endswith(LOG)
+        (path := tmp_path / "export.jsonl").write_text(await transfer.export_session(session))
+    async with open_runtime([Agent("helper", hooks=[RedactInput()])], store="memory:") as runtime:
+        screened = (await transfer.import_file(runtime, path)).session
+        assert "disk [redacted]" in await conversation.tool_result(screened, told.call_id)
+
+
+class RedactInput(Hooks):
+    def on_input(self, ctx, text):
+        return text.replace("caught fire", "[redacted]")
 
 
 class Redact(Hooks):
