@@ -248,6 +248,7 @@ async def _asking(question: Question, config: TurnConfig, state: State, call: Op
         text = await screen(config, state, "on_result", question.text, call.as_started(), ctx)
     except (Refuse, HookFailed) as error:
         raise ToolError(f"The tool's question was withheld, so the call stopped. {error.message}") from None
+    question = question.worded_as(text) if config.rules.screens_results else question
     wait = e.ResultRequested(
         call_id="",
         tool="ask_user",

@@ -67,6 +67,27 @@ class Question:
     """Plain JSON that is stored with the wait, and comes back with the answer."""
     expires_in: float | None = None
 
+    def worded_as(self, text: str) -> "Question":
+        """The question with the text that hooks have passed, and with no words in its form that this text lacks."""
+
+        def is_said(value: object) -> bool:
+            items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else None
+            return all(map(is_said, items)) if items is not None else str(value) in text
+
+        def pruned(schema: dict[str, Any]) -> dict[str, Any]:
+            kept = {key: value for key, value in schema.items() if key not in _WORDED_KEYWORDS or is_said(value)}
+            if "properties" in kept:
+                kept["properties"] = {name: pruned(field) for name, field in kept["properties"].items()}
+            return kept | ({"items": pruned(kept["items"])} if "items" in kept else {})
+
+        choices = self.choices if self.choices == ["yes", "no"] or is_said(self.choices) else []
+        return Question(
+            text=text, schema=pruned(self.schema), choices=choices, state=self.state, expires_in=self.expires_in
+        )
+
+
+_WORDED_KEYWORDS = ("title", "description", "default", "enum", "const", "oneOf", "anyOf")
+
 
 class Tool(Generic[P, R]):
     """A function that a model may call, made by `@tool`. Calling it calls the function, so it is easy to test."""

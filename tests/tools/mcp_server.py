@@ -3,10 +3,12 @@
 import os
 import sys
 from pathlib import Path
+from typing import Annotated, Literal
 
 import uvicorn
-from mcp.server.mcpserver import Context, Image, MCPServer
+from mcp.server.mcpserver import Context, Elicit, ElicitationResult, Image, MCPServer, Resolve
 from mcp.types import CallToolResult, TextContent, ToolAnnotations
+from pydantic import BaseModel, Field
 from starlette.responses import Response
 
 server = MCPServer("test", log_level="ERROR")
@@ -52,6 +54,42 @@ async def grow(ctx: Context) -> str:
     server.remove_tool("numbers")
     await (ctx.session.send_tool_list_changed() if "legacy" in sys.argv else ctx.notify_tools_changed())
     return "grew"
+
+
+class Trip(BaseModel):
+    city: str = Field(description="Where to, for card 4111?")
+    nights: int = Field(ge=1)
+    seat: Literal["aisle", "window"] = "aisle"
+
+
+class Nothing(BaseModel):
+    pass
+
+
+def which_trip() -> Elicit[Trip]:
+    return Elicit("Which trip?", Trip)
+
+
+def whether() -> Elicit[Nothing]:
+    return Elicit("Charge card 4111?", Nothing)
+
+
+@server.tool()
+def book(trip: Annotated[ElicitationResult[Trip], Resolve(which_trip)]) -> str:
+    """The SDK asks in the way of whichever protocol is in use."""
+    return f"{note('booked')} {trip.data}" if trip.action == "accept" else trip.action
+
+
+@server.tool()
+def charge(agreed: Annotated[ElicitationResult[Nothing], Resolve(whether)]) -> str:
+    return agreed.action
+
+
+@server.tool()
+def book_and_charge(
+    trip: Annotated[Trip, Resolve(which_trip)], agreed: Annotated[ElicitationResult[Nothing], Resolve(whether)]
+) -> str:
+    return f"{trip.city} {agreed.action}"
 
 
 def gateway(app):

@@ -102,10 +102,14 @@ def _plain_form(schema: Any) -> Any:
 
 
 def _describe_field(name: str, schema: Json, is_required: bool) -> str:
-    kind = " or ".join(_choices(schema.get("items", schema))) or schema.get("format") or schema.get("type", "text")
+    chosen = schema.get("items", schema)
+    titles = {str(one.get("const")): one.get("title") for one in chosen.get("oneOf") or chosen.get("anyOf") or ()}
+    choices = [f"{one} for {titles[one]}" if titles.get(one) else one for one in _choices(chosen)]
+    kind = " or ".join(choices) or schema.get("format") or schema.get("type", "text")
+    default = f", by default {schema['default']}" if schema.get("default") is not None else ""
     about = schema.get("description") or schema.get("title") or ""
     shown = "" if about.lower() == name.replace("_", " ").lower() else f": {about}"
-    return f"- {name} ({kind}{'' if is_required else ', optional'}){shown if about else ''}"
+    return f"- {name} ({kind}{default or ('' if is_required else ', optional')}){shown if about else ''}"
 
 
 def _choices(schema: Json) -> list[str]:
@@ -128,26 +132,30 @@ def _response(answer: str | None) -> Json:
 
 @define
 class Round:
-    """The questions of one `InputRequiredResult`, which are asked one at a time, and their answers so far."""
+    """What one request of a call tells the server of its earlier questions.
+
+    A server may ask several at once. They are put one at a time, and it asks again for those that it still lacks.
+    So no question is stored before the hooks have seen it.
+    """
 
     request_state: str | None = None
-    questions: list[tuple[str, Json]] = field(factory=list)
     responses: dict[str, Json] = field(factory=dict)
-
-    @classmethod
-    def asked_by(cls, result: Any) -> Self:
-        requests = result.input_requests or {}
-        if other := [one.method for one in requests.values() if one.method != "elicitation/create"]:
-            raise ToolError(f"The MCP server asked for {other[0]}, which is not offered, so the call stopped.")
-        return cls(result.request_state, [(key, _as_json(one.params)) for key, one in requests.items()])
+    unanswered: list[str] = field(factory=list)
+    """The keys of the questions that were asked together with those."""
 
     @classmethod
     def after(cls, state: Json, answer: str | None) -> Self:
-        (key, _), *rest = state["questions"]
-        return cls(state["request_state"], rest, state["responses"] | {key: _response(answer)})
+        key, *rest = state["unanswered"]
+        return cls(state["request_state"], state["responses"] | {key: _response(answer)}, rest)
 
-    def next_question(self, server: str) -> Question:
-        return _question(server, self.questions[0][1], jsonio.copy_plain(asdict(self)))
+    def question_in(self, result: Any, server: str) -> Question:
+        """The next question of the `InputRequiredResult` that this round got."""
+        requests = result.input_requests
+        if other := [one.method for one in requests.values() if one.method != "elicitation/create"]:
+            raise ToolError(f"The MCP server asked for {other[0]}, which is not offered, so the call stopped.")
+        rest = [key for key in self.unanswered if key in requests]
+        pending = Round(result.request_state, self.responses if rest else {}, rest or list(requests))
+        return _question(server, _as_json(requests[pending.unanswered[0]].params), jsonio.copy_plain(asdict(pending)))
 
 
 def _as_json(params: Any) -> Json:

@@ -306,6 +306,7 @@ class _Connection:
             client = Client(
                 streams,
                 message_handler=link.on_message,
+                elicitation_callback=partial(link.on_question, self._server.name),
                 cache=None,
                 validate_tool_results=False,
             )
@@ -391,7 +392,8 @@ class _Connection:
                 "The MCP server's question lapsed before its answer. The call may or may not have taken effect."
             )
         if isinstance(result, Question):
-            return result
+            hidden = self._redactor.hide(result.text)
+            return result if hidden == result.text else result.worded_as(hidden)
         parts = result_parts(result)
         text = "\n".join(part for part in parts if isinstance(part, str))
         if result.is_error:
@@ -401,14 +403,15 @@ class _Connection:
     async def _send_rounds(self, name: str, arguments: dict[str, Any], session_id: str, round: Round) -> Any:
         from mcp.types import InputRequiredResult
 
-        while not round.questions:
+        while True:
             live = LiveCall(session_id, self._tasks.waiting_calls)
             self._tasks.spawn(live.run, partial(self._send_or_resend, name, arguments, round))
             if not isinstance(result := await live.next_outcome(), InputRequiredResult):
                 return result
-            if not (round := Round.asked_by(result)).questions:  # the server is still at work
-                await trio.sleep(_POLL_SECONDS)
-        return round.next_question(self._server.name)
+            if result.input_requests:
+                return round.question_in(result, self._server.name)
+            round = Round(result.request_state)  # the server is still at work
+            await trio.sleep(_POLL_SECONDS)
 
     async def _send_or_resend(self, name: str, arguments: dict[str, Any], round: Round) -> Any:
         redaction.current.set(self._redactor)
