@@ -37,9 +37,13 @@ export function useWaitCards(waits) {
   });
 }
 
-// The cards of the first few `waits`, and of those of them that are `wanted`.
+// The cards of a few of the `waits`, and of those that are `wanted`. One that was shown stays for as long as it is open.
 export function WaitCards({ waits, wanted = [], sessionId }) {
-  const [cards] = useWaitCards([...wanted, ...waits.slice(0, CARDS)]);
+  const shown = useRef(new Set()).current;
+  const kept = waits.filter((wait) => shown.has(wait.id));
+  const fresh = waits.filter((wait) => !shown.has(wait.id)).slice(0, Math.max(0, CARDS - kept.length));
+  const [cards] = useWaitCards([...wanted, ...kept, ...fresh]);
+  for (const { item } of cards) shown.add(item.id);
   const hidden = waits.length - cards.filter((card) => !card.isGone).length;
   return html`
     <div class="cards">
