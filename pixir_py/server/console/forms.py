@@ -139,8 +139,8 @@ def entry(one: Entry, may_end: MayEnd, entries: Mapping[str, Entry]) -> Json:
 
 
 def prompt(one: Transcript.Prompt) -> Json:
-    attached = _attachments([*one.images, *one.files])
-    return {"text": one.text, "source": one.source, "request_id": one.request_id, "attachments": attached}
+    about = {"source": one.source, "sender": one.sender, "request_id": one.request_id}
+    return {"text": one.text, "attachments": _attachments([*one.images, *one.files]), **about}
 
 
 def _call(call: Transcript.Call, may_end: MayEnd) -> Json:
@@ -156,12 +156,16 @@ def _call(call: Transcript.Call, may_end: MayEnd) -> Json:
         "decision": decision and {key: getattr(decision, key) for key in ("approved", "by", "note", "time")},
         "waits": [] if result else [wait(one, may_end(one)) for one in call.waits],
         "progress": call.progress,
-        "children": [
-            {"id": x.id, "agent": x.agent, "prompt": x.prompt, "status": x.outcome or x.status} for x in call.children
-        ],
+        "children": list(map(_child, call.children)),
         "past_reviews": [wait(x, False) for child in call.children for x in child.reviews if x.id not in open_ids],
         "result": result and _result(result),
     }
+
+
+def _child(child: Transcript.Child) -> Json:
+    """How a background child stands may be told only on a later page, so its status is in the session's details."""
+    status = child.outcome or ("background" if child.background else child.status)
+    return {"id": child.id, "agent": child.agent, "prompt": child.prompt, "status": status}
 
 
 def step(call: Transcript.Call, may_end: MayEnd) -> Json:

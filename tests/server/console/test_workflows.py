@@ -85,7 +85,7 @@ def test_among_thousands_of_steps_a_failed_one_is_found_and_few_are_drawn(consol
 def test_background_children_are_seen_long_after_their_calls_and_their_messages_are_marked(console):
     page, log = console.page, console.log
     session = console.start("s", "Go.", steps=[[call("helper", task=x) for x in ("Pay.", "Look.", "Idle.")], "Begun."])
-    for number in range(25):
+    for number in range(21):
         conversation.run(session, f"turn {number}")
     console.open(session)
     at_work = page.get_by_label("In the background").get_by_role("link")
@@ -98,5 +98,13 @@ def test_background_children_are_seen_long_after_their_calls_and_their_messages_
     expect(at_work).to_have_count(0)
     messages = log.get_by_role("article", name="From an agent")
     expect(messages).to_have_count(3)
-    expect(messages.filter(has_text="Paid for order 5.")).to_contain_text("From an agent")
+    messages.filter(has_text="Paid for order 5.").get_by_role("link", name="From an agent").click()
+    expect(page.get_by_label("Call to refund")).to_contain_text("Approved by token")
     assert console.model.paid == [5]
+
+    console.open(console.start("other", "Go.", steps=[call("helper", task="Pay."), "Begun."]))
+    began = page.get_by_label("Call to helper")
+    expect(page.locator(".wait")).to_have_count(1)
+    expect(began.locator(".status")).to_have_text("Background")
+    console.button("Deny").click()
+    expect(began).to_contain_text(re.compile("Pay.Done.*refund Denied by token"))

@@ -1,5 +1,6 @@
 // A transcript's prompts, replies and notices.
 import { visible } from "../lib/format.js";
+import { sessionLink } from "../lib/route.js";
 import { Icon, html, useMemo } from "../lib/ui.js";
 import { Attachments } from "./attachments.js";
 import { Call } from "./call.js";
@@ -46,7 +47,7 @@ function Prompt({ entry, sessionId }) {
       ${source && html`
         <p class="caption">
           <${Icon} name=${icon} />
-          ${source}
+          ${entry.sender ? html`<a href=${sessionLink(entry.sender)}>${source}</a>` : source}
         </p>
       `}
       <${Attachments} sessionId=${sessionId} attachments=${entry.attachments} />

@@ -60,7 +60,8 @@ export function Filters({ counts, filters, setFilters, isStale }) {
         </select>
       </div>
       <div class="chips" role="group" aria-label="Filter by status and rating">
-        ${[undefined, ...statuses].map(chip)}${Object.entries(RATINGS).map(thumb)}
+        ${[undefined, ...statuses].map(chip)}
+        <span class="chips">${Object.entries(RATINGS).map(thumb)}</span>
       </div>
     </div>
   `;
