@@ -6,6 +6,7 @@ import trio
 from msgspec.structs import replace
 
 from .._util import jsonio
+from .._util.copies import changed
 from ..core import blobs, codec, results
 from ..core.events import DurableEvent, MessageReceived, ToolResult
 from ..core.history import MOVED
@@ -22,11 +23,10 @@ _BLOBS_PER_READ = 4
 
 async def prepared(result: Result, call: OpenCall | None, limits: Limits) -> Result:
     """A transaction fits each result itself. For a very large one, this does that beforehand, in a thread."""
-    if len(result.text) <= results.PART_CHARS:
-        return result
-    with trio.CancelScope(shield=True):  # the tool has run, so an interrupt should not lose its result
-        result = await trio.to_thread.run_sync(results.fitted, result, call, limits)
-    return result
+    if len(result.text) > results.PART_CHARS:
+        with trio.CancelScope(shield=True):  # the tool has run, so an interrupt should not lose its result
+            result = await trio.to_thread.run_sync(results.fitted, result, call, limits)
+    return result if (text := jsonio.join_surrogates(result.text)) is result.text else changed(result, text=text)
 
 
 async def put_blobs_ahead(store: Connection, commit: Commit, shared: set[str]) -> Commit:

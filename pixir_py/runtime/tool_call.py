@@ -333,8 +333,7 @@ async def screened(
         return evolve(result, text=WITHHELD, images=()), [ending_for(error)]
     refused = is_error and not result.is_error
     result = evolve(result, text=text, is_error=is_error, images=() if refused else result.images)
-    result = await prepared(result, call, config.worker.limits)
-    return evolve(result, text=jsonio.join_surrogates(result.text)), ()
+    return await prepared(result, call, config.worker.limits), ()
 
 
 def _progress_reporter(config: TurnConfig, call: ToolStarted, is_running: Callable[[], bool]) -> Callable[[str], None]:

@@ -121,9 +121,7 @@ async def rerun_on(runtime: Runtime, path: str | os.PathLike[str], *, live: bool
     if not (turns := sum(walk.turns for walk in walks)):
         raise InvalidInput(f"{path} has no turn to rerun. A fork or a vacuum leaves only the history of earlier turns.")
     unrecorded = sum(walk.unrecorded for walk in walks)
-    warning = (
-        f"Instructions and tools were not compared for {unrecorded:,} requests, of which the export has no record."
-    )
+    warning = f"Unrecorded requests, whose instructions and tools were not compared: {unrecorded:,}."
     return Rerun([x for walk in walks for x in walk.found.values()], turns, [warning] if unrecorded else [])
 
 

@@ -187,7 +187,7 @@ class ResolvedValue:
     def text_for(self, wait: Wait, tool: Tool[..., Any] | None) -> tuple[str, bool]:
         """The text, and whether it is JSON. Raises `InvalidInput` unless the value fits the call's type."""
         data, several = _checked(self._data, wait, tool, self._given), len(self._items) > 1
-        text = jsonio.join_surrogates("\n".join(map(_json_or_text, data if several else [data])))
+        text = "\n".join(map(_json_or_text, data if several else [data]))
         return text, not (several or isinstance(data, str))
 
 
