@@ -1,13 +1,15 @@
 """Workflows and a background child for the front ends' tests. To the `clerk`, a prompt names the workflow to call."""
 
 import os
+import sys
 
 import trio
 
 from pixir_py import Agent, Flow, call, subagent, tool, workflow
 from pixir_py.testing import ScriptedProvider
-from pixir_py.tools import ask_user, child_tools
+from pixir_py.tools import MCPServer, ask_user, child_tools
 from tests.cli.shop import junior, refund, searcher
+from tests.support import ROOT
 
 
 @tool
@@ -70,3 +72,5 @@ FLOWS = [count, settle, both, nap]
 clerk = Agent("clerk", ScriptedProvider(obey), tools=[*FLOWS, subagent(scout, background=True), *child_tools()])
 agents = [clerk, junior, searcher]
 modelless = [Agent("billing", tools=FLOWS), junior]
+server = MCPServer("test", command=sys.executable, args=[str(ROOT / "tests/tools/mcp_server.py")])
+booker = Agent("booker", ScriptedProvider(obey), toolsets=[server])

@@ -62,3 +62,18 @@ async def test_a_background_child_asks_and_wakes_its_parent_outside_any_prompt(m
         await editor.load(id)
         await editor.prompt("hello")
         await editor.until(lambda: editor.said().count("heard: found it") == 2)
+
+
+@on_asyncio
+async def test_an_mcp_servers_question_is_its_own_form_or_else_plain_text(model):
+    async with editing("--agents", "tests.office:booker", *OFFICE[2:], elicitation={"form": {}}) as editor:
+        await editor.new()
+        editor.will(*({"action": "accept", "content": x} for x in ({"city": "Oslo", "nights": 2}, {"choice": "yes"})))
+        assert await editor.prompt("test__book_and_charge") == "end_turn" and editor.said() == "re: Oslo accept"
+        forms = [list(x["requestedSchema"]["properties"]) for x in editor.requests()]
+        assert forms == [["city", "nights", "seat"], ["choice"]]
+        editor.will({"action": "cancel"})
+        await editor.prompt("test__book")
+        assert "```\nThe MCP server 'test' asks" in editor.said()
+        await editor.prompt("city: Rome, nights: 1")
+        assert "city='Rome'" in editor.said() and {x["status"] for x in editor.calls()} == {"completed"}

@@ -82,3 +82,11 @@ def test_the_chat_outlines_steps_and_asks_about_them(terminal):
     chat.says("/decline\r", "re: The step ask_user failed. The user declined")
     chat.says("nap\r", "… sleeping until")
     assert "/retry" not in chat.text
+
+
+def test_the_chat_answers_an_mcp_servers_questions(terminal):
+    chat = terminal("--agents", "tests.office:booker", "--permission-mode", "auto")
+    chat.says("test__book_and_charge\r", "Type your answer, or /decline.")
+    chat.says("Oslo\r", "does not fit")
+    chat.says("city: Oslo, nights: 2\r", "2. no")
+    chat.says("1\r", "re: Oslo accept")

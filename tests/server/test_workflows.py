@@ -176,3 +176,17 @@ async def test_both_kits_are_told_of_background_work_and_load_the_turn_that_it_b
         await ag_ui.say(agent, "scout refund")
         await ag_ui.say(agent, "wait_for_children")
         assert (await ag_ui.answer(agent, {"approved": True}))["messages"][-1]["content"] == "heard: found it"
+
+
+async def test_both_kits_get_an_mcp_servers_form_and_answer_it(node):
+    trip = {"city": "Oslo", "nights": 2}
+    async with served([office.booker]) as (http, _):
+        chat = await Client.open(node, "ai", http.base_url.join("ai-sdk"))
+        (part,) = ai_sdk.parts(await chat.sendMessage({"text": "test__book"}), "tool-ask_user")
+        assert part["callProviderMetadata"]["pixir"]["schema"]["required"] == [*trip]
+        page = await chat.addToolOutput({"tool": "ask_user", "toolCallId": part["toolCallId"], "output": trip})
+        assert "city='Oslo'" in ai_sdk.shown(page)[-1][-1]
+        agent = await Client.open(node, "@ag-ui/client", http.base_url.join("ag-ui"), id="a", user="customer")
+        (interrupt,) = ag_ui.outcome(await ag_ui.say(agent, "test__book"))["interrupts"]
+        assert interrupt["responseSchema"]["required"] == [*trip]
+        assert "city='Oslo'" in (await ag_ui.answer(agent, trip))["messages"][-1]["content"]

@@ -111,6 +111,14 @@ async def test_a_question_is_a_wait(how):
             assert "card 4111" not in log and "Room 4111" not in log
 
 
+async def test_a_server_that_has_lost_its_state_fails_the_call():
+    server, store = MCPServer("test", command=sys.executable, args=[SERVER]), MemoryStore()
+    async with opened(server, store) as session:
+        wait = await asked(session, "charge")
+    async with opened(server, store) as session:
+        assert "refused the user's answer, so the call did not finish" in await answered(session, wait, True)
+
+
 async def test_an_old_servers_question_expires_as_declined_and_two_sessions_get_their_own(monkeypatch):
     async with reachable("old http") as server, opened(server) as session:
         other, waits = await conversation.start(session.runtime), {}

@@ -448,7 +448,9 @@ class _Connection:
                 await self._list_tools(link.client)
                 raise _NotSent from None
             if isinstance(error, MCPError) and error.code in (types.INVALID_PARAMS, types.METHOD_NOT_FOUND):
-                raise ToolError(self._redactor.hide(error.message)) from None
+                # To start the call again could repeat what the server did before it asked.
+                late = "The MCP server refused the user's answer, so the call did not finish: " * bool(round.responses)
+                raise ToolError(late + self._redactor.hide(error.message)) from None
             cause = self._redactor.one_line(transport.explain(error, statuses, self._advice))
             if is_refusal and {*statuses} <= {401, 403, 429}:
                 raise ToolError(f"The MCP server refused the call ({cause}), so the tool did not run.") from None
