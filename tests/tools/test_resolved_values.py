@@ -78,7 +78,7 @@ async def test_a_typed_result_with_an_unknown_field_is_refused(result_type, bad,
 def test_an_image_stays_an_image(result_type, value, text):
     made, resolved = waiting_for(result_type), ResolvedValue(value, 50)
     wait = types.SimpleNamespace(schema=made._result_schema, tool="ask")
-    assert (resolved.text_for(wait, made), resolved.images) == (text, (PHOTO,))
+    assert (resolved.text_for(wait, made)[0], resolved.images) == (text, (PHOTO,))
     assert resolved.identity != ResolvedValue(Image.from_bytes(picture(colour="blue")), 50).identity
 
 
