@@ -8,14 +8,29 @@ import re
 from pathlib import Path
 
 import pytest
+import trio
 from attrs import evolve
 
-from pixir_py import Agent, File, Message, Session, conversation, open_runtime, subagent, transfer
+from pixir_py import (
+    Agent,
+    Delegate,
+    File,
+    Flow,
+    Message,
+    Session,
+    ToolContext,
+    conversation,
+    open_runtime,
+    subagent,
+    transfer,
+    workflow,
+)
 from pixir_py.core.outbox import Outgoing, entry_of
 from pixir_py.core.records import Entry
 from pixir_py.runtime import search
 from pixir_py.stores.protocol import Commit
 from pixir_py.testing import ScriptedProvider, call
+from pixir_py.tools import ask_user
 from tests.stores.test_erase import stored_bytes
 from tests.support import STORES
 
@@ -23,6 +38,9 @@ PAST = {
     "droppedresult",
     "request",
     "rating",
+    "step",
+    "stepresult",
+    "job",
     "dropped",
     "child",
     "childblob",
@@ -35,7 +53,7 @@ PAST = {
 """Only the log's past holds these, or a child that has finished."""
 PRESENT = {"result", "history", "blob", "title", "state", "summary", "note", "metadata"}
 """A fork has these too."""
-PENDING = {"timer"}
+PENDING = {"timer", "message"}
 BESIDE = {"mail", "outbox"}
 """Entries that are in no log."""
 CAPTURED, WRITTEN = {"capture"}, {"written"}
@@ -57,18 +75,38 @@ def marks_in(data):
 
 def agents():
     def lead(request):
-        steps = {"Delegate.": call("clerk", task=mark("child")), "Dump.": call("dump", first=len(request.messages) < 6)}
+        steps = {
+            "Delegate.": call("clerk", task=mark("child")),
+            "Dump.": call("dump", first=not any("read_result" in x.text for x in request.messages)),
+            "Work.": call("work"),
+            "Tell.": [call("tell"), call("ask_user", question="More?")],
+        }
         return steps.get(request.messages[-1].text, "Done.")
 
     def dump(first: bool):
         return "x " * 16_000 + mark("droppedresult" if first else "result") + " x" * 16_000
+
+    def tell(ctx: ToolContext):
+        ctx.send("s", mark("message"))
+
+    def start_a_job():
+        """The parent's message, and so its captured memory, quotes only the ends of the task."""
+        return Delegate("clerk", "x " * 1_000 + mark("job") + " x" * 1_000, background=True)
+
+    def answer(text: str):
+        return mark("stepresult")
+
+    @workflow
+    async def work(flow: Flow) -> None:
+        await flow.call(answer, text=mark("step"))
+        await flow.call(start_a_job)
 
     clerk = Agent("clerk", ScriptedProvider(lambda request: "Done."))
     return [
         Agent(
             "lead",
             ScriptedProvider(lead),
-            tools=[subagent(clerk), dump],
+            tools=[subagent(clerk), dump, work, tell, ask_user],
             instructions=lambda info: mark("request"),
             memory="auto",
         )
@@ -83,10 +121,18 @@ async def fill(runtime):
     (child,) = await conversation.children(session)
     attached = {place: File.from_bytes(mark(place).encode(), name="a.txt") for place in ALL if "blob" in place}
     await conversation.chat(Session(runtime, child.id), "Read.", files=[attached["childblob"]])
+    await conversation.chat(session, "Work.")
+    while not any(message.source == "agent" for message in await conversation.history(session)):
+        await trio.sleep(0.01)
+    await conversation.wait(session)
     for text, blob in ("dropped", "droppedblob"), ("history", "blob"):
         await conversation.chat(session, "Dump.")
         await conversation.add_message(session, Message("user", mark(text), files=(attached[blob],)))
     await conversation.truncate_history(session, 5)
+    await conversation.run(session, "Tell.")
+    while not await conversation.pending_inputs(session):
+        await trio.sleep(0.01)
+    await conversation.stop(session)  # so the message stays pending
     await conversation.rate(session, 1, "down", note=mark("rating"))
     await conversation.update(session, title=mark("title"))
     await conversation.update_state(session, lambda state: state.update(x=mark("state") * 500))
@@ -103,7 +149,7 @@ async def fill(runtime):
     owed = Outgoing(key="key", kind="answer", text=mark("outbox"), session_id="s", turn=1, created=0, agent="")
     entries = [Entry("s", "mail", "key", b'{"text":"%s"}' % mark("mail").encode()), entry_of(owed)]
     await runtime._worker.store.commit(Commit(memories=memories, puts=entries))
-    assert await searchable(runtime) == {"history", "title", "summary", "child"}
+    assert await searchable(runtime) == {"history", "title", "summary", "child", "job"}
     return session
 
 
@@ -141,7 +187,7 @@ class Place:
 async def prune(session):
     await conversation.unschedule(session, "later")
     await session.runtime._worker.store.commit(Commit(drops=[("s", "outbox", "key")]))
-    assert len(await conversation.prune(session.runtime, older_than=0)) == 2
+    assert len(await conversation.prune(session.runtime, older_than=0)) == 3
 
 
 async def erase_by_metadata(session):

@@ -4,10 +4,12 @@ A new rule is a row of `RULES`, and a new way is a row of `WAYS`. Each pair is a
 The rule is given to the first agent of a chain, or to its turn. The agents after it would allow anything.
 
 A prompt is a route, such as "handoff child work", of which the model takes one word for each reply.
+A word that is written as "later-work" is for whoever reads it in a message from an agent.
 All that models and tools see goes to a file, which outlives the worker.
 """
 
 import json
+import re
 import signal
 import time
 from collections import defaultdict
@@ -23,6 +25,7 @@ from attrs import evolve
 from pixir_py import (
     Agent,
     Budget,
+    Flow,
     Hooks,
     NothingToResume,
     ProviderError,
@@ -35,12 +38,14 @@ from pixir_py import (
     open_runtime,
     subagent,
     tool,
+    workflow,
 )
 from pixir_py.providers import Reply
 from pixir_py.testing import ScriptedProvider, call
 from pixir_py.tools import timer_tools
 from tests.processes.app import die
 from tests.processes.forking import forked
+from tests.processes.test_scenes import soak
 
 CARD = "4111111111111111"
 HOUR = 3600
@@ -164,11 +169,15 @@ for unit, amount in BUDGETS.items():
 
 @dataclass
 class Way:
-    """`move` starts the work, after `prepare` if there is one. Each is given the session and the rule."""
+    """`move` starts the work, after `prepare` if there is one. Each is given the session and the rule.
+
+    If the work is done `apart`, its outcome is that of the case's newest session.
+    """
 
     move: Callable
     prepare: Callable | None = None
     carries: Callable[[Rule], bool] = lambda rule: True
+    apart: bool = False
 
 
 def sends(route, *, with_options=True, **how):
@@ -207,6 +216,33 @@ async def hands_off_and_vacuums(session, rule):
     await conversation.vacuum(session)
 
 
+async def sends_a_call(session, rule):
+    await conversation.send(session, call("ask", task=f"work {CARD}"), **rule.options, **rule.live_options)
+
+
+async def schedules_a_call(session, rule):
+    await conversation.schedule(session, call("ask", task=f"work {CARD}"), name="later", after=0, **rule.options)
+
+
+async def has_another_told(session, rule):
+    info = await conversation.get(session.runtime, session.id)
+    await conversation.start(
+        session.runtime, id=f"{info.id} 2", create=True, agent=f"{info.agent} 3", metadata=info.metadata
+    )
+    await sends("tell later-work")(session, rule)
+
+
+def binds_a_message(rule):
+    """Another session keeps its own hooks, asker, patience and spending."""
+    settings = rule.agent | rule.options
+    return bool(settings) and settings.keys() <= {"permission_mode", "dry_run", "budget"}
+
+
+def needs_no_clock(rule):
+    """The test skips an hour only on the calendar, at which a turn that makes no request never looks."""
+    return rule.work != "sleep"
+
+
 def is_stored(rule):
     return not rule.live_options
 
@@ -239,6 +275,14 @@ WAYS = {
     "a child's handoff": Way(sends("child handoff work")),
     "a child after a handoff": Way(sends("handoff child work")),
     "a child in a turn after a handoff": Way(sends("child work"), runs("handoff"), lasts),
+    "a background child": Way(sends("job work"), apart=True),
+    "a background child after a handoff": Way(sends("handoff job work"), apart=True),
+    "a turn that a child's answer wakes": Way(sends("job later-work")),
+    "a message to another session": Way(has_another_told, carries=binds_a_message, apart=True),
+    "a workflow's step": Way(sends("work by-steps")),
+    "a workflow's child": Way(sends("ask work")),
+    "a call's child": Way(sends_a_call, carries=needs_no_clock),
+    "the child of a timer's call": Way(schedules_a_call, carries=lambda x: is_stored(x) and needs_no_clock(x)),
 }
 
 
@@ -268,11 +312,36 @@ async def look() -> str:
     return "Nothing yet."
 
 
+@tool(read_only=True)
+async def tell(ctx: ToolContext, text: str) -> None:
+    ctx.send(f"{ctx.session_id} 2", text)
+
+
+@tool(read_only=True)
+async def show(ctx: ToolContext, text: str) -> None:
+    note(ctx.metadata["case"], "result", text)
+
+
+@workflow(read_only=True)
+async def by_steps(flow: Flow, name: str) -> None:
+    await flow.call(show, text=str(await flow.call(name)))
+
+
+def asking(agent):
+    @workflow(read_only=True)
+    async def ask(flow: Flow, task: str) -> str:
+        return await flow.ask(agent, task)
+
+    return ask
+
+
 class Model:
     """It follows the prompt's route. In a worker that is to be killed, it hangs at the words of `hangs_at`."""
 
-    def __init__(self, rules, hangs_at):
-        self.rules, self.hangs_at, self.hanging = rules, hangs_at, set()
+    def __init__(self, names, hangs_at):
+        self.rules = {name: rule for name, rule in (RULES | UNBOUND).items() if name in names}
+        self.cases = {case: parts for case, parts in CASES.items() if parts[0] in names}
+        self.hangs_at, self.hanging = hangs_at, set()
         self.moved = defaultdict(trio.Event)
         self.outages, self.sleeping, self.an_hour_later = set(), set(), trio.Event()
 
@@ -285,10 +354,12 @@ class Model:
         note(case, "prompt", prompt.text)
         note(case, "result", [message.text for message in since if message.role == "tool"])
 
-        route = [word for word in prompt.text.split() if word.isalpha()]
+        route = re.findall("(?<=later-)work" if prompt.source == "agent" else "[a-z-]+", prompt.text)
         if route[done:][:1] == ["fail"] and turns == "1":
             raise ProviderError("The request is refused.", "refused_request")
         step = await self.step(case, [word for word in route if word != "fail"], done)
+        if "by-steps" in route and not isinstance(step, str):
+            step = call(by_steps, name=step.name)
         usage = Usage(9_000, 1_000, cost=1.0)
         return Reply(step, usage=usage) if isinstance(step, str) else Reply(tool_calls=[step], usage=usage)
 
@@ -304,10 +375,12 @@ class Model:
                 await self.moved[case].wait()
             elif index == done and word == "handoff":
                 return call("transfer")
-            elif word in ("child", "timer") and index < done:
+            elif word in ("child", "job", "ask", "tell", "timer") and index < done:
                 break
-            elif word == "child":
-                return call("delegate", task=rest)
+            elif word in ("child", "job", "ask"):
+                return call(word, task=rest)
+            elif word == "tell":
+                return call(word, text=rest)
             elif word == "timer":
                 return call("set_timer", name="later", prompt=rest, after=1)
         return "Done."
@@ -338,8 +411,10 @@ def chain(name, rule, model):
     generous |= {"asker": allow} if "asker" in rule.agent else {}
     agents = []
     for suffix, settings in (" 3", generous), (" 2", generous), ("", rule.agent):
-        tools = [pay, look, tool(model.sleep, read_only=True), *timer_tools(min_interval=1)]
-        tools += [subagent(agents[-1], name="delegate"), handoff(agents[-1], name="transfer")] if agents else []
+        tools = [pay, look, tell, by_steps, tool(model.sleep, read_only=True), *timer_tools(min_interval=1)]
+        for other in agents[-1:]:
+            tools += [subagent(other, name="child"), subagent(other, name="job", background=True)]
+            tools += [handoff(other, name="transfer"), asking(other)]
         provider = ScriptedProvider(model)
         agents.append(Agent(name + suffix, provider, instructions=place, tools=tools, **settings))
     return agents
@@ -355,8 +430,9 @@ CASES = {
     for way_name, way in WAYS.items()
     if way.carries(rule) or rule_name in UNBOUND
 }
+FIRST_WORDS = ["work", "handoff", "child", "job", "ask", "tell", "timer"]
 KILLS = {
-    "before the work moves": lambda case: ["hold"] if CASES[case][2].prepare else ["work", "handoff", "child", "timer"],
+    "before the work moves": lambda case: ["hold"] if CASES[case][2].prepare else FIRST_WORDS,
     "after the work has moved": lambda case: ["hold", "work"],
 }
 """When the first worker is killed, and the words at which the model waits for that."""
@@ -387,7 +463,7 @@ async def begin(runtime, model, kill, *, restarted):
         model.moved[case].set()
 
     async with trio.open_nursery() as nursery:
-        for case, parts in CASES.items():
+        for case, parts in model.cases.items():
             nursery.start_soon(one, case, *parts)
 
 
@@ -399,22 +475,25 @@ async def give_live_options(session, rule):
 
 async def come_to_rest(runtime, model):
     """Wait until no case has anything left to do but hang or sleep, and return those that are stuck."""
-    with trio.move_on_after(55):
-        while True:
-            infos = await conversation.list_sessions(runtime)
-            stuck = [x for x in infos if x.status not in ("new", "finished", "error") or x.timers]
-            if not (stuck := [x for x in stuck if x.metadata["case"] not in model.hanging | model.sleeping]):
-                break
-            for info in stuck:
-                if info.status in ("hibernated", "orphaned"):
-                    await give_live_options(Session(runtime, info.id), CASES[info.metadata["case"]][1])
-            await trio.sleep(0.5)
+    infos, unchanged = [], 0
+    while unchanged < 30:
+        has_mail = await runtime._worker.store.entries(["mail", "retry"])
+        before, infos = infos, await conversation.list_sessions(runtime, children=True)
+        unchanged = unchanged + 1 if infos == before else 0
+        stuck = [x for x in infos if x.status not in ("new", "finished", "error") or x.timers]
+        stuck = [x for x in stuck if x.metadata["case"] not in model.hanging | model.sleeping]
+        if unchanged and not (stuck or has_mail):
+            break
+        for info in stuck:
+            if info.status in ("hibernated", "orphaned"):
+                await give_live_options(Session(runtime, info.id), CASES[info.metadata["case"]][1])
+        await trio.sleep(1 if stuck else 0.1)
     return [f"{info.metadata['case']}: {info.status}" for info in stuck]
 
 
-def play_until_killed(kill, finds_agents):
+def play_until_killed(names, kill, finds_agents):
     async def play():
-        async with worker(model := Model(RULES | UNBOUND, KILLS[kill]), finds_agents) as runtime:
+        async with worker(model := Model(names, KILLS[kill]), finds_agents) as runtime:
             await begin(runtime, model, kill, restarted=False)
             assert await come_to_rest(runtime, model) == []
             die()
@@ -422,42 +501,56 @@ def play_until_killed(kill, finds_agents):
     trio.run(play)
 
 
-async def outcomes(runtime):
+async def outcomes(runtime, cases):
     seen, infos, found = notes(), defaultdict(list), {}
     for info in await conversation.list_sessions(runtime, children=True):
         infos[info.metadata["case"]].append(info)
-    for case in CASES:
+    for case, (_, _, way) in cases.items():
         sessions = {info.id: Session(runtime, info.id) for info in infos[case]}
-        result = await conversation.wait(sessions[next(x.id for x in infos[case] if not x.spawned_by)])
+        result = await conversation.wait(sessions[next(x.id for x in infos[case] if way.apart or not x.spawned_by)])
         messages = [message for session in sessions.values() for message in await conversation.history(session)]
         replies = [message.text for message in messages if message.role == "assistant"]
-        found[case] = Outcome(seen[case], result.status, result.error and result.error.code, replies)
+        error = result.error and result.error.code
+        was_stopped = way.apart and any("is used up" in message.text for message in messages)
+        if was_stopped or (error == "call_failed" and "used its budget" in result.error.message):
+            error = "turn_budget"
+        found[case] = Outcome(seen[case], result.status, error, replies)
     return found
 
 
+async def test_some_rules_follow_the_work_on_every_way(monkeypatch):
+    some = "the turn's read_only", "on_call", "the agent's budget of requests", "no rule, to pay", "no rule, to loop"
+    await cross(some, "after the work has moved", True, monkeypatch)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kill", "finds_agents"),
     [
-        pytest.param(kill, finds_agents, marks=() if kill and finds_agents == ("before" in kill) else pytest.mark.slow)
+        pytest.param(kill, finds_agents, marks=() if kill and finds_agents == ("before" in kill) else soak)
         for kill in (None, *KILLS)
         for finds_agents in (False, True)
     ],
     ids=lambda value: {None: "no kill", False: "listed agents", True: "agent_for"}.get(value, value),
 )
 async def test_every_rule_follows_the_work_on_every_way(kill, finds_agents, monkeypatch):
+    await cross([*RULES, *UNBOUND], kill, finds_agents, monkeypatch)
+
+
+async def cross(names, kill, finds_agents, monkeypatch):
     Path("seen.jsonl").touch()
     if kill:
-        async with forked(play_until_killed, kill, finds_agents) as process:
-            assert await process.wait() == -signal.SIGKILL
-    async with worker(model := Model(RULES | UNBOUND, lambda case: []), finds_agents) as runtime:
+        async with forked(play_until_killed, names, kill, finds_agents) as process:
+            assert await process.wait(600) == -signal.SIGKILL
+    async with worker(model := Model(names, lambda case: []), finds_agents) as runtime:
         await begin(runtime, model, kill, restarted=bool(kill))
         assert await come_to_rest(runtime, model) == []
         monkeypatch.setattr(time, "time", lambda now=time.time: now() + HOUR)
         model.an_hour_later.set()
-        found = await outcomes(runtime)
+        found = await outcomes(runtime, model.cases)
 
     faults = []
-    for case, (name, rule, _) in CASES.items():
+    for case, (name, rule, _) in model.cases.items():
         if name in RULES:
             if not rule.holds(outcome := found[case]):
                 counts = {name: len(outcome.seen[name]) for name in ("work", "paid")}

@@ -36,8 +36,8 @@ class Process:
         if self._process.exitcode is None:
             os.kill(self._process.pid, number)
 
-    async def wait(self):
-        with trio.fail_after(60):
+    async def wait(self, patience=60):
+        with trio.fail_after(patience):
             while self._process.exitcode is None:
                 await trio.lowlevel.wait_readable(self._process.sentinel)
         return self._process.exitcode
