@@ -121,6 +121,9 @@ def report(inflicted, logs, journal):
     print("claims:", types["turn_claimed"])
     print("children:", sum("spawn" in log[0] for log in logs.values()))
     print("timers fired:", types["timer_fired"])
+    print("steps:", types["step_requested"])
+    print("messages:", types["message_received"])
+    print("posts:", sum(entry["kind"] == "posted" for entry in journal))
     print("reviews decided:", types["review_decided"])
     print("results given or expired:", types["result_resolved"])
     for kind, label in ("told", "receipts"), ("waited", "waits"):

@@ -1,7 +1,7 @@
 """The logs, as raw records, against the journal. It uses none of the product's code."""
 
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 
 ACCEPTING = ("turn_started", "turn_queued", "turn_steered")
 PROGRESS = ("request_started", "assistant_message", "tool_started", "tool_result")
@@ -14,6 +14,7 @@ def check(logs, journal):
             yield "a gap in a log", session
         yield from check_turns(session, events)
         yield from check_links(logs, session, events)
+    yield from check_messages(logs)
     for kind, checker in (
         ("told", check_receipts),
         ("ran", check_tools),
@@ -22,6 +23,8 @@ def check(logs, journal):
         ("interrupting", check_endings),
         ("scheduled", check_timers),
         ("answered", check_answers),
+        ("posted", check_posts),
+        ("spent", check_spending),
     ):
         yield from checker(logs, [entry for entry in journal if entry["kind"] == kind])
     for entry in journal:
@@ -50,13 +53,57 @@ def check_links(logs, session, events):
                 yield "a parent's usage is not the sum of its children's", child["id"]
             done = of_type(log, "turn_ended", status="done")
             answers.append(of_type(log, "assistant_message")[-1]["text"] if done else None)
+        if delegated.get("background"):
+            heard = of_type(events, "message_received", call_id=delegated["call_id"])
+            if [message["text"].endswith(answers[0] or "") for message in heard] != [True]:
+                yield "a background child's answer did not come exactly once", (session, delegated["seq"])
+            continue
         for result in of_type(events, "tool_result", call_id=delegated["call_id"], outcome=None):
-            if [None if "gave no answer" in text else text for text in json.loads(result["text"])] != answers:
+            texts = json.loads(result["text"]) if delegated.get("many") else [result["text"]]
+            if [None if "gave no answer" in text else text for text in texts] != answers:
                 yield "a call's result is not its children's answers", (session, result["seq"])
     if spawn := events[0].get("spawn"):
         asked = of_type(logs[spawn["ancestors"][-1]], "delegated", call_id=spawn["call_id"])
         if session not in [child["id"] for event in asked for child in event["children"]]:
             yield "a child that nobody asked for", session
+
+
+def check_messages(logs):
+    everything = [event for events in logs.values() for event in events]
+    sent = Counter(x["call_id"] for x in of_type(everything, "tool_result", tool="tell", is_error=None))
+    received = of_type(everything, "message_received")
+    if sent != Counter(x["call_id"] for x in received if not x["from_session"].startswith("child")):
+        yield "a message did not come exactly once", "the store"
+    for session, events in logs.items():
+        came = Counter(x["input_id"] for x in of_type(events, "message_received"))
+        read = Counter(x["input_id"] for x in events if x.get("source") == "agent")
+        if read - came or (came - read and not of_type(events, "messages_held")):
+            yield "a message was not read exactly once", session
+
+
+def check_posts(logs, posts):
+    """A frozen worker may repeat a post late, so the order is that in which the keys were first seen."""
+    first = defaultdict(dict)
+    for post in posts:
+        if first[post["session"]].setdefault(post["key"], post)["text"] != post["text"]:
+            yield "two messages have one key", post
+    for session, events in logs.items():
+        told = list(first[session].values())
+        if [x["seq"] for x in told] != sorted(x["seq"] for x in told):
+            yield "messages were posted out of order", session
+        counts = Counter(x["wait"] or x["text"] for x in told)
+        owed = [x["review_id"] for x in of_type(events, "review_parked")]
+        for ended in of_type(events, "turn_ended", status="done"):
+            owed.append(of_type(events, "assistant_message", turn=ended["turn"])[-1]["text"])
+        for subject in owed:
+            if counts[subject] != ("spawn" not in events[0]):
+                yield "a root's answer or review was not posted under exactly one key", (session, subject)
+
+
+def check_spending(logs, totals):
+    own = [x for events in logs.values() for x in events if x["type"] not in ("child_reported", "snapshot")]
+    if sum(total["tokens"] for total in totals) != tokens(own):
+        yield "the spending is not the sum of the logs", totals
 
 
 def check_endings(logs, interrupts):
@@ -112,6 +159,7 @@ def check_turns(session, events):
         if ends[turn] != 1:
             yield "a turn did not end exactly once", (session, turn)
     calls = Counter(call["id"] for event in events for call in event.get("tool_calls", ()))
+    calls.update(step["call_id"] for step in of_type(events, "step_requested"))
     if calls != Counter(event["call_id"] for event in events if event["type"] == "tool_result"):
         yield "a call has not exactly one result", session
 
@@ -137,6 +185,8 @@ def check_tools(logs, runs):
             yield "a tool ran twice", call_id
         if call_id not in started:
             yield "a tool ran that the log does not know of", call_id
+    steps = Counter((run["session"], run["prompt"]) for run in runs if run.get("prompt", "").startswith("step"))
+    yield from (("a workflow's step ran twice", step) for step, times in steps.items() if times > 1)
 
 
 def check_views(logs, views):

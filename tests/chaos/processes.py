@@ -14,8 +14,10 @@ from pixir_py import (
     Agent,
     AlreadyDecided,
     Delegate,
+    Flow,
     PixirError,
     Session,
+    StepFailed,
     StoreError,
     ToolContext,
     UnknownReview,
@@ -24,6 +26,7 @@ from pixir_py import (
     conversation,
     open_runtime,
     tool,
+    workflow,
 )
 from pixir_py.providers import Reply
 from pixir_py.testing import ScriptedProvider, call
@@ -36,7 +39,7 @@ def note(kind, **fields):
 
 @tool
 async def pay(ctx: ToolContext, prompt: str) -> str:
-    note("ran", session=ctx.session_id, call_id=ctx.call_id)
+    note("ran", session=ctx.session_id, call_id=ctx.call_id, prompt=prompt)
     await trio.sleep(random.uniform(0, 0.2))
     return prompt
 
@@ -64,8 +67,40 @@ async def delegate(prompt: str) -> list[Delegate]:
     return [Delegate("chaos", task) for task in (["plain", "branch"] if prompt.startswith("tree") else ["waits"])]
 
 
+@tool(read_only=True)
+async def start_job(prompt: str) -> Delegate:
+    return Delegate("chaos", f"flow {prompt}", background=True)
+
+
+@tool
+async def tell(ctx: ToolContext, prompt: str) -> None:
+    """One of the first two sessions, which every run has."""
+    ctx.send(f"s{random.randrange(2)}", prompt)
+
+
+@workflow
+async def settle(flow: Flow, prompt: str) -> None:
+    async def branch(name, *tools):
+        for index, step in enumerate(tools):
+            with suppress(StepFailed):
+                await flow.call(step, prompt=f"step {name}{index} of {prompt}")
+            await flow.sleep(0.2)
+
+    await flow.gather(branch("a", pay, pay), branch("b", refund, pay), flow.ask("chaos", "plain"))
+
+
+async def post(message):
+    """The chat service fails one post in ten."""
+    await trio.sleep(random.uniform(0, 0.05))
+    if random.random() < 0.1 and not Path("calm").exists():
+        raise OSError("The chat is down.")
+    wait = message.wait and message.wait.id
+    note("posted", session=message.session_id, key=message.key, seq=message.seq, text=message.text, wait=wait)
+
+
 TOOLS = {"waits": ["order", "refund"], "tree": ["delegate"], "branch": ["delegate"]}
-"""By a prompt's first word."""
+TOOLS |= {"flow": ["settle"], "job": ["start_job", "tell"], "The": [], "Session": []}
+"""By a prompt's first word. Messages from agents begin with the last two."""
 
 
 def model(request):
@@ -99,7 +134,7 @@ async def until_exists(name):
 
 
 async def client(runtime, sessions, number):
-    kinds = islice(cycle(["tree", "plain", "waits", "timer", "plain"]), number, None)
+    kinds = islice(cycle(["tree", "job", "waits", "timer", "plain", "flow", "plain"]), number, None)
     while not Path("calm").exists():
         request_id = f"{next(kinds)} {os.urandom(6).hex()}"
         chosen = random.randrange(sessions)
@@ -149,7 +184,8 @@ async def answer_waits(runtime):
 
 
 async def work(url, sessions, clients):
-    agent = Agent("chaos", ScriptedProvider(model, delay=0.03), tools=[pay, ship, order, refund, delegate])
+    tools = [pay, ship, order, refund, delegate, start_job, tell, settle]
+    agent = Agent("chaos", ScriptedProvider(model, delay=0.03), tools=tools, outbox=post)
     async with open_runtime([agent], store=url) as runtime, trio.open_nursery() as nursery:
         nursery.start_soon(answer_waits, runtime)
         for number in range(clients):
@@ -178,11 +214,13 @@ async def look_on(url, sessions):
             for info in await conversation.list_sessions(runtime):
                 while viewers[info.id].seq < info.seq:
                     await trio.sleep(0.05)
+            for row in await conversation.spending(runtime, by=()):
+                note("spent", tokens=row.usage.total_tokens)
         nursery.cancel_scope.cancel()
 
 
 async def create(url, sessions):
-    async with open_runtime([Agent("chaos", ScriptedProvider([]))], store=url) as runtime:
+    async with open_runtime([Agent("chaos", ScriptedProvider([]), outbox=post)], store=url) as runtime:
         for number in range(sessions):
             await conversation.start(runtime, id=f"s{number}", create=True)
 

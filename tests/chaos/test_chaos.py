@@ -18,7 +18,8 @@ async def test_every_rule_holds_through_each_kind_of_fault():
     assert (code, errors) == (0, ""), printed
     assert all(f"'{fault}': 1" in printed for fault in ("kill", "freeze", "cut", "crash"))
     assert re.search(r"turns: .*'done': [1-9]", printed)
-    for count in "tool runs", "children", "timers fired", "reviews decided", "results given or expired":
+    counts = "tool runs", "children", "timers fired", "reviews decided", "results given or expired"
+    for count in *counts, "steps", "messages", "posts":
         assert re.search(f"{count}: [1-9]", printed)
 
 

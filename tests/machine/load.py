@@ -5,7 +5,7 @@ import time
 
 import trio
 
-from pixir_py import Agent, Delegate, Hooks, ToolContext, conversation, handoff, tool
+from pixir_py import Agent, Delegate, Flow, Hooks, ToolContext, conversation, handoff, tool, workflow
 from pixir_py.testing import Hang, Raw, call
 from pixir_py.tools import ask_user
 from tests.support import assert_deltas_add_up
@@ -38,15 +38,38 @@ async def delegate(ctx: ToolContext) -> list[Delegate]:
     return [Delegate("helper", "calculate"), Delegate("careful", "ask")]
 
 
+@tool
+async def fetch() -> str:
+    """Give more than a model can read."""
+    return "word " * 10_000
+
+
+@workflow
+async def settle(flow: Flow) -> int:
+    """Take a few steps."""
+    text, _, answer = await flow.gather(flow.call(fetch), flow.sleep(0.01), flow.ask("helper", "hello"))
+    return await flow.call(add, a=len(text), b=len(answer))
+
+
+@tool(read_only=True)
+async def start_job() -> Delegate:
+    """Have a child work in the background."""
+    return Delegate("helper", "calculate", background=True)
+
+
+async def post(message):
+    await trio.sleep(0.001)
+
+
 class Redact(Hooks):
     async def on_result(self, ctx, call, text):
         return text.replace("secret", "hidden")
 
 
 def agents(provider):
-    tools = [multiply, add, refund, delegate, ask_user, handoff("careful")]
+    tools = [multiply, add, refund, delegate, settle, start_job, ask_user, handoff("careful")]
     return [
-        Agent("helper", provider, tools=tools, context_window=2_000),
+        Agent("helper", provider, tools=tools, context_window=2_000, outbox=post),
         Agent("careful", provider, tools=[ask_user], hooks=[Redact()]),
     ]
 
@@ -59,6 +82,7 @@ def script(request):
         return " ".join(message.text for message in request.messages[-2:] if message.role == "tool")
     steps = {
         "calculate": [call("multiply", a=6, b=7), call("add", a=2, b=3)],
+        "job": call("start_job"),
         "refund": call("refund"),
         "delegate": call("delegate"),
         "ask": call("ask_user", question="Which?"),
@@ -171,9 +195,22 @@ async def is_reminded(session, remote):
     expect((await conversation.wait(remote)).text.endswith("wake"), True)
 
 
+async def runs_a_workflow(session, _):
+    expect((await conversation.run(session, call(settle))).value, 50_009)
+
+
+async def hears_of_a_job(session, remote):
+    async with conversation.subscribe(remote) as events:
+        await conversation.send(session, "job")
+        async for event in events:
+            if getattr(event, "source", None) == "agent":
+                break
+    expect((await conversation.wait(remote)).text.endswith("42 5"), True)
+
+
 VISITS = (
     *(uses_tools, is_reviewed, is_interrupted, queues, is_followed, is_forked, is_compacted, fails_and_stops),
-    *(delegates, is_reminded),
+    *(delegates, is_reminded, runs_a_workflow, hears_of_a_job),
 )
 
 
