@@ -13,6 +13,7 @@ import trio
 from attrs import evolve, field, frozen
 from msgspec.structs import replace
 
+from .._util import jsonio
 from ..conversation.handle import Session, check_id, worker_of
 from ..conversation.sessions import with_past
 from ..core import codec, results, validate
@@ -20,6 +21,7 @@ from ..core import events as e
 from ..core.errors import InvalidInput, Refuse, SessionExists
 from ..core.files import File
 from ..core.messages import Message, Stored, ToolCall
+from ..core.options import Call
 from ..core.records import Entry, Wait
 from ..core.state import ChildState, State
 from ..core.transaction import entry_changes
@@ -27,7 +29,7 @@ from ..core.tree import Mail
 from ..runtime.config import TurnConfig, config_for_hooks
 from ..runtime.lifecycle import Runtime
 from ..runtime.live_values import LiveValues
-from ..runtime.screening import screen_file, screen_message
+from ..runtime.screening import screen_file, screen_message, screen_strings
 from ..runtime.worker import Worker, new_id
 from ..stores.protocol import Append, Commit, Conflict
 from . import export_reader, foreign
@@ -201,19 +203,63 @@ _INPUT_FIELDS: dict[type, str] = {
     **dict.fromkeys([e.ReviewDecided, e.TurnRated], "note"),
 }
 """The field of each kind of event that `on_input` hooks see."""
+_Hooks = tuple[TurnConfig, State] | None
 
 
 async def _screened(worker: Worker, logs: list[Log]) -> list[Log]:
     """Raises `Refuse` or `HookFailed`. The text of an agent that this runtime lacks stays as it is."""
     if not worker.agents.may_have_hooks:
         return logs
-    screening = _Screening({log.state.id: await _hooks_of(worker, log.state) for log in logs})
+    hooks = {log.state.id: await _hooks_of(worker, log.state) for log in logs}
+    logs, screening = await _with_steps_screened(logs, hooks), _Screening(hooks)
     for log in logs:
         await screening.ask_hooks(log)
     return await trio.to_thread.run_sync(lambda: [screening.applied_to(log) for log in logs])
 
 
-async def _hooks_of(worker: Worker, state: State) -> tuple[TurnConfig, State] | None:
+async def _with_steps_screened(logs: list[Log], hooks: dict[str, _Hooks]) -> list[Log]:
+    """The strings in a step, or in a call that stands for a prompt, pass `on_input`, as `send` has it for such a call.
+
+    Each is replaced wherever it is an argument, so that a workflow which hands one on still fits its log.
+    """
+    passed: dict[str, str] = {}
+    for log in logs:
+        for part in parts_of(tuple(log.events)) if (own := hooks[log.state.id]) else ():
+            if own and isinstance(part, Call | e.StepRequested):
+                new = [text for text in _strings_in(part.arguments) if text not in passed]
+                passed |= zip(new, await screen_strings(*own, new), strict=True)
+
+    def replaced(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: replaced(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return list(map(replaced, value))
+        return passed.get(value, value) if isinstance(value, str) else value
+
+    def change(part: Any) -> Any:
+        if isinstance(part, ToolCall):
+            with suppress(ValueError):
+                if (new := replaced(part.parse())) != part.parse():
+                    return evolve(part, arguments=jsonio.dumps(new).decode(), opaque=None)
+        elif isinstance(getattr(part, "arguments", None), dict):
+            return evolve(part, arguments=replaced(part.arguments))
+        return evolve(part, _sent=()) if isinstance(part, e._AfterRequests) else part
+
+    if all(old == new for old, new in passed.items()):
+        return logs
+    return await trio.to_thread.run_sync(
+        lambda: [log.with_events(map_parts(tuple(log.events), change), log.state.id) for log in logs]
+    )
+
+
+def _strings_in(value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        yield from _strings_in(item)
+
+
+async def _hooks_of(worker: Worker, state: State) -> _Hooks:
     """The hooks of all the agents that bind the session, or those of its own agent if this runtime has only that."""
     for bound in state, replace(state, created=evolve(state.created, bound_by=()), turn=None):
         if config := await config_for_hooks(worker, bound, LiveValues(), required=False, agent=state.created.agent):
@@ -224,6 +270,8 @@ async def _hooks_of(worker: Worker, state: State) -> tuple[TurnConfig, State] | 
 def _messages_in(part: Any) -> Iterator[tuple[str, Message]]:
     """Each text in one part of an event: the name of its field, and the message as which the hooks see it."""
     match part:
+        case e.AssistantMessage(by_model=False):  # it makes a call, or repeats that call's result
+            yield from [("text", Message("tool", part.text))] if part.text else []
         case Message(role="assistant") | e.AssistantMessage():
             reply = {name: getattr(part, name) for name in ("tool_calls", "reasoning", "opaque")}
             yield "text", Message("assistant", part.text, **reply)
@@ -242,7 +290,7 @@ def _messages_in(part: Any) -> Iterator[tuple[str, Message]]:
 class _Screening:
     """What the hooks made of an import's texts. They see each text once, however many events repeat it."""
 
-    def __init__(self, hooks: dict[str, tuple[TurnConfig, State] | None]) -> None:
+    def __init__(self, hooks: dict[str, _Hooks]) -> None:
         self._hooks = hooks
         self._messages: dict[object, Message] = {}
         self._files: dict[tuple[str, str], File] = {}
@@ -263,6 +311,8 @@ class _Screening:
     async def ask_hooks(self, log: Log) -> None:
         parts = list(parts_of(tuple(log.events)))
         calls = {part.id: part for part in parts if isinstance(part, ToolCall)}
+        for step in (part for part in parts if isinstance(part, e.StepRequested)):
+            calls[step.call_id] = ToolCall(step.tool, jsonio.dumps(step.arguments).decode(), id=step.call_id)
         wholes = {
             part.whole: given for part in parts if getattr(part, "whole", None) for _, given in _messages_in(part)
         }
@@ -314,7 +364,7 @@ def _changes_for(part: Any, name: str, screened: Message) -> dict[str, Any]:
     changes: dict[str, Any] = {x: None for x in ("digest", "file", "opaque") if hasattr(part, x)}
     if screened.role == "assistant":
         changes |= {"tool_calls": screened.tool_calls, "reasoning": screened.reasoning}
-    if screened.is_error:
+    if screened.is_error and hasattr(part, "is_error"):
         changes["is_error"] = True
     return changes | {name: screened.text}
 
