@@ -231,7 +231,10 @@ class _Workflow(Tool[P, R]):
 async def _explaining(function: Callable[[], Any]) -> object:
     """Run the body. trio and asyncio each have their own words for finding no task of theirs."""
     try:
-        return await function()
+        if inspect.iscoroutine(value := await function()):
+            value.close()
+            raise ToolError("The workflow returned a step that it had not run. Put `await` before it.")
+        return value
     except NotAStep:
         raise ToolError(ONLY_FLOW) from None
     except RuntimeError as error:

@@ -21,21 +21,8 @@ from pathlib import Path
 from . import compare, jobs, report
 
 NAMES = ["calls", "long5000", "streams", "stored", "idle", "subscribers", "delays", "stalls", "followers", "relayed"]
-NAMES += [
-    "served",
-    "reviews",
-    "state",
-    "waiting",
-    "timers",
-    "outage",
-    "outbox",
-    "context",
-    "fanout",
-    "feed",
-    "search",
-    "console",
-    "postgres",
-]
+NAMES += ["served", "reviews", "state", "waiting", "timers", "outage", "outbox", "workflows", "context", "fanout"]
+NAMES += ["feed", "search", "console", "postgres"]
 
 
 def run(name, folder):

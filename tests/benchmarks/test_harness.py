@@ -26,6 +26,7 @@ from .workloads import (
     subscribers,
     timers,
     waiting,
+    workflows,
 )
 from .workloads.stopwatch import watch
 
@@ -78,8 +79,9 @@ def test_every_workload_can_be_imported():
         (reviews, {"counts": (1, 2)}, ["in a child: CPU s"]),
         (state, {"size": 1000, "changes": 2}, ["MB on disk"]),
         (outbox, {"turns": 2, "accounts": (2,)}, ["99th percentile"]),
+        (workflows, {"steps": 20, "turns": 2}, ["in the last tenth"]),
     ],
-    ids=["stored", "idle", "subscribers", "delays", "stalls", "reviews", "state", "outbox"],
+    ids=["stored", "idle", "subscribers", "delays", "stalls", "reviews", "state", "outbox", "workflows"],
 )
 def test_a_workload_passes_its_own_checks(workload, sizes, start, tmp_path, monkeypatch):
     monkeypatch.setattr(workload, "fresh", trio.run)
