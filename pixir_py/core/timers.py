@@ -98,7 +98,7 @@ def fire(tx: Transaction, queue_limit: int) -> list[str]:
     """Queue each due timer's prompt, as far as there is room. Returns the `input_id` of any turn that started."""
     started = []
     for timer in sorted(tx.state.timers.values(), key=lambda timer: timer.due):
-        full = tx.state.turn is not None and len(inputs.pending_inputs(tx.state)) >= queue_limit
+        full = bool(tx.state.turn or tx.state.queue) and len(inputs.pending_inputs(tx.state)) >= queue_limit
         if timer.due > tx.now or full or tx.state.is_held_back(timer):
             continue
         input_id = os.urandom(6).hex()

@@ -169,7 +169,7 @@ class WholeMachine(Machine):
 
     @rule(how=hows, if_busy=modes, plan=one_of(*PLANS), options=limiting_options)
     def send_a_call(self, how, if_busy, plan, options):
-        prompt = call("procedure", plan=plan, tag=self.word("run") + self.world.model.secret)
+        prompt = call("procedure", plan=plan, tag=self.word("call") + self.world.model.secret)
         self.call(how, conversation.send, prompt, if_busy=if_busy, request_id=None, **options)
 
     @rule(

@@ -5,12 +5,12 @@ from contextlib import asynccontextmanager, suppress
 import pytest
 import trio
 
-from pixir_py import Agent, LogTruncated, Session, StoreError, conversation, handoff, open_runtime, tool
+from pixir_py import Agent, Limits, LogTruncated, Session, StoreError, conversation, handoff, open_runtime, tool
 from pixir_py._util.concurrency import for_each
 from pixir_py.providers import Reply
 from pixir_py.stores import MemoryStore
 from pixir_py.testing import Hang, ScriptedProvider, call
-from tests.support import Gate, chatting, onlooker, texts, together, until
+from tests.support import Gate, chatting, echo, onlooker, texts, together, until
 
 from .store import Disk, Link, NetworkedLink
 
@@ -220,3 +220,18 @@ async def test_a_lost_call_whose_wait_can_expire_starts_again_once(autojump_cloc
         await trio.sleep(1)
     async with open_runtime([agent], store=Link(disk)) as runtime:
         assert ((await conversation.wait(Session(runtime, "s"))).status, len(runs)) == ("waiting", 2)
+
+
+async def test_a_timer_that_is_due_as_a_turn_ends_waits_for_room_in_the_queue(clock):
+    disk, agent = Disk(seed=0, fault_rate=0, lag=0.1), Agent("helper", ScriptedProvider(echo))
+    limits = Limits(queued_inputs=1)
+    async with chatting([Hang()], store=(link := Link(disk)), limits=limits) as (session, _):
+        for prompt in "first", "second":
+            await conversation.send(session, prompt, if_busy="queue")
+        await conversation.schedule(session, "tick", name="t", after=1)
+        link.freeze(1e6, suspected=False)
+        async with open_runtime([agent], store=Link(disk), limits=limits) as other:
+            with trio.move_on_after(0.1):
+                await conversation.send(Session(other, "s"), "third", if_busy="interrupt")
+            await trio.sleep(60)
+            assert (await texts(Session(other, "s")))[-2:] == ["tick", "re: tick"]
