@@ -135,6 +135,8 @@ async def _screened_decision(
     if waits.digest(edited) != waits.digest(review.arguments):
         config = await config_outside_turn(worker_of(holder.runtime), state, live)
         tool = await _tool_of(holder, state, config, ToolCall(review.tool, id=review.call_id))
+        if tool is None and not waits.find(await state_of(holder), "review", review.id):
+            return decision  # the review has ended meanwhile, so this is a repeat or comes too late
         call = ToolCall(review.tool, jsonio.dumps(_checked(tool, review, edited)).decode(), id=review.call_id)
         hooked = await screen(config, state, "on_call", call, call)
         edited = _checked(tool, review, hooked.parse())

@@ -5,7 +5,21 @@ from contextlib import asynccontextmanager, suppress
 import pytest
 import trio
 
-from pixir_py import Agent, Limits, LogTruncated, Session, StoreError, conversation, handoff, open_runtime, tool
+from pixir_py import (
+    Agent,
+    Flow,
+    Hooks,
+    Limits,
+    LogTruncated,
+    Session,
+    StoreError,
+    UnknownReview,
+    conversation,
+    handoff,
+    open_runtime,
+    tool,
+    workflow,
+)
 from pixir_py._util.concurrency import for_each
 from pixir_py.providers import Reply
 from pixir_py.stores import MemoryStore
@@ -235,3 +249,23 @@ async def test_a_timer_that_is_due_as_a_turn_ends_waits_for_room_in_the_queue(cl
                 await conversation.send(Session(other, "s"), "third", if_busy="interrupt")
             await trio.sleep(60)
             assert (await texts(Session(other, "s")))[-2:] == ["tick", "re: tick"]
+
+
+async def test_an_edited_approval_of_a_step_that_ends_meanwhile_is_told_that_it_is_late():
+    class Interrupting(Hooks):
+        async def on_input(self, ctx, text):
+            if text == "edited":
+                await conversation.interrupt(session)
+
+    @tool(review=True)
+    async def refund(reason: str) -> None: ...
+
+    @workflow
+    async def settle(flow: Flow) -> None:
+        await flow.call(refund, reason="planned")
+
+    async with chatting([call(settle)], tools=[settle], hooks=[Interrupting()]) as (session, _):
+        await conversation.run(session, "go")
+        (review,) = await conversation.pending_reviews(session)
+        with pytest.raises(UnknownReview, match="interrupted"):
+            await conversation.decide(session, review.id, approve=True, arguments={"reason": "edited"})
