@@ -114,6 +114,8 @@ class Renderer:
         self._seen_whole: set[str] = set()
         self._printed_open: set[str] = set()
         """The open calls that have been printed."""
+        self._ended_children: dict[str, Transcript.Child] = {}
+        """The background children that have ended."""
         self._child_activity: dict[str, str] = {}
         self._turn_usage = Usage()
         self._is_orphaned = False
@@ -182,6 +184,8 @@ class Renderer:
         return usage
 
     def _change(self, change: Transcript.Change) -> None:
+        if change.kind in ("added", "updated") and isinstance(change.entry, Transcript.Call):
+            self._ended_children |= {x.id: x for x in change.entry.children if x.background and x.outcome}
         match change.kind, change.entry:
             case "added", Transcript.Prompt() as prompt:
                 self._prompt(prompt)
@@ -199,6 +203,9 @@ class Renderer:
 
     def _prompt(self, prompt: Transcript.Prompt) -> None:
         lines = safe(prompt.text).split("\n")
+        child = self._ended_children.get(prompt.sender or "")
+        if child and child.id in lines[0]:  # That line is for the model, which needs the ids.
+            lines[0] = f"{one_line(child.agent)} has {'failed' if child.outcome == 'failed' else 'answered'}."
         if len(lines) > (most := _MESSAGE_LINES if prompt.source == "agent" else _PROMPT_LINES) + 1:
             lines[most:] = [f"… {count(len(lines) - most, 'more line')}"]
         mark, style = ("> ", "bold") if prompt.source == "user" else (f"({prompt.source}) ", "dim")

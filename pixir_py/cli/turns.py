@@ -112,7 +112,7 @@ async def print_turn(session: Session, turn: int | None, *, as_json: bool) -> Ex
         async def interrupt_on_signal() -> None:
             async for _ in signals:
                 printer.was_interrupted = True
-                if (await conversation.transcript(session, turns=1)).background:
+                if (await _background_of(session)).background:
                     await conversation.stop(session)
                 await conversation.interrupt(session, turn=printer.transcript.turn or turn)
 
@@ -125,7 +125,7 @@ async def print_turn(session: Session, turn: int | None, *, as_json: bool) -> Ex
         except* BrokenPipeError:
             await conversation.interrupt(session, turn=turn)
             raise
-    left = await conversation.transcript(session, turns=1)
+    left = await _background_of(session)
     for line in what_is_left(left):
         note(line)
     if result.status in ("error", "interrupted"):
@@ -149,16 +149,32 @@ async def _run_out(session: Session, turn: int | None, printer: "_Printer") -> T
     """Wait for the turn, through its short sleeps, and then for the turns that its background children cause."""
     while True:
         result = await conversation.wait(session, turn=turn, on_event=printer.show, idle_timeout=None)
-        if printer.transcript.wakes_at and not printer.transcript.is_on_hold:
-            async with conversation.subscribe(session, after=printer.transcript.seq) as events:
-                await anext(events)
+        turn = result.turn
+        if printer.wakes_soon:
+            await _follow_sleeps(session, turn, printer)
         elif result.status != "done" or not (turn := await _woken_turn(session, printer.transcript.seq)):
             return result
 
 
+async def _follow_sleeps(session: Session, turn: int, printer: "_Printer") -> None:
+    """Print the turn until it stops for another reason. A `wait` for each sleep would read it from its start."""
+    async with conversation.subscribe(session, after=printer.transcript.seq) as events:
+        async for event in events:
+            if event.turn == turn:
+                printer.show(event)
+            if event.type == "store_failing" or not (printer.transcript.status == "running" or printer.wakes_soon):
+                return
+
+
+async def _background_of(session: Session) -> Transcript:
+    """A transcript that has the session's background work. A long turn is not read again if there can be none."""
+    has_children = bool(await conversation.children(session))
+    return await conversation.transcript(session, turns=1) if has_children else Transcript(session.id)
+
+
 async def _woken_turn(session: Session, seq: int) -> int | None:
     """Wait for the first turn after event `seq` that an agent's message begins. `None` once none is to come."""
-    transcript = await conversation.transcript(session, turns=1)
+    transcript = await _background_of(session)
     if await has_stopped_background(session, transcript):
         with suppress(NothingToResume):
             await conversation.resume(session, asker=defer)
@@ -193,6 +209,10 @@ class _Printer:
         self.was_interrupted = False
         self.has_stray_text = False
         """Text was printed, and then taken back."""
+
+    @property
+    def wakes_soon(self) -> bool:
+        return self.transcript.wakes_at is not None and not self.transcript.is_on_hold
 
     def show(self, event: Event) -> None:
         is_new = event.seq is None or event.seq > self.transcript.seq

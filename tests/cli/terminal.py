@@ -57,10 +57,10 @@ class Terminal:
         self.child.send(keys)
         self.shows(text, before + 1)
 
-    def asks(self, keys, call):
+    def asks(self, keys, call, choices="y: yes"):
         """Type, and wait until that call is on the screen with the choices under it."""
         self.says(keys, call)
-        self.until(lambda screen: "y: yes" in screen.rpartition(call)[2], "The question")
+        self.until(lambda screen: choices in screen.rpartition(call)[2], "The question")
 
     def has_input(self, keys, line):
         self.child.send(keys)

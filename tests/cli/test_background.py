@@ -61,5 +61,6 @@ def test_the_chat_shows_what_is_at_work_says_what_is_left_and_wakes(terminal, ga
     chat.says("/retry\r", "↳ scout (the code): working")
     gate.touch()
     chat.shows("heard: found it")
+    assert "(agent) scout has answered.\n  Its task: the code" in chat.text
     chat.asks("scout refund\r", "The sub-agent scout asks")
     chat.says("y\r", "heard: found it")

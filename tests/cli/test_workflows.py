@@ -78,7 +78,7 @@ def test_the_chat_outlines_steps_and_asks_about_them(terminal):
     assert '"n": 3}' not in chat.text
     chat.says("/expand\r", '├ double {"n": 3}  → 6')
     chat.asks("settle\r", "refund")
-    chat.says("y\r", "? Size?")
+    chat.asks("y\r", "? Size?", "Type your answer")
     chat.says("/decline\r", "re: The step ask_user failed. The user declined")
     chat.says("nap\r", "… sleeping until")
     assert "/retry" not in chat.text
@@ -88,5 +88,5 @@ def test_the_chat_answers_an_mcp_servers_questions(terminal):
     chat = terminal("--agents", "tests.office:booker", "--permission-mode", "auto")
     chat.says("test__book_and_charge\r", "Type your answer, or /decline.")
     chat.says("Oslo\r", "does not fit")
-    chat.says("city: Oslo, nights: 2\r", "2. no")
+    chat.asks("city: Oslo, nights: 2\r", "2. no", "Type your answer")
     chat.says("1\r", "re: Oslo accept")

@@ -219,7 +219,12 @@ class Transcript:
         # with too many shows by how much the events change the history's length.
         length = len(state.messages) + sum(not call.step for call in (state.turn.calls if state.turn else {}).values())
         too_many = sum(getattr(x, "stop", 0) + getattr(x, "dropped", 0) for x in events)
-        transcript = folded(0 if is_whole else length - (len(folded(too_many)._history or ()) - too_many))
+        transcript = folded(0 if is_whole else too_many)
+        earlier = length - (len(transcript._history or ()) - too_many)
+        if not is_whole and any(isinstance(x, e.HistoryEdited | e.Compacted) for x in events):
+            transcript = folded(earlier)
+        elif not is_whole and transcript._history is not None:
+            transcript._history[:0] = [None] * earlier
         standing, steering = transcript._standing, state.turn.inbox if state.turn else ()
         standing.queue = [*map(transcript._prompt_of, steering), *map(transcript._prompt_of, state.queue)]
         standing.queue += map(_message, state.agent_messages)
