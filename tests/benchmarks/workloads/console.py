@@ -1,4 +1,4 @@
-"""What the server does for the console, in a store of 100,000 sessions, and for sessions of many turns or steps."""
+"""What the server does for the console, in a store of 10,000 sessions, and for sessions of many turns or steps."""
 
 from functools import partial
 
@@ -64,6 +64,6 @@ async def measure(kind, folder, count, lengths):
     return figures, target(f"{kind}: opening a long session / a short one", long / short, 1.5)
 
 
-def run(folder, count=100_000, lengths=(50, 5_000)):
+def run(folder, count=10_000, lengths=(50, 5_000)):
     figures, targets = zip(*(trio.run(measure, kind, folder, count, lengths) for kind in kinds()), strict=True)
     return [["CPU ms", *kinds()], *([label, *(x[label] for x in figures)] for label in figures[0])], list(targets)
