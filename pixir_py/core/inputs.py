@@ -104,7 +104,8 @@ def _in_place_of(tx: Transaction, index: int, prompt: e.TurnQueued) -> e.TurnQue
     if index >= len(history) or history[index].role != "user":
         raise InvalidInput(f"replace_from must be the index of a user message in the history, and {index} is not.")
     tx.add(e.HistoryEdited(start=index, stop=len(history)))
-    return evolve(prompt, options=prompt.options._within(history[index].restrictions or Options()))
+    earlier = history[index].restrictions or Options()
+    return evolve(prompt, options=evolve(prompt.options._within(earlier), narrow_only=earlier.narrow_only))
 
 
 def interrupt(tx: Transaction, number: int | None, *, clear_queue: bool) -> int | None:

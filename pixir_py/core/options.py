@@ -122,7 +122,9 @@ class Options:
         """The options that forbid something, or `None` if there are none."""
         mode = None if self.permission_mode == "auto" else self.permission_mode
         if mode or self.dry_run or self.budget:
-            return Options(permission_mode=mode, dry_run=self.dry_run or None, budget=self.budget)
+            return Options(
+                permission_mode=mode, dry_run=self.dry_run or None, budget=self.budget, narrow_only=self.narrow_only
+            )
         return None
 
     def _within(self, outer: "Options") -> "Options":

@@ -413,3 +413,10 @@ async def test_the_model_cancels_a_timer_whose_prompt_is_queued(clock):
         await conversation.chat(session, "first")
         await trio.sleep(60)
         assert await fired(session) == []
+
+
+async def test_a_timer_that_a_call_sets_sends_its_prompt_and_does_not_repeat_the_call(clock):
+    async with chatting(echo, tools=timer_tools()) as (session, _):
+        await conversation.run(session, call("set_timer", name="t", prompt="tick", after=100))
+        await trio.sleep(150)
+        assert (await conversation.wait(session)).text == "re: tick"

@@ -12,6 +12,7 @@ from pixir_py import (
     ProviderError,
     Refuse,
     Session,
+    ToolContext,
     Usage,
     conversation,
     handoff,
@@ -198,6 +199,22 @@ async def test_a_dry_run_is_regenerated_dry(clock, between):
             session = await conversation.fork(session)
         await conversation.send(session, "Pay.", replace_from=0)
         assert ((await conversation.wait(session)).status, till.calls) == ("done", 0)
+
+
+async def test_regenerating_a_message_never_puts_its_senders_rules_in_place_of_the_agents(clock):
+    @tool(read_only=True)
+    async def tell(ctx: ToolContext) -> None:
+        ctx.send("till", "Pay.")
+
+    agent, till = cashier(permission_mode="read_only", asker=lambda review: "allow")
+    sender = Agent("sender", ScriptedProvider([call(tell), "Told."]), tools=[tell], permission_mode="ask")
+    async with open_runtime([sender, agent], store="memory:") as runtime:
+        session = await conversation.start(runtime, agent=agent, id="till", create=True)
+        await conversation.chat(await conversation.start(runtime), "Tell.")
+        await trio.sleep(5)
+        for _ in range(2):
+            await conversation.send(session, "Pay.", replace_from=0)
+            assert ((await conversation.wait(session)).status, till.calls) == ("done", 0)
 
 
 # Budgets of a tree

@@ -66,7 +66,8 @@ class RulesFollowTheWork(Promise):
         if is_unique(prompt := event.get("prompt") or event.get("text", "")):
             self._options_of_prompt[prompt] = options
         for name in earlier.keys() & {"permission_mode", "dry_run", "budget"}:
-            self.require(options.get(name) == earlier[name], f"{name} was dropped", entry, earlier)
+            restricts = earlier[name] not in ("auto", False)
+            self.require(options.get(name) == earlier[name] or not restricts, f"{name} was dropped", entry, earlier)
 
     def _keeps_the_budgets(self, entry):
         """In the whole tree of a turn, the replies and the requests under way are never more than its budget."""
