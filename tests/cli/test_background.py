@@ -60,7 +60,6 @@ def test_the_chat_shows_what_is_at_work_says_what_is_left_and_wakes(terminal, ga
     chat = terminal("--session", "s", *CLERK, ready="Background work is paused.")
     chat.says("/retry\r", "↳ scout (the code): working")
     gate.touch()
-    chat.shows("heard: found it")
-    assert "(agent) scout has answered.\n  Its task: the code" in chat.text
+    chat.shows("(agent) scout has answered.\n  Its task: the code\n\n  found it\n\nheard: found it")
     chat.asks("scout refund\r", "The sub-agent scout asks")
-    chat.says("y\r", "heard: found it")
+    chat.says("y\r", "Its task: refund")

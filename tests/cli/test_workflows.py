@@ -73,13 +73,14 @@ def test_a_run_is_exported_copied_imported_and_goes_on(cli):
 
 def test_the_chat_outlines_steps_and_asks_about_them(terminal):
     chat = terminal("--agents", "tests.office:agents", "--permission-mode", "auto")
-    chat.says("count\r", "re: 870")
-    assert "├ … 20 earlier steps" in chat.text and '├ double {"n": 29}  → 58' in chat.text
+    chat.finishes("count\r")
+    assert "├ … 20 earlier steps" in chat.text and '├ double {"n": 29}  → 58\n  └ 870' in chat.text
     assert '"n": 3}' not in chat.text
     chat.says("/expand\r", '├ double {"n": 3}  → 6')
     chat.asks("settle\r", "refund")
     chat.asks("y\r", "? Size?", "Type your answer")
-    chat.says("/decline\r", "re: The step ask_user failed. The user declined")
+    chat.finishes("/decline\r")
+    assert "re: The step ask_user failed. The user declined" in chat.text
     chat.says("nap\r", "… sleeping until")
     assert "/retry" not in chat.text
 
