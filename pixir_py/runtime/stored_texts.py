@@ -29,20 +29,41 @@ async def prepared(result: Result, call: OpenCall | None, limits: Limits) -> Res
     return result if (text := jsonio.join_surrogates(result.text)) is result.text else changed(result, text=text)
 
 
-async def put_blobs_ahead(store: Connection, commit: Commit, shared: set[str]) -> Commit:
-    """Store the commit's shared blobs, and its large ones one at a time. Returns the rest of the commit.
+class SharedBlobs:
+    """Stores each shared blob once, however many sessions need it at the same moment."""
 
-    `shared` has the ids of the shared blobs that are stored already.
-    """
+    def __init__(self) -> None:
+        self._stored: set[str] = set()
+        self._first_tries: dict[str, trio.Event] = {}
+
+    async def put(self, store: Connection, id: str, content: bytes) -> bool:
+        """Whether the store has the blob now."""
+        if id not in self._stored and id in self._first_tries:
+            await self._first_tries[id].wait()
+        if id not in self._stored:
+            tried = self._first_tries.setdefault(id, trio.Event())
+            try:
+                if await store.put_blob(None, id, content):
+                    self._stored.add(id)
+            finally:
+                tried.set()
+        return id in self._stored
+
+
+async def put_blobs_ahead(store: Connection, commit: Commit, shared: SharedBlobs) -> Commit:
+    """Store the commit's shared blobs, and its large ones one at a time. Returns the rest of the commit."""
     appends = []
     for append in commit.appends:
-        rest = {id: content for id, content in append.blobs.items() if id not in shared}
-        is_large = not (append.creates or append.replace) and sum(map(len, rest.values())) > 2 * LARGE_BYTES
-        for id, content in list(rest.items()):
-            owner = None if id.startswith(blobs.SHARED) else append.info
-            if (is_large or owner is None) and await store.put_blob(owner, id, content):
-                shared.update(() if owner else [id])
-                del rest[id]
+        own_bytes = sum(len(content) for id, content in append.blobs.items() if not id.startswith(blobs.SHARED))
+        is_large = not (append.creates or append.replace) and own_bytes > 2 * LARGE_BYTES
+        rest = {}
+        for id, content in append.blobs.items():
+            if id.startswith(blobs.SHARED):
+                is_stored = await shared.put(store, id, content)
+            else:
+                is_stored = is_large and await store.put_blob(append.info, id, content)
+            if not is_stored:
+                rest[id] = content
         appends.append(replace(append, blobs=rest))
     return replace(commit, appends=appends)
 

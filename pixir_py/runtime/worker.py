@@ -31,6 +31,7 @@ from .live_values import HeldTurns, LiveValues
 from .models import Models
 from .relay import Relay
 from .search import SearchIndex
+from .stored_texts import SharedBlobs
 
 logger = logging.getLogger("pixir_py")
 
@@ -101,8 +102,7 @@ class Worker:
     handle: Callable[[str], Any] = field(init=False)
     """Makes the public `Session` of an id, for a tool's context."""
     sessions: Sessions = field(init=False)
-    shared_blobs: set[str] = field(init=False, factory=set)
-    """Those that the store is known to have."""
+    shared_blobs: SharedBlobs = field(init=False, factory=SharedBlobs)
     setups: dict[str, Any] = field(init=False, factory=dict)
     """By each listed agent's name: what all its requests have in common, and its blob."""
     post: Callable[[str], None] = field(init=False)

@@ -17,7 +17,7 @@ from ..core.spending import EVERY_GROUPING
 from ..runtime.lifecycle import Runtime
 from ..runtime.log_reader import read_range
 from ..runtime.memory import memories_in
-from ..runtime.stored_texts import put_blobs_ahead, read_stored
+from ..runtime.stored_texts import SharedBlobs, put_blobs_ahead, read_stored
 from ..stores.protocol import Append, Commit, Conflict, Connection, Query
 from .logs import blobs_of
 
@@ -118,7 +118,7 @@ async def _copy_tree(origin: Connection, destination: Connection, ids: list[str]
         puts = [entry for commit in commits.values() for entry in commit.puts]
         try:
             commit = Commit(appends=appends, drops=drops, puts=puts)
-            await destination.commit(await put_blobs_ahead(destination, commit, set()))
+            await destination.commit(await put_blobs_ahead(destination, commit, SharedBlobs()))
         except Conflict:
             if tries > 1:  # the last commit of an interrupted copy may have landed only now
                 return await _copy_tree(origin, destination, ids, tries - 1)
