@@ -14,6 +14,7 @@ from pixir_py.testing import Hang, Raw, call
 from tests.acp.support import editing, on_asyncio, terminal
 from tests.providers.support import DONE, STOP, delta, stream
 from tests.support import ROOT, picture
+from tests.tools.test_sandbox import needs_bwrap
 
 
 def output(shown):
@@ -354,3 +355,15 @@ async def test_an_applications_agent_with_children_and_waits_prints_nothing_into
         ]
     assert not caplog.records
     assert {"imported", "printed", "written", "spawned"} <= set(capfd.readouterr().err.split())
+
+
+@needs_bwrap
+@on_asyncio
+async def test_in_the_sandbox_commands_run_unasked_and_leaving_it_is_asked(model):
+    async with editing("--sandbox") as editor:
+        await editor.new()
+        model.steps += [call("bash", command="touch a"), call("bash", command="touch b", outside_sandbox=True)]
+        editor.will("reject_once")
+        assert await editor.prompt("Go.") == "end_turn"
+        assert [x["title"] for x in editor.requests()] == ["Outside the sandbox: bash `touch b`"]
+        assert listed() == ["a"] and "Commands run unasked, in a sandbox." in str(editor.wire)
