@@ -348,6 +348,8 @@ class ChildReported(BaseEvent):
     """The open waits of the child and its descendants: all of them, or with `ended_waits` only the new ones."""
     ended_waits: tuple[str, ...] | None = None
     """If many are open: the ids of the waits that have ended since the previous report."""
+    parked: tuple[str, ...] = field(default=(), repr=False)
+    """The ids of the waits that since the previous report only an answer from outside can end."""
     usage: Usage = NO_USAGE
     requests: int = 0
     permits_wanted: int = 0

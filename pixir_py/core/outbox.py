@@ -17,6 +17,7 @@ from .records import Entry, EntryKind, Wait
 from .state import State
 
 KINDS: tuple[EntryKind, ...] = ("outbox", "posting")
+_CUT = "The answer was cut off by the output token limit."
 
 
 @frozen(kw_only=True)
@@ -84,20 +85,28 @@ def caused_by(event: e.DurableEvent, before: State, after: State) -> list[Outgoi
             seq=after.seq,
         )
 
-    waits: list[Wait | None] = []
+    turn = before.turn
     match event:
         case e.TurnEnded(error=error) if error:
             return [message("error", error.message)]
-        case e.TurnEnded(status="done") | e.UserMessage():  # a steering prompt may follow an answer in its turn
-            answer = before.turn.answer if before.turn and not before.turn.interrupting else None
-            return [message("answer", answer)] if answer and answer.strip() else []
-        case e.ReviewParked():
-            waits = [after.waits.get(event.review_id)]
-        case e.ToolDeferred():
-            waits = [after.waits.get(event.call_id)]
-        case e.ChildReported():
-            waits = [after.waits.get(wait.id) for wait in event.waits if wait.id not in before.waits]
+        # A steering prompt may follow an answer in its turn.
+        case e.TurnEnded(status="done") | e.UserMessage() if turn and turn.answer is not None and not turn.interrupting:
+            answers = [message("answer", turn.answer)] if turn.answer.strip() else []
+            return [*answers, message("error", _CUT)] if turn.finish == "length" else answers
+    waits = [after.waits.get(id) for id in parked_by(event)]
     return [evolve(message("wait", _asking(wait)), wait=wait) for wait in waits if wait]
+
+
+def parked_by(event: e.DurableEvent) -> tuple[str, ...]:
+    """The ids of the waits that the event leaves to the outside. A review that an asker is deciding is not one."""
+    match event:
+        case e.ReviewParked():
+            return (event.review_id,)
+        case e.ToolDeferred():
+            return (event.call_id,)
+        case e.ChildReported():
+            return event.parked
+    return ()
 
 
 def _asking(wait: Wait) -> str:

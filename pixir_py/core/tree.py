@@ -17,7 +17,7 @@ from typing import Literal
 
 from attrs import evolve, frozen
 
-from . import agent_messages, codec, permits
+from . import agent_messages, codec, outbox, permits
 from . import events as e
 from .errors import InvalidInput
 from .policy import budget_left
@@ -139,8 +139,11 @@ class Mail:
 def mail_of(tx: Transaction) -> list[Entry]:
     """The mail that a transaction's events cause."""
     before, after, mail = tx.before, tx.state, []
-    if after.created.spawn and _status_for_parent(before) != "ended" and _has_news(before, after):
-        mail.append(Mail("report", report_of(after, since=before)).to(after.created.spawn.parent, tx.now))
+    if after.created.spawn and _status_for_parent(before) != "ended":
+        parked = tuple(id for event in tx.events for id in outbox.parked_by(event))
+        if parked or _has_news(before, after):
+            report = evolve(report_of(after, since=before), parked=parked)
+            mail.append(Mail("report", report).to(after.created.spawn.parent, tx.now))
     if not after.children:
         return mail
     for event in tx.events:

@@ -21,6 +21,7 @@ from pixir_py import (
     transfer,
     workflow,
 )
+from pixir_py.providers import Reply
 from pixir_py.stores import MemoryStore
 from pixir_py.testing import ScriptedProvider, call
 from pixir_py.tools import ask_user
@@ -363,3 +364,28 @@ def test_a_program_that_ends_at_once_has_posted_on_asyncio_and_in_blocking_code(
 def test_an_outbox_is_a_function():
     with pytest.raises(InvalidInput, match="outbox"):
         Agent("a", ScriptedProvider(echo), outbox="slack")
+
+
+@pytest.mark.parametrize("verdict", ["allow", "defer"])
+async def test_a_descendant_s_review_is_posted_only_if_the_asker_leaves_it(verdict, clock):
+    async def asker(review):
+        await trio.sleep(1)
+        return verdict
+
+    payer = Agent("payer", ScriptedProvider([call("pay", cents=1), "Paid."]), tools=[pay])
+    child = Agent("child", ScriptedProvider([call("payer", task="Pay."), "Paid."]), tools=[subagent(payer)])
+    service, script = Service(), [call("child", task="Pay."), "Done."]
+    async with chatting(script, tools=[subagent(child)], outbox=service.post, asker=asker) as (session, _):
+        await conversation.run(session, "Go.")
+        await delivered(session.runtime)
+    assert [x.kind for x in service.taken] == ["answer" if verdict == "allow" else "wait"]
+
+
+async def test_an_answer_that_the_token_limit_cut_is_followed_by_an_error():
+    service, script = Service(), [Reply("Do not", finish="length"), Reply("", finish="length"), "Whole."]
+    async with chatting(script, outbox=service.post) as (session, _):
+        for _ in script:
+            await conversation.run(session, "Go.")
+        await delivered(session.runtime)
+    assert [x.kind for x in service.taken] == ["answer", "error", "error", "answer"]
+    assert "cut off" in service.texts[1]
