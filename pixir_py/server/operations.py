@@ -357,7 +357,11 @@ async def pending_inputs(access: Access, body: Body, id: str) -> list[Json]:
 @route("DELETE", "/sessions/{id}/inputs/{input_id}")
 async def withdraw(access: Access, body: Body, id: str, input_id: str) -> Json:
     """Take back a pending input. `withdrawn` is false if it is too late."""
-    return {"withdrawn": await conversation.withdraw(await access.session_to_change(id), input_id)}
+    session = await access.session_to_change(id)
+    pending = await conversation.pending_inputs(session)
+    if any(x.id == input_id and x.source != "user" for x in pending) and not access.caller.everything:
+        raise Refused("forbidden", "That input is the application's, so you may not withdraw it.")
+    return {"withdrawn": await conversation.withdraw(session, input_id)}
 
 
 # Listing and ending waits: reviews, and calls that wait for their result

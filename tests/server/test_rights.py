@@ -271,3 +271,14 @@ async def test_a_customer_is_not_told_the_applications_settings():
             assert "SECRET" not in shown and "The customer's own." in shown
             assert "SECRET rule" in await seen_by("lead")
             await conversation.vacuum(session)
+
+
+@pytest.mark.parametrize("source", ["user", "app", "timer"])
+async def test_a_customer_withdraws_only_a_user_s_prompt(source):
+    async with shop(call("refund")) as it:
+        await conversation.run(it.session, "Refund.")
+        queued = await conversation.send(it.session, "Audit it.", source=source, if_busy="queue")
+        reply = await it.command("customer", "withdraw", input_id=queued.input_id)
+        assert reply["status"] == (200 if source == "user" else 403)
+        reply = await it.command("lead", "withdraw", input_id=queued.input_id)
+        assert reply["body"] == {"withdrawn": source != "user"}
