@@ -336,5 +336,7 @@ class Compaction:
         self.sent += (Recorder(config, self._state).record(meter.request),) if self._state.turn else ()
         reply = await config.worker.models.complete(meter, NullStream())
         reply = await screen_reply(config, self._state, evolve(reply, usage=meter.usage()))
+        if reply.finish == "refusal":  # its words must not replace the history
+            raise ProviderError("The model refused to write the summary.", "refused_request")
         self._unanswered.remove(meter)
         return reply

@@ -221,3 +221,13 @@ async def test_a_compaction_by_hand_that_comes_to_nothing_still_counts(summary):
         (outcome,) = await together(lambda: conversation.compact(session))
         assert outcome is False or isinstance(outcome, CompactionFailed)
         assert (await conversation.get(session.runtime, "s")).usage.output_tokens == before.output_tokens + 10
+
+
+async def test_a_refusal_is_no_summary():
+    async with chatting() as (session, _):
+        for _ in range(4):
+            await conversation.chat(session, "Remember this. " * 50)
+        before = await conversation.history(session)
+        with pytest.raises(CompactionFailed, match="refused"):
+            await conversation.compact(session, provider=ScriptedProvider([Reply("I cannot.", finish="refusal")]))
+        assert await conversation.history(session) == before
