@@ -34,6 +34,6 @@ def time_zone(name: str) -> tzinfo:
     from zoneinfo import ZoneInfo
 
     try:
-        return UTC if name == "UTC" else ZoneInfo(name)
+        return UTC if name in ("UTC", "utc") else ZoneInfo(name)
     except (KeyError, ValueError, OSError, TypeError):
         raise InvalidInput(f'There is no time zone {name!r:.100}. Use a name such as "Europe/Paris".') from None

@@ -15,7 +15,7 @@ from ..core.policy import Rules, policy_of
 from ..core.results import READ_RESULT
 from ..core.state import OpenCall, State
 from ..tools.context import ToolContext
-from ..tools.lazy_tools import LazyTools
+from ..tools.lazy_tools import MAX_OFFERED, LazyTools
 from ..tools.schemas import StoredAnswerType
 from ..tools.stored_results import read_result
 from ..tools.tool import ClientTool, Tool
@@ -90,7 +90,9 @@ class TurnConfig:
 
     def offered_tools(self, state: State) -> list[Tool[..., Any]]:
         reads = READ_RESULT in state.created.found_tools and self.tools[READ_RESULT] is read_result
-        return [*self._eager.values(), *[read_result] * reads, *(self._lazy.offered(state) if self._lazy else ())]
+        lazy = self._lazy.offered(state) if self._lazy else []
+        has_room = len(self._eager) + len(lazy) != MAX_OFFERED  # an agent that has more is on an API that takes more
+        return [*self._eager.values(), *[read_result] * (reads and has_room), *lazy]
 
     def withholds_live_text(self, name: HookName) -> bool:
         """Whether live text must wait until the hooks of that name have seen it."""

@@ -13,7 +13,7 @@ from .context import ToolContext
 from .tool import Tool
 
 _BEST = 10
-_MAX_OFFERED = 128  # the lowest limit among the APIs
+MAX_OFFERED = 128  # the lowest limit among the APIs
 _MAX_WORDS, _MAX_QUERY_CHARS = 64, 10_000
 _EXAMPLES, _SUMMARY_CHARS = 12, 200
 _WORD_START = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")  # in camelCase and HTTPServer
@@ -26,7 +26,7 @@ class LazyTools:
     def __init__(self, lazy: Mapping[str, Tool[..., Any]], eager: Collection[str]) -> None:
         """`eager` names the tools that are offered anyway, each of which wins over a lazy one of its name."""
         self._tools = {name: tool for name, tool in lazy.items() if name not in eager and name != "find_tools"}
-        self._room = max(_MAX_OFFERED - len(eager) - 1, _BEST)
+        self._room = max(MAX_OFFERED - len(eager) - 1, _BEST)
         examples = ", ".join(list(lazy)[:: math.ceil(len(lazy) / _EXAMPLES)])
         about = f"Search {len(lazy)} more tools, such as {examples}. Those that you find can be called from then on."
         finder = Tool(self._find, name="find_tools", description=about, read_only=True)
