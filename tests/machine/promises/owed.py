@@ -67,7 +67,10 @@ class WhatIsOwedIsDelivered(Promise):
             elif entry.type == "turn_paused" and event["status"] == "waiting":
                 yield from ((("wait", id), turn) for id in entry.after.waits)
             elif entry.type == "child_reported" and event["child"] in entry.before.wanted:
-                yield from ((("wait", x["id"]), turn) for x in event.get("waits", ()))
+                # As in a root, a wait is not owed while its function or an asker may still end it.
+                stopped_for = [x["id"] for x in event.get("waits", ()) if event["status"] == "waiting"]
+                parked = [id for id in event.get("parked", ()) if id in entry.after.waits]
+                yield from ((("wait", id), turn) for id in (*stopped_for, *parked))
 
     def check_at_rest(self):
         chat = self.world.chat
