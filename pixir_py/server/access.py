@@ -166,8 +166,10 @@ class Access:
             raise Refused("forbidden", "You may not create that session, since you would not be allowed to see it.")
 
     def event_json(self, fields: dict[str, Any]) -> dict[str, Any]:
-        """An event's JSON as the caller may have it. Without `everything`, the application's own settings are blank."""
-        return fields if self.caller.everything or fields["seq"] is None else _without_settings(fields)
+        """An event's JSON as the caller may have it. Without `everything`, settings and ratings' notes are blank."""
+        if self.caller.everything or fields["seq"] is None:
+            return fields
+        return fields | {"note": None, "by": None} if fields["type"] == "turn_rated" else _without_settings(fields)
 
     def check_may_replace(self, prompt: Transcript.Prompt) -> None:
         """Before an edit or a regeneration drops this prompt from the history."""

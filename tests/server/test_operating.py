@@ -5,7 +5,7 @@ import trio
 from pixir_py import conversation, tool
 from pixir_py.server import Caller
 from pixir_py.testing import call
-from tests.server.support import code, serving
+from tests.server.support import code, read, serving
 
 CALLERS = {
     "customer": Caller(name="c1", metadata={"tenant": "acme"}, account="acme"),
@@ -44,6 +44,19 @@ async def test_a_customer_rates_only_its_own_turns():
         assert (info["id"], info["ratings"], info["account"]) == ("a", ["down"], "acme")
         assert (await ask("stranger", "GET", "/sessions?rating=down")).json() == []
         assert (await conversation.replay(await conversation.start(session.runtime, id="a"))).timeline[-1].by == "c1"
+
+
+async def test_a_customer_is_not_shown_what_staff_wrote_of_its_turn():
+    async with serving(authenticate=authenticate) as (client, session):
+        ask = await with_a_turn_each(client, session.runtime)
+        await ask("staff", "POST", "/sessions/a/ratings", turn=1, rating="down", note="A difficult customer.")
+        for who, note in ("customer", None), ("operator", "A difficult customer."):
+            path, user = "/sessions/a/events?after=0", {"x-user": who}
+            events, _ = await read(client, path, lambda seen: seen[-1]["type"] == "turn_rated", **user)
+            assert events[-1]["note"] == note
+            for path in "/console/session?id=a", "/console/overview?rating=down":
+                shown, _ = await read(client, path, lambda seen: seen[-1]["type"] in ("page", "sessions"), **user)
+                assert ("difficult" in str(shown)) == bool(note)
 
 
 async def test_spending_is_the_operator_s_and_each_account_s_own():

@@ -51,7 +51,8 @@ class Listing:
             if words and info.log not in self._excerpts:
                 self._excerpts[info.log] = await lookups.excerpt(runtime, info, words)
             elif not words and (rating := self._filters.rating) and self._seqs.get(info.log) != info.seq:
-                self._excerpts[info.log], self._seqs[info.log] = await lookups.rated(runtime, info, rating), info.seq
+                found = await lookups.rated(runtime, info, rating, shows_notes=self._access.caller.everything)
+                self._excerpts[info.log], self._seqs[info.log] = found, info.seq
         rows = [{**await forms.row(runtime, info), "excerpt": self._excerpts.get(info.log)} for info in infos]
         return {"type": "sessions", "rows": rows, "next": self._next}
 

@@ -100,7 +100,7 @@ async def excerpt(runtime: Runtime, info: SessionInfo, search: str) -> Json | No
     return await _newest(runtime, info, find)
 
 
-async def rated(runtime: Runtime, info: SessionInfo, rating: str) -> Json | None:
+async def rated(runtime: Runtime, info: SessionInfo, rating: str, *, shows_notes: bool) -> Json | None:
     """The newest turn that has this rating, as an excerpt of the rating's note or else of the turn's prompt."""
     newest: dict[int | None, events.TurnRated] = {}
 
@@ -108,7 +108,7 @@ async def rated(runtime: Runtime, info: SessionInfo, rating: str) -> Json | None
         if event.type == "turn_rated":
             newest.setdefault(event.turn, event)
         elif event.type == "turn_started" and (given := newest.get(event.turn)) and given.rating == rating:
-            text = " ".join((given.note or event.prompt)[:_CHARS_AFTER].split())
+            text = " ".join(((shows_notes and given.note) or event.prompt)[:_CHARS_AFTER].split())
             return {"before": f"Turn {event.turn}: {text}", "match": "", "seq": event.seq, "turn": event.turn}
         return None
 

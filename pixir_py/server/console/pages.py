@@ -35,7 +35,8 @@ _CURSOR = re.compile(r"(\d{1,18}):(\d{1,18}):(\d{1,18})", re.ASCII)
 class Stretch:
     """What a part of a log shows: its transcript and its timeline. It begins at the log's start or at a turn's."""
 
-    def __init__(self, info: SessionInfo, after: int, may_end: forms.MayEnd) -> None:
+    def __init__(self, info: SessionInfo, after: int, may_end: forms.MayEnd, shows_notes: bool) -> None:
+        self._shows_notes = shows_notes
         self.transcript, self._timeline, self._may_end = Transcript(info.id), Timeline(), may_end
         self._after, self._is_first = after, after < info.first
         self._entries: dict[str, forms.Entry] = {}
@@ -47,8 +48,10 @@ class Stretch:
         """By turn. A rating comes after its turn, so the page has it by the time that it shows the turn."""
 
     @classmethod
-    async def of(cls, info: SessionInfo, stored: Sequence[Event], may_end: forms.MayEnd) -> "Stretch":
-        stretch = cls(info, (stored[0].seq or 1) - 1, may_end)
+    async def of(
+        cls, info: SessionInfo, stored: Sequence[Event], may_end: forms.MayEnd, shows_notes: bool
+    ) -> "Stretch":
+        stretch = cls(info, (stored[0].seq or 1) - 1, may_end, shows_notes)
         async for event in _paced(stored):
             stretch._timeline.apply(event)
             stretch._keep(event, stretch.transcript.apply(event))
@@ -98,7 +101,8 @@ class Stretch:
 
     def _keep(self, event: Event, changes: list[Transcript.Change]) -> None:
         if event.type == "turn_rated":
-            self._ratings[str(event.turn)] = {"rating": event.rating, "note": event.note, "by": event.by}
+            note, by = (event.note, event.by) if self._shows_notes else (None, None)
+            self._ratings[str(event.turn)] = {"rating": event.rating, "note": note, "by": by}
         elif event.type == "history_edited" and self._is_first:
             self._entries = {x.id: x for x in self.transcript.entries if not self._is_step(x)}
         elif event.type == "history_edited":
@@ -186,7 +190,7 @@ async def earlier(access: Access, id: str, cursor: str, reach: int | None = None
         stored: Sequence[Event] = await conversation.read_log(session, after=after, limit=upto - after)
     else:
         stored = await read_back(session, info, after, reach)
-    stretch = await Stretch.of(info, stored, may_end=lambda wait: False)
+    stretch = await Stretch.of(info, stored, lambda wait: False, access.caller.everything)
     return await stretch.page(left or None, is_whole=reach is not None)
 
 
@@ -201,7 +205,7 @@ _AT_REST = "new", "finished", "error"
 async def stream(access: Access, id: str, write: WriteJson) -> None:
     info, root, session = await access.info(id), await access.root(id), Session(access.runtime, id)
     may_end = partial(access.may_end, root=root)
-    stretch = await Stretch.of(info, await read_back(session, info, info.seq), may_end)
+    stretch = await Stretch.of(info, await read_back(session, info, info.seq), may_end, access.caller.everything)
     # The page goes first, since a subscription loads the whole session.
     await write({"type": "page", "session": await _summary(access, info), **await stretch.page()})
     stale, changed, tree = anyio.Event(), anyio.Event(), _Tree(access, id)
