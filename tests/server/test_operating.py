@@ -1,11 +1,14 @@
 """Ratings, spending and undelivered messages over HTTP."""
 
+import pytest
 import trio
 
 from pixir_py import conversation, tool
 from pixir_py.server import Caller
 from pixir_py.testing import call
 from tests.server.support import code, read, serving
+
+pytestmark = pytest.mark.filterwarnings("ignore:Async generator:ResourceWarning")  # httpx's, for a stream left early
 
 CALLERS = {
     "customer": Caller(name="c1", metadata={"tenant": "acme"}, account="acme"),
