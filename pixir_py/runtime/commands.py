@@ -238,7 +238,8 @@ class Collect(Struct, frozen=True):
             if len(tx.state.agent_messages) > count:
                 hold_for_message(worker, tx.state, self.live)
             return "report" if is_awaited else None
-        if mail.message:
+        # Another worker may have recorded the mail since it was read. The ack will then be a conflict.
+        if mail.message and all(one.input_id != mail.message.input_id for one in tx.state.agent_messages):
             tree.take_message(tx, mail.message)
         if mail.type == "relink":
             return "report" if tree.relink(tx, missing) else None

@@ -113,7 +113,7 @@ def check_endings(logs, interrupts):
         for ended in of_type(events, "turn_ended") if "spawn" not in events[0] else ():
             how = ended.get("error", {}).get("code", ended["status"])
             if how not in ("done", "too_many_takeovers") and not (how == "interrupted" and session in asked):
-                yield "an accepted prompt was not answered", (session, ended["seq"])
+                yield "an accepted prompt was not answered", (session, ended["seq"], ended.get("error"))
 
 
 def check_timers(logs, acknowledged):

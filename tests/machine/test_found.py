@@ -13,6 +13,7 @@ from pixir_py import (
     LogTruncated,
     Session,
     StoreError,
+    ToolContext,
     UnknownReview,
     conversation,
     handoff,
@@ -269,3 +270,22 @@ async def test_an_edited_approval_of_a_step_that_ends_meanwhile_is_told_that_it_
         (review,) = await conversation.pending_reviews(session)
         with pytest.raises(UnknownReview, match="interrupted"):
             await conversation.decide(session, review.id, approve=True, arguments={"reason": "edited"})
+
+
+async def test_a_message_that_another_worker_has_just_recorded_is_not_read_twice(clock):
+    disk = Disk(seed=0, fault_rate=0, lag=0.1)
+    entries = (link := Link(disk)).entries
+
+    async def answers_late(kinds, session_id=None):
+        found = await entries(kinds, session_id)
+        await trio.sleep(3 * ("mail" in kinds))
+        return found
+
+    async def tell(ctx: ToolContext) -> None:
+        ctx.send("s", "News.")
+
+    link.entries, agent = answers_late, Agent("helper", ScriptedProvider([]))
+    async with chatting([call(tell), echo, echo], tools=[tell], store=link) as (session, _):
+        async with open_runtime([agent], store=Link(disk)):
+            assert (await conversation.run(session, "go")).status == "done"
+        assert sum("writes:" in text for text in await texts(session)) == 2  # the message, and its echo
