@@ -288,4 +288,5 @@ async def test_a_message_that_another_worker_has_just_recorded_is_not_read_twice
     async with chatting([call(tell), echo, echo], tools=[tell], store=link) as (session, _):
         async with open_runtime([agent], store=Link(disk)):
             assert (await conversation.run(session, "go")).status == "done"
-        assert sum("writes:" in text for text in await texts(session)) == 2  # the message, and its echo
+            await trio.sleep(20)
+        assert [message.source for message in await conversation.history(session)].count("agent") == 1
