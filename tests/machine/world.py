@@ -94,6 +94,7 @@ class Worker:
                     auto_resume=settings.auto_resume,
                     shutdown_grace=settings.shutdown_grace,
                 ) as self.runtime:
+                    await trio.lowlevel.checkpoint_if_cancelled()  # it may have been killed as it started
                     async with conversation.subscribe(self.runtime) as feed, trio.open_nursery() as nursery:
                         self.fed_from = {id: len(story) for id, story in self.world.disk.stories.items()}
                         nursery.start_soon(self._read, feed)
