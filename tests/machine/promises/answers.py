@@ -117,7 +117,8 @@ class AnAcceptedPromptIsAnswered(Promise):
 
     def _deaths(self, entry):
         """The takeovers since any tool of the tree last finished, but for those after a clean shutdown."""
-        tree, found = entry.story.tree(), []
+        children = (x for x in entry.story.children if x.delegation.event["turn"] == entry.event["turn"])
+        tree, found = [story for child in children for story in child.tree()], []
         for one in self.disk.entries:
             if one is entry:
                 return found

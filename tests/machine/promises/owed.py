@@ -68,7 +68,8 @@ class WhatIsOwedIsDelivered(Promise):
                 yield from ((("wait", id), turn) for id in entry.after.waits)
             elif entry.type == "child_reported" and event["child"] in entry.before.wanted:
                 # As in a root, a wait is not owed while its function or an asker may still end it.
-                stopped_for = [x["id"] for x in event.get("waits", ()) if event["status"] == "waiting"]
+                own = [x["id"] for x in event.get("waits", ()) if x["session_id"] == event["child"]]
+                stopped_for = own if event["status"] == "waiting" else []
                 parked = [id for id in event.get("parked", ()) if id in entry.after.waits]
                 yield from ((("wait", id), turn) for id in (*stopped_for, *parked))
 
