@@ -92,8 +92,10 @@ async def test_a_question_is_a_wait(how):
                 await conversation.resolve(session, wait.id, "city: Oslo, nights: 2")
 
             await conversation.run(session, call(travel))
+            # Over old stdio either call may carry either question, so a call may go on only when both have answers.
             for wait in await conversation.pending_waits(session):
-                await answered(session, wait, True if wait.arguments["choices"] else {"city": "Oslo", "nights": 2})
+                answer = True if wait.arguments["choices"] else {"city": "Oslo", "nights": 2}
+                await conversation.resolve(session, wait.id, answer)
             assert (await conversation.wait(session)).value == [OSLO, "accept"]
             wait = await asked(session, "book")
         assert Path("effects.txt").read_text() == "booked\n" * 2
