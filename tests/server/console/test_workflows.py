@@ -89,7 +89,9 @@ def test_background_children_are_seen_long_after_their_calls_and_their_messages_
         conversation.run(session, f"turn {number}")
     console.open(session)
     at_work = page.get_by_label("In the background").get_by_role("link")
-    expect(at_work).to_have_text(["helperPay.Waiting", "helperLook.Running", "helperIdle.Running"])
+    for text in "helperPay.Waiting", "helperLook.Running", "helperIdle.Running":  # parallel calls end in any order
+        expect(at_work.filter(has_text=text)).to_have_count(1)
+    expect(at_work).to_have_count(3)
     expect(page.locator(".wait")).to_contain_text("Asked by helper: Pay.")
     console.button("Stop Idle.").click()
     console.button("Approve").click()
