@@ -61,7 +61,8 @@ def lines_in(thread):
     return [line for text, _ in posts_in(thread) for line in text.splitlines()]
 
 
-@pytest.mark.parametrize("kind", ["sqlite", *(pytest.param(x, marks=pytest.mark.slow) for x in ("jsonl", "postgres"))])
+@pytest.mark.parametrize("kind", ["sqlite", "jsonl", "postgres"])
+@pytest.mark.slow
 def test_every_message_is_answered_and_every_post_is_made_once_in_order(kind, tmp_path):
     url = postgres.url_for(tmp_path, lease=3) if kind == "postgres" else f"{kind}:store"
     workers, chance = Workers(url), random.Random(int(os.environ.get("SEED", 0)))

@@ -92,6 +92,7 @@ def stored():
     return b"".join(file.read_bytes() for file in Path().glob("support.db*") if file.is_file())
 
 
+@pytest.mark.slow
 def test_a_customers_whole_story(service):
     customer, staff = service.client("acme", "customer", "c1"), service.client("acme", "staff", "s1")
     stranger = service.client("globex", "customer", "c1")

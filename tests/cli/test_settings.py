@@ -147,6 +147,7 @@ def test_a_subfolder_shares_the_roots_notes_and_sessions_which_git_ignores(cli, 
 
 @pytest.mark.parametrize(("how", "store"), [(shutil.copytree, "inside"), (shutil.move, "inside"), (shutil.move, "")])
 @pytest.mark.parametrize("which", [["--session", "s"], ["--continue"]])
+@pytest.mark.slow
 def test_a_session_follows_its_copied_or_moved_folder(cli, model, old_store, monkeypatch, tmp_path, how, store, which):
     put("proj/file")
     monkeypatch.chdir("proj")

@@ -1,6 +1,7 @@
 import itertools
 import re
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -25,6 +26,7 @@ def test_nothing_in_a_line_is_hidden_unless_the_diff_says_that_it_is_folded():
     assert "evil  (no line end)" in full
 
 
+@pytest.mark.slow
 def test_a_huge_file_keeps_its_numbers():
     old = "".join(f"{n % 50}\n" for n in range(200_000))
     assert Diff(old, old + "end\n").lines(folded=True)[-1].plain == "  200001 +end"

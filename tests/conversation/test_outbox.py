@@ -122,6 +122,7 @@ async def test_an_interrupt_and_a_review_that_the_asker_decides_are_not_posted()
     assert service.texts == ["Done."]
 
 
+@pytest.mark.slow
 async def test_a_long_outage_keeps_the_order_and_holds_up_no_other_session(clock):
     service = Service(down="s")
     async with chatting(outbox=service.post) as (session, _):

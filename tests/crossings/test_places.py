@@ -211,6 +211,7 @@ REMOVALS = {
 
 
 @pytest.mark.parametrize("way", REMOVALS)
+@pytest.mark.slow
 async def test_a_removal_reaches_every_place(here, way):
     remove, left = REMOVALS[way]
     async with open_runtime(agents(), store=here.store) as runtime:

@@ -7,6 +7,7 @@ from contextlib import closing, suppress
 from decimal import Decimal
 from pathlib import Path
 
+import pytest
 import trio
 
 from tests.support import ROOT, python
@@ -32,6 +33,7 @@ def rows(table):
     return []
 
 
+@pytest.mark.slow
 async def test_each_invoice_is_paid_once_through_kills_and_a_new_check():
     code, chance = (ROOT / "examples/invoices.py").read_text(), random.Random(1)
     program = Path("invoices.py")

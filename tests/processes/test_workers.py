@@ -149,6 +149,7 @@ async def test_many_deciders_in_two_processes_run_the_tool_at_most_once(url, sec
     assert effects() == ({"refund": 1} if outcomes[0] == won else {})
 
 
+@pytest.mark.slow
 async def test_a_frozen_worker_that_wakes_after_a_takeover_writes_nothing(url):
     async with here(url, limits=Limits(cancel_seconds=0)) as session, worker(url, "send", "block") as other:
         assert {await other.line(), await other.line()} == {"sent", "blocked"}

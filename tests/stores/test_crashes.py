@@ -41,6 +41,7 @@ def files():
 
 
 @pytest.mark.parametrize("name", COMMITS)
+@pytest.mark.slow
 async def test_a_jsonl_commit_is_whole_or_absent_wherever_its_worker_dies(name):
     async with JSONLStore("before").connect("one") as connection:
         await fill(connection, [info(1), info(3), info(4, **CHILD)], puts=[Entry("1", "mail", "m")])

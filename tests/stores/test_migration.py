@@ -97,6 +97,7 @@ async def old_worker(release, url):
 
 @every_store
 @pytest.mark.parametrize("release", RELEASES)
+@pytest.mark.slow
 async def test_old_and_new_workers_never_share_a_store(kind, release, tmp_path):
     url = postgres.url_for(tmp_path) if kind == "postgres" else f"{kind}:store"
     async with old_worker(release, url) as answer:

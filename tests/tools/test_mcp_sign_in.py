@@ -122,6 +122,7 @@ async def test_an_async_function_runs_on_the_programs_own_loop(url, app):
     assert result.text == "bob"
 
 
+@pytest.mark.slow
 async def test_the_terminal_signs_in_and_out(url, model, monkeypatch):
     Path("mcp.json").write_text(json.dumps({"mcpServers": {"test": {"url": url}}}))
     Path("user").write_text("ann")

@@ -28,7 +28,8 @@ SCREENS = [f"{size}-{scheme}" for size in SIZES for scheme in ("light", "dark")]
 def on(screen, *, any_size=True):
     """Run a test on this screen. With SOAK=1 it runs on all of them, which costs four times as much."""
     every = [one for one in SCREENS if any_size or one.startswith("desktop")]
-    return pytest.mark.parametrize("console", every if os.environ.get("SOAK") else [screen], indirect=True)
+    on_screens = pytest.mark.parametrize("console", every if os.environ.get("SOAK") else [screen], indirect=True)
+    return lambda test: pytest.mark.slow(on_screens(test))
 
 
 class Model:

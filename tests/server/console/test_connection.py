@@ -6,7 +6,6 @@ from pathlib import Path
 from subprocess import PIPE, Popen
 from urllib.parse import quote, urlsplit
 
-import pytest
 from playwright.sync_api import expect
 
 from tests.server.test_http import served
@@ -29,7 +28,6 @@ WebSocket = class extends WebSocket {
 
 
 @on("phone-light")
-@pytest.mark.slow
 def test_seven_tabs_all_work_and_share_the_token(console):
     console.open(console.start("s"))
     tabs = [console.page.context.new_page() for _ in range(6)]
@@ -56,7 +54,6 @@ def test_it_works_where_no_websocket_gets_through(console):
 
 
 @on("phone-dark")
-@pytest.mark.slow
 def test_after_a_crash_and_a_new_token_one_signs_in_and_resumes(console):
     page = console.page
     Path("stuck.py").write_text(STUCK)
