@@ -47,7 +47,7 @@ soak: $(VENV)/.test
 
 # The peers have a venv of their own, and we one with nothing but the base install.
 bench: .venv-base/.ready .venv-peers/.ready
-	.venv-base/bin/python -m tests.benchmarks compare --peers .venv-peers/bin/python --repeat 9 --peer-repeat 1 $(ARGS)
+	.venv-base/bin/python -m tests.benchmarks compare --peers .venv-peers/bin/python --repeat 5 --peer-repeat 1 $(ARGS)
 
 bench-scale: $(VENV)/.test $(VENV)/.server .venv-peers/.ready
 	$(BIN)/python -m tests.benchmarks $(ARGS)

@@ -1,7 +1,7 @@
 """Runs the benchmarks. Each prints its figures, and its targets as met or missed.
 
     python -m tests.benchmarks calls reviews --json out.json
-    python -m tests.benchmarks compare --peers .venv-peers/bin/python --repeat 9 --peer-repeat 1
+    python -m tests.benchmarks compare --peers .venv-peers/bin/python --repeat 5 --peer-repeat 1
     python -m tests.benchmarks compare -d pixir pixir_aio floor -w chat
 
 With no name, all run but `compare`. Data goes under $TMPDIR, which should be a real disk.
