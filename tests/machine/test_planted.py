@@ -369,7 +369,8 @@ def a_message_is_lost(entry):
 
 @planted_in_entries(promises.AMessageIsReadOnce, opening="tells three")
 def a_message_is_posted_twice(entry):
-    return [entry, replace(entry, key=f"{entry.key}2")] if b'"type":"message"' in entry.body else [entry]
+    again = replace(entry, key=f"{entry.key}2", body=entry.body.replace(b'"input_id":"', b'"input_id":"0'))
+    return [entry, again] if b'"type":"message"' in entry.body else [entry]
 
 
 @planted_in_entries(promises.AMessageIsReadOnce, then=sends("tells three", permission_mode="read_only"))

@@ -33,6 +33,7 @@ export function Conversation({ state, place, draft, addEarlier }) {
       addEarlier(earlier, await request("GET", `console/earlier?${query}`));
     });
   const scrolled = (event) => {
+    if (!event.currentTarget.isConnected) return; // a scroll's event can come after its page has gone
     onScroll();
     if (earlier && !loading.problem && event.target.scrollTop < NEAR_TOP_PIXELS) loadEarlier();
   };
