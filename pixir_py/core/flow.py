@@ -284,8 +284,8 @@ class Flows:
         asks = ((id, *found) for id, run in runs.items() for found in run.new_asks.values())
         steps = list(islice(calls, max(limits.reply_tool_calls - len(at_work), 0)))
         if any(run.new_asks for run in runs.values()):
-            children = sum(call.call.name == ASK for call in at_work) + state.children_at_work
-            steps += islice(asks, max(max(limits.children, 1) - children, 0))
+            asking = sum(call.call.name == ASK for call in at_work)
+            steps += islice(asks, max(state.room_for_children(limits.children) - asking, 0))
         return [
             StepRequested(call_id=f"{id}_{n}", parent=id, place=branch.place, tool=step.name, arguments=step.arguments)
             for n, (id, step, branch) in enumerate(steps, state.turn.steps + 1)

@@ -59,8 +59,10 @@ class _Account(Struct):
 
         A first request must fit too. A later one, like a root's own, may be the one that overshoots.
         """
-        if self.is_used_up or not self.at_work.requests:
-            return not self.is_used_up
+        if self.is_used_up:
+            return False
+        if not self.at_work.requests:
+            return True
         if "cost" in self._limits and request.usage.cost is None:  # with no price, one at a time
             return False
         foreseen = amounts(self.spent + self.at_work + (Spent() if begun else request))
@@ -74,7 +76,7 @@ def grant(tx: Transaction) -> None:
     """
     state = tx.state
     children = [child for child in state.children.values() if child.unwanted_since is None]
-    room = max(max(tx.limits.children, 1) - state.children_at_work, 0)
+    room = state.room_for_children(tx.limits.children)
     tx.add(*(e.PermitGranted(child=x.id, total=0) for x in [x for x in children if x.needs_room][:room]))
     if not (asking := [child for child in children if child.permits_wanted > child.permits]):
         return

@@ -441,9 +441,10 @@ class State(Struct, frozen=True, kw_only=True):
     def unwanted_children(self) -> list[ChildState]:
         return [child for child in self.children.values() if child.unwanted_since is not None]
 
-    @property
-    def children_at_work(self) -> int:
-        return sum(child.status == "running" and not child.needs_room for child in self.children.values())
+    def room_for_children(self, limit: int) -> int:
+        """How many more children may begin now, under `Limits.children`."""
+        at_work = sum(child.status == "running" and not child.needs_room for child in self.children.values())
+        return max(max(limit, 1) - at_work, 0)
 
     @property
     def background_children(self) -> list[ChildState]:

@@ -40,7 +40,7 @@ _LISTED_WAITS = 16
 
 def delegate(tx: Transaction, event: e.Delegated, *, screens_results: bool) -> None:
     if event.background:
-        room = max(tx.limits.children, 1) - tx.state.children_at_work
+        room = tx.state.room_for_children(tx.limits.children)
         event = evolve(event, children=tuple(evolve(x, needs_room=n >= room) for n, x in enumerate(event.children)))
     tx.add(event)
     tx.children += [_creation(tx, event, child, tx.worker, screens_results) for child in event.children]

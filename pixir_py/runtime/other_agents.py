@@ -19,11 +19,8 @@ from ..core.errors import (
     SessionNotFound,
     UnknownAgent,
 )
-from ..core.events import (
-    DurableEvent,
-)
 from ..core.inputs import as_prompt
-from ..core.messages import NO_USAGE, ToolCall, TurnError, Usage, tokens_in
+from ..core.messages import NO_USAGE, ToolCall, Usage, tokens_in
 from ..core.options import Budget, Options
 from ..core.policy import budget_left
 from ..core.state import OpenCall, State
@@ -166,7 +163,7 @@ async def collect_answers(config: TurnConfig, state: State, call: OpenCall) -> E
     assert state.turn
     if not await config.make_context(state):
         return [postpone(state.turn, "hibernated", time.time())]
-    answers, after = [], list[DurableEvent]()
+    answers, after = [], list[e.DurableEvent]()
     for child in tree.children_of(state, call):
         try:
             text, is_error = tree.answer_of(await config.worker.sessions.read(child.id))
@@ -215,7 +212,7 @@ async def screen_for_parent(config: TurnConfig, state: State) -> Events:
     except (UnknownAgent, AgentForFailed):
         return [postpone(state.turn, "hibernated", time.time())]
     except PixirError as error:
-        return [e.TurnEnded(status="error", error=TurnError(error.code, error.message))]
+        return [ending_for(error)]
     return [e.AnswerScreened(text=text)]
 
 

@@ -9,7 +9,7 @@ from attrs import evolve
 from .._util import jsonio
 from .._util.copies import detached
 from ..core import validate
-from ..core.errors import HookFailed, InvalidInput, Refuse
+from ..core.errors import HookFailed, InvalidInput, PixirError, Refuse
 from ..core.events import TurnEnded
 from ..core.files import File
 from ..core.hosted import Citation, HostedCall, HostedTool
@@ -150,7 +150,7 @@ async def screen_result(
         return refusal.message, True
 
 
-def ending_for(error: Refuse | HookFailed) -> TurnEnded:
+def ending_for(error: PixirError) -> TurnEnded:
     return TurnEnded(status="error", error=TurnError(error.code, error.message))
 
 

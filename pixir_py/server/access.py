@@ -25,6 +25,7 @@ from .. import (
     Transcript,
     UnknownAgent,
     Wait,
+    providers,
 )
 from ..aio import conversation
 from .responses import Refused
@@ -289,6 +290,13 @@ class Access:
                 break
             before = page[-1]
         return found[:limit]
+
+    async def requests(self, id: str, turn: int | None) -> list[providers.Request]:
+        """What a model was sent in one turn of a session."""
+        session = await self.session(id)
+        if not self.caller.may_see_requests:
+            raise Refused("forbidden", "You may not see what the model was sent.")
+        return await conversation.requests(session, turn)
 
     async def undelivered(self, session_id: str | None = None) -> list[Outgoing]:
         """What the sessions that the caller sees still owe. Without `may_operate`, nothing."""

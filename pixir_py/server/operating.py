@@ -20,10 +20,7 @@ class OfTurn(Body):
 @route("GET", "/sessions/{id}/requests")
 async def requests(access: Access, body: OfTurn, id: str) -> list[Json]:
     """Each request of a turn, as the provider got it."""
-    session = await access.session(id)
-    if not access.caller.may_see_requests:
-        raise Refused("forbidden", "You may not see what the model was sent.")
-    return [request.to_json() for request in await conversation.requests(session, body.turn)]
+    return [request.to_json() for request in await access.requests(id, body.turn)]
 
 
 class NewRating(Body):

@@ -224,8 +224,10 @@ async def _with_steps_screened(logs: list[Log], hooks: dict[str, _Hooks]) -> lis
     """
     passed: dict[str, str] = {}
     for log in logs:
-        for part in parts_of(tuple(log.events)) if (own := hooks[log.state.id]) else ():
-            if own and isinstance(part, Call | e.StepRequested):
+        if (own := hooks[log.state.id]) is None:
+            continue
+        for part in parts_of(tuple(log.events)):
+            if isinstance(part, Call | e.StepRequested):
                 new = [text for text in _strings_in(part.arguments) if text not in passed]
                 passed |= zip(new, await screen_strings(*own, new), strict=True)
 

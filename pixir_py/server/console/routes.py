@@ -14,7 +14,7 @@ from starlette.requests import HTTPConnection
 from starlette.responses import Response
 
 from ... import PixirError
-from ...aio import conversation, transfer
+from ...aio import transfer
 from ..access import Access
 from ..responses import (
     HEADERS,
@@ -170,10 +170,7 @@ async def _about_wait(access: Access, wanted: _Wait) -> Json:
 
 async def _request(access: Access, wanted: _Request) -> Json:
     """The public route gives all of a turn's requests, each with the whole history."""
-    session = await access.session(wanted.id)
-    if not access.caller.may_see_requests:
-        raise Refused("forbidden", "You may not see what the model was sent.")
-    for request in await conversation.requests(session, wanted.turn):
+    for request in await access.requests(wanted.id, wanted.turn):
         if request.seq == wanted.seq:
             return forms.request(request)
     raise Refused("not_found", "That request was not recorded.")

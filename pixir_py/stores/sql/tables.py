@@ -76,9 +76,10 @@ CREATE INDEX {i}feed_by_log ON {t}feed (log, upto);
 CREATE TABLE {t}feed_meta (name text PRIMARY KEY, last bigint NOT NULL)
 """
 
-# A session and its descendants, each parent before its children. The bound on depth ends a circle in damaged data.
 SHARED_LOG = "every log"
 """Where the shared blobs are. No log's id has a space."""
+
+# A session and its descendants, each parent before its children. The bound on depth ends a circle in damaged data.
 TREE = """WITH RECURSIVE tree(key, depth) AS (
     SELECT key, CASE WHEN key = {top} THEN 0 ELSE 1 END FROM {t}sessions WHERE key = {top} OR root = {top}
     UNION SELECT c.key, depth + 1 FROM tree JOIN {t}sessions c ON c.spawned_by = tree.key WHERE depth < 1000
