@@ -213,6 +213,8 @@ def test_a_cards_edit_and_note_outlast_leaving_and_a_decided_card_keeps_its_plac
     page.go_back()
     page.reload()
     expect(page.get_by_label("Note").first).to_have_value("Checked.")
+    # A new card takes no press for a moment, and Playwright scrolls the page each time that it tries a click again.
+    expect(page.locator(".inbox [data-steady]:not([data-settling])")).to_have_count(2)
     console.button("Approve as edited").scroll_into_view_if_needed()
     place = console.button("Approve").bounding_box()
     console.button("Approve as edited").click()
