@@ -136,6 +136,8 @@ _CUT = re.compile("length|max_tokens")
 _REFUSED = re.compile("content_filter|refusal|safety|prohibited|recitation|blocklist|spii|sensitive|guardrail")
 _FAILED = re.compile("error|abort|insufficient_system_resource|malformed|function_call_filter|unexpected_tool_call")
 _STREAMED_FIELDS = ("text", "summary", "signature", "data")
+_PIECES_BY_CHANCE = 8
+"""Up to this many ordinary pieces may look cumulative, in nested objects, so they are all kept."""
 
 
 class _Call(Struct):
@@ -148,6 +150,25 @@ class _Call(Struct):
     extra: Any = None
     named_again: bool = False
     """The last piece had the name and no arguments, so the next piece may open another call."""
+    cumulative: bool = True
+    """Each piece so far began with the one before it, as from a server that sends all the arguments each time."""
+
+    def add(self, piece: str) -> str:
+        """Take a piece of the arguments, and return what is new in it. A first `null` or `{}` only holds the place."""
+        pieces = self.arguments
+        if not pieces and not (piece := piece.removeprefix("null")):
+            return ""
+        last = pieces[-1] if pieces and pieces != ["{}"] else ""
+        self.cumulative = self.cumulative and piece.startswith(last)
+        has_grown = self.cumulative and len(piece) > len(last)
+        if has_grown and len(pieces) > _PIECES_BY_CHANCE and len(last) > len(pieces[-2]):
+            pieces.pop()
+        pieces.append(piece)
+        return piece[len(last) :] if has_grown else piece
+
+    def whole(self) -> str:
+        is_last_whole = self.cumulative and len(self.arguments) > 1 and is_json(self.arguments[-1])
+        return self.arguments[-1] if is_last_whole else "".join(self.arguments)
 
 
 class _TextDelta(Struct, forbid_unknown_fields=True, gc=False):
@@ -298,7 +319,7 @@ class ChatDecoder(Decoder):
             call.name = self.count_text(name)
         if arguments := function.get("arguments"):
             text = arguments if isinstance(arguments, str) else jsonio.dumps(arguments).decode()
-            call.arguments.append(self.add_arguments(call.place, call.name, text))
+            self.add_arguments(call.place, call.name, call.add(text))
         if extra := piece.get("extra_content"):
             call.extra = extra
             self.count_text(str(extra))
@@ -314,7 +335,7 @@ class ChatDecoder(Decoder):
             return piece.get("index") is None and not piece.get("id") and bool(piece["function"].get("name"))
         arguments = piece["function"].get("arguments")
         opens = isinstance(arguments, dict) or str(arguments).startswith("{")
-        return opens and call.arguments[-1].rstrip().endswith("}") and is_json("".join(call.arguments))
+        return opens and call.arguments[-1].rstrip().endswith("}") and is_json(call.whole())
 
     def usage(self) -> Usage:
         usage = self._usage
@@ -342,7 +363,7 @@ class ChatDecoder(Decoder):
                 for detail in self._details
             ]
         calls: list[RawCall] = [
-            (call.id, call.name, "".join(call.arguments), {"extra_content": call.extra} if call.extra else None)
+            (call.id, call.name, call.whole(), {"extra_content": call.extra} if call.extra else None)
             for call in self._calls
         ]
         return self.make_reply(self._finish(), calls, opaque or None)

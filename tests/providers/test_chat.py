@@ -73,6 +73,30 @@ def test_a_call_that_is_sent_again_under_its_id_is_one_call(first, index, name, 
     assert [(call.provider_id, call.arguments) for call in reply.tool_calls] == [("1", REAL), ("2", "{}")]
 
 
+LONG = json.dumps({"text": "x" * 3_000, "more": {"a": {}}})
+
+
+@pytest.mark.parametrize("name", ["add", None])
+@pytest.mark.parametrize(
+    ("pieces", "whole"),
+    [
+        (["null", REAL[:3], REAL[3:]], REAL),
+        (["null" + REAL], REAL),
+        (["null"], ""),
+        (['{"a": ', "null", "}"], '{"a": null}'),
+        (["{}", REAL[:3], REAL[:6], REAL, REAL], REAL),
+        ([LONG[:n] for n in range(len(LONG) + 1)], LONG),  # joined, these would be over the limit of a reply
+        (['{"a":', '{"a":1}}'], '{"a":{"a":1}}'),
+        ([*['{"a":'] * 12, '{"a":1', "}" * 13], '{"a":' * 13 + "1" + "}" * 13),
+    ],
+    ids=range(8),
+)
+def test_arguments_may_be_cumulative_or_begin_with_null(pieces, whole, name):
+    first, *rest = pieces
+    reply = decode([piece("add", first, index=0, id="1"), *(piece(name, x, index=0) for x in rest), STOP])
+    assert [call.arguments for call in reply.tool_calls] == [whole]
+
+
 def test_the_departures_of_compatible_servers():
     thinking = {"type": "thinking", "thinking": [{"type": "text", "text": "hm"}]}
     reply = decode(
