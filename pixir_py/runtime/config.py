@@ -50,7 +50,7 @@ class TurnConfig:
         for described in options.client_tools or ():
             if described["name"] not in lazy:
                 self._eager.setdefault(described["name"], ClientTool(described))
-        self._lazy = LazyTools(lazy, self._eager) if lazy else None
+        self._lazy = LazyTools(lazy, self._eager) if lazy or len(self._eager) == MAX_OFFERED else None
         self.tools = self._eager | self._lazy.callable if self._lazy else dict(self._eager)
         """All that the model may call, whether it is offered or not."""
         self.tools.setdefault(READ_RESULT, read_result)
@@ -90,9 +90,8 @@ class TurnConfig:
 
     def offered_tools(self, state: State) -> list[Tool[..., Any]]:
         reads = READ_RESULT in state.created.found_tools and self.tools[READ_RESULT] is read_result
-        lazy = self._lazy.offered(state) if self._lazy else []
-        has_room = len(self._eager) + len(lazy) != MAX_OFFERED  # an agent that has more is on an API that takes more
-        return [*self._eager.values(), *[read_result] * (reads and has_room), *lazy]
+        reader: list[Tool[..., Any]] = [read_result] if reads else []
+        return self._lazy.offered(state, reader) if self._lazy else [*self._eager.values(), *reader]
 
     def withholds_live_text(self, name: HookName) -> bool:
         """Whether live text must wait until the hooks of that name have seen it."""

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from typing import Any
 
@@ -14,6 +14,7 @@ from .tool import Tool
 
 _BEST = 10
 MAX_OFFERED = 128  # the lowest limit among the APIs
+_ALWAYS_OFFERED = MAX_OFFERED - _BEST - 2  # leaves room for what a search finds, `find_tools` and `read_result`
 _MAX_WORDS, _MAX_QUERY_CHARS = 64, 10_000
 _EXAMPLES, _SUMMARY_CHARS = 12, 200
 _WORD_START = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")  # in camelCase and HTTPServer
@@ -21,20 +22,32 @@ _UNSPACED = re.compile("[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]")  # Thai, kan
 
 
 class LazyTools:
-    """One turn's lazy tools, and the tool that finds them."""
+    """One turn's lazy tools, and the tool that finds them.
 
-    def __init__(self, lazy: Mapping[str, Tool[..., Any]], eager: Collection[str]) -> None:
-        """`eager` names the tools that are offered anyway, each of which wins over a lazy one of its name."""
-        self._tools = {name: tool for name, tool in lazy.items() if name not in eager and name != "find_tools"}
-        self._room = max(MAX_OFFERED - len(eager) - 1, _BEST)
-        examples = ", ".join(list(lazy)[:: math.ceil(len(lazy) / _EXAMPLES)])
-        about = f"Search {len(lazy)} more tools, such as {examples}. Those that you find can be called from then on."
+    While our own additions would take an agent over the APIs' limit, its last eager tools are lazy too.
+    An agent that is over the limit by itself must be on an API that takes more.
+    """
+
+    def __init__(self, lazy: Mapping[str, Tool[..., Any]], eager: Mapping[str, Tool[..., Any]]) -> None:
+        """Each of the `eager` tools, which are offered anyway, wins over a lazy one of its name."""
+        self._eager, self._has_lazy = list(eager.values()), bool(lazy)
+        self._spare = {tool.name: tool for tool in self._eager[_ALWAYS_OFFERED:]} if len(eager) <= MAX_OFFERED else {}
+        self._tools = {name: x for name, x in lazy.items() if name not in eager and name != "find_tools"} | self._spare
+        self._room = max(MAX_OFFERED - len(eager) - 1, _BEST + 1)
+        names = list({**lazy, **self._spare})
+        examples = ", ".join(names[:: math.ceil(len(names) / _EXAMPLES)])
+        about = f"Search {len(names)} more tools, such as {examples}. Those that you find can be called from then on."
         finder = Tool(self._find, name="find_tools", description=about, read_only=True)
         self._finder: list[Tool[..., Any]] = [] if finder.name in eager else [finder]
         self.callable = {tool.name: tool for tool in self._finder} | self._tools
 
-    def offered(self, state: State) -> list[Tool[..., Any]]:
-        return self._finder + self._found(state)
+    def offered(self, state: State, reader: list[Tool[..., Any]]) -> list[Tool[..., Any]]:
+        """All the tools of a request. `reader` holds `read_result`, if that is needed."""
+        found, finder = self._found(state), self._finder if self._has_lazy else []
+        tools = [*self._eager, *reader, *finder, *(tool for tool in found if tool.name not in self._spare)]
+        if self._spare and len(tools) > MAX_OFFERED:
+            return [*self._eager[:_ALWAYS_OFFERED], *reader, *self._finder, *found]
+        return tools
 
     def _found(self, state: State) -> list[Tool[..., Any]]:
         """The tools that the model has found. Past the APIs' limit, the earliest must be found again."""

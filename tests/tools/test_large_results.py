@@ -290,9 +290,10 @@ async def test_an_mcp_servers_result_is_whole(tmp_path):
             assert (await whole(session)).index("needle") == 1_000_000
 
 
-@pytest.mark.parametrize(("count", "offered"), [(127, 128), (128, 128), (129, 130)])
+@pytest.mark.parametrize(("count", "offered"), [(127, 128), (128, 118), (129, 130)])
 async def test_read_result_does_not_take_an_agent_over_the_cap_on_tools(count, offered):
     tools = [giving("x" * 40_000, f"dump{number}") for number in range(count)]
     async with chatting([call("dump0"), "Done."], tools=tools) as (session, model):
         await conversation.chat(session, "Go.")
     assert [len(request.tools) for request in model.requests] == [count, offered]
+    assert "read_result" in [one.name for one in model.requests[1].tools]

@@ -111,6 +111,19 @@ async def test_many_searches_keep_the_order_and_the_apis_limit():
     assert len(offered(model)) == 128 and "get_thing0" in offered(model) and "get_thing10" not in offered(model)
 
 
+@pytest.mark.parametrize(("eager", "lazy"), [(128, 0), (128, 50), (120, 50), (117, 50), (116, 50)])
+async def test_an_agent_near_the_cap_on_tools_stays_under_it_and_reaches_them_all(eager, lazy):
+    tools = [tool(lambda: "x" * 40_000, name="dump"), *FILLERS[1:eager]]
+    last, group = tools[-1].name, "group15" if lazy else "group12"
+    script = [call("dump"), call("find_tools", query=group), call("find_tools", query=last), call(last), "Done."]
+    async with chatting(script, tools=tools, lazy_tools=FILLERS[150 : 150 + lazy]) as (session, model):
+        await conversation.chat(session, "go")
+    names = [{one.name for one in request.tools} for request in model.requests]
+    assert max(map(len, names)) <= 128 and all({"read_result", "find_tools"} <= some for some in names[1:])
+    assert f"get_thing{group[5:]}0" in names[2] and last in names[3]
+    assert model.requests[-1].messages[-1].text == f"{last} ran"
+
+
 def test_names_must_differ():
     for settings in (
         {"tools": [add], "lazy_tools": [add]},
