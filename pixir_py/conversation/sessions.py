@@ -161,9 +161,13 @@ async def delete(session: Session) -> None:
 
 async def delete_tree(session: Session) -> list[str]:
     """Returns the ids of the sessions that were deleted."""
+
+    def let_nothing_start(tx: Transaction) -> None:
+        timers.withdraw_ticks(tx)
+        agent_messages.stop_background(tx)
+
     with suppress(SessionNotFound, CorruptLog):
-        await commit(session, timers.withdraw_ticks)
-        await commit(session, agent_messages.stop_background)
+        await commit(session, let_nothing_start)
         await interrupt(session)  # so that tools can clean up, and subscribers see the turn's end
     deleted = await ask(session, commands.Delete())
     await registry_of(session.runtime).forget([id for id in deleted if id != session.id])
