@@ -16,7 +16,7 @@ from attrs import evolve
 from pixir_py import CorruptLog, InvalidOption, Limits, StoreError, UnsupportedVersion, conversation, open_runtime
 from pixir_py.providers import Reply
 from pixir_py.stores import Commit, Conflict, Deletion, Entry, Query
-from pixir_py.stores.postgres import PostgresStore, link
+from pixir_py.stores.postgres import PostgresStore, link, workers
 from pixir_py.testing import call
 from pixir_py.transfer import diagnose
 from tests import postgres
@@ -354,3 +354,24 @@ async def test_commits_of_many_workers_across_shared_trees_never_deadlock(url, m
             *(x.id for x in left),
         }
     assert set(refusals) <= {"23505"}  # two workers made the same id
+
+
+@pytest.mark.parametrize("sign", ["a commit", "a due time", "a running turn"])
+async def test_an_idle_worker_sweeps_only_after_a_sign_of_work(tmp_path, sql, monkeypatch, sign):
+    async with PostgresStore(postgres.url_for(tmp_path)).connect("earlier") as earlier:
+        await append(earlier, info(1), puts=[Entry("1", "timer", "t", b"{}", 4e9)])
+    if sign == "a commit":  # with no heartbeat, so that only the notification can tell
+        monkeypatch.setattr(workers.Lease, "keep", lambda _: trio.sleep_forever())
+    store = PostgresStore(postgres.url_for(tmp_path, lease=2))
+    async with store.connect("idle") as idle:
+        with trio.move_on_after(0.5) as quiet:
+            await idle.wait_until_sweepable()
+        assert quiet.cancelled_caught
+        if sign == "a commit":
+            async with store.connect("other") as other:
+                await append(other, info(2))
+                await idle.wait_until_sweepable()
+        else:  # with no notification, so that only the heartbeat can tell
+            change = "entries SET due = 0" if sign == "a due time" else "sessions SET status = 'running'"
+            sql("UPDATE {s}." + change)
+            await idle.wait_until_sweepable()

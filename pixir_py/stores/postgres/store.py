@@ -75,7 +75,8 @@ class PostgresStore:
                 raise StoreError(error.message) from None
             if version < FORMAT:
                 await trio.to_thread.run_sync(forks.uninterrupted, migration.migrate, address)
-            signals, lease = Signals(heartbeat, listening, channel, worker), Lease(heartbeat, worker, address.lease)
+            signals = Signals(heartbeat, listening, channel, worker)
+            lease = Lease(heartbeat, worker, address.lease, signals.alertness)
             changes, writer = Changes(reads, signals, worker), Writer(writes, worker, signals)
             connection = _PostgresConnection(worker, reads, scans, writer, changes, signals, lease)
             try:
@@ -160,6 +161,9 @@ class _PostgresConnection(SQLConnection):
 
     async def changes(self) -> Collection[str] | None:
         return await self._changes.wait()
+
+    async def wait_until_sweepable(self) -> None:
+        await self._signals.alertness.wait()
 
     async def _number_spans(self) -> bool:
         return bool((await self._rows("SELECT {t}number_spans(), {t}durable()", slow=True))[0][0] == "t")

@@ -6,6 +6,8 @@ changes quickly, and polling finds those that they miss.
 
 import hashlib
 import logging
+import math
+import time
 from collections import deque
 from collections.abc import Collection, Iterable, Mapping
 
@@ -22,11 +24,13 @@ POLL_SECONDS = 0.25
 _GATHER_SECONDS = 0.02
 _PAYLOAD_BYTES = 7_900
 _MANY = 10_000
+_ALERT_SECONDS = 3
 _DELETIONS_SECONDS = 60
 """How long the id of a deleted session is kept, for others' polls to find."""
 
 # $4 is the time of this worker's last heartbeat, and $5 the start of its unbroken run of heartbeats.
-# For a new worker, that run counts from the server's start.
+# For a new worker, that run counts from the server's start. The last column says whether a turn runs anywhere, or an
+# entry is due by the time $6.
 _HEARTBEAT = f"""WITH clock AS (
     SELECT now, CASE WHEN $4::float8 = 0 THEN extract(epoch FROM pg_postmaster_start_time())::float8
         WHEN now - $4 > $2::float8 / 2 THEN now ELSE $5::float8 END AS since
@@ -42,7 +46,28 @@ _HEARTBEAT = f"""WITH clock AS (
     DELETE FROM {{t}}deletions WHERE (xact, n) IN (
         SELECT xact, n FROM {{t}}deletions WHERE at < now() - interval '{_DELETIONS_SECONDS} seconds'
         FOR UPDATE SKIP LOCKED)
-) SELECT now, since FROM clock"""
+) SELECT now, since, (SELECT min(due) FROM {{t}}entries) <= $6::float8
+    OR (SELECT min(created) FROM {{t}}sessions WHERE status = 'running') IS NOT NULL FROM clock"""
+
+
+class Alertness:
+    """Spares an idle worker its sweeps. They run for a while after any sign of work.
+
+    A notification is such a sign at once. Should it be lost, the next heartbeat finds the work.
+    """
+
+    def __init__(self) -> None:
+        self._until, self._sweeper = -math.inf, trio.lowlevel.ParkingLot()
+
+    def raise_for(self, seconds: float = _ALERT_SECONDS) -> None:
+        self._until = max(self._until, trio.current_time() + seconds)
+        if self._sweeper:
+            self._sweeper.unpark_all()
+
+    async def wait(self) -> None:
+        await trio.lowlevel.checkpoint()
+        if trio.current_time() > self._until:
+            await self._sweeper.park()
 
 
 class Lease:
@@ -52,14 +77,19 @@ class Lease:
     So after a database outage every worker has time to reconnect, and no turn is taken over.
     """
 
-    def __init__(self, link: Link, worker: str, seconds: float) -> None:
-        self._link, self._worker, self._seconds = link, worker, seconds
+    def __init__(self, link: Link, worker: str, seconds: float, alertness: Alertness) -> None:
+        self._link, self._worker, self._seconds, self._alertness = link, worker, seconds, alertness
+        if seconds > 10:  # its heartbeats are too rare to find a due time within a second
+            alertness.raise_for(math.inf)
         self._resumes: list[str] = []
         self._last = self._since = 0.0
 
     async def renew(self) -> None:
-        rows = await self._link.run(_HEARTBEAT, self._worker, self._seconds, self._resumes, self._last, self._since)
-        self._last, self._since = map(float, rows[0])
+        values = self._worker, self._seconds, self._resumes, self._last, self._since, time.time() + _ALERT_SECONDS
+        ((last, since, has_work),) = await self._link.run(_HEARTBEAT, *values)
+        self._last, self._since = float(last), float(since)
+        if has_work == b"t":
+            self._alertness.raise_for()
 
     async def keep(self) -> None:
         failing = False
@@ -93,7 +123,7 @@ class Signals:
         self._sender, self._receiver = trio.lowlevel.ParkingLot(), trio.lowlevel.ParkingLot()
         self._inbox: deque[bytes] = deque(maxlen=_MANY)
         self._hints: set[str] | None = set()
-        self.hinted = trio.Event()
+        self.hinted, self.alertness = trio.Event(), Alertness()
 
     def _channel_of(self, worker: str) -> str:
         return f"{self._channel}_{hashlib.sha256(worker.encode()).hexdigest()[:16]}"
@@ -101,6 +131,7 @@ class Signals:
     def announce(self, ids: Iterable[str]) -> None:
         self._changed.update(ids)
         self._sender.unpark()
+        self.alertness.raise_for()
 
     async def announce_leaving(self) -> None:
         await self._notify({self._channel: jsonio.dumps([self._worker, None])})
@@ -137,6 +168,7 @@ class Signals:
                             "Behind a pooler, workers poll. To be notified at once, set `listen` in the store's URL."
                         )
                         self._listening.close()
+                        self.alertness.raise_for(math.inf)
                         return
                     await self._listening.run(f"LISTEN {self._channel}; LISTEN {self._channel_of(self._worker)}")
                 finally:
@@ -145,6 +177,7 @@ class Signals:
                 await self._listen()
             except StoreError as error:
                 logger.debug("Not listening for hints: %s", error)
+                self.alertness.raise_for()
             await trio.sleep(1)
 
     async def _listen(self) -> None:
@@ -173,6 +206,7 @@ class Signals:
             else:
                 self._hints.update(map(str, ids))
             self.hinted.set()
+            self.alertness.raise_for()
 
     def take_hints(self) -> set[str] | None:
         hints, self._hints, self.hinted = self._hints, set(), trio.Event()
