@@ -2,20 +2,23 @@
 
 import argparse
 import faulthandler
+import gc
 import itertools
+import multiprocessing.connection
+import os
 import random
 import signal
 import sys
-import time
 import traceback
 from collections import Counter
+from contextlib import suppress
 
 from .features import WholeMachine
 from .machine import explore
 
 STEPS = 50
 _CPU_SECONDS = 120
-"""A seed takes about two. One that hangs ends the run, with its stack."""
+"""A seed takes about five. One that hangs fails, with its stack."""
 
 
 class Counting(WholeMachine):
@@ -37,8 +40,10 @@ def passes(seed, *, shrink=False, verbose=False):
     try:
         explore(Counting, seed, steps=STEPS, shrink=shrink)
     except Exception as error:
-        print(f"\nFAILED: python -m tests.machine --seed {seed}")
-        print(*traceback.format_exception_only(error) if verbose else [f"{error!s:.1000}"], sep="", flush=True)
+        if verbose:
+            traceback.print_exception(error, limit=-3, file=sys.stdout)
+        else:
+            print(f"\n{type(error).__name__}: {error!s:.1000}", flush=True)
         return False
     return True
 
@@ -59,30 +64,62 @@ def print_logs(world):
     print(*(f"{worker.link.id} {worker.settings}" for worker in world.workers), sep="\n")
 
 
+def run_apart(seed, pipe):
+    Counting.made.clear()
+    if passes(seed):
+        pipe.send(Counting.made)
+
+
+def run_seeds(seeds, processes):
+    """Each seed with what it made, or `None` if it failed. It has a process of its own, so a hang ends no other."""
+    with suppress(Exception):  # the processes inherit what this imports and caches
+        explore(WholeMachine, 0, steps=10, shrink=False)
+    gc.collect()
+    gc.freeze()
+    context, running = multiprocessing.get_context("fork"), {}
+    while True:
+        for seed in itertools.islice(seeds, processes - len(running)):
+            reader, writer = context.Pipe(duplex=False)
+            with writer:
+                (process := context.Process(target=run_apart, args=(seed, writer), daemon=True)).start()
+            running[reader] = seed, process
+        if not running:
+            return
+        for reader in multiprocessing.connection.wait(running):
+            (seed, process), made = running.pop(reader), None
+            with reader, suppress(EOFError):
+                made = reader.recv()
+            process.join()
+            yield seed, made
+
+
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.machine", description=__doc__)
     parser.add_argument("--steps", type=int, default=100_000, help="stop when this many have passed")
     parser.add_argument("--start", type=int, default=random.randrange(10**9), help="the first seed; the others follow")
-    parser.add_argument("--failures", type=int, default=1, help="stop after this many")
+    parser.add_argument("--processes", type=int, default=os.cpu_count(), help="by default, one for each core")
+    parser.add_argument("--failures", type=int, default=100, help="stop after this many")
     parser.add_argument("--seed", type=int, help="run this one alone, and print the logs if it fails")
     parser.add_argument("--shrink", action="store_true", help="with --seed; it can take minutes")
-    options, failed = parser.parse_args(), []
+    options, total, failed, last = parser.parse_args(), Counter(), [], 0
     faulthandler.register(signal.SIGPROF, chain=True)
     if options.seed is not None:
         if not (passed := passes(options.seed, shrink=options.shrink, verbose=True)):
             print_logs(Counting.last)
         return not passed
-    for seed in itertools.count(options.start):
-        print(
-            f"seed {seed}, after {Counting.made['steps']:,} steps",
-            end="\r" if sys.stdout.isatty() else "\n",
-            flush=True,
-        )
-        failed += [] if passes(seed) else [seed]
-        if Counting.made["steps"] >= options.steps or len(failed) >= options.failures:
-            break
-    print("\n" + ", ".join(f"{count:,} {name}" for name, count in Counting.made.most_common()))
-    print(f"Seeds {options.start} to {seed}, in {time.process_time():.0f} s of CPU. Failed: {failed or 'none'}.")
+
+    def goes_on(seed):
+        return total["steps"] < options.steps and len(failed) < options.failures
+
+    for seed, made in run_seeds(itertools.takewhile(goes_on, itertools.count(options.start)), options.processes):
+        total.update(made)
+        last = max(last, seed)
+        if made is None:
+            failed.append(seed)
+            print(f"FAILED: python -m tests.machine --seed {seed}\n")
+        print(f"seed {seed}: {total['steps']:,} steps so far", end="\r" if sys.stdout.isatty() else "\n", flush=True)
+    print("\n" + ", ".join(f"{count:,} {name}" for name, count in total.most_common()))
+    print(f"Seeds {options.start} to {last}, in {sum(os.times()[:4]):.0f} s of CPU. Failed: {failed or 'none'}.")
     return bool(failed)
 
 

@@ -3,9 +3,22 @@
 Each step has a label that no other has, and the workflow returns what each gave.
 """
 
+import copy
+
 from pixir_py import Flow, StepFailed, workflow
 
 PLANS = ("a chain", "branches", "questions", "a nest")
+_TOOLS = {}
+
+
+def made(decorator, function, **settings):
+    """`decorator(function, **settings)`. Each worker has closures of its own, but their schemas are derived once."""
+    key = decorator, function.__code__, *settings.items()
+    if key not in _TOOLS:
+        _TOOLS[key] = decorator(function, **settings)
+    tool = copy.copy(_TOOLS[key])
+    tool.function = function
+    return tool
 
 
 def check_label(tag):
@@ -19,7 +32,6 @@ def procedure_for(model, worker):
             return any(step["arguments"].get("label") == check_label(tag) for step in steps)
         return worker.settings.release == 2
 
-    @workflow(read_only=True)
     async def procedure(flow: Flow, plan: str, tag: str) -> dict:
         values = {}
 
@@ -58,8 +70,9 @@ def procedure_for(model, worker):
             case "questions":
                 await flow.gather(ask("helper"), ask("expert"), steps("a", ("sleep", 1), ("pay", "slowly")))
             case "a nest":
-                inner = flow.call(procedure, plan="branches", tag=f"{tag}/inner")
+                inner = flow.call(itself, plan="branches", tag=f"{tag}/inner")
                 await flow.gather(take(f"{tag}/inner", inner), steps("a", ("pay", "never")), ask("helper"))
         return values
 
-    return procedure
+    itself = made(workflow, procedure, read_only=True)
+    return itself

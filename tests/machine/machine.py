@@ -186,10 +186,9 @@ class Machine(RuleBasedStateMachine):
             promise.check_at_rest()
 
     def roots(self):
-        """After its first turn, a child is the root of a tree of its own."""
-        stories = self.world.disk.stories
-        children = [id for id, story in stories.items() if story.parent and story.now.turns > 1]
-        return [id for id in self.world.sessions + children if not stories[id].deleted]
+        """Also those whose makers never heard of them. After its first turn, a child is a root too."""
+        stories = [x for x in self.world.disk.stories.values() if not (x.deleted or x.id.startswith(CALM))]
+        return [story.id for story in stories if not story.parent or story.now.turns > 1]
 
     def settle(self):
         waits = EveryWaitHasAnEnd(self.world)

@@ -12,7 +12,7 @@ from pixir_py.providers import Reply
 from pixir_py.testing import call
 from pixir_py.tools import child_tools, timer_tools
 
-from .flows import PLANS, procedure_for
+from .flows import PLANS, made, procedure_for
 from .store import CALM
 from .story import Line
 
@@ -214,7 +214,7 @@ class Model:
                 ran.returned = f"result {next(self._numbers)} {how}" + " on" * _WORDS.get(how, 0)
                 return ran.returned + self.secret
 
-            return tool(run, name=name, timeout=10, **options)
+            return made(tool, run, name=name, timeout=10, **options)
 
         async def delegate(count: int, ctx: ToolContext) -> object:
             record(ctx, "delegate")
@@ -242,11 +242,11 @@ class Model:
             named("survey", deferred=True, expiry=4, idempotent=True),
             named("note"),
             named("fetch"),
-            tool(delegate, read_only=True),
-            tool(spawn, read_only=True),
+            made(tool, delegate, read_only=True),
+            made(tool, spawn, read_only=True),
             named("tell", read_only=True),
             *_CHILD_TOOLS,
-            tool(transfer, read_only=self.strict),
+            made(tool, transfer, read_only=self.strict),
             procedure_for(self, worker),
             _SET_TIMER,
         ]
