@@ -23,7 +23,7 @@ import msgspec
 from msgspec import Struct
 
 from ...core.errors import CorruptLog, UnsupportedVersion
-from ..files import private, sync_folder
+from ..sqlite.database import private, sync_folder
 from .logfile import LogFile, is_blank
 
 logger = logging.getLogger("pixir_py")

@@ -13,10 +13,10 @@ from ..._util import jsonio
 from ...core import codec
 from ...core.errors import CorruptLog, UnsupportedVersion
 from ...core.records import Memory
-from ..files import private, sync_folder
 from ..keys import escape, key_of
 from ..sql import migration, tables
 from ..sqlite import database
+from ..sqlite.database import private, sync_folder
 from ..sqlite.migration import refuse_old_workers
 from .folder import Folder, file_name
 from .transaction import SCHEMA, FolderTransaction

@@ -2,11 +2,12 @@
 
 import base64
 import re
-from collections.abc import AsyncIterator, Collection, Mapping, Sequence
+from collections.abc import AsyncIterator, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, asynccontextmanager, closing, suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import trio
+from msgspec.structs import asdict
 
 from ..._util import jsonio
 from ..._util.exception_groups import unwrapped
@@ -16,17 +17,20 @@ from ...core.records import SessionInfo
 from .. import forks
 from ..batcher import Batcher
 from ..keys import digest_of, escape, key_of, unescape
-from ..protocol import Commit, Connection, IndexEntry, Page
+from ..protocol import Append, Commit, Conflict, Connection, IndexEntry, Page
+from ..sql import spending
 from ..sql.queries import PAGE_BYTES, Row, SQLConnection, info_columns, info_of
-from ..sql.tables import FORMAT, SHARED_LOG
+from ..sql.tables import FORMAT, SHARED_LOG, entry_key, entry_text, memory_row, session_row
 from . import migration, schema
-from .link import Address, Link
+from .link import Address, Link, Refused
 from .workers import POLL_SECONDS, Changes, Lease, Signals
-from .writer import Writer
 
 _LEAVING_SECONDS = 2.0
 _PAGES_AT_ONCE = 100
 _WORDS_AT_ONCE = 4
+_STATEMENT_BYTES = 8_000_000
+_COMMIT = "SELECT deleted, {t}durable() FROM {t}commit_batch($1, $2, $3) AS deleted"
+_LOCK_TIMEOUT, _DUPLICATE_KEY = "55P03", "23505"
 _PARAMETER = re.compile(r"\$([a-z]\w*)")
 
 PAGES = f"""SELECT r.n, (
@@ -77,14 +81,14 @@ class PostgresStore:
                 await trio.to_thread.run_sync(forks.uninterrupted, migration.migrate, address)
             signals = Signals(heartbeat, listening, channel, worker)
             lease = Lease(heartbeat, worker, address.lease, signals.alertness)
-            changes, writer = Changes(reads, signals, worker), Writer(writes, worker, signals)
-            connection = _PostgresConnection(worker, reads, scans, writer, changes, signals, lease)
+            changes = Changes(reads, signals, worker)
+            connection = _PostgresConnection(worker, writes, reads, scans, changes, signals, lease)
             try:
                 async with trio.open_nursery() as nursery:
                     await heartbeat.retry(lease.renew, repeatable=True)
                     await nursery.start(signals.keep_listening)
                     await changes.begin()
-                    for task in lease.keep, signals.keep_announcing, writer.batcher.serve, connection.pages.serve:
+                    for task in lease.keep, signals.keep_announcing, connection.committer.serve, connection.pages.serve:
                         nursery.start_soon(task)
                     yield connection
                     nursery.cancel_scope.cancel()
@@ -100,28 +104,70 @@ def numbered(sql: str, params: Mapping[str, object]) -> tuple[str, *tuple[object
     return _PARAMETER.sub(lambda found: f"${names.index(found[1]) + 1}", sql), *(params[name] for name in names)
 
 
+class _Encoded(NamedTuple):
+    """A commit as the function `commit_batch` takes it."""
+
+    keys: list[str]
+    """Of the sessions whose trees it must lock."""
+    json: bytes
+    appended: list[str]
+
+
 class _PostgresConnection(SQLConnection):
     """One worker's connection to a `PostgresStore`."""
 
     _dialect = schema.DIALECT
 
     def __init__(
-        self, worker: str, reads: Link, scans: Link, writer: Writer, changes: Changes, signals: Signals, lease: Lease
+        self, worker: str, writes: Link, reads: Link, scans: Link, changes: Changes, signals: Signals, lease: Lease
     ) -> None:
-        self._worker, self._reads, self._scans, self._writer = worker, reads, scans, writer
+        self._worker, self._writes, self._reads, self._scans = worker, writes, reads, scans
         self._changes, self._signals, self._lease = changes, signals, lease
+        self.committer: Batcher[_Encoded] = Batcher(self._commit_batch)
         self.pages: Batcher[dict[str, object]] = Batcher(self._read_pages)
 
     @property
     def commits(self) -> int:
-        return self._writer.batcher.batches
+        return self.committer.batches
 
     async def _rows(self, sql: str, *, slow: bool = False, **params: object) -> list[Row]:
         rows = await (self._scans if slow else self._reads).ask(*numbered(sql, {"worker": self._worker, **params}))
         return list(map(_as_text, rows))
 
     async def commit(self, commit: Commit) -> list[str]:
-        return await self._writer.commit(commit)
+        encoded = _encode(commit, self._worker)
+        repeatable = not (commit.appends or commit.acks or commit.puts or commit.spending)
+        return list(await self._writes.retry(lambda: self.committer.submit(encoded), repeatable=repeatable))
+
+    async def _commit_batch(self, batch: list[_Encoded]) -> list[object]:
+        """Commits that arrive together share a statement.
+
+        They go in the order of their keys, so that two workers which create the same sessions do not deadlock.
+        """
+        order = sorted(range(len(batch)), key=lambda n: batch[n].keys[:1])
+        answers = [answer for part in _parts([batch[n] for n in order]) for answer in await self._send(part)]
+        return [answer for _, answer in sorted(zip(order, answers, strict=True))]
+
+    async def _send(self, commits: list[_Encoded], *, is_repeat: bool = False) -> list[object]:
+        keys, batch = [key for commit in commits for key in commit.keys], b",".join(x.json for x in commits)
+        try:
+            rows = await self._writes.run(_COMMIT, self._worker, keys, b"[%b]" % batch)
+        except StoreError as error:
+            state = error.state if isinstance(error, Refused) else None
+            if state and state != _LOCK_TIMEOUT and (half := len(commits) // 2):
+                # One bad commit must not fail its neighbours.
+                return await self._send(commits[:half]) + await self._send(commits[half:])
+            if state == _DUPLICATE_KEY and not is_repeat:  # another worker has just taken the id: now that will show
+                return await self._send(commits, is_repeat=True)
+            return [error] * len(commits)
+        answers: list[object] = []
+        for commit, (deleted, _) in zip(commits, rows, strict=True):
+            if deleted is None:
+                answers.append(Conflict())
+            else:
+                self._signals.announce([*commit.appended, *(ids := jsonio.loads(deleted))])
+                answers.append(list(map(unescape, ids)))
+        return answers
 
     async def read(self, session_id: str, after: int, limit: int) -> Page | None:
         wanted = {"key": key_of(session_id), "after": after, "count": limit}
@@ -210,3 +256,45 @@ class _PostgresConnection(SQLConnection):
 
 def _as_text(row: Row) -> list[Any]:
     return [None if value is None else value.decode(errors="replace") for value in row]
+
+
+def _parts(batch: list[_Encoded]) -> Iterator[list[_Encoded]]:
+    start = size = 0
+    for end, commit in enumerate(batch, 1):
+        size += len(commit.json)
+        if size > _STATEMENT_BYTES or end == len(batch):
+            yield batch[start:end]
+            start, size = end, 0
+
+
+def _encode(commit: Commit, worker: str) -> _Encoded:
+    def end(session_id: str, log: str | None, seq: int, *, may_be_free: bool) -> dict[str, object]:
+        return {"key": key_of(session_id), "log": log, "seq": seq, "may_be_free": may_be_free}
+
+    ends = [end(x.info.id, None if x.creates else x.info.log, x.after, may_be_free=x.creates) for x in commit.appends]
+    ends += [end(x.session_id, x.only_if.log, x.only_if.seq, may_be_free=True) for x in commit.deletions if x.only_if]
+    parts = {
+        "ends": ends,
+        "acks": list(map(entry_key, commit.acks)),
+        "appends": list(map(_append_fields, commit.appends)),
+        "drops": list(map(entry_key, (*commit.acks, *commit.drops))),
+        "puts": [[*entry_key(entry.id), entry.due, entry_text(entry)] for entry in commit.puts],
+        "memories": list(map(memory_row, commit.memories)),
+        "spending": [dict(zip(spending.COLUMNS, x, strict=True)) for x in spending.rows_of(commit.spending, worker)],
+        "deletions": [key_of(deletion.session_id) for deletion in commit.deletions],
+    }
+    ids = [id for x in commit.appends for id in (x.info.id, x.info.root) if id is not None]
+    ids += [id for id, _, _ in (*commit.acks, *commit.drops)]
+    ids += [x.session_id for x in commit.puts] + [x.session_id for x in commit.deletions]
+    data = jsonio.dumps({name: part for name, part in parts.items() if part})
+    return _Encoded(list(map(key_of, dict.fromkeys(ids))), data, [escape(x.info.id) for x in commit.appends])
+
+
+def _append_fields(append: Append) -> dict[str, object]:
+    return asdict(session_row(append.info)) | {
+        "creates": append.creates,
+        "replaces": append.replace,
+        "after": append.after,
+        "records": [record.decode() for record in append.records],
+        "blobs": {id: base64.b64encode(data).decode() for id, data in append.blobs.items()},
+    }

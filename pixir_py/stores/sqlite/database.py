@@ -13,7 +13,6 @@ from ..._util import jsonio
 from ...core import codec
 from ...core.errors import CorruptLog, PixirError, StoreError
 from .. import forks
-from ..files import locked, make_private_folder
 from ..sql import tables
 from ..sql.queries import Dialect
 
@@ -70,7 +69,7 @@ def format_of(db: sqlite3.Connection, path: Path) -> int | None:
 
 def create_privately(path: Path) -> None:
     """Make the file and its folders, for this user alone. SQLite gives its side files the same mode."""
-    make_private_folder(path.parent)
+    _make_private_folder(path.parent)
     # An existing file is never opened here: closing it would drop this process's SQLite locks.
     with contextlib.suppress(FileExistsError):
         os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
@@ -230,7 +229,7 @@ class WriteLock:
             return contextlib.nullcontext()
         if self._descriptor is None:
             self._descriptor = os.open(self._folder, os.O_RDONLY)
-        return locked(self._descriptor, seconds or BUSY_SECONDS)
+        return _locked(self._descriptor, seconds or BUSY_SECONDS)
 
     def release(self) -> None:
         if self._descriptor is not None:
@@ -266,3 +265,57 @@ def _code(error: Exception) -> int:
 
 def _not_a_database(path: Path) -> CorruptLog:
     return CorruptLog(f"{path} is not a SQLite database, and was left as it is. Give the store another path.")
+
+
+# Files: private permissions, names that survive a crash, and locks
+
+
+def _make_private_folder(path: Path) -> None:
+    for folder in (*reversed(path.parents), path):
+        if not folder.exists():
+            folder.mkdir(mode=0o700, exist_ok=True)
+            sync_folder(folder.parent)
+        if folder.name == ".pixir":
+            _hide_from_git(folder)
+
+
+def _hide_from_git(folder: Path) -> None:
+    """Keep sessions, which may hold secrets, out of `git add -A`. The project's settings are meant to be shared."""
+    with contextlib.suppress(OSError), open(folder / ".gitignore", "x", opener=private) as file:
+        file.write("*\n!/settings.toml\n")
+
+
+def sync_folder(path: Path) -> None:
+    """A file's name is durable only once its folder is. Windows has no such step."""
+    if os.name == "posix":
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def private(path: str, flags: int) -> int:
+    """An `opener` for `open` that creates files which only their owner can use."""
+    return os.open(path, flags, 0o600)
+
+
+@contextlib.contextmanager
+def _locked(descriptor: int, seconds: float) -> Iterator[None]:
+    """Hold a lock on an open file, or raise `TimeoutError`."""
+    assert sys.platform != "win32"
+    import fcntl
+
+    deadline = time.monotonic() + seconds
+    while True:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            break
+        except BlockingIOError:
+            if time.monotonic() > deadline:
+                raise TimeoutError("it is locked") from None
+            time.sleep(0.002)
+    try:
+        yield
+    finally:
+        fcntl.flock(descriptor, fcntl.LOCK_UN)

@@ -15,7 +15,6 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from ..files import private
 from . import database
 
 _MOVE_ROWS, _MOVE_BYTES = 4_096, 32_000_000
@@ -97,13 +96,13 @@ class Reserve:
     disk finds no text in it by chance.
     """
 
-    def __init__(self, database: Path) -> None:
-        self._path = Path(f"{database}-reserve")
+    def __init__(self, database_path: Path) -> None:
+        self._path = Path(f"{database_path}-reserve")
 
     def fit(self, database_bytes: int) -> None:
         """Make it larger than the database, up to a limit. On a disk that is nearly full, take what there is."""
         size = min(database_bytes * 3 // 2, _MOST_RESERVE_BYTES)
-        with contextlib.suppress(OSError), open(self._path, "ab", buffering=0, opener=private) as file:
+        with contextlib.suppress(OSError), open(self._path, "ab", buffering=0, opener=database.private) as file:
             if file.tell() > size:
                 file.truncate(size)
             elif file.tell() < size:
