@@ -127,3 +127,23 @@ class Provider(Protocol):
 def reply_too_large(limit: int, unit: str = "characters", setting: str = "reply_chars") -> ProviderError:
     message = f"The model's reply is over the limit of {limit:,} {unit}."
     return ProviderError(f"{message} Cap its output tokens, or raise Limits.{setting}.", "reply_too_large")
+
+
+def fault_in(history: Sequence[Message]) -> str | None:
+    """Why no API would take this history, if so: a message is empty, or its calls and results do not pair up."""
+    used, unanswered = {""}, set[str]()
+    for number, message in enumerate(history, 1):
+        ids, said = {call.id for call in message.tool_calls}, message.text
+        if len(ids - used) < len(message.tool_calls) or (ids and message.role != "assistant"):
+            return f"message {number} has a call that is out of place, or whose id is missing or used twice"
+        if message.role == "tool":
+            if message.call_id not in unanswered:
+                return f"message {number} is a result for no open call"
+            unanswered.remove(message.call_id)
+        elif unanswered:
+            return f"message {number} comes before every call has its result"
+        elif not ((said if message.role == "user" else said.strip()) or ids or message.images or message.files):
+            return f"message {number} is empty"
+        used |= ids
+        unanswered |= ids
+    return "the last calls have no results" if unanswered else None

@@ -3,8 +3,7 @@
 from ..tools.workflow import call
 from .check_store import check_store
 from .reruns import Difference, Rerun, rerun
-from .script import Hang, ScriptedProvider
-from .server import ModelServer, Raw, serve_model
+from .script import Hang, ModelServer, Raw, ScriptedProvider, serve_model
 
 __all__ = [
     "Difference",

@@ -1,6 +1,8 @@
 """The rules of the store protocol, as checks to run on any store."""
 
+import inspect
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AsyncExitStack
 from datetime import date
 from functools import partial
 from typing import Any, get_args
@@ -25,7 +27,8 @@ from ..stores.protocol import (
     encode,
 )
 
-Check = Callable[[Store], Awaitable[None]]
+Check = Callable[..., Awaitable[None]]
+"""It takes the `store`, or else connections to it, of workers that are named as its parameters are."""
 
 _CHECKS: list[Check] = []
 _ALIKE = ["a:b", "a_b", "a/b", "A_B", "a\\b", "a\0b", "a\0c", "\ud800", "\udc00"]
@@ -37,7 +40,11 @@ async def check_store(make_store: Callable[[], Store]) -> None:
     """Raise `AssertionError`, naming the rule, if a store breaks one. Each `make_store()` must be empty."""
     for check in _CHECKS:
         try:
-            await check(make_store())
+            async with AsyncExitStack() as opened:
+                store, names = make_store(), inspect.signature(check).parameters
+                await check(
+                    *[store if x == "store" else await opened.enter_async_context(store.connect(x)) for x in names]
+                )
         except Exception as error:
             raise AssertionError(f"The store breaks a rule: {check.__doc__} ({error!r})") from error
 
@@ -152,52 +159,47 @@ async def _reads_back(store: Store) -> None:
 
 
 @_check
-async def _pages(store: Store) -> None:
+async def _pages(connection: Connection) -> None:
     """A read starts after its cursor, and gives no more than its limit."""
-    async with store.connect("one") as connection:
-        await _append(connection, _info(seq=300), _records(*range(1, 301)))
-        for after, limit, wanted in (0, 0, ()), (0, 1, (1,)), (9, 1, (10,)), (300, 5, ()), (999, 5, ()):
-            page = await connection.read("s", after, limit)
-            _same(page and (list(page.records), page.info.seq), (_records(*wanted), 300))
-        _same(await _whole(connection, after=7), _records(*range(8, 301)))
+    await _append(connection, _info(seq=300), _records(*range(1, 301)))
+    for after, limit, wanted in (0, 0, ()), (0, 1, (1,)), (9, 1, (10,)), (300, 5, ()), (999, 5, ()):
+        page = await connection.read("s", after, limit)
+        _same(page and (list(page.records), page.info.seq), (_records(*wanted), 300))
+    _same(await _whole(connection, after=7), _records(*range(8, 301)))
 
 
 @_check
-async def _fences(store: Store) -> None:
+async def _fences(one: Connection, two: Connection) -> None:
     """An append is stored only at the end of its own log, and one that is refused changes nothing."""
-    async with store.connect("one") as one, store.connect("two") as two:
-        _same(await _fits(_append(one, _info(seq=2), _records(2))), False)
-        _same(await _whole(one), None)
-        await _append(one, _info(seq=2), _records(1, 2))
-        for info, records in [
-            (_info(), _records(9)),
-            (_info(log="0" * 16), _records(9)),
-            (_info(seq=2), _records(9)),
-            (_info(seq=3), _records(8, 9)),
-            (_info(seq=4), _records(9)),
-            (_info(seq=3, log="0" * 16), _records(9)),
-        ]:
-            _same(await _fits(_append(two, evolve(info, status="error"), records)), False)
-        _same((await _whole(two), await _stored_info(two)), (_records(1, 2), _info(seq=2)))
-        await _append(two, _info(seq=3), _records(3))
-        _same(await _fits(_append(one, _info(seq=3), _records(9))), False)
+    _same(await _fits(_append(one, _info(seq=2), _records(2))), False)
+    _same(await _whole(one), None)
+    await _append(one, _info(seq=2), _records(1, 2))
+    for info, records in [
+        (_info(), _records(9)),
+        (_info(log="0" * 16), _records(9)),
+        (_info(seq=2), _records(9)),
+        (_info(seq=3), _records(8, 9)),
+        (_info(seq=4), _records(9)),
+        (_info(seq=3, log="0" * 16), _records(9)),
+    ]:
+        _same(await _fits(_append(two, evolve(info, status="error"), records)), False)
+    _same((await _whole(two), await _stored_info(two)), (_records(1, 2), _info(seq=2)))
+    await _append(two, _info(seq=3), _records(3))
+    _same(await _fits(_append(one, _info(seq=3), _records(9))), False)
 
 
 @_check
-async def _races(store: Store) -> None:
+async def _races(one: Connection, two: Connection) -> None:
     """Of the appends that race for one place, exactly one is stored, whole."""
     marks: list[int] = []
-    async with store.connect("one") as one, store.connect("two") as two:
-        for seq in range(2, 12, 2):
-            marks += await _race(
-                [partial(_append, (one, two)[n % 2], _info(seq=seq), _records(n, n)) for n in range(10)]
-            )
-            _same(len(marks), seq // 2)
-        _same(await _whole(one), _records(*(mark for mark in marks for _ in "ab")))
+    for seq in range(2, 12, 2):
+        marks += await _race([partial(_append, (one, two)[n % 2], _info(seq=seq), _records(n, n)) for n in range(10)])
+        _same(len(marks), seq // 2)
+    _same(await _whole(one), _records(*(mark for mark in marks for _ in "ab")))
 
 
 @_check
-async def _all_or_nothing(store: Store) -> None:
+async def _all_or_nothing(one: Connection) -> None:
     """A commit with any part that does not fit writes none of its parts, and one that fits writes all."""
     mail, timer = Entry("s", "mail", "m"), Entry("s", "outbox", "o")
     appends = [Append(_info(seq=2), _records(2), {"b1": b"x"}), _child("c", "s")]
@@ -215,19 +217,18 @@ async def _all_or_nothing(store: Store) -> None:
         memories = await one.list_memories("a", "n", None, captured=False)
         return sorted(await _ids(one)), await _whole(one), await _entries(one), blobs, memories
 
-    async with store.connect("one") as one:
-        await one.commit(Commit(appends=[_new(), _new("doomed"), _new("taken")], puts=[mail, timer]))
-        misfits: list[dict[str, Any]] = [
-            {"appends": [*appends, _new("taken", log="0" * 16)]},
-            {"appends": [*appends, Append(_info("taken", 3), _records(3))]},
-            {"acks": [mail.id, ("s", "mail", "absent")]},
-            {"deletions": [Deletion("doomed"), Deletion("taken", _info("taken", 2))]},
-        ]
-        for misfit in misfits:
-            _same(await _fits(one.commit(Commit(**parts | misfit))), False)
-            _same(await contents(), (["doomed", "s", "taken"], _records(1), [mail, timer], {}, []))
-        _same(await one.commit(Commit(**parts)), ["doomed"])
-        _same(await contents(), (["c", "s", "taken"], _records(1, 2), [posted], {"b1": b"x"}, [memory]))
+    await one.commit(Commit(appends=[_new(), _new("doomed"), _new("taken")], puts=[mail, timer]))
+    misfits: list[dict[str, Any]] = [
+        {"appends": [*appends, _new("taken", log="0" * 16)]},
+        {"appends": [*appends, Append(_info("taken", 3), _records(3))]},
+        {"acks": [mail.id, ("s", "mail", "absent")]},
+        {"deletions": [Deletion("doomed"), Deletion("taken", _info("taken", 2))]},
+    ]
+    for misfit in misfits:
+        _same(await _fits(one.commit(Commit(**parts | misfit))), False)
+        _same(await contents(), (["doomed", "s", "taken"], _records(1), [mail, timer], {}, []))
+    _same(await one.commit(Commit(**parts)), ["doomed"])
+    _same(await contents(), (["c", "s", "taken"], _records(1, 2), [posted], {"b1": b"x"}, [memory]))
 
 
 @_check
@@ -247,81 +248,76 @@ async def _keeps_entries(store: Store) -> None:
 
 
 @_check
-async def _takes_mail_once(store: Store) -> None:
+async def _takes_mail_once(one: Connection, two: Connection) -> None:
     """Of the commits that race to acknowledge one entry, exactly one is stored. Parents and children never jam."""
-    async with store.connect("one") as one, store.connect("two") as two:
-        await one.commit(Commit(appends=[_new(), _child("c", "s")], puts=[mail := Entry("s", "mail", "m")]))
-        takers = [Commit(appends=[_new(str(n))], acks=[mail.id]) for n in range(10)]
-        winners = await _race([partial((one, two)[n % 2].commit, commit) for n, commit in enumerate(takers)])
-        _same((len(winners), sorted(await _ids(one))), (1, [str(winners[0]), "c", "s"]))
-        for seq in range(2, 12):
-            down = Commit(appends=[Append(_info(seq=seq), _records(seq))], puts=[Entry("c", "mail", str(seq))])
-            child = _info("c", seq, spawned_by="s", root="s")
-            up = Commit(appends=[Append(child, _records(seq))], puts=[Entry("s", "mail", str(seq))])
-            _same(len(await _race([partial(one.commit, down), partial(two.commit, up)])), 2)
-        _same(len(await _entries(one)), 20)
+    await one.commit(Commit(appends=[_new(), _child("c", "s")], puts=[mail := Entry("s", "mail", "m")]))
+    takers = [Commit(appends=[_new(str(n))], acks=[mail.id]) for n in range(10)]
+    winners = await _race([partial((one, two)[n % 2].commit, commit) for n, commit in enumerate(takers)])
+    _same((len(winners), sorted(await _ids(one))), (1, [str(winners[0]), "c", "s"]))
+    for seq in range(2, 12):
+        down = Commit(appends=[Append(_info(seq=seq), _records(seq))], puts=[Entry("c", "mail", str(seq))])
+        child = _info("c", seq, spawned_by="s", root="s")
+        up = Commit(appends=[Append(child, _records(seq))], puts=[Entry("s", "mail", str(seq))])
+        _same(len(await _race([partial(one.commit, down), partial(two.commit, up)])), 2)
+    _same(len(await _entries(one)), 20)
 
 
 @_check
-async def _finds_due(store: Store) -> None:
+async def _finds_due(one: Connection, two: Connection) -> None:
     """`due` names the sessions of the given agents that have an entry due, and counts those entries."""
     times = [("s", 10.0), ("s", 20.0), ("s", None), ("c", 0.0), ("idle", None)]
     entries = [Entry(id, "mail", str(n), due=due) for n, (id, due) in enumerate(times)]
-    async with store.connect("one") as one, store.connect("two") as two:
-        await one.commit(Commit(appends=[_new(), _child("c", "s", agent="b"), _new("idle")], puts=entries))
-        with trio.fail_after(_NOTICE_SECONDS):
-            await two.wait_until_sweepable()
-        _same([await _due(two, now) for now in (9.0, 10.0, 99.0)], [{"c": 1}, {"c": 1, "s": 1}, {"c": 1, "s": 2}])
-        _same([await _due(two, 99.0, agents) for agents in (["a", "x"], [])], [{"s": 2}, {}])
-        moved = Append(_info(seq=2, agent="b"), _records(2))
-        await one.commit(Commit(appends=[moved], acks=[entries[3].id], puts=[Entry("s", "mail", "0", due=100.0)]))
-        _same([(x.info, x.entries) for x in await two.due(99.0, ["b"], orphans=False)], [(moved.info, 1)])
+    await one.commit(Commit(appends=[_new(), _child("c", "s", agent="b"), _new("idle")], puts=entries))
+    with trio.fail_after(_NOTICE_SECONDS):
+        await two.wait_until_sweepable()
+    _same([await _due(two, now) for now in (9.0, 10.0, 99.0)], [{"c": 1}, {"c": 1, "s": 1}, {"c": 1, "s": 2}])
+    _same([await _due(two, 99.0, agents) for agents in (["a", "x"], [])], [{"s": 2}, {}])
+    moved = Append(_info(seq=2, agent="b"), _records(2))
+    await one.commit(Commit(appends=[moved], acks=[entries[3].id], puts=[Entry("s", "mail", "0", due=100.0)]))
+    _same([(x.info, x.entries) for x in await two.due(99.0, ["b"], orphans=False)], [(moved.info, 1)])
 
 
 @_check
-async def _keeps_blobs(store: Store) -> None:
+async def _keeps_blobs(one: Connection, two: Connection) -> None:
     """A blob belongs to one log, is never overwritten, and goes with the log or when a replacement leaves it out."""
     log, binary = _info().log, bytes(range(256)) * 400
-    async with store.connect("one") as one, store.connect("two") as two:
-        await _append(one, _info(), _records(1), blobs={"a1": binary, "b2": b"", "c3": b"c"})
-        await _append(one, _info("t"), _records(1), blobs={"d4": b"d"})
-        await _append(one, _info(seq=2), _records(2), blobs={"a1": b"other"})
-        _same(await two.read_blobs("s", log, ["a1", "b2", "d4"]), {"a1": binary, "b2": b""})
-        _same(await two.read_blobs("s", "0" * 16, ["a1"]), {})
-        await _append(one, _info(seq=3, first=3), _records(3), blobs={"c3": b"c", "e5": b"e"}, replace=True)
-        _same(await two.read_blobs("s", log, ["a1", "b2", "c3", "e5"]), {"c3": b"c", "e5": b"e"})
-        await _delete(one)
-        await _append(one, _info(), _records(1))
-        _same(await two.read_blobs("s", log, ["c3"]), {})
+    await _append(one, _info(), _records(1), blobs={"a1": binary, "b2": b"", "c3": b"c"})
+    await _append(one, _info("t"), _records(1), blobs={"d4": b"d"})
+    await _append(one, _info(seq=2), _records(2), blobs={"a1": b"other"})
+    _same(await two.read_blobs("s", log, ["a1", "b2", "d4"]), {"a1": binary, "b2": b""})
+    _same(await two.read_blobs("s", "0" * 16, ["a1"]), {})
+    await _append(one, _info(seq=3, first=3), _records(3), blobs={"c3": b"c", "e5": b"e"}, replace=True)
+    _same(await two.read_blobs("s", log, ["a1", "b2", "c3", "e5"]), {"c3": b"c", "e5": b"e"})
+    await _delete(one)
+    await _append(one, _info(), _records(1))
+    _same(await two.read_blobs("s", log, ["c3"]), {})
 
 
 @_check
-async def _keeps_early_blobs(store: Store) -> None:
+async def _keeps_early_blobs(one: Connection, two: Connection) -> None:
     """A blob that `put_blob` takes goes with its session, unless it is shared."""
-    async with store.connect("one") as one, store.connect("two") as two:
-        await _append(one, _info(), _records(1))
-        own = {"a1": b"a"} if await one.put_blob(_info(), "a1", b"a") else {}
-        shared = {"b2": b"b"} if await one.put_blob(None, "b2", b"b") else {}
-        _same(await two.read_blobs("s", _info().log, ["a1", "b2"]), own | shared)
-        await _delete(one)
-        await one.put_blob(_info(), "c3", b"c")
-        await _append(one, _info(), _records(1))
-        _same(await two.read_blobs("s", _info().log, ["a1", "b2", "c3"]), shared)
+    await _append(one, _info(), _records(1))
+    own = {"a1": b"a"} if await one.put_blob(_info(), "a1", b"a") else {}
+    shared = {"b2": b"b"} if await one.put_blob(None, "b2", b"b") else {}
+    _same(await two.read_blobs("s", _info().log, ["a1", "b2"]), own | shared)
+    await _delete(one)
+    await one.put_blob(_info(), "c3", b"c")
+    await _append(one, _info(), _records(1))
+    _same(await two.read_blobs("s", _info().log, ["a1", "b2", "c3"]), shared)
 
 
 @_check
-async def _ids_stay_apart(store: Store) -> None:
+async def _ids_stay_apart(connection: Connection) -> None:
     """Any text is an id, and different ids are different sessions."""
-    async with store.connect("one") as connection:
-        for number, id in enumerate(_AWKWARD):
-            await _append(connection, _info(id), _records(number))
-        for number, id in enumerate(_AWKWARD):
-            _same((await _whole(connection, id), await _stored_info(connection, id)), (_records(number), _info(id)))
-        _same(sorted(await _ids(connection)), sorted(_AWKWARD))
+    for number, id in enumerate(_AWKWARD):
+        await _append(connection, _info(id), _records(number))
+    for number, id in enumerate(_AWKWARD):
+        _same((await _whole(connection, id), await _stored_info(connection, id)), (_records(number), _info(id)))
+    _same(sorted(await _ids(connection)), sorted(_AWKWARD))
 
 
 @_check
-async def _lists(store: Store) -> None:
+async def _lists(connection: Connection) -> None:
     """A listing is filtered, ordered and paged as the query says, by each session's newest info."""
     now = 1_799_064_000.1234567
     a, b, c, d = infos = [
@@ -335,125 +331,116 @@ async def _lists(store: Store) -> None:
         for conditions, wanted in cases:
             _same((conditions, await _ids(connection, **conditions)), (conditions, list(wanted)))
 
-    async with store.connect("one") as connection:
-        for info in infos:
-            await _append(connection, info, _records(1))
-        await check(
-            ({"strict": True}, "dcba"),
-            ({"limit": 2}, "dc"),
-            ({"limit": 2, "before": d}, "cb"),
-            ({"status": "waiting"}, "dc"),
-            ({"agent": "other"}, "b"),
-            ({"agent": "a", "status": "new"}, "a"),
-            ({"metadata": {"user": "u1"}, "limit": 1}, "a"),
-            ({"metadata": {"n": 1.0, "list": [1]}}, "a"),
-            ({"namespace": "n"}, "a"),
-            ({"ids": {"a", "c", "absent"}}, "ca"),
-            ({"ids": set()}, ""),
-            ({"root": "a"}, "d"),
-            ({"children": False}, "cba"),
-            ({"order": "updated"}, "bdca"),
-            ({"order": "updated", "before": b, "limit": 1}, "d"),
-            ({"order": "updated", "before": c, "agent": "a"}, "a"),
-        )
-        moved = evolve(a, seq=2, updated=now + 9, agent="other", status="finished", metadata={"user": "u2"})
-        await _append(connection, moved, _records(2))
-        await check(
-            ({"agent": "a"}, "dc"),
-            ({"agent": "other", "status": "finished"}, "ba"),
-            ({"metadata": {"user": "u1"}}, ""),
-            ({"metadata": {"user": "u2"}, "order": "updated"}, "ab"),
-        )
+    for info in infos:
+        await _append(connection, info, _records(1))
+    await check(
+        ({"strict": True}, "dcba"),
+        ({"limit": 2}, "dc"),
+        ({"limit": 2, "before": d}, "cb"),
+        ({"status": "waiting"}, "dc"),
+        ({"agent": "other"}, "b"),
+        ({"agent": "a", "status": "new"}, "a"),
+        ({"metadata": {"user": "u1"}, "limit": 1}, "a"),
+        ({"metadata": {"n": 1.0, "list": [1]}}, "a"),
+        ({"namespace": "n"}, "a"),
+        ({"ids": {"a", "c", "absent"}}, "ca"),
+        ({"ids": set()}, ""),
+        ({"root": "a"}, "d"),
+        ({"children": False}, "cba"),
+        ({"order": "updated"}, "bdca"),
+        ({"order": "updated", "before": b, "limit": 1}, "d"),
+        ({"order": "updated", "before": c, "agent": "a"}, "a"),
+    )
+    moved = evolve(a, seq=2, updated=now + 9, agent="other", status="finished", metadata={"user": "u2"})
+    await _append(connection, moved, _records(2))
+    await check(
+        ({"agent": "a"}, "dc"),
+        ({"agent": "other", "status": "finished"}, "ba"),
+        ({"metadata": {"user": "u1"}}, ""),
+        ({"metadata": {"user": "u2"}, "order": "updated"}, "ab"),
+    )
 
 
 @_check
-async def _lists_entries(store: Store) -> None:
+async def _lists_entries(connection: Connection) -> None:
     """A listing fills in each info's reviews, waits and timers from its entries, and `read` does not."""
     call: dict[str, Any] = {"session_id": "s", "turn": 1, "call_id": "c", "tool": "t", "requested": 1.0}
     reviews = [Wait(kind="review", id=str(n), arguments={"n": "\n\t"}, **call) for n in range(12, 0, -1)]
     result, timer = Wait(kind="result", id="c", arguments={}, **call), Timer(name="t", session_id="s", prompt="", due=1)
     entries = [Entry("s", wait.kind, wait.id, encode(wait)) for wait in (*reviews, result)]
     entries += [Entry("s", "timer", "t", encode(timer)), Entry("s", "mail", "m")]
-    async with store.connect("one") as connection:
-        await connection.commit(Commit(appends=[_new()], puts=entries))
-        filled = _info(reviews=tuple(wait._as_review() for wait in reviews), waits=(result,), timers=(timer,))
-        _same((await connection.list_sessions(Query()), await _stored_info(connection)), ([filled], _info()))
+    await connection.commit(Commit(appends=[_new()], puts=entries))
+    filled = _info(reviews=tuple(wait._as_review() for wait in reviews), waits=(result,), timers=(timer,))
+    _same((await connection.list_sessions(Query()), await _stored_info(connection)), ([filled], _info()))
 
 
 @_check
-async def _counts(store: Store) -> None:
+async def _counts(connection: Connection) -> None:
     """`count_sessions` goes by each session's newest info, and leaves children out."""
     long_name = "é" * 300
-    async with store.connect("one") as connection:
-        await connection.commit(Commit(appends=[*map(_new, "sbc"), _new("d", agent=long_name), _child("e", "s")]))
-        await _append(connection, _info("c", 2, agent="a\\b", status="running", worker="gone"), _records(2))
-        _same(await connection.count_sessions(), {("a", "new"): 2, ("a\\b", "orphaned"): 1, (long_name, "new"): 1})
+    await connection.commit(Commit(appends=[*map(_new, "sbc"), _new("d", agent=long_name), _child("e", "s")]))
+    await _append(connection, _info("c", 2, agent="a\\b", status="running", worker="gone"), _records(2))
+    _same(await connection.count_sessions(), {("a", "new"): 2, ("a\\b", "orphaned"): 1, (long_name, "new"): 1})
 
 
 @_check
-async def _deletes(store: Store) -> None:
+async def _deletes(one: Connection, two: Connection) -> None:
     """A deleted session is gone, takes no append, and leaves its id free."""
-    async with store.connect("one") as one, store.connect("two") as two:
-        await _append(one, _info(seq=2), _records(1, 2))
-        await _append(one, _info("kept"), _records(1))
-        for stale in _info(seq=1), _info(seq=2, log="0" * 16):
-            _same(await _fits(_delete(two, "s", stale)), False)
-        _same([await _delete(two, "s", _info(seq=2)), await _delete(two)], [["s"], []])
-        _same((await _whole(one), await _ids(one)), (None, ["kept"]))
-        _same(await _fits(_append(one, _info(seq=3), _records(3))), False)
-        await _append(two, _info(seq=2, log="0" * 16), _records(8, 9))
-        _same(await _fits(_append(one, _info(seq=3), _records(3))), False)
-        await one.scrub()
-        _same(await _whole(one), _records(8, 9))
+    await _append(one, _info(seq=2), _records(1, 2))
+    await _append(one, _info("kept"), _records(1))
+    for stale in _info(seq=1), _info(seq=2, log="0" * 16):
+        _same(await _fits(_delete(two, "s", stale)), False)
+    _same([await _delete(two, "s", _info(seq=2)), await _delete(two)], [["s"], []])
+    _same((await _whole(one), await _ids(one)), (None, ["kept"]))
+    _same(await _fits(_append(one, _info(seq=3), _records(3))), False)
+    await _append(two, _info(seq=2, log="0" * 16), _records(8, 9))
+    _same(await _fits(_append(one, _info(seq=3), _records(3))), False)
+    await one.scrub()
+    _same(await _whole(one), _records(8, 9))
 
 
 @_check
-async def _deletes_trees(store: Store) -> None:
+async def _deletes_trees(connection: Connection) -> None:
     """A deletion takes the session's descendants, their entries and their captured memories, and nothing else."""
     tree = [_new(), _child("m", "s"), _child("g", "m"), _child("b", "s"), _child("a", "b"), _child("z", "missing")]
     ids = [*"smgbaz", "kept"]
     captured, written = [_memory(id, session_id=id, captured=True) for id in ids], _memory("written")
-    async with store.connect("one") as connection:
-        entries = [Entry(id, "mail", "m", due=0.0) for id in ids]
-        await connection.commit(Commit(appends=[*tree, _new("kept")], puts=entries, memories=[*captured, written]))
-        _same(await _delete(connection, "m"), ["m", "g"])
-        deleted = await _delete(connection)
-        _same((sorted(deleted), deleted[0], deleted.index("b") < deleted.index("a")), (list("absz"), "s", True))
-        await _append(connection, _info(log="0" * 16), _records(1))
-        _same((await _entries(connection), await _due(connection, 1.0)), (entries[-1:], {"kept": 1}))
-        _same(
-            [await connection.list_memories("a", "n", 9, captured=x) for x in (True, False)], [captured[-1:], [written]]
-        )
+    entries = [Entry(id, "mail", "m", due=0.0) for id in ids]
+    await connection.commit(Commit(appends=[*tree, _new("kept")], puts=entries, memories=[*captured, written]))
+    _same(await _delete(connection, "m"), ["m", "g"])
+    deleted = await _delete(connection)
+    _same((sorted(deleted), deleted[0], deleted.index("b") < deleted.index("a")), (list("absz"), "s", True))
+    await _append(connection, _info(log="0" * 16), _records(1))
+    _same((await _entries(connection), await _due(connection, 1.0)), (entries[-1:], {"kept": 1}))
+    _same([await connection.list_memories("a", "n", 9, captured=x) for x in (True, False)], [captured[-1:], [written]])
 
 
 @_check
-async def _deletes_in_a_race(store: Store) -> None:
+async def _deletes_in_a_race(one: Connection, two: Connection) -> None:
     """No child and no mail outlives a deletion that happens at the same moment."""
-    async with store.connect("one") as one, store.connect("two") as two:
-        for round in range(6):
-            logs = [f"{round}{n}" * 8 for n in range(3)]
-            await one.commit(Commit(appends=[_new(log=logs[0]), child := _child("c", "s", log=logs[1])]))
-            spawn = Commit(appends=[Append(evolve(child.info, seq=2), _records(2)), _child("g", "c", log=logs[2])])
-            post = Commit(puts=[Entry("c", "mail", "m")])
-            await _race([partial(one.commit, spawn), partial(_delete, two), partial(one.commit, post)])
-            _same((await _ids(one), await _entries(one)), ([], []))
+    for round in range(6):
+        logs = [f"{round}{n}" * 8 for n in range(3)]
+        await one.commit(Commit(appends=[_new(log=logs[0]), child := _child("c", "s", log=logs[1])]))
+        spawn = Commit(appends=[Append(evolve(child.info, seq=2), _records(2)), _child("g", "c", log=logs[2])])
+        post = Commit(puts=[Entry("c", "mail", "m")])
+        await _race([partial(one.commit, spawn), partial(_delete, two), partial(one.commit, post)])
+        _same((await _ids(one), await _entries(one)), ([], []))
 
 
 @_check
-async def _replaces(store: Store) -> None:
+async def _replaces(one: Connection, two: Connection) -> None:
     """A replacement must fit the log's end like an append, keeps the numbering, and leaves no earlier record."""
-    async with store.connect("one") as one, store.connect("two") as two:
-        await _append(one, _info(seq=3), _records(1, 2, 3))
-        for stale in _info(seq=3, first=3), _info(seq=4, first=4, log="0" * 16), _info("absent", seq=4, first=4):
-            _same(await _fits(_append(two, stale, _records(9), replace=True)), False)
-        _same(await _whole(one), _records(1, 2, 3))
-        await _append(two, _info(seq=4, first=4), _records(4), replace=True)
-        _same(await _fits(_append(one, _info(seq=4), _records(9))), False)
-        await _append(one, _info(seq=5, first=4), _records(5))
-        _same([await _whole(one, after=after) for after in (0, 2, 3, 4)], [[], [], _records(4, 5), _records(5)])
-        _same(await one.scavenge("s"), _records(4, 5))
-        await _append(one, _info("copy", seq=8, first=7), _records(7, 8))
-        _same(await _whole(two, "copy", after=6), _records(7, 8))
+    await _append(one, _info(seq=3), _records(1, 2, 3))
+    for stale in _info(seq=3, first=3), _info(seq=4, first=4, log="0" * 16), _info("absent", seq=4, first=4):
+        _same(await _fits(_append(two, stale, _records(9), replace=True)), False)
+    _same(await _whole(one), _records(1, 2, 3))
+    await _append(two, _info(seq=4, first=4), _records(4), replace=True)
+    _same(await _fits(_append(one, _info(seq=4), _records(9))), False)
+    await _append(one, _info(seq=5, first=4), _records(5))
+    _same([await _whole(one, after=after) for after in (0, 2, 3, 4)], [[], [], _records(4, 5), _records(5)])
+    _same(await one.scavenge("s"), _records(4, 5))
+    await _append(one, _info("copy", seq=8, first=7), _records(7, 8))
+    _same(await _whole(two, "copy", after=6), _records(7, 8))
 
 
 async def _noticed(connection: Connection, id: str) -> None:
@@ -501,16 +488,15 @@ async def _offers(store: Store) -> None:
 
 
 @_check
-async def _indexes(store: Store) -> None:
+async def _indexes(connection: Connection) -> None:
     """The search index takes an update only at its cursor, and finds the entries that have all of a word's terms."""
     texts = {"s": "0000000a 0000000b", "t": "0000000a 1111000c"}
     entries = [IndexEntry(id, _info(id).log, 1, 1, terms) for id, terms in texts.items()]
-    async with store.connect("one") as connection:
-        await connection.commit(Commit(appends=[_new(), _new("t")]))
-        _same(await connection.index_cursor(), None)
-        _same([await connection.update_index(None, cursor, entries) for cursor in "xy"], [True, False])
-        found = await connection.look_up([["0000000a"], ["0000000a", "0000000b"], ["1111*"], ["2222*"]], 10)
-        _same((await connection.index_cursor(), list(map(sorted, found))), ("x", [["s", "t"], ["s"], ["t"], []]))
+    await connection.commit(Commit(appends=[_new(), _new("t")]))
+    _same(await connection.index_cursor(), None)
+    _same([await connection.update_index(None, cursor, entries) for cursor in "xy"], [True, False])
+    found = await connection.look_up([["0000000a"], ["0000000a", "0000000b"], ["1111*"], ["2222*"]], 10)
+    _same((await connection.index_cursor(), list(map(sorted, found))), ("x", [["s", "t"], ["s"], ["t"], []]))
 
 
 @_check
@@ -533,7 +519,7 @@ async def _remembers(store: Store) -> None:
 
 
 @_check
-async def _sums_spending(store: Store) -> None:
+async def _sums_spending(one: Connection, two: Connection) -> None:
     """Spending is added by the commits that fit, of any worker. It is summed as asked, and outlives its session."""
     days = [date(2027, 1, day) for day in (1, 2, 3)]
     usages = [Usage(9, 2, 3, 4, 1, cost=0.25), Usage(2**40, estimated=True)]
@@ -542,23 +528,21 @@ async def _sums_spending(store: Store) -> None:
         for n, account in enumerate([None, None, *_AWKWARD])
     ]
     spent += [*spent[:4], evolve(spent[0], copied_from="other", model="")]
-    async with store.connect("one") as one, store.connect("two") as two:
-        _same(await one.spending([], None, None), [])
-        await one.commit(Commit(appends=[_new()], spending=spent))
-        _same(await _fits(two.commit(Commit(appends=[_new()], spending=spent))), False)
-        await two.commit(Commit(spending=spent, deletions=[Deletion("s")]))
-        for by in (), EVERY_GROUPING, *([name] for name in EVERY_GROUPING):
-            for since, until in (None, None), (days[1], None), (days[0], days[2]):
-                _same(await one.spending(by, since, until), sum_spending(spent * 2, by, since, until))
+    _same(await one.spending([], None, None), [])
+    await one.commit(Commit(appends=[_new()], spending=spent))
+    _same(await _fits(two.commit(Commit(appends=[_new()], spending=spent))), False)
+    await two.commit(Commit(spending=spent, deletions=[Deletion("s")]))
+    for by in (), EVERY_GROUPING, *([name] for name in EVERY_GROUPING):
+        for since, until in (None, None), (days[1], None), (days[0], days[2]):
+            _same(await one.spending(by, since, until), sum_spending(spent * 2, by, since, until))
 
 
 @_check
-async def _lists_by_rating(store: Store) -> None:
+async def _lists_by_rating(connection: Connection) -> None:
     """A listing by rating follows the newest info."""
-    async with store.connect("one") as connection:
-        await connection.commit(Commit(appends=[_new(ratings=("down",)), _new("t", ratings=("down", "up")), _new("u")]))
-        await _append(connection, _info(seq=2, ratings=("up",)), _records(2))
-        _same([sorted(await _ids(connection, rating=rating)) for rating in ("up", "down")], [["s", "t"], ["t"]])
+    await connection.commit(Commit(appends=[_new(ratings=("down",)), _new("t", ratings=("down", "up")), _new("u")]))
+    await _append(connection, _info(seq=2, ratings=("up",)), _records(2))
+    _same([sorted(await _ids(connection, rating=rating)) for rating in ("up", "down")], [["s", "t"], ["t"]])
 
 
 @_check

@@ -1,16 +1,25 @@
-"""A model that says what it was told to."""
+"""A model that says what it was told to: in this process, or behind a real Chat Completions server on loopback."""
 
+import contextlib
 import inspect
+import json
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import asynccontextmanager
+from typing import Any, Literal
 
+import h11
 import trio
-from attrs import frozen
+from attrs import field, frozen
 
-from .._util.host import Host
+from .._util import host
+from .._util.exception_groups import unwrapped
+from ..bridges.wrappers import awaited_block, blocking_block
 from ..core.errors import ProviderError
 from ..core.messages import Message, ToolCall, Usage
-from ..providers.protocol import Reply, ReplyStream, Request
+from ..core.openai_style import from_dict
+from ..providers import OpenAIChat
+from ..providers.protocol import Reply, ReplyStream, Request, ToolSpec, fault_in
 
 Script = Iterable[object] | Callable[[Request], object]
 
@@ -22,12 +31,12 @@ class Hang:
     text: str = ""
 
 
-class Player:
+class _Player:
     """Takes a script's steps in order. A script that is a function answers every request."""
 
-    def __init__(self, script: Script, host: Host | None = None) -> None:
-        """With a `host`, the script's async functions run on its asyncio loop."""
-        self._host = host
+    def __init__(self, script: Script, loop: host.Host | None = None) -> None:
+        """With a `loop`, the script's async functions run there, on asyncio."""
+        self._host = loop
         self._function = script if callable(script) else None
         self._steps = iter([script] if isinstance(script, str) else () if callable(script) else script)
 
@@ -57,30 +66,8 @@ def words(text: str) -> list[str]:
 
 def find_fault(messages: Sequence[Message]) -> str | None:
     """Why a real provider would refuse this history, if so."""
-    seen: set[str] = set()
-    unanswered: set[str] = set()
-    for index, message in enumerate(messages):
-        if message.role == "tool":
-            if message.call_id not in unanswered:
-                return f"message {index} is a result for no open call"
-            unanswered.remove(message.call_id)
-            continue
-        if unanswered:
-            return f"message {index} comes before every call has its result"
-        if (
-            not message.tool_calls
-            and not (message.images or message.files)
-            and not (message.text.strip() if message.role == "assistant" else message.text)
-        ):
-            return f"message {index} is empty"
-        for one in message.tool_calls:
-            if not one.id or one.id in seen:
-                return f"message {index} has a call whose id is missing or used twice"
-            seen.add(one.id)
-            unanswered.add(one.id)
-    if unanswered:
-        return "the last calls have no results"
-    return None if messages and messages[-1].role != "assistant" else "there is nothing to answer"
+    has_question = messages and messages[-1].role != "assistant"
+    return fault_in(messages) or (None if has_question else "there is nothing to answer")
 
 
 class ScriptedProvider:
@@ -92,7 +79,7 @@ class ScriptedProvider:
     """
 
     def __init__(self, script: Script, *, delay: float = 0, model: str = "") -> None:
-        self._player, self._delay, self.model = Player(script), delay, model
+        self._player, self._delay, self.model = _Player(script), delay, model
         self.requests: list[Request] = []
 
     async def complete(self, request: Request, stream: ReplyStream) -> Reply:
@@ -113,3 +100,201 @@ class ScriptedProvider:
         if isinstance(step, Hang):
             await trio.sleep_forever()
         return step
+
+
+# The same behind a server
+
+
+@frozen
+class Raw:
+    """A step that answers with these bytes, or these pieces of bytes: an error, or a recorded stream."""
+
+    body: bytes | Iterable[bytes] = b""
+    status: int = 200
+    headers: Mapping[str, str] = field(factory=dict)
+    then: Literal["end", "cut", "hang"] = field(default="end", kw_only=True)
+    """What follows the body: its proper end, a dropped connection, or silence."""
+
+    @classmethod
+    def error(cls, status: int, message: str, headers: Mapping[str, str] | None = None, **fields: object) -> "Raw":
+        return cls(json.dumps({"error": {"message": message, **fields}}).encode(), status, headers or {})
+
+
+class ModelServer:
+    """What `serve_model` yields."""
+
+    def __init__(self, script: Script, delay: float, port: int) -> None:
+        self._player, self._delay = _Player(script, host.current.get()), delay
+        self.url = f"http://127.0.0.1:{port}/v1"
+        self.requests: list[dict[str, Any]] = []
+        """The JSON body of each request."""
+        self.headers: list[dict[str, str]] = []
+        self.refused: list[str] = []
+        """Why each malformed request got a 400."""
+        self.connections = 0
+
+    def provider(self, **settings: Any) -> OpenAIChat:
+        """A real provider that points here."""
+        return OpenAIChat("scripted", **{"base_url": self.url, "api_key": "", **settings})
+
+    async def _serve(self, stream: trio.SocketStream) -> None:
+        self.connections += 1
+        http = h11.Connection(h11.SERVER)
+        with contextlib.suppress(trio.BrokenResourceError, h11.RemoteProtocolError):
+            while received := await _receive(http, stream):
+                answer = await self._answer(*received)
+                kind = "text/event-stream" if answer.status == 200 else "application/json"
+                headers = {"content-type": kind, **answer.headers}
+                await _send(http, stream, h11.Response(status_code=answer.status, headers=list(headers.items())))
+                for piece in [answer.body] if isinstance(answer.body, bytes) else answer.body:
+                    await trio.sleep(self._delay)
+                    await _send(http, stream, h11.Data(piece))
+                if answer.then == "hang":
+                    await stream.receive_some()  # until the client hangs up
+                if answer.then != "end":
+                    return
+                await _send(http, stream, h11.EndOfMessage())
+                if http.our_state is not h11.DONE:
+                    return
+                http.start_next_cycle()
+
+    async def _answer(self, head: h11.Request, data: bytes) -> Raw:
+        if not head.target.partition(b"?")[0].endswith(b"/chat/completions"):
+            return Raw.error(404, "There is nothing at this path.")
+        self.headers.append({name.decode(): value.decode() for name, value in head.headers})
+        try:
+            self.requests.append(body := json.loads(data))
+            json.dumps(body, ensure_ascii=False).encode()  # real servers refuse a lone surrogate
+            request = _read_request(body)
+            if fault := find_fault(request.messages):
+                raise ValueError(fault)
+        except (ValueError, LookupError, TypeError) as error:
+            self.refused.append(str(error))
+            return Raw.error(400, f"The request is malformed: {error}", type="invalid_request_error")
+        try:
+            step = await self._player.next(request)
+        except ProviderError as error:
+            return Raw.error(503 if error.code == "unavailable" else 400, error.message)
+        if isinstance(step, Hang):
+            return Raw(_deltas(Reply(step.text)), then="hang")
+        if isinstance(step, Reply):
+            return Raw(_write_reply(step, len(self.requests)))
+        if not isinstance(step, Raw):
+            raise TypeError(f"{step!r} is not a step of a script")
+        return step
+
+
+async def _receive(http: h11.Connection, stream: trio.SocketStream) -> tuple[h11.Request, bytes] | None:
+    head, body = None, bytearray()
+    while True:
+        event = http.next_event()
+        if event is h11.NEED_DATA:
+            http.receive_data(await stream.receive_some())
+        elif isinstance(event, h11.Request):
+            head = event
+        elif isinstance(event, h11.Data):
+            body += event.data
+        else:
+            return (head, bytes(body)) if head else None
+
+
+async def _send(http: h11.Connection, stream: trio.SocketStream, event: h11.Event) -> None:
+    if not (isinstance(event, h11.Data) and not event.data):
+        await stream.send_all(http.send(event) or b"")
+
+
+def serve_model(script: Script, *, delay: float = 0) -> "_Serving":
+    """Serve a script over Chat Completions, in `async with` on trio or asyncio, or in a plain `with`.
+
+    Its steps are those of `ScriptedProvider`, and `Raw`. A malformed history gets a 400, as from a real provider.
+    `delay` comes before each event.
+    """
+    return _Serving(script, delay)
+
+
+class _Serving:
+    """The server's lifetime. Outside trio, it runs on the thread that serves `pixir_py.aio` and `pixir_py.sync`."""
+
+    def __init__(self, script: Script, delay: float) -> None:
+        self._script, self._delay = script, delay
+
+    @asynccontextmanager
+    async def _serve(self) -> AsyncIterator[ModelServer]:
+        listeners = await trio.open_tcp_listeners(0, host="127.0.0.1")
+        self._server = ModelServer(self._script, self._delay, listeners[0].socket.getsockname()[1])
+        with unwrapped():
+            async with trio.open_nursery() as nursery:
+                await nursery.start(trio.serve_listeners, self._server._serve, listeners)
+                yield self._server
+                nursery.cancel_scope.cancel()
+
+    async def __aenter__(self) -> ModelServer:
+        self._awaited = awaited_block(self._serve)()
+        await self._awaited.__aenter__()
+        return self._server
+
+    async def __aexit__(self, *error: Any) -> bool | None:
+        return await self._awaited.__aexit__(*error)
+
+    def __enter__(self) -> ModelServer:
+        self._blocking = blocking_block(self._serve)()
+        self._blocking.__enter__()
+        return self._server
+
+    def __exit__(self, *error: Any) -> None:
+        self._blocking.__exit__(*error)
+
+
+# The server's side of Chat Completions
+
+
+def _read_request(body: dict[str, Any]) -> Request:
+    """Raises `ValueError` for what real servers refuse."""
+    if not body["model"] or None in body.values() or body.get("tools") == []:
+        raise ValueError("a field is empty or null")
+    system = [m["content"] for m in body["messages"] if m["role"] == "system"]
+    return Request(
+        instructions="\n".join(system),
+        messages=[_message(message) for message in body["messages"][len(system) :]],
+        tools=[ToolSpec(**tool["function"]) for tool in body.get("tools", ())],
+        options={k: v for k, v in body.items() if k not in ("model", "messages", "tools", "stream", "stream_options")},
+    )
+
+
+def _message(message: dict[str, Any]) -> Message:
+    if message["role"] not in ("user", "assistant", "tool"):
+        raise ValueError(f"the role {message['role']!r} cannot stand here")
+    for call in message.get("tool_calls", ()):
+        _check_call(call)
+    return from_dict(message, "A message")
+
+
+def _check_call(call: dict[str, Any]) -> None:
+    name, arguments = call["function"]["name"], call["function"]["arguments"]
+    if not re.fullmatch("[a-zA-Z0-9_-]{1,64}", name) or len(call["id"]) > 40:
+        raise ValueError("a call's name or id has a form that is not allowed")
+    if not isinstance(json.loads(arguments), dict):
+        raise ValueError("a call's arguments are not a JSON object")
+
+
+def _event(delta: dict[str, Any], finish: str | None = None) -> bytes:
+    return f"data: {json.dumps({'choices': [{'index': 0, 'delta': delta, 'finish_reason': finish}]})}\n\n".encode()
+
+
+def _deltas(reply: Reply) -> Iterator[bytes]:
+    for word in words(reply.reasoning):
+        yield _event({"reasoning_content": word})
+    for word in words(reply.text):
+        yield _event({"refusal" if reply.finish == "refusal" else "content": word})
+
+
+def _write_reply(reply: Reply, number: int) -> Iterator[bytes]:
+    yield from _deltas(reply)
+    for index, call in enumerate(reply.tool_calls):
+        id, half = call.provider_id or f"call_{number}_{index}", len(call.arguments) // 2
+        first = {"id": id, "type": "function", "function": {"name": call.name, "arguments": call.arguments[:half]}}
+        for piece in first, {"function": {"arguments": call.arguments[half:]}}:
+            yield _event({"tool_calls": [{"index": index, **piece}]})
+    yield _event({}, "stop" if reply.finish == "refusal" else reply.finish)
+    usage = {"prompt_tokens": reply.usage.input_tokens, "completion_tokens": reply.usage.output_tokens}
+    yield f"data: {json.dumps({'choices': [], 'usage': usage})}\n\ndata: [DONE]\n\n".encode()

@@ -16,6 +16,7 @@ from ..core.errors import InvalidInput, PixirError, UnsupportedVersion
 from ..core.files import File, Image
 from ..core.messages import Message
 from ..core.state import State
+from ..providers.protocol import fault_in
 from ..runtime.log_reader import fold
 from .exporter import EXPORT_VERSION, is_awaited
 from .logs import Log
@@ -188,25 +189,12 @@ def _check_state(state: State) -> None:
     waiting = [queued.turn or 0 for queued in state.queue]
     if len(set(waiting)) < len(waiting) or not all(1 <= turn <= state.turns for turn in waiting):
         raise ValueError("its queued turns are misnumbered")
-    used: set[str] = set()
-    unanswered: set[str] = set()
     open_calls = [Message("tool", call_id=id) for id, x in state.turn.calls.items() if not x.step] if state.turn else []
-    for number, message in enumerate([*state.messages, *open_calls], 1):
-        ids = {call.id for call in message.tool_calls}
-        if message.role == "tool":
-            fits = message.call_id in unanswered
-        else:
-            said = message.text if message.role == "user" else message.text.strip()
-            fits = not unanswered and bool(said or ids or message.images or message.files)
-        if not fits or len(ids - used - {""}) < len(message.tool_calls) or (ids and message.role != "assistant"):
-            raise ValueError(f"message {number} of its history is empty, or its calls and results do not pair up")
+    if fault := fault_in([*state.messages, *open_calls]):
+        raise ValueError(f"its history is malformed: {fault}")
+    for number, message in enumerate(state.messages, 1):
         if not all(isinstance(x, File) for x in message.files) or not all(isinstance(x, Image) for x in message.images):
             raise ValueError(f"message {number} of its history takes an image for a file, or a file for an image")
-        used |= ids
-        unanswered.discard(message.call_id if message.role == "tool" else "")
-        unanswered |= ids
-    if unanswered:
-        raise ValueError("its history ends with a call that has no result")
 
 
 def _check_link(child: State, earlier: Mapping[str, Log], parent_id: str | None) -> None:
