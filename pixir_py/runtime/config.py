@@ -14,10 +14,9 @@ from ..core.options import Options
 from ..core.policy import Rules, policy_of
 from ..core.results import READ_RESULT
 from ..core.state import OpenCall, State
+from ..tools.added_tools import MAX_OFFERED, LazyTools, read_result
 from ..tools.context import ToolContext
-from ..tools.lazy_tools import MAX_OFFERED, LazyTools
 from ..tools.schemas import StoredAnswerType
-from ..tools.stored_results import read_result
 from ..tools.tool import ClientTool, Tool
 from .agent import HookName, by_method
 from .callbacks import must_pass

@@ -22,7 +22,7 @@ from ..core.records import SessionInfo
 from ..core.state import State
 from ..core.transaction import Plan
 from ..stores.protocol import Conflict, Connection
-from ..tools.jobs import Jobs
+from ..tools.context import Jobs
 from .agent import Agent
 from .bus import Bus
 from .callbacks import Callbacks

@@ -47,8 +47,7 @@ from ..runtime.screening import screen_prompt, screen_reply, screen_result
 from ..runtime.tool_call import check_with_hooks, mistake_in
 from ..runtime.worker import ContextFor, Worker
 from ..tools.results import render, render_value
-from ..transfer import export_reader
-from ..transfer.logs import Log
+from ..transfer.logs import Log, read_export
 from ..transfer.source import Source
 
 Kind = Literal["instructions", "tools", "call", "answer"]
@@ -126,10 +125,10 @@ async def rerun_on(runtime: Runtime, path: str | os.PathLike[str], *, live: bool
 
 
 def _read(path: str | os.PathLike[str]) -> list[Log]:
-    values = (source := Source(Path(path))).values()
-    if not (values and export_reader.is_header(values[0].data)):
+    source = Source(Path(path))
+    if not (logs := read_export(source, source.values())):
         raise InvalidInput(f"{path} is no export of a session's log. Make one with `pixir-py export`.")
-    return export_reader.read_export(source, values)
+    return logs
 
 
 class _Step(NamedTuple):

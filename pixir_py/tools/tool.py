@@ -26,7 +26,7 @@ from typing import (
 )
 
 import msgspec
-from attrs import frozen
+from attrs import evolve, frozen
 
 from .._util import jsonio
 from .._util.exception_groups import describe
@@ -81,9 +81,7 @@ class Question:
             return kept | ({"items": pruned(kept["items"])} if "items" in kept else {})
 
         choices = self.choices if self.choices == ["yes", "no"] or is_said(self.choices) else []
-        return Question(
-            text=text, schema=pruned(self.schema), choices=choices, state=self.state, expires_in=self.expires_in
-        )
+        return evolve(self, text=text, schema=pruned(self.schema), choices=choices)
 
 
 _WORDED_KEYWORDS = ("title", "description", "default", "enum", "const", "oneOf", "anyOf")

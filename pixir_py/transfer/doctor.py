@@ -22,8 +22,7 @@ from ..runtime.lifecycle import Runtime
 from ..runtime.log_reader import fold, fold_whole
 from ..runtime.stored_texts import read_stored
 from ..stores.protocol import Connection
-from .exporter import is_awaited
-from .logs import map_parts, parts_of
+from .logs import is_awaited, map_parts, parts_of
 
 
 @frozen

@@ -14,15 +14,12 @@ from ..core.blobs import SHARED, stored_ids
 from ..core.errors import InvalidOption, SessionBusy
 from ..core.messages import Message
 from ..core.records import SessionInfo
-from ..core.state import ChildState, State
+from ..core.state import State
 from ..core.transcript import Transcript
 from ..runtime.log_reader import read_range
 from ..runtime.stored_texts import read_stored
 from ..stores.protocol import Connection
-from .logs import Log
-
-EXPORT_VERSION = 2
-"""Version 1 has no lines for blobs."""
+from .logs import EXPORT_VERSION, Log, is_awaited
 
 _SOURCES = {"app": "Notice from the app", "timer": "Notice from a timer", "agent": "Message from an agent"}
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -60,11 +57,6 @@ async def _read_tree(store: Connection, info: SessionInfo) -> list[Log]:
         elif (known := log.state.children.get(child_id)) and is_awaited(known):
             raise SessionBusy(f"Session {info.id!r} waits for its child {child_id!r}, which is gone. Interrupt it.")
     return logs
-
-
-def is_awaited(child: ChildState) -> bool:
-    """Whether the parent knows that the child exists, and needs its answer."""
-    return child.confirmed and child.status != "ended" and child.unwanted_since is None
 
 
 def _lines(log: Log, descendants: int) -> Iterator[bytes]:

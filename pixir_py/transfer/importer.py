@@ -32,8 +32,8 @@ from ..runtime.live_values import LiveValues
 from ..runtime.screening import screen_file, screen_message, screen_strings
 from ..runtime.worker import Worker, new_id
 from ..stores.protocol import Append, Commit, Conflict
-from . import export_reader, foreign
-from .logs import Log, map_parts, parts_of
+from . import foreign
+from .logs import Log, map_parts, parts_of, read_export
 from .source import Source
 
 
@@ -96,10 +96,8 @@ def _read(path: Path, limit: int) -> tuple[list[foreign.Conversation], list[Log]
     values = source.values()
     if not values:
         raise InvalidInput(f"{path} is empty.")
-    if len(values) == 1 and isinstance(items := values[0].data, list) and items and export_reader.is_header(items[0]):
-        values = list(source.children(values[0]))
-    if export_reader.is_header(values[0].data):
-        return [], export_reader.read_export(source, values)
+    if logs := read_export(source, values):
+        return [], logs
     return foreign.read_conversations(source, values, limit), []
 
 

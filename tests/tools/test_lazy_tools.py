@@ -4,7 +4,7 @@ import pytest
 from pixir_py import Agent, Hooks, InvalidInput, conversation, open_runtime, subagent, tool
 from pixir_py.cli.mcp import eager_and_lazy
 from pixir_py.testing import ScriptedProvider, call
-from pixir_py.tools.lazy_tools import best_matches
+from pixir_py.tools.added_tools import best_matches
 from tests.support import add, chatting, echo
 
 

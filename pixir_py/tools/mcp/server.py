@@ -22,7 +22,7 @@ from ...core.errors import InvalidOption
 from ...core.records import SessionInfo
 from ..context import ToolContext
 from ..tool import ExternalTool, Offer, Question, SessionTools, Tool, ToolError, valid_name
-from . import redaction, transport
+from . import transport
 from .calls import LiveCall, Round, result_parts
 
 logger = logging.getLogger("pixir_py")
@@ -251,7 +251,7 @@ class _Connection:
         assert isinstance(server.headers, Mapping)
         self._server, self._tasks, self._offer, self._on_close = server, tasks, offer, on_close
         self._headers, self.auth = server.headers, server.auth
-        self._redactor = redaction.Redactor(server.url or "", server.args, [server.env, server.headers])
+        self._redactor = transport.Redactor(server.url or "", server.args, [server.env, server.headers])
         self._advice = server._sign_in_advice or ("sign in again" if server.auth else "check the key in its headers")
         self._link: _Link | None = None
         self._one_link_at_a_time = trio.Lock()
@@ -277,7 +277,7 @@ class _Connection:
 
     async def _keep(self, link: _Link) -> None:
         """The task of one link."""
-        redaction.current.set(self._redactor)
+        transport.current_redactor.set(self._redactor)
         statuses = transport.collect_statuses()
         async with self._one_link_at_a_time:  # a stdio server must have ended before it starts again
             try:
@@ -301,7 +301,7 @@ class _Connection:
         from mcp import Client
 
         async with self._transport(link) as streams:
-            redaction.filter_sdk_logs()
+            transport.filter_sdk_logs()
             # To check a result, the SDK may send another request, whose failure would look like the call's.
             client = Client(
                 streams,
@@ -414,7 +414,7 @@ class _Connection:
             await trio.sleep(_POLL_SECONDS)
 
     async def _send_or_resend(self, name: str, arguments: dict[str, Any], round: Round) -> Any:
-        redaction.current.set(self._redactor)
+        transport.current_redactor.set(self._redactor)
         for _ in range(2):
             with suppress(_NotSent):
                 return await self._send(await self._live_link(), name, arguments, round)

@@ -9,12 +9,12 @@ from pathlib import Path
 import bracex
 from pathspec import GitIgnoreSpec
 
+from ..added_tools import compile_pattern
 from ..context import ToolContext
-from ..stored_results import compile_pattern
 from ..tool import ToolError, tool
 from .disk import Text, is_among, load, resolve, root_of, store_paths
 
-_MAX_RESULTS = 500
+_MAX_RESULTS, _SHOWN_CHARS = 500, 300
 _MAX_PATTERNS, _MAX_PATTERN_CHARS, _MAX_BRACES = 1_000, 2_000, 12
 _SECONDS_PER_LINE = 1.0
 
@@ -95,6 +95,12 @@ def _report(results: Iterable[str]) -> str:
     return "\n".join(found) or "(Nothing was found.)"
 
 
+def _excerpt(line: str, place: int) -> str:
+    """The part of a line around that place, with a mark at each end that is cut."""
+    start = max(min(place - _SHOWN_CHARS // 3, len(line) - _SHOWN_CHARS), 0)
+    return "[…] " * (start > 0) + line[start : start + _SHOWN_CHARS] + " […]" * (start + _SHOWN_CHARS < len(line))
+
+
 @tool(read_only=True, ordered=True)
 def ls(ctx: ToolContext, path: str = ".") -> str:
     """List a folder."""
@@ -122,8 +128,8 @@ def grep(ctx: ToolContext, pattern: str, path: str = ".", glob: str = "*") -> st
             for number, line in enumerate(text.lines(), 1):
                 if ctx.cancelled:
                     return
-                if search(line, timeout=_SECONDS_PER_LINE, concurrent=True):
-                    yield f"{name}:{number}:{line[:300]}"
+                if match := search(line, timeout=_SECONDS_PER_LINE, concurrent=True):
+                    yield f"{name}:{number}:{_excerpt(line, match.start())}"
                     if notice and not line.isascii():
                         yield f"({notice})"
                         notice = None

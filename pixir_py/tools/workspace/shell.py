@@ -20,8 +20,7 @@ from ..._util.host import on_trio
 from ...core.errors import InvalidOption
 from ...core.options import Limits
 from ...core.results import GAP, dropped, joined
-from ..context import ToolContext
-from ..jobs import Job
+from ..context import Job, ToolContext
 from ..tool import Tool, ToolError
 from .command_rules import CommandRules
 from .sandbox import Confinement, Sandbox, SandboxedShell, TempFolder
