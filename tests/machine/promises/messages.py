@@ -23,9 +23,19 @@ class AMessageIsReadOnce(Promise):
         sender = self.stories[received["from_session"]]
         return sender.parent and sender.delegation.event["call_id"] == received["call_id"]
 
+    def _too_late(self, story):
+        """The calls whose messages a background child got from its parent after its end. The parent is told so."""
+        if not (story.parent and story.delegation.event.get("background")):
+            return []
+        received = story.find("message_received", from_session=story.parent.id)
+        return [entry.event["call_id"] for entry in received if entry.before.turn != 1]
+
     def _has_cause(self, entry, event, sender):
         same = entry.story.find("message_received", from_session=sender.id, call_id=event["call_id"])
         self.require(len(same) == 1, "a message came twice", *same)
+        if event["call_id"] in self._too_late(sender):
+            self.require(entry.story is sender.parent and "had ended" in event["text"], "a wrong notice", entry)
+            return
         if not self._is_answer(event):
             (result,) = sender.find("tool_result", call_id=event["call_id"])
             self.require(not result.event.get("is_error"), "a call that failed has sent a message", entry, result)
@@ -42,9 +52,8 @@ class AMessageIsReadOnce(Promise):
     def _may_read(self, entry, received):
         self.require(received, "a message was read that is not pending", entry)
         sender = self.stories[received["from_session"]]
-        cause = (sender.parent if self._is_answer(received) else sender).find(
-            "tool_started", call_id=received["call_id"]
-        )
+        is_reply = self._is_answer(received) or received["call_id"] in self._too_late(sender)
+        cause = (sender.parent if is_reply else sender).find("tool_started", call_id=received["call_id"])
         view = entry.after._replace(earlier=entry.after.earlier | {entry.after.agent})
         narrow = self._only_reads(view) or not self._only_reads(cause[-1].before)
         self.require(narrow, "a message is read under a wider policy than its cause had", entry, cause[-1])
@@ -63,5 +72,8 @@ class AMessageIsReadOnce(Promise):
                 receiver = self.stories[started.event["arguments"].get("child") or started.event["arguments"]["to"]]
                 arrived = receiver.find("message_received", call_id=result.event["call_id"])
                 self.require(arrived or receiver.deleted, "a message was lost", result)
+            for call_id in self._too_late(story):
+                told = story.parent.find("message_received", from_session=story.id, call_id=call_id)
+                self.require(told or story.parent.deleted, "a message came too late, and nobody said so", story.id)
             is_left = story.now.messages and not (story.deleted or story.now.held)
             self.require(not is_left, "a message was never read", story.id, story.now.messages)
