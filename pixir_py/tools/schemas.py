@@ -10,7 +10,7 @@ import pathlib
 import re
 import types
 import typing
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Set
 from contextlib import suppress
 from typing import Annotated, Any, Literal, NamedTuple
 
@@ -40,10 +40,13 @@ class JsonType:
     def normalize(self, value: object) -> Any:
         """The plain JSON of what `convert` gives, which converts to the same. Raises as `convert` does."""
         repaired = repair(value, self.schema)
-        plain = jsonio.copy_plain(_with_decoded_values(repaired, self.read(repaired)))
+        plain = jsonio.copy_plain(_with_decoded_values(repaired, decoded := self.read(repaired)))
         # The result is converted again when the call runs. If that would change it, keep the unconverted value.
         with suppress(ValueError):
-            if plain == repaired or _with_decoded_values(plain, self.read(plain)) == plain:
+            if plain == repaired or (
+                _with_decoded_values(plain, self.read(plain), exact=True)
+                == _with_decoded_values(plain, decoded, exact=True)
+            ):
                 return plain
         return repaired
 
@@ -141,8 +144,8 @@ def _property(schema: Schema, key: str) -> object:
     return schema.get("properties", {}).get(key, schema.get("additionalProperties"))
 
 
-def _with_decoded_values(given: Any, decoded: Any) -> Any:
-    """`given`, with each number, flag and string as it was decoded. A date, a path or a secret keeps its text."""
+def _with_decoded_values(given: Any, decoded: Any, *, exact: bool = False) -> Any:
+    """`given`, with each number, flag and string decoded. Unless `exact`, a date, path or secret keeps its text."""
     if getattr(decoded, "__pydantic_root_model__", False):
         decoded = decoded.root
     if isinstance(decoded, enum.Enum):
@@ -151,11 +154,18 @@ def _with_decoded_values(given: Any, decoded: Any) -> Any:
         fields = fields_of(decoded)
         if isinstance(decoded, Mapping):
             fields = {str(key): item for key, item in fields.items()}
-        return {key: _with_decoded_values(item, fields.get(key, item)) for key, item in given.items()}
-    if isinstance(given, list):
-        paired = isinstance(decoded, list | tuple | set | frozenset) and len(decoded) == len(given)
-        return list(map(_with_decoded_values, given, decoded)) if paired else given
-    if type(given) is int and type(decoded) is float:
+        return {key: _with_decoded_values(item, fields.get(key, item), exact=exact) for key, item in given.items()}
+    if isinstance(given, list) and isinstance(decoded, list | tuple) and len(decoded) == len(given):
+        return [_with_decoded_values(*pair, exact=exact) for pair in zip(given, decoded, strict=True)]
+    if exact:
+        return decoded
+    if isinstance(given, list) and isinstance(
+        decoded, Set
+    ):  # its order is not that of `given`, and differs between processes
+        items = [item.value if isinstance(item, enum.Enum) else item for item in decoded]
+        are_plain = all(isinstance(item, str | int | float | None) for item in (*items, *given))
+        return sorted(items, key=repr) if are_plain and set(items) != set(given) else given
+    if isinstance(given, list) or (type(given) is int and type(decoded) is float and given == decoded):
         return given
     return decoded if isinstance(decoded, str | int | float | None) else given
 

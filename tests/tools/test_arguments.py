@@ -340,3 +340,34 @@ async def test_an_address_is_never_a_result():
 )
 def test_a_structured_answer_is_found_among_prose(answer):
     assert answer_type(Cat | Dog).parse(answer.replace("JSON", json.dumps({"value": REX}))) == Dog(**REX)
+
+
+class Visit(BaseModel):
+    day: datetime.date
+    guests: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Stay:
+    day: datetime.date
+    guests: int
+
+
+VISITS = [{"day": f"2027-01-0{n}", "guests": 10 - n} for n in range(1, 9)]
+BY_GUESTS = pydantic.AfterValidator(lambda visits: sorted(visits, key=lambda visit: visit.guests))
+
+
+@pytest.mark.parametrize(
+    ("hint", "sent", "seen"),
+    [
+        (set[float], [1, 0.5], [1, 0.5]),
+        (set[str], list("hgfedcba"), list("hgfedcba")),
+        (set[int], ["2", "1", "2"], [1, 2]),
+        (Annotated[list[float], pydantic.AfterValidator(sorted)], [3, 1.5], [1.5, 3]),
+        (Annotated[list[Visit], BY_GUESTS], VISITS, VISITS),
+        (frozenset[Stay], VISITS, VISITS),
+    ],
+)
+def test_a_type_that_reorders_its_items_gets_those_that_were_sent(hint, sent, seen):
+    kind = JsonType(hint)
+    assert kind.normalize(sent) == seen and kind.convert(seen) == kind.convert(sent)
