@@ -12,7 +12,7 @@ import pytest
 import trio
 from mcp.client.oauth import BrowserAuth, InMemoryOAuthStore, OAuthApp, authorize_in_browser
 
-from pixir_py import Agent, InvalidOption, aio, conversation, subagent
+from pixir_py import Agent, InvalidOption, aio, conversation, open_runtime, subagent
 from pixir_py.testing import ScriptedProvider, call
 from pixir_py.tools import MCPServer
 from tests.support import chatting, python, together
@@ -88,6 +88,22 @@ async def test_each_user_has_a_token_and_a_connection_of_their_own(url, app, set
         await ask(ann, "invalidate", user="bob")
         assert "did not run" in await ask(bob, "who") and await ask(ann, "who") == "ann"
     assert "failed with KeyError" in caplog.text and "hunter" not in caplog.text
+
+
+@pytest.mark.parametrize("given_by", ["agent_for", "a function"])
+async def test_users_share_no_connection_whatever_holds_their_headers(url, app, given_by):
+    tokens = {x: await app.auth(url, user_id=x).get_access_token() for x in ("ann", "bob")}
+
+    def headers(session):
+        return httpx2.Headers({"Authorization": f"Bearer {tokens[session.metadata['user']]}"})  # its repr hides this
+
+    def agent_for(session):
+        server = MCPServer("test", url=url, headers=headers(session) if given_by == "agent_for" else headers)
+        return Agent("a", ScriptedProvider(obey), toolsets=[server])
+
+    async with open_runtime(store="memory:", agent_for=agent_for) as runtime:
+        sessions = [await conversation.start(runtime, agent="a", metadata={"user": user}) for user in tokens]
+        assert [await ask(x, "who") for x in sessions] == ["ann", "bob"]
 
 
 def connections_to(url):

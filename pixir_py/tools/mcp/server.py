@@ -51,6 +51,10 @@ def _patterns(given: Iterable[str]) -> tuple[str, ...]:
     return patterns  # type: ignore[return-value]
 
 
+def _items(values: Mapping[str, str]) -> tuple[tuple[str, str], ...]:
+    return tuple((name, str(value)) for name, value in values.items())
+
+
 @frozen(eq=False)
 class MCPServer:
     """A `command` to talk to over stdio, or the `url` of a streamable-HTTP server. Its tools are `NAME__TOOL`."""
@@ -103,8 +107,8 @@ class MCPServer:
     def _identity(self) -> object:
         """Servers with equal settings share a connection, so `agent_for` may build them anew each time."""
         # An object's repr may hide its secret, and so be the same for two users.
-        opaque = id(self.auth), id(self.headers) if callable(self.headers) else None
-        return repr(astuple(self, recurse=False)), opaque
+        headers = id(self.headers) if callable(self.headers) else _items(self.headers)
+        return repr(astuple(self, recurse=False)), id(self.auth), headers, _items(self.env)
 
     async def serve(self, offer: Offer) -> None:
         for module in "mcp", "mcp.client.oauth":  # importing them takes a second, so do it in a thread
@@ -141,16 +145,19 @@ class _SessionConnections:
         given = {"headers": self._server.headers, "auth": self._server.auth}
         try:
             own = evolve(self._server, **{key: await call(x, session) for key, x in given.items() if callable(x)})
-            if own._is_per_session or own.headers is None:
+            if callable(own.auth) or not isinstance(own.headers, Mapping):
                 raise TypeError
+            headers = _items(own.headers)
         except Exception as error:  # its text may quote a secret
             message = "Session %r goes without the MCP server %r: its headers or auth function failed with %s."
             logger.warning(message, session.id, self._server.name, type(error).__name__)
             return []
         # Equal headers are one user's. Nothing tells whose an auth object is, so it serves only its own session.
-        key = repr(own.headers), (session.id, session.created) if callable(self._server.auth) else None
+        key = headers, (session.id, session.created) if callable(self._server.auth) else None
         if key not in self._open:
-            self._open[key] = _Connection(own, self._tasks, on_close=partial(self._forget, key))
+            self._open[key] = _Connection(
+                evolve(own, headers=dict(headers)), self._tasks, on_close=partial(self._forget, key)
+            )
         self._open[key].auth = own.auth
         return await self._open[key].current_tools()
 
