@@ -215,14 +215,18 @@ def _json_schema(hint: Any) -> Schema:
                 recursive[name] = None
                 recursive[name] = inline(definitions[name], (name,))
             return node
-        # A title repeats a name at a cost in tokens. A *property* called "title" is a dict, and stays.
-        untitled = {key: value for key, value in node.items() if key != "title" or not isinstance(value, str)}
+        untitled = {key: value for key, value in node.items() if key != "title"}  # it only repeats a name
         if "oneOf" in node or "anyOf" in node:
             untitled.pop("discriminator", None)  # its mapping points at definitions that are now written in place
-        if "enum" in node and "type" not in node and isinstance(node["enum"], list):  # some servers require a type
+        if "enum" in node and "type" not in node:  # some servers require a type
             kinds = {type(choice) for choice in node["enum"]}
             untitled |= {"type": "string"} if kinds == {str} else {"type": "integer"} if kinds == {int} else {}
-        return {key: value if key == "default" else inline(value, within) for key, value in untitled.items()}
+        for key, value in untitled.items():
+            if key == "properties":  # their names may be those of keywords
+                untitled[key] = {name: inline(one, within) for name, one in value.items()}
+            elif key not in ("default", "examples", "const", "enum"):
+                untitled[key] = inline(value, within)
+        return untitled
 
     schema: dict[str, Any] = inline(root, ())
     return schema | {"$defs": recursive} if recursive else schema

@@ -371,3 +371,12 @@ BY_GUESTS = pydantic.AfterValidator(lambda visits: sorted(visits, key=lambda vis
 def test_a_type_that_reorders_its_items_gets_those_that_were_sent(hint, sent, seen):
     kind = JsonType(hint)
     assert kind.normalize(sent) == seen and kind.convert(seen) == kind.convert(sent)
+
+
+def test_a_parameter_may_have_the_name_of_a_keyword():
+    @tool
+    def choose(default: Cat, title: Cat, enum: Cat, properties: Annotated[dict, Field(examples=[{"title": "Dr"}])]): ...
+
+    shown = choose.schema["properties"]
+    assert [list(shown[name]["properties"]) for name in ("default", "title", "enum")] == [["name", "lives"]] * 3
+    assert shown["properties"]["examples"] == [{"title": "Dr"}]
