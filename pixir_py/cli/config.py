@@ -194,6 +194,8 @@ def configure(args: Namespace, project: Project, session: SessionInfo | None, *,
         return getattr(args, name, None)
 
     own_agents = load_agents(flag("agents"))
+    if "given_store" in args and not args.given_store and not runs_code_of(project, args):
+        settings.check_default_store(project)
     if own_agents:
         stored = Settings()
         if unused := [f"--{name.replace('_', '-')}" for name in _BUILT_IN_ONLY if flag(name)]:
@@ -228,7 +230,7 @@ def configure(args: Namespace, project: Project, session: SessionInfo | None, *,
         servers |= {server.name: server for server in load_mcp_servers(args.mcp)}
     return Config(
         project=project,
-        store=flag("given_store") or project.store(own_agents),
+        store=store_for(project, args),
         settings=stored.under(flags),
         mode=mode,
         chosen_model=flag("model"),
@@ -237,6 +239,16 @@ def configure(args: Namespace, project: Project, session: SessionInfo | None, *,
         servers=mcp.signed_in(servers.values()),
         shell_flags=shell_flags,
     )
+
+
+def store_for(project: Project, args: Namespace) -> str:
+    given: str | None = getattr(args, "given_store", None)
+    return given or project.store(load_agents(args.agents) if runs_code_of(project, args) else ())
+
+
+def runs_code_of(project: Project, args: Namespace) -> bool:
+    """`--agents` imports from the current folder. A project that holds that folder needs no store to run code."""
+    return bool(args.agents) and project.holds(os.getcwd())
 
 
 def shell_flags_of(session: SessionInfo, *, always: bool = False) -> dict[str, Any]:

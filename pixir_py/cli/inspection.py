@@ -10,9 +10,8 @@ from attrs import asdict
 
 from .. import Event, Message, Session, SessionInfo, Transcript, conversation, events
 from ..providers import Request
-from .sessions import find_session, if_moved, info_of, is_missing, next_steps, open_existing
+from .sessions import find_session, if_moved, info_of, is_missing, next_steps, open_existing, open_session
 from .terminal import (
-    Exit,
     clock,
     cut_short,
     hosted_lines,
@@ -26,7 +25,7 @@ from .terminal import (
 )
 
 
-async def sessions(args: Namespace) -> Exit:
+async def sessions(args: Namespace) -> None:
     found: list[tuple[int, SessionInfo]] = []
     if not is_missing(args.store):
         async with open_existing(args.store) as runtime:
@@ -58,7 +57,6 @@ async def sessions(args: Namespace) -> Exit:
     else:
         where = "PostgreSQL" if args.store.startswith("postgres") else args.store  # Its URL may hold a password.
         note(f"No sessions found in {where}.{if_moved(args.store)}")
-    return Exit.DONE
 
 
 def _trees(
@@ -73,15 +71,14 @@ def _branch(depth: int) -> str:
     return "  " * (depth - 1) + "└ " if depth else ""
 
 
-async def show(args: Namespace) -> Exit:
-    async with open_existing(args.store) as runtime:
-        session = await find_session(runtime, args.session)
+async def show(args: Namespace) -> None:
+    async with open_session(args) as session:
         messages, summary = await conversation.history(session), await conversation.summary(session)
         info, facts = await info_of(session), await _facts_about(session)
     if args.json:
         for message in messages:
             print_json(asdict(message, filter=lambda field, _: field.name not in ("opaque", "origin")))
-        return Exit.DONE
+        return
     parent = f" · child of {info.spawned_by}" if info.spawned_by else ""
     print(one_line(f"{info.id} · agent {info.agent} · {info.status} · updated {clock(info.updated)}{parent}"))
     if summary:
@@ -90,7 +87,6 @@ async def show(args: Namespace) -> Exit:
         _print_message(message)
     if facts:
         print("", *map(one_line, facts), sep="\n")
-    return Exit.DONE
 
 
 def _print_message(message: Message) -> None:
@@ -110,15 +106,16 @@ async def _facts_about(session: Session) -> list[str]:
     return [
         *filter(None, (cut_short(reply.finish) for reply in replies[-1:])),
         *([one_line(f"State: {show_arguments(state)}", 200)] if state else []),
+        *(f"Not read yet ({x.source}): {x.prompt[:200]}" for x in await conversation.pending_inputs(session)),
         *(f"Child: {x.id} · agent {x.agent} · {x.status}" for x in await conversation.children(session)),
         *(f"Timer: {x.name} at {clock(x.due)}: {x.prompt}" for x in info.timers),
         *await next_steps(session),
     ]
 
 
-async def requests(args: Namespace) -> Exit:
-    async with open_existing(args.store) as runtime:
-        found = await conversation.requests(await find_session(runtime, args.session), args.turn)
+async def requests(args: Namespace) -> None:
+    async with open_session(args) as session:
+        found = await conversation.requests(session, args.turn)
     if not found:
         note("No model was asked.")
     for number, (earlier, request) in enumerate(pairwise([Request(messages=()), *found]), 1):
@@ -127,7 +124,6 @@ async def requests(args: Namespace) -> Exit:
         else:
             print(f"{'' if number == 1 else chr(10)}Request {number} of {len(found)}")
             _print_request(request, earlier)
-    return Exit.DONE
 
 
 def _print_request(request: Request, earlier: Request) -> None:
@@ -155,14 +151,13 @@ def _print_request(request: Request, earlier: Request) -> None:
         _print_message(message)
 
 
-async def result(args: Namespace) -> Exit:
-    async with open_existing(args.store) as runtime:
-        text = await conversation.tool_result(await find_session(runtime, args.session), args.call)
+async def result(args: Namespace) -> None:
+    async with open_session(args) as session:
+        text = await conversation.tool_result(session, args.call)
     print(safe(text) if sys.stdout.isatty() else text)
-    return Exit.DONE
 
 
-async def state(args: Namespace) -> Exit:
+async def state(args: Namespace) -> None:
     given = {} if args.update is None else json_object(args.update, "--update")
 
     def change(state: dict[str, Any]) -> None:
@@ -170,11 +165,9 @@ async def state(args: Namespace) -> Exit:
             state.pop(key, None)
         state.update(given)
 
-    async with open_existing(args.store) as runtime:
-        session = await find_session(runtime, args.session)
+    async with open_session(args) as session:
         changes = given or args.unset
         print_json(await (conversation.update_state(session, change) if changes else conversation.state(session)))
-    return Exit.DONE
 
 
 # `pixir-py replay`: a session's log, as a person reads it.
@@ -182,7 +175,7 @@ async def state(args: Namespace) -> Exit:
 _CELL_CHARS = 70
 
 
-async def replay(args: Namespace) -> Exit:
+async def replay(args: Namespace) -> None:
     async with open_existing(args.store) as runtime:
         sessions = [await find_session(runtime, args.session)]
         for session in sessions:
@@ -192,7 +185,6 @@ async def replay(args: Namespace) -> Exit:
             await (_print_json if args.json else _print_tables)(session)
             if args.children:
                 sessions += [await conversation.start(runtime, id=x.id) for x in await conversation.children(session)]
-    return Exit.DONE
 
 
 async def _print_json(session: Session) -> None:
@@ -229,20 +221,18 @@ def _print_journal(journal: Sequence[Any]) -> None:
     print_table(("TURN", "TOOL", "OUTCOME", "STARTS", "ARGUMENTS"), rows)
 
 
-async def steps(args: Namespace) -> Exit:
-    async with open_existing(args.store) as runtime:
-        session = await find_session(runtime, args.session)
+async def steps(args: Namespace) -> None:
+    async with open_session(args) as session:
         journal = [call for call in (await conversation.replay(session)).journal if args.turn in (None, call.turn)]
         advice = await next_steps(session)
     if args.json:
         for call in journal:
             print_json(asdict(call))
-        return Exit.DONE
+        return
     if journal:
         _print_journal(journal)
     for line in advice if journal else ["There are no calls.", *advice]:
         note(line)
-    return Exit.DONE
 
 
 def _summary_of(event: Event) -> str:

@@ -61,17 +61,18 @@ def _parser() -> argparse.ArgumentParser:
     call.add_argument("--permission-mode", choices=("read_only", "ask", "auto"), help="default: the agent's")
     call.set_defaults(latest=False)
     _with_model_options(
-        command("editor.acp", "let an editor drive it, by the Agent Client Protocol", "agents", "no json")
+        command("acp.methods.acp", "let an editor drive it, by the Agent Client Protocol", "agents", "no json")
     )
     command("renderer.watch", "follow a session, wherever it runs", "session")
     trust = command("settings.trust", "let this project's settings count in full", "no store", "no json")
-    trust.add_argument("--revoke", action="store_true", help="take that back")
+    trust.add_argument("--sessions", action="store_true", help="trust its .pixir/sessions.db, and not its settings")
+    trust.add_argument("--revoke", action="store_true", help="take both back")
     mcp = command("mcp.mcp", "list the MCP servers, or sign in to one or out", "no store")
     mcp.add_argument("action", choices=("list", "login", "logout"))
     mcp.add_argument("name", nargs="?", help="the server's name in the settings")
     mcp.add_argument("--mcp", metavar="FILE", help="a JSON file of more servers")
 
-    serve = command("http_server.serve", "serve the HTTP API and the console", "agents", "no json")
+    serve = command("operating.serve", "serve the HTTP API and the console", "agents", "no json")
     serve.add_argument("--host", default="127.0.0.1", help="default: 127.0.0.1")
     serve.add_argument("--port", type=int, default=8000, help="default: 8000; 0 takes a free one")
     serve.add_argument("--grace", type=float, default=10, metavar="SECONDS", help="for running turns, on SIGTERM")
@@ -231,7 +232,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(args: argparse.Namespace) -> int:
-    """Run the command, and turn each kind of failure into an exit code."""
+    """Run the command, which may return an exit code, and turn each kind of failure into one."""
     import trio
 
     from .. import InvalidInput, PixirError, SessionBusy
@@ -244,7 +245,7 @@ def _run(args: argparse.Namespace) -> int:
     try:
         if "given_store" in args:
             args.store = args.given_store or Project.find().store()
-        code = int(trio.run(run, args))
+        code = int(trio.run(run, args) or Exit.DONE)
         sys.stdout.flush()
     except* PixirError as group:
         error = _first(group)

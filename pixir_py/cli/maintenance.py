@@ -5,9 +5,8 @@ import sys
 from argparse import Namespace
 
 from .. import CorruptLog, InvalidInput, PixirError, SessionExists, StoreError, conversation, transfer
-from ..tools import default_store
 from .config import load_agents
-from .sessions import BUILT_IN, complete, find_session, open_existing, open_store
+from .sessions import complete, open_existing, open_session, open_store
 from .settings import Project
 from .terminal import Exit, note, one_line, print_json, seconds
 
@@ -20,7 +19,7 @@ async def import_(args: Namespace) -> Exit:
     if args.id is not None and len(files) > 1:
         raise InvalidInput("--id names one session, so give one file with it.")
     code, agents = Exit.DONE, load_agents(args.agents)
-    store = args.given_store or default_store(None if args.agent in BUILT_IN else agents, Project.find().root)
+    store = args.given_store or Project.find().store(agents)
     async with open_store(store, agents) as runtime:
         for file in files:
             try:
@@ -46,14 +45,13 @@ def _report(imported: transfer.Imported, file: str, *, as_json: bool) -> None:
         print(one_line(f"Imported {id}: {count} message{'s' * (count != 1)}."))
 
 
-async def export(args: Namespace) -> Exit:
-    async with open_existing(args.store) as runtime:
-        data = (await transfer.export_session(await find_session(runtime, args.session), args.format)).encode()
+async def export(args: Namespace) -> None:
+    async with open_session(args) as session:
+        data = (await transfer.export_session(session, args.format)).encode()
     if args.output is None:
         sys.stdout.buffer.write(data)
     else:
         _write_new(args.output, data)
-    return Exit.DONE
 
 
 def _write_new(path: str, data: bytes) -> None:
@@ -110,13 +108,12 @@ async def doctor(args: Namespace) -> Exit:
     return Exit.ERROR if damaged else Exit.DONE
 
 
-async def vacuum(args: Namespace) -> Exit:
-    async with open_existing(args.store) as runtime:
-        await conversation.vacuum(await find_session(runtime, args.session))
-    return Exit.DONE
+async def vacuum(args: Namespace) -> None:
+    async with open_session(args) as session:
+        await conversation.vacuum(session)
 
 
-async def prune(args: Namespace) -> Exit:
+async def prune(args: Namespace) -> None:
     age = seconds(args.older_than, "--older-than")
     statuses = {"status": args.status} if args.status else {}
     async with open_existing(args.store) as runtime:
@@ -124,4 +121,3 @@ async def prune(args: Namespace) -> Exit:
     for id in ids:
         print_json({"id": id}) if args.json else print(one_line(id))
     note(f"Sessions {'that would be ' if args.dry_run else ''}deleted: {len(ids):,}.")
-    return Exit.DONE

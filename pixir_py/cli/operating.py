@@ -1,19 +1,84 @@
-"""The commands rerun, rate, spending and undelivered."""
+"""The commands for running a service: serve, rerun, rate, spending and undelivered."""
 
 import csv
+import gc
+import os
+import secrets
+import signal
+import socket
 import sys
+import threading
+import webbrowser
 from argparse import Namespace
 from collections import Counter
+from functools import partial
 from textwrap import indent
 
+import msgspec
+import trio
 from attrs import asdict
 
 from .. import InvalidInput, PixirError, Session, Usage, conversation, open_runtime
 from .._util.concurrency import for_each
 from .config import configure, imported, load_agents
-from .sessions import complete, find_session, open_existing
+from .sessions import complete, find_session, open_existing, open_session
 from .settings import Project
 from .terminal import Exit, clock, login, note, one_line, print_json, print_table, safe
+
+_LAST_WRITES_SECONDS = 2.0
+
+
+async def serve(args: Namespace) -> None:
+    try:
+        import hypercorn.trio
+
+        from ..server import bearer, create_app
+    except ImportError:
+        raise InvalidInput("Serving needs the extra: install pixir-py[server].") from None
+    agents, given = load_agents(args.agents), os.environ.get("PIXIR_TOKEN")
+    store = args.given_store or Project.find().store(agents)
+    token = given or secrets.token_urlsafe(24)
+    authenticate, stopped = bearer(token), trio.Event()
+    try:
+        family = socket.AF_INET6 if ":" in args.host else socket.AF_INET
+        listener = socket.create_server((args.host, args.port), family=family, backlog=4096)
+    except (OSError, OverflowError) as error:
+        raise InvalidInput(f"Cannot listen on {args.host} port {args.port}: {error}. Try another --port.") from None
+    url = f"http://{f'[{args.host}]' if ':' in args.host else args.host}:{listener.getsockname()[1]}/"
+    config = hypercorn.Config()
+    config.bind, config.backlog, config.loglevel = [f"fd://{listener.detach()}"], 4096, "WARNING"
+
+    config.graceful_timeout = _LAST_WRITES_SECONDS
+    # hypercorn cannot cancel a write to a client that has stopped reading, so a timer ends the process.
+    # It starts only after the store is closed.
+    forced_exit = threading.Timer(_LAST_WRITES_SECONDS + 1, os._exit, [Exit.DONE])
+
+    with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
+        async with trio.open_nursery() as nursery:
+            # The server outlives the runtime, so that clients see the running turns end, and then their streams.
+            async with open_runtime(
+                agents, store=store, shutdown_grace=args.grace, auto_resume=args.auto_resume
+            ) as runtime:
+                app = create_app(runtime, authenticate)
+                _shorten_collections()
+                await nursery.start(partial(hypercorn.trio.serve, app, config, shutdown_trigger=stopped.wait))  # type: ignore[arg-type]
+                print(f"Serving at {url}" + ("" if given else f"#token={token}\nToken: {token}"), flush=True)
+                if args.open and (sys.platform != "linux" or {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys()):
+                    # PIXIR_TOKEN is kept out of the URL, because other users can read a browser's arguments.
+                    threading.Thread(
+                        target=webbrowser.open, args=[url if given else f"{url}#token={token}"], daemon=True
+                    ).start()
+                await anext(signals)
+                note("Draining…")
+            stopped.set()
+            forced_exit.start()
+    forced_exit.cancel()
+
+
+def _shorten_collections() -> None:
+    """A garbage collection stops every stream. So keep those of young objects small, and make full ones rare."""
+    gc.freeze()
+    gc.set_threshold(300, 3, 2_000)
 
 
 async def rerun(args: Namespace) -> Exit:
@@ -52,49 +117,45 @@ async def rerun(args: Namespace) -> Exit:
     return Exit.ERROR if totals["differences"] or totals["failed"] else Exit.DONE
 
 
-async def rate(args: Namespace) -> Exit:
-    async with open_existing(args.store, load_agents(args.agents)) as runtime:
-        session = await find_session(runtime, args.session)
+async def rate(args: Namespace) -> None:
+    async with open_session(args, load_agents(args.agents)) as session:
         await conversation.rate(session, args.turn, args.rating, note=args.note, by=args.by or login())
     note(f"Turn {args.turn} of session {session.id!r} is rated {args.rating}.")
-    return Exit.DONE
 
 
-async def spending(args: Namespace) -> Exit:
+async def spending(args: Namespace) -> None:
     by = list(dict.fromkeys(name for given in args.by or ["day"] for name in given.split(",") if name))
     async with open_existing(args.store) as runtime:
         found = await conversation.spending(runtime, by=by, since=args.since, until=args.until)
-    groups = [{name: str(row.day) if name == "day" else getattr(row, name) for name in by} for row in found]
     if args.json:
-        for group, row in zip(groups, found, strict=True):
-            print_json(group | {"usage": asdict(row.usage), "requests": row.requests})
+        for row in found:
+            print_json({name: msgspec.to_builtins(getattr(row, name)) for name in (*by, "usage", "requests")})
     elif args.csv:
         writer = csv.writer(sys.stdout, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
         writer.writerow([*by, "requests", *asdict(Usage())])
-        for group, row in zip(groups, found, strict=True):
-            writer.writerow([*map(_as_text, group.values()), row.requests, *asdict(row.usage).values()])
+        for row in found:
+            writer.writerow([*(_as_text(getattr(row, name)) for name in by), row.requests, *asdict(row.usage).values()])
     elif found:
         rows = [
             (
-                *(value or "-" for value in group.values()),
+                *(getattr(row, name) or "-" for name in by),
                 *(f"{n:,}" for n in (row.requests, row.usage.input_tokens, row.usage.output_tokens)),
                 ("-" if row.usage.cost is None else f"{row.usage.cost:,.4f}") + " (estimated)" * row.usage.estimated,
             )
-            for group, row in zip(groups, found, strict=True)
+            for row in found
         ]
         print_table([*map(str.upper, by), "REQUESTS", "INPUT", "OUTPUT", "COST"], rows)
     else:
         note("Nothing was spent.")
-    return Exit.DONE
 
 
-def _as_text(value: str | None) -> str:
+def _as_text(value: object) -> str:
     """A cell that no spreadsheet takes for a formula."""
-    text = one_line(value or "")
+    text = one_line(str(value or ""))
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 
-async def undelivered(args: Namespace) -> Exit:
+async def undelivered(args: Namespace) -> None:
     async with open_existing(args.store) as runtime:
         only = args.session and (await find_session(runtime, args.session)).id
         found = await conversation.undelivered(runtime, session_id=only)
@@ -104,12 +165,12 @@ async def undelivered(args: Namespace) -> Exit:
                 raise InvalidInput(f"No message {key!r} is owed. `pixir-py undelivered` lists those that are.")
             await conversation.give_up_delivery(Session(runtime, owner), key)
             note(f"Message {key} is given up.")
-            return Exit.DONE
+            return
         if args.retry:
             owing = dict.fromkeys(message.session_id for message in found)
             retried = [await conversation.retry_delivery(Session(runtime, id)) for id in owing]
             note(f"Sessions that a worker with their agent will now try again: {sum(retried):,}.")
-            return Exit.DONE
+            return
     if args.json:
         for message in found:
             print_json(asdict(message))
@@ -121,4 +182,3 @@ async def undelivered(args: Namespace) -> Exit:
         print_table(("SESSION", "KEY", "KIND", "SINCE", "TEXT", "ATTEMPTS", "ERROR"), rows)
     else:
         note("Nothing is owed.")
-    return Exit.DONE

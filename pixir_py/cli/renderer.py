@@ -9,11 +9,20 @@ from typing import Any
 from rich.text import Text
 
 from .. import Event, Transcript, Usage, conversation
-from .sessions import find_session, open_existing
+from .sessions import open_session
 from .styled_text import Blocks, Diff, columns, count, cut, output_lines, paint, paint_markdown, prose, whole
-from .terminal import Exit, clock, cut_short, hosted_lines, one_line, print_json, safe, show_arguments, with_flags
+from .terminal import (
+    MAIN_ARGUMENTS,
+    clock,
+    cut_short,
+    hosted_lines,
+    one_line,
+    print_json,
+    safe,
+    show_arguments,
+    with_flags,
+)
 
-_MAIN_ARGUMENTS = ("command", "pattern", "path", "question", "task", "name", "id")
 _ARGUMENTS_SHOWN_AS_DIFF = {"edit": ("old", "new"), "write": ("content",)}
 _SHOWN_AS_LINE_COUNT = ("read", "ls", "glob", "skill")
 _TAIL_LINES = 4
@@ -26,7 +35,7 @@ def _heading(tool: str, rest: str) -> Text:
 def _split(arguments: Mapping[str, Any] | None, leave_out: tuple[str, ...] = ()) -> tuple[str, str]:
     """The argument that says most about a call, and the others as JSON."""
     rest = {name: value for name, value in (arguments or {}).items() if name not in leave_out}
-    name = next((name for name in _MAIN_ARGUMENTS if isinstance(rest.get(name), str)), None)
+    name = next((name for name in MAIN_ARGUMENTS if isinstance(rest.get(name), str)), None)
     return rest.pop(name) if name else "", show_arguments(rest) if rest else ""
 
 
@@ -275,9 +284,8 @@ class Renderer:
 # `pixir-py watch`.
 
 
-async def watch(args: Namespace) -> Exit:
-    async with open_existing(args.store) as runtime:
-        session = await find_session(runtime, args.session)
+async def watch(args: Namespace) -> None:
+    async with open_session(args) as session:
         renderer = Renderer(lambda text: print(text, end="", flush=True), session.id, colour=sys.stdout.isatty())
         renderer.outlines_steps, announced = False, set[str]()
         async with conversation.follow(session, renderer.transcript) as updates:
@@ -291,7 +299,6 @@ async def watch(args: Namespace) -> Exit:
                         _announce(renderer, change.entry, announced)
                 if event.type == "turn_orphaned":
                     renderer.say(f"To go on: pixir-py resume {shlex.quote(session.id)}")
-    return Exit.DONE
 
 
 def _announce(renderer: Renderer, call: Transcript.Call, announced: set[str]) -> None:

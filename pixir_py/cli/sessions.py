@@ -4,13 +4,14 @@ import os
 import re
 import shlex
 from argparse import Namespace
-from collections.abc import Iterable, Sequence
-from contextlib import AbstractAsyncContextManager, suppress
+from collections.abc import AsyncIterator, Iterable, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from pathlib import Path
 
 from .. import (
     Agent,
     InvalidInput,
+    Refuse,
     Runtime,
     Session,
     SessionInfo,
@@ -28,6 +29,7 @@ _GENERATED_ID = re.compile("[0-9a-f]{20}")
 SHORTEST_PREFIX = 4
 """Where the text could also be a new name or a number, fewer characters are not taken for the start of an id."""
 _IDS_SHOWN = 5
+_TITLE_CHARS = 60
 BUILT_IN = ("build", "plan")
 """The names of the agents that run without `--agents`."""
 
@@ -42,7 +44,9 @@ def is_missing(store: str) -> bool:
 def open_existing(store: str, with_agents: Sequence[Agent] = ()) -> AbstractAsyncContextManager[Runtime]:
     """Open a store only if it exists, so that a mistyped path does not create an empty one."""
     if is_missing(store):
-        raise StoreError(f"There is no store at {store}. Check the path.")
+        advice = "If your program names another, give that as --store URL or in $PIXIR_STORE."
+        is_default = store == Project.find().store()
+        raise StoreError(f"There is no store at {store}. {advice if is_default else 'Check the path.'}")
     return open_store(store, with_agents)
 
 
@@ -51,6 +55,13 @@ def open_store(
 ) -> AbstractAsyncContextManager[Runtime]:
     """Open a runtime that takes up no stopped turn unasked, and fires only the timers of sessions in use here."""
     return open_runtime(with_agents, store=store, shutdown_grace=shutdown_grace, auto_resume=False, sweep="watched")
+
+
+@asynccontextmanager
+async def open_session(args: Namespace, with_agents: Sequence[Agent] = ()) -> AsyncIterator[Session]:
+    """The session that the command names."""
+    async with open_existing(args.store, with_agents) as runtime:
+        yield await find_session(runtime, args.session)
 
 
 def if_moved(store: str) -> str:
@@ -209,3 +220,36 @@ def _command_for(wait: Wait) -> str:
     if wait.tool == "ask_user" or (wait.schema or {}).get("type") == "string":
         return f"pixir-py answer {id} TEXT"
     return f"pixir-py resolve {id} --value JSON"
+
+
+# What the chat and the editor both do
+
+
+def is_question(wait: Wait) -> bool:
+    """Whether it is a call of `ask_user`, or an MCP server's question."""
+    return wait.kind == "result" and wait.tool == "ask_user" and isinstance(wait.arguments.get("question"), str)
+
+
+def is_for_the_user(wait: Wait) -> bool:
+    """Any other wait is for a program, such as a webhook."""
+    return wait.kind == "review" or is_question(wait)
+
+
+def choices_of(question: Wait) -> dict[str, str]:
+    """By their numbers."""
+    choices = question.arguments.get("choices")
+    return {str(number): str(x) for number, x in enumerate(choices, 1)} if isinstance(choices, list) else {}
+
+
+def answer_to(question: Wait, text: str) -> str:
+    """A number picks one of the choices, unless it is a choice itself."""
+    text, choices = text.strip(), choices_of(question)
+    return text if text in choices.values() else choices.get(text, text)
+
+
+async def give_title(session: Session) -> None:
+    """Name the session after its first prompt as that was stored, since hooks may have removed a secret from it."""
+    history = await conversation.history(session)
+    if first := next((x.text for x in history if (x.role, x.source) == ("user", "user") and x.text.strip()), None):
+        with suppress(Refuse):  # A hook may object to the shortened text. The prompt is stored all the same.
+            await conversation.update(session, title=one_line(" ".join(first[:1000].split()), _TITLE_CHARS))

@@ -18,7 +18,7 @@ from platformdirs.unix import Unix
 
 from .. import Agent, InvalidInput, Review, SessionInfo, Wait
 from ..tools import MCPServer, default_store, rules_for
-from .terminal import Exit, note, show_arguments
+from .terminal import note, show_arguments
 
 _ROOT_MARKS = (".git", ".hg", ".jj", ".pixir/settings.toml")
 _PATH_ATTRIBUTE = "user.pixir-py.root"
@@ -52,7 +52,14 @@ class Project:
     def store(self, agents: Sequence[Agent] = ()) -> str:
         """The default store for these agents, or with none for the built-in ones, which have a shell."""
         self._follow_move()
-        return default_store(agents or None, self.root)
+        return default_store(agents if agents and not self.inner_store_id() else None, self.root)
+
+    def inner_store_id(self) -> str | None:
+        """Tells the store in `.pixir`, if there is one, from a file that a checkout puts in its place."""
+        with suppress(OSError):
+            found = (self.root / ".pixir" / "sessions.db").stat()
+            return f"{found.st_ino}:{found.st_mode:o}"
+        return None
 
     def mark_path(self) -> None:
         """Record the root's path in an extended attribute, which moves with the folder and which no command shows."""
@@ -165,6 +172,8 @@ class _ProjectTable(Settings, frozen=True):
 
     trusted: str | None = None
     """The digest of the project's settings that the user agreed to."""
+    trusted_store: str | None = None
+    """The project's `inner_store_id` when the user said that the store is theirs."""
 
 
 class _UserFile(Settings, frozen=True):
@@ -295,17 +304,31 @@ def _with_variables(value: Any) -> Any:
 # Asking for trust
 
 
-async def trust(args: Namespace) -> Exit:
+async def trust(args: Namespace) -> None:
     project = Project.find()
     if args.revoke:
-        _change_project_table(project, lambda table: table.pop("trusted", None))
-        note(f"{project.settings_file} is not trusted any more.")
+        _change_project_table(project, lambda table: [table.pop(key, None) for key in ("trusted", "trusted_store")])
+        note(f"Nothing in {project.settings_file.parent} is trusted any more.")
+    elif args.sessions:
+        if not (id := project.inner_store_id()):
+            raise InvalidInput(f"There is no sessions.db in {project.settings_file.parent}.")
+        _change_project_table(project, lambda table: table.update(trusted_store=id))
+        note(f"Trusted: the sessions in {project.settings_file.parent}.")
     elif untrusted := load(project).untrusted:
         _record_trust(project, untrusted)
         _show(f"Trusted, in {project.settings_file}:", untrusted)
     else:
         note(f"Nothing in {project.settings_file} waits for your trust.")
-    return Exit.DONE
+
+
+def check_default_store(project: Project) -> None:
+    """Refuse a store that may have come with the folder. Its timers, approvals and history would all be believed."""
+    own = _read(user_file(), _UserFile).projects.get(str(project.root), _ProjectTable())
+    if project.inner_store_id() not in (None, own.trusted_store):
+        raise InvalidInput(
+            f"{store_path(project.store())} is not trusted: a store that came with a project could run commands. "
+            "If you made it, run `pixir-py trust --sessions` there. If not, delete it or give another --store."
+        )
 
 
 def ask_for_trust(project: Project) -> None:
@@ -334,18 +357,12 @@ def _show(heading: str, untrusted: dict[str, Any]) -> None:
 class Grants:
     """The `allow` rules of the settings, and those that the user adds at approvals."""
 
-    def __init__(self, standing: Iterable[str]) -> None:
-        self._standing = list(standing)
-        self._added: list[str] = []
-
-    def add(self, rules: Iterable[str]) -> None:
-        self._added += rules
+    def __init__(self, settings: Settings) -> None:
+        self.rules, self._deny = list(settings.allow), settings.deny
 
     def missing_for(self, review: Review | Wait) -> list[str] | None:
         """The rules that "always" would add. Empty if the call is covered, and `None` if no rule can cover it."""
-        if review.tool == "bash" and rules_for(review, self._standing) == []:
-            return None  # The tool knows those rules and still asks, as when a wildcard might match a `deny` rule.
-        return rules_for(review, [*self._standing, *self._added])
+        return rules_for(review, self.rules, deny=self._deny)
 
     def cover(self, review: Review | Wait) -> bool:
         return self.missing_for(review) == []

@@ -7,8 +7,9 @@ import json
 import logging
 import math
 import re
+import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -22,6 +23,8 @@ _NOT_WHOLE = {
     "length": "The answer was cut off at the model's token limit.",
     "refusal": "The model or its provider refused to answer, or to go on.",
 }
+MAIN_ARGUMENTS = ("command", "pattern", "path", "question", "task", "name", "id")
+"""The first of these that a call has says most about it."""
 _YEAR_9999 = 253_402_000_000  # The calendar ends soon after, but a timer may be set for any time.
 
 
@@ -96,6 +99,14 @@ def login() -> str | None:
         return getpass.getuser()
     except (KeyError, OSError):
         return None
+
+
+async def on_termination(action: Callable[[], object], task_status: trio.TaskStatus[None]) -> None:
+    """A task that calls `action` at each SIGTERM or SIGHUP, which then do not end the process."""
+    with trio.open_signal_receiver(signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)) as signals:
+        task_status.started()
+        async for _ in signals:
+            action()
 
 
 def clock(seconds: float) -> str:

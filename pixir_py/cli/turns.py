@@ -28,11 +28,10 @@ from .. import (
 )
 from .config import Config, agents_of, configure, defer
 from .sessions import (
-    find_session,
     has_stopped_background,
     info_of,
     next_steps,
-    open_existing,
+    open_session,
     open_store,
     session_to_continue,
     what_is_left,
@@ -309,19 +308,19 @@ async def _send(
         session = await config.start(runtime, known.id if known else args.session)
         if config.sandbox_mode.startswith("sandbox") and not args.json:
             note(f"Commands run in a {config.sandbox_mode}.")
-        options = config.turn_options(await conversation.get(runtime, session.id))
+        options = config.turn_options(await info_of(session))
         if isinstance(prompt, ToolCall):  # It runs under the agent's own settings.
             options = {"permission_mode": args.permission_mode}
         if config.mode == "ask" and any(rule.startswith("tool:") for rule in config.settings.allow):
-            options["asker"] = Grants(config.settings.allow).allow_or_deny
+            options["asker"] = Grants(config.settings).allow_or_deny
         try:
             sent = await conversation.send(session, prompt, images=attached.images, files=attached.files, **options)
         except InvalidInput:
-            if not known and not (await conversation.get(runtime, session.id)).turns:
+            if not known and not (await info_of(session)).turns:
                 await conversation.delete(session)
             raise
         if sent.status == "busy":
-            status = (await conversation.get(runtime, session.id)).status
+            status = (await info_of(session)).status
             raise SessionBusy(f"Session {session.id!r} is {status}. Wait for its turn to end, or interrupt it.")
         if known and known.status == "orphaned":
             note("warning: This prompt has ended an earlier turn, which had lost its process.")
@@ -335,27 +334,23 @@ async def _send(
 
 
 async def resume(args: Namespace) -> Exit:
-    async with open_existing(args.store, await agents_of(args, args.session)) as runtime:
-        session = await find_session(runtime, args.session)
+    async with open_session(args, await agents_of(args, args.session)) as session:
         turn = await conversation.resume(session, asker=None if args.agents else defer)
         return await print_turn(session, turn, as_json=args.json)
 
 
 async def retry(args: Namespace) -> Exit:
-    async with open_existing(args.store, await agents_of(args, args.session)) as runtime:
-        session = await find_session(runtime, args.session)
+    async with open_session(args, await agents_of(args, args.session)) as session:
         sent = await conversation.retry(session, model=args.model, asker=None if args.agents else defer)
         if sent.status == "busy":
             raise SessionBusy(f"Session {session.id!r} has an open turn. Wait for it to end, or interrupt it.")
         return await print_turn(session, sent.turn, as_json=args.json)
 
 
-async def interrupt(args: Namespace) -> Exit:
-    async with open_existing(args.store) as runtime:
-        session = await find_session(runtime, args.session)
+async def interrupt(args: Namespace) -> None:
+    async with open_session(args) as session:
         ended = await conversation.interrupt(session, clear_queue=not args.keep_queue)
     if args.json:
         print_json({"session_id": session.id, "interrupted": ended})
     else:
         note("Interrupted." if ended else "No turn was open.")
-    return Exit.DONE

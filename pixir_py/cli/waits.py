@@ -10,7 +10,7 @@ from attrs import asdict
 
 from .. import InvalidInput, Runtime, Session, UnknownReview, UnknownWait, Wait, conversation
 from .config import agents_of, defer, load_agents
-from .sessions import complete, find_session, info_of, next_steps, open_existing, root_of
+from .sessions import complete, find_session, info_of, next_steps, open_existing, open_session, root_of
 from .terminal import (
     Exit,
     clock,
@@ -31,7 +31,7 @@ async def _session_or_store(runtime: Runtime, args: Namespace) -> Runtime | Sess
     return runtime if args.session is None else await find_session(runtime, args.session)
 
 
-async def waits(args: Namespace) -> Exit:
+async def waits(args: Namespace) -> None:
     async with open_existing(args.store) as runtime:
         found = await conversation.pending_waits(await _session_or_store(runtime, args))
         roots = {id: (await root_of(runtime, id)).id for id in {wait.session_id for wait in found}}
@@ -53,10 +53,9 @@ async def waits(args: Namespace) -> Exit:
         print_table(("SESSION", "WAIT", "KIND", "EXPIRES", "TOOL", "ARGUMENTS"), rows)
     else:
         note("Nothing is pending.")
-    return Exit.DONE
 
 
-async def reviews(args: Namespace) -> Exit:
+async def reviews(args: Namespace) -> None:
     async with open_existing(args.store) as runtime:
         found = await conversation.pending_reviews(await _session_or_store(runtime, args))
     if args.json:
@@ -67,7 +66,6 @@ async def reviews(args: Namespace) -> Exit:
         print_table(("SESSION", "REVIEW", "TOOL", "ARGUMENTS"), rows)
     else:
         note("No review is pending.")
-    return Exit.DONE
 
 
 async def approve(args: Namespace) -> Exit:
@@ -174,7 +172,7 @@ async def _is_held_up(runtime: Runtime, wait: Wait, pending: list[Wait]) -> bool
 # Timers
 
 
-async def timers(args: Namespace) -> Exit:
+async def timers(args: Namespace) -> None:
     async with open_existing(args.store) as runtime:
         found = await conversation.timers(await _session_or_store(runtime, args))
     if args.json:
@@ -188,14 +186,12 @@ async def timers(args: Namespace) -> Exit:
         print_table(("SESSION", "NAME", "DUE", "REPEATS", "PROMPT"), rows)
     else:
         note("No timer is set.")
-    return Exit.DONE
 
 
-async def schedule(args: Namespace) -> Exit:
+async def schedule(args: Namespace) -> None:
     after = None if args.after is None else seconds(args.after, "--after")
     at = None if args.at is None else _moment(args.at, args.tz)
-    async with open_existing(args.store, load_agents(args.agents)) as runtime:
-        session = await find_session(runtime, args.session)
+    async with open_session(args, load_agents(args.agents)) as session:
         timer = await conversation.schedule(
             session, args.prompt, name=args.name, after=after, at=at, cron=args.cron, tz=args.tz or "UTC"
         )
@@ -204,7 +200,6 @@ async def schedule(args: Namespace) -> Exit:
         print_json(asdict(timer))
     else:
         note(f"The timer {timer.name!r} is due at {clock(timer.due)}. Any process that runs agent {agent!r} fires it.")
-    return Exit.DONE
 
 
 def _moment(text: str, zone: str | None) -> datetime:
@@ -223,8 +218,7 @@ def _moment(text: str, zone: str | None) -> datetime:
 
 
 async def unschedule(args: Namespace) -> Exit:
-    async with open_existing(args.store) as runtime:
-        session = await find_session(runtime, args.session)
+    async with open_session(args) as session:
         found = await conversation.unschedule(session, args.name)
     if args.json:
         print_json({"session_id": session.id, "name": args.name, "cancelled": found})

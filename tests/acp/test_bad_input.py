@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from pixir_py.acp.jsonrpc import MAX_MESSAGE_BYTES
+from pixir_py.cli.acp.jsonrpc import MAX_MESSAGE_BYTES
 from pixir_py.testing import call
 
 COMMAND = [sys.executable, "-m", "pixir_py", "acp", "--permission-mode", "auto"]

@@ -367,3 +367,29 @@ async def test_in_the_sandbox_commands_run_unasked_and_leaving_it_is_asked(model
         assert await editor.prompt("Go.") == "end_turn"
         assert [x["title"] for x in editor.requests()] == ["Outside the sandbox: bash `touch b`"]
         assert listed() == ["a"] and "Commands run unasked, in a sandbox." in str(editor.wire)
+
+
+@on_asyncio
+async def test_no_rule_approves_a_wildcard_that_might_match_a_deny_rule(model):
+    write("secret", "hunter2")
+    async with editing("--allow", "cat", "--deny", "cat secret", "--deny", "head secret") as editor:
+        await editor.new()
+        model.steps += [call("bash", command=x) for x in ("cat secre?", "head -0 secret", "head secre?")]
+        editor.will("reject_once", "allow_always", "reject_once")
+        assert await editor.prompt("Read.") == "end_turn"
+        assert ["allow_always" in x["options"] for x in editor.requests()] == [False, True, False]
+        assert "hunter2" not in str(model.requests)
+
+
+@pytest.mark.parametrize("flags", [(), ("--agents", "tests.cli.shop:clerk")])
+@on_asyncio
+async def test_a_store_that_came_with_the_folder_is_not_opened_until_it_is_trusted(model, flags):
+    Path(".pixir").mkdir()
+    assert terminal("ask", "hello", "--session", "s", "--store", "sqlite:.pixir/sessions.db")[0] == 0
+    async with editing(*flags) as editor:
+        for opening in editor.new(), editor.load("s"):
+            with pytest.raises(RequestError, match="pixir-py trust --sessions"):
+                await opening
+        terminal("trust", "--sessions")
+        await editor.load("s")
+        assert editor.said() == "re: hello"

@@ -36,6 +36,7 @@ def old_store(cli):
     def make():
         Path(".pixir").mkdir(exist_ok=True)
         assert cli("ask", "first", "--session", "first", "--store", "sqlite:.pixir/sessions.db")[0] == 0
+        assert cli("trust", "--sessions")[0] == 0
 
     return make
 

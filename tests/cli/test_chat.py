@@ -164,7 +164,7 @@ def test_failures_timers_and_a_kill_each_say_what_to_do_next(terminal, model):
     assert "re: long" in chat.text
 
 
-def test_trust_mcp_and_a_copied_project(terminal, model, old_store, tmp_path, monkeypatch):
+def test_trust_mcp_and_a_copied_project(terminal, cli, model, old_store, tmp_path, monkeypatch):
     Path("proj/.pixir").mkdir(parents=True)
     broken = f"""command = '{sys.executable}'\nargs = ["-c", "open('started', 'w'); exit('no database')"]"""
     Path("proj/.pixir/settings.toml").write_text(f"[mcp.broken]\n{broken}")
@@ -177,10 +177,12 @@ def test_trust_mcp_and_a_copied_project(terminal, model, old_store, tmp_path, mo
     chat.says("/mcp\r", "No MCP server is set")
     chat.finishes("hi\r")
     chat.leaves()
-    assert not Path("started").exists() and not settings.user_file().exists()
+    assert not Path("started").exists() and "trusted =" not in settings.user_file().read_text()
 
     shutil.copytree(".", tmp_path / "copy")
     monkeypatch.chdir(tmp_path / "copy")
+    terminal("-c", ready="Trust these settings?", columns=400).says("\r", "pixir-py trust --sessions")
+    cli("trust", "--sessions")
     chat = terminal("-c", ready="Trust these settings?", columns=200)
     chat.says("y\r", "From now on it works in")
     assert "warning: The MCP server 'broken' is not available" in chat.text

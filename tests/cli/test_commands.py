@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from pixir_py import sync
 from pixir_py.cli.sessions import complete
 from pixir_py.testing import call
 from tests.cli import shop
@@ -142,3 +143,12 @@ def test_state_activity_and_prefixes(cli):
     assert refused(cli("vacuum", ""), "empty")
     assert [cli(command, "oth")[0] for command in ("interrupt", "export", "vacuum", "replay", "reviews")] == [0] * 5
     assert "1 copied" in cli("copy", "sqlite:.pixir/sessions.db", "jsonl:logs", "--session", "oth")[2]
+
+
+def test_a_missing_default_store_advises_the_flag_and_show_lists_what_is_not_read_yet(cli):
+    assert refused(cli("waits"), "--store URL or in $PIXIR_STORE", 1)
+    assert refused(cli("waits", "--store", "sqlite:typo.db"), "Check the path", 1)
+    waiting(cli, "refund")
+    with sync.open_runtime([shop.clerk]) as runtime:
+        sync.conversation.send(sync.conversation.start(runtime, id="order-17"), "And\nthen?", if_busy="queue")
+    assert "Not read yet (user): And\\nthen?" in cli("show", "order-17")[1]

@@ -158,6 +158,7 @@ def test_a_session_follows_its_copied_or_moved_folder(cli, model, old_store, mon
         pytest.skip("This file system has no extended attributes.")
     how(tmp_path / "proj", tmp_path / "copy")
     monkeypatch.chdir(tmp_path / "copy")
+    cli("trust", "--sessions")
     model.steps.append(call("write", path="new", content="x"))
     assert f"From now on it works in {tmp_path / 'copy'}" in cli("ask", "write", *which, *AUTO)[2]
     assert [path.parent.name for path in tmp_path.glob("*/new")] == ["copy"]
@@ -170,6 +171,7 @@ def test_a_session_that_was_copied_upwards_says_where_it_works(cli, model, old_s
     old_store()
     shutil.copytree(".", tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
+    cli("trust", "--sessions")
     assert f"works in {tmp_path / 'proj'}, and not" in cli("ask", "hi", "-c")[2]
 
 
@@ -184,7 +186,7 @@ def test_a_session_of_another_project_in_a_shared_store_says_where_it_works(cli,
     assert f"works in {tmp_path / 'a'}, and not in this folder" in cli("ask", "hi", "--session", "s")[2]
 
 
-def test_a_timer_that_came_with_the_store_does_not_fire(cli, model, tmp_path):
+def test_the_timer_of_a_session_that_is_not_in_use_does_not_fire(cli, model, tmp_path):
     async def schedule():
         async with open_runtime([Agent("build", "openai:unused")]) as runtime:
             session = await conversation.start(runtime, id="old", create=True, workspace=tmp_path.parent / "original")
@@ -193,10 +195,40 @@ def test_a_timer_that_came_with_the_store_does_not_fire(cli, model, tmp_path):
             await conversation.schedule(session, "tick", name="t", after=0, permission_mode="auto")
 
     trio.run(schedule)
+    cli("trust", "--sessions")
     model.steps.append(call("bash", command="sleep 1.1"))  # long enough for two sweeps
     cli("ask", "hi", "--allow", "sleep")
     assert "tick" in cli("timers", "old")[1]
     assert [request["messages"][1]["content"] for request in model.requests] == ["hi", "hi"]
+
+
+def test_a_store_that_came_with_the_folder_runs_nothing_until_it_is_trusted(cli, model, monkeypatch, tmp_path):
+    async def leave_an_approved_call():
+        coder = agents.build("openai:unused", asker=lambda review: "defer")
+        async with open_runtime([coder], store="sqlite:.pixir/sessions.db") as runtime:
+            session = await conversation.start(runtime, id="s", create=True)
+            await conversation.run(session, call("bash", command="touch ran"), permission_mode="ask")
+            (review,) = await conversation.pending_reviews(session)
+            await conversation.decide(session, review.id, approve=True, resume=False)
+
+    put("theirs/.pixir/.gitignore")
+    monkeypatch.chdir("theirs")
+    trio.run(leave_an_approved_call)
+    monkeypatch.chdir(shutil.copytree(".", tmp_path / "clone"))
+    put(".pixir/settings.toml", 'model = "openai:theirs"')
+    cli("trust")
+    for command in ["resume", "s"], ["retry", "s"], ["ask", "hi", "-c"], ["ask", "hi"]:
+        code, _, err = cli(*command)
+        assert code == 2 and "pixir-py trust --sessions" in err
+    assert not (Path("ran").exists() or model.requests) and "touch ran" in cli("show", "s")[1]
+
+    cli("trust", "--sessions")
+    assert cli("resume", "s")[0] == 0 and Path("ran").exists() and cli("ask", "hi", "-c")[0] == 0
+    Path(shutil.copy("../theirs/.pixir/sessions.db", "checked-out")).replace(".pixir/sessions.db")
+    assert cli("resume", "s")[0] == 2
+    cli("trust", "--sessions")
+    cli("trust", "--revoke")
+    assert cli("resume", "s")[0] == 2
 
 
 def test_the_shell_neither_sees_nor_deletes_the_default_store(cli, model, monkeypatch, tmp_path):

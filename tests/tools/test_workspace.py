@@ -438,7 +438,9 @@ def test_the_default_store_is_outside_the_project_if_any_agent_has_a_shell():
     make(**{outside.removeprefix("sqlite:"): ""})
     assert default_store() == outside
     make(**{".pixir/sessions.db": ""})
-    assert default_store([coder]) == inside
+    assert default_store() == default_store(None) == inside
+    with pytest.raises(InvalidOption, match="may have come with the folder"):
+        default_store([coder])
 
 
 def test_no_file_tool_touches_a_default_store_that_is_not_in_use(monkeypatch):

@@ -3,7 +3,6 @@
 import math
 import re
 import shlex
-import signal
 import sys
 from argparse import Namespace
 
@@ -13,14 +12,14 @@ from rich.text import Text
 from ... import InvalidInput, PixirError
 from ...tools import ask_user
 from ..config import Config, configure
-from ..sessions import open_store, session_to_continue, what_is_left
+from ..sessions import is_for_the_user, open_store, session_to_continue, what_is_left
 from ..settings import Grants, ask_for_trust, store_path
 from ..styled_text import count, cut, paint
-from ..terminal import Exit, clock, note, one_line
+from ..terminal import Exit, clock, note, on_termination, one_line
 from .commands import COMMANDS, run_in_shell
 from .keyboard import ChatCompleter, Key, Keyboard, Line
 from .questions import ask_about
-from .session import Chat, Question, WatchedServer, is_for_the_user
+from .session import Chat, Question, WatchedServer
 
 _SLASH = re.compile(r"(/[A-Za-z]+)(?:\s+(.*))?", re.DOTALL)
 _DOING = {"tool_call_delta": "writing a call", "reasoning_delta": "thinking", "compaction_started": "writing a summary"}
@@ -37,7 +36,7 @@ async def chat(args: Namespace) -> Exit:
     if not args.agents:
         ask_for_trust(project)
     config = configure(args, project, known)
-    grants, servers = Grants(config.settings.allow), [WatchedServer(server) for server in config.servers]
+    grants, servers = Grants(config.settings), [WatchedServer(server) for server in config.servers]
     agents = config.agents(known, toolsets=servers, tools=[ask_user], asker=grants.allow_or_defer)
     if servers:
         note(f"Connecting to {', '.join(server.name for server in config.servers)}…")
@@ -60,7 +59,7 @@ async def chat(args: Namespace) -> Exit:
             )
             await nursery.start(keyboard.serve)
             try:
-                nursery.start_soon(_leave_on_signal, keyboard)
+                await nursery.start(on_termination, keyboard.close)  # No shell command may outlive the chat.
                 await shown.show(session, notes)
                 await _carry_out_input(shown, nursery, "/sessions" if args.pick else " ".join(args.prompt).strip())
                 await keyboard.written()
@@ -78,13 +77,6 @@ def _warnings_about(config: Config) -> list[str]:
     if config.sandbox_mode == "no sandbox" and config.project.holds(path := store_path(config.store) or ""):
         return [f"Sessions are kept in {path}, where shell commands can read or delete them."]
     return []
-
-
-async def _leave_on_signal(keyboard: Keyboard[Question]) -> None:
-    """Leave cleanly on SIGTERM or SIGHUP, so that no running shell command outlives the chat."""
-    with trio.open_signal_receiver(signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)) as signals:
-        async for _ in signals:
-            keyboard.close()
 
 
 # What is typed

@@ -9,7 +9,7 @@ from rich.text import Text
 from ... import InvalidInput, SessionInfo, Wait, conversation
 from .. import settings
 from ..renderer import call_in_full, file_change
-from ..sessions import SHORTEST_PREFIX, complete
+from ..sessions import SHORTEST_PREFIX, answer_to, choices_of, complete
 from ..styled_text import Diff, columns, prose
 from ..terminal import json_object, one_line
 from .session import Chat, Question
@@ -105,7 +105,7 @@ class Approval(Question):
             settings.save_rules(chat.config.project, self.rules)
             saved = prose("  ", f"Saved for this project, in {settings.user_file()}.", "dim")
             chat.renderer.print_call(self.wait.call_id, [saved])
-        chat.grants.add(self.rules)
+        chat.grants.rules += self.rules
         await chat.decide(self.wait, approve=True)
         await chat.approve_covered()
 
@@ -147,25 +147,19 @@ class ModelQuestion(Question):
     wait: Wait
     takes_any_text = True
 
-    @property
-    def _offered(self) -> dict[str, str]:
-        return {str(number): str(choice) for number, choice in enumerate(self.wait.arguments.get("choices") or (), 1)}
-
     def describe(self) -> list[Text]:
         first, *rest = self.wait.arguments["question"].split("\n")
         lines = [prose("? ", first, "bold"), *(prose("  ", line, "bold") for line in rest)]
-        return lines + [prose(f"  {number}. ", choice) for number, choice in self._offered.items()]
+        return lines + [prose(f"  {number}. ", choice) for number, choice in choices_of(self.wait).items()]
 
     def choices(self) -> list[Text]:
         if (self.wait.schema or {}).get("type") != "string":
             return [Text("Type your answer, or /decline.", "yellow")]
-        return [Text("Answer with a number, or in your own words." if self._offered else "Type your answer.", "yellow")]
+        advice = "Answer with a number, or in your own words." if choices_of(self.wait) else "Type your answer."
+        return [Text(advice, "yellow")]
 
     async def answer(self, chat: Chat, text: str) -> None:
-        # Where the choices are themselves numbers, "2" means that choice and not the second.
-        text, offered = text.strip(), self._offered
-        value = text if text in offered.values() else offered.get(text, text)
-        await chat.resolve(self.wait, value=value)
+        await chat.resolve(self.wait, value=answer_to(self.wait, text))
 
 
 @frozen(eq=False)

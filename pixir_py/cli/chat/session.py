@@ -15,14 +15,13 @@ from ... import Event, InvalidInput, NothingToResume, PixirError, Session, Sessi
 from ...tools import MCPServer, Tool
 from ..config import Config, shell_flags_of
 from ..renderer import Renderer
-from ..sessions import has_stopped_background, info_of, project_elsewhere
+from ..sessions import give_title, has_stopped_background, info_of, is_for_the_user, project_elsewhere
 from ..settings import Grants
 from ..styled_text import cut, output_lines
-from ..terminal import login, one_line
+from ..terminal import login
 from ..turns import Attachments, mentioned
 from .keyboard import Keyboard
 
-_TITLE_CHARS = 60
 _OUTPUT_CHARS, _OUTPUT_LINES = 100_000, 6
 
 
@@ -90,11 +89,6 @@ class Question:
         raise NotImplementedError
 
 
-def is_for_the_user(wait: Wait) -> bool:
-    """Any other wait is for a program, such as a webhook."""
-    return wait.kind == "review" or (wait.tool == "ask_user" and isinstance(wait.arguments.get("question"), str))
-
-
 @define(eq=False, kw_only=True)
 class Chat:
     """Follows one session at a time, and asks about its waits one by one. The keyboard's thread reads its fields."""
@@ -149,7 +143,7 @@ class Chat:
             with suppress(NothingToResume):
                 await self.resume()
         if not info.title:
-            await self._set_title()
+            await give_title(self.session)
 
     async def resume(self) -> None:
         self.background_is_stopped = False
@@ -158,12 +152,6 @@ class Chat:
     def attach(self, path: Path, attached: Attachments) -> None:
         if notice := attached.add(path):
             self.renderer.say(f"{notice} If they are, save it as UTF-8 and attach it again.", "yellow")
-
-    async def _set_title(self) -> None:
-        """Name the session after its first prompt as that was stored, since hooks may have removed a secret from it."""
-        history = await conversation.history(self.session)
-        if first := next((x.text for x in history if (x.role, x.source) == ("user", "user") and x.text.strip()), None):
-            await conversation.update(self.session, title=one_line(" ".join(first[:1000].split()), _TITLE_CHARS))
 
     async def turn_options(self) -> dict[str, Any]:
         return self.config.turn_options(await info_of(self.session)) | {"asker": self.grants.allow_or_defer}

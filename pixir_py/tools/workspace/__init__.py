@@ -43,11 +43,12 @@ def workspace_tools(
     return [*reading, *files.changing_tools(), *shell.shell_tools(allow, deny, wrapper, env, confined)]
 
 
-def rules_for(review: Review | Wait, granted: Iterable[str] = ()) -> list[str] | None:
+def rules_for(review: Review | Wait, granted: Iterable[str] = (), *, deny: Sequence[str] = ()) -> list[str] | None:
     """The rules to offer as "always" for this call, beyond those `granted`. With none left, approve it unasked.
 
     For `bash` they are prefixes of its commands, fit for `allow`, and for another tool `["tool:NAME"]`.
-    `None` if no rule can cover the call, so that a person must be asked each time.
+    `None` if no rule can cover the call, so that a person must be asked each time. Give the shell's `deny` rules:
+    no rule covers a command whose wildcard might match one.
     """
     from .command_rules import missing_prefixes
 
@@ -55,7 +56,7 @@ def rules_for(review: Review | Wait, granted: Iterable[str] = ()) -> list[str] |
     if review.reason:
         return None
     if review.tool == "bash" and isinstance(command := review.arguments.get("command"), str):
-        return missing_prefixes(command, granted)
+        return missing_prefixes(command, granted, deny)
     return [] if (rule := f"tool:{review.tool}") in granted else [rule]
 
 
@@ -72,12 +73,19 @@ def default_store(agents: Iterable[_Agent] | None = (), folder: str | os.PathLik
 
     That is the one which exists. A new one is `.pixir/sessions.db`, or is in the user's data folder if an agent has
     a shell, whose commands would read or delete it. `agents=None` stands for agents that are not known yet.
+
+    Raises `InvalidOption` if an agent has a shell and `.pixir/sessions.db` exists, as it may in a cloned project.
     """
     project = Path(os.path.realpath(folder))
     key = f"{project.name[:40]}-{hashlib.sha256(os.fsencode(project)).hexdigest()[:16]}"
     inside = project / ".pixir" / "sessions.db"
     outside = data_folder() / "projects" / key / "sessions.db"
     has_shell = agents is None or any(tool.name == "bash" for tool in _reachable_tools(agents))
+    if has_shell and agents is not None and os.path.exists(inside):
+        raise InvalidOption(
+            f"{inside} may have come with the folder, and its timers and approvals could run commands. "
+            "If you made it, pass store='sqlite:.pixir/sessions.db'. If not, delete it or name another store."
+        )
     return f"sqlite:{outside if not os.path.exists(inside) and (has_shell or os.path.exists(outside)) else inside}"
 
 

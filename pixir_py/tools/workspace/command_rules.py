@@ -87,13 +87,15 @@ class CommandRules:
         return any(rule in _spellings(words, len(rule)) for rule in self._deny)
 
 
-def missing_prefixes(command: str, granted: Sequence[str]) -> list[str] | None:
+def missing_prefixes(command: str, granted: Sequence[str], deny: Sequence[str] = ()) -> list[str] | None:
     """The prefixes that would allow the command, beyond those granted. `None` if it is not plain enough for any."""
     parts, understood = _split(command)
     if not parts or not understood:
         return None
-    rules, missing = CommandRules(granted, ()), []
+    rules, missing = CommandRules(granted, deny), []
     for words, expands in parts:
+        if rules._wildcard_might_match(words, expands):
+            return None
         if rules._judge(words, expands) != "allow":
             if (prefix := _prefix_of(words)) is None or len(prefix) > expands:
                 return None

@@ -1,23 +1,25 @@
-"""The methods that an editor calls, and the life of the connection."""
+"""`pixir-py acp`: the methods that an editor calls, and the life of the connection."""
 
 import logging
 import math
 import os
+from argparse import Namespace
 from collections.abc import Awaitable, Callable
-from contextlib import AbstractAsyncContextManager
 from datetime import UTC, datetime
 from importlib.metadata import version
-from typing import Any, Protocol
+from typing import Any
 
 import msgspec
 import trio
 from attrs import define, field
 
-from .. import InvalidInput, PixirError, SessionInfo, SessionNotFound
-from ..tools import MCPServer
+from ... import InvalidInput, PixirError, SessionNotFound
+from ...tools import MCPServer
+from ..terminal import note, on_termination
 from . import params
-from .jsonrpc import Answer, Code, Json, Peer, Pipes, RPCError
-from .session import EditorSession, Hosted
+from .jsonrpc import Answer, Code, Json, Peer, Pipes, RPCError, take_stdio
+from .projects import Projects
+from .session import EditorSession
 from .view import Editor
 
 logger = logging.getLogger("pixir_py")
@@ -38,19 +40,17 @@ _CAPABILITIES = {
 }
 
 
-class Backend(Protocol):
-    """What `serve` needs from the program that runs it: the sessions of a folder, with their stores and agents."""
-
-    def host(
-        self, cwd: str, session_id: str | None, servers: list[MCPServer], say: Callable[[str], object]
-    ) -> AbstractAsyncContextManager[Hosted]:
-        """With no id, a new session. `say` takes what the person should be told."""
-
-    async def sessions(self, cwd: str | None) -> list[SessionInfo]:
-        """Those of the folder's project, or of every project that is known."""
+async def acp(args: Namespace) -> None:
+    if os.isatty(0):
+        note("This speaks the Agent Client Protocol, for an editor to run. Ctrl-D leaves.")
+    async with trio.open_nursery() as nursery:
+        # The runtimes are closed, so that no shell command outlives the editor.
+        await nursery.start(on_termination, nursery.cancel_scope.cancel)
+        await _serve(take_stdio(), Projects(args))
+        nursery.cancel_scope.cancel()
 
 
-async def serve(pipes: Pipes, backend: Backend) -> None:
+async def _serve(pipes: Pipes, projects: Projects) -> None:
     """Answer an editor until it closes either pipe. A turn that is open then stays in the log, to be taken up."""
     peer = Peer(pipes)
     async with trio.open_nursery() as connection:
@@ -61,7 +61,7 @@ async def serve(pipes: Pipes, backend: Backend) -> None:
 
         connection.start_soon(write)
         async with trio.open_nursery() as nursery:
-            methods = _Methods(Editor(peer), backend, nursery)
+            methods = _Methods(Editor(peer), projects, nursery)
             async with trio.open_nursery() as brief:
                 await peer.read(methods.handle, lambda method: nursery if method == "session/prompt" else brief)
                 brief.cancel_scope.relative_deadline = _LAST_WORDS_SECONDS  # a script does not wait to close our input
@@ -84,8 +84,8 @@ class _Open:
 class _Methods:
     """The agent's side of the protocol."""
 
-    def __init__(self, editor: Editor, backend: Backend, nursery: trio.Nursery) -> None:
-        self._editor, self._backend, self._nursery = editor, backend, nursery
+    def __init__(self, editor: Editor, projects: Projects, nursery: trio.Nursery) -> None:
+        self._editor, self._projects, self._nursery = editor, projects, nursery
         self._open: dict[str, _Open] = {}
         self._opening = trio.StrictFIFOLock()
         self._table: dict[str, tuple[type, Callable[[Any], Awaitable[Answer]]]] = {
@@ -161,7 +161,7 @@ class _Methods:
         opened, servers = None, _servers(given, notes.append)
         try:
             async with (
-                self._backend.host(given.cwd, id, servers, notes.append) as hosted,
+                self._projects.host(given.cwd, id, servers, notes.append) as hosted,
                 trio.open_nursery() as nursery,
             ):
                 opened = _Open(
@@ -217,7 +217,7 @@ class _Methods:
             last = float(time), id
         except ValueError:
             raise InvalidInput("The cursor is not one that session/list gave.") from None
-        found = [info for info in await self._backend.sessions(given.cwd) if (info.updated, info.id) < last]
+        found = [info for info in await self._projects.sessions(given.cwd) if (info.updated, info.id) < last]
         page = sorted(found, key=lambda info: (info.updated, info.id), reverse=True)[:_PAGE]
         listed: list[Json] = [
             {

@@ -1,61 +1,37 @@
-"""`pixir-py acp`: the chat's agents, settings and stores, for an editor."""
+"""The chat's agents, settings and stores, for the folders that an editor names."""
 
-import os
-import signal
 from argparse import Namespace
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from typing import Any
 
 import msgspec
-import trio
 from attrs import define, evolve
 
-from .. import Session, SessionInfo, SessionNotFound, conversation
-from ..acp.jsonrpc import take_stdio
-from ..acp.methods import serve
-from ..acp.questions import defer
-from ..tools import MCPServer, ask_user
-from . import settings
-from .config import Config, configure, load_agents
-from .mcp import signed_in
-from .sessions import info_of, is_missing, open_existing, open_store, project_elsewhere, sessions_of
-from .settings import Project
-from .terminal import Exit, note
-
-
-async def acp(args: Namespace) -> Exit:
-    if os.isatty(0):
-        note("This speaks the Agent Client Protocol, for an editor to run. Ctrl-D leaves.")
-    with trio.open_signal_receiver(signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)) as signals:
-        async with trio.open_nursery() as nursery:
-
-            async def leave_on_signal() -> None:
-                """Close the runtimes, so that no shell command outlives the editor."""
-                await anext(signals)
-                nursery.cancel_scope.cancel()
-
-            nursery.start_soon(leave_on_signal)
-            await serve(take_stdio(), _Projects(args))
-            nursery.cancel_scope.cancel()
-    return Exit.DONE
+from ... import Session, SessionInfo, SessionNotFound, conversation
+from ...tools import MCPServer, ask_user
+from .. import settings
+from ..config import Config, configure, defer, store_for
+from ..mcp import signed_in
+from ..sessions import info_of, is_missing, open_existing, open_store, project_elsewhere, sessions_of
+from ..settings import Grants, Project
 
 
 @define
-class _Hosted:
-    """One session, with its project's settings."""
+class Hosted:
+    """One session in a runtime of its own, with its project's settings."""
 
     config: Config
     session: Session
     mode: settings.Mode
-    granted: list[str]
+    grants: Grants
     context_window: int
 
     async def turn_options(self) -> dict[str, Any]:
         return self.config.turn_options(await info_of(self.session)) | {"permission_mode": self.mode}
 
 
-class _Projects:
+class Projects:
     """Each folder that the editor names has the store and the settings that the chat would have there."""
 
     def __init__(self, args: Namespace) -> None:
@@ -66,10 +42,11 @@ class _Projects:
 
     def _find(self, cwd: str) -> tuple[Project, str]:
         project = Project.find(cwd)
-        self._seen[store := self._args.given_store or project.store(load_agents(self._args.agents))] = project
+        self._seen[store := store_for(project, self._args)] = project
         return project, store
 
     async def sessions(self, cwd: str | None) -> list[SessionInfo]:
+        """Those of the folder's project, or of every project that is known."""
         project, store = self._find(cwd or ".")
         found = []
         for url in [store] if cwd else list(self._seen):
@@ -81,7 +58,8 @@ class _Projects:
     @asynccontextmanager
     async def host(
         self, cwd: str, session_id: str | None, servers: list[MCPServer], say: Callable[[str], object]
-    ) -> AsyncIterator[_Hosted]:
+    ) -> AsyncIterator[Hosted]:
+        """With no id, a new session. `say` takes what the person should be told."""
         project, store = self._find(cwd)
         known = None
         if session_id is None:
@@ -97,7 +75,7 @@ class _Projects:
 
         # The mode can change between turns, so the agents have all their tools and none of the saved rules.
         config = configure(Namespace(**vars(self._args) | {"permission_mode": "ask"}), project, known)
-        granted = list(config.settings.allow)
+        grants = Grants(config.settings)
         config = evolve(config, settings=msgspec.structs.replace(config.settings, allow=tuple(self._args.allow)))
         if config.own_agents and servers:
             say("The editor's MCP servers are given only to the built-in agents, not to those of --agents.")
@@ -110,7 +88,7 @@ class _Projects:
             session = await config.start(runtime, session_id, say)
             if config.settings.sandbox and not config.own_agents:
                 say(f"Commands run unasked, in a {config.sandbox_mode}.")
-            yield _Hosted(config, session, mode, granted, agents[0].window_for())
+            yield Hosted(config, session, mode, grants, agents[0].window_for())
 
     async def _named_by_flags(self, cwd: str, say: Callable[[str], object]) -> tuple[str | None, SessionInfo | None]:
         """`--session` and `--continue` choose what the editor's first new session is."""

@@ -9,7 +9,8 @@ from urllib.parse import quote
 
 from attrs import frozen
 
-from .. import Event, FileChange, Image, Session, Transcript, Wait, conversation
+from ... import Event, FileChange, Image, Session, Transcript, Wait, conversation
+from ..terminal import MAIN_ARGUMENTS, one_line
 from .jsonrpc import Json, Peer
 
 
@@ -199,7 +200,6 @@ _KINDS = {
     "bash_stop": "execute",
 }
 _STATUSES = {"running": "in_progress", "done": "completed", "failed": "failed", "denied": "failed"}
-_SUBJECTS = ("command", "pattern", "path", "question", "task", "name")
 _TITLE_CHARS = 120
 
 
@@ -234,7 +234,7 @@ def _fields_of(
 
 
 def _title(tool: str, arguments: dict[str, Any]) -> str:
-    subject = next((value for name in _SUBJECTS if isinstance(value := arguments.get(name), str)), "")
+    subject = next((value for name in MAIN_ARGUMENTS if isinstance(value := arguments.get(name), str)), "")
     subject = subject if len(subject) <= _TITLE_CHARS else subject[:_TITLE_CHARS] + "…"
     title = f"{escaped(tool)} {code_span(subject)}" if subject.strip() else escaped(tool)
     return f"Outside the sandbox: {title}" if tool == "bash" and arguments.get("outside_sandbox") else title
@@ -265,7 +265,7 @@ def _request_details(call: Transcript.Call, *, has_diff: bool) -> list[Json]:
                 texts += [code_span(json.dumps(rest))] if rest else []
             case _:
                 whole = json.dumps(call.arguments, ensure_ascii=False, indent=2)
-        texts.append(code_block("\n".join(map(visible, whole.split("\n")))))
+        texts.append(code_block("\n".join(map(one_line, whole.split("\n")))))
     return [text_block(text) for text in texts]
 
 
@@ -297,21 +297,16 @@ def _ticks(text: str, least: int) -> str:
     return "`" * max(least, 1 + max(map(len, re.findall("`+", text)), default=0))
 
 
-def visible(text: str) -> str:
-    """One line, with every invisible character escaped, so that a reviewer sees all of it."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
-
-
 def code_block(text: str) -> str:
     fence = _ticks(text, 3)
     return f"{fence}\n{text.rstrip()}\n{fence}"
 
 
 def code_span(text: str) -> str:
-    text = visible(text)
+    text = one_line(text)
     ticks, gap = _ticks(text, 1), " " * ("`" in text)
     return f"{ticks}{gap}{text}{gap}{ticks}"
 
 
 def escaped(text: str) -> str:
-    return re.sub(r"[\\`*\[\]<>&~|]|(?<!\w)_|_(?!\w)", r"\\\g<0>", visible(text))
+    return re.sub(r"[\\`*\[\]<>&~|]|(?<!\w)_|_(?!\w)", r"\\\g<0>", one_line(text))

@@ -1,30 +1,20 @@
 """Asking the person in the editor: about reviews, `ask_user` questions, and turns that have stopped."""
 
-import getpass
 import os
 from collections.abc import Awaitable, Callable, Mapping
-from contextlib import suppress
 from functools import partial
-from typing import Literal
 
 import trio
 
-from .. import AlreadyDecided, PixirError, Review, UnknownReview, UnknownWait, Wait, conversation
-from ..tools import rules_for
+from ... import AlreadyDecided, PixirError, UnknownReview, UnknownWait, Wait, conversation
+from ..config import defer
+from ..sessions import choices_of, is_for_the_user, is_question
+from ..settings import Grants
+from ..terminal import login, one_line
 from .jsonrpc import Json
-from .view import View, aside, chunk, code_block, code_span, text_block, visible
-
-
-async def defer(review: Review) -> Literal["defer"]:
-    """The asker. It leaves each review in the log, where it survives a restart and anyone may decide it."""
-    return "defer"
-
+from .view import View, aside, chunk, code_block, code_span, text_block
 
 _Action = Callable[[], Awaitable[object]]
-
-
-def is_question(wait: Wait) -> bool:
-    return wait.kind == "result" and wait.tool == "ask_user"
 
 
 class Questions:
@@ -36,14 +26,14 @@ class Questions:
     def __init__(
         self,
         view: View,
-        granted: list[str],
+        grants: Grants,
         nursery: trio.Nursery,
         *,
         on_change: _Action,
         cancel: Callable[[], _Action | None],
     ) -> None:
         """`cancel` gives the way to cancel the prompt that is open now, if one is."""
-        self._view, self._granted, self._nursery = view, granted, nursery
+        self._view, self._grants, self._nursery = view, grants, nursery
         self._on_change, self._cancel = on_change, cancel
         self._one_at_a_time = trio.StrictFIFOLock()
         self._scopes: dict[str, trio.CancelScope] = {}
@@ -52,7 +42,7 @@ class Questions:
 
     def sync(self, waits: list[Wait]) -> None:
         """Ask about the waits that are new, and stop asking about those that are gone."""
-        ours = {wait.id: wait for wait in waits if wait.kind == "review" or is_question(wait)}
+        ours = {wait.id: wait for wait in waits if is_for_the_user(wait)}
         for id in self._scopes.keys() - ours.keys():
             self._scopes.pop(id).cancel()
         self.unanswered &= ours.keys()
@@ -87,16 +77,15 @@ class Questions:
                     await self._on_change()
 
     async def _ask_permission(self, wait: Wait) -> _Action | None:
-        session, granted = self._view.session, self._granted
-        decide = partial(conversation.decide, session, wait.id, by=_login(), asker=defer)
+        decide = partial(conversation.decide, self._view.session, wait.id, by=login(), asker=defer)
         call = await self._view.announce(wait)
-        if (rules := rules_for(wait, granted)) == []:
+        if (rules := self._grants.missing_for(wait)) == []:
             return partial(decide, approve=True)
         options = {"allow_once": "Allow", "allow_always": _always(rules or []), "reject_once": "Reject"}
         cancel = self._cancel()
         match await _request_permission(self._view, call, options):
             case {"outcome": {"outcome": "selected", "optionId": "allow_always"}} if rules:
-                granted.extend(rules)
+                self._grants.rules += rules
                 return partial(decide, approve=True)
             case {"outcome": {"outcome": "selected", "optionId": "allow_once" | "reject_once" as chosen}}:
                 return partial(decide, approve=chosen == "allow_once")
@@ -107,8 +96,8 @@ class Questions:
     async def _ask_question(self, wait: Wait) -> _Action | None:
         if not self._view.editor.forms:
             return None
-        session, choices = self._view.session, _choices(wait)
-        resolve = partial(conversation.resolve, session, wait.id, by=_login(), asker=defer)
+        session, choices = self._view.session, list(choices_of(wait).values())
+        resolve = partial(conversation.resolve, session, wait.id, by=login(), asker=defer)
         fields: Json = {"choice": {"type": "string", "title": "Choose", "enum": choices}} if choices else {}
         fields["answer"] = {"type": "string", "title": "Or answer in your own words" if choices else "Answer"}
         form = {"type": "object", "properties": fields, "required": [] if choices else ["answer"]}
@@ -118,7 +107,7 @@ class Questions:
             "mode": "form",
             "sessionId": session.id,
             "toolCallId": wait.call_id,
-            "message": str(wait.arguments.get("question")),
+            "message": wait.arguments["question"],
             "requestedSchema": wait.schema if kind == "object" else form,
         }
         match await self._view.editor.peer.request("elicitation/create", request):
@@ -155,18 +144,11 @@ async def _request_permission(view: View, call: Json, options: Mapping[str, str 
     return await view.editor.peer.request("session/request_permission", request)
 
 
-async def answer(view: View, question: Wait, text: str) -> None:
-    """Answer with a prompt's text. A number picks one of the choices, unless it is a choice itself."""
-    choices = _choices(question)
-    numbered = {str(number): choice for number, choice in enumerate(choices, 1)} | {x: x for x in choices}
-    await conversation.resolve(view.session, question.id, numbered.get(text.strip(), text), by=_login(), asker=defer)
-
-
 def in_words(wait: Wait) -> Json:
     """An update that tells the person what the turn waits for, where no request to the editor can."""
     if is_question(wait):
-        choices = "".join(f"\n{number}. {choice}" for number, choice in enumerate(_choices(wait), 1))
-        text = f"{wait.arguments.get('question')}\n{choices}".rstrip()
+        choices = "".join(f"\n{number}. {choice}" for number, choice in choices_of(wait).items())
+        text = f"{wait.arguments['question']}\n{choices}".rstrip()
         is_the_models = (wait.schema or {}).get("type") == "string"  # An MCP server's words are no Markdown.
         return chunk("agent_message_chunk", text_block(f"\n\n{text if is_the_models else code_block(text)}"), wait.id)
     needs, command = ("approval", "approve") if wait.kind == "review" else ("its result", "resolve")
@@ -174,17 +156,6 @@ def in_words(wait: Wait) -> Json:
     return chunk("agent_message_chunk", text_block(f"\n\n{words}"), wait.id)
 
 
-def _choices(wait: Wait) -> list[str]:
-    choices = wait.arguments.get("choices")
-    return [str(choice) for choice in choices] if isinstance(choices, list) else []
-
-
 def _always(rules: list[str]) -> str | None:
-    names = ", ".join(visible(rule.removeprefix("tool:")) for rule in rules)
+    names = ", ".join(one_line(rule.removeprefix("tool:")) for rule in rules)
     return f"Always allow {names} in this session" if rules else None
-
-
-def _login() -> str | None:
-    with suppress(KeyError, OSError):
-        return getpass.getuser()
-    return None

@@ -1,15 +1,14 @@
 """The parameters that editors send, and the prompt made of them. Fields that are not named here are ignored."""
 
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
 from msgspec import Struct, field
 
-from .. import File, Image, InvalidInput
-
-Mode = Literal["read_only", "ask", "auto"]
+from ... import File, Image, InvalidInput
+from ..settings import Mode
 
 
 class _Params(Struct, rename="camel", kw_only=True):

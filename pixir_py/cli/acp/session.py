@@ -4,44 +4,30 @@ import os
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from datetime import datetime
-from typing import Any, Protocol
 
 import trio
 from attrs import define
 
-from .. import (
+from ... import (
     Event,
     NothingToResume,
     PixirError,
     Receipt,
-    Refuse,
     RuntimeClosed,
-    Session,
     SessionBusy,
     SessionInfo,
     SessionNotFound,
     Transcript,
     conversation,
 )
+from ..config import defer
+from ..sessions import answer_to, give_title, info_of, is_for_the_user, is_question
+from ..terminal import login
 from .jsonrpc import Code, RPCError
-from .params import Block, Input, Mode, read_blocks
-from .questions import Questions, answer, ask_to_go_on, defer, in_words, is_question
+from .params import Block, Input, read_blocks
+from .projects import Hosted
+from .questions import Questions, ask_to_go_on, in_words
 from .view import Editor, View, aside
-
-_TITLE_CHARS = 60
-
-
-class Hosted(Protocol):
-    """A session in a runtime that has its agents."""
-
-    session: Session
-    mode: Mode
-    granted: list[str]
-    """The rules, as `tools.rules_for` makes them, under which a call is approved unasked."""
-
-    context_window: int
-
-    async def turn_options(self) -> dict[str, Any]: ...
 
 
 @define(eq=False)
@@ -99,9 +85,9 @@ class EditorSession:
         if self._shown_seq:
             self._questions.sync([])
         transcript = await conversation.transcript(self._session, turns=None if replay or self._prompts else 1)
-        self._view = View(self._editor, self._session, transcript, (await self._info()).workspace)
+        self._view = View(self._editor, self._session, transcript, (await info_of(self._session)).workspace)
         self._questions = Questions(
-            self._view, self.hosted.granted, self._nursery, on_change=self._attend_to_waits, cancel=self._way_to_cancel
+            self._view, self.hosted.grants, self._nursery, on_change=self._attend_to_waits, cancel=self._way_to_cancel
         )
         await self._view.load(replay=replay)
         self._shown_seq, self._failure, self._said = transcript.seq, None, set()
@@ -179,7 +165,7 @@ class EditorSession:
         async with self._reporting_errors():
             turn = self._transcript.turn
             is_wanted = turn == self._agreed_turn if turn else bool(self._transcript.background)
-            if is_wanted and (await self._info()).status != "waiting":
+            if is_wanted and (await info_of(self._session)).status != "waiting":
                 with suppress(NothingToResume):
                     await conversation.resume(self._session, asker=defer)
 
@@ -200,9 +186,6 @@ class EditorSession:
         self._failure = error
         self._changed.unpark_all()
 
-    async def _info(self) -> SessionInfo:
-        return await conversation.get(self._session.runtime, self._session.id)
-
     async def _until(self, condition: Callable[[], object]) -> None:
         while not condition():
             if self._failure:
@@ -211,7 +194,7 @@ class EditorSession:
 
     async def _catch_up(self) -> SessionInfo:
         """Wait until the editor has been told all that the log holds now."""
-        info = await self._info()
+        info = await info_of(self._session)
         await self._until(lambda: self._shown_seq >= info.seq)
         return info
 
@@ -258,12 +241,12 @@ class EditorSession:
             receipt = await self._send(given)
             prompt.input_id = receipt.input_id
             if not info.title:
-                await self._give_title(receipt.input_id)
+                await give_title(self._session)
             return receipt.turn
         turn = self._transcript.turn
         if given.images or given.files:
             await self._send(Input("", given.images, given.files))
-        await answer(self._view, question, given.text)
+        await conversation.resolve(self._session, question.id, answer_to(question, given.text), by=login(), asker=defer)
         return turn
 
     async def _send(self, given: Input) -> Receipt:
@@ -278,21 +261,12 @@ class EditorSession:
             raise SessionBusy("Too much input is waiting for this turn. Try again in a moment.")
         return receipt
 
-    async def _give_title(self, input_id: str | None) -> None:
-        """The title comes from the stored prompt, which the hooks have seen whole."""
-        await self._catch_up()
-        for entry in (*self._transcript.entries, *self._transcript.queue):
-            if isinstance(entry, Transcript.Prompt) and entry.id == input_id and entry.text.strip():
-                with suppress(Refuse):  # A hook may object to the shortened text. The prompt is stored all the same.
-                    await conversation.update(self._session, title=" ".join(entry.text.split())[:_TITLE_CHARS])
-
     def _is_stuck(self) -> bool:
         """Whether the turn is on hold, and no request to the editor is open."""
         return self._transcript.is_on_hold and not self._is_asking()
 
     def _is_asking(self) -> bool:
-        asked = (x for x in self._transcript.waits if x.kind == "review" or is_question(x))
-        return any(wait.id not in self._questions.unanswered for wait in asked)
+        return any(is_for_the_user(x) and x.id not in self._questions.unanswered for x in self._transcript.waits)
 
     async def _stop_reason(self, prompt: _Prompt, turn: int | None) -> str:
         if turn is None or (ended := self._transcript.ending(turn)) is None:
