@@ -6,6 +6,7 @@ A fitted schema may allow more than the original. Arguments and answers are stil
 import functools
 from collections.abc import Callable
 from typing import Any
+from urllib.parse import unquote
 
 from .._util import jsonio
 from .presets import Quirk
@@ -59,6 +60,8 @@ def _modernise(node: Schema) -> Schema:
     for exclusive, bound in ("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum"):
         if isinstance(node.get(exclusive), bool) and node.pop(exclusive) and bound in node:
             node[exclusive] = node.pop(bound)
+    if "properties" in node:  # `true` allows any value, as `{}` does
+        node["properties"] = {name: {} if one is True else one for name, one in node["properties"].items()}
     if isinstance(node.get("items"), list):
         node["prefixItems"] = node.pop("items")
     if "array" in _types(node) and not isinstance(node.get("items"), dict):
@@ -95,8 +98,9 @@ class _References:
         while isinstance(reference := node.get("$ref"), str):
             self._left -= 1
             target: Any = self._root if reference not in within and self._left > 0 else None
-            for step in reference.split("/")[1:]:
-                target = target.get(step) if isinstance(target, dict) else None
+            for step in unquote(reference).split("/")[1:]:
+                target = {str(n): item for n, item in enumerate(target)} if isinstance(target, list) else target
+                target = target.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(target, dict) else None
             beside = {keyword: value for keyword, value in node.items() if keyword != "$ref"}
             node, within = (target if isinstance(target, dict) else {"type": "object"}) | beside, (*within, reference)
         return node, within

@@ -181,3 +181,16 @@ async def test_a_fallback_keeps_an_option_that_a_server_borrowed_from_another_ap
     model = Fallback(make_provider("openrouter:m", client=wire.transport), Wire("responses").provider())
     await model.complete(Request(messages=GO, options=options), Sink())
     assert wire.bodies[0]["reasoning"] == {"effort": "low"}
+
+
+def test_a_reference_may_point_into_a_list_or_at_an_escaped_name():
+    properties = {
+        "first": {"anyOf": [{"type": "string"}, {"type": "null"}]},
+        "second": {"$ref": "#/properties/first/anyOf/0"},
+        "third": {"$ref": "#/$defs/a~1b%20c"},
+        "anything": True,
+    }
+    schema = {"type": "object", "properties": properties, "$defs": {"a/b c": {"type": "integer"}}}
+    fitted = fit_schema(schema, frozenset(["openapi_schemas"]))["properties"]
+    assert (fitted["second"], fitted["third"]) == ({"type": "string"}, {"type": "integer"})
+    assert {"type": "string"} in fitted["anything"]["anyOf"]
