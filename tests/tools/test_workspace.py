@@ -483,3 +483,22 @@ def test_a_link_that_appears_after_a_path_was_checked_is_not_followed(tmp_path):
         with contextlib.suppress(ToolError):
             disk.save(checked, b"x")
     assert [path.read_text() for path in (tmp_path / "out").iterdir()] == ["hidden"]
+
+
+def test_a_search_never_passes_over_what_was_asked_for_in_silence(monkeypatch):
+    monkeypatch.setattr(disk, "MAX_BYTES", 10_000)
+    make(**{".gitignore": "build/", "build/in/a.js": "needle", "#b.py": "needle", "src/c.py": "needle"})
+    assert use("ls", path="build") == "in/"
+    assert use("grep", pattern="needle", path="build/in") == "build/in/a.js:1:needle"
+    assert [use("glob", pattern=x) for x in ("#*.py", f"{Path.cwd()}/src/*.py")] == ["#b.py", "src/c.py"]
+    assert [len(use("grep", pattern="needle", glob=x).split()) for x in ("", "!c.*")] == [2, 1]
+    make(long="x" * 5_000 + "needle" + "y" * 900, huge="needle\n" * 2_000)
+    assert use("grep", pattern="needle", path="long") == f"long:1:[…] {'x' * 100}needle{'y' * 194} […]"
+    assert "huge was not searched: huge is over the limit" in use("grep", pattern="needle")
+
+
+@pytest.mark.parametrize(("path", "words"), [("~/notes", "outside the workspace"), ("docs/", "names a folder")])
+def test_a_write_makes_no_folder_named_tilde_and_no_file_in_place_of_a_folder(path, words):
+    with pytest.raises(ToolError, match=words):
+        use("write", path=path, content="x")
+    assert not os.listdir()

@@ -30,7 +30,9 @@ def resolve(ctx: ToolContext, path: str) -> Path:
     """The real path, with every link resolved, or `ToolError`."""
     root = root_of(ctx)
     try:
-        real = Path(os.path.realpath(root / path))
+        # Taken as it is written, `~/notes` would make a folder named `~`, which is dangerous to remove.
+        is_at_home = path.startswith("~/") and not os.path.lexists(root / "~")
+        real = Path(os.path.realpath(os.path.expanduser(path) if is_at_home else root / path))
     except ValueError:
         raise ToolError(f"{path!r} is not a path.") from None
     if not real.is_relative_to(root):

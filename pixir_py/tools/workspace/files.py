@@ -150,6 +150,8 @@ def _reason_to_review(ctx: ToolContext, arguments: dict[str, Any]) -> str | None
 def _propose(ctx: ToolContext, arguments: dict[str, Any]) -> _Proposal:
     """Raises `ToolError` if the call would fail, or would destroy what the model has not read."""
     path, encoding, is_write = arguments["path"], arguments.get("encoding"), "content" in arguments
+    if path.endswith("/"):
+        raise ToolError(f"{path} names a folder. Write a file, and its folders are made.")
     real = resolve(ctx, path) if is_write else regular_file(ctx, path)
     disk.require_writable(real, path)
     before = disk.load_if_there(real, path)

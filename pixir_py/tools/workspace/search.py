@@ -12,7 +12,7 @@ from pathspec import GitIgnoreSpec
 from ..added_tools import compile_pattern
 from ..context import ToolContext
 from ..tool import ToolError, tool
-from .disk import Text, is_among, load, resolve, root_of, store_paths
+from .disk import BinaryFile, Text, is_among, load, resolve, root_of, store_paths
 
 _MAX_RESULTS, _SHOWN_CHARS = 500, 300
 _MAX_PATTERNS, _MAX_PATTERN_CHARS, _MAX_BRACES = 1_000, 2_000, 12
@@ -51,6 +51,8 @@ def _walk(ctx: ToolContext, path: str, *, deep: bool) -> Iterator[tuple[Path, bo
     ignores: _Ignores = []
     for parent in reversed(start.parents):
         ignores = _with_rules_of(parent, ignores) if parent.is_relative_to(root) else ignores
+    if _is_ignored(start, True, ignores):  # it was asked for by name, so it must not seem empty
+        ignores = []
     folders, stores = [(start, ignores)], store_paths(ctx)
     while folders and not ctx.cancelled:
         folder, ignores = folders.pop()
@@ -72,8 +74,9 @@ def _spec_of(pattern: str) -> GitIgnoreSpec:
     if len(pattern) > _MAX_PATTERN_CHARS or pattern.count("{") > _MAX_BRACES:
         raise ToolError(f"A pattern may have {_MAX_PATTERN_CHARS:,} characters and {_MAX_BRACES} braces. Simplify it.")
     try:
-        patterns = bracex.expand(pattern, keep_escapes=True, limit=_MAX_PATTERNS)
-        return GitIgnoreSpec.from_lines([one.removeprefix("./") for one in patterns])
+        patterns = bracex.expand(pattern or "*", keep_escapes=True, limit=_MAX_PATTERNS)
+        lines = ["\\" * one.startswith("#") + one.removeprefix("./") for one in patterns]
+        return GitIgnoreSpec.from_lines(["*", *lines] if pattern.startswith("!") else lines)
     except bracex.ExpansionLimitException:
         raise ToolError(f"The pattern's braces make more than {_MAX_PATTERNS:,} patterns. Simplify it.") from None
     except ValueError:
@@ -82,7 +85,7 @@ def _spec_of(pattern: str) -> GitIgnoreSpec:
 
 def _files(ctx: ToolContext, path: str, pattern: str) -> Iterator[tuple[Path, str]]:
     root, start = root_of(ctx), resolve(ctx, path)
-    wanted = _spec_of(pattern)
+    wanted = _spec_of(pattern.removeprefix(start.as_posix()) if pattern.startswith(f"{start.as_posix()}/") else pattern)
     for found, is_folder in _walk(ctx, path, deep=True):
         if not is_folder and (found == start or wanted.match_file(found.relative_to(start).as_posix())):
             yield found, found.relative_to(root).as_posix()
@@ -122,8 +125,11 @@ def grep(ctx: ToolContext, pattern: str, path: str = ".", glob: str = "*") -> st
         for found, name in _files(ctx, path, glob):
             try:
                 text = Text(load(found, name) if found.is_file() and not found.is_symlink() else b"", name)
-            except (OSError, ToolError, UnicodeError):
-                continue  # binary, huge or unreadable
+            except (BinaryFile, UnicodeError):
+                continue
+            except (OSError, ToolError) as error:
+                yield f"({name} was not searched: {getattr(error, 'strerror', error)})"
+                continue
             notice = text.notice
             for number, line in enumerate(text.lines(), 1):
                 if ctx.cancelled:
