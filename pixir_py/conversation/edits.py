@@ -18,15 +18,7 @@ from ..runtime import model_request
 from ..runtime.config import config_outside_turn
 from ..runtime.prices import name_of
 from ..runtime.screening import screen_message
-from .handle import (
-    Session,
-    commit,
-    input_hooks,
-    runtime_of,
-    state_of,
-    turn_options,
-    worker_of,
-)
+from .handle import Session, commit, input_hooks, runtime_of, screen, state_of, turn_options, worker_of
 
 T = TypeVar("T")
 
@@ -98,7 +90,7 @@ async def summary(session: Session) -> str:
 async def set_summary(session: Session, text: str) -> None:
     """Replace the summary. `""` removes it."""
     limit = worker_of(runtime_of(session)).limits.prompt_chars
-    checked = text if text == "" else validate.text(text, "summary", limit, "prompt_chars")
+    checked = text if text == "" else await screen(session, validate.text(text, "summary", limit, "prompt_chars"))
     await edit(session, lambda tx: tx.add(SummarySet(summary=checked)))
 
 

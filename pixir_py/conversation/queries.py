@@ -152,10 +152,11 @@ async def read_log(session: Session, *, after: int, limit: int) -> list[DurableE
     return [event for event, _ in await read_range(worker.store, page.info, after, min(after + limit, page.info.seq))]
 
 
-async def requests(session: Session, turn: int | None = None) -> list[Request]:
+async def requests(session: Session, turn: int | None = None, *, seq: int | None = None) -> list[Request]:
     """Each request of a turn, by default of the last one that made any, as the provider got it. It needs no agent.
 
     A memory that has been forgotten since is left out, and so is a request whose worker died before its outcome.
+    With `seq`, only the requests that have that `.seq` are built.
     """
     store, state = worker_of(runtime_of(session)).store, await state_of(session)
     if turn is not None:
@@ -172,10 +173,11 @@ async def requests(session: Session, turn: int | None = None) -> list[Request]:
         raise vacuumed(session.id, state.first)
     if found and not any(sent.blob for sent in found):
         raise InvalidInput(f"The requests of turn {wanted} were not recorded, or an import's hooks have dropped them.")
+    found = [sent for sent in found if sent.blob and seq in (None, sent.outcome.seq)]
     memories = session_memories(state)
     for agent in {sent.state.created.agent for sent in found} if state.created.namespace else ():
         memories += await memories_in(store, agent, state.created.namespace or "")
-    return detached(await rebuilt(store, state.stored_info(), [sent for sent in found if sent.blob], memories))
+    return detached(await rebuilt(store, state.stored_info(), found, memories))
 
 
 async def replay(session: Session) -> Replay:

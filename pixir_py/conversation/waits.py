@@ -131,7 +131,8 @@ async def _screened_decision(
     if review is None:  # a repeat, which is not stored
         return decision
     # The values that the reviewer left alone are the model's, which have passed their own hooks.
-    edited = {key: x if review.arguments.get(key) == x else passed[key] for key, x in given.items()}
+    pairs = zip(given.items(), passed.items(), strict=True)
+    edited = dict(own if own in review.arguments.items() else screened for own, screened in pairs)
     if waits.digest(edited) != waits.digest(review.arguments):
         config = await config_outside_turn(worker_of(holder.runtime), state, live)
         tool = await _tool_of(holder, state, config, ToolCall(review.tool, id=review.call_id))

@@ -96,6 +96,8 @@ def _advice(state: State, id: str) -> str:
             if wait.kind == "review":
                 return f"That call waits for the review {wait.id!r}, which must be approved or denied."
             return "That call waits for a result, which must be given with resolve."
+        if wait.id.startswith(id):
+            return f"Give the whole id, such as {wait.id!r}."
     return "Its turn may have been interrupted. List the pending waits."
 
 

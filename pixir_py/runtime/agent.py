@@ -97,35 +97,44 @@ class CompactionJob:
     window: int
     _complete: Callable[[str, str], Awaitable[Reply]] = field(repr=False)
     usage: Usage = Usage()
+    _was_cut: bool = field(default=False, init=False, repr=False)
+    """The output token limit ended the newest reply."""
 
     async def ask(self, instructions: str, text: str) -> str:
         """Ask the turn's model, with no tools. Its tokens count in the turn's usage."""
         reply = await self._complete(instructions, text)
-        self.usage += reply.usage
-        return "" if reply.finish == "refusal" else reply.text
+        self.usage, self._was_cut = self.usage + reply.usage, reply.finish == "length"
+        return reply.text
 
 
 Strategy = Callable[[CompactionJob], str | Awaitable[str]]
 
 
 async def summarise(job: CompactionJob) -> str:
-    """The default strategy. A history too large for one request is folded into the summary in pieces."""
-    instructions = _INSTRUCTIONS.format(words=job.max_chars // 8)
+    """The default strategy. A history too large for one request is folded into the summary in pieces.
+
+    A summary that runs over would lose its end, where the newest facts are, so the model is asked again for half.
+    """
+    words = most_words = job.max_chars // 8
     transcript = "\n".join(line for message in job.messages for line in _lines(message))
     summary, done, size = job.summary, 0, int(job.window * CHARS_PER_TOKEN / 2)
     while done < len(transcript):
         piece = transcript[done : done + size]
         earlier = f"Summary of what came before:\n{summary}\n\n" if summary else ""
+        text = f"{earlier}Conversation:\n{piece}\n\nNow write the summary."
         try:
-            answer = await job.ask(instructions, f"{earlier}Conversation:\n{piece}\n\nNow write the summary.")
+            answer = (await job.ask(_INSTRUCTIONS.format(words=words), text)).strip()
         except ProviderError as error:
             size = len(piece) // 2
             if error.code != "overflow" or size < _MIN_PIECE_CHARS:
                 raise
             continue
-        if not answer.strip():
+        if not answer:
             return ""
-        summary, done = answer.strip()[: job.max_chars], done + len(piece)
+        if words == most_words and (job._was_cut or len(answer) > job.max_chars):
+            words //= 2
+        else:
+            summary, done = answer[: job.max_chars], done + len(piece)
     return summary
 
 

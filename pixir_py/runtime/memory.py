@@ -88,7 +88,8 @@ def captured_memory(agent: Agent | None, tx: Transaction) -> Memory | None:
         return None
     if not any(isinstance(e, TurnEnded) and e.turn == turn.number and e.status == "done" for e in tx.events):
         return None
-    answer = next((e.text for e in tx.events if isinstance(e, AssistantMessage)), "")
+    replies = [e.text for e in tx.events if isinstance(e, AssistantMessage) and e.turn == turn.number]
+    answer = replies[-1] if replies else turn.answer or ""
     return Memory(
         id=f"{created.log}-{turn.number}",
         text=f"User: {cap(turn.prompt, _CAPTURED_CHARS)}\nAssistant: {cap(answer, _CAPTURED_CHARS)}",

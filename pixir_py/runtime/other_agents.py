@@ -71,6 +71,7 @@ async def _find(config: TurnConfig, state: State, name: str, **as_if: Any) -> Ag
         try:
             return await config.worker.find_agent(state, name, [*config.agents.bound_by, config.agent], **as_if)
         except UnknownAgent:
+            logger.error("A tool of session %r names the agent %.80r. List that one in open_runtime.", state.id, name)
             raise ToolError(f"There is no agent {name!r:.80} here.") from None
         except AgentForFailed:
             await trio.sleep(_RETRY_SECONDS)

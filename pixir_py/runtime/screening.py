@@ -96,9 +96,12 @@ async def screen_turn(config: TurnConfig, state: State, text: str, options: Opti
 
 
 async def screen_strings(config: TurnConfig, state: State, value: Any) -> Any:
-    """JSON, with each string in it as the `on_input` hooks leave that."""
+    """JSON, with each string in it as the `on_input` hooks leave that. A key that could name a parameter is spared."""
     if isinstance(value, dict):
-        return {key: await screen_strings(config, state, item) for key, item in value.items()}
+        keys = [key if key.isidentifier() else await screen_strings(config, state, key) for key in value]
+        if len(set(keys)) < len(keys):
+            raise InvalidInput("The hooks have made two keys of the arguments the same, so a value would be lost.")
+        return dict(zip(keys, await screen_strings(config, state, list(value.values())), strict=True))
     if isinstance(value, list):
         return [await screen_strings(config, state, item) for item in value]
     return await screen(config, state, "on_input", value) if value and isinstance(value, str) else value

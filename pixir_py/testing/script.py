@@ -35,7 +35,7 @@ class _Player:
     """Takes a script's steps in order. A script that is a function answers every request."""
 
     def __init__(self, script: Script, loop: host.Host | None = None) -> None:
-        """With a `loop`, the script's async functions run there, on asyncio."""
+        """The script's async functions run on the asyncio `loop`, or else on that of the runtime which asks, if any."""
         self._host = loop
         self._function = script if callable(script) else None
         self._steps = iter([script] if isinstance(script, str) else () if callable(script) else script)
@@ -45,7 +45,8 @@ class _Player:
         if callable(step):
             step = step(request)
             if inspect.isawaitable(step):
-                step = await (self._host.run_there(step, 0) if self._host else step)
+                loop = self._host or host.current.get()
+                step = await (loop.run_there(step, 0) if loop else step)
         if step is None:
             raise ProviderError("The script has no reply left for this request.", "refused_request")
         if isinstance(step, BaseException):

@@ -188,3 +188,11 @@ def test_transfer_in_blocking_code_and_on_asyncio(tmp_path):
         history = sync.conversation.history(sync.conversation.start(runtime, id="imported"))
         assert ([message.text for message in history], sync.transfer.diagnose(runtime)) == (["go", "re: go"], (2, []))
     assert progress == [("copied", 1, threading.current_thread())]
+
+
+@pytest.mark.parametrize("run", [on_asyncio, blocking])
+def test_an_async_script_runs_where_async_tools_do(run):
+    async def script(request):
+        return await asyncio.sleep(0.001, "slept")
+
+    assert run(agent(script)).text == "slept"

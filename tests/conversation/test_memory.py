@@ -1,8 +1,17 @@
 import pytest
 
-from pixir_py import Agent, InputTooLarge, InvalidInput, InvalidOption, ProviderError, conversation, open_runtime
-from pixir_py.testing import ScriptedProvider
-from tests.support import chatting, echo
+from pixir_py import (
+    Agent,
+    InputTooLarge,
+    InvalidInput,
+    InvalidOption,
+    ProviderError,
+    conversation,
+    open_runtime,
+    subagent,
+)
+from pixir_py.testing import ScriptedProvider, call
+from tests.support import chatting, echo, until
 
 
 async def recalled(session, model):
@@ -80,3 +89,13 @@ async def test_manual_captures_nothing_and_off_recalls_nothing(store):
         assert await recalled(session, model) == []
         with pytest.raises(InvalidOption, match="off"):
             await conversation.write_memory(session, "refused")
+
+
+async def test_a_background_childs_captured_memory_has_its_answer():
+    scout = Agent("scout", ScriptedProvider(echo), memory="auto")
+    tools, script = [subagent(scout, background=True)], [call("scout", task="dig"), "Started.", "Done."]
+    async with chatting(script, tools=tools, start={"namespace": "u"}) as (session, _):
+        await conversation.send(session, "go")
+        await until(session, "message_received")
+        (memory,) = await conversation.memories(session.runtime, agent="scout", namespace="u")
+        assert memory.text == "User: dig\nAssistant: re: dig"

@@ -198,8 +198,10 @@ async def test_an_interrupt_closes_a_review_for_good(store):
     async with chatting([refund(), echo], store=store, tools=[bank.tool]) as (session, _):
         await conversation.run(session, "go")
         (review,) = await conversation.pending_reviews(session)
+        with pytest.raises(UnknownReview, match=f"whole id, such as '{review.id}'"):
+            await conversation.decide(session, review.id[:10], approve=True)
         assert await conversation.interrupt(session)
-        with pytest.raises(UnknownReview):
+        with pytest.raises(UnknownReview, match="interrupted"):
             await conversation.decide(session, review.id, approve=True)
         assert (await conversation.pending_reviews(session.runtime), bank.paid) == ([], [])
         assert await conversation.chat(session, "next") == "re: next"

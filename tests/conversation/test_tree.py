@@ -332,7 +332,7 @@ async def test_fork_and_prune_know_about_trees(store):
         assert await statuses(root) == []
 
 
-async def test_a_subagent_need_not_be_listed_and_starts_no_session_of_its_own():
+async def test_a_subagent_need_not_be_listed_and_starts_no_session_of_its_own(caplog):
     helper = Agent("fact finder", ScriptedProvider(echo))
     lead = Agent(
         "lead",
@@ -342,6 +342,7 @@ async def test_a_subagent_need_not_be_listed_and_starts_no_session_of_its_own():
     async with open_runtime([lead], store="memory:") as runtime:
         await conversation.chat(session := await conversation.start(runtime), "go")
         assert (await texts(session))[2::2] == ["re: dig", "There is no agent 'nobody' here."]
+        assert "'nobody'. List that one in open_runtime" in caplog.text
         assert runtime.agents == (lead,)
         with pytest.raises(UnknownAgent):
             await conversation.start(runtime, agent="fact finder")

@@ -51,14 +51,14 @@ class RedactAll(Redact):
         return redact(reply.text)
 
     async def on_call(self, ctx, call):
-        return {name: redact(value) for name, value in call.parse().items()}
+        return {name: redact(value) for name, value in call.parse().items() if value is not None}
 
     async def on_result(self, ctx, call, text):
         return redact(text)
 
 
 @tool(review=True)
-async def refund(to: str) -> str:
+async def refund(to: str, shares: dict[str, int] | None = None) -> str:
     return "refunded"
 
 
@@ -119,6 +119,13 @@ DOORS = {
     "a file's name": ("", Redact, lambda x, pin: conversation.send(x, "See.", files=[text_file("", f"{pin}.txt")])),
     "a title": ("", Redact, lambda session, pin: conversation.update(session, title=pin)),
     "a first title": ("", Redact, lambda session, pin: conversation.start(session.runtime, title=pin)),
+    "a summary": ("", Redact, lambda session, pin: conversation.set_summary(session, pin)),
+    "a key in a call": ("", Redact, lambda x, pin: conversation.send(x, call(refund, to="Ada", shares={pin: 1}))),
+    "an edited key": (
+        "review",
+        Redact,
+        decides(lambda x: {"approve": True, "arguments": {"to": "A", "shares": {x: 1}}}),
+    ),
     "an added message": ("", Redact, lambda session, pin: conversation.add_message(session, "user", pin)),
     "a file in a history": ("", Redact, history_with(lambda pin: [Message("user", files=[text_file(pin, pin)])])),
     "an answer": ("ask", Redact, resolves(lambda pin: {"value": pin})),
@@ -176,6 +183,12 @@ def test_nothing_that_is_stored_or_sent_depends_on_a_redacted_text(door, way, ha
     assert [text for text in played[0] if PINS[0] in text] == []
     assert played[0] == played[1]
     assert "[pin]" in str(played[0]) or not has_agents
+
+
+async def test_keys_that_a_hook_makes_alike_are_refused_and_not_merged():
+    async with chatting(tools=[refund], hooks=[Redact()]) as (session, _):
+        with pytest.raises(PixirError, match="two keys"):
+            await conversation.send(session, call(refund, to="Ada", shares=dict.fromkeys(PINS, 1)))
 
 
 async def test_a_redacted_answer_can_be_repeated_and_not_changed():

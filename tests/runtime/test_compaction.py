@@ -231,3 +231,13 @@ async def test_a_refusal_is_no_summary():
         with pytest.raises(CompactionFailed, match="refused"):
             await conversation.compact(session, provider=ScriptedProvider([Reply("I cannot.", finish="refusal")]))
         assert await conversation.history(session) == before
+
+
+@pytest.mark.parametrize("first", [Reply("The user wants", finish="length"), Reply("rambling " * 1000)])
+async def test_a_summary_that_runs_over_is_asked_for_again_at_half_the_length(first):
+    async with chatting([first, "All of it."], context_window=WINDOW) as (session, model):
+        await fill(session, 6)
+        assert await conversation.compact(session)
+        assert await conversation.summary(session) == "All of it."
+        assert ["at most 109 words" in one.instructions for one in model.requests] == [True, False]
+        assert "at most 54 words" in model.requests[1].instructions
