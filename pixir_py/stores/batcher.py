@@ -1,7 +1,9 @@
 """Group commit: requests that arrive while one batch runs form the next batch."""
 
 import inspect
+import os
 from collections.abc import Awaitable, Callable, Sequence
+from queue import SimpleQueue
 from typing import Any, Generic, TypeVar
 
 import trio
@@ -21,15 +23,46 @@ class _Batch(Generic[T]):
         self.done = trio.Event()
 
 
-class _NoLimit:
-    """A thread limiter that never waits. A batcher needs one thread, which the application's must not starve."""
+class _OwnThread:
+    """A thread that does one batcher's work and no other.
 
-    async def acquire_on_behalf_of(self, _: object) -> None: ...
+    malloc keeps each thread's peak. If batches went to trio's shared threads, the process would grow by the largest
+    transaction, some 3 MB, for each thread that it ever had.
+    """
 
-    def release_on_behalf_of(self, _: object) -> None: ...
+    def __init__(self) -> None:
+        self._jobs: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
+        self._pid, self._started = os.getpid(), False
 
+    async def run(self, work: Callable[..., object], *args: object) -> object:
+        """Like `trio.to_thread.run_sync`: once the work has begun, it is awaited to its end."""
+        await trio.lowlevel.checkpoint_if_cancelled()
+        forks.check_process(self._pid)
+        if not self._started:
+            trio.lowlevel.start_thread_soon(self._serve, lambda _: None)
+            self._started = True
+        task, token, answers = trio.lowlevel.current_task(), trio.lowlevel.current_trio_token(), list[object]()
 
-_NO_LIMIT: Any = _NoLimit()
+        def job() -> None:
+            try:
+                answers.append(forks.uninterrupted(work, *args))
+            except BaseException as error:
+                answers.append(error)
+            token.run_sync_soon(trio.lowlevel.reschedule, task)
+
+        self._jobs.put(job)
+        await trio.lowlevel.wait_task_rescheduled(lambda _: trio.lowlevel.Abort.FAILED)
+        if isinstance(answer := answers.pop(), BaseException):
+            raise answer
+        return answer
+
+    def _serve(self) -> None:
+        while job := self._jobs.get():
+            job()
+            del job  # an idle thread keeps no requests in memory
+
+    def close(self) -> None:
+        self._jobs.put(None)
 
 
 class Batcher(Generic[T]):
@@ -37,7 +70,7 @@ class Batcher(Generic[T]):
 
     def __init__(self, work: Callable[[list[T]], Sequence[object] | Awaitable[Sequence[object]]]) -> None:
         self._work: Callable[[list[T]], Any] = work
-        self._is_async = inspect.iscoroutinefunction(work)
+        self._thread = None if inspect.iscoroutinefunction(work) else _OwnThread()
         self._next: _Batch[T] = _Batch()
         self._idle = trio.lowlevel.ParkingLot()
         self._closed = False
@@ -76,13 +109,13 @@ class Batcher(Generic[T]):
                 del requests, answers
         finally:
             self._closed = True
+            if self._thread:
+                self._thread.close()
             batch.done.set()
             self._next.done.set()
 
     async def _run(self, requests: list[T]) -> Any:
         try:
-            if self._is_async:
-                return await self._work(requests)
-            return await trio.to_thread.run_sync(forks.uninterrupted, self._work, requests, limiter=_NO_LIMIT)
+            return await (self._thread.run(self._work, requests) if self._thread else self._work(requests))
         except Exception as error:
             return [error] * len(requests)

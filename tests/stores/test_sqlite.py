@@ -2,6 +2,7 @@ import random
 import re
 import sqlite3
 import stat
+import threading
 from contextlib import closing
 from functools import partial
 from itertools import count
@@ -217,6 +218,17 @@ async def test_no_worker_commits_while_another_checkpoints(monkeypatch):
         monkeypatch.setattr(erasure, "empty_wal", checkpoint)
         await conversation.delete(session)
     assert [type(outcome) for outcome in outcomes] == [StoreError]
+
+
+async def test_all_writes_run_in_one_thread_that_does_nothing_else():
+    """malloc keeps each thread's peak, so a worker would grow with each thread that has ever written."""
+    writers, others = set(), set()
+    async with SQLiteStore("chat.db").connect("one") as connection:
+        connection._writer.db.set_trace_callback(lambda _: writers.add(threading.get_ident()))
+        for number in range(10):
+            await append(connection, info(number))
+            others.add(await trio.to_thread.run_sync(threading.get_ident))
+    assert len(writers) == 1 and not writers & others
 
 
 async def test_a_batch_of_commits_takes_few_statements_however_many_there_are():
