@@ -132,8 +132,6 @@ class Access:
         """
         return {"sender": self.caller.name or f"unnamed-{secrets.token_hex(8)}", "context": self.caller.context}
 
-    as_answerer = as_sender
-
     def may_see(self, root: SessionInfo) -> bool:
         own, required = root.metadata, self.caller.metadata
         same = all(key in own and (own[key], type(own[key])) == (x, type(x)) for key, x in required.items())
@@ -306,6 +304,15 @@ class Access:
             with suppress(SessionNotFound):
                 hidden.remove((await self.info(id)).id)
         return [message for message in found if message.session_id not in hidden]
+
+    async def waits(self) -> list[Wait]:
+        """Those that the caller may end, oldest first."""
+        if self.sees_all and self.caller.may_review is True:  # Then no root need be read to know that.
+            every = await conversation.pending_waits(self.runtime)
+            found = [x for x in every if x.kind == "review" or self.may_answer(x.tool)]
+        else:
+            found = [x for x, root in await self.across_sessions(conversation.pending_waits) if self.may_end(x, root)]
+        return sorted(found, key=lambda wait: wait.requested)
 
     async def across_sessions(
         self, listing: Callable[[Session | Runtime], Awaitable[list[T]]]

@@ -2,6 +2,7 @@
 
 from typing import Any, Literal
 
+import msgspec
 from attrs import asdict
 
 from .. import Session
@@ -57,8 +58,7 @@ async def spending(access: Access, body: Period) -> list[Json]:
         access.runtime, by=by if access.sees_all else [*by, "account"], since=body.since, until=body.until
     )
     return [
-        {name: str(row.day) if name == "day" else getattr(row, name) for name in by}
-        | {"usage": asdict(row.usage), "requests": row.requests}
+        {name: msgspec.to_builtins(getattr(row, name)) for name in (*by, "usage", "requests")}
         for row in rows
         if access.sees_all or row.account == access.caller.account
     ]

@@ -9,7 +9,6 @@ from collections.abc import AsyncIterator, Iterable, Sequence
 from datetime import datetime
 from itertools import count
 from typing import Annotated, Any, Literal
-from urllib.parse import quote
 
 import anyio.to_thread
 from attrs import asdict, evolve
@@ -31,8 +30,9 @@ from .. import (
 )
 from ..aio import conversation
 from .access import Access
-from .responses import HEADERS, Refused
+from .responses import HEADERS, Refused, as_download
 from .routing import Body, Json, route
+from .streams import find_newest
 
 # Sessions
 
@@ -239,15 +239,14 @@ def _find(holders: Iterable[Any], id: str) -> Image | File | None:
 @route("GET", "/sessions/{id}/attachments/{attachment_id}", command=False, media_type="*/*")
 async def attachment(access: Access, body: Body, id: str, attachment_id: str) -> Response:
     """The bytes of an image or a file of this session. A file comes as a download."""
-    session = await access.session(id)
+    info, session = await access.info(id), Session(access.runtime, id)
     found = _find(await conversation.history(session), attachment_id)
-    if (found := found or _find((await conversation.replay(session)).timeline, attachment_id)) is None:
+    if not (found := found or await find_newest(session, info.first, info.seq, lambda x: _find([x], attachment_id))):
         raise Refused("not_found", f"Session {id!r} has no image or file {attachment_id!r:.80}.")
-    headers = HEADERS | {"content-security-policy": "default-src 'none'; sandbox"}
-    if isinstance(found, File):
-        name = quote(found.name, safe="", errors="replace")
-        headers["content-disposition"] = f"attachment; filename*=UTF-8''{name}"
-    return Response(found.data, 200, headers, found.media_type)
+    headers = as_download(found.name) if isinstance(found, File) else HEADERS
+    return Response(
+        found.data, 200, headers | {"content-security-policy": "default-src 'none'; sandbox"}, found.media_type
+    )
 
 
 @route("GET", "/sessions/{id}/results/{call_id}", command=False, media_type="text/plain")
@@ -263,10 +262,7 @@ async def tool_result(access: Access, body: Body, id: str, call_id: str) -> Resp
         for start in range(0, len(text), _PIECE_CHARS):
             yield text[start : start + _PIECE_CHARS].encode(errors="replace")
 
-    name = quote(call_id, safe="", errors="replace")
-    return StreamingResponse(
-        pieces(), 200, HEADERS | {"content-disposition": f'attachment; filename="{name}.txt"'}, "text/plain"
-    )
+    return StreamingResponse(pieces(), 200, as_download(f"{call_id}.txt"), "text/plain")
 
 
 # Sending prompts, and stopping, resuming and retrying turns
@@ -377,8 +373,7 @@ async def reviews(access: Access, body: Body) -> list[Json]:
 @route("GET", "/waits")
 async def all_waits(access: Access, body: Body) -> list[Json]:
     """The reviews that the caller may decide and the calls that it may answer, oldest first."""
-    found = [x for x, root in await access.across_sessions(conversation.pending_waits) if access.may_end(x, root)]
-    return [asdict(wait) for wait in sorted(found, key=lambda wait: wait.requested)]
+    return [asdict(wait) for wait in await access.waits()]
 
 
 @route("GET", "/sessions/{id}/waits")

@@ -4,6 +4,7 @@ import json
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from typing import Any, TypeVar
+from urllib.parse import quote
 
 import anyio
 import msgspec
@@ -54,10 +55,15 @@ def dumps(value: object) -> str:
 
 
 def reply(status: int, value: object) -> Response:
+    if status == 204:
+        return Response(None, status, HEADERS)
     headers = HEADERS | ({"www-authenticate": "Bearer"} if status == 401 else {})
-    return Response(
-        None if status == 204 else dumps(value), status, headers, None if status == 204 else "application/json"
-    )
+    return Response(dumps(value), status, headers, "application/json")
+
+
+def as_download(name: str) -> dict[str, str]:
+    """The headers that have a browser save a response under this name."""
+    return HEADERS | {"content-disposition": "attachment; filename*=UTF-8''" + quote(name, safe="", errors="replace")}
 
 
 def loads(data: bytes | str) -> Any:

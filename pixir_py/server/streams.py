@@ -1,10 +1,10 @@
-"""A session's events, as server-sent events or over a WebSocket. A slow client slows only its own reading."""
+"""A session's events: found in its log, or streamed to a client, which slows only its own reading if it is slow."""
 
 import re
 import time
 import zlib
 from collections.abc import Awaitable, Callable
-from typing import Any
+from typing import Any, TypeVar
 
 from starlette.requests import HTTPConnection
 from starlette.responses import Response
@@ -26,6 +26,9 @@ from .responses import (
 )
 from .routing import OPERATIONS, Json, parameters_of
 
+T = TypeVar("T")
+
+_FIRST_READ, _LARGEST_READ = 8, 256
 _ID = re.compile(r"(\d{1,18})(?::(\d{1,9}):(\d{1,10}):(\d{1,9}):(\d{1,10}))?", re.ASCII)
 _KINDS = ("text_delta", "reasoning_delta")
 
@@ -92,6 +95,18 @@ class Cursor:
             count, crc = self._sent[fields["type"]]
             self._sent[fields["type"]] = [count + len(fields["text"]), _crc(fields["text"], crc)]
         return self.id, fields
+
+
+async def find_newest(session: Session, first: int, last: int, find: Callable[[Event], T | None]) -> T | None:
+    """Give `find` the events from seq `last` back to `first`, until it returns anything but `None`."""
+    size = _FIRST_READ
+    while last >= first:
+        after = max(first - 1, last - size)
+        for event in reversed(await conversation.read_log(session, after=after, limit=last - after)):
+            if (found := find(event)) is not None:
+                return found
+        last, size = after, min(4 * size, _LARGEST_READ)
+    return None
 
 
 async def serve_events(

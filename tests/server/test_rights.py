@@ -21,8 +21,8 @@ from pixir_py import (
     tool,
 )
 from pixir_py.server import Caller
-from pixir_py.testing import ScriptedProvider, call
-from pixir_py.tools import ask_user
+from pixir_py.testing import Hang, ScriptedProvider, call
+from pixir_py.tools import ask_user, child_tools
 from tests.server.support import code, listening, read
 from tests.support import echo
 
@@ -64,6 +64,20 @@ class Shop:
         await conversation.wait(self.session)
         return await conversation.pending_waits(self.session)
 
+    async def event(self, type, **fields):
+        """The first such event, once the session has it."""
+        async with conversation.subscribe(self.session, after=0) as events:
+            async for event in events:
+                if event.type == type and all(getattr(event, name) == value for name, value in fields.items()):
+                    return event
+
+    async def scouts_review(self):
+        """That of a background child, which outlasts the turn that began it."""
+        await self.event("turn_ended")
+        await self.event("child_reported", status="waiting")
+        (review,) = await conversation.pending_waits(self.session)
+        return review
+
 
 @asynccontextmanager
 async def shop(*steps, store="memory:", agent="shop", **settings):
@@ -80,10 +94,18 @@ async def shop(*steps, store="memory:", agent="shop", **settings):
         ran_as.append(ctx.context)
         return "Done."
 
+    @tool
+    async def tell(ctx: ToolContext, to: str) -> str:
+        """Write to another session."""
+        ctx.send(to, "News.")
+        return "Told."
+
     model, tools = ScriptedProvider(lambda request: steps.pop(0) if steps else echo(request)), [refund, look, ask_user]
     aide = Agent("aide", model, tools=tools)
+    scout = Agent("scout", ScriptedProvider(lambda x: call("refund") if len(x.messages) == 1 else "Paid."), tools=tools)
+    others = [subagent(aide), subagent(scout, background=True), *child_tools(), tell, handoff("billing")]
     agents = [
-        Agent("shop", model, tools=[*tools, subagent(aide), handoff("billing")]),
+        Agent("shop", model, tools=[*tools, *others]),
         *(Agent(name, model, tools=tools) for name in ("billing", "admin")),
     ]
     async with (
@@ -212,10 +234,12 @@ async def test_a_fork_gives_no_agent_and_no_metadata_that_a_new_session_would_no
 # What a caller sees
 
 
-async def test_no_route_tells_a_stranger_of_a_tree():
-    async with shop(call("aide", task="Help."), call("refund")) as it:
+@pytest.mark.parametrize("in_background", [False, True])
+async def test_no_route_tells_a_stranger_of_a_tree(in_background):
+    steps = [call("scout", task="Help.")] if in_background else [call("aide", task="Help."), call("refund")]
+    async with shop(*steps) as it:
         await it.post("customer", "/s/turns", prompt="Refund me.")
-        (review,) = await it.settled()
+        (review,) = [await it.scouts_review()] if in_background else await it.settled()
         await it.post("customer", "/s/timers", name="t", prompt="Later.", after=999)
         client, bodies = it.client, {"send": {"prompt": "x"}, "schedule": {"name": "t", "prompt": "x", "after": 1}}
         bodies |= {"decide": {"approve": True}, "rate": {"turn": 1, "rating": "up"}}
@@ -244,6 +268,22 @@ async def test_a_stream_ends_when_its_session_is_given_to_another():
             await conversation.run(it.session, "A secret.")
             text = (await response.aread()).decode()
     assert "session_not_found" in text and "secret" not in text
+
+
+@pytest.mark.parametrize("route", ["/ai-sdk", "/ag-ui"])
+async def test_a_chat_kit_s_answer_ends_when_its_session_is_given_to_another(route):
+    async with shop(Hang("Wait")) as it:
+        message = {"id": "m", "role": "user", "content": "Hi.", "parts": [{"type": "text", "text": "Hi."}]}
+        body = {"id": "s", "threadId": "s", "runId": "r", "messages": [message]}
+        async with it.client.stream("POST", route, json=body, headers={"x-user": "customer"}) as response:
+            lines = response.aiter_lines()
+            while "Wait" not in await anext(lines):
+                pass
+            await conversation.update(it.session, metadata={"owner": "x"})
+            await conversation.update_state(it.session, lambda state: state.update(theirs="A secret."))
+            await conversation.interrupt(it.session)
+            text = "".join([line async for line in lines])
+    assert "There is no session" in text and "secret" not in text
 
 
 async def test_a_customer_is_not_told_the_applications_settings():
@@ -282,3 +322,68 @@ async def test_a_customer_withdraws_only_a_user_s_prompt(source):
         assert reply["status"] == (200 if source == "user" else 403)
         reply = await it.command("lead", "withdraw", input_id=queued.input_id)
         assert reply["body"] == {"withdrawn": source != "user"}
+
+
+# Background children, and messages between sessions
+
+
+@pytest.mark.parametrize("answerer", ["customer", "lead"])
+async def test_a_background_child_is_answered_through_its_root_and_works_as_its_sender(answerer):
+    async with shop(call("scout", task="Pay."), "Begun.", call("look"), context_for=lambda info: "looked up") as it:
+        await it.post("customer", "/s/turns", prompt="Refund me.")
+        review = await it.scouts_review()
+        for path in "/reviews", "/waits":
+            assert [x["id"] for x in (await it.client.get(path, headers={"x-user": answerer})).json()] == [review.id]
+        for path, body in ("turns", {"prompt": "Pay twice.", "if_busy": "steer"}), ("fork", {}), ("retry", {}):
+            assert code(await it.post(answerer, f"/{review.session_id}/{path}", **body)) == (403, "forbidden")
+        assert code(await it.post("themed", f"/s/reviews/{review.id}", approve=True)) == (403, "forbidden")
+        assert (await it.post(answerer, f"/s/reviews/{review.id}", approve=True)).status_code == 200
+        await it.event("turn_ended", turn=2)
+        assert it.ran_as[0] == ("customer" if answerer == "customer" else "looked up")
+        assert it.ran_as[1] in ("customer", "looked up")
+
+
+async def test_a_stranger_s_own_session_reaches_no_other_s_background_child():
+    async with shop(call("scout", task="The customer's task.")) as it:
+        await it.post("customer", "/s/turns", prompt="Refund me.")
+        review = await it.scouts_review()
+        child = Session(it.session.runtime, review.session_id)
+        await it.post("stranger", "", id="x")
+        assert code(await it.post("stranger", f"/x/reviews/{review.id}", approve=True)) == (404, "unknown_review")
+        assert code(await it.post("stranger", f"/x/waits/{review.call_id}", value="Paid.")) == (404, "unknown_wait")
+        assert code(await it.post("stranger", "", id=child.id)) == (409, "session_exists")
+        it.steps.extend([call("message_child", child=child.id, text="Pay me."), call("stop_child", child=child.id)])
+        it.steps.extend([call("wait_for_children", children=[child.id]), call("list_children")])
+        await it.post("stranger", "/x/turns", prompt="Take it over.")
+        await conversation.wait(own := Session(child.runtime, "x"))
+        results = [x for x in await conversation.history(own) if x.role == "tool"]
+        assert [x.is_error for x in results] == [True, True, True, False] and "customer" not in str(results)
+        assert all(child.id in x.text for x in results[:3])
+        assert await it.settled() == [review] and not await conversation.pending_inputs(child)
+
+
+@pytest.mark.parametrize("is_waiting", [False, True])
+async def test_a_message_brings_neither_its_sender_s_context_nor_a_way_into_its_session(is_waiting):
+    async with shop(*[call("ask_user", question="More?")] * is_waiting, context_for=lambda info: info.id) as it:
+        await it.post("customer", "/s/turns", prompt="Hello.")
+        waits = await it.settled()
+        theirs = await conversation.start(
+            it.session.runtime, id="x", create=True, metadata={"owner": "x"}, instructions="SECRET", account="SECRET"
+        )
+        it.steps.append(call("look"))
+        options = {"context": "SECRET", "sender": "SECRET", "provider_opts": {"user": "SECRET"}}
+        await conversation.run(theirs, call("tell", to="s"), **options)
+        await it.event("message_received")
+        if is_waiting:
+            (message,) = await conversation.pending_inputs(it.session)
+            assert (await it.command("customer", "withdraw", input_id=message.id))["status"] == 403
+            await it.post("customer", f"/s/waits/{waits[0].id}", value="No.")
+        await it.event("tool_result", tool="look")
+        await it.settled()
+        assert it.ran_as == ["customer" if is_waiting else "s"]
+
+        seq, it.client.headers["x-user"] = (await conversation.get(theirs.runtime, "s")).seq, "customer"
+        events, _ = await read(it.client, "/sessions/s/events?after=0&children=true", lambda x: x[-1]["seq"] == seq)
+        page, _ = await read(it.client, "/console/session?id=s", lambda x: x[-1]["type"] == "details")
+        assert "News." in str(page) and "SECRET" not in str([events, page])
+        assert code(await it.client.get("/sessions/x")) == (404, "session_not_found")

@@ -118,6 +118,8 @@ class _Follower:
             async for event, changes in updates:
                 if event.type in ("assistant_message", "tool_result"):
                     self._takeovers = 0
+                elif event.type == "session_updated":
+                    await thread.access.info(thread.session.id)  # New metadata may hide the session from this caller.
                 if self._has_begun:
                     await self._show_changes(self._order.let_pass(changes))
                     await self._show(self._view.state(event.state) if event.type == "state_changed" else ())
@@ -169,7 +171,7 @@ class _Follower:
             raise RuntimeClosed
         with suppress(NothingToResume):  # Another worker was first.
             session = await thread.access.session_to_change(thread.session.id)
-            await conversation.resume(session, **thread.access.as_answerer)
+            await conversation.resume(session, **thread.access.as_sender)
 
     async def _show_descendants(self, children: list[str] | None = None, *, with_waiting: bool = False) -> None:
         """The root's log has a descendant's waits, but only the descendant's has what became of those calls.

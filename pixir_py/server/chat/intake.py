@@ -149,7 +149,7 @@ class Prompter:
         if thread.has_just_failed(exchange):
             session = await thread.access.session_to_change(thread.session.id)
             with suppress(NothingToResume):  # That, or `busy`, means that a repeat of this request was first.
-                await conversation.retry(session, **thread.access.as_answerer)
+                await conversation.retry(session, **thread.access.as_sender)
             return (await thread.catch_up()).exchanges()[-1].turn
         content = _Content(prompt.text, prompt.images, prompt.files)
         return await self._replace(prompt, Origin.of(prompt).message_id, attempt, content)

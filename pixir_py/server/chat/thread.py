@@ -16,6 +16,7 @@ from ...aio import conversation
 from ..access import Access
 from ..responses import dumps
 from ..routing import Json
+from ..streams import find_newest
 
 _EVENTS_PER_READ = 64
 _REQUEST_ID = re.compile(r"chat:(\w{8}):(\w{8}):(.*)", re.DOTALL)
@@ -137,13 +138,8 @@ class Thread:
 
     async def read_log_backwards(self, is_last: Callable[[Event], bool]) -> Event | None:
         """Give `is_last` each stored event, the newest first, and return the one for which it holds."""
-        before_first = self._info.first - 1 if self._info else 0
-        for end in range(self.transcript.seq, before_first, -_EVENTS_PER_READ):
-            after = max(end - _EVENTS_PER_READ, before_first)
-            page = await conversation.read_log(self.session, after=after, limit=end - after)
-            if found := next(filter(is_last, reversed(page)), None):
-                return found
-        return None
+        first = self._info.first if self._info else 1
+        return await find_newest(self.session, first, self.transcript.seq, lambda x: x if is_last(x) else None)
 
     def exchanges(self) -> list[Exchange]:
         """A steering prompt is part of its turn's answer, since a stream can carry only one answer."""

@@ -10,24 +10,11 @@ from typing import Any
 
 from attrs import asdict
 
-from ... import (
-    CorruptLog,
-    File,
-    Image,
-    LogTruncated,
-    Outgoing,
-    Runtime,
-    Session,
-    SessionInfo,
-    SessionNotFound,
-    Transcript,
-    UnsupportedVersion,
-    Wait,
-    events,
-)
+from ... import File, Image, Outgoing, Runtime, Session, SessionInfo, Transcript, Wait, events
 from ...aio import conversation
 from ...providers import Request
 from ..routing import Json
+from .lookups import UNREADABLE
 
 Entry = Transcript.Entry
 MayEnd = Callable[[Wait], bool]
@@ -211,7 +198,7 @@ async def title_of(runtime: Runtime, info: SessionInfo) -> str:
     if (title := _known.get(key := (info.log, info.first))) is None:
         try:
             title = await _first_prompt(Session(runtime, info.id), info.first)
-        except (CorruptLog, LogTruncated, SessionNotFound, UnsupportedVersion):
+        except UNREADABLE:
             return ""  # Opening the session will say what is wrong with it.
         if title or info.seq - info.first >= _EVENTS[-1]:
             _known[key] = title

@@ -130,15 +130,8 @@ async def stream(access: Access, filters: Filters, write: WriteJson) -> None:
 
 async def _inbox(access: Access) -> Json:
     """The waits that the caller may end, oldest first. Those meant for a person come before the likes of webhooks."""
-    if access.sees_all and access.caller.may_review is True:  # Then no root need be read to know that.
-        found = [
-            x
-            for x in await conversation.pending_waits(access.runtime)
-            if x.kind == "review" or access.may_answer(x.tool)
-        ]
-    else:
-        found = [x for x, root in await access.across_sessions(conversation.pending_waits) if access.may_end(x, root)]
-    shown, roots = sorted(found, key=lambda wait: (not _is_for_person(wait), wait.requested))[:INBOX], {}
+    found = await access.waits()
+    shown, roots = sorted(found, key=lambda wait: not _is_for_person(wait))[:INBOX], {}
     for id in {wait.session_id for wait in shown}:
         with suppress(SessionNotFound):
             roots[id] = await forms.row(access.runtime, await access.root(id))

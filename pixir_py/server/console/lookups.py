@@ -19,27 +19,19 @@ from ... import (
     UnsupportedVersion,
     events,
 )
-from ...aio import conversation
 from ..routing import Json
+from ..streams import find_newest
 
 T = TypeVar("T")
 
-_FIRST_READ, _LARGEST_READ = 8, 256
+UNREADABLE = CorruptLog, LogTruncated, SessionNotFound, UnsupportedVersion
 _CHARS_BEFORE, _CHARS_AFTER = 24, 90
 
 
 async def _newest(runtime: Runtime, info: SessionInfo, find: Callable[[Event], T | None]) -> T | None:
     """What `find` gives for the newest event that it has an answer for. `None` too if the log cannot be read."""
-    end, size = info.seq, _FIRST_READ
-    with suppress(CorruptLog, LogTruncated, SessionNotFound, UnsupportedVersion):
-        while end >= info.first:
-            after = max(info.first - 1, end - size)
-            for event in reversed(
-                await conversation.read_log(Session(runtime, info.id), after=after, limit=end - after)
-            ):
-                if (found := find(event)) is not None:
-                    return found
-            end, size = after, min(4 * size, _LARGEST_READ)
+    with suppress(*UNREADABLE):
+        return await find_newest(Session(runtime, info.id), info.first, info.seq, find)
     return None
 
 

@@ -7,7 +7,6 @@ from functools import cache, partial
 from importlib.resources import files
 from importlib.resources.abc import Traversable
 from typing import Literal
-from urllib.parse import quote
 
 import anyio
 from starlette.requests import HTTPConnection
@@ -23,6 +22,7 @@ from ..responses import (
     Refused,
     WriteJson,
     as_body,
+    as_download,
     dumps,
     error_body,
     reply,
@@ -181,5 +181,4 @@ async def _export(access: Access, wanted: _Export) -> Response:
     if wanted.format == "jsonl" and not access.caller.everything:
         raise Refused("forbidden", "The whole log has the application's own settings. Export the messages instead.")
     text = await transfer.export_session(session, wanted.format, instructions=access.caller.everything)
-    name = quote(f"{wanted.id}.{_EXTENSIONS[wanted.format]}", safe="", errors="replace")
-    return Response(text, 200, HEADERS | {"content-disposition": f"attachment; filename*=UTF-8''{name}"}, "text/plain")
+    return Response(text, 200, as_download(f"{wanted.id}.{_EXTENSIONS[wanted.format]}"), "text/plain")

@@ -31,7 +31,7 @@ async def measure(kind, folder, count, lengths):
 
     async def last_page(session, turns=pages.TURNS):
         info = await access.info(session.id)
-        stretch = await pages.Stretch.of(info, await pages.read_back(session, info, info.seq), bool)
+        stretch = await pages.Stretch.of(info, await pages.read_back(session, info, info.seq), bool, True)
         expect(len((await stretch.page())["turns"]), turns, "turns")
 
     async def timed(work):
