@@ -289,12 +289,12 @@ class Access:
             before = page[-1]
         return found[:limit]
 
-    async def requests(self, id: str, turn: int | None) -> list[providers.Request]:
-        """What a model was sent in one turn of a session."""
+    async def requests(self, id: str, turn: int | None, seq: int | None = None) -> list[providers.Request]:
+        """What a model was sent in one turn of a session, or only the request with this `seq`."""
         session = await self.session(id)
         if not self.caller.may_see_requests:
             raise Refused("forbidden", "You may not see what the model was sent.")
-        return await conversation.requests(session, turn)
+        return await conversation.requests(session, turn, seq=seq)
 
     async def undelivered(self, session_id: str | None = None) -> list[Outgoing]:
         """What the sessions that the caller sees still owe. Without `may_operate`, nothing."""

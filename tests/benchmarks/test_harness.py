@@ -12,6 +12,7 @@ from . import chart, compare, jobs
 from .__main__ import NAMES
 from .targets import judge
 from .workloads import (
+    console,
     delays,
     fanout,
     feed,
@@ -116,3 +117,9 @@ def test_the_workloads_on_large_stores_pass_their_own_checks(tmp_path):
     for workload in feed, search:
         rows, targets = workload.run(tmp_path, sizes=(12, 13), rounds=1)
         assert rows[0][1:] == [12, 13] and all(one["value"] > 0 for one in targets)
+
+
+@pytest.mark.slow
+def test_the_consoles_workload_passes_its_own_checks(tmp_path):
+    rows, _ = console.run(tmp_path, count=51, lengths=(22, 23))
+    assert rows[-1][0] == "opening a workflow of 46 steps"

@@ -169,11 +169,9 @@ async def _about_wait(access: Access, wanted: _Wait) -> Json:
 
 
 async def _request(access: Access, wanted: _Request) -> Json:
-    """The public route gives all of a turn's requests, each with the whole history."""
-    for request in await access.requests(wanted.id, wanted.turn):
-        if request.seq == wanted.seq:
-            return forms.request(request)
-    raise Refused("not_found", "That request was not recorded.")
+    if not (found := await access.requests(wanted.id, wanted.turn, wanted.seq)):
+        raise Refused("not_found", "That request was not recorded.")
+    return forms.request(found[0])
 
 
 async def _export(access: Access, wanted: _Export) -> Response:
