@@ -1,35 +1,31 @@
 """Copies of frozen values: with some fields changed, or sharing nothing mutable with the original."""
 
 import functools
-from collections.abc import Callable
-from operator import attrgetter, is_
+from operator import is_
 from types import UnionType
 from typing import Any, Literal, TypeVar, Union, get_args, get_origin
 
 import attrs
+from msgspec import Struct
+from msgspec.structs import replace
 
 T = TypeVar("T")
 
-_IMMUTABLE = (str, int, float, bool, type(None), ...)
+_SCALARS = (str, int, float, bool, type(None))
 
 
-def changed(value: T, **changes: object) -> T:
-    """`attrs.evolve` at a third of the cost, since every event needs it. All fields must be `__init__` arguments."""
-    cls: type = value.__class__
-    names, values_of = _fields(cls)
-    return value.__class__(**dict(zip(names, values_of(value), strict=True), **changes))
-
-
-@functools.cache
-def _fields(cls: type) -> tuple[list[str], Callable[[object], tuple[object, ...]]]:
-    names = [field.name for field in attrs.fields(cls)]
-    return names, attrgetter(*names)
+def changed(value: T, **changes: Any) -> T:
+    """A copy of a struct or of an attrs value, with these fields replaced."""
+    held: Any = value
+    return replace(held, **changes) if isinstance(held, Struct) else attrs.evolve(held, **changes)  # type: ignore[return-value]
 
 
 def detached(value: T) -> T:
     """A deep copy of JSON or of frozen attrs values, safe to give to users' code. Immutable parts are shared."""
     old: Any = value
     new: Any
+    if isinstance(old, _SCALARS):
+        return value
     if isinstance(old, dict):
         new = {key: detached(item) for key, item in old.items()} if old else {}
     elif isinstance(old, list):
@@ -42,7 +38,7 @@ def detached(value: T) -> T:
         for name in _fields_to_visit(old.__class__):
             if (part := getattr(old, name)) is not None and (copy := detached(part)) is not part:
                 changes[name] = copy
-        new = attrs.evolve(old, **changes) if changes else old
+        new = changed(old, **changes) if changes else old
     return new  # type: ignore[no-any-return]
 
 
@@ -53,7 +49,7 @@ def _fields_to_visit(cls: type) -> tuple[str, ...]:
 
 def _may_change(hint: Any) -> bool:
     """Whether a value of this type can hold something mutable."""
-    if hint in _IMMUTABLE or get_origin(hint) is Literal:
+    if hint in (*_SCALARS, ...) or get_origin(hint) is Literal:
         return False
     if get_origin(hint) in (tuple, Union, UnionType):
         return any(map(_may_change, get_args(hint)))

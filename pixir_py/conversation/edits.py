@@ -72,7 +72,7 @@ async def set_history(session: Session, messages: Iterable[AnyMessage]) -> None:
     named = ((f"Message {index}", given) for index, given in enumerate(messages))
     mended = history.mend(((name, _as_message(given, name)) for name, given in named), limit)
     mended = await _screened(session, mended)
-    await edit(session, lambda tx: history.replace(tx, mended))
+    await edit(session, lambda tx: history.replace_all(tx, mended))
 
 
 async def truncate_history(session: Session, keep_last: int) -> None:

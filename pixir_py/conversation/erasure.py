@@ -7,6 +7,7 @@ from datetime import timedelta
 from typing import Any, get_args
 
 from attrs import evolve
+from msgspec.structs import replace
 
 from .._util.concurrency import for_each
 from ..core import snapshots, validate
@@ -45,7 +46,9 @@ async def vacuum(session: Session) -> None:
     def plan(tx: Transaction) -> None:
         snapshot = snapshots.take(tx.state, vacuum=True)
         owners = {wait: owner for wait, owner in snapshot.wait_owners.items() if owner not in gone}
-        tx.add(evolve(snapshot, child_ids=tuple(id for id in snapshot.child_ids if id not in gone), wait_owners=owners))
+        tx.add(
+            replace(snapshot, child_ids=tuple(id for id in snapshot.child_ids if id not in gone), wait_owners=owners)
+        )
         tx.deletions += finished
 
     await edit(session, plan)

@@ -10,7 +10,7 @@ from ..core.records import Memory
 from ..core.transaction import Transaction
 from ..runtime.agent import Agent
 from ..runtime.lifecycle import Runtime
-from ..runtime.memory import session_memories
+from ..runtime.memory import memories_in, session_memories
 from ..runtime.worker import new_id
 from .handle import Session, check_id, commit, runtime_of, screen, state_of, worker_of
 
@@ -53,8 +53,7 @@ async def memories(
     """Memories, newest first: a session's own and its namespace's, or, for a runtime, those of one namespace."""
     runtime, place, found = await _locate(source, agent, namespace)
     if place:
-        for captured in (False, True):
-            found += await worker_of(runtime).store.list_memories(*place, None, captured=captured)
+        found += await memories_in(worker_of(runtime).store, *place)
     return sorted(found, key=lambda memory: memory.created, reverse=True)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, get_args
 
-from attrs import evolve
+from msgspec.structs import replace
 
 from .._util.copies import detached
 from ..core import agent_messages, app_state, timers, validate
@@ -130,15 +130,15 @@ async def _with_agent(worker: Worker, event: SessionCreated) -> SessionCreated:
     name = event.agent or next(iter(agents.listed), "")
     if not (name or agents.agent_for):
         raise UnknownAgent("This runtime has no agent for a new session. Pass one to open_runtime.")
-    state = State(created=evolve(event, agent=name), updated=event.time)
+    state = State(created=replace(event, agent=name), updated=event.time)
     agent = await agents.find_to_start(state.info(), worker.callbacks)
     found = Agents(name or agent.name, agent)
     if event.title and found.screen_input:
         title = await screening.screen(
             TurnConfig(worker, found, state, Options(), LiveValues()), state, "on_input", event.title
         )
-        event = evolve(event, title=title[: worker.limits.id_chars])
-    return evolve(event, agent=found.name, screened=found.screen_input, outbox=found.outbox or None)
+        event = replace(event, title=title[: worker.limits.id_chars])
+    return replace(event, agent=found.name, screened=found.screen_input, outbox=found.outbox or None)
 
 
 async def stop(session: Session) -> None:
@@ -238,7 +238,7 @@ async def fork(session: Session, *, at: int | None = None, id: str | None = None
         state = await _state_at(session, state, max(at, 1))
     calls = state.turn.calls.values() if state.turn else ()
     results = [call.result or _stand_in(call) for call in calls if not call.step]
-    created = evolve(
+    created = replace(
         state.created,
         session_id=fork_id,
         time=time.time(),
@@ -309,7 +309,7 @@ def with_past(
     updated: float | None,
 ) -> Transaction:
     """The first events of a session that has a history, and no parent."""
-    tx = Transaction.creating(evolve(created, seq=1, log=new_id(size=8), spawn=None), worker=worker.id)
+    tx = Transaction.creating(replace(created, seq=1, log=new_id(size=8), spawn=None), worker=worker.id)
     tx.now = created.time if updated is None else updated
     tx.add(e.HistoryEdited(messages=tuple(messages)), *([e.SummarySet(summary=summary)] if summary else []), *more)
     return tx

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING
 
-from attrs import evolve
+from msgspec.structs import replace
 
 from ..core import validate
 from ..core.errors import InvalidInput
@@ -42,7 +42,7 @@ async def transcript(session: Session, *, turns: int | None = None) -> Transcrip
         for event in reversed(page):
             if started != turns:
                 # Only the newest state is wanted, and each may be large.
-                events.append(evolve(event, state={}) if event.type == "state_changed" else event)
+                events.append(replace(event, state={}) if event.type == "state_changed" else event)
                 started += event.type == "turn_started"
     loaded = Transcript._of_log_end(events[::-1], state)
     if orphaned:

@@ -128,7 +128,7 @@ async def _screened(session: Session, submit: commands.Submit) -> commands.Submi
     config = TurnConfig(worker, agents, state, prompt.options, submit.live)
     text, options = await screen_turn(config, state, prompt.prompt, prompt.options)
     files = tuple([await screen_file(config, state, file) for file in prompt.files])
-    return replace(submit, prompt=evolve(prompt, prompt=text, files=files, options=options), screened_for=name)
+    return replace(submit, prompt=replace(prompt, prompt=text, files=files, options=options), screened_for=name)
 
 
 async def run(
@@ -204,7 +204,7 @@ async def retry(session: Session, **options: Unpack[TurnOptions]) -> Receipt:
     worker = worker_of(runtime_of(session))
     stored, live = turn_options(options, worker.limits)
     event = TurnStarted(prompt="", retry=True, input_id=new_id(size=6), worker=worker.id, options=stored)
-    return await ask(session, commands.Retry(evolve(event, traceparent=live.traceparent), live))
+    return await ask(session, commands.Retry(replace(event, traceparent=live.traceparent), live))
 
 
 async def pending_inputs(session: Session) -> list[PendingInput]:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, TypeAlias
 
 import trio
 from attrs import evolve, field, frozen
+from msgspec.structs import replace
 
 from .._util.alarms import Alarm
 from ..core import events as e
@@ -28,8 +29,9 @@ from ..core.state import State
 from ..runtime.bus import Topic
 from ..runtime.callbacks import lend_thread_slot
 from ..runtime.lifecycle import registry_of
+from ..runtime.registry import Registry
 from ..runtime.subscription import Subscription
-from ..runtime.task import View
+from ..runtime.task import SessionTask, View
 from ..tools.results import value_of
 from ..tools.schemas import AnswerType, answer_type, parse_json
 from .handle import Session, runtime_of, state_of, view_of, worker_of
@@ -150,15 +152,15 @@ async def wait(
 
     If another worker was given the turn's `output`, pass it here too, or the value is plain JSON.
     """
-    worker = worker_of(runtime_of(session))
+    registry = registry_of(runtime_of(session))
     check_waiting(on_event, idle_timeout)
     if turn is not None and (isinstance(turn, bool) or not isinstance(turn, int)):
         validate.number(turn, "turn", least=1, whole=True)
 
     wanted = None if output is None else answer_type(output)
 
-    with worker.bus.listening(session.id), lend_thread_slot():
-        state, topic, _ = await _look(session, turn)
+    with registry.worker.bus.listening(session.id), lend_thread_slot():
+        state, topic, _ = await _look(session, registry.tasks.get(session.id), turn)
         count = state.turns
         number = count if turn is None else turn
         if not 1 <= number <= count:
@@ -166,7 +168,7 @@ async def wait(
             raise NoTurn(f"Session {session.id!r} has {found}.")
         if state.seq_of_turn(number) < state.first:
             raise vacuumed(session.id, state.first)
-        waiter = _Waiter(session, state, topic, number, math.inf if idle_timeout is None else idle_timeout)
+        waiter = _Waiter(session, registry, state, topic, number, math.inf if idle_timeout is None else idle_timeout)
         with closing(waiter.alarm):
             status = await waiter.follow(on_event)
     if wanted is None and is_typed(waiter.events):
@@ -187,7 +189,7 @@ async def _value_of_call(session: Session, events: list[e.Event], output: Answer
     """The result of a turn that is a call: as `output`, or as its tool's type if this worker has that tool."""
     result = next(event for event in reversed(events) if event.type == "tool_result")
     if result.whole:
-        result = evolve(result, text=await tool_result(session, result.call_id))
+        result = replace(result, text=await tool_result(session, result.call_id))
     wanted = output.value_type if output else None
     if output is None:
         with suppress(UnknownAgent, AgentForFailed):
@@ -233,9 +235,8 @@ async def _output_of(session: Session, events: list[e.Event]) -> AnswerType | No
     return None
 
 
-async def _look(session: Session, turn: int | None) -> View:
+async def _look(session: Session, task: SessionTask | None, turn: int | None) -> View:
     """The session's view. For a turn that runs here, skip the mailbox, so that the wait starts before the reply."""
-    task = registry_of(session.runtime).tasks.get(session.id)
     if task and (view := task.running_view) and (state := view.state).turn and not view.topic.notice:
         if (turn == state.turn.number and task.is_current) or task.peek():  # anything newer will reach us on the bus
             await trio.lowlevel.checkpoint_if_cancelled()
@@ -249,9 +250,11 @@ async def _look(session: Session, turn: int | None) -> View:
 class _Waiter:
     """Reads a session's events until one turn stops."""
 
-    def __init__(self, session: Session, state: State, topic: Topic, number: int, idle_timeout: float) -> None:
+    def __init__(
+        self, session: Session, registry: Registry, state: State, topic: Topic, number: int, idle_timeout: float
+    ) -> None:
         self._session, self._topic, self._number, self._idle_timeout = session, topic, number, idle_timeout
-        self._worker, self._registry = worker_of(session.runtime), registry_of(session.runtime)
+        self._worker, self._registry = registry.worker, registry
         self._subscription = Subscription(topic, self._worker.store, state.seq_of_turn(number) - 1)
         self.alarm = Alarm(self._worker.alarms, topic.wake_readers)
         self._agent = state.created.agent

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from typing import Any, TypeVar, Unpack
 
 import trio
-from attrs import evolve
+from msgspec.structs import replace
 
 from .._util import jsonio
 from ..core import codec, results, validate, waits
@@ -123,11 +123,11 @@ async def _screened_decision(
     """The decision with its note and the reviewer's arguments, as the hooks and the tool's type leave them."""
     review, config = waits.find(state, "review", decision.review_id), await input_hooks(holder, state, live)
     if config and decision.note:
-        decision = evolve(decision, note=await screen(config, state, "on_input", decision.note) or None)
+        decision = replace(decision, note=await screen(config, state, "on_input", decision.note) or None)
     if given is None:
         return decision
     passed = await screen_strings(config, state, given) if config else given
-    decision = evolve(decision, edited_arguments=passed, digest=waits.digest(passed))
+    decision = replace(decision, edited_arguments=passed, digest=waits.digest(passed))
     if review is None:  # a repeat, which is not stored
         return decision
     # The values that the reviewer left alone are the model's, which have passed their own hooks.
@@ -142,8 +142,10 @@ async def _screened_decision(
         hooked = await screen(config, state, "on_call", call, call)
         edited = _checked(tool, review, hooked.parse())
         if hooked != call:
-            decision = evolve(decision, digest=waits.REWRITTEN)
-    return evolve(decision, edited_arguments=None if waits.digest(edited) == waits.digest(review.arguments) else edited)
+            decision = replace(decision, digest=waits.REWRITTEN)
+    return replace(
+        decision, edited_arguments=None if waits.digest(edited) == waits.digest(review.arguments) else edited
+    )
 
 
 async def _tool_of(holder: Session, state: State, config: TurnConfig, call: ToolCall) -> Tool[..., Any] | None:
@@ -213,13 +215,13 @@ async def _with_text(
     config = await config_for_hooks(worker_of(holder.runtime), state, _for_hooks(live, state), required=screened)
     tool = await _tool_of(holder, state, config, call) if config else None
     raw, is_json = (str(given.identity), False) if resolution.is_error else given.text_for(wait, tool)
-    resolution = evolve(resolution, text=raw, is_json=is_json)
+    resolution = replace(resolution, text=raw, is_json=is_json)
     if config is None:
         return resolution
     text = await screen(config, state, "on_input", raw, call) if tool is None or tool._asks_person else raw
     text, is_error = await screen_result(config, state, call, text, resolution.is_error)
     digest = resolution.digest if text == raw else await _digest(text, not is_error)
-    return evolve(resolution, text=text, is_error=is_error, images=() if is_error else given.images, digest=digest)
+    return replace(resolution, text=text, is_error=is_error, images=() if is_error else given.images, digest=digest)
 
 
 def _for_hooks(live: LiveValues, state: State) -> LiveValues:
@@ -293,7 +295,7 @@ async def schedule(
     state = await state_of(session)
     if config := await input_hooks(session, state, needs_tools=stored.call is not None):
         prompt, stored = await screen_turn(config, state, timer.prompt, stored)
-    timer = evolve(
+    timer = replace(
         timer, prompt=validate.text(prompt, "timer's prompt", limits.timer_chars, "timer_chars"), options=stored
     )
     return await commit(session, lambda tx: core.set_timer(tx, timer, limits.timers))

@@ -12,8 +12,10 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
 from attrs import evolve
+from msgspec.structs import replace
 
 from .._util import jsonio
+from .._util.copies import changed
 from .events import DurableEvent, StateChanged, StatePatch
 from .files import File, Image
 from .messages import Stored
@@ -48,7 +50,9 @@ def split(event: DurableEvent, blobs: dict[str, bytes]) -> DurableEvent:
     if isinstance(event, StateChanged) and (patch := event._patch):
         if patch.changes is None:
             blobs[patch.blob] = jsonio.dumps(event.state)
-        return evolve(event, state={}, _patch=evolve(patch, base=None))
+        return replace(event, state={}, _patch=evolve(patch, base=None))
+    if not has_attachments(event):
+        return event
 
     def take_out(one: Attachment) -> Attachment:
         if one.base64 and one.id not in blobs:
@@ -88,7 +92,7 @@ def join(events: list[DurableEvent], blobs: Mapping[str, bytes]) -> list[Durable
         if isinstance(event, StateChanged) and (patch := event._patch):
             base = content(patch.blob, jsonio.loads)
             state = _patched(base, patch.changes) if patch.changes else base
-            return evolve(event, state=state, _patch=evolve(patch, base=base))
+            return replace(event, state=state, _patch=evolve(patch, base=base))
         return _map(event, put_back)
 
     return list(map(whole, events))
@@ -112,7 +116,7 @@ def _map(value: T, change: Callable[[Attachment], Attachment]) -> T:
         return value
     own = {name: tuple(map(change, getattr(held, name))) for name in _KINDS if hasattr(held, name)}
     lists = {name: tuple(_map(x, change) for x in getattr(held, name)) for name in _HOLDERS if hasattr(held, name)}
-    return evolve(held, **own, **lists)  # type: ignore[no-any-return]
+    return changed(held, **own, **lists)  # type: ignore[no-any-return]
 
 
 def share_attachments(
@@ -132,12 +136,12 @@ def share_attachments(
 def _map_stored(value: T, change: Callable[[Stored], Stored]) -> T:
     held: Any = value
     if getattr(held, "whole", None):
-        held = evolve(held, whole=change(held.whole))
+        held = changed(held, whole=change(held.whole))
     if getattr(held, "_sent", None):
-        held = evolve(held, _sent=tuple(map(change, held._sent)))
+        held = changed(held, _sent=tuple(map(change, held._sent)))
     for name in ("messages", "agent_messages") if hasattr(held, "messages") else ():
         if any(message.whole for message in getattr(held, name, ())):
-            held = evolve(held, **{name: tuple(_map_stored(message, change) for message in getattr(held, name))})
+            held = changed(held, **{name: tuple(_map_stored(message, change) for message in getattr(held, name))})
     return held  # type: ignore[no-any-return]
 
 
@@ -182,13 +186,13 @@ def state_changed(state: dict[str, Any], last: StatePatch | None) -> StateChange
 def _difference(old: Any, new: Any) -> dict[str, Any]:
     """What `_patched` needs to make `new` of `old`. Unlike JSON Patch it can be applied without a deep copy."""
     if isinstance(old, list) and isinstance(new, list):
-        changed = {str(i): _difference(a, b) for i, (a, b) in enumerate(zip(old, new, strict=False)) if _differ(a, b)}
-        return {"change": changed, "length": len(new), "add": new[len(old) :]}
+        items = {str(i): _difference(a, b) for i, (a, b) in enumerate(zip(old, new, strict=False)) if _differ(a, b)}
+        return {"change": items, "length": len(new), "add": new[len(old) :]}
     if isinstance(old, dict) and isinstance(new, dict):
         kept = [key for key in old if key in new]
         if kept == list(new)[: len(kept)]:  # else the keys have another order
-            changed = {k: _difference(old.get(k), x) for k, x in new.items() if k not in old or _differ(old[k], x)}
-            return {"change": changed, "remove": [key for key in old if key not in new]}
+            items = {k: _difference(old.get(k), x) for k, x in new.items() if k not in old or _differ(old[k], x)}
+            return {"change": items, "remove": [key for key in old if key not in new]}
     return {"value": new}
 
 

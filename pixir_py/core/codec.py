@@ -7,6 +7,7 @@ import attrs
 from cattrs import Converter, override, transform_error
 from cattrs.fns import identity
 from cattrs.gen import make_dict_unstructure_fn
+from msgspec.structs import replace
 
 from .._util import jsonio
 from .blobs import split
@@ -55,7 +56,7 @@ def encode_event(event: DurableEvent, append_id: str, blobs: dict[str, bytes] | 
     if blobs is not None:
         event = split(event, blobs)
     elif isinstance(event, StateChanged):
-        event = attrs.evolve(event, _patch=None)
+        event = replace(event, _patch=None)
     fields = _converter.unstructure(event)
     del fields["session_id"]
     return jsonio.dumps({"v": VERSION, "type": event.type, **fields, "append": append_id})
@@ -98,7 +99,12 @@ def _upgraded(fields: dict[str, Any]) -> dict[str, Any]:
 
 def encode(value: object) -> bytes:
     """The stored form of a value that is no event, such as a `SessionInfo`. Its readers ignore unknown fields."""
-    return jsonio.dumps({"v": 1, **_converter.unstructure(value)})
+    return jsonio.dumps(fields_of(value))
+
+
+def fields_of(value: object) -> dict[str, Any]:
+    """What `encode` writes as JSON."""
+    return {"v": 1, **_converter.unstructure(value)}
 
 
 def decode(record: bytes | str, cls: type[T], place: str) -> T:

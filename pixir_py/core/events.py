@@ -1,11 +1,12 @@
 """Everything that can happen in a session. docs/events.md describes each type and its stored form."""
 
+from functools import cache
 from typing import Any, ClassVar, Literal
 
-from attrs import field, fields, frozen, has
+from attrs import NOTHING, Factory, field, fields, frozen, has, make_class
 from cattrs import Converter
 from cattrs.gen import make_dict_unstructure_fn, override
-from msgspec import Struct, structs
+from msgspec import NODEFAULT, Struct, structs
 
 from .files import File, Image
 from .hosted import Citation, HostedCall
@@ -22,9 +23,27 @@ def _without_private_fields(cls: type) -> Any:
     return make_dict_unstructure_fn(cls, _plain, **private)
 
 
-@frozen(kw_only=True)
-class BaseEvent:
-    """The fields of every event."""
+class _AttrsFields:
+    """A struct's fields as attrs describes them, so that `attrs.evolve`, `attrs.asdict` and cattrs take it."""
+
+    def __get__(self, _: object, cls: type[Struct]) -> Any:
+        return self._of(cls)
+
+    @staticmethod
+    @cache
+    def _of(struct: type[Struct]) -> Any:
+        described = {x.name: field(type=x.type, alias=x.name, default=_default_of(x)) for x in structs.fields(struct)}
+        return fields(make_class(struct.__name__, described, kw_only=True, init=False, repr=False, eq=False))
+
+
+def _default_of(x: structs.FieldInfo) -> Any:
+    return NOTHING if x.required else Factory(x.default_factory) if x.default is NODEFAULT else x.default
+
+
+class BaseEvent(Struct, frozen=True, kw_only=True, repr_omit_defaults=True):
+    """The fields of every event. Events are msgspec structs, which cost far less to define, make and copy."""
+
+    __attrs_attrs__: ClassVar[Any] = _AttrsFields()
 
     session_id: str = ""
     turn: int | None = None
@@ -38,11 +57,10 @@ class BaseEvent:
         return {"type": self.type, **_plain.unstructure(self)}  # type: ignore[attr-defined]
 
 
-@frozen(kw_only=True)
-class _AfterRequests(BaseEvent):
+class _AfterRequests(BaseEvent, frozen=True, kw_only=True):
     """An event that may be the outcome of model requests."""
 
-    _sent: tuple[Stored, ...] = field(default=(), repr=False, eq=False, alias="_sent")
+    _sent: tuple[Stored, ...] = ()
     """What `requests` needs to rebuild each. A reply has none if that is the same as for the reply before it."""
 
 
@@ -79,8 +97,7 @@ class FileNote:
 # Waits: calls that stay open until a decision or a result comes from outside
 
 
-@frozen(kw_only=True)
-class ReviewRequested(BaseEvent):
+class ReviewRequested(BaseEvent, frozen=True, kw_only=True):
     """A call needs a decision."""
 
     type: ClassVar[Literal["review_requested"]] = "review_requested"
@@ -94,16 +111,14 @@ class ReviewRequested(BaseEvent):
     """A hook changed the arguments."""
 
 
-@frozen(kw_only=True)
-class ReviewParked(BaseEvent):
+class ReviewParked(BaseEvent, frozen=True, kw_only=True):
     """No asker will decide this review, so it waits for `decide`."""
 
     type: ClassVar[Literal["review_parked"]] = "review_parked"
     review_id: str
 
 
-@frozen(kw_only=True)
-class ReviewDecided(BaseEvent):
+class ReviewDecided(BaseEvent, frozen=True, kw_only=True):
     """A review was approved or denied."""
 
     type: ClassVar[Literal["review_decided"]] = "review_decided"
@@ -113,11 +128,10 @@ class ReviewDecided(BaseEvent):
     by: str | None = None
     edited_arguments: dict[str, Any] | None = None
     """What the reviewer approved, if that is not what the model asked for."""
-    digest: str | None = field(default=None, repr=False)
+    digest: str | None = None
 
 
-@frozen(kw_only=True)
-class ResultRequested(BaseEvent):
+class ResultRequested(BaseEvent, frozen=True, kw_only=True):
     """A deferred call may be given its result from now on. This is stored before its function runs."""
 
     type: ClassVar[Literal["result_requested"]] = "result_requested"
@@ -130,16 +144,14 @@ class ResultRequested(BaseEvent):
     """A hook must see the result, so only a runtime that has the agent may resolve it."""
 
 
-@frozen(kw_only=True)
-class ToolDeferred(BaseEvent):
+class ToolDeferred(BaseEvent, frozen=True, kw_only=True):
     """A deferred call's function is over, and the call waits for its result."""
 
     type: ClassVar[Literal["tool_deferred"]] = "tool_deferred"
     call_id: str
 
 
-@frozen(kw_only=True)
-class ResultResolved(BaseEvent):
+class ResultResolved(BaseEvent, frozen=True, kw_only=True):
     """A deferred call was given its result, or its time ran out. A `tool_result` follows."""
 
     type: ClassVar[Literal["result_resolved"]] = "result_resolved"
@@ -151,7 +163,7 @@ class ResultResolved(BaseEvent):
     is_json: bool = False
     images: tuple[Image, ...] = ()
     whole: Stored | None = None
-    digest: str | None = field(default=None, repr=False)
+    digest: str | None = None
 
 
 WaitEvent = ReviewRequested | ReviewParked | ReviewDecided | ResultRequested | ToolDeferred | ResultResolved
@@ -160,8 +172,7 @@ WaitEvent = ReviewRequested | ReviewParked | ReviewDecided | ResultRequested | T
 # Timers
 
 
-@frozen(kw_only=True)
-class TimerSet(BaseEvent):
+class TimerSet(BaseEvent, frozen=True, kw_only=True):
     """A timer was set, in place of any of that name."""
 
     type: ClassVar[Literal["timer_set"]] = "timer_set"
@@ -176,16 +187,14 @@ class TimerSet(BaseEvent):
     """The `input_id` of the prompt that it last queued."""
 
 
-@frozen(kw_only=True)
-class TimerCancelled(BaseEvent):
+class TimerCancelled(BaseEvent, frozen=True, kw_only=True):
     """A timer was removed before it was due."""
 
     type: ClassVar[Literal["timer_cancelled"]] = "timer_cancelled"
     name: str
 
 
-@frozen(kw_only=True)
-class TimerFired(BaseEvent):
+class TimerFired(BaseEvent, frozen=True, kw_only=True):
     """A timer fell due. Its prompt follows in the same append, unless the tick was skipped."""
 
     type: ClassVar[Literal["timer_fired"]] = "timer_fired"
@@ -260,8 +269,7 @@ class Child:
     needs_room: bool = field(default=False, repr=False)
 
 
-@frozen(kw_only=True)
-class Delegated(BaseEvent):
+class Delegated(BaseEvent, frozen=True, kw_only=True):
     """A call's result is to come from these children. `many`: it is a list of their answers."""
 
     type: ClassVar[Literal["delegated"]] = "delegated"
@@ -270,17 +278,16 @@ class Delegated(BaseEvent):
     many: bool = False
     budget: Budget | None = None
     """The most that the turn, with its children, may spend."""
-    made: bool = field(default=True, repr=False)
+    made: bool = True
     """Their sessions were made in the same commit. If not, `children_started` says when they were."""
-    session_budget: Budget | None = field(default=None, repr=False)
+    session_budget: Budget | None = None
     background: bool = False
     """The call has its result at once. Each child's answer comes later, as a message."""
-    options: Options = field(default=Options(), repr=False)
+    options: Options = Options()
     """For the turn that reads those messages."""
 
 
-@frozen(kw_only=True)
-class ChildrenAwaited(BaseEvent):
+class ChildrenAwaited(BaseEvent, frozen=True, kw_only=True):
     """A call gets its result when these background children have ended."""
 
     type: ClassVar[Literal["children_awaited"]] = "children_awaited"
@@ -288,16 +295,14 @@ class ChildrenAwaited(BaseEvent):
     children: tuple[str, ...]
 
 
-@frozen(kw_only=True)
-class ChildStopped(BaseEvent):
+class ChildStopped(BaseEvent, frozen=True, kw_only=True):
     """A background child is no longer wanted. It is interrupted, and its answer is not delivered."""
 
     type: ClassVar[Literal["child_stopped"]] = "child_stopped"
     child: str
 
 
-@frozen(kw_only=True)
-class AnswerScreened(BaseEvent):
+class AnswerScreened(BaseEvent, frozen=True, kw_only=True):
     """In a background child: its answer as its parent is to get it, after the hooks."""
 
     type: ClassVar[Literal["answer_screened"]] = "answer_screened"
@@ -305,8 +310,7 @@ class AnswerScreened(BaseEvent):
     is_error: bool = False
 
 
-@frozen(kw_only=True)
-class MessageReceived(BaseEvent):
+class MessageReceived(BaseEvent, frozen=True, kw_only=True):
     """A message from another agent waits for a turn to read it. `call_id` is the call that caused it."""
 
     type: ClassVar[Literal["message_received"]] = "message_received"
@@ -320,24 +324,21 @@ class MessageReceived(BaseEvent):
     """Set if `text` is only an excerpt. `tool_result` gives all of it, by the `input_id`."""
 
 
-@frozen(kw_only=True)
-class MessagesHeld(BaseEvent):
+class MessagesHeld(BaseEvent, frozen=True, kw_only=True):
     """The messages that have come stay pending until the next prompt."""
 
     type: ClassVar[Literal["messages_held"]] = "messages_held"
     reason: Literal["wakeups", "stopped"]
 
 
-@frozen(kw_only=True)
-class ChildrenStarted(BaseEvent):
+class ChildrenStarted(BaseEvent, frozen=True, kw_only=True):
     """Each child of the call has its session. Only older logs have it, since `delegated` now makes them."""
 
     type: ClassVar[Literal["children_started"]] = "children_started"
     call_id: str
 
 
-@frozen(kw_only=True)
-class ChildReported(BaseEvent):
+class ChildReported(BaseEvent, frozen=True, kw_only=True):
     """A child's status as of its event `child_seq`. `usage` and `requests` count from its previous report."""
 
     type: ClassVar[Literal["child_reported"]] = "child_reported"
@@ -348,13 +349,13 @@ class ChildReported(BaseEvent):
     """The open waits of the child and its descendants: all of them, or with `ended_waits` only the new ones."""
     ended_waits: tuple[str, ...] | None = None
     """If many are open: the ids of the waits that have ended since the previous report."""
-    parked: tuple[str, ...] = field(default=(), repr=False)
+    parked: tuple[str, ...] = ()
     """The ids of the waits that since the previous report only an answer from outside can end."""
     usage: Usage = NO_USAGE
     requests: int = 0
     permits_wanted: int = 0
     """How many requests the child and its descendants ask to make in all."""
-    estimate: Usage | None = field(default=None, repr=False)
+    estimate: Usage | None = None
     """Under a budget: what one request of its descendants may take, while some are at work."""
     error: TurnError | None = None
     """Why it is hibernated, if it needs other code to go on."""
@@ -362,16 +363,14 @@ class ChildReported(BaseEvent):
     is_error: bool = False
 
 
-@frozen(kw_only=True)
-class ParentNotified(BaseEvent):
+class ParentNotified(BaseEvent, frozen=True, kw_only=True):
     """The parent's log has this child's report as of event `upto`. Only older logs have it."""
 
     type: ClassVar[Literal["parent_notified"]] = "parent_notified"
     upto: int
 
 
-@frozen(kw_only=True)
-class DescendantsCounted(BaseEvent):
+class DescendantsCounted(BaseEvent, frozen=True, kw_only=True):
     """In a root's log: a call anywhere in its tree may start this many children."""
 
     type: ClassVar[Literal["descendants_counted"]] = "descendants_counted"
@@ -379,15 +378,13 @@ class DescendantsCounted(BaseEvent):
     count: int
 
 
-@frozen(kw_only=True)
-class PermitRequested(BaseEvent):
+class PermitRequested(BaseEvent, frozen=True, kw_only=True):
     """In a child under a budget: its next request waits for its parent's permit."""
 
     type: ClassVar[Literal["permit_requested"]] = "permit_requested"
 
 
-@frozen(kw_only=True)
-class PermitGranted(BaseEvent):
+class PermitGranted(BaseEvent, frozen=True, kw_only=True):
     """The budget has room for this child and its descendants to make `total` requests in all."""
 
     type: ClassVar[Literal["permit_granted"]] = "permit_granted"
@@ -395,16 +392,14 @@ class PermitGranted(BaseEvent):
     total: int
 
 
-@frozen(kw_only=True)
-class PermitReceived(BaseEvent):
+class PermitReceived(BaseEvent, frozen=True, kw_only=True):
     """In a child: it and its descendants may make `total` requests in all."""
 
     type: ClassVar[Literal["permit_received"]] = "permit_received"
     total: int
 
 
-@frozen(kw_only=True)
-class HandoffRequested(BaseEvent):
+class HandoffRequested(BaseEvent, frozen=True, kw_only=True):
     """A call asks for another agent. That takes effect when the reply's other calls have their results."""
 
     type: ClassVar[Literal["handoff_requested"]] = "handoff_requested"
@@ -414,8 +409,7 @@ class HandoffRequested(BaseEvent):
     inherit: bool = True
 
 
-@frozen(kw_only=True)
-class AgentChanged(BaseEvent):
+class AgentChanged(BaseEvent, frozen=True, kw_only=True):
     """From the next request on, this agent has the session."""
 
     type: ClassVar[Literal["agent_changed"]] = "agent_changed"
@@ -452,8 +446,7 @@ Pause = Literal["hibernated", "waiting"]
 # The session
 
 
-@frozen(kw_only=True)
-class SessionCreated(BaseEvent):
+class SessionCreated(BaseEvent, frozen=True, kw_only=True):
     """The first event of every log."""
 
     type: ClassVar[Literal["session_created"]] = "session_created"
@@ -461,7 +454,7 @@ class SessionCreated(BaseEvent):
     agent: str
     workspace: str
     instructions: str = ""
-    metadata: dict[str, Any] = field(factory=dict)
+    metadata: dict[str, Any] = {}
     namespace: str | None = None
     title: str = ""
     parent: str | None = None
@@ -473,17 +466,16 @@ class SessionCreated(BaseEvent):
     """The agent that the session, or its tree, began with, if that is another."""
     screened: bool = False
     """An `on_input` hook binds it, so only a runtime that has its agents may store what a person wrote."""
-    seen_files: dict[str, str] = field(factory=dict, repr=False)
+    seen_files: dict[str, str] = {}
     """In a fork or a snapshot: the digest of each workspace file as the model last read or wrote it."""
-    found_tools: tuple[str, ...] = field(default=(), repr=False)
+    found_tools: tuple[str, ...] = ()
     """In a fork or a snapshot: the lazy tools that the model has found, earliest first, and `read_result`."""
     account: str | None = None
     outbox: str | None = None
     """The agent whose `outbox` posts this root's answers, errors and waits."""
 
 
-@frozen(kw_only=True)
-class SessionUpdated(BaseEvent):
+class SessionUpdated(BaseEvent, frozen=True, kw_only=True):
     """A new title, metadata or workspace. Each that is not `None` replaces the old."""
 
     type: ClassVar[Literal["session_updated"]] = "session_updated"
@@ -494,8 +486,7 @@ class SessionUpdated(BaseEvent):
     """As in `session_created`. Empty for none."""
 
 
-@frozen(kw_only=True)
-class TurnRated(BaseEvent):
+class TurnRated(BaseEvent, frozen=True, kw_only=True):
     """Somebody rated the turn, in place of any earlier rating. It may come at any time after the turn was accepted."""
 
     type: ClassVar[Literal["turn_rated"]] = "turn_rated"
@@ -517,17 +508,15 @@ class StatePatch:
     """The blob's content. It is not in the record."""
 
 
-@frozen(kw_only=True)
-class StateChanged(BaseEvent):
+class StateChanged(BaseEvent, frozen=True, kw_only=True):
     """The application's state for this session, whole."""
 
     type: ClassVar[Literal["state_changed"]] = "state_changed"
     state: dict[str, Any]
-    _patch: StatePatch | None = field(default=None, repr=False, eq=False, alias="_patch")
+    _patch: StatePatch | None = None
 
 
-@frozen(kw_only=True)
-class HistoryEdited(BaseEvent):
+class HistoryEdited(BaseEvent, frozen=True, kw_only=True):
     """These messages replace `history[start:stop]`."""
 
     type: ClassVar[Literal["history_edited"]] = "history_edited"
@@ -538,16 +527,14 @@ class HistoryEdited(BaseEvent):
     """The turn whose changes to files were taken back. The messages tell the model so."""
 
 
-@frozen(kw_only=True)
-class SummarySet(BaseEvent):
+class SummarySet(BaseEvent, frozen=True, kw_only=True):
     """The application replaced the summary."""
 
     type: ClassVar[Literal["summary_set"]] = "summary_set"
     summary: str
 
 
-@frozen(kw_only=True)
-class Compacted(_AfterRequests):
+class Compacted(_AfterRequests, frozen=True, kw_only=True):
     """The summary and `messages` replace the first `dropped` messages."""
 
     type: ClassVar[Literal["compacted"]] = "compacted"
@@ -558,8 +545,7 @@ class Compacted(_AfterRequests):
     by_hand: bool = False
 
 
-@frozen(kw_only=True)
-class MemoryWritten(BaseEvent):
+class MemoryWritten(BaseEvent, frozen=True, kw_only=True):
     """A memory of this session was added."""
 
     type: ClassVar[Literal["memory_written"]] = "memory_written"
@@ -567,8 +553,7 @@ class MemoryWritten(BaseEvent):
     text: str
 
 
-@frozen(kw_only=True)
-class MemoryForgotten(BaseEvent):
+class MemoryForgotten(BaseEvent, frozen=True, kw_only=True):
     """A memory of this session was removed."""
 
     type: ClassVar[Literal["memory_forgotten"]] = "memory_forgotten"
@@ -578,8 +563,7 @@ class MemoryForgotten(BaseEvent):
 # Input, which any worker may append
 
 
-@frozen(kw_only=True)
-class TurnQueued(BaseEvent):
+class TurnQueued(BaseEvent, frozen=True, kw_only=True):
     """A prompt waits for a turn of its own; with `first`, at the head of the queue."""
 
     type: ClassVar[Literal["turn_queued"]] = "turn_queued"
@@ -596,8 +580,7 @@ class TurnQueued(BaseEvent):
     """The span of a trace that the caller was in, in the W3C's form."""
 
 
-@frozen(kw_only=True)
-class TurnSteered(BaseEvent):
+class TurnSteered(BaseEvent, frozen=True, kw_only=True):
     """A prompt waits for the open turn's next step."""
 
     type: ClassVar[Literal["turn_steered"]] = "turn_steered"
@@ -610,16 +593,14 @@ class TurnSteered(BaseEvent):
     traceparent: str | None = None
 
 
-@frozen(kw_only=True)
-class InputWithdrawn(BaseEvent):
+class InputWithdrawn(BaseEvent, frozen=True, kw_only=True):
     """A steering prompt, or a message from an agent, was taken back."""
 
     type: ClassVar[Literal["input_withdrawn"]] = "input_withdrawn"
     input_id: str
 
 
-@frozen(kw_only=True)
-class InterruptRequested(BaseEvent):
+class InterruptRequested(BaseEvent, frozen=True, kw_only=True):
     """The open turn can now end only as `interrupted`."""
 
     type: ClassVar[Literal["interrupt_requested"]] = "interrupt_requested"
@@ -628,8 +609,7 @@ class InterruptRequested(BaseEvent):
 # Claims, and the progress that only the newest claim's worker appends
 
 
-@frozen(kw_only=True)
-class TurnStarted(BaseEvent):
+class TurnStarted(BaseEvent, frozen=True, kw_only=True):
     """A turn began, and `worker` owns it."""
 
     type: ClassVar[Literal["turn_started"]] = "turn_started"
@@ -646,8 +626,7 @@ class TurnStarted(BaseEvent):
     traceparent: str | None = None
 
 
-@frozen(kw_only=True)
-class TurnClaimed(BaseEvent):
+class TurnClaimed(BaseEvent, frozen=True, kw_only=True):
     """The open turn has a new owner."""
 
     type: ClassVar[Literal["turn_claimed"]] = "turn_claimed"
@@ -661,8 +640,7 @@ class TurnClaimed(BaseEvent):
     traceparent: str | None = None
 
 
-@frozen(kw_only=True)
-class UserMessage(BaseEvent):
+class UserMessage(BaseEvent, frozen=True, kw_only=True):
     """A steering prompt, or a message from an agent, joined the history."""
 
     type: ClassVar[Literal["user_message"]] = "user_message"
@@ -673,15 +651,13 @@ class UserMessage(BaseEvent):
     files: tuple[File, ...] = ()
 
 
-@frozen(kw_only=True)
-class RequestStarted(BaseEvent):
+class RequestStarted(BaseEvent, frozen=True, kw_only=True):
     """The model is being asked."""
 
     type: ClassVar[Literal["request_started"]] = "request_started"
 
 
-@frozen(kw_only=True)
-class RequestOverflowed(_AfterRequests):
+class RequestOverflowed(_AfterRequests, frozen=True, kw_only=True):
     """The provider found the request too long."""
 
     type: ClassVar[Literal["request_overflowed"]] = "request_overflowed"
@@ -690,8 +666,7 @@ class RequestOverflowed(_AfterRequests):
     usage: Usage = NO_USAGE
 
 
-@frozen(kw_only=True)
-class RequestFailed(_AfterRequests):
+class RequestFailed(_AfterRequests, frozen=True, kw_only=True):
     """The provider is down or limiting us, and the turn will ask again later."""
 
     type: ClassVar[Literal["request_failed"]] = "request_failed"
@@ -699,15 +674,13 @@ class RequestFailed(_AfterRequests):
     usage: Usage = NO_USAGE
 
 
-@frozen(kw_only=True)
-class CompactionStarted(BaseEvent):
+class CompactionStarted(BaseEvent, frozen=True, kw_only=True):
     """A summary is being written."""
 
     type: ClassVar[Literal["compaction_started"]] = "compaction_started"
 
 
-@frozen(kw_only=True)
-class CompactionAbandoned(_AfterRequests):
+class CompactionAbandoned(_AfterRequests, frozen=True, kw_only=True):
     """No summary was made, and the history is untouched."""
 
     type: ClassVar[Literal["compaction_abandoned"]] = "compaction_abandoned"
@@ -716,8 +689,7 @@ class CompactionAbandoned(_AfterRequests):
     by_hand: bool = False
 
 
-@frozen(kw_only=True)
-class AssistantMessage(_AfterRequests):
+class AssistantMessage(_AfterRequests, frozen=True, kw_only=True):
     """The model's reply."""
 
     type: ClassVar[Literal["assistant_message"]] = "assistant_message"
@@ -727,19 +699,18 @@ class AssistantMessage(_AfterRequests):
     finish: Finish = "stop"
     usage: Usage = NO_USAGE
     origin: str = ""
-    opaque: dict[str, Any] | None = field(default=None, repr=False)
+    opaque: dict[str, Any] | None = None
     hosted_calls: tuple[HostedCall, ...] = ()
     sources: tuple[Citation, ...] = ()
-    history_tokens: int | None = field(default=None, repr=False)
+    history_tokens: int | None = None
     """The history's size with this reply, where `usage` is no measure of that. Zero if it is unknown."""
     by_model: bool = True
     """False in a turn that is a call. Its first message makes that call, and its second gives the result."""
-    _rewritten: bool = field(default=False, repr=False, eq=False, alias="_rewritten")
+    _rewritten: bool = False
     """A hook changed it, so a rerun must not show it to the hooks again."""
 
 
-@frozen(kw_only=True)
-class AnswerRejected(BaseEvent):
+class AnswerRejected(BaseEvent, frozen=True, kw_only=True):
     """The answer did not fit the turn's `output`. The model reads `text` as a user message."""
 
     type: ClassVar[Literal["answer_rejected"]] = "answer_rejected"
@@ -750,8 +721,7 @@ ASK, NOW, SLEEP = "flow.ask", "flow.now", "flow.sleep"
 """The `tool` of the steps that call no tool."""
 
 
-@frozen(kw_only=True)
-class StepRequested(BaseEvent):
+class StepRequested(BaseEvent, frozen=True, kw_only=True):
     """A call inside the call `parent`: a workflow's step, or a tool's question to the user. It is in no history."""
 
     type: ClassVar[Literal["step_requested"]] = "step_requested"
@@ -761,12 +731,11 @@ class StepRequested(BaseEvent):
     """Where the workflow's body is: "3" is its third await, and "3.2.1" the first of the second branch there."""
     tool: str
     arguments: dict[str, Any]
-    resume_with: dict[str, Any] | None = field(default=None, repr=False)
+    resume_with: dict[str, Any] | None = None
     """For a question: what its tool needs to go on with the answer."""
 
 
-@frozen(kw_only=True)
-class ToolStarted(BaseEvent):
+class ToolStarted(BaseEvent, frozen=True, kw_only=True):
     """A call is about to run. This is stored first."""
 
     type: ClassVar[Literal["tool_started"]] = "tool_started"
@@ -781,12 +750,11 @@ class ToolStarted(BaseEvent):
     """Set if the tool is a workflow."""
     parent: str = ""
     """For a step: the call that it is inside."""
-    paged: bool = field(default=False, repr=False)
+    paged: bool = False
     """The tool keeps its own output short enough for a model."""
 
 
-@frozen(kw_only=True)
-class ToolResult(BaseEvent):
+class ToolResult(BaseEvent, frozen=True, kw_only=True):
     """The one result of a call."""
 
     type: ClassVar[Literal["tool_result"]] = "tool_result"
@@ -796,7 +764,7 @@ class ToolResult(BaseEvent):
     is_error: bool = False
     outcome: CallOutcome = "finished"
     images: tuple[Image, ...] = ()
-    file: FileNote | None = field(default=None, repr=False)
+    file: FileNote | None = None
     """The workspace file that the call read or changed."""
     refusal: Literal["denied", "expired"] | None = None
     is_json: bool = False
@@ -812,24 +780,21 @@ class ToolResult(BaseEvent):
         )
 
 
-@frozen(kw_only=True)
-class ResultsCleared(BaseEvent):
+class ResultsCleared(BaseEvent, frozen=True, kw_only=True):
     """To make room, these references replace the history's results of the same calls."""
 
     type: ClassVar[Literal["results_cleared"]] = "results_cleared"
     messages: tuple[Message, ...]
 
 
-@frozen(kw_only=True)
-class ToolsFound(BaseEvent):
+class ToolsFound(BaseEvent, frozen=True, kw_only=True):
     """The model has found these lazy tools, which are offered from the next request on."""
 
     type: ClassVar[Literal["tools_found"]] = "tools_found"
     names: tuple[str, ...]
 
 
-@frozen(kw_only=True)
-class TurnPaused(BaseEvent):
+class TurnPaused(BaseEvent, frozen=True, kw_only=True):
     """The turn is open, and no worker runs it."""
 
     type: ClassVar[Literal["turn_paused"]] = "turn_paused"
@@ -840,8 +805,7 @@ class TurnPaused(BaseEvent):
     """What the worker lacked, if the turn needs other code to go on."""
 
 
-@frozen(kw_only=True)
-class TurnEnded(_AfterRequests):
+class TurnEnded(_AfterRequests, frozen=True, kw_only=True):
     """The last event of a turn. A queued turn may end without having started."""
 
     type: ClassVar[Literal["turn_ended"]] = "turn_ended"
@@ -853,8 +817,7 @@ class TurnEnded(_AfterRequests):
     """The answer was checked against an `output` type."""
 
 
-@frozen(kw_only=True)
-class Snapshot(BaseEvent):
+class Snapshot(BaseEvent, frozen=True, kw_only=True):
     """The session's whole state, stored between two turns. Loading starts at the newest snapshot."""
 
     type: ClassVar[Literal["snapshot"]] = "snapshot"
@@ -872,7 +835,7 @@ class Snapshot(BaseEvent):
     tokens: int = 0
     turns: int = 0
     turn_seqs: tuple[int, ...] = ()
-    request_ids: dict[str, int] = field(factory=dict)
+    request_ids: dict[str, int] = {}
     decisions: tuple[ReviewDecided, ...] = ()
     last_options: Options = Options()
     last_handed_off: tuple[str, ...] = ()
@@ -883,15 +846,14 @@ class Snapshot(BaseEvent):
     messages_held: bool = False
     wakeups: int = 0
     child_ids: tuple[str, ...] = ()
-    wait_owners: dict[str, str] = field(factory=dict)
+    wait_owners: dict[str, str] = {}
     ratings: tuple[tuple[int, Rating], ...] = ()
     state: dict[str, Any] | None = None
     first_ending: tuple[str, bool] | None = None
     """For a child whose parent fetches the answer from this log: the answer, and whether it is an error."""
 
 
-@frozen(kw_only=True)
-class Skipped(BaseEvent):
+class Skipped(BaseEvent, frozen=True, kw_only=True):
     """A placeholder for a record of an unknown type, which a newer release marked as safe to skip."""
 
     type: ClassVar[Literal["skipped"]] = "skipped"
@@ -937,65 +899,33 @@ DurableEvent = (
 )
 
 
-# Live events, which subscribers see and no store keeps
+# Live events, which subscribers see and no store keeps. A turn makes hundreds of deltas, so those have `gc=False`.
 
 
-@frozen(kw_only=True)
-class _DeltaFields(BaseEvent):
-    """The fields of a delta, as attrs describes them."""
-
-    text: str
-
-
-class _Delta(Struct, frozen=True, kw_only=True, gc=False):
-    """A piece of a reply. A turn makes hundreds, so they are msgspec structs that the garbage collector ignores."""
-
-    __attrs_attrs__: ClassVar[Any] = fields(_DeltaFields)  # so that `evolve` and `asdict` take it, like any event
-
-    type: ClassVar[str]
-    session_id: str = ""
-    turn: int | None = None
-    seq: int | None = None
-    time: float = 0.0
-    text: str
-
-    def to_json(self) -> dict[str, Any]:
-        """A plain dict of `type` and every attribute."""
-        return {"type": self.type, **structs.asdict(self)}
-
-
-class TextDelta(_Delta, frozen=True):
+class TextDelta(BaseEvent, frozen=True, kw_only=True, gc=False):
     """More of the next assistant message's text."""
 
     type: ClassVar[Literal["text_delta"]] = "text_delta"
+    text: str
 
 
-class ReasoningDelta(_Delta, frozen=True):
+class ReasoningDelta(BaseEvent, frozen=True, kw_only=True, gc=False):
     """More of the next assistant message's reasoning."""
 
     type: ClassVar[Literal["reasoning_delta"]] = "reasoning_delta"
+    text: str
 
 
-@frozen(kw_only=True)
-class _ToolCallDeltaFields(_DeltaFields):
-    """The same for a `ToolCallDelta`."""
-
-    index: int
-    tool: str
-
-
-class ToolCallDelta(_Delta, frozen=True, kw_only=True):
+class ToolCallDelta(BaseEvent, frozen=True, kw_only=True, gc=False):
     """More of the arguments of a call in the next assistant message. `index` counts that message's calls from 0."""
 
-    __attrs_attrs__ = fields(_ToolCallDeltaFields)
-
     type: ClassVar[Literal["tool_call_delta"]] = "tool_call_delta"
+    text: str
     index: int
     tool: str
 
 
-@frozen(kw_only=True)
-class RequestRetrying(BaseEvent):
+class RequestRetrying(BaseEvent, frozen=True, kw_only=True):
     """The model request failed for this `cause`, and is made again in `delay` seconds."""
 
     type: ClassVar[Literal["request_retrying"]] = "request_retrying"
@@ -1003,15 +933,13 @@ class RequestRetrying(BaseEvent):
     delay: float
 
 
-@frozen(kw_only=True)
-class DraftReset(BaseEvent):
+class DraftReset(BaseEvent, frozen=True, kw_only=True):
     """The deltas since the last assistant message are void. Drop them."""
 
     type: ClassVar[Literal["draft_reset"]] = "draft_reset"
 
 
-@frozen(kw_only=True)
-class ToolProgress(BaseEvent):
+class ToolProgress(BaseEvent, frozen=True, kw_only=True):
     """Output of a tool that is still running."""
 
     type: ClassVar[Literal["tool_progress"]] = "tool_progress"
@@ -1019,38 +947,33 @@ class ToolProgress(BaseEvent):
     text: str
 
 
-@frozen(kw_only=True)
-class TurnOrphaned(BaseEvent):
+class TurnOrphaned(BaseEvent, frozen=True, kw_only=True):
     """The worker that owned the turn is gone."""
 
     type: ClassVar[Literal["turn_orphaned"]] = "turn_orphaned"
 
 
-@frozen(kw_only=True)
-class StoreFailing(BaseEvent):
+class StoreFailing(BaseEvent, frozen=True, kw_only=True):
     """The store keeps failing, and the turn is held up until a write succeeds."""
 
     type: ClassVar[Literal["store_failing"]] = "store_failing"
     message: str
 
 
-@frozen(kw_only=True)
-class EventsDropped(BaseEvent):
+class EventsDropped(BaseEvent, frozen=True, kw_only=True):
     """A subscriber to a whole runtime fell behind, and lost this many events."""
 
     type: ClassVar[Literal["events_dropped"]] = "events_dropped"
     count: int
 
 
-@frozen(kw_only=True)
-class SessionDeleted(BaseEvent):
+class SessionDeleted(BaseEvent, frozen=True, kw_only=True):
     """In the feed: the session is gone, with any of its events that the reader has not had."""
 
     type: ClassVar[Literal["session_deleted"]] = "session_deleted"
 
 
-@frozen(kw_only=True)
-class EventsMissing(BaseEvent):
+class EventsMissing(BaseEvent, frozen=True, kw_only=True):
     """In the feed, in place of the session's events `first` to `last`, which the store can no longer give."""
 
     type: ClassVar[Literal["events_missing"]] = "events_missing"

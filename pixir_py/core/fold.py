@@ -59,7 +59,7 @@ def apply(state: State | None, event: e.DurableEvent) -> State:
     else:
         raise IllegalEvent("events must be numbered without gaps")
     if READ_RESULT not in after.created.found_tools and has_excerpts(event):
-        after = replace(after, created=evolve(after.created, found_tools=(*after.created.found_tools, READ_RESULT)))
+        after = replace(after, created=replace(after.created, found_tools=(*after.created.found_tools, READ_RESULT)))
     return after if known is None else replace(after, attachments=known)
 
 
@@ -68,6 +68,8 @@ def apply(state: State | None, event: e.DurableEvent) -> State:
 
 def _changes(state: State, event: e.DurableEvent) -> Changes:
     match event:
+        case e.RequestStarted() | e.AssistantMessage() | e.ToolStarted() | e.ToolResult() | e.StepRequested():
+            pass  # the commonest, which belong to the open turn
         case e.TurnStarted():
             return _start_turn(state, event)
         case e.TurnEnded():
@@ -77,10 +79,10 @@ def _changes(state: State, event: e.DurableEvent) -> Changes:
             return {"queue": queue, **_accept_turn(state, event)}
         case e.SessionUpdated():
             given: Changes = {name: getattr(event, name) for name in ("title", "metadata", "workspace", "outbox")}
-            return {"created": evolve(state.created, **{k: v for k, v in given.items() if v is not None})}
+            return {"created": replace(state.created, **{k: v for k, v in given.items() if v is not None})}
         case e.ToolsFound():
             earlier = (name for name in state.created.found_tools if name not in event.names)
-            return {"created": evolve(state.created, found_tools=(*earlier, *event.names))}
+            return {"created": replace(state.created, found_tools=(*earlier, *event.names))}
         case e.TurnRated():
             _require(0 < (event.turn or 0) <= state.turns, "only a turn that was accepted can be rated")
             return {"ratings": state.ratings | {event.turn: event.rating}}
@@ -145,8 +147,8 @@ def _end_timer(state: State, event: e.TimerCancelled | e.TimerFired) -> Changes:
     if isinstance(event, e.TimerCancelled):
         return {"timers": others}
     if event.due is not None:
-        return {"timers": state.timers | {event.name: evolve(timer, due=event.due, tick=event.input_id)}}
-    fired = state.fired_timers | {event.name: evolve(timer, prompt="", options=Options(), tick=event.input_id)}
+        return {"timers": state.timers | {event.name: replace(timer, due=event.due, tick=event.input_id)}}
+    fired = state.fired_timers | {event.name: replace(timer, prompt="", options=Options(), tick=event.input_id)}
     return {"timers": others, "fired_timers": _without(fired, *list(fired)[:-REMEMBERED])}
 
 
@@ -155,7 +157,7 @@ def _change_agent(state: State, event: e.AgentChanged) -> Changes:
     old, turn = state.created, state.turn
     bound_by = old.bound_by if event.inherit else tuple(binding for binding in old.bound_by if binding.session)
     first_agent = old.first_agent or old.agent
-    created = evolve(old, agent=event.agent, first_agent=first_agent, screened=event.screened, bound_by=bound_by)
+    created = replace(old, agent=event.agent, first_agent=first_agent, screened=event.screened, bound_by=bound_by)
     if turn is None:
         return {"created": created}
     handed_off = tuple(dict.fromkeys([*turn.handed_off, turn.agent])) if event.inherit else ()
@@ -233,7 +235,7 @@ def _end_turn(state: State, event: e.TurnEnded) -> Changes:
     changes: Changes = {"turn": None, "last_ending": event.status, "last_options": options, "spent": state.spent + own}
     changes["last_handed_off"] = turn.handed_off
     if turn.handed_off:
-        changes["created"] = evolve(state.created, bound_by=state.lasting_bindings)
+        changes["created"] = replace(state.created, bound_by=state.lasting_bindings)
     if state.spawn:
         changes["first_ending"] = _answer_for_parent(state.created.agent, turn, event)
         changes |= _stop_children(state, state.background_children, event.time) | {"messages_held": True}
@@ -438,7 +440,7 @@ def _call_changes(state: State, turn: Turn, event: e.DurableEvent) -> Changes:
             call = _call(turn, event.call_id)
             _require(isinstance(call.open_wait, e.ResultRequested), "a result must be given only to an open wait")
             turn = _move(turn, event.call_id, (call.status,), call.status, resolution=event)
-            return {"turn": turn, "resolutions": state.resolutions.plus(evolve(event, text="", images=(), whole=None))}
+            return {"turn": turn, "resolutions": state.resolutions.plus(replace(event, text="", images=(), whole=None))}
     raise IllegalEvent(f"{event.type} cannot stand here")
 
 
@@ -508,7 +510,7 @@ def _seen_file(state: State, note: e.FileNote | None) -> Changes:
     seen = _without(state.created.seen_files, note.path)
     if len(seen) >= _SEEN_FILES:
         del seen[next(iter(seen))]
-    return {"created": evolve(state.created, seen_files=seen | {note.path: note.digest})}
+    return {"created": replace(state.created, seen_files=seen | {note.path: note.digest})}
 
 
 # Children

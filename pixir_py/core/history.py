@@ -6,6 +6,7 @@ from typing import get_args
 
 from attrs import astuple, evolve
 from msgspec import Struct
+from msgspec.structs import replace
 
 from .._util import jsonio
 from .._util.append_list import AppendList
@@ -39,7 +40,7 @@ def append(tx: Transaction, message: Message, limit: int) -> None:
     tx.add(HistoryEdited(start=len(history), stop=len(history), messages=tuple(mended)))
 
 
-def replace(tx: Transaction, messages: list[Message]) -> None:
+def replace_all(tx: Transaction, messages: list[Message]) -> None:
     """Replace the history. Only the messages from the first difference on are stored."""
     old = tx.state.messages.to_list()
     messages = with_wholes(messages, old)
@@ -67,11 +68,11 @@ def compact(tx: Transaction, outcome: Compacted | CompactionAbandoned, before: S
         head = slice(outcome.dropped)
         same = now.summary == before.summary and now.messages.to_list()[head] == before.messages.to_list()[head]
         if same and not (now.turn and now.turn.compaction):
-            tx.add(evolve(outcome, by_hand=True))
+            tx.add(replace(outcome, by_hand=True))
             return None
         outcome = CompactionAbandoned(reason="Its history changed meanwhile. Try again.", usage=outcome.usage)
     if outcome.usage != NO_USAGE:
-        tx.add(evolve(outcome, by_hand=True))
+        tx.add(replace(outcome, by_hand=True))
     return outcome.reason
 
 

@@ -3,6 +3,7 @@
 from typing import Literal
 
 from attrs import evolve, frozen
+from msgspec.structs import replace
 
 from . import events as e
 from . import validate
@@ -67,9 +68,9 @@ def send(
     if turn is None and not state.queue:
         tx.add(start_queued(prompt, tx.worker, state.turns + 1))
         return Receipt("started", state.turns + 1, prompt.input_id)
-    prompt = evolve(prompt, turn=state.turns + 1)
+    prompt = replace(prompt, turn=state.turns + 1)
     if if_busy == "interrupt":
-        tx.add(evolve(prompt, first=True))
+        tx.add(replace(prompt, first=True))
         interrupt(tx, None, clear_queue=False)
         return Receipt("started", prompt.turn, prompt.input_id)
     if if_busy == "reject" or len(pending_inputs(state)) >= limit:
@@ -105,7 +106,7 @@ def _in_place_of(tx: Transaction, index: int, prompt: e.TurnQueued) -> e.TurnQue
         raise InvalidInput(f"replace_from must be the index of a user message in the history, and {index} is not.")
     tx.add(e.HistoryEdited(start=index, stop=len(history)))
     earlier = history[index].restrictions or Options()
-    return evolve(prompt, options=evolve(prompt.options._within(earlier), narrow_only=earlier.narrow_only))
+    return replace(prompt, options=evolve(prompt.options._within(earlier), narrow_only=earlier.narrow_only))
 
 
 def interrupt(tx: Transaction, number: int | None, *, clear_queue: bool) -> int | None:
@@ -185,5 +186,5 @@ def retry(tx: Transaction, started: e.TurnStarted) -> Receipt:
         tx.add(e.HistoryEdited(start=keep, stop=size))
     last = state.last_options
     options = evolve(last._under(started.options)._within(evolve(last, budget=None)), sender=last.sender)
-    tx.add(evolve(started, turn=state.turns + 1, options=options))
+    tx.add(replace(started, turn=state.turns + 1, options=options))
     return Receipt("started", state.turns + 1, started.input_id)

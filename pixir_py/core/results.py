@@ -57,7 +57,8 @@ def name_of(result: Result) -> str:
 
 
 def has_excerpts(event: object) -> bool:
-    return any(getattr(one, "whole", None) for one in getattr(event, "messages", (event,)))
+    messages = getattr(event, "messages", None)
+    return any(message.whole for message in messages) if messages else bool(getattr(event, "whole", None))
 
 
 def stored(text: str) -> Stored:

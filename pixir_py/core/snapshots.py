@@ -1,6 +1,6 @@
 """Converting a state into a `snapshot` event, and back."""
 
-from attrs import evolve
+from msgspec.structs import replace
 
 from .._util.append_list import AppendList
 from .errors import SessionBusy, UnsupportedVersion
@@ -67,13 +67,13 @@ def _answer_to_keep(state: State, vacuum: bool) -> tuple[str, bool] | None:
 
 def _without_text(decision: ReviewDecided) -> ReviewDecided:
     """Enough of a decision to recognise a repeat of it."""
-    return evolve(decision, note=None, edited_arguments=None if decision.edited_arguments is None else {})
+    return replace(decision, note=None, edited_arguments=None if decision.edited_arguments is None else {})
 
 
 def restore(snapshot: Snapshot) -> State:
     assert snapshot.seq
     return State(
-        created=evolve(snapshot.created, session_id=snapshot.session_id),
+        created=replace(snapshot.created, session_id=snapshot.session_id),
         first=snapshot.first,
         child_ids=AppendList(list(snapshot.child_ids)),
         wait_owners=snapshot.wait_owners,

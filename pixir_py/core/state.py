@@ -396,11 +396,13 @@ class State(Struct, frozen=True, kw_only=True):
 
     def inputs_for(self, worker: str) -> set[str]:
         """The `input_id` of each turn that this worker runs or may have to run."""
-        wanted, turn = {queued.input_id for queued in self.queue}, self.turn
-        wanted.update(message.input_id for message in self.agent_messages)
+        wanted, turn = {pending.input_id for pending in self.queue + self.agent_messages}, self.turn
         # A turn that goes on by itself needs its live values, or its parent's, for that.
-        will_retry = turn and turn.awaits_time and (turn.options.given or self.spawn)
-        if turn and turn.worker == worker and (will_retry or not turn.paused):
+        if (
+            turn
+            and turn.worker == worker
+            and (not turn.paused or (turn.awaits_time and (turn.options.given or self.spawn)))
+        ):
             wanted.add(turn.input_id)
         return wanted
 

@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 from itertools import takewhile
 from typing import Any, Literal, NamedTuple
 
-from attrs import evolve
+from msgspec.structs import replace
 
 from .._util import jsonio
 from .._util.copies import detached
@@ -437,14 +437,14 @@ def ask_question(tx: Transaction, call_id: str, question: e.ResultRequested, res
     id = f"{call_id}_{tx.state.turn.steps + 1}"
     named: dict[str, Any] = {"call_id": id, "tool": question.tool, "arguments": question.arguments}
     step = e.StepRequested(**named, parent=call_id, resume_with=resume_with)
-    tx.add(step, e.ToolStarted(**named), evolve(question, call_id=id), e.ToolDeferred(call_id=id))
+    tx.add(step, e.ToolStarted(**named), replace(question, call_id=id), e.ToolDeferred(call_id=id))
 
 
 def noting_edits(call: OpenCall, result: e.ToolResult) -> e.ToolResult:
     if call.edited_arguments is None or call.by_code:
         return result
     note = f"(A reviewer changed this call's arguments to {jsonio.dumps(call.edited_arguments).decode()}.)"
-    return evolve(result, text=f"{note}\n{result.text}")
+    return replace(result, text=f"{note}\n{result.text}")
 
 
 def cut_short(call: OpenCall, reason: str) -> e.DurableEvent:

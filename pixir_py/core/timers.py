@@ -3,7 +3,7 @@
 import os
 from datetime import datetime, timedelta
 
-from attrs import evolve
+from msgspec.structs import replace
 
 from . import cron as cron_lines
 from . import events as e
@@ -61,7 +61,7 @@ def set_timer(tx: Transaction, timer: e.TimerSet, limit: int) -> Timer:
     """Set a timer in place of any of its name. One that is set again unchanged, as at every start-up, is left alone."""
     old, fired = tx.state.timers.get(timer.name), tx.state.fired_timers.get(timer.name)
     if fired and fired.due == timer.due and not timer.cron:
-        return tx.state.timer(evolve(timer, tick=fired.tick))
+        return tx.state.timer(replace(timer, tick=fired.tick))
     if old is None and len(tx.state.timers) >= limit:
         raise InvalidInput(f"The session has {limit:,} timers, which is the limit (Limits.timers). Cancel one first.")
     if not (old and _settings(old) == _settings(timer)):

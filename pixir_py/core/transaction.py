@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from .._util.copies import changed
+from msgspec.structs import replace
+
 from . import blobs, codec, outbox, results, spending
 from .events import (
     ChildReported,
@@ -22,6 +23,7 @@ from .records import Entry, EntryId, Memory, Spending
 from .state import State
 
 _DEFAULT_LIMITS = Limits()
+_RESULTS = (ToolResult, ResultResolved, MessageReceived)
 _OF_THE_SESSION = {
     "session_updated",
     "memory_written",
@@ -92,21 +94,22 @@ class Transaction:
         for event in events:
             state = self.state
             turn = event.turn or (state.turn.number if state.turn and not _belongs_to_session(event, state) else None)
-            step = {}
-            if isinstance(event, ToolStarted | ToolResult | ResultResolved) and state.turn:
-                call = state.turn.calls.get(event.call_id)
-                step = {"parent": call.step.parent} if call and call.step and event.type != "result_resolved" else {}
-                event = event if isinstance(event, ToolStarted) else results.fitted(event, call, self.limits)
-            elif isinstance(event, MessageReceived):
-                event = results.fitted(event, None, self.limits)
-            event = blobs.take_stored(event, self.blobs)
-            event = changed(event, session_id=state.id, seq=state.seq + 1, turn=turn, time=self.now, **step)
+            event = replace(self._for_log(event), session_id=state.id, seq=state.seq + 1, turn=turn, time=self.now)
             self.state = apply(state, event)
             self.events.append(event)
             if state.created.outbox:
                 self.outgoing += outbox.caused_by(event, state, self.state)
             if event.type in spending.EVENTS:
                 self.spending += spending.caused_by(event, state.created.account, state.agent, self.model)
+
+    def _for_log(self, event: DurableEvent) -> DurableEvent:
+        """A step's event names its workflow, and a large text moves to blobs."""
+        call = self.state.turn.calls.get(getattr(event, "call_id", "")) if self.state.turn else None
+        if call and call.step and isinstance(event, ToolStarted | ToolResult):
+            event = replace(event, parent=call.step.parent)
+        if isinstance(event, _RESULTS):
+            event = results.fitted(event, None if isinstance(event, MessageReceived) else call, self.limits)
+        return blobs.take_stored(event, self.blobs)
 
     @contextmanager
     def all_or_nothing(self) -> Iterator[None]:
@@ -121,7 +124,7 @@ class Transaction:
 
 def _belongs_to_session(event: DurableEvent, state: State) -> bool:
     """Whether the event belongs to the session, and not to its open turn."""
-    if isinstance(event, ChildReported | PermitGranted | ChildStopped):
+    if isinstance(event, (ChildReported, PermitGranted, ChildStopped)):
         return bool(
             state.turn and event.child in state.children and state.children[event.child].turn != state.turn.number
         )

@@ -16,6 +16,7 @@ import os
 from typing import Literal
 
 from attrs import evolve, frozen
+from msgspec.structs import replace
 
 from . import agent_messages, codec, outbox, permits
 from . import events as e
@@ -41,7 +42,7 @@ _LISTED_WAITS = 16
 def delegate(tx: Transaction, event: e.Delegated, *, screens_results: bool) -> None:
     if event.background:
         room = tx.state.room_for_children(tx.limits.children)
-        event = evolve(event, children=tuple(evolve(x, needs_room=n >= room) for n, x in enumerate(event.children)))
+        event = replace(event, children=tuple(evolve(x, needs_room=n >= room) for n, x in enumerate(event.children)))
     tx.add(event)
     tx.children += [_creation(tx, event, child, tx.worker, screens_results) for child in event.children]
     if event.background:
@@ -89,7 +90,7 @@ def _creation(tx: Transaction, event: e.Delegated, child: e.Child, owner: str, s
         options = options._within(turn.options)
     creation = Transaction.creating(session, worker=tx.worker)
     started = e.TurnStarted(turn=1, prompt=child.prompt, input_id=os.urandom(6).hex(), worker=owner, options=options)
-    creation.add(evolve(started, source="app") if options.call else started)
+    creation.add(replace(started, source="app") if options.call else started)
     return creation
 
 
@@ -142,7 +143,7 @@ def mail_of(tx: Transaction) -> list[Entry]:
     if after.created.spawn and _status_for_parent(before) != "ended":
         parked = tuple(id for event in tx.events for id in outbox.parked_by(event))
         if parked or _has_news(before, after):
-            report = evolve(report_of(after, since=before), parked=parked)
+            report = replace(report_of(after, since=before), parked=parked)
             mail.append(Mail("report", report).to(after.created.spawn.parent, tx.now))
     if not after.children:
         return mail
@@ -224,24 +225,24 @@ def report_of(state: State, *, since: State | None = None) -> e.ChildReported:
     )
     if status == "ended":
         text, is_error = answer_of(state)
-        return evolve(report, answer=None if state.withholds_answer else text, is_error=is_error)
+        return replace(report, answer=None if state.withholds_answer else text, is_error=is_error)
     waits = state.waits if state.spawn else {}
     if since and len(waits) > _LISTED_WAITS:
         began = waits.keys() - since.waits.keys()
-        report = evolve(report, ended_waits=tuple(sorted(since.waits.keys() - waits.keys())))
+        report = replace(report, ended_waits=tuple(sorted(since.waits.keys() - waits.keys())))
         waits = {id: wait for id, wait in waits.items() if id in began} if began else {}
     obstacle = state.turn.obstacle if state.turn else None
     if wanted := permits.wanted(state):
-        report = evolve(
+        report = replace(
             report, permits_wanted=wanted, estimate=max(permits.prices(state).values(), key=permits.size, default=None)
         )
-    return evolve(report, waits=tuple(waits.values()), error=obstacle)
+    return replace(report, waits=tuple(waits.values()), error=obstacle)
 
 
 def last_report_of(state: State) -> e.ChildReported:
     """The report of a child that is being deleted, even if its own children have not all reported."""
-    report = evolve(report_of(state), child_seq=state.seq + 1)
-    return report if report.status == "ended" else evolve(report, status="ended", waits=(), answer=GONE, is_error=True)
+    report = replace(report_of(state), child_seq=state.seq + 1)
+    return report if report.status == "ended" else replace(report, status="ended", waits=(), answer=GONE, is_error=True)
 
 
 def report_of_unreadable(child_id: str) -> e.ChildReported:
@@ -269,8 +270,8 @@ def take_report(tx: Transaction, report: e.ChildReported) -> bool:
     if not report.child_seq:  # its log could not be read
         report = report_of_missing(known)
     is_awaited, usage = tx.state.awaits(known), report.usage._since(known.spent.usage)
-    report = evolve(report, usage=usage, requests=report.requests - known.spent.requests)
-    tx.add(evolve(report, answer=None) if known.origin.background else report)
+    report = replace(report, usage=usage, requests=report.requests - known.spent.requests)
+    tx.add(replace(report, answer=None) if known.origin.background else report)
     if known.is_in_background and report.status == "ended":
         tx.add(agent_messages.from_child(known, report.answer or "", is_error=report.is_error))
     return is_awaited

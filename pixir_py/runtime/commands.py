@@ -103,7 +103,7 @@ class Submit(Struct, frozen=True):
         agent = self.live.agents.own if self.live.agents else worker.agents.named.get(name)
         if agent and self.live.output and self.live.output is agent._output:  # the agent supplies it after a restart
             given = tuple(option for option in prompt.options.given if option != "output")
-            prompt = evolve(prompt, options=evolve(prompt.options, given=given))
+            prompt = replace(prompt, options=evolve(prompt.options, given=given))
         # A queued turn asks `agent_for` again when it starts.
         worker.held.add(tx.state.id, prompt.input_id, replace(self.live, agents=None) if tx.state.turn else self.live)
         return inputs.send(tx, prompt, if_busy, limit, self.replace_from)
@@ -170,7 +170,7 @@ class Retry(Struct, frozen=True):
         worker.agents.require(tx.state.created.agent)
         last = tx.state.last_options
         live = self.live.for_turn(last)
-        receipt = inputs.retry(tx, evolve(self.started, options=evolve(self.started.options, given=live.given())))
+        receipt = inputs.retry(tx, replace(self.started, options=evolve(self.started.options, given=live.given())))
         if receipt.status == "started":
             replaced = ("provider",) if self.started.options.model else ()  # another model may stand in for it
             needed = evolve(last, given=tuple(name for name in last.given if name not in replaced))

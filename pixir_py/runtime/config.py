@@ -44,6 +44,7 @@ class TurnConfig:
     ) -> None:
         self.worker, self.agents, self.options, self.live = worker, agents, options, live
         agent = self.agent = agents.own
+        self.outbox = agents.outbox
         self._eager = worker.toolsets.tools_in((*agent.tools, *agent.toolsets), agents)
         lazy = worker.toolsets.tools_in(agent.lazy_tools, agents) if agent.lazy_tools else {}
         for described in options.client_tools or ():

@@ -6,8 +6,8 @@ from operator import attrgetter
 from typing import Literal, NamedTuple
 
 import trio
-from attrs import evolve
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from ..core import events as e
 from ..core import inputs
@@ -63,7 +63,7 @@ def _effects(state: State) -> list[EffectKey]:
         calls.append(min(sleeping, key=attrgetter("wakes_at")))
     if expiring := [wait for wait in turn.waits.values() if wait.expires is not None and wait.session_id == state.id]:
         calls.append(turn.calls[min(expiring, key=attrgetter("expires")).call_id])
-    return list(dict.fromkeys(key for call in calls for key in _effects_of(state, call)))  # it may be active too
+    return list(dict.fromkeys([key for call in calls for key in _effects_of(state, call)]))  # it may be active too
 
 
 def _is_wanted(state: State, key: EffectKey) -> bool:
@@ -139,7 +139,7 @@ class Run(Struct, eq=False):
             if effect.outcome and _is_wanted(tx.state, key) and not (self.ending and key.kind == "check"):
                 for step in effect.outcome:
                     if isinstance(step, e.TurnEnded):
-                        ending = evolve(ending, usage=ending.usage + step.usage, _sent=step._sent) if ending else step
+                        ending = replace(ending, usage=ending.usage + step.usage, _sent=step._sent) if ending else step
                     elif isinstance(step, e.TurnPaused):
                         pause = step
                     elif callable(step):
@@ -160,7 +160,7 @@ class Run(Struct, eq=False):
         outputs = {key.call_id: effect.output_so_far for key, effect in self.effects.items() if effect.output_so_far}
         for event in events:
             if isinstance(event, e.ToolResult) and event.call_id in outputs:
-                event = evolve(event, text=f"{event.text}\nIts output so far:\n{outputs[event.call_id]}")
+                event = replace(event, text=f"{event.text}\nIts output so far:\n{outputs[event.call_id]}")
             yield event
 
     def track_time(self, state: State, policy: Policy) -> None:
@@ -178,8 +178,7 @@ class Run(Struct, eq=False):
         times = [effect.deadline for effect in self.effects.values() if effect.outcome is None]
         return min([*times, self._time_budget[0] if self._time_budget else math.inf])
 
-    async def check_deadlines(self, patience: float) -> None:
-        now = trio.current_time()
+    async def check_deadlines(self, now: float, patience: float) -> None:
         for effect in self.effects.values():
             if effect.outcome is None and effect.deadline <= now:
                 effect.outcome = effect.when_late
@@ -190,7 +189,7 @@ class Run(Struct, eq=False):
     async def halt(self, ending: e.TurnEnded, patience: float) -> None:
         """Cancel every effect, and give each `patience` seconds to clean up or to hand in a result."""
         if self.ending:  # only the kind of ending can still change
-            self.ending = evolve(self.ending, status=ending.status, error=ending.error)
+            self.ending = replace(self.ending, status=ending.status, error=ending.error)
             return
         self.ending = ending
         self.cancel()
@@ -199,10 +198,10 @@ class Run(Struct, eq=False):
                 await effect.over.wait()
         unfinished = {key.kind for key, effect in self.effects.items() if not effect.outcome}
         if self.compaction and "compaction" in unfinished:
-            self.ending = evolve(ending, usage=self.compaction.usage, _sent=self.compaction.sent)
+            self.ending = replace(ending, usage=self.compaction.usage, _sent=self.compaction.sent)
         if self.request and "request" in unfinished:
             self._partial_reply, usage = await self.request.partial_reply()
-            self.ending = evolve(ending, usage=usage, _sent=() if self._partial_reply else self.request.sent)
+            self.ending = replace(ending, usage=usage, _sent=() if self._partial_reply else self.request.sent)
 
     def cancel(self) -> None:
         if self.request:

@@ -8,9 +8,10 @@ from typing import Any
 
 import trio
 from attrs import evolve
+from msgspec.structs import replace
 
 from .._util import jsonio
-from .._util.copies import changed, detached
+from .._util.copies import detached
 from .._util.exception_groups import describe
 from .._util.host import on_trio
 from .._util.jsonio import join_surrogates
@@ -34,7 +35,7 @@ from .memory import Recall
 from .models import Meter
 from .prices import name_of
 from .requests import Recorder, instructions_of, specs_of
-from .screening import ending_for, screen_reply, screen_request
+from .screening import ending_for, screen
 from .worker import logger, new_id
 
 
@@ -68,7 +69,7 @@ class ModelRequest:
             usage = self._meter.usage(self._draft.discarded)
             history_tokens = _history_tokens(reply, usage)
             given = reply if reply.usage is usage else evolve(reply, usage=usage)
-            reply = await screen_reply(config, state, given)
+            reply = await screen(config, state, "on_reply", given)
             sent = () if state.sent and self.sent[0].blobs == (state.sent,) else self.sent
             notes = {
                 "history_tokens": history_tokens,
@@ -80,7 +81,7 @@ class ModelRequest:
             if must_pass(error):
                 raise
             outcome, *rest = self._after(error)
-            return [changed(outcome, _sent=self.sent), *rest]
+            return [replace(outcome, _sent=self.sent), *rest]
         if self._shown.open:
             self._shown.settle(message.text, message.reasoning)
         return [message, *self._refusals(message, request)]
@@ -125,7 +126,7 @@ class ModelRequest:
         reply = Reply("".join(draft.texts), reasoning="".join(draft.thoughts), finish="interrupted", usage=usage)
         if reply.text or reply.reasoning:
             with trio.move_on_after(config.worker.limits.cancel_seconds), suppress(Refuse, HookFailed):
-                reply = await screen_reply(config, self._state, reply)
+                reply = await screen(config, self._state, "on_reply", reply)
                 message = AssistantMessage(
                     text=reply.text,
                     reasoning=reply.reasoning,
@@ -162,7 +163,7 @@ async def build_request(
         max_reply_chars=config.worker.limits.reply_chars,
     )
     ours_alone = isinstance(config.model, str | HTTPProvider) and "on_request" not in config.hooks
-    return await screen_request(config, state, request if ours_alone else _detach(request))
+    return await screen(config, state, "on_request", request if ours_alone else _detach(request))
 
 
 def _hosted_tools(config: TurnConfig) -> Sequence[HostedTool]:
@@ -292,8 +293,8 @@ class Compaction:
         try:
             outcome = await self.run() or CompactionAbandoned(reason="Only the request itself is left.")
         except (Refuse, HookFailed) as error:
-            return [evolve(ending_for(error), usage=self.usage, _sent=self.sent)]
-        return [evolve(outcome, _sent=self.sent)]
+            return [replace(ending_for(error), usage=self.usage, _sent=self.sent)]
+        return [replace(outcome, _sent=self.sent)]
 
     async def run(self) -> Compacted | CompactionAbandoned | None:
         """Have the strategy write a summary, and return the event. `None` if there is nothing to compact."""
@@ -332,10 +333,10 @@ class Compaction:
             context_window=config.agent._chosen_window,
             max_reply_chars=config.worker.limits.reply_chars,
         )
-        self._unanswered.append(meter := meter_for(config, await screen_request(config, self._state, request)))
+        self._unanswered.append(meter := meter_for(config, await screen(config, self._state, "on_request", request)))
         self.sent += (Recorder(config, self._state).record(meter.request),) if self._state.turn else ()
         reply = await config.worker.models.complete(meter, NullStream())
-        reply = await screen_reply(config, self._state, evolve(reply, usage=meter.usage()))
+        reply = await screen(config, self._state, "on_reply", evolve(reply, usage=meter.usage()))
         if reply.finish == "refusal":  # its words must not replace the history
             raise ProviderError("The model refused to write the summary.", "refused_request")
         self._unanswered.remove(meter)

@@ -122,7 +122,7 @@ async def _delegate(
         model=own.model, provider_opts=own.provider_opts, max_iterations=own.max_iterations, sender=own.sender
     )
     given = tuple(name for name in own.given if name != "output")
-    return evolve(event, background=True, options=evolve(kept._under(config.policy.as_options()), given=given))
+    return replace(event, background=True, options=evolve(kept._under(config.policy.as_options()), given=given))
 
 
 async def _child(delegate: Delegate, id: str, config: TurnConfig, state: State) -> e.Child:

@@ -74,28 +74,28 @@ class Runner:
         timers.skip_missed_ticks(tx)
 
     def _next_events(self, state: State, now: float) -> Events:
-        if state.turn is None:
+        if (turn := state.turn) is None:
             if snapshots.is_due(state):
                 return [snapshots.take(state)]
             return start_next_turn(self._worker, state, now) if state.queue else read_messages(self._worker, state, now)
         if state.owner != self._worker.id:
             return []
-        if self.lost_to_crash(state):
-            return end_turn(state.turn, "error", _CRASHED)
-        if state.turn.interrupting:
-            return end_turn(state.turn, "interrupted")
-        if config := self._config_for(state, self._live_for(state)):
+        if (live := self._held_for(state)) is None:
+            return end_turn(turn, "error", _CRASHED)
+        if turn.interrupting:
+            return end_turn(turn, "interrupted")
+        if self._may_run(live) and (config := self._config_for(state, turn, live)):
             # The log says who posts, so that a runtime which lacks the agent knows what it owes.
-            if not state.created.spawn and (outbox := config.agents.outbox) != (state.created.outbox or ""):
-                return [SessionUpdated(outbox=outbox)]
-            return next_step(state, config.rules) or self._check(state, state.turn, config)
+            if not state.created.spawn and config.outbox != (state.created.outbox or ""):
+                return [SessionUpdated(outbox=config.outbox)]
+            return next_step(state, config.rules) or self._check(state, turn, config)
         return [pause] if (pause := self._lookup.pause_for(state, now)) else []
 
     def _check(self, state: State, turn: Turn, config: TurnConfig) -> Events:
         """The steps that `next_step` leaves out, because they run the user's validators and predicates."""
         if turn.answer is not None and config.output and is_answered(state):
             return judge_answer(turn, mistake_in(turn.answer, config.output), config.rules)
-        if not turn.calls:
+        if not any(call.needs_check for call in turn.calls.values()):
             return []
         in_progress = self.run.effects if self.run else {}
         keys = (key for key in wanted_effects(state, config.rules) if key.kind == "check" and key not in in_progress)
@@ -106,40 +106,45 @@ class Runner:
 
     def lost_to_crash(self, state: State) -> bool:
         """Whether the log gives the turn to this worker, which no longer holds it. Only a task's crash does that."""
-        turn = state.turn if state.owner == self._worker.id else None
-        return turn is not None and turn.input_id not in self._worker.held.of(self._id)
+        return state.owner == self._worker.id and self._held_for(state) is None
 
-    def _live_for(self, state: State) -> LiveValues | None:
-        """The open turn's live values. `None` unless the turn is this worker's, and may go on now."""
-        worker, turn = self._worker, state.turn
-        live = worker.held.of(self._id).get(turn.input_id) if turn and state.owner == worker.id else None
-        if live is None or not worker.may_begin(live) or (live.unattended and not worker.entered.is_set()):
-            return None
-        live.begun, live.taken = True, False
-        return live
+    def _held_for(self, state: State) -> LiveValues | None:
+        return self._worker.held.of(self._id).get(state.turn.input_id) if state.turn else None
 
-    def _config_for(self, state: State, live: LiveValues | None) -> TurnConfig | None:
-        worker, turn = self._worker, state.turn
-        if turn is None or live is None or (agents := self._lookup.agents_nowait(state, live)) is None:
+    def _may_run(self, live: LiveValues) -> bool:
+        """Whether the turn with these values may go on now. From then on it counts as begun."""
+        worker = self._worker
+        if (live.begun or worker.may_begin(live)) and (not live.unattended or worker.entered.is_set()):
+            live.begun, live.taken = True, False
+            return True
+        return False
+
+    def _config_for(self, state: State, turn: Turn, live: LiveValues) -> TurnConfig | None:
+        """`None` until the turn's agents have been found."""
+        config = self._config
+        if config and config.live is live and config.agents is live.agents and config.agents.fit(state):
+            return config
+        if (agents := self._lookup.agents_nowait(state, live)) is None:
             return None
-        if self._config is None or self._config.live is not live or self._config.agents is not agents:
-            self._config = TurnConfig(worker, agents, state, turn.options, live, self.flows)
-            worker.held.remember_output(turn.input_id, self._config.output)
+        self._config = TurnConfig(self._worker, agents, state, turn.options, live, self.flows)
+        self._worker.held.remember_output(turn.input_id, self._config.output)
         return self._config
 
     def sync(self, state: State | None, topic: Topic) -> None:
-        live = self._live_for(state) if state else None
-        self._lookup.sync(state, live)
-        if not (state and state.turn and state.turn.calls):
+        turn = state.turn if state else None
+        if not (turn and turn.calls):
             self.flows.close()
-        if state is None or state.turn is None or live is None:
+        live = self._held_for(state) if state and state.owner == self._worker.id else None
+        if not (state and turn and live and self._may_run(live)):
             return self._stop_effects()
-        if self.run and self.run.claim != state.turn.claim:
+        if self.run and self.run.claim != turn.claim:
             self.run.cancel()
             self.run = None
-        if (config := self._config_for(state, live)) is None:
-            return  # while its agents are looked up, the run keeps its effects, or their work would be done again
-        run = self.run = self.run or Run(state.turn.claim, state.turn.input_id, config.agent)
+        if (config := self._config_for(state, turn, live)) is None:
+            # Meanwhile the run keeps its effects, or their work would be done again.
+            return self._lookup.start(state, turn, live)
+        self._lookup.stop()
+        run = self.run = self.run or Run(turn.claim, turn.input_id, config.agent)
         run.agent = config.agent
         wanted = wanted_effects(state, config.rules)
         new = [key for key in wanted if key.kind in ("check", "asker") and key not in run.effects]
@@ -151,10 +156,11 @@ class Runner:
         for key in wanted:
             if key not in run.effects and not run.ending:
                 self._start(run, key, state, config, topic)
-        self._checker.release_slots(keep={key.call_id for key in wanted if key.kind == "check"})
+        if self._checker.slots:
+            self._checker.release_slots(keep={key.call_id for key in wanted if key.kind == "check"})
         run.track_time(state, config.policy)
         # Only the turn's children work, so the session may unload.
-        if not run.effects and run.deadline == math.inf and not run.ending:
+        if not (run.effects or run.ending) and run.deadline == math.inf:
             self.run = None
 
     def _start(self, run: Run, key: EffectKey, state: State, config: TurnConfig, topic: Topic) -> None:
@@ -212,7 +218,6 @@ class Runner:
 
     def stop(self) -> None:
         """Cancel the effects, and record nothing about them."""
-        self._lookup.sync(None, None)
         self.flows.close()
         self._stop_effects()
 
@@ -221,6 +226,7 @@ class Runner:
         return self.run is not None or self._lookup.is_busy
 
     def _stop_effects(self) -> None:
+        self._lookup.stop()
         if self.run:
             self.run.cancel()
         self.run = self._config = None
@@ -257,17 +263,19 @@ class AgentLookup:
             return postpone(state.turn, "waiting" if isinstance(self._error, AgentForFailed) else "hibernated", now)
         return None
 
-    def sync(self, state: State | None, live: LiveValues | None) -> None:
-        """Start the lookup that the stored state needs, and cancel any other."""
-        needed = state and live and not (self.agents_nowait(state, live) or self._worker.agents.lacking(state))
-        wanted = (state.turn.claim, state.agent) if needed and state and state.turn else None
-        if wanted != self._asking_for:
-            if self._scope:
-                self._scope.cancel()
-            self._asking_for, self._scope, self._error = wanted, None, None
-            if wanted and state and live:
-                self._scope = trio.CancelScope()
-                self._worker.spawn(live.variables, partial(self._find, state, live, self._scope), "agent_for")
+    def start(self, state: State, turn: Turn, live: LiveValues) -> None:
+        """Start the lookup that the stored state needs, in place of any other."""
+        if self._worker.agents.lacking(state):
+            self.stop()
+        elif self._asking_for != (turn.claim, state.agent):
+            self.stop()
+            self._asking_for, self._scope = (turn.claim, state.agent), trio.CancelScope()
+            self._worker.spawn(live.variables, partial(self._find, state, live, self._scope), "agent_for")
+
+    def stop(self) -> None:
+        if self._scope:
+            self._scope.cancel()
+        self._asking_for = self._scope = self._error = None
 
     async def _find(self, state: State, live: LiveValues, scope: trio.CancelScope) -> None:
         with scope:

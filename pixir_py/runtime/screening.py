@@ -135,14 +135,6 @@ async def screen_message(config: TurnConfig, state: State, message: Message, cal
     return evolve(message, text=reply.text, reasoning=reply.reasoning, tool_calls=tool_calls, opaque=reply.opaque)
 
 
-async def screen_request(config: TurnConfig, state: State, request: Request) -> Request:
-    return await screen(config, state, "on_request", request)
-
-
-async def screen_reply(config: TurnConfig, state: State, reply: Reply) -> Reply:
-    return await screen(config, state, "on_reply", reply)
-
-
 async def screen_result(
     config: TurnConfig, state: State, call: ToolCall, text: str, is_error: bool, ctx: ToolContext | None = None
 ) -> tuple[str, bool]:

@@ -231,7 +231,7 @@ class SessionTask:
         self._tend_at, began = math.inf, trio.current_time()
         try:
             if self._runner.run:
-                await self._runner.run.check_deadlines(self.worker.limits.cancel_seconds)
+                await self._runner.run.check_deadlines(began, self.worker.limits.cancel_seconds)
             if self._log.stale or self._log.unsure:
                 await self.refresh()
                 self._log.unsure = ()
@@ -387,7 +387,7 @@ class SessionTask:
             if (due := tx.state.due) and due != tx.before.due and 0 < due - tx.now <= _SOON_SECONDS:
                 self.worker.sessions.act_at(self.id, due)
         self._sync()
-        if tx.state.owner not in (None, self.worker.id) and tx.events and tx.events[-1].type == "turn_started":
+        if tx.events and tx.events[-1].type == "turn_started" and tx.state.owner != self.worker.id:
             self.poke(stale=True)  # we handed a turn to a worker that may be dead
         return True
 
@@ -421,7 +421,7 @@ class SessionTask:
                 worker.held.keep_only(self.id, state.inputs_for(worker.id) if state else ())
         if state and state.turn and state.turn.obstacle and state.turn.worker == worker.id:
             worker.obstacles.add((state.turn.input_id, state.turn.obstacle))
-        if state and state.turn and state.owner not in (None, worker.id):
+        if state and state.turn and state.turn.worker != worker.id and not state.turn.paused:
             if self._log.orphaned:
                 topic.announce(TurnOrphaned(session_id=self.id, turn=state.turn.number, time=time.time()))
             else:

@@ -16,6 +16,7 @@ from typing import Any
 
 import trio
 from attrs import evolve
+from msgspec.structs import replace
 
 from .._util import jsonio
 from .._util.copies import detached
@@ -224,7 +225,7 @@ async def run_tool(
         # A file counts as read only if the hooks kept its text whole, or its digest would give away what they removed.
         kept = not (ending.is_error or after) and (not config.rules.screens_results or given in ending.text)
         if scope.file and (scope.file.patch or kept):
-            ending = evolve(ending, file=scope.file)
+            ending = replace(ending, file=scope.file)
     elif isinstance(ending, e.Delegated):
         after = [partial(hold_children, config, value._output if isinstance(value, Delegate) else None)]
     changes = () if failed else tuple(scope.changes)
@@ -320,19 +321,20 @@ def _failure(config: TurnConfig, state: State, call: OpenCall, error: BaseExcept
     result = ToolResult(call_id=call.call.id, tool=call.call.name, text=text, is_error=True)
     if not isinstance(error, StepFailed) or error.outcome == "failed":
         return result
-    return evolve(result, outcome="unknown") if error.outcome == "unknown" else evolve(result, refusal=error.outcome)
+    return replace(result, outcome="unknown") if error.outcome == "unknown" else replace(result, refusal=error.outcome)
 
 
 async def screened(
     config: TurnConfig, state: State, call: OpenCall, result: ToolResult, ctx: ToolContext | None = None
 ) -> tuple[ToolResult, Events]:
     """The result as it may be stored, and the turn's end if a hook failed on it."""
-    try:
-        text, is_error = await screen_result(config, state, call.as_started(), result.text, result.is_error, ctx)
-    except HookFailed as error:
-        return evolve(result, text=WITHHELD, images=()), [ending_for(error)]
-    refused = is_error and not result.is_error
-    result = evolve(result, text=text, is_error=is_error, images=() if refused else result.images)
+    if config.rules.screens_results:
+        try:
+            text, is_error = await screen_result(config, state, call.as_started(), result.text, result.is_error, ctx)
+        except HookFailed as error:
+            return replace(result, text=WITHHELD, images=()), [ending_for(error)]
+        refused = is_error and not result.is_error
+        result = replace(result, text=text, is_error=is_error, images=() if refused else result.images)
     return await prepared(result, call, config.worker.limits), ()
 
 

@@ -43,7 +43,7 @@ from ..runtime.log_reader import fold
 from ..runtime.memory import Recall, session_memories
 from ..runtime.model_request import as_event, build_request, meter_for
 from ..runtime.requests import Collector, Sent, rebuild, without_keys
-from ..runtime.screening import screen_prompt, screen_reply, screen_result
+from ..runtime.screening import screen, screen_prompt, screen_result
 from ..runtime.tool_call import check_with_hooks, mistake_in
 from ..runtime.worker import ContextFor, Worker
 from ..tools.results import render, render_value
@@ -212,7 +212,7 @@ class _Walk:
         if isinstance(event, e.TurnStarted | e.UserMessage):
             await screen_prompt(config, state, getattr(event, "prompt", None) or getattr(event, "text", ""))
         elif isinstance(event, e.AnswerRejected) and self._steps:
-            self._steps[-1] = self._steps[-1]._replace(reply=evolve(self._steps[-1].reply, finish="interrupted"))
+            self._steps[-1] = self._steps[-1]._replace(reply=replace(self._steps[-1].reply, finish="interrupted"))
         elif state.turn.request and self._requests.found and self._requests.found[-1].outcome is event:
             await self._check_request(config, self._requests.found[-1])
         elif call and call.status == "new" and not (call.step and call.step.resume_with is not None):
@@ -244,8 +244,8 @@ class _Walk:
         self._steps.append(_Step(config, state, schema or None, reply))
         if not (self._live or reply._rewritten):
             given = Reply(reply.text, tool_calls=reply.tool_calls, finish=reply.finish, reasoning=reply.reasoning)
-            now = await screen_reply(
-                config, state, evolve(given, hosted_calls=reply.hosted_calls, sources=reply.sources)
+            now = await screen(
+                config, state, "on_reply", evolve(given, hosted_calls=reply.hosted_calls, sources=reply.sources)
             )
             self._compare(state, "call", _show_all(reply.tool_calls), _show_all(now.tool_calls), "reply")
             self._compare(state, "answer", reply.text, now.text)
@@ -284,7 +284,7 @@ class _Walk:
             )
         text, _ = await screen_result(config, state, call.as_started(), text, False)
         before = text_of(self._log.texts[id] for id in recorded.whole.blobs) if recorded.whole else recorded.text
-        self._compare(state, "answer", before.removeprefix(noting_edits(call, evolve(recorded, text="")).text), text)
+        self._compare(state, "answer", before.removeprefix(noting_edits(call, replace(recorded, text="")).text), text)
 
     # What the models decide
 
@@ -361,7 +361,7 @@ class _Walk:
     async def _ask(self, config: TurnConfig, state: State, schema: dict[str, Any] | None) -> e.AssistantMessage:
         meter = meter_for(config, await self._request(config, state, schema))
         reply = await self._worker.models.complete(meter, NullStream())
-        return as_event(await screen_reply(config, state, reply), state, self._worker.limits)
+        return as_event(await screen(config, state, "on_reply", reply), state, self._worker.limits)
 
 
 _KEPT_OF_A_REPLY = ("tool_calls", "reasoning", "origin", "opaque", "hosted_calls", "sources")

@@ -7,6 +7,7 @@ from itertools import islice, pairwise
 from typing import Any
 
 from attrs import evolve
+from msgspec.structs import replace
 
 from ..core import cron as cron_lines
 from ..core import timers, validate
@@ -85,7 +86,7 @@ def timer_tools(*, max_timers: int = 10, min_interval: float = 60) -> list[Tool[
         assert scope.state.turn
         # The later turn gets this one's options, so that a timer cannot widen its permissions.
         options = evolve(scope.state.turn.options, given=(), call=None, output_schema=None)
-        timer = evolve(timer, by_model=True, options=options)
+        timer = replace(timer, by_model=True, options=options)
         scope.changes.append(lambda tx: _set_own(tx, timer, max_timers, scope.limits.timers))
         return f"The timer {name!r} is set for {_when(timer)}."
 
@@ -126,7 +127,7 @@ def _scope_of(ctx: ToolContext) -> CallScope:
 def _pending(state: State) -> dict[str, TimerSet]:
     """The session's timers, and those that have fired but whose prompt is still queued."""
     queued = {one.input_id: one.prompt for one in state.queue}
-    fired = {name: evolve(x, prompt=queued[x.tick]) for name, x in state.fired_timers.items() if x.tick in queued}
+    fired = {name: replace(x, prompt=queued[x.tick]) for name, x in state.fired_timers.items() if x.tick in queued}
     return fired | state.timers
 
 

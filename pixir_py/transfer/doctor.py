@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, Literal
 
 from attrs import evolve, frozen
+from msgspec.structs import replace
 
 from .._util import jsonio
 from ..conversation.erasure import exists
@@ -100,8 +101,10 @@ async def salvage(runtime: Runtime, session_id: str, *, id: str | None = None) -
     state = state or State(created=created, updated=created.time)
     for event in events:
         if (event.seq or 0) > state.seq and isinstance(event, e.StateChanged | e.AgentChanged):
-            state = fold(state, evolve(event, seq=state.seq + 1))
-    created = evolve(state.created, session_id=new, parent=session_id, parent_seq=None, bound_by=state.lasting_bindings)
+            state = fold(state, replace(event, seq=state.seq + 1))
+    created = replace(
+        state.created, session_id=new, parent=session_id, parent_seq=None, bound_by=state.lasting_bindings
+    )
     return await create(runtime, created, mended, state.summary, kept_beside_history(state), texts, time.time())
 
 
@@ -146,7 +149,9 @@ async def _guess_creation(store: Connection, session_id: str, when: float) -> e.
     with contextlib.suppress(PixirError):
         if page := await store.read(session_id, 0, 0):
             info = page.info
-            return evolve(created, agent=info.agent, metadata=info.metadata, title=info.title, namespace=info.namespace)
+            return replace(
+                created, agent=info.agent, metadata=info.metadata, title=info.title, namespace=info.namespace
+            )
     return created
 
 

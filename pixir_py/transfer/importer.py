@@ -151,7 +151,7 @@ def _as_root(logs: list[Log]) -> list[Log]:
         if not (isinstance(part, e.SessionCreated) and (spawn := part.spawn)):
             return part
         below = evolve(spawn, ancestors=spawn.ancestors[above:], began_at=max(spawn.began_at - above, 0))
-        return evolve(part, spawn=below if below.ancestors else None)
+        return replace(part, spawn=below if below.ancestors else None)
 
     return [log.with_events(map_parts(tuple(log.events), cut), log.state.id) for log in logs]
 
@@ -164,10 +164,10 @@ def _renamed(logs: list[Log], root_id: str) -> list[Log]:
     def rename(log_id: str, part: Any) -> Any:
         match part:
             case e.SessionCreated():
-                return evolve(part, log=log_id)
+                return replace(part, log=log_id)
             case e.TurnStarted() | e.TurnQueued() | e.TurnClaimed():
                 # The original's worker may be alive, and would pass for the owner of a turn that it knows nothing of.
-                return evolve(part, worker="imported")
+                return replace(part, worker="imported")
             case e.Spawn():
                 return evolve(part, ancestors=tuple(ids[id] for id in part.ancestors))
             case e.Binding() if part.session in present:
@@ -175,14 +175,14 @@ def _renamed(logs: list[Log], root_id: str) -> list[Log]:
             case e.Child():
                 return evolve(part, id=ids[part.id])
             case e.ChildrenAwaited():
-                return evolve(part, children=tuple(ids[id] for id in part.children))
+                return replace(part, children=tuple(ids[id] for id in part.children))
             case e.ChildReported() | e.PermitGranted() | e.ChildStopped():
-                return evolve(part, child=ids[part.child])
+                return replace(part, child=ids[part.child])
             case Wait():
                 return evolve(part, session_id=ids[part.session_id])
             case e.Snapshot():
                 owners = {wait: ids[owner] for wait, owner in part.wait_owners.items()}
-                return evolve(part, child_ids=tuple(ids[id] for id in part.child_ids), wait_owners=owners)
+                return replace(part, child_ids=tuple(ids[id] for id in part.child_ids), wait_owners=owners)
         return part
 
     return [
@@ -243,7 +243,7 @@ async def _with_steps_screened(logs: list[Log], hooks: dict[str, _Hooks]) -> lis
                     return evolve(part, arguments=jsonio.dumps(new).decode(), opaque=None)
         elif isinstance(getattr(part, "arguments", None), dict):
             return evolve(part, arguments=replaced(part.arguments))
-        return evolve(part, _sent=()) if isinstance(part, e._AfterRequests) else part
+        return replace(part, _sent=()) if isinstance(part, e._AfterRequests) else part
 
     if all(old == new for old, new in passed.items()):
         return logs
@@ -261,7 +261,7 @@ def _strings_in(value: object) -> Iterator[str]:
 
 async def _hooks_of(worker: Worker, state: State) -> _Hooks:
     """The hooks of all the agents that bind the session, or those of its own agent if this runtime has only that."""
-    for bound in state, replace(state, created=evolve(state.created, bound_by=()), turn=None):
+    for bound in state, replace(state, created=replace(state.created, bound_by=()), turn=None):
         if config := await config_for_hooks(worker, bound, LiveValues(), required=False, agent=state.created.agent):
             return (config, state) if config.hooks else None
     return None
@@ -335,7 +335,7 @@ class _Screening:
     def applied_to(self, log: Log) -> Log:
         events = map_parts(given := tuple(log.events), partial(self._apply, log))
         if events != given:  # the stored requests may quote what a hook removed
-            events = tuple(evolve(x, _sent=()) if isinstance(x, e._AfterRequests) else x for x in events)
+            events = tuple(replace(x, _sent=()) if isinstance(x, e._AfterRequests) else x for x in events)
         return log.with_events(events, log.state.id)
 
     def _apply(self, log: Log, part: Any) -> Any:

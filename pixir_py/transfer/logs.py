@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import attrs
+from msgspec.structs import replace
 
 from .._util import jsonio
 from ..core import blobs, codec, cron
@@ -65,7 +66,7 @@ class Log:
             new = blobs.take_stored(new, texts)
             if new != old or blobs.stored_ids([new]) != blobs.stored_ids([old]):
                 record = codec.encode_event(new, str(jsonio.loads(record).get("append", "")), blobs={})
-            stored.append((attrs.evolve(new, session_id=session_id), record))
+            stored.append((replace(new, session_id=session_id), record))
         return Log.of(stored, texts)
 
 

@@ -1,5 +1,6 @@
 from typing import get_args
 
+import attrs
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -62,9 +63,15 @@ def test_an_event_that_breaks_a_promise_is_refused(illegal):
 @pytest.mark.parametrize("cls", get_args(events.Event))
 def test_every_event_and_field_is_documented(cls):
     (row,) = [line for line in (ROOT / "docs/events.md").read_text().splitlines() if line.startswith(f"| `{cls.type}`")]
-    assert [
-        a.name for a in cls.__attrs_attrs__ if not a.inherited and a.name[0] != "_" and f"`{a.name}`" not in row
-    ] == []
+    own = attrs.fields_dict(cls).keys() - attrs.fields_dict(events.BaseEvent).keys()
+    assert [name for name in own if name[0] != "_" and f"`{name}`" not in row] == []
+
+
+def test_attrs_takes_an_event_as_the_manual_says():
+    event = events.SessionCreated(log="l", agent="a", workspace="/")
+    assert attrs.evolve(event, title="t") == events.SessionCreated(log="l", agent="a", workspace="/", title="t")
+    assert attrs.asdict(event).keys() | {"type"} == event.to_json().keys() and attrs.asdict(event)["log"] == "l"
+    assert event.metadata is not events.SessionCreated(log="l", agent="a", workspace="/").metadata
 
 
 def test_a_childs_progress_is_its_parents_too():

@@ -88,7 +88,8 @@ def unexported(name, fits=attrs.has):
 
 
 def default(value):
-    return "…" if callable(value) or value is attrs.NOTHING else re.sub(r"^(\w+)\(.+\)$", r"\1()", repr(value))
+    is_made = callable(value) or value is attrs.NOTHING or repr(value) == "<factory>"
+    return "…" if is_made else re.sub(r"^(\w+)\(.+\)$", r"\1()", repr(value))
 
 
 def signature(function):

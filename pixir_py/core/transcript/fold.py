@@ -5,6 +5,7 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any, TypeAlias
 
 from attrs import Factory, define, evolve
+from msgspec.structs import replace
 
 from ..._util.copies import detached
 from .. import events as e
@@ -520,7 +521,7 @@ class Transcript:
             case e.Delegated():
                 self._call_ids |= {child.id: event.call_id for child in event.children}
             case e.ToolResult(images=images) if images:
-                event = evolve(event, images=self._whole(images))
+                event = replace(event, images=self._whole(images))
         part = getattr(event, "review_id", None) or getattr(event, "child", "")
         call_id = getattr(event, "call_id", None) or self._call_ids.get(part, "")
         if call_id not in self._entries and call_id and (tool := getattr(event, "tool", None)):

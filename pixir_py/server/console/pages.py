@@ -11,7 +11,8 @@ from functools import partial
 from typing import TypeVar, cast
 
 import anyio
-from attrs import asdict, evolve
+from attrs import asdict
+from msgspec.structs import replace
 
 from ... import Event, InvalidInput, Session, SessionInfo, SessionNotFound, Transcript, events
 from ...aio import conversation
@@ -167,7 +168,7 @@ async def read_back(session: Session, info: SessionInfo, upto: int, reach: int |
         if not events or events[0].seq != after + 1 or events[-1].seq != end:
             break
         for event in reversed(events):
-            found.appendleft(evolve(event, state={}) if event.type == "state_changed" else event)  # It may be large.
+            found.appendleft(replace(event, state={}) if event.type == "state_changed" else event)  # It may be large.
             starts += [event.seq or 0] if event.type == "turn_started" else []
         has_enough = len(starts) > TURNS or len(found) >= _ENOUGH_EVENTS
         if has_enough and (

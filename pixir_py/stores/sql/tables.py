@@ -113,7 +113,7 @@ class SessionRow(Struct):
 
 
 def session_row(info: SessionInfo) -> SessionRow:
-    details = jsonio.loads(codec.encode(info))
+    details = codec.fields_of(info)
     changing = {name: details.pop(name) for name in _CHANGING if name in details}
     return SessionRow(
         key_of(info.id),
