@@ -36,7 +36,7 @@ class Tmpfs:
 
 class SizeLimit:
     def fill(self, room):
-        (log,) = (path for path in Path("disk/store").iterdir() if path.match("s-*.jsonl") or path.match("*-wal"))
+        (log,) = *Path("disk/store").glob("s-*.jsonl"), *Path("disk/store").glob("s.db-wal")
         resource.setrlimit(resource.RLIMIT_FSIZE, (log.stat().st_size + room, resource.RLIM_INFINITY))
 
     def free(self):

@@ -431,7 +431,8 @@ async def workspace_files():
     for name, arguments in ("read", {}), ("edit", {"old": "needle", "new": ""}):
         with pytest.raises(ToolError, match="20,000,000"):
             use(name, path="big", **arguments)
-    assert (use("grep", pattern="needle"), os.path.getsize("big")) == ("(Nothing was found.)", 20_000_001)
+    said = use("grep", pattern="needle")
+    assert said.startswith("(big was not searched") and "20,000,000" in said and os.path.getsize("big") == 20_000_001
     for count in 2000, 2001:
         Path("lines").write_text("x\n" * count)
         Path("line").write_text("x" * count)
