@@ -40,8 +40,8 @@ from .core.inputs import Receipt
 from .core.messages import Message, ToolCall, Usage
 from .core.options import Budget, Limits
 from .core.outbox import Outgoing
-from .core.prices import Price
 from .core.records import FileChange, Memory, Review, SessionInfo, Spending, Timer, Wait
+from .core.spending import Price
 from .runtime.agent import Agent, CompactionJob, Hooks
 from .runtime.lifecycle import Runtime, Session, open_runtime
 from .runtime.live_values import traceparent

@@ -21,8 +21,7 @@ from .queries import (
     tool_result,
 )
 from .sessions import delete, fork, monitor, rate, start, state, stop, update, update_state
-from .subscriptions import subscribe
-from .transcripts import follow, transcript
+from .subscriptions import follow, subscribe, transcript
 from .turns import chat, interrupt, pending_inputs, resume, retry, run, send, withdraw
 from .waiter import wait
 from .waits import decide, pending_reviews, pending_waits, resolve, schedule, timers, unschedule

@@ -1,12 +1,16 @@
-"""Reading events as they happen: of one session, of its whole tree, or of a worker."""
+"""Reading events as they happen: of one session, of its whole tree or of a worker, bare or in a `Transcript`."""
+
+from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import trio
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from .._util.exception_groups import unwrapped
 from ..core import validate
@@ -20,12 +24,16 @@ from ..core.errors import (
     StoreError,
     vacuumed,
 )
-from ..core.events import Event
+from ..core.events import DurableEvent, Event, TurnOrphaned
 from ..core.state import State
 from ..runtime.callbacks import lend_thread_slot
 from ..runtime.lifecycle import Runtime, registry_of
 from ..runtime.subscription import Subscription
 from .handle import Session, runtime_of, view_of, worker_of
+from .queries import get, read_log
+
+if TYPE_CHECKING:
+    from ..core.transcript import Transcript
 
 T = TypeVar("T")
 
@@ -112,7 +120,7 @@ class _TreeEvents:
         self._runtime, self._registry = runtime, registry_of(runtime)
         self._send, self._receive = trio.open_memory_channel[Event | PixirError](0)
 
-    def __aiter__(self) -> "_TreeEvents":
+    def __aiter__(self) -> _TreeEvents:
         return self
 
     async def __anext__(self) -> Event:
@@ -173,3 +181,74 @@ class _TreeEvents:
                 reader.reach(state.seq if after is None else 0)
                 await self._pump(state, events, after, reader)
         reader.reach(math.inf)
+
+
+# Loading a session's `Transcript`, and keeping it up to date
+
+
+_EVENTS_PER_READ = 64
+
+
+async def transcript(session: Session, *, turns: int | None = None) -> Transcript:
+    """The session's transcript as it is now.
+
+    Args:
+        turns: Leave out the entries before this many last turns. The status, queue, waits, state and usage are whole.
+    """
+    from ..core.transcript import Transcript  # Late, since most programs never need it.
+
+    if turns is not None:
+        validate.number(turns, "turns", least=1, whole=True)
+    state, _, orphaned = await view_of(session)
+    events: list[DurableEvent] = []  # the newest first
+    started = 0
+    while (end := state.seq - len(events)) >= state.first and started != turns:
+        after = max(state.first - 1, end - _EVENTS_PER_READ)
+        if len(page := await read_log(session, after=after, limit=end - after)) < end - after:
+            return await transcript(session, turns=turns)  # The session was deleted meanwhile, and made anew.
+        for event in reversed(page):
+            if started != turns:
+                # Only the newest state is wanted, and each may be large.
+                events.append(replace(event, state={}) if event.type == "state_changed" else event)
+                started += event.type == "turn_started"
+    loaded = Transcript._of_log_end(events[::-1], state)
+    if orphaned:
+        loaded.apply(TurnOrphaned(session_id=session.id, turn=loaded.turn))
+    return loaded
+
+
+@asynccontextmanager
+async def follow(
+    session: Session, transcript: Transcript, *, children: bool = False
+) -> AsyncIterator[AsyncIterator[tuple[Event, list[Transcript.Change]]]]:
+    """Apply the session's events to a transcript, from where that stands: `async for event, changes in updates`.
+
+    An event is applied when it is read, so the transcript is never ahead of the loop's body.
+    With `children=True` the descendants' events come too, each with the changes to its own session's entries.
+    """
+    from ..core.transcript import Transcript
+
+    if not isinstance(transcript, Transcript):
+        raise InvalidInput(f"Expected a Transcript, not {type(transcript).__name__}.")
+    after = transcript.rejoin() or (await get(session.runtime, session.id)).first - 1
+    async with subscribe(session, after=after, children=children) as events:
+        yield _Updates(events, defaultdict(Transcript, {session.id: transcript}))
+
+
+class _Updates:
+    """The events of a subscription, each with the changes that it made to its session's transcript."""
+
+    def __init__(self, events: AsyncIterator[Event], transcripts: defaultdict[str, Transcript]) -> None:
+        self._events, self._transcripts = events, transcripts
+
+    def __aiter__(self) -> _Updates:
+        return self
+
+    async def __anext__(self) -> tuple[Event, list[Transcript.Change]]:
+        event = await anext(self._events)
+        if event.type == "child_reported" and event.status == "ended":
+            self._transcripts.pop(event.child, None)
+        return event, self._transcripts[event.session_id].apply(event)
+
+    def poll(self) -> None:
+        """Never an update: `aio` and `sync` poll to read ahead, which would change the transcript too early."""

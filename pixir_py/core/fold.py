@@ -481,7 +481,7 @@ def _end_step(state: State, turn: Turn, parent_id: str, event: e.ToolResult) -> 
     """A step's result goes to its parent, and not to the history. So loading need not read it after the turn."""
     calls, parent = _without(turn.calls, event.call_id), turn.calls[parent_id]
     calls[parent_id] = replace(parent, steps=parent.steps.plus(event), open_steps=parent.open_steps - 1)
-    dropped = state.dropped + _STEP_TOKENS + len(event.text) // 4
+    dropped = state.dropped + _STEP_TOKENS + tokens_in(event.text)
     return {"turn": replace(turn, calls=calls), "dropped": dropped, "wants_snapshot": _outweighs(dropped, state.tokens)}
 
 

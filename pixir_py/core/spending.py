@@ -1,14 +1,15 @@
-"""What events add to a store's spending, and how its rows are summed."""
+"""What events add to a store's spending, how its rows are summed, and a model's price."""
 
 from collections.abc import Collection, Iterable
 from datetime import UTC, date, datetime
 from typing import Any, Literal, get_args
 
-from attrs import evolve
+from attrs import evolve, field, frozen
 
 from .events import DurableEvent
-from .messages import NO_USAGE
+from .messages import NO_USAGE, Usage
 from .records import Spending
+from .validate import at_least
 
 Grouping = Literal["day", "account", "agent", "model", "copied_from"]
 EVERY_GROUPING: tuple[Grouping, ...] = get_args(Grouping)
@@ -46,3 +47,22 @@ def sum_spending(
             old = sums.get(key := tuple(group.values())) or Spending(**group)
             sums[key] = evolve(old, usage=old.usage + row.usage, requests=old.requests + row.requests)
     return [sums[key] for key in sorted(sums, key=lambda key: [str(value or "") for value in key])]
+
+
+# Cost, for providers that do not report it
+
+
+@frozen(kw_only=True)
+class Price:
+    """A model's price for a million tokens. `cached` and `cache_write` default to the price of `input`."""
+
+    input: float = field(validator=at_least(0))
+    output: float = field(validator=at_least(0))
+    cached: float | None = field(default=None, validator=at_least(0, optional=True))
+    cache_write: float | None = field(default=None, validator=at_least(0, optional=True))
+
+    def _add_cost(self, usage: Usage) -> Usage:
+        cost = usage.input_tokens * self.input + usage.output_tokens * self.output
+        for count, price in (usage.cached_tokens, self.cached), (usage.cache_write_tokens, self.cache_write):
+            cost += 0 if price is None else count * (price - self.input)
+        return evolve(usage, cost=cost / 1_000_000)

@@ -1,11 +1,11 @@
 """Setting, cancelling and firing timers. Each function that takes a `Transaction` adds events to it."""
 
 import os
-from datetime import datetime, timedelta
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta, tzinfo
 
 from msgspec.structs import replace
 
-from . import cron as cron_lines
 from . import events as e
 from . import inputs, validate
 from .errors import InvalidInput
@@ -32,13 +32,13 @@ def new_timer(
     """A checked timer, or `InvalidInput`."""
     name = validate.text(name, "timer's name", limits.id_chars, "id_chars")
     prompt = validate.text(prompt, "timer's prompt", limits.timer_chars, "timer_chars")
-    cron_lines.time_zone(validate.text(tz, "time zone", limits.id_chars, "id_chars"))
+    time_zone(validate.text(tz, "time zone", limits.id_chars, "id_chars"))
     if tz.lower() == "localtime":  # some systems have a zone file of this name
         raise InvalidInput('The time zone "localtime" differs between workers. Use a name such as "Europe/Paris".')
     if sum(one is not None for one in (at, after, cron)) != 1:
         raise InvalidInput("Give a timer exactly one of at, after and cron.")
     if cron is not None:
-        due = next(cron_lines.ticks_after(validate.text(cron, "cron line", limits.id_chars, "id_chars"), tz, now), None)
+        due = next(ticks_after(validate.text(cron, "cron line", limits.id_chars, "id_chars"), tz, now), None)
         if due is None:
             raise InvalidInput(f"The cron line {cron!r} names no time that will ever come.")
     elif isinstance(at, datetime):
@@ -119,4 +119,41 @@ def skip_missed_ticks(tx: Transaction) -> None:
 
 
 def _next_tick(timer: e.TimerSet, now: float) -> float | None:
-    return next(cron_lines.ticks_after(timer.cron, timer.tz, now), None) if timer.cron else None
+    return next(ticks_after(timer.cron, timer.tz, now), None) if timer.cron else None
+
+
+# Cron lines
+
+
+_NICKNAMES = {  # those of crontab(5), but for @reboot, which names no time
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
+    "@weekly": "0 0 * * 0",
+    "@monthly": "0 0 1 * *",
+    "@yearly": "0 0 1 1 *",
+    "@annually": "0 0 1 1 *",
+}
+
+
+def ticks_after(line: str, zone: str, moment: float) -> Iterator[float]:
+    """The times after `moment` that the line names in that time zone. Raises `InvalidInput` for a bad line or zone."""
+    from cronsim import CronSim, CronSimError
+
+    start = datetime.fromtimestamp(moment, time_zone(zone))
+    try:
+        ticks = CronSim(_NICKNAMES.get(line.strip().lower(), line), start)
+    except (CronSimError, ValueError) as error:
+        example = '"30 9 * * MON-FRI" (minute, hour, day, month, weekday), or "@daily"'
+        raise InvalidInput(f"The cron line {line!r:.100} cannot be read: {error}. An example is {example}.") from None
+    # In the hour that repeats when clocks go back, cronsim may name a tick of the first pass, which is over.
+    return (time for tick in ticks if (time := tick.timestamp()) > moment)
+
+
+def time_zone(name: str) -> tzinfo:
+    from zoneinfo import ZoneInfo
+
+    try:
+        return UTC if name in ("UTC", "utc") else ZoneInfo(name)
+    except (KeyError, ValueError, OSError, TypeError):
+        raise InvalidInput(f'There is no time zone {name!r:.100}. Use a name such as "Europe/Paris".') from None

@@ -14,8 +14,8 @@ from ..core.messages import CHARS_PER_TOKEN, Message, ToolCall, Usage
 from ..core.options import Budget, Checkpoint, Limits, PermissionMode, check_provider_opts
 from ..core.outbox import Outgoing
 from ..core.policy import Policy
-from ..core.prices import Price
 from ..core.records import Review, SessionInfo
+from ..core.spending import Price
 from ..providers.models import check_model
 from ..providers.protocol import Provider, Reply, Request
 from ..tools.context import ToolContext

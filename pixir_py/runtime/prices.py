@@ -12,7 +12,7 @@ import trio
 from attrs import evolve
 
 from ..core.messages import Usage
-from ..core.prices import Price
+from ..core.spending import Price
 from ..providers.protocol import Provider, Reply
 
 if TYPE_CHECKING:

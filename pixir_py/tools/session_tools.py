@@ -9,7 +9,6 @@ from typing import Any
 from attrs import evolve
 from msgspec.structs import replace
 
-from ..core import cron as cron_lines
 from ..core import timers, validate
 from ..core.errors import InvalidInput, Refuse
 from ..core.events import ChildrenAwaited, ChildStopped, TimerSet
@@ -72,14 +71,14 @@ def timer_tools(*, max_timers: int = 10, min_interval: float = 60) -> list[Tool[
         after = None if after == 0 and (at or cron) else after
         try:
             prompt = await scope.screen_prompt(prompt)
-            today = datetime.fromtimestamp(now, cron_lines.time_zone(tz))
+            today = datetime.fromtimestamp(now, timers.time_zone(tz))
             at = None if at is None else _moment(at, today)
             timer = timers.new_timer(name, prompt, at=at, after=after, cron=cron, tz=tz, now=now, limits=scope.limits)
         except (InvalidInput, Refuse) as error:
             raise ToolError(error.message) from None
         if at and timer.due <= now:
             raise ToolError(f"That time has passed. It is now {_with_weekday(today)}.")
-        times = list(islice(cron_lines.ticks_after(cron, tz, now), _TICKS_CHECKED)) if cron else [now, timer.due]
+        times = list(islice(timers.ticks_after(cron, tz, now), _TICKS_CHECKED)) if cron else [now, timer.due]
         if any(round(later - earlier, 3) < min_interval for earlier, later in pairwise(times)):
             rule = f"A timer must wait at least {min_interval:g} seconds, and may not repeat more often."
             raise ToolError(f"{rule} It is now {_with_weekday(today)}.")
@@ -99,7 +98,7 @@ def timer_tools(*, max_timers: int = 10, min_interval: float = 60) -> list[Tool[
         """
         # The time is in a result, since a description or instructions that changed would break the prompt cache.
         try:
-            today = datetime.fromtimestamp(time.time(), cron_lines.time_zone(tz.strip() or "UTC"))
+            today = datetime.fromtimestamp(time.time(), timers.time_zone(tz.strip() or "UTC"))
         except InvalidInput as error:
             raise ToolError(error.message) from None
         own = _own(_scope_of(ctx).state).values()
@@ -159,7 +158,7 @@ def _with_weekday(moment: datetime) -> str:
 
 
 def _when(timer: TimerSet) -> str:
-    return datetime.fromtimestamp(timer.due, cron_lines.time_zone(timer.tz)).isoformat(timespec="seconds")
+    return datetime.fromtimestamp(timer.due, timers.time_zone(timer.tz)).isoformat(timespec="seconds")
 
 
 def child_tools() -> list[Tool[..., Any]]:

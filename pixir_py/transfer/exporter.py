@@ -8,7 +8,7 @@ from typing import Literal
 
 from .._util import jsonio
 from ..conversation.handle import Session, state_of, worker_of
-from ..conversation.transcripts import transcript
+from ..conversation.subscriptions import transcript
 from ..core import openai_style, validate
 from ..core.blobs import SHARED, stored_ids
 from ..core.errors import InvalidOption, SessionBusy

@@ -11,7 +11,7 @@ import attrs
 from msgspec.structs import replace
 
 from .._util import jsonio
-from ..core import blobs, codec, cron
+from ..core import blobs, codec, timers
 from ..core import events as e
 from ..core.errors import InvalidInput, PixirError, UnsupportedVersion
 from ..core.files import File, Image
@@ -237,9 +237,9 @@ def _check_whole(value: object) -> None:
     """The rules that `schedule`, `File` and the tools apply before such a value reaches a log."""
     match value:
         case e.TimerSet():
-            cron.time_zone(value.tz)
+            timers.time_zone(value.tz)
             if value.cron is not None:
-                cron.ticks_after(value.cron, value.tz, 0)
+                timers.ticks_after(value.cron, value.tz, 0)
             if not (value.name.strip() and value.prompt.strip()) or value.options.given:
                 raise ValueError("a timer needs a name, a prompt, and options that can be stored")
         case File():

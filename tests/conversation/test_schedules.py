@@ -18,7 +18,7 @@ from pixir_py import (
     sync,
     tool,
 )
-from pixir_py.core.cron import ticks_after
+from pixir_py.core.timers import ticks_after
 from pixir_py.stores import MemoryStore
 from pixir_py.testing import Hang, ScriptedProvider, call
 from pixir_py.tools import timer_tools
