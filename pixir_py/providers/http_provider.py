@@ -90,6 +90,7 @@ class HTTPProvider:
         """The address and the model, as in a reply's `origin`."""
         self._account = self.origin, self._endpoint.credentials
         """What a rate limit applies to. Provider objects that agree in it share their backoff."""
+        self._last_headers: tuple[str, frozenset[Quirk], httpx.Headers] | None = None
         dialect = self._dialect(service)
         self._lessons = Lessons(Target(model, self.origin, frozenset(dialect.quirks), dialect.limit_field))
 
@@ -133,8 +134,7 @@ class HTTPProvider:
             client = await ticket.admit(self._account, self._host, self._client)
             try:
                 key = await self._endpoint.key()  # only now, since a key may expire during a long wait
-                headers = self._with_api_headers(self._endpoint.headers(key), workarounds.target.quirks)
-                reply = await self._try(client, headers, body, decoder)
+                reply = await self._try(client, self._headers_for(key, workarounds.target.quirks), body, decoder)
             except Failure as caught:
                 failure = caught
                 if failure.bad_call:  # the model wrote it, so pass it on for the runtime to reject and explain
@@ -162,7 +162,12 @@ class HTTPProvider:
             holds_for_all = failure.code == "rate_limit" or failure.wait is not None
             await (ticket.back_off(self._account, delay) if holds_for_all else ticket.sleep(delay))
 
-    async def _try(self, client: httpx.AsyncClient, headers: dict[str, str], body: bytes, decoder: Decoder) -> Reply:
+    def _headers_for(self, key: str, quirks: frozenset[Quirk]) -> httpx.Headers:
+        if self._last_headers is None or self._last_headers[:2] != (key, quirks):
+            self._last_headers = key, quirks, httpx.Headers(self._with_api_headers(self._endpoint.headers(key), quirks))
+        return self._last_headers[2]
+
+    async def _try(self, client: httpx.AsyncClient, headers: httpx.Headers, body: bytes, decoder: Decoder) -> Reply:
         """Send the request once, and return the reply or raise `Failure`."""
         # A user's client adds its own headers and cookies. The pool's clients serve every key, and must add none.
         build = client.build_request if client is self._client else httpx.Request
