@@ -129,7 +129,8 @@ class Log:
             try:
                 if not (failed and await self._landed(tx, records)):
                     rest = await put_blobs_ahead(self._store, commit, self._worker.shared_blobs) if tx.blobs else commit
-                    for deleted in await self._store.commit(rest):
+                    send = self._worker.commit_deletions if rest.deletions else self._store.commit
+                    for deleted in await send(rest):
                         self._worker.sessions.mark_stale(deleted)
                 break
             except Conflict:

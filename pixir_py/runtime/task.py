@@ -335,7 +335,7 @@ class SessionTask:
         """Delete the session's tree, and post `report` to its parent. `Conflict` if the log is past `only_if`."""
         posts = [Mail("report", report).to(parent, time.time())] if parent else []
         try:
-            deleted = await self.worker.store.commit(Commit(puts=posts, deletions=[Deletion(self.id, only_if)]))
+            deleted = await self.worker.commit_deletions(Commit(puts=posts, deletions=[Deletion(self.id, only_if)]))
         except StoreError:
             self.poke(stale=True)  # the deletion may have landed, and no other worker will tell us
             raise

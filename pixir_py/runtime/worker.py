@@ -21,7 +21,7 @@ from ..core.options import Limits
 from ..core.records import SessionInfo
 from ..core.state import State
 from ..core.transaction import Plan
-from ..stores.protocol import Conflict, Connection
+from ..stores.protocol import Commit, Conflict, Connection
 from ..tools.context import Jobs
 from .agent import Agent
 from .bus import Bus
@@ -139,6 +139,17 @@ class Worker:
     async def _log_of(self, session_id: str) -> str | None:
         page = await self.store.read(session_id, 0, 0)
         return page.info.log if page else None
+
+    async def commit_deletions(self, commit: Commit) -> list[str]:
+        """A deletion that fails may have landed. No other worker will say so, or which descendants went with it."""
+        try:
+            return await self.store.commit(commit)
+        except Conflict:
+            raise
+        except BaseException:
+            for session_id in list(self.bus.watched):
+                self.sessions.mark_stale(session_id)
+            raise
 
     @property
     def host(self) -> Host | None:

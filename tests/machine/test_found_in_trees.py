@@ -230,6 +230,22 @@ async def test_a_parent_with_an_open_review_stays_waiting_when_a_worker_that_can
         assert any("It was interrupted." in message.text for message in await conversation.history(root))
 
 
+@pytest.mark.parametrize("remove", [conversation.vacuum, conversation.delete])
+async def test_a_subscription_ends_with_a_child_whose_deletion_landed_unseen(clock, disk, remove):
+    async with leading(link := Link(disk)) as root:
+        await conversation.chat(root, "go")
+        async with conversation.subscribe(Session(root.runtime, the_child(disk).id)) as events:
+            link.planned["write"] += ["lands, then down"]
+            with trio.CancelScope() as caller:
+                async with trio.open_nursery() as nursery:
+                    nursery.start_soon(together, partial(remove, root))
+                    while not the_child(disk).deleted:
+                        await disk.moved.park()
+                    caller.cancel()
+            with trio.fail_after(60):
+                assert [event async for event in events if event.seq] == []
+
+
 async def test_a_childs_empty_answer_outlasts_a_vacuum(clock, disk):
     class Pass(Hooks):
         async def on_result(self, *arguments):
