@@ -140,6 +140,7 @@ async def _child(delegate: Delegate, id: str, config: TurnConfig, state: State) 
         as_child = TurnConfig(
             worker, agents, state, Options(given=config.options.given), LiveValues(context=config.context)
         )
+        as_child.lacks_context = config.lacks_context  # `context_for` may have given the turn `None`
         prompt, options = await screen_turn(as_child, state, prompt, options)
     estimate = NO_USAGE
     if config.rules.has_budget:
@@ -187,13 +188,14 @@ async def messages_of(config: TurnConfig, scope: CallScope, call: OpenCall, ctx:
     for receiver, text in scope.messages:
         try:
             text = await screen(config, state, "on_result", text, call.as_started(), ctx)
-            text = await _screened_for(receiver, config, text, LiveValues())
+            while (passed := await _screened_for(receiver, config, text, LiveValues())) is None:  # noqa: ASYNC110
+                await trio.sleep(_RETRY_SECONDS)  # the tool has run, so the turn cannot pause and try it again
         except SessionNotFound:
             logger.warning("Session %r sent a message to %r, which is gone, so it is dropped.", state.id, receiver)
         except PixirError as error:
             raise ToolError(f"The tool ran, but its message to {receiver!r} was not sent. {error.message}") from None
         else:
-            message = agent_messages.message(text, config.policy.as_options(), state.id, call.call.id)
+            message = agent_messages.message(passed, config.policy.as_options(), state.id, call.call.id)
             mail.append((receiver, tree.Mail("message", message=message)))
     return lambda tx: tx.mail.extend(one.to(receiver, tx.now) for receiver, one in mail)
 
@@ -207,21 +209,26 @@ async def screen_for_parent(config: TurnConfig, state: State) -> Events:
         text = await screen(
             config, state, "on_result", state.turn.answer, ToolCall(state.agent, id=state.spawn.call_id)
         )
-        text = await _screened_for(state.spawn.parent, config, text, LiveValues(context=config.context))
+        passed = await _screened_for(state.spawn.parent, config, text, LiveValues(context=config.context))
     except Refuse as refusal:
         return [e.AnswerScreened(text=refusal.message, is_error=True)]
-    except (UnknownAgent, AgentForFailed):
-        return [postpone(state.turn, "hibernated", time.time())]
+    except UnknownAgent:
+        passed = None
     except PixirError as error:
         return [ending_for(error)]
-    return [e.AnswerScreened(text=text)]
+    return [postpone(state.turn, "hibernated", time.time()) if passed is None else e.AnswerScreened(text=passed)]
 
 
-async def _screened_for(receiver: str, config: TurnConfig, text: str, live: LiveValues) -> str:
-    state = await config.worker.sessions.read(receiver)
-    if not (state.created.screened or config.worker.agents.may_screen_input):
+async def _screened_for(receiver: str, config: TurnConfig, text: str, live: LiveValues) -> str | None:
+    """The text as the receiver's hooks leave it. `None` while `agent_for` or `context_for` fails for it."""
+    worker = config.worker
+    state = await worker.sessions.read(receiver)
+    if not (state.created.screened or worker.agents.may_screen_input):
         return text
-    theirs = await config_for_hooks(
-        config.worker, state, live, required=state.created.screened, agent=state.created.agent
-    )
-    return await screen(theirs, state, "on_input", text) if theirs else text
+    try:
+        theirs = await config_for_hooks(worker, state, live, required=state.created.screened, agent=state.created.agent)
+    except AgentForFailed:
+        return None
+    if theirs is None or "on_input" not in theirs.hooks:
+        return text
+    return await screen(theirs, state, "on_input", text) if await theirs.make_context(state) else None

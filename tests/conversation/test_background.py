@@ -376,6 +376,24 @@ async def test_a_message_is_stored_with_its_calls_result_and_passes_both_sides_h
         assert (await conversation.history(other))[0].from_session == "s"
 
 
+@pytest.mark.parametrize("lookup", ["agent_for", "context_for"])
+async def test_a_message_outlasts_a_failing_lookup_for_its_receiver(clock, lookup):
+    failures = []
+
+    async def look_up(info):
+        if info.id == "other" and failures:
+            raise failures.pop()
+
+    agent = Agent("boss", ScriptedProvider(boss), tools=[notify], hooks=[Redact()])
+    async with open_runtime([agent], store="memory:", **{lookup: look_up}) as runtime:
+        other = await conversation.start(runtime, id="other", create=True)
+        failures += [OSError("The database is down.")] * 5
+        result = await conversation.run(await conversation.start(runtime), call(notify, to="other", text="card 4111"))
+        assert (result.status, failures) == ("done", [])
+        await until(other, "turn_ended")
+        assert await texts(other) == ["card [card]", "heard"]
+
+
 async def test_a_message_narrows_its_receivers_rules_and_never_widens_them_or_brings_a_context(clock):
     paid = []
 
