@@ -82,7 +82,12 @@ class AcknowledgedMeansStored(Promise):
         self.require([(x["text"], x.get("is_error", False)) for x in found] == given, "no such result", act, *found)
 
     def _schedule(self, act, story):
-        found = story.find("timer_set", upto=act.last, name=act.options["name"], prompt=clean(act.args[0]))
+        name = act.options["name"]
+        found = story.find("timer_set", upto=act.last, name=name, prompt=clean(act.args[0]))
+        if not found:  # a timer that has fired is known by its name and its time, and is not set again
+            fired = story.find("timer_fired", upto=act.last, name=name, due=None)
+            found = [x.before.timers[name] for x in fired if x.before.timers[name]["due"] == act.result.due]
+            return self.require(bool(found), "no such timer", act)
         self.require(len(found) == 1 and found[0].event["due"] == act.result.due, "no such timer", act, *found)
 
     def _unschedule(self, act, story):
