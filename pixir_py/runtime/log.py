@@ -21,6 +21,8 @@ from .stored_texts import put_blobs_ahead
 from .worker import Worker, new_id
 
 _RETRY_DELAYS = (0.0, 0.05, 0.2, 0.8)
+_LONG_HISTORY = 5_000
+"""An event that may hold this many messages is encoded in a thread, or it would hold up every session."""
 
 
 class Log:
@@ -119,7 +121,10 @@ class Log:
         A write that fails is tried again until `deadline`. The same bytes go each time, so one
         that landed unseen is recognised, and nothing is doubled.
         """
-        commit = commit_of(tx)
+        if len(tx.state.messages) > _LONG_HISTORY and any(hasattr(event, "messages") for event in tx.events):
+            commit = await trio.to_thread.run_sync(commit_of, tx, limiter=trio.CapacityLimiter(1))
+        else:
+            commit = commit_of(tx)
         records = commit.appends[0].records if tx.events else ()
         for child in tx.children:
             self._worker.bus.creations[child.state.created.log] = child

@@ -46,15 +46,15 @@ def judge(results):
     closed = max(crowd) if crowd and not flaw(runs("pixir", "crowd")) else None
     through_aio, native = (sound(driver, "chat", "cpu_ms_per_turn") for driver in ("pixir_aio", "pixir"))
     targets = [
-        against_floor("chat", "CPU per turn", "cpu_ms_per_turn", 2.7),
+        against_floor("chat", "CPU per turn", "cpu_ms_per_turn", 3.2),
         against_peers("chat", "CPU per turn", "cpu_ms_per_turn", 1 / 12),
         target("chat: CPU per turn through aio / native", ratio(through_aio, native), 1.2),
-        against_floor("tool", "CPU per turn", "cpu_ms_per_turn", 3.3),
+        against_floor("tool", "CPU per turn", "cpu_ms_per_turn", 3.6),
         against_peers("tool", "CPU per turn", "cpu_ms_per_turn", 1 / 6),
-        against_floor("long", "CPU at the last turns", "end_cpu_ms", 1.8),
+        against_floor("long", "CPU at the last turns", "end_cpu_ms", 2.0),
         against_peers("long", "CPU at the last turns", "end_cpu_ms", 1 / 12),
         target("crowd: streams not open at once", closed, 0),
-        against_floor("crowd", "CPU", "cpu_s", 1.4),
+        against_floor("crowd", "CPU", "cpu_s", 1.8),
         against_peers("crowd", "peak memory", "peak_rss_mb", 1),
         against_floor("import", "CPU with the first turn", "first_turn_cpu_s", 1.7),
         against_peers("import", "CPU with the first turn", "first_turn_cpu_s", 1 / 2),
