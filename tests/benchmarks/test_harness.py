@@ -48,12 +48,12 @@ def test_a_run_is_counted_and_a_short_history_is_noticed():
 
 def test_a_peer_that_fell_short_is_said_to_have():
     results = {
-        "pixir": {"long": [made_up(5), made_up(4), made_up(50)]},
+        "pixir": {"long": [made_up(6), made_up(5), made_up(50)]},
         "floor": {"long": [made_up(2)]},
         "openai_agents": {"long": [made_up(400)]},
         "langgraph_agent": {"long": [made_up(80, stopped=True, turns=312)]},
     }
-    assert [(one["value"], one["verdict"]) for one in judge(results)] == [(2, "MISSED"), (0.05, "met")]
+    assert [(one["value"], one["verdict"]) for one in judge(results)] == [(2.5, "MISSED"), (0.0625, "met")]
     assert "langgraph_agent, long: stopped at turn 312" in compare.summary(results, {})
     svg = ElementTree.fromstring(chart.draw(results))
     assert [float(bar.get("width")) / chart.BAR for bar in svg.iterfind("{*}rect[@class='peer']")] == [1, 0.2]
