@@ -185,6 +185,33 @@ async def test_an_operator_with_no_agent_retries_and_gives_up(clock):
         assert not await conversation.retry_delivery(other)
 
 
+async def test_giving_one_up_as_the_runtime_closes_succeeds(clock):
+    store, gate, outcomes = MemoryStore(), Gate(), []
+
+    async def give_up(session):
+        (message,) = await conversation.undelivered(session.runtime)
+        connection = session.runtime._worker.store
+        commit = connection.commit
+
+        async def answers_late(written):
+            deleted = await commit(written)
+            await gate()
+            return deleted
+
+        connection.commit = answers_late
+        outcomes.append(await conversation.give_up_delivery(session, message.key))
+
+    async with chatting(store=store, outbox=Service(down=True).post) as (session, _):
+        await conversation.chat(session, "hi")
+        await trio.sleep(0.5)
+    async with trio.open_nursery() as nursery:
+        async with onlooker(store) as session:
+            nursery.start_soon(give_up, session)
+            await gate.reached.wait()
+        gate.opened.set()
+    assert outcomes == [True]
+
+
 async def test_giving_one_up_during_a_post_repeats_nothing():
     gate, taken = Gate(), []
 

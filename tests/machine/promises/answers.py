@@ -123,7 +123,8 @@ class AnAcceptedPromptIsAnswered(Promise):
             if one is entry:
                 return found
             of_the_work = one.story is entry.story or (one.story in tree and one.before.turn == 1)
-            if of_the_work and one.type == "tool_result" and one.event.get("outcome", "finished") == "finished":
+            finished = one.type == "tool_result" and one.event.get("outcome", "finished") == "finished"
+            if of_the_work and finished and one not in entry.story.append_of(entry):  # the end itself closes calls
                 found = []
             elif one.story is entry.story and one.type == "turn_claimed" and one.event["turn"] == entry.event["turn"]:
                 link = self.disk.links[one.before.owner]

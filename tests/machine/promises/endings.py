@@ -56,7 +56,12 @@ class EveryWaitHasAnEnd(Promise):
             yield ("an orphan", last), last.time
 
     def _runs(self, story):
-        """A turn that awaits an orphaned child is stuck with it."""
+        """A turn that awaits an orphaned child is stuck with it.
+
+        So is a child that the budget has no permit for, while its parent is hibernated and cannot end the turn.
+        """
+        if story.entries[-1].type == "permit_requested" and story.parent.now.paused == "hibernated":
+            return False
         members = [x for x in story.working_tree() if x is story or not x.now.paused]
         return all(
             x.now.turn and not x.now.paused and self.disk.lives(x.now.owner) and not self._given_up(x) for x in members

@@ -60,7 +60,8 @@ class RulesFollowTheWork(Promise):
         if event.get("retry"):
             earlier = story.find("turn_started", upto=entry.seq - 1)[-1].event.get("options", {})
         elif entry.type == "turn_started" and before.type == "history_edited" and before in story.append_of(entry):
-            earlier = self._options_of_prompt.get(before.before.history[before.event.get("start", 0)].text, {})
+            if event.get("source") != "agent":  # a message's turn may begin in the write of any edit
+                earlier = self._options_of_prompt.get(before.before.history[before.event.get("start", 0)].text, {})
         elif event.get("by_model"):
             earlier = entry.before.options
         if is_unique(prompt := event.get("prompt") or event.get("text", "")):
