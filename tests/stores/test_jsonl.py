@@ -28,6 +28,7 @@ from tests.stores.support import append, fill, ids, info
 from tests.support import chatting, echo, onlooker, texts
 
 STORE = "jsonl:logs"
+WHOLE = ["one", "re: one", "two", "re: two"]
 
 
 async def written(*prompts, **start):
@@ -99,12 +100,13 @@ async def test_an_append_torn_at_any_byte_is_set_aside_whole():
     ("damage", "line", "saved"),
     [
         (lambda rows: rows[:3] + rows[4:], 4, ["one", "two", "re: two"]),
-        (lambda rows: rows[:4] + rows[5:], 5, ["one", "re: one", "two", "re: two"]),
-        (lambda rows: rows[1:], 1, ["one", "re: one", "two", "re: two"]),
+        (lambda rows: rows[:4] + rows[5:], 5, WHOLE),
+        (lambda rows: rows[1:], 1, WHOLE),
         (lambda rows: [*rows[:3], rows[3].replace(b"re: one", b"re: 0ne"), *rows[4:]], 4, ["one", "two", "re: two"]),
-        (lambda rows: [*rows[:3], b"\0\xff garbage\n", *rows[3:]], 4, ["one", "re: one", "two", "re: two"]),
-        (lambda rows: [*rows[:4], *rows[3:]], 5, ["one", "re: one", "two", "re: two"]),
-        (lambda rows: [*rows, rows[4]], 10, ["one", "re: one", "two", "re: two"]),
+        (lambda rows: [*rows[:4], rows[4].replace(b'"check":"5:', b'"check":"5:1'), *rows[5:]], 5, WHOLE),
+        (lambda rows: [*rows[:3], b"\0\xff garbage\n", *rows[3:]], 4, WHOLE),
+        (lambda rows: [*rows[:4], *rows[3:]], 5, WHOLE),
+        (lambda rows: [*rows, rows[4]], 10, WHOLE),
         (lambda rows: [*rows[:7], b"x\n", b"y\n"], 8, ["one", "re: one", "two"]),
     ],
 )

@@ -65,7 +65,8 @@ def read_line(raw: bytes) -> Line | None:
     if not found:
         return None
     seq, length, body = int(found[1]), int(found[2]), raw[: found.start()]
-    if _crc(seq, body) != int(found[3], 16):
+    # The CRC does not cover the length, which must lead to the info or to the body's end.
+    if _crc(seq, body) != int(found[3], 16) or not (length - 1 == len(body) or body.startswith(_INFO, length - 1)):
         return None
     return Line(seq, body[: length - 1] + b"}", body[length - 1 + len(_INFO) :])
 
