@@ -1,10 +1,12 @@
-"""One Chromium and one server for all the console's tests. With SCREENSHOTS=DIR each leaves a picture there."""
+"""One Chromium for all the console's tests, and a server and a page for each.
+
+With SCREENSHOTS=DIR each leaves a picture there.
+"""
 
 import os
 import shutil
 import socket
 import threading
-from functools import cache
 
 import pytest
 import uvicorn
@@ -12,9 +14,8 @@ from playwright.sync_api import expect, sync_playwright
 from starlette.applications import Starlette
 from starlette.routing import Mount
 
-from pixir_py import Session, sync
+from pixir_py import sync
 from pixir_py.server import bearer, create_app
-from pixir_py.sync import conversation
 
 from .support import SIZES, TOKEN, Console, Model
 
@@ -30,7 +31,7 @@ def browser():
         yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=FLAGS)
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture
 def site():
     """A runtime that the tests drive, mounted in Starlette and served by uvicorn in a thread."""
     model = Model()
@@ -47,19 +48,13 @@ def site():
         thread.join()
 
 
-@pytest.fixture(scope="package")
-def page_for(browser):
-    """Loading a page costs more than most tests, so each size of screen keeps its own."""
-    return cache(lambda size: browser.new_context(**SIZES[size], reduced_motion="reduce").new_page())
-
-
 @pytest.fixture
-def console(request, site, page_for):
+def console(request, site, browser):
     url, runtime, model = site
     size, scheme = request.param.split("-")
-    page, errors, failures = page_for(size), [], request.session.testsfailed
+    context = browser.new_context(**SIZES[size], reduced_motion="reduce", color_scheme=scheme)
+    page, errors = context.new_page(), []
     page.set_default_timeout(30_000)
-    page.emulate_media(color_scheme=scheme)
 
     def note_violation(message):
         if "Content Security Policy" in message.text:
@@ -75,15 +70,7 @@ def console(request, site, page_for):
         page.screenshot(path=f"{folder}/{request.node.name}.png")
     overflow = page.evaluate("document.documentElement.scrollWidth") - page.viewport_size["width"]
     page.remove_listener("pageerror", note_error)
-    page.remove_listener("console", note_violation)
     page.unroute_all()
-    if request.session.testsfailed > failures:
-        page.context.close()
-        page_for.cache_clear()
-    else:
-        page.mouse.move(0, 0)
-        page.evaluate("location.hash = ''")
-    model.reset()
-    for info in conversation.list_sessions(runtime):
-        conversation.delete(Session(runtime, info.id))
+    context.close()
+    model.go_on.set()
     assert (errors, overflow) == ([], 0)

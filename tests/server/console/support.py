@@ -43,13 +43,6 @@ class Model:
         self.steps, self.paid, self.posted, self.go_on = [], [], [], threading.Event()
         self.lines = 300
 
-    def reset(self):
-        self.steps.clear()
-        self.lines = 300
-        self.paid.clear()
-        self.posted.clear()
-        self.go_on.clear()
-
     def agents(self):
         @tool(review=True)
         def refund(order: int, to: str = "card") -> str:
