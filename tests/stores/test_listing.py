@@ -51,11 +51,11 @@ async def test_pages_are_right_whichever_index_guides_them(store, monkeypatch, c
 
 async def test_a_slow_listing_in_sqlite_holds_up_no_turn():
     async with chatting(store="sqlite:chat.db") as (session, _), trio.open_nursery() as nursery:
-        began, release = trio.Event(), trio.Event()
+        began, release, token = trio.Event(), trio.Event(), trio.lowlevel.current_trio_token()
 
         def stall():
-            trio.from_thread.run_sync(began.set)
-            trio.from_thread.run(release.wait)
+            trio.from_thread.run_sync(began.set, trio_token=token)
+            trio.from_thread.run(release.wait, trio_token=token)
 
         session.runtime._worker.store._scanner.db.set_progress_handler(stall, 1)
         nursery.start_soon(conversation.list_sessions, session.runtime)
