@@ -76,7 +76,8 @@ class AFailureStaysInItsSession(Promise):
                 return act.worker.link.failed and not session.startswith(CALM)
             case SessionCrashed():
                 relatives = [member.id for member in story.tree()] if story else []
-                relatives += [story.parent.id] if story and story.parent else []
+                while story and (story := story.parent):  # an answer first has each ancestor collect its mail
+                    relatives.append(story.id)
                 crashes = act.worker.link.crashes
                 return any(crashes[id] for id in (session, *relatives)) or (act.name == "erase" and crashes.total())
             case SessionNotFound():
