@@ -1,17 +1,44 @@
-"""Copies of frozen values: with some fields changed, or sharing nothing mutable with the original."""
+"""Frozen values and their copies: with some fields changed, or sharing nothing mutable with the original."""
 
 import functools
 from operator import is_
 from types import UnionType
-from typing import Any, Literal, TypeVar, Union, get_args, get_origin
+from typing import Any, ClassVar, Literal, TypeVar, Union, get_args, get_origin
 
 import attrs
-from msgspec import Struct
+from msgspec import NODEFAULT, Struct, structs
 from msgspec.structs import replace
 
 T = TypeVar("T")
 
 _SCALARS = (str, int, float, bool, type(None))
+
+
+class _AttrsFields:
+    """A struct's fields as attrs describes them, so that `attrs.evolve`, `attrs.asdict` and cattrs take it."""
+
+    def __get__(self, _: object, cls: type[Struct]) -> Any:
+        return self._of(cls)
+
+    @staticmethod
+    @functools.cache
+    def _of(struct: type[Struct]) -> Any:
+        described = {
+            x.name: attrs.field(type=x.type, alias=x.name, default=_default_of(x)) for x in structs.fields(struct)
+        }
+        return attrs.fields(
+            attrs.make_class(struct.__name__, described, kw_only=True, init=False, repr=False, eq=False)
+        )
+
+
+def _default_of(x: structs.FieldInfo) -> Any:
+    return attrs.NOTHING if x.required else attrs.Factory(x.default_factory) if x.default is NODEFAULT else x.default
+
+
+class Frozen(Struct, frozen=True):
+    """A value that attrs and cattrs take for one of theirs. A struct costs far less to define, make and copy."""
+
+    __attrs_attrs__: ClassVar[Any] = _AttrsFields()
 
 
 def changed(value: T, **changes: Any) -> T:

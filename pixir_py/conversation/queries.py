@@ -5,7 +5,7 @@ from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
 from typing import Any, Literal, get_args
 
-from attrs import evolve
+from msgspec.structs import replace
 
 from .._util.copies import detached
 from ..core import validate
@@ -165,7 +165,7 @@ async def requests(session: Session, turn: int | None = None, *, seq: int | None
             raise NoTurn(f"Session {session.id!r} has no turn {turn}. It has had {state.turns}.")
     found: list[Sent] = []
     for first in dict.fromkeys([state.base, state.first]):
-        await fold_whole(store, evolve(state.stored_info(), first=first), (collector := Collector()).visit)
+        await fold_whole(store, replace(state.stored_info(), first=first), (collector := Collector()).visit)
         wanted = turn or (collector.found and collector.found[-1].outcome.turn)
         if found := [sent for sent in collector.found if sent.outcome.turn == wanted]:
             break

@@ -1,13 +1,13 @@
 """Everything that can happen in a session. docs/events.md describes each type and its stored form."""
 
-from functools import cache
 from typing import Any, ClassVar, Literal
 
-from attrs import NOTHING, Factory, field, fields, frozen, has, make_class
+import msgspec
+from attrs import field, fields, frozen, has
 from cattrs import Converter
 from cattrs.gen import make_dict_unstructure_fn, override
-from msgspec import NODEFAULT, Struct, structs
 
+from .._util.copies import Frozen
 from .files import File, Image
 from .hosted import Citation, HostedCall
 from .messages import NO_USAGE, Finish, Message, Source, Stored, ToolCall, TurnError, Usage
@@ -23,27 +23,8 @@ def _without_private_fields(cls: type) -> Any:
     return make_dict_unstructure_fn(cls, _plain, **private)
 
 
-class _AttrsFields:
-    """A struct's fields as attrs describes them, so that `attrs.evolve`, `attrs.asdict` and cattrs take it."""
-
-    def __get__(self, _: object, cls: type[Struct]) -> Any:
-        return self._of(cls)
-
-    @staticmethod
-    @cache
-    def _of(struct: type[Struct]) -> Any:
-        described = {x.name: field(type=x.type, alias=x.name, default=_default_of(x)) for x in structs.fields(struct)}
-        return fields(make_class(struct.__name__, described, kw_only=True, init=False, repr=False, eq=False))
-
-
-def _default_of(x: structs.FieldInfo) -> Any:
-    return NOTHING if x.required else Factory(x.default_factory) if x.default is NODEFAULT else x.default
-
-
-class BaseEvent(Struct, frozen=True, kw_only=True, repr_omit_defaults=True):
-    """The fields of every event. Events are msgspec structs, which cost far less to define, make and copy."""
-
-    __attrs_attrs__: ClassVar[Any] = _AttrsFields()
+class BaseEvent(Frozen, frozen=True, kw_only=True, repr_omit_defaults=True):
+    """The fields of every event."""
 
     session_id: str = ""
     turn: int | None = None
@@ -81,8 +62,7 @@ class FilePatch:
     """How many of the file's folders the call created."""
 
 
-@frozen(kw_only=True)
-class FileNote:
+class FileNote(Frozen, frozen=True, kw_only=True):
     """A file as one call left it."""
 
     path: str
@@ -213,8 +193,7 @@ TimerEvent = TimerSet | TimerCancelled | TimerFired
 ChildStatus = Literal["running", "waiting", "hibernated", "ended"]
 
 
-@frozen(kw_only=True)
-class Binding:
+class Binding(Frozen, frozen=True, kw_only=True):
     """An agent whose rules bind a session that it does not run: an ancestor's, or one that handed the session off."""
 
     agent: str
@@ -225,8 +204,7 @@ class Binding:
     handed_off: bool = False
 
 
-@frozen(kw_only=True)
-class Spawn:
+class Spawn(Frozen, frozen=True, kw_only=True):
     """A child session's place in its tree."""
 
     ancestors: tuple[str, ...]
@@ -454,7 +432,7 @@ class SessionCreated(BaseEvent, frozen=True, kw_only=True):
     agent: str
     workspace: str
     instructions: str = ""
-    metadata: dict[str, Any] = {}
+    metadata: dict[str, Any] = msgspec.field(default_factory=dict)
     namespace: str | None = None
     title: str = ""
     parent: str | None = None
@@ -466,7 +444,7 @@ class SessionCreated(BaseEvent, frozen=True, kw_only=True):
     """The agent that the session, or its tree, began with, if that is another."""
     screened: bool = False
     """An `on_input` hook binds it, so only a runtime that has its agents may store what a person wrote."""
-    seen_files: dict[str, str] = {}
+    seen_files: dict[str, str] = msgspec.field(default_factory=dict)
     """In a fork or a snapshot: the digest of each workspace file as the model last read or wrote it."""
     found_tools: tuple[str, ...] = ()
     """In a fork or a snapshot: the lazy tools that the model has found, earliest first, and `read_result`."""
@@ -835,7 +813,7 @@ class Snapshot(BaseEvent, frozen=True, kw_only=True):
     tokens: int = 0
     turns: int = 0
     turn_seqs: tuple[int, ...] = ()
-    request_ids: dict[str, int] = {}
+    request_ids: dict[str, int] = msgspec.field(default_factory=dict)
     decisions: tuple[ReviewDecided, ...] = ()
     last_options: Options = Options()
     last_handed_off: tuple[str, ...] = ()
@@ -846,7 +824,7 @@ class Snapshot(BaseEvent, frozen=True, kw_only=True):
     messages_held: bool = False
     wakeups: int = 0
     child_ids: tuple[str, ...] = ()
-    wait_owners: dict[str, str] = {}
+    wait_owners: dict[str, str] = msgspec.field(default_factory=dict)
     ratings: tuple[tuple[int, Rating], ...] = ()
     state: dict[str, Any] | None = None
     first_ending: tuple[str, bool] | None = None

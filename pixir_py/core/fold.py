@@ -231,7 +231,7 @@ def _end_turn(state: State, event: e.TurnEnded) -> Changes:
         return {"queue": queue}
     _require(not turn.calls and not turn.inbox, "a turn must not end with a call or an input left over")
     own = _stop_clock(turn, event, Spent(event.usage, requests=event.usage != NO_USAGE)).spent
-    options = evolve(turn.options, call=evolve(turn.options.call, arguments={})) if turn.options.call else turn.options
+    options = evolve(turn.options, call=replace(turn.options.call, arguments={})) if turn.options.call else turn.options
     changes: Changes = {"turn": None, "last_ending": event.status, "last_options": options, "spent": state.spent + own}
     changes["last_handed_off"] = turn.handed_off
     if turn.handed_off:

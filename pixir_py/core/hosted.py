@@ -6,6 +6,7 @@ from typing import Any
 from attrs import field, frozen
 
 from .._util import jsonio
+from .._util.copies import Frozen
 from . import validate
 from .errors import InvalidInput
 
@@ -45,8 +46,7 @@ def web_search() -> HostedTool:
     return _WebSearch({"type": "web_search"}, read_only=True)
 
 
-@frozen
-class HostedCall:
+class HostedCall(Frozen, frozen=True):
     """A call that the vendor ran for a reply. `name` is Anthropic's name for the tool, or the Responses item's type."""
 
     name: str
@@ -54,8 +54,7 @@ class HostedCall:
     """What the model asked of the tool, as JSON."""
 
 
-@frozen
-class Citation:
+class Citation(Frozen, frozen=True):
     """A page that a reply cites. Both fields are untrusted text."""
 
     url: str

@@ -2,9 +2,10 @@
 
 from typing import Literal
 
-from attrs import evolve, frozen
+from attrs import evolve
 from msgspec.structs import replace
 
+from .._util.copies import Frozen
 from . import events as e
 from . import validate
 from .errors import InvalidInput, NothingToResume, SessionBusy
@@ -17,8 +18,7 @@ from .transaction import Transaction
 IfBusy = Literal["reject", "queue", "steer", "interrupt"]
 
 
-@frozen
-class Receipt:
+class Receipt(Frozen, frozen=True):
     """What became of a prompt. `turn` is `None` only when it is `busy`."""
 
     status: Literal["started", "busy", "queued", "steered", "duplicate"]
@@ -27,8 +27,7 @@ class Receipt:
     """What `withdraw` takes."""
 
 
-@frozen
-class PendingInput:
+class PendingInput(Frozen, frozen=True):
     """A prompt that is stored, and that the model has not been given yet."""
 
     id: str

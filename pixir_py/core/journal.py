@@ -4,14 +4,14 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any, Literal
 
-from attrs import evolve, frozen
+from msgspec.structs import replace
 
+from .._util.copies import Frozen
 from . import events as e
 from .records import Review, Timer, Wait
 
 
-@frozen(kw_only=True)
-class JournalEntry:
+class JournalEntry(Frozen, frozen=True, kw_only=True):
     """One tool call, and what is known of it."""
 
     call_id: str
@@ -34,8 +34,7 @@ class JournalEntry:
     """For a step: the `call_id` of its workflow, which it follows in the journal."""
 
 
-@frozen
-class Replay:
+class Replay(Frozen, frozen=True):
     """What `replay` returns: a session's events, what became of each call, and what is still pending."""
 
     timeline: list[e.DurableEvent]
@@ -50,7 +49,7 @@ def journal(timeline: Iterable[e.DurableEvent], *, orphaned: bool) -> list[Journ
     reviewed: dict[str, str] = {}
 
     def update(call_id: str, **fields: Any) -> None:
-        entries[call_id] = evolve(entries[call_id], **fields)
+        entries[call_id] = replace(entries[call_id], **fields)
 
     for event in timeline:
         match event:
@@ -65,7 +64,7 @@ def journal(timeline: Iterable[e.DurableEvent], *, orphaned: bool) -> list[Journ
             case e.StepRequested():
                 entry = JournalEntry(call_id=event.call_id, turn=event.turn or 0, tool=event.tool, parent=event.parent)
                 status: Any = "waiting" if event.tool == e.SLEEP else "pending"
-                entries[event.call_id] = evolve(entry, arguments=event.arguments, status=status)
+                entries[event.call_id] = replace(entry, arguments=event.arguments, status=status)
                 update(event.parent, status="waiting")
             case e.ReviewRequested():
                 reviewed[event.review_id] = event.call_id
@@ -88,7 +87,7 @@ def journal(timeline: Iterable[e.DurableEvent], *, orphaned: bool) -> list[Journ
                 update(event.call_id, ended=event.time, **outcome)
     inside = defaultdict[str, list[JournalEntry]](list)
     for x in entries.values():
-        inside[x.parent].append(evolve(x, status="unknown") if orphaned and x.status == "started" else x)
+        inside[x.parent].append(replace(x, status="unknown") if orphaned and x.status == "started" else x)
 
     def under(parent: str) -> list[JournalEntry]:
         return [entry for call in inside.get(parent, ()) for entry in (call, *under(call.call_id))]

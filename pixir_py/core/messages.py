@@ -7,6 +7,7 @@ from typing import Any, Literal
 from attrs import astuple, field, frozen
 
 from .._util import jsonio
+from .._util.copies import Frozen
 from .files import PDF, File, Image
 from .hosted import Citation, HostedCall
 from .options import Options
@@ -22,8 +23,7 @@ _NOTICES = {
 }
 
 
-@frozen
-class Usage:
+class Usage(Frozen, frozen=True):
     """Tokens, as the provider reports them. The input includes the cached, and the output the reasoning."""
 
     input_tokens: int = 0
@@ -153,8 +153,7 @@ class Message(_Cached):
         return [file for file in self.files if file.media_type == PDF]
 
 
-@frozen
-class TurnError:
+class TurnError(Frozen, frozen=True):
     """Why a turn ended as `error`."""
 
     code: str

@@ -7,6 +7,7 @@ from typing import Any, Literal, get_args
 
 from attrs import asdict, evolve, field, frozen
 
+from .._util.copies import Frozen
 from . import validate
 from .errors import InputTooLarge, InvalidInput, InvalidOption
 from .validate import at_least
@@ -78,8 +79,7 @@ _SECRET = {"api_key", "apikey", "x_api_key", "authorization", "headers", "extra_
 _OURS = {"model", "messages", "input", "tools", "stream"}
 
 
-@frozen
-class Call:
+class Call(Frozen, frozen=True):
     """The one call that a turn makes, in place of asking a model."""
 
     tool: str

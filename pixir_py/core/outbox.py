@@ -11,6 +11,7 @@ from typing import Any, Literal
 from attrs import evolve, field, frozen
 
 from .._util import jsonio
+from .._util.copies import Frozen
 from . import codec
 from . import events as e
 from .records import Entry, EntryKind, Wait
@@ -52,8 +53,7 @@ def message_in(entry: Entry) -> Outgoing:
     return codec.decode(entry.body, Outgoing, f"A message in the outbox of session {entry.session_id!r}")
 
 
-@frozen
-class Posting:
+class Posting(Frozen, frozen=True):
     """The body of a `posting` entry. Nobody else may post before `until`, unless `worker` is set and has died."""
 
     until: float = 0.0

@@ -3,17 +3,18 @@
 from datetime import date
 from typing import Any, Literal
 
+import msgspec
 from attrs import asdict, field, frozen
 from msgspec import Struct
 
+from .._util.copies import Frozen
 from .messages import NO_USAGE, Usage
 
 SessionStatus = Literal["new", "running", "hibernated", "waiting", "orphaned", "finished", "error"]
 Rating = Literal["up", "down"]
 
 
-@frozen(kw_only=True)
-class Review:
+class Review(Frozen, frozen=True, kw_only=True):
     """A tool call that waits for a decision. An approval covers exactly these arguments."""
 
     id: str
@@ -31,8 +32,7 @@ class Review:
         return Wait(kind="review", **asdict(self, recurse=False))
 
 
-@frozen(kw_only=True)
-class Wait:
+class Wait(Frozen, frozen=True, kw_only=True):
     """An open tool call that needs something from outside: a decision, or its result."""
 
     kind: Literal["review", "result"]
@@ -57,8 +57,7 @@ def is_expired(wait: Wait, now: float) -> bool:
     return wait.expires is not None and wait.expires <= now
 
 
-@frozen(kw_only=True)
-class Timer:
+class Timer(Frozen, frozen=True, kw_only=True):
     """A prompt that is queued at a set time."""
 
     name: str
@@ -73,8 +72,7 @@ class Timer:
     """Its last prompt is still in the queue, so it does not fire."""
 
 
-@frozen(kw_only=True)
-class SessionInfo:
+class SessionInfo(Frozen, frozen=True, kw_only=True):
     """A session in brief, as of event `seq`. Times are seconds since the epoch."""
 
     id: str
@@ -83,7 +81,7 @@ class SessionInfo:
     created: float
     updated: float
     seq: int
-    metadata: dict[str, Any] = field(factory=dict)
+    metadata: dict[str, Any] = msgspec.field(default_factory=dict)
     title: str = ""
     workspace: str = ""
     parent: str | None = None
@@ -107,11 +105,11 @@ class SessionInfo:
     """When a worker may take up the paused turn without being asked."""
     first: int = 1
     """The seq at which the log begins. Above 1 after a `vacuum`."""
-    base: int = field(default=1, repr=False)
+    base: int = 1
     """The seq at which loading begins: that of the newest snapshot."""
-    log: str = field(repr=False)
+    log: str
     """The log's id, which tells this session from a deleted one with the same session id."""
-    worker: str | None = field(default=None, repr=False)
+    worker: str | None = None
     """The owner of the turn, while it is running or orphaned."""
 
     def _all_waits(self) -> list[Wait]:
@@ -156,8 +154,7 @@ class Memory:
     """Its session's, so that `erase` finds it after the session has gone."""
 
 
-@frozen(kw_only=True)
-class Spending:
+class Spending(Frozen, frozen=True, kw_only=True):
     """What models were paid for. A field by which the rows are not grouped is `None`."""
 
     day: date | None = None
@@ -168,12 +165,11 @@ class Spending:
     """The model's name, without its provider."""
     usage: Usage = NO_USAGE
     requests: int = 0
-    copied_from: str | None = field(default=None, repr=False)
+    copied_from: str | None = None
     """The name of the feed of the store in which it was spent, if that is another."""
 
 
-@frozen(kw_only=True)
-class FileChange:
+class FileChange(Frozen, frozen=True, kw_only=True):
     """A workspace file's text before and after a change, with LF line ends."""
 
     path: str

@@ -4,7 +4,8 @@ from collections.abc import Collection, Iterable
 from datetime import UTC, date, datetime
 from typing import Any, Literal, get_args
 
-from attrs import evolve, field, frozen
+from attrs import field, frozen
+from msgspec.structs import replace
 
 from .events import DurableEvent
 from .messages import NO_USAGE, Usage
@@ -45,7 +46,7 @@ def sum_spending(
         if not (row.day and ((since and row.day < since) or (until and row.day >= until))):
             group = {name: getattr(row, name) for name in by}
             old = sums.get(key := tuple(group.values())) or Spending(**group)
-            sums[key] = evolve(old, usage=old.usage + row.usage, requests=old.requests + row.requests)
+            sums[key] = replace(old, usage=old.usage + row.usage, requests=old.requests + row.requests)
     return [sums[key] for key in sorted(sums, key=lambda key: [str(value or "") for value in key])]
 
 
@@ -65,4 +66,4 @@ class Price:
         cost = usage.input_tokens * self.input + usage.output_tokens * self.output
         for count, price in (usage.cached_tokens, self.cached), (usage.cache_write_tokens, self.cache_write):
             cost += 0 if price is None else count * (price - self.input)
-        return evolve(usage, cost=cost / 1_000_000)
+        return replace(usage, cost=cost / 1_000_000)

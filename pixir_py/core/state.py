@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from attrs import evolve
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from .._util import jsonio
 from .._util.append_list import EMPTY, AppendList
@@ -503,7 +504,7 @@ class State(Struct, frozen=True, kw_only=True):
     def info(self) -> SessionInfo:
         """The session in brief. It shares nothing mutable with this state, so users' code may have it."""
         waits = detached(list(self.waits.values()))
-        return evolve(
+        return replace(
             self.stored_info(),
             metadata=detached(self.created.metadata),
             reviews=tuple(wait._as_review() for wait in waits if wait.kind == "review"),

@@ -15,9 +15,10 @@ import json
 import os
 from typing import Literal
 
-from attrs import evolve, frozen
+from attrs import evolve
 from msgspec.structs import replace
 
+from .._util.copies import Frozen
 from . import agent_messages, codec, outbox, permits
 from . import events as e
 from .errors import InvalidInput
@@ -68,7 +69,7 @@ def _creation(tx: Transaction, event: e.Delegated, child: e.Child, owner: str, s
         needs_room=child.needs_room,
     )
     if event.background or turn.calls[event.call_id].call.name == e.ASK:  # these count their own children
-        spawn = evolve(spawn, root_turn=1, began_at=len(spawn.ancestors))
+        spawn = replace(spawn, root_turn=1, began_at=len(spawn.ancestors))
     session = e.SessionCreated(
         session_id=child.id,
         seq=1,
@@ -97,7 +98,7 @@ def _creation(tx: Transaction, event: e.Delegated, child: e.Child, owner: str, s
 def bindings_of_child(parent: State) -> tuple[e.Binding, ...]:
     assert parent.turn
     own = e.Binding(agent=parent.agent, options=None if parent.spawn else permissions_of(parent.turn.options))
-    return tuple(evolve(binding, session=binding.session or parent.id) for binding in (*parent.bindings, own))
+    return tuple(replace(binding, session=binding.session or parent.id) for binding in (*parent.bindings, own))
 
 
 def count_descendants(tx: Transaction, root_turn: int, call_id: str, count: int, limit: int) -> None:
@@ -118,8 +119,7 @@ def too_many(limit: int) -> InvalidInput:
 # Mail
 
 
-@frozen
-class Mail:
+class Mail(Frozen, frozen=True):
     """What one session tells another."""
 
     type: Literal["report", "permit", "stop", "resume", "message", "relink"]

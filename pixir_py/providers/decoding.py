@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar
 
 from attrs import evolve
+from msgspec.structs import replace
 
 from .._util import jsonio
 from ..core.hosted import Citation, HostedCall
@@ -276,7 +277,7 @@ class Decoder(ABC):
         output, target = "".join([*self._reasoning, *self._text, *self._arguments]), self._target
         usage = self.usage()
         if not self.output_is_counted and usage.total_tokens and (estimate := tokens_in(output)) > usage.output_tokens:
-            usage = evolve(usage, output_tokens=estimate, estimated=True)
+            usage = replace(usage, output_tokens=estimate, estimated=True)
         return Reply(
             output, finish="interrupted", usage=usage, model=target.model, origin=target.origin, billing=self.billing
         )

@@ -5,9 +5,9 @@ import logging
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import attrs
 import trio
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from .._util.copies import detached
 from ..core.errors import AgentForFailed, InvalidInput, UnknownAgent
@@ -97,7 +97,7 @@ class Directory:
             return found
         if relative := _relative(info.agent, *known, found) or found:
             return relative
-        first = await self._ask(attrs.evolve(info, agent=first_agent), callbacks) if first_agent else None
+        first = await self._ask(replace(info, agent=first_agent), callbacks) if first_agent else None
         if relative := _relative(info.agent, first):
             return relative
         raise unknown_agent(info.agent)

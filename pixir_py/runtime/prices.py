@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Protocol
 
 import trio
-from attrs import evolve
+from msgspec.structs import replace
 
 from ..core.messages import Usage
 from ..core.spending import Price
@@ -40,7 +40,7 @@ def with_cost(usage: Usage, agent: Priced, model: str | Provider, reply: Reply |
     if price := agent.prices.get(name):
         return price._add_cost(usage)
     if found := _look_up(_vendor_of(model, reply.origin), name):
-        return evolve(usage, cost=_catalog_cost(found, usage, reply.billing))
+        return replace(usage, cost=_catalog_cost(found, usage, reply.billing))
     if agent.prices:
         _warn_once(agent.name, name, ", ".join(sorted(agent.prices)))
     return usage

@@ -11,10 +11,10 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 import trio
-from attrs import asdict, fields_dict, frozen
+from attrs import asdict, fields_dict
 
 from .._util import jsonio
-from .._util.copies import detached
+from .._util.copies import Frozen, detached
 from ..core import codec
 from ..core import events as e
 from ..core.blobs import SHARED, id_of
@@ -47,8 +47,7 @@ def instructions_of(own: str, state: State, memories: Sequence[Memory] = (), sch
     return "\n\n".join(filter(None, (own, state.created.instructions, block_of(memories), summary, wanted)))
 
 
-@frozen
-class _Settings:
+class _Settings(Frozen, frozen=True):
     """The fields of a request besides its instructions, tools and messages, with no keys."""
 
     options: dict[str, Any]
@@ -75,8 +74,7 @@ def without_keys(value: Any, name: str = "") -> Any:
     return [without_keys(item) for item in value] if isinstance(value, list | tuple) else value
 
 
-@frozen
-class _Setup:
+class _Setup(Frozen, frozen=True):
     """What all the requests of an agent have in common."""
 
     instructions: str
@@ -84,8 +82,7 @@ class _Setup:
     settings: _Settings
 
 
-@frozen
-class _Patch:
+class _Patch(Frozen, frozen=True):
     """How a request differs from its setup. `None` stands for no difference."""
 
     setup: str

@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any, Literal, Protocol, cast
 
 import trio
-from attrs import define, evolve, field, setters
+from attrs import define, field, setters
+from msgspec.structs import replace
 
 from .._util.alarms import Alarms
 from .._util.exception_groups import describe
@@ -181,7 +182,7 @@ class Worker:
             self.agents.require(name)
             return self.agents.named[name]
         first = state.created.first_agent or (state.created.agent if name != state.created.agent else None)
-        return await self.agents.find(evolve(state.info(), agent=name, **as_if), first, self.callbacks, known)
+        return await self.agents.find(replace(state.info(), agent=name, **as_if), first, self.callbacks, known)
 
     async def find_agents(self, state: State, name: str | None = None) -> Agents:
         """The session's agent, or the one of that name, with the agents that bind the session."""

@@ -8,7 +8,8 @@ from contextlib import suppress
 from typing import Any, TypeVar, cast
 from urllib.parse import unquote, urlsplit
 
-from attrs import Attribute, evolve, field, frozen
+from attrs import Attribute, field, frozen
+from msgspec.structs import replace
 from starlette.requests import HTTPConnection
 
 from .. import (
@@ -257,7 +258,7 @@ class Access:
         """
         info = await self.info(session.id)
         at = info.seq if at is None else at
-        self._check_would_see(evolve(info, id=fork_id, parent=info.id))
+        self._check_would_see(replace(info, id=fork_id, parent=info.id))
         is_unlimited = self.sees_all and self._starts_any_agent and self.caller.may_set_metadata is True
         if is_unlimited or (at == info.seq and info.agent in self.agents()):
             return at
@@ -269,7 +270,7 @@ class Access:
             is_free = _allows(self.caller.may_set_metadata, key) and key not in self.caller.metadata
             if metadata.get(key) != info.metadata.get(key) and not is_free:
                 raise Refused("forbidden", "The session had other metadata then, so you may not fork it there.")
-        self._check_would_see(evolve(info, id=fork_id, parent=info.id, metadata=metadata))
+        self._check_would_see(replace(info, id=fork_id, parent=info.id, metadata=metadata))
         startable = self.agents() or (_settings_after(events[:1])[0] if self.caller.agents is None else ())
         if not (self._starts_any_agent or agents.intersection(startable)):
             raise Refused("forbidden", "You may not start the agent that had this session, so you may not fork it.")

@@ -11,8 +11,9 @@ from itertools import count
 from typing import Annotated, Any, Literal
 
 import anyio.to_thread
-from attrs import asdict, evolve
+from attrs import asdict
 from msgspec import Meta
+from msgspec.structs import replace
 from starlette.responses import Response, StreamingResponse
 
 from .. import (
@@ -85,7 +86,7 @@ async def list_sessions(access: Access, body: Listing) -> list[Json]:
     """List sessions, newest first. `before` and `before_updated` are the id and `updated` of the last page's last."""
     before = None if body.before is None else await access.info(body.before)
     if before and body.before_updated is not None:  # That session may have moved to the top since.
-        before = evolve(before, updated=body.before_updated)
+        before = replace(before, updated=body.before_updated)
     found = await access.list_sessions(
         body.limit,
         before,

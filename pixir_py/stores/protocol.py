@@ -18,9 +18,11 @@ from functools import cached_property
 from typing import Any, Literal, Protocol, TypeVar, get_args, runtime_checkable
 
 import trio
-from attrs import evolve, field, frozen
+from attrs import field, frozen
 from msgspec import Struct
+from msgspec.structs import replace
 
+from .._util.copies import Frozen
 from ..core import codec
 from ..core.errors import CorruptLog, InvalidInput
 from ..core.records import Entry, EntryId, EntryKind, Memory, Rating, SessionInfo, SessionStatus, Spending, Timer, Wait
@@ -97,8 +99,7 @@ class Conflict(Exception):
     """The store is not as the commit expected it. Nothing was written."""
 
 
-@frozen
-class Page:
+class Page(Frozen, frozen=True):
     """Some records of a log, and the whole log's info at the same instant."""
 
     info: SessionInfo
@@ -158,8 +159,7 @@ def _same(a: object, b: object) -> bool:
     return a == b and isinstance(a, bool) == isinstance(b, bool)
 
 
-@frozen
-class Span:
+class Span(Frozen, frozen=True):
     """An item of the feed: events `after + 1` to `upto` of a log. With no `log`, the session's deletion."""
 
     position: int
@@ -169,8 +169,7 @@ class Span:
     upto: int = 0
 
 
-@frozen
-class FeedPage:
+class FeedPage(Frozen, frozen=True):
     """Some spans of a store's feed."""
 
     name: str
@@ -390,7 +389,7 @@ def with_entries(info: SessionInfo, entries: Iterable[Entry]) -> SessionInfo:
             waits.append(decode(entry.body, Wait))
         elif entry.kind == "timer":
             timers.append(decode(entry.body, Timer))
-    return evolve(info, reviews=tuple(reviews), waits=tuple(waits), timers=tuple(timers))
+    return replace(info, reviews=tuple(reviews), waits=tuple(waits), timers=tuple(timers))
 
 
 def encode(value: SessionInfo | Memory | Wait | Timer) -> bytes:

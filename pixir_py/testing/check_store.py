@@ -9,6 +9,7 @@ from typing import Any, get_args
 
 import trio
 from attrs import evolve
+from msgspec.structs import replace
 
 from .._util.exception_groups import unwrapped
 from ..core.messages import Usage
@@ -182,7 +183,7 @@ async def _fences(one: Connection, two: Connection) -> None:
         (_info(seq=4), _records(9)),
         (_info(seq=3, log="0" * 16), _records(9)),
     ]:
-        _same(await _fits(_append(two, evolve(info, status="error"), records)), False)
+        _same(await _fits(_append(two, replace(info, status="error"), records)), False)
     _same((await _whole(two), await _stored_info(two)), (_records(1, 2), _info(seq=2)))
     await _append(two, _info(seq=3), _records(3))
     _same(await _fits(_append(one, _info(seq=3), _records(9))), False)
@@ -351,7 +352,7 @@ async def _lists(connection: Connection) -> None:
         ({"order": "updated", "before": b, "limit": 1}, "d"),
         ({"order": "updated", "before": c, "agent": "a"}, "a"),
     )
-    moved = evolve(a, seq=2, updated=now + 9, agent="other", status="finished", metadata={"user": "u2"})
+    moved = replace(a, seq=2, updated=now + 9, agent="other", status="finished", metadata={"user": "u2"})
     await _append(connection, moved, _records(2))
     await check(
         ({"agent": "a"}, "dc"),
@@ -421,7 +422,7 @@ async def _deletes_in_a_race(one: Connection, two: Connection) -> None:
     for round in range(6):
         logs = [f"{round}{n}" * 8 for n in range(3)]
         await one.commit(Commit(appends=[_new(log=logs[0]), child := _child("c", "s", log=logs[1])]))
-        spawn = Commit(appends=[Append(evolve(child.info, seq=2), _records(2)), _child("g", "c", log=logs[2])])
+        spawn = Commit(appends=[Append(replace(child.info, seq=2), _records(2)), _child("g", "c", log=logs[2])])
         post = Commit(puts=[Entry("c", "mail", "m")])
         await _race([partial(one.commit, spawn), partial(_delete, two), partial(one.commit, post)])
         _same((await _ids(one), await _entries(one)), ([], []))
@@ -465,7 +466,7 @@ async def _orphans(store: Store) -> None:
             _same((await listed(), await _due(watcher, 0.0)), ([["c", "s"], []], {}))
             _same(watcher.ends_at("c", child.info.log, 1), False)
         await _noticed(watcher, "c")
-        orphan = evolve(child.info, status="orphaned")
+        orphan = replace(child.info, status="orphaned")
         _same((await _stored_info(watcher), await _stored_info(watcher, "c")), (root.info, orphan))
         _same((await listed(), await watcher.count_sessions()), ([[], ["c", "s"]], {("a", "orphaned"): 1}))
         _same([(x.info, x.entries) for x in await watcher.due(0.0, None, orphans=True)], [(orphan, 0)])
@@ -527,7 +528,7 @@ async def _sums_spending(one: Connection, two: Connection) -> None:
         Spending(day=days[n % 3], account=account, agent=_ALIKE[n % 2], model="m", usage=usages[n % 2], requests=n)
         for n, account in enumerate([None, None, *_AWKWARD])
     ]
-    spent += [*spent[:4], evolve(spent[0], copied_from="other", model="")]
+    spent += [*spent[:4], replace(spent[0], copied_from="other", model="")]
     _same(await one.spending([], None, None), [])
     await one.commit(Commit(appends=[_new()], spending=spent))
     _same(await _fits(two.commit(Commit(appends=[_new()], spending=spent))), False)

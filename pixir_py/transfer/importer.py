@@ -150,7 +150,7 @@ def _as_root(logs: list[Log]) -> list[Log]:
     def cut(part: Any) -> Any:
         if not (isinstance(part, e.SessionCreated) and (spawn := part.spawn)):
             return part
-        below = evolve(spawn, ancestors=spawn.ancestors[above:], began_at=max(spawn.began_at - above, 0))
+        below = replace(spawn, ancestors=spawn.ancestors[above:], began_at=max(spawn.began_at - above, 0))
         return replace(part, spawn=below if below.ancestors else None)
 
     return [log.with_events(map_parts(tuple(log.events), cut), log.state.id) for log in logs]
@@ -169,9 +169,9 @@ def _renamed(logs: list[Log], root_id: str) -> list[Log]:
                 # The original's worker may be alive, and would pass for the owner of a turn that it knows nothing of.
                 return replace(part, worker="imported")
             case e.Spawn():
-                return evolve(part, ancestors=tuple(ids[id] for id in part.ancestors))
+                return replace(part, ancestors=tuple(ids[id] for id in part.ancestors))
             case e.Binding() if part.session in present:
-                return evolve(part, session=ids[part.session])
+                return replace(part, session=ids[part.session])
             case e.Child():
                 return evolve(part, id=ids[part.id])
             case e.ChildrenAwaited():
@@ -179,7 +179,7 @@ def _renamed(logs: list[Log], root_id: str) -> list[Log]:
             case e.ChildReported() | e.PermitGranted() | e.ChildStopped():
                 return replace(part, child=ids[part.child])
             case Wait():
-                return evolve(part, session_id=ids[part.session_id])
+                return replace(part, session_id=ids[part.session_id])
             case e.Snapshot():
                 owners = {wait: ids[owner] for wait, owner in part.wait_owners.items()}
                 return replace(part, child_ids=tuple(ids[id] for id in part.child_ids), wait_owners=owners)

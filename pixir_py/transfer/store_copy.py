@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Callable, Collection
 from typing import Literal, get_args
 
-from attrs import evolve, frozen
+from attrs import frozen
+from msgspec.structs import replace
 
 from .._util.concurrency import for_each
 from ..conversation.erasure import descendants
@@ -74,11 +75,11 @@ async def _copy_spending(origin: Connection, destination: Connection) -> None:
     new = []
     for row in await origin.spending(EVERY_GROUPING, None, None):
         began_in = row.copied_from or source
-        row = evolve(row, copied_from=None if began_in == target else began_in)
+        row = replace(row, copied_from=None if began_in == target else began_in)
         if (old := there.get(_place(row))) is None:
             new.append(row)
         elif (row.requests, row.usage.total_tokens) > (old.requests, old.usage.total_tokens):
-            new.append(evolve(row, usage=row.usage._since(old.usage), requests=row.requests - old.requests))
+            new.append(replace(row, usage=row.usage._since(old.usage), requests=row.requests - old.requests))
     if new:
         await destination.commit(Commit(spending=new))
 
@@ -161,6 +162,6 @@ async def _info_and_entries(store: Connection, session_id: str) -> tuple[Session
     while page := await store.read(session_id, 0, 0):
         info = page.info
         if end == (info.log, info.seq):
-            return evolve(info, status="running") if info.status == "orphaned" else info, entries
+            return replace(info, status="running") if info.status == "orphaned" else info, entries
         entries, end = await store.entries(get_args(EntryKind), session_id), (info.log, info.seq)
     raise no_such_session(session_id)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import TypeVar
 
-from attrs import evolve
+from msgspec.structs import replace
 
 from ... import (
     CorruptLog,
@@ -45,7 +45,7 @@ async def is_background(runtime: Runtime, child: SessionInfo) -> bool:
         created = event.created if event.type == "snapshot" else event
         return bool(created.spawn and created.spawn.background) if created.type == "session_created" else None
 
-    return bool(await _newest(runtime, evolve(child, seq=child.first), find))
+    return bool(await _newest(runtime, replace(child, seq=child.first), find))
 
 
 async def outcome_of_wait(runtime: Runtime, info: SessionInfo, wait_id: str, call_id: str) -> Json | None:

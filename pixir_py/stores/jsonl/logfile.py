@@ -16,7 +16,7 @@ import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from typing import BinaryIO, NamedTuple
 
-from attrs import evolve
+from msgspec.structs import replace
 
 from ..._util import jsonio
 from ...core import codec
@@ -90,7 +90,7 @@ def encode_append(append: Append, end: End | None, drops: Iterable[EntryId], put
     """The lines that follow `end`. Large metadata is not repeated: the info says which line has it."""
     info, extra = append.info, dict[str, object]()
     if end and len(now := jsonio.dumps(info.metadata)) > _INLINE_METADATA and now == jsonio.dumps(end.info.metadata):
-        info, extra["metadata_seq"] = evolve(info, metadata={}), end.metadata_seq
+        info, extra["metadata_seq"] = replace(info, metadata={}), end.metadata_seq
     extra["entries"] = [
         *([kind, key] for id, kind, key in drops if id == info.id and kind in LOGGED_KINDS),
         *([x.kind, x.key, x.due, x.body.decode()] for x in puts if x.session_id == info.id and x.kind in LOGGED_KINDS),
@@ -124,7 +124,7 @@ class LogFile:
         seq = jsonio.loads(line.info).get("metadata_seq", line.seq)
         source = next((found for _, _, found in self._forwards(self._before(seq)) if found and found.seq >= seq), None)
         metadata = codec.decode(source.info if source and source.seq == seq else b"", SessionInfo, place).metadata
-        return End(evolve(info, metadata=metadata), offset, seq, line.info)
+        return End(replace(info, metadata=metadata), offset, seq, line.info)
 
     def last_good_end(self) -> End | None:
         """The last append whose info can be read, whatever damage follows it."""

@@ -11,7 +11,7 @@ import os
 import sqlite3
 from collections.abc import Collection, Iterator, Mapping
 
-from attrs import evolve
+from msgspec.structs import replace
 
 from ..._util import jsonio
 from ...core import codec
@@ -193,7 +193,7 @@ class FolderTransaction(Transaction):
                 if log and end and not (damage and key):
                     key = key_of(end.info.id)
                     root = end.info.root or migration.root_of(end.info.spawned_by, parent_of)
-                    self._index(evolve(end.info, root=root), log, end)
+                    self._index(replace(end.info, root=root), log, end)
                 elif key and not damage:
                     self.delete_sessions([key])
                     key = None

@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import Any
 
 from attrs import evolve
+from msgspec.structs import replace
 
 from ..._util import jsonio
 from ...core import codec
@@ -86,7 +87,7 @@ def root_of(parent: str | None, parent_of: Callable[[str], str | None]) -> str |
 
 
 def without_entries(info: SessionInfo) -> SessionInfo:
-    return evolve(info, reviews=(), waits=(), timers=())
+    return replace(info, reviews=(), waits=(), timers=())
 
 
 def entries_in(info: SessionInfo) -> list[Entry]:
@@ -113,7 +114,7 @@ def convert_session(old: Sequence[Any], parents: Mapping[str, str]) -> tuple[Ses
     except (CorruptLog, UnsupportedVersion):
         where = (key_of(unescape(id)), id, log, agent, created, created, seq, status, worker)
         return SessionRow(*where, None, None, "", stored.decode(errors="replace"), []), []
-    upgraded = evolve(without_entries(info), root=root_of(info.spawned_by, parents.get))
+    upgraded = replace(without_entries(info), root=root_of(info.spawned_by, parents.get))
     return session_row(upgraded), entries_in(info) + relink_mail(info, stored)
 
 

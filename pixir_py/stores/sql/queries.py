@@ -11,8 +11,8 @@ from collections.abc import Collection, Sequence
 from datetime import date
 from typing import Any, ClassVar
 
-from attrs import evolve
 from msgspec import Struct
+from msgspec.structs import replace
 
 from ...core import codec
 from ...core.errors import CorruptLog, UnsupportedVersion
@@ -198,7 +198,7 @@ READ_FEED = """SELECT name, last, (SELECT min(n) FROM {t}unnoted), position, id,
 def info_of(id: str, info: str, details: str | None, orphaned: int | str) -> SessionInfo:
     """The info in the columns that `info_columns` selects."""
     found = read_info(unescape(id), info, details)
-    return evolve(found, status="orphaned") if int(orphaned) else found
+    return replace(found, status="orphaned") if int(orphaned) else found
 
 
 def info_columns(dialect: Dialect, orphaned: str | None = None) -> str:

@@ -9,7 +9,7 @@ from contextlib import suppress
 from datetime import date
 from typing import Any
 
-from attrs import evolve
+from msgspec.structs import replace
 
 from ...core import codec, spending
 from ...core import events as e
@@ -81,7 +81,7 @@ def in_records(records: Iterable[Sequence[Any]], account: str | None = None, age
                 if not event.child_ids:  # else its usage includes theirs, which their own logs give
                     ending = e.TurnEnded(status="done", time=event.updated, usage=event.usage)
                     for spent in spending.caused_by(ending, account, agent, model):
-                        yield evolve(spent, requests=event.model_requests)
+                        yield replace(spent, requests=event.model_requests)
             elif isinstance(event, e.AgentChanged):
                 agent = event.agent
             elif event.type in spending.EVENTS:
