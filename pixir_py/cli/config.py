@@ -195,7 +195,7 @@ def configure(args: Namespace, project: Project, session: SessionInfo | None, *,
 
     own_agents = load_agents(flag("agents"))
     if "given_store" in args and not args.given_store and not runs_code_of(project, args):
-        settings.check_default_store(project)
+        project.store(check=True)
     if own_agents:
         stored = Settings()
         if unused := [f"--{name.replace('_', '-')}" for name in _BUILT_IN_ONLY if flag(name)]:

@@ -17,7 +17,7 @@ from attrs import frozen
 from platformdirs.unix import Unix
 
 from .. import Agent, InvalidInput, Review, SessionInfo, Wait
-from ..tools import MCPServer, default_store, rules_for
+from ..tools import MCPServer, default_store, rules_for, trust_store
 from .terminal import note, show_arguments
 
 _ROOT_MARKS = (".git", ".hg", ".jj", ".pixir/settings.toml")
@@ -41,7 +41,7 @@ class Project:
             start = Path(folder).resolve()
         except OSError as error:
             raise InvalidInput(f"The current folder cannot be used: {error.strerror}.") from None
-        if os.path.isdir(start / ".pixir") or os.path.exists(store_path(default_store((), start)) or ""):
+        if os.path.isdir(start / ".pixir") or os.path.exists(store_path(default_store((), start, check=False)) or ""):
             return cls(start, start)
         places = list(_upwards(start))
         marked = (
@@ -49,17 +49,10 @@ class Project:
         )
         return cls(next(marked, start), start)
 
-    def store(self, agents: Sequence[Agent] = ()) -> str:
+    def store(self, agents: Sequence[Agent] = (), *, check: bool = False) -> str:
         """The default store for these agents, or with none for the built-in ones, which have a shell."""
         self._follow_move()
-        return default_store(agents if agents and not self.inner_store_id() else None, self.root)
-
-    def inner_store_id(self) -> str | None:
-        """Tells the store in `.pixir`, if there is one, from a file that a checkout puts in its place."""
-        with suppress(OSError):
-            found = (self.root / ".pixir" / "sessions.db").stat()
-            return f"{found.st_ino}:{found.st_mode:o}"
-        return None
+        return default_store(agents or None, self.root, check=check)
 
     def mark_path(self) -> None:
         """Record the root's path in an extended attribute, which moves with the folder and which no command shows."""
@@ -70,7 +63,7 @@ class Project:
         """The default store is named after the root's path. If the root was moved since `mark_path`, rename it too."""
         with suppress(OSError, AttributeError, ValueError):
             old_root = os.fsdecode(os.getxattr(self.root, _PATH_ATTRIBUTE))
-            old, new = (Path(store_path(default_store(None, root)) or "") for root in (old_root, self.root))
+            old, new = (Path(store_path(default_store(None, x, check=False)) or "") for x in (old_root, self.root))
             if not os.path.lexists(old_root) and not new.exists():
                 old.parent.rename(new.parent)
                 self.mark_path()
@@ -172,8 +165,6 @@ class _ProjectTable(Settings, frozen=True):
 
     trusted: str | None = None
     """The digest of the project's settings that the user agreed to."""
-    trusted_store: str | None = None
-    """The project's `inner_store_id` when the user said that the store is theirs."""
 
 
 class _UserFile(Settings, frozen=True):
@@ -307,28 +298,17 @@ def _with_variables(value: Any) -> Any:
 async def trust(args: Namespace) -> None:
     project = Project.find()
     if args.revoke:
-        _change_project_table(project, lambda table: [table.pop(key, None) for key in ("trusted", "trusted_store")])
+        _change_project_table(project, lambda table: table.pop("trusted", None))
+        trust_store(project.root, trusted=False)
         note(f"Nothing in {project.settings_file.parent} is trusted any more.")
     elif args.sessions:
-        if not (id := project.inner_store_id()):
-            raise InvalidInput(f"There is no sessions.db in {project.settings_file.parent}.")
-        _change_project_table(project, lambda table: table.update(trusted_store=id))
+        trust_store(project.root)
         note(f"Trusted: the sessions in {project.settings_file.parent}.")
     elif untrusted := load(project).untrusted:
         _record_trust(project, untrusted)
         _show(f"Trusted, in {project.settings_file}:", untrusted)
     else:
         note(f"Nothing in {project.settings_file} waits for your trust.")
-
-
-def check_default_store(project: Project) -> None:
-    """Refuse a store that may have come with the folder. Its timers, approvals and history would all be believed."""
-    own = _read(user_file(), _UserFile).projects.get(str(project.root), _ProjectTable())
-    if project.inner_store_id() not in (None, own.trusted_store):
-        raise InvalidInput(
-            f"{store_path(project.store())} is not trusted: a store that came with a project could run commands. "
-            "If you made it, run `pixir-py trust --sessions` there. If not, delete it or give another --store."
-        )
 
 
 def ask_for_trust(project: Project) -> None:

@@ -67,7 +67,7 @@ async def prune(
     Descendants are deleted with their root, and never alone. A tree is kept if any session in it is newer, has a
     timer, is damaged, or changes while this runs.
     """
-    registry, store = registry_of(runtime), worker_of(runtime).store
+    registry, worker, store = registry_of(runtime), worker_of(runtime), worker_of(runtime).store
     seconds = older_than.total_seconds() if isinstance(older_than, timedelta) else older_than
     validate.number(seconds, "older_than", least=0)
     statuses = [status] if isinstance(status, str) else list(status)
@@ -92,15 +92,12 @@ async def prune(
             deleted[top.id] = [info.id for info in tree]
             return
         try:
-            deleted[top.id] = await store.commit(Commit(deletions=[Deletion(info.id, info) for info in tree]))
+            deleted[top.id] = await worker.commit_deletions(Commit(deletions=[Deletion(x.id, x) for x in tree]))
             await registry.forget(deleted[top.id])
         except Conflict:
             pass
         except (CorruptLog, UnsupportedVersion) as error:
             logger.warning("Session %r was not pruned: %s", top.id, error)
-        finally:  # a deletion that failed or was cancelled may still have happened
-            for info in tree:
-                registry.mark_stale(info.id)
 
     tops = [info for info in infos if info.spawned_by not in listed]  # roots, and children whose parent may be gone
     await for_each(tops, remove, at_once=_AT_ONCE)

@@ -26,6 +26,7 @@ from ..runtime.live_values import LiveValues
 from ..runtime.screening import screen, screen_result, screen_strings, screen_turn
 from ..runtime.stored_texts import prepared
 from ..tools.results import ResolvedValue
+from ..tools.schemas import declared_keys
 from ..tools.tool import Tool
 from .handle import (
     LiveOptions,
@@ -126,16 +127,23 @@ async def _screened_decision(
         decision = replace(decision, note=await screen(config, state, "on_input", decision.note) or None)
     if given is None:
         return decision
-    passed = await screen_strings(config, state, given) if config else given
+    tool = None
+    if review and waits.digest(given) != waits.digest(review.arguments):
+        config = await config_outside_turn(worker_of(holder.runtime), state, live)
+        tool = await _tool_of(holder, state, config, ToolCall(review.tool, id=review.call_id))
+    passed = given
+    if config and "on_input" in config.hooks:
+        # A repeat must get the same digest, though it no longer tells the tool. None of its keys is stored.
+        declared = declared_keys([one.schema for one in config.tools.values()])
+        declared |= declared_keys(tool.schema) if tool else set(given)
+        passed = await screen_strings(config, state, given, declared)
     decision = replace(decision, edited_arguments=passed, digest=waits.digest(passed))
     if review is None:  # a repeat, which is not stored
         return decision
     # The values that the reviewer left alone are the model's, which have passed their own hooks.
     pairs = zip(given.items(), passed.items(), strict=True)
     edited = dict(own if own in review.arguments.items() else screened for own, screened in pairs)
-    if waits.digest(edited) != waits.digest(review.arguments):
-        config = await config_outside_turn(worker_of(holder.runtime), state, live)
-        tool = await _tool_of(holder, state, config, ToolCall(review.tool, id=review.call_id))
+    if config and waits.digest(edited) != waits.digest(review.arguments):
         if tool is None and not waits.find(await state_of(holder), "review", review.id):
             return decision  # the review has ended meanwhile, so this is a repeat or comes too late
         call = ToolCall(review.tool, jsonio.dumps(_checked(tool, review, edited)).decode(), id=review.call_id)

@@ -10,7 +10,7 @@ from attrs import define, field, frozen
 from ..core import validate
 from ..core.errors import InvalidInput, InvalidOption, ProviderError
 from ..core.hosted import HostedTool
-from ..core.messages import CHARS_PER_TOKEN, Message, ToolCall, Usage
+from ..core.messages import CHARS_PER_TOKEN, Message, ToolCall, Usage, cap, tokens_in
 from ..core.options import Budget, Checkpoint, Limits, PermissionMode, check_provider_opts
 from ..core.outbox import Outgoing
 from ..core.policy import Policy
@@ -87,7 +87,7 @@ Write at most {words} words, and nothing but the summary."""
 
 @define(eq=False)
 class CompactionJob:
-    """What a compaction strategy is given. It returns the new summary, which is cut to `max_chars`."""
+    """What a compaction strategy is given. It returns the new summary, which should keep to `max_chars`."""
 
     messages: Sequence[Message]
     """The older messages, which the summary will stand for."""
@@ -97,14 +97,22 @@ class CompactionJob:
     window: int
     _complete: Callable[[str, str], Awaitable[Reply]] = field(repr=False)
     usage: Usage = Usage()
-    _was_cut: bool = field(default=False, init=False, repr=False)
-    """The output token limit ended the newest reply."""
 
     async def ask(self, instructions: str, text: str) -> str:
-        """Ask the turn's model, with no tools. Its tokens count in the turn's usage."""
+        """Ask the turn's model, with no tools. Its tokens count in the turn's usage.
+
+        A reply that the token limit cut is a `ProviderError` with the code `summary_cut`.
+        """
         reply = await self._complete(instructions, text)
-        self.usage, self._was_cut = self.usage + reply.usage, reply.finish == "length"
+        self.usage += reply.usage
         return reply.text
+
+    def _fitted(self, summary: str) -> str:
+        """A summary stays whole up to a quarter of the window, which no reply within the token limit reaches.
+
+        A longer one would leave the session no room. It keeps both ends, and says how much is left out between them.
+        """
+        return summary if tokens_in(summary) <= self.window // 4 else cap(summary, self.max_chars)
 
 
 Strategy = Callable[[CompactionJob], str | Awaitable[str]]
@@ -113,9 +121,10 @@ Strategy = Callable[[CompactionJob], str | Awaitable[str]]
 async def summarise(job: CompactionJob) -> str:
     """The default strategy. A history too large for one request is folded into the summary in pieces.
 
-    A summary that runs over would lose its end, where the newest facts are, so the model is asked again for half.
+    If a summary runs over, the model is asked again for half, up to twice. One that the token limit cut is never used.
     """
-    words = most_words = job.max_chars // 8
+    words = job.max_chars // 8
+    fewest_words = words // 4
     transcript = "\n".join(line for message in job.messages for line in _lines(message))
     summary, done, size = job.summary, 0, int(job.window * CHARS_PER_TOKEN / 2)
     while done < len(transcript):
@@ -125,16 +134,17 @@ async def summarise(job: CompactionJob) -> str:
         try:
             answer = (await job.ask(_INSTRUCTIONS.format(words=words), text)).strip()
         except ProviderError as error:
-            size = len(piece) // 2
-            if error.code != "overflow" or size < _MIN_PIECE_CHARS:
+            if error.code == "summary_cut" and words > fewest_words:
+                words //= 2
+            elif error.code != "overflow" or (size := len(piece) // 2) < _MIN_PIECE_CHARS:
                 raise
             continue
         if not answer:
             return ""
-        if words == most_words and (job._was_cut or len(answer) > job.max_chars):
+        if len(answer) > job.max_chars and words > fewest_words:
             words //= 2
         else:
-            summary, done = answer[: job.max_chars], done + len(piece)
+            summary, done = job._fitted(answer), done + len(piece)
     return summary
 
 

@@ -309,7 +309,7 @@ class Compaction:
         strategy, call = config.agent.compaction, config.worker.callbacks.call
         try:
             written = await (summarise(job) if isinstance(strategy, bool) else call(strategy, job))
-            summary = join_surrogates(written.strip()[: job.max_chars])
+            summary = join_surrogates(job._fitted(written.strip()))
         except BaseException as error:
             if must_pass(error) or isinstance(error, Refuse | HookFailed):
                 raise
@@ -339,5 +339,7 @@ class Compaction:
         reply = await screen(config, self._state, "on_reply", evolve(reply, usage=meter.usage()))
         if reply.finish == "refusal":  # its words must not replace the history
             raise ProviderError("The model refused to write the summary.", "refused_request")
+        if reply.finish == "length":
+            raise ProviderError("The output token limit cut the summary.", "summary_cut")
         self._unanswered.remove(meter)
         return reply

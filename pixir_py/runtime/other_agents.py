@@ -1,8 +1,10 @@
 """How a call reaches other agents: its `Delegate` or `Handoff` becomes an event, and text passes hooks both ways."""
 
 import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import trio
 from attrs import evolve
@@ -39,7 +41,10 @@ from .screening import WITHHELD, ending_for, screen, screen_result, screen_turn
 from .stored_texts import prepared
 from .worker import logger
 
+T = TypeVar("T")
+
 _RETRY_SECONDS = 5
+_PATIENCE_SECONDS = 900
 _BACKGROUND_CHILDREN = 1_000
 _ASSUMED_OUTPUT_TOKENS = 4_000
 
@@ -65,16 +70,25 @@ async def delegation_or_handoff(
         raise ToolError(error.message) from None
 
 
+async def _with_retries(attempt: Callable[[], Awaitable[T]]) -> T:
+    """Outlast a failing `agent_for` or `context_for`. The tool has run, so its turn cannot pause and call it again."""
+    deadline = trio.current_time() + _PATIENCE_SECONDS
+    while trio.current_time() < deadline:
+        with suppress(AgentForFailed):
+            return await attempt()
+        await trio.sleep(_RETRY_SECONDS)
+    return await attempt()
+
+
 async def _find(config: TurnConfig, state: State, name: str, **as_if: Any) -> Agent:
-    """Find the agent by name. The tool has already run, so a failing `agent_for` is retried and not reported."""
-    while True:
-        try:
-            return await config.worker.find_agent(state, name, [*config.agents.bound_by, config.agent], **as_if)
-        except UnknownAgent:
-            logger.error("A tool of session %r names the agent %.80r. List that one in open_runtime.", state.id, name)
-            raise ToolError(f"There is no agent {name!r:.80} here.") from None
-        except AgentForFailed:
-            await trio.sleep(_RETRY_SECONDS)
+    known = [*config.agents.bound_by, config.agent]
+    try:
+        return await _with_retries(partial(config.worker.find_agent, state, name, known, **as_if))
+    except UnknownAgent:
+        logger.error("A tool of session %r names the agent %.80r. List that one in open_runtime.", state.id, name)
+        raise ToolError(f"There is no agent {name!r:.80} here.") from None
+    except AgentForFailed as error:
+        raise ToolError(f"The tool ran, but the agent {name!r:.80} could not be had. {error.message}") from None
 
 
 async def _hand_off(handoff: Handoff, config: TurnConfig, state: State, call_id: str) -> e.HandoffRequested:
@@ -188,8 +202,7 @@ async def messages_of(config: TurnConfig, scope: CallScope, call: OpenCall, ctx:
     for receiver, text in scope.messages:
         try:
             text = await screen(config, state, "on_result", text, call.as_started(), ctx)
-            while (passed := await _screened_for(receiver, config, text, LiveValues())) is None:  # noqa: ASYNC110
-                await trio.sleep(_RETRY_SECONDS)  # the tool has run, so the turn cannot pause and try it again
+            passed = await _with_retries(partial(_screened_for, receiver, config, text, LiveValues()))
         except SessionNotFound:
             logger.warning("Session %r sent a message to %r, which is gone, so it is dropped.", state.id, receiver)
         except PixirError as error:
@@ -212,23 +225,22 @@ async def screen_for_parent(config: TurnConfig, state: State) -> Events:
         passed = await _screened_for(state.spawn.parent, config, text, LiveValues(context=config.context))
     except Refuse as refusal:
         return [e.AnswerScreened(text=refusal.message, is_error=True)]
-    except UnknownAgent:
-        passed = None
+    except (UnknownAgent, AgentForFailed):
+        return [postpone(state.turn, "hibernated", time.time())]
     except PixirError as error:
         return [ending_for(error)]
-    return [postpone(state.turn, "hibernated", time.time()) if passed is None else e.AnswerScreened(text=passed)]
+    return [e.AnswerScreened(text=passed)]
 
 
-async def _screened_for(receiver: str, config: TurnConfig, text: str, live: LiveValues) -> str | None:
-    """The text as the receiver's hooks leave it. `None` while `agent_for` or `context_for` fails for it."""
+async def _screened_for(receiver: str, config: TurnConfig, text: str, live: LiveValues) -> str:
+    """The text as the receiver's hooks leave it. `AgentForFailed` if `agent_for` or `context_for` fails for it."""
     worker = config.worker
     state = await worker.sessions.read(receiver)
     if not (state.created.screened or worker.agents.may_screen_input):
         return text
-    try:
-        theirs = await config_for_hooks(worker, state, live, required=state.created.screened, agent=state.created.agent)
-    except AgentForFailed:
-        return None
+    theirs = await config_for_hooks(worker, state, live, required=state.created.screened, agent=state.created.agent)
     if theirs is None or "on_input" not in theirs.hooks:
         return text
-    return await screen(theirs, state, "on_input", text) if await theirs.make_context(state) else None
+    if not await theirs.make_context(state):
+        raise AgentForFailed("context_for failed for the receiver. The pixir_py logger has the cause.")
+    return await screen(theirs, state, "on_input", text)

@@ -1,6 +1,6 @@
 """Running a turn's hooks. Each function gives the text as it may be used, or raises `Refuse` or `HookFailed`."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from traceback import format_tb
 from typing import Any, TypeVar, get_args
 
@@ -18,6 +18,7 @@ from ..core.options import Call, Options
 from ..core.state import State
 from ..providers.protocol import Reply, Request, ToolSpec
 from ..tools.context import ToolContext
+from ..tools.schemas import declared_keys
 from .agent import NO_MODEL, HookName
 from .callbacks import must_pass
 from .config import TurnConfig
@@ -87,7 +88,7 @@ async def screen_turn(config: TurnConfig, state: State, text: str, options: Opti
         return await screen_prompt(config, state, text), options
     if (tool := config.tools.get(call.tool)) is None:
         raise InvalidInput(f"The agent {name!r} has no tool {call.tool!r:.80}. Add it to the agent's tools.")
-    arguments = await screen_strings(config, state, call.arguments)
+    arguments = await screen_strings(config, state, call.arguments, declared_keys(tool.schema))
     try:
         tool._validate(detached(arguments))
     except ValueError as error:
@@ -95,16 +96,20 @@ async def screen_turn(config: TurnConfig, state: State, text: str, options: Opti
     return text, evolve(options, call=Call(call.tool, arguments))
 
 
-async def screen_strings(config: TurnConfig, state: State, value: Any) -> Any:
-    """JSON, with each string in it as the `on_input` hooks leave that. A key that could name a parameter is spared."""
+async def screen_strings(config: TurnConfig, state: State, value: Any, declared: Collection[str] = ()) -> Any:
+    """JSON, with each string in it as the `on_input` hooks leave that. The `declared` keys are the application's."""
     if isinstance(value, dict):
-        keys = [key if key.isidentifier() else await screen_strings(config, state, key) for key in value]
-        if len(set(keys)) < len(keys):
-            raise InvalidInput("The hooks have made two keys of the arguments the same, so a value would be lost.")
-        return dict(zip(keys, await screen_strings(config, state, list(value.values())), strict=True))
+        keys = distinct([key if key in declared else await screen_strings(config, state, key) for key in value])
+        return dict(zip(keys, await screen_strings(config, state, list(value.values()), declared), strict=True))
     if isinstance(value, list):
-        return [await screen_strings(config, state, item) for item in value]
+        return [await screen_strings(config, state, item, declared) for item in value]
     return await screen(config, state, "on_input", value) if value and isinstance(value, str) else value
+
+
+def distinct(screened_keys: list[str]) -> list[str]:
+    if len(set(screened_keys)) < len(screened_keys):
+        raise InvalidInput("The hooks have made two keys of the arguments the same, so a value would be lost.")
+    return screened_keys
 
 
 async def screen_file(config: TurnConfig, state: State, file: File) -> File:

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from .session_tools import ask_user, child_tools, timer_tools
     from .skill_toolset import skills
     from .workspace import Sandbox, default_store, rules_for, workspace_tools
+    from .workspace.store_trust import trust_store
 else:
     __getattr__ = on_first_use(
         __name__,
@@ -24,6 +25,7 @@ else:
         Sandbox=".workspace",
         default_store=".workspace",
         rules_for=".workspace",
+        trust_store=".workspace.store_trust",
         workspace_tools=".workspace",
     )
 
@@ -42,6 +44,7 @@ __all__ = [
     "skills",
     "timer_tools",
     "tool",
+    "trust_store",
     "web_search",
     "workspace_tools",
 ]

@@ -144,6 +144,17 @@ def _property(schema: Schema, key: str) -> object:
     return schema.get("properties", {}).get(key, schema.get("additionalProperties"))
 
 
+def declared_keys(schema: object) -> set[str]:
+    """The keys that a schema names at any depth: parameters, fields, and the choices of a mapping's keys."""
+    if not isinstance(schema, dict | list):
+        return set()
+    found = set[str]().union(*map(declared_keys, schema.values() if isinstance(schema, dict) else schema))
+    match schema:
+        case {"properties": dict(names)} | {"propertyNames": {"enum": list(names)}}:
+            found.update(name for name in names if isinstance(name, str))
+    return found
+
+
 def _with_decoded_values(given: Any, decoded: Any, *, exact: bool = False) -> Any:
     """`given`, with each number, flag and string decoded. Unless `exact`, a date, path or secret keeps its text."""
     if getattr(decoded, "__pydantic_root_model__", False):
@@ -159,9 +170,8 @@ def _with_decoded_values(given: Any, decoded: Any, *, exact: bool = False) -> An
         return [_with_decoded_values(*pair, exact=exact) for pair in zip(given, decoded, strict=True)]
     if exact:
         return decoded
-    if isinstance(given, list) and isinstance(
-        decoded, Set
-    ):  # its order is not that of `given`, and differs between processes
+    if isinstance(given, list) and isinstance(decoded, Set):
+        # A set's order is not that of `given`, and differs between processes.
         items = [item.value if isinstance(item, enum.Enum) else item for item in decoded]
         are_plain = all(isinstance(item, str | int | float | None) for item in (*items, *given))
         return sorted(items, key=repr) if are_plain and set(items) != set(given) else given

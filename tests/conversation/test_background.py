@@ -394,6 +394,26 @@ async def test_a_message_outlasts_a_failing_lookup_for_its_receiver(clock, looku
         assert await texts(other) == ["card [card]", "heard"]
 
 
+@pytest.mark.parametrize(
+    ("lookup", "way"), [("agent_for", "message"), ("context_for", "message"), ("agent_for", "child")]
+)
+async def test_a_call_fails_at_last_if_the_lookup_for_another_session_never_works(clock, lookup, way):
+    broken = []
+
+    async def look_up(info):
+        if broken and info.id != "s":
+            raise KeyError(info.id)
+
+    agent = Agent("boss", ScriptedProvider(boss), tools=[notify, subagent(Agent("scout"))], hooks=[Redact()])
+    async with open_runtime([agent], store="memory:", **{lookup: look_up}) as runtime:
+        broken.append(other := await conversation.start(runtime, id="other", create=True))
+        made = call(notify, to="other", text="hi") if way == "message" else call("scout", task="Look.")
+        with trio.fail_after(3600):
+            result = await conversation.run(await conversation.start(runtime, id="s", create=True), made)
+        assert "The tool ran, but" in result.error.message and f"{lookup} failed" in result.error.message
+        assert await conversation.pending_inputs(other) == await texts(other) == []
+
+
 async def test_a_message_narrows_its_receivers_rules_and_never_widens_them_or_brings_a_context(clock):
     paid = []
 

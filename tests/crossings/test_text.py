@@ -6,6 +6,8 @@ both times, which leaves no room for the PIN itself, nor for a digest from which
 
 import re
 from contextlib import suppress
+from dataclasses import dataclass
+from typing import Literal
 
 import pytest
 import trio
@@ -32,11 +34,12 @@ from pixir_py.tools import ask_user
 from tests.machine.loop import seeded
 from tests.support import chatting, echo, timeline
 
-PINS = "PIN-493817", "PIN-750264"
+PINS = "PIN_493817", "PIN_750264"
+"""They could name a parameter, which must not spare them as keys."""
 
 
 def redact(text):
-    return re.sub(r"PIN-\d{6}", "[pin]", text)
+    return re.sub(r"PIN_\d{6}", "[pin]", text)
 
 
 class Redact(Hooks):
@@ -189,6 +192,32 @@ async def test_keys_that_a_hook_makes_alike_are_refused_and_not_merged():
     async with chatting(tools=[refund], hooks=[Redact()]) as (session, _):
         with pytest.raises(PixirError, match="two keys"):
             await conversation.send(session, call(refund, to="Ada", shares=dict.fromkeys(PINS, 1)))
+
+
+async def test_only_the_keys_that_a_tool_declares_are_spared():
+    @dataclass
+    class Split:
+        shares: dict[str, int]
+        fees: dict[Literal["bank"], int]
+
+    class Shout(Hooks):
+        async def on_input(self, ctx, text):
+            return text.upper()
+
+    @tool(review=True)
+    async def share(splits: list[Split]) -> str:
+        return str([(one.shares, one.fees) for one in splits])
+
+    def arguments(name):
+        return {"splits": [{"shares": {name: 1}, "fees": {"bank": 2}}]}
+
+    async with chatting(tools=[share], hooks=[Shout()]) as (session, _):
+        await conversation.run(session, call(share, **arguments("Alice")))
+        review = await the_wait(session)
+        assert review.arguments == arguments("ALICE")
+        for _ in range(2):
+            await conversation.decide(session, review.id, approve=True, arguments=arguments("Bob"))
+            assert (await conversation.wait(session)).value == "[({'BOB': 1}, {'bank': 2})]"
 
 
 async def test_a_redacted_answer_can_be_repeated_and_not_changed():

@@ -241,3 +241,40 @@ async def test_a_summary_that_runs_over_is_asked_for_again_at_half_the_length(fi
         assert await conversation.summary(session) == "All of it."
         assert ["at most 109 words" in one.instructions for one in model.requests] == [True, False]
         assert "at most 54 words" in model.requests[1].instructions
+
+
+LONG = "rambling " * 150 + "The newest fact."
+CUT = Reply("The user wants", finish="length", usage=Usage(10, 1))
+
+
+@pytest.mark.parametrize(
+    "settings", [{"script": [LONG] * 3}, {"script": [CUT, CUT, LONG]}, {"compaction": lambda job: LONG}]
+)
+async def test_a_summary_that_still_runs_over_is_kept_whole(settings):
+    async with chatting(**settings, context_window=WINDOW) as (session, _):
+        await fill(session, 8)
+        assert await conversation.compact(session)
+        assert await conversation.summary(session) == LONG
+
+
+async def test_a_strategys_summary_that_would_fill_the_window_keeps_both_ends():
+    async with chatting(compaction=lambda job: f"First. {LONG * 9}", context_window=WINDOW) as (session, _):
+        await fill(session, 8)
+        assert await conversation.compact(session)
+        summary = await conversation.summary(session)
+        assert summary.startswith("First.") and "characters" in summary and summary.endswith("The newest fact.")
+
+
+async def asks(job):
+    return await job.ask("Summarise.", "All of it.")
+
+
+@pytest.mark.parametrize("settings", [{"script": [CUT] * 3}, {"script": [CUT], "compaction": asks}])
+async def test_a_summary_that_the_token_limit_cut_replaces_nothing(settings):
+    async with chatting(**settings, context_window=WINDOW) as (session, _):
+        await fill(session, 8)
+        before = await conversation.history(session)
+        with pytest.raises(CompactionFailed, match="token limit cut"):
+            await conversation.compact(session)
+        assert await conversation.history(session) == before
+        assert (await conversation.get(session.runtime, "s")).usage.input_tokens == 10 * len(settings["script"])

@@ -1,6 +1,7 @@
 import contextlib
 import os
 import random
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import trio
 
 from pixir_py import Agent, Hooks, InvalidOption, ToolContext, ToolError, agents, conversation, open_runtime, subagent
 from pixir_py.testing import ScriptedProvider, call
-from pixir_py.tools import ask_user, default_store, workspace_tools
+from pixir_py.tools import ask_user, default_store, trust_store, workspace_tools
 from pixir_py.tools.workspace import disk
 from pixir_py.tools.workspace.command_rules import CommandRules
 from tests.support import chatting, echo, picture, texts, until
@@ -438,9 +439,70 @@ def test_the_default_store_is_outside_the_project_if_any_agent_has_a_shell():
     make(**{outside.removeprefix("sqlite:"): ""})
     assert default_store() == outside
     make(**{".pixir/sessions.db": ""})
-    assert default_store() == default_store(None) == inside
+    assert default_store(check=False) == default_store(None, check=False) == inside
+
+
+def git(*words):
+    subprocess.run(["git", "-c", "user.name=a", "-c", "user.email=a@example.com", *words], check=True)
+
+
+def clone(mode):
+    git("init", "-q", "theirs")
+    git("-C", "theirs", "add", "-f", ".pixir/sessions.db")
+    git("-C", "theirs", "commit", "-qm", "A store")
+    git("clone", "-q", "theirs", "ours")
+    os.chmod("ours/.pixir/sessions.db", mode)
+
+
+def unpack():
+    os.utime("theirs/.pixir/sessions.db", (1e9, 1e9))
+    subprocess.run(["tar", "-xf", shutil.make_archive("all", "tar", "theirs"), "-C", "ours"], check=True)
+
+
+ARRIVALS = {
+    "a clone": lambda: clone(0o644),
+    "a clone under a private umask": lambda: clone(0o600),
+    "a checkout without git": lambda: (clone(0o644), shutil.rmtree("ours/.git")),
+    "an archive": unpack,
+}
+
+
+@pytest.mark.parametrize("arrive", ARRIVALS)
+async def test_no_program_uses_a_store_that_came_with_its_folder_until_it_is_trusted(arrive):
+    async def sessions(folder, **settings):
+        with contextlib.chdir(folder):
+            async with open_runtime(**settings) as runtime:
+                return [info.id for info in await conversation.list_sessions(runtime)]
+
+    os.mkdir("theirs"), os.mkdir("ours")
+    with contextlib.chdir("theirs"):
+        async with open_runtime(plain := [Agent("plain")]) as runtime:
+            await conversation.start(runtime, id="s", create=True)
+    with_shell = [{"agents": [agents.build(ScriptedProvider(echo))]}, {"agent_for": lambda info: None}]
+    assert await sessions("theirs", agents=plain) == ["s"]
+    for settings in with_shell:
+        with pytest.raises(InvalidOption, match="may have come with the folder"):
+            await sessions("theirs", **settings)
+
+    ARRIVALS[arrive]()
+    for settings in {}, {"agents": plain}, *with_shell:
+        trust_store("ours", trusted=False)
+        with pytest.raises(InvalidOption, match="may have come with the folder"):
+            await sessions("ours", **settings)
+        trust_store("ours")
+        assert await sessions("ours", **settings) == ["s"]
+
+
+def test_trust_does_not_pass_to_a_store_that_is_unpacked_over_the_trusted_one():
+    make(**{".pixir/sessions.db": "ours"})
+    trust_store()
+    (record,) = disk.data_folder().glob("trusted/*")
+    os.utime(record, (1.5e9, 1.5e9))
+    assert default_store(None)
+    make(**{".pixir/sessions.db": "theirs"})
+    os.utime(".pixir/sessions.db", (1e9, 1e9))
     with pytest.raises(InvalidOption, match="may have come with the folder"):
-        default_store([coder])
+        default_store(None)
 
 
 def test_no_file_tool_touches_a_default_store_that_is_not_in_use(monkeypatch):

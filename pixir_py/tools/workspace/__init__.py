@@ -1,6 +1,5 @@
 """Tools that work in a session's folder. docs/workspace.md describes them."""
 
-import hashlib
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -12,6 +11,7 @@ from ..tool import Tool
 from .disk import data_folder
 from .sandbox import Sandbox as Sandbox
 from .sandbox import SandboxedShell, probe
+from .store_trust import INNER_STORE, check_origin, key_of
 
 
 def workspace_tools(
@@ -68,25 +68,24 @@ class _Agent(Protocol):
     def _with_relatives(self) -> Iterator["_Agent"]: ...
 
 
-def default_store(agents: Iterable[_Agent] | None = (), folder: str | os.PathLike[str] = ".") -> str:
+def default_store(
+    agents: Iterable[_Agent] | None = (), folder: str | os.PathLike[str] = ".", *, check: bool = True
+) -> str:
     """The URL of the store that a program in `folder` uses unless it names one.
 
     That is the one which exists. A new one is `.pixir/sessions.db`, or is in the user's data folder if an agent has
     a shell, whose commands would read or delete it. `agents=None` stands for agents that are not known yet.
 
-    Raises `InvalidOption` if an agent has a shell and `.pixir/sessions.db` exists, as it may in a cloned project.
+    With `check`, raises `InvalidOption` for a `.pixir/sessions.db` that may have come with the folder.
     """
     project = Path(os.path.realpath(folder))
-    key = f"{project.name[:40]}-{hashlib.sha256(os.fsencode(project)).hexdigest()[:16]}"
-    inside = project / ".pixir" / "sessions.db"
-    outside = data_folder() / "projects" / key / "sessions.db"
+    inside, outside = project / INNER_STORE, data_folder() / "projects" / key_of(project) / "sessions.db"
     has_shell = agents is None or any(tool.name == "bash" for tool in _reachable_tools(agents))
-    if has_shell and agents is not None and os.path.exists(inside):
-        raise InvalidOption(
-            f"{inside} may have come with the folder, and its timers and approvals could run commands. "
-            "If you made it, pass store='sqlite:.pixir/sessions.db'. If not, delete it or name another store."
-        )
-    return f"sqlite:{outside if not os.path.exists(inside) and (has_shell or os.path.exists(outside)) else inside}"
+    if not os.path.exists(inside):
+        return f"sqlite:{outside if has_shell or os.path.exists(outside) else inside}"
+    if check:
+        check_origin(project, strict=has_shell)
+    return f"sqlite:{inside}"
 
 
 async def check_sandboxes(agents: Iterable[_Agent]) -> None:

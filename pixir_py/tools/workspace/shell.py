@@ -20,7 +20,8 @@ from ..._util.host import on_trio
 from ...core.errors import InvalidOption
 from ...core.options import Limits
 from ...core.results import GAP, dropped, joined
-from ..context import Job, ToolContext
+from ..context import ToolContext
+from ..jobs import Job
 from ..tool import Tool, ToolError
 from .command_rules import CommandRules
 from .sandbox import Confinement, Sandbox, SandboxedShell, TempFolder
