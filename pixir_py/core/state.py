@@ -399,11 +399,8 @@ class State(Struct, frozen=True, kw_only=True):
         """The `input_id` of each turn that this worker runs or may have to run."""
         wanted, turn = {pending.input_id for pending in self.queue + self.agent_messages}, self.turn
         # A turn that goes on by itself needs its live values, or its parent's, for that.
-        if (
-            turn
-            and turn.worker == worker
-            and (not turn.paused or (turn.awaits_time and (turn.options.given or self.spawn)))
-        ):
+        will_retry = turn and turn.paused and turn.awaits_time and (turn.options.given or self.spawn)
+        if turn and turn.worker == worker and (will_retry or not turn.paused):
             wanted.add(turn.input_id)
         return wanted
 

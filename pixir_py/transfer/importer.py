@@ -29,9 +29,10 @@ from ..core.tree import Mail
 from ..runtime.config import TurnConfig, config_for_hooks
 from ..runtime.lifecycle import Runtime
 from ..runtime.live_values import LiveValues
-from ..runtime.screening import screen_file, screen_message, screen_strings
+from ..runtime.screening import distinct, screen_file, screen_message, screen_strings
 from ..runtime.worker import Worker, new_id
 from ..stores.protocol import Append, Commit, Conflict
+from ..tools.schemas import declared_keys
 from . import foreign
 from .logs import Log, map_parts, parts_of, read_export
 from .source import Source
@@ -221,17 +222,21 @@ async def _with_steps_screened(logs: list[Log], hooks: dict[str, _Hooks]) -> lis
     Each is replaced wherever it is an argument, so that a workflow which hands one on still fits its log.
     """
     passed: dict[str, str] = {}
+    declared = declared_keys([tool.schema for own in hooks.values() if own for tool in own[0].tools.values()])
     for log in logs:
         if (own := hooks[log.state.id]) is None:
             continue
         for part in parts_of(tuple(log.events)):
             if isinstance(part, Call | e.StepRequested):
-                new = [text for text in _strings_in(part.arguments) if text not in passed]
+                if part.tool not in own[0].tools:  # a workflow's own tool, of which only the parameters can be told
+                    declared.update(part.arguments)
+                new = [text for text in _strings_in(part.arguments, declared) if text not in passed]
                 passed |= zip(new, await screen_strings(*own, new), strict=True)
 
     def replaced(value: Any) -> Any:
         if isinstance(value, dict):
-            return {key: replaced(item) for key, item in value.items()}
+            keys = distinct([key if key in declared else replaced(key) for key in value])
+            return dict(zip(keys, map(replaced, value.values()), strict=True))
         if isinstance(value, list):
             return list(map(replaced, value))
         return passed.get(value, value) if isinstance(value, str) else value
@@ -252,11 +257,13 @@ async def _with_steps_screened(logs: list[Log], hooks: dict[str, _Hooks]) -> lis
     )
 
 
-def _strings_in(value: object) -> Iterator[str]:
+def _strings_in(value: object, declared: set[str]) -> Iterator[str]:
     if isinstance(value, str):
         yield value
-    for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
-        yield from _strings_in(item)
+    if isinstance(value, dict):
+        value = [*(key for key in value if key not in declared), *value.values()]
+    for item in value if isinstance(value, list) else ():
+        yield from _strings_in(item, declared)
 
 
 async def _hooks_of(worker: Worker, state: State) -> _Hooks:

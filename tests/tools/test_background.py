@@ -70,7 +70,7 @@ async def test_commands_are_limited_and_private_to_their_session(monkeypatch):
 
 @pytest.mark.parametrize("how", ["stop", "delete", "delete elsewhere", "stop the parent", "close"])
 async def test_a_background_command_ends_with_its_session_or_worker(how, tmp_path, monkeypatch):
-    monkeypatch.setattr("pixir_py.tools.context._POLL_SECONDS", 0.05)
+    monkeypatch.setattr("pixir_py.tools.jobs._POLL_SECONDS", 0.05)
     store, child = f"sqlite:{tmp_path}/s.db", subagent(Agent("child", ScriptedProvider([START, "ok"]), tools=TOOLS))
     script = [call("child", task="go") if "parent" in how else START, "ok"]
     async with chatting(script, store=store, tools=[*TOOLS, child]) as (session, _):

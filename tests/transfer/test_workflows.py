@@ -43,6 +43,25 @@ async def test_an_imports_hooks_see_every_argument_and_the_run_goes_on():
         assert (await conversation.wait(session)).value == "paid by [card]"
 
 
+async def test_an_imports_hooks_see_the_keys_that_no_tool_declares():
+    class Rename(Hooks):
+        def on_input(self, ctx, text):
+            return text.replace("Alice", "Ann").replace("shares", "parts")
+
+    @tool(review=True)
+    async def share(shares: dict[str, int]) -> str:
+        return str(shares)
+
+    async with open_runtime([Agent("shop", tools=[share])], store="memory:") as runtime:
+        await conversation.run(session := await conversation.start(runtime), call(share, shares={"Alice": 1}))
+        Path("run.jsonl").write_text(await transfer.export_session(session))
+    async with open_runtime([Agent("shop", tools=[share], hooks=[Rename()])], store="memory:") as runtime:
+        session = (await transfer.import_file(runtime, "run.jsonl")).session
+        assert "Alice" not in await transfer.export_session(session)
+        await conversation.decide(session, (await conversation.pending_reviews(session))[0].id, approve=True)
+        assert (await conversation.wait(session)).value == "{'Ann': 1}"
+
+
 @workflow
 async def rewrite(flow: Flow) -> None:
     await flow.call("write", path="new.txt", content="one")
