@@ -32,7 +32,7 @@ def dumps_for_wire(value: object) -> bytes:
 
 
 def _slow_dumps(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=msgspec.to_builtins)
 
 
 def loads(data: bytes | str) -> Any:
@@ -54,13 +54,13 @@ def copy_plain(value: object, depth: int = MAX_DEPTH) -> Any:
     """A copy of `value`, or `ValueError` if JSON would not bring it back as it is."""
     if isinstance(value, float) and not math.isfinite(value):
         raise ValueError(f"{value} is not a JSON number")
-    if value is None or isinstance(value, str | int | float):
+    if value is None or isinstance(value, (str, int, float)):
         return value
     if depth == 0:
         raise ValueError(f"it is nested more than {MAX_DEPTH} levels deep")
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
         return [copy_plain(item, depth - 1) for item in value]
-    if not isinstance(value, Mapping):
+    if not isinstance(value, (dict, Mapping)):
         raise ValueError(f"JSON has no {type(value).__name__}")
     if not all(isinstance(key, str) for key in value):
         raise ValueError("its keys must be strings")

@@ -71,13 +71,13 @@ async def start(
     worker = worker_of(runtime)
     limits = worker.limits
     session_id = new_id() if id is None else check_id(worker, id)
-    folder = _absolute(workspace)
+    folder = None if workspace is None else _absolute(workspace)
     settings: dict[str, Any] = {
         "metadata": {} if metadata is None else validate.json_object(metadata, "metadata", limits.metadata_bytes),
         "namespace": None if namespace is None else check_id(worker, namespace, "namespace"),
         "account": None if account is None else check_id(worker, account, "account"),
     }
-    first_state = validate.json_object({} if state is None else state, "state", limits.state_bytes, "state_bytes")
+    first_state = {} if state is None else validate.json_object(state, "state", limits.state_bytes, "state_bytes")
     if title:
         settings["title"] = check_id(worker, title, "title")
     if instructions not in (None, ""):
@@ -98,7 +98,7 @@ async def start(
         time=time.time(),
         log=new_id(size=8),
         agent=name or "",
-        workspace=folder,
+        workspace=folder or _absolute(None),
         **settings,
     )
     tx = Transaction.creating(await _with_agent(worker, event), worker=worker.id)

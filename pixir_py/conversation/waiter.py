@@ -319,7 +319,7 @@ class _Waiter:
         return topic.notice is not notice
 
     async def _wait_for_more(self) -> TurnStatus | None:
-        subscription, since = self._subscription, trio.current_time()
+        subscription, since = self._subscription, self._worker.now()
         while True:
             self.alarm.ring_by(min(since + self._idle_timeout, self._look_at_children))
             if not await subscription.more():

@@ -51,8 +51,6 @@ def split(event: DurableEvent, blobs: dict[str, bytes]) -> DurableEvent:
         if patch.changes is None:
             blobs[patch.blob] = jsonio.dumps(event.state)
         return replace(event, state={}, _patch=evolve(patch, base=None))
-    if not has_attachments(event):
-        return event
 
     def take_out(one: Attachment) -> Attachment:
         if one.base64 and one.id not in blobs:

@@ -99,12 +99,7 @@ def _upgraded(fields: dict[str, Any]) -> dict[str, Any]:
 
 def encode(value: object) -> bytes:
     """The stored form of a value that is no event, such as a `SessionInfo`. Its readers ignore unknown fields."""
-    return jsonio.dumps(fields_of(value))
-
-
-def fields_of(value: object) -> dict[str, Any]:
-    """What `encode` writes as JSON."""
-    return {"v": 1, **_converter.unstructure(value)}
+    return jsonio.dumps({"v": 1, **_converter.unstructure(value)})
 
 
 def decode(record: bytes | str, cls: type[T], place: str) -> T:

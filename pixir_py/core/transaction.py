@@ -23,7 +23,6 @@ from .records import Entry, EntryId, Memory, Spending
 from .state import State
 
 _DEFAULT_LIMITS = Limits()
-_RESULTS = (ToolResult, ResultResolved, MessageReceived)
 _OF_THE_SESSION = {
     "session_updated",
     "memory_written",
@@ -104,11 +103,14 @@ class Transaction:
 
     def _for_log(self, event: DurableEvent) -> DurableEvent:
         """A step's event names its workflow, and a large text moves to blobs."""
-        call = self.state.turn.calls.get(getattr(event, "call_id", "")) if self.state.turn else None
-        if call and call.step and isinstance(event, ToolStarted | ToolResult):
-            event = replace(event, parent=call.step.parent)
-        if isinstance(event, _RESULTS):
-            event = results.fitted(event, None if isinstance(event, MessageReceived) else call, self.limits)
+        if isinstance(event, (ToolStarted, ToolResult, ResultResolved)):
+            call = self.state.turn.calls.get(event.call_id) if self.state.turn else None
+            if not isinstance(event, ResultResolved) and call and call.step:
+                event = replace(event, parent=call.step.parent)
+            if not isinstance(event, ToolStarted):
+                event = results.fitted(event, call, self.limits)
+        elif isinstance(event, MessageReceived):
+            event = results.fitted(event, None, self.limits)
         return blobs.take_stored(event, self.blobs)
 
     @contextmanager
@@ -133,7 +135,9 @@ def _belongs_to_session(event: DurableEvent, state: State) -> bool:
 
 def entry_changes(before: State, after: State) -> tuple[list[Entry], list[EntryId]]:
     """The entries to put and to drop, so that a store lists the session's waits and timers and knows what falls due."""
-    id, puts, drops = after.id, list[Entry](), list[EntryId]()
+    id = after.id
+    puts: list[Entry] = []
+    drops: list[EntryId] = []
     if (old := before.waits) is not (new := after.waits):
         drops += [(id, old[key].kind, key) for key in old.keys() - new.keys()]
         if began := new.keys() - old.keys():

@@ -24,6 +24,7 @@ OVERHEAD = 32
 
 _BOM = b"\xef\xbb\xbf"
 _MAX_COPIES = 8
+_TIER_FIELDS = {"speed", "service_tier"}
 _decode_first_value = json.JSONDecoder().raw_decode
 
 RawCall = tuple[object, object, str, dict[str, Any] | None]
@@ -154,6 +155,7 @@ class Decoder(ABC):
         for data in last:
             if not self.finished or data.endswith(b"}"):
                 self._read(data)
+        self._check_size()
         if not self.finished:
             raise Failure("unavailable", "the reply stopped before its end", retry=True)
         try:
@@ -169,10 +171,10 @@ class Decoder(ABC):
                 self.size += sum(map(len, run))
                 self._text += run
                 self._show_texts(run)
-                self._check_size()
             else:
                 self._read(events[start])
             start += len(run) or 1
+        self._check_size()
 
     def _read(self, data: bytes) -> None:
         if self.ended or not data:
@@ -189,7 +191,6 @@ class Decoder(ABC):
         except _MALFORMED:
             shown = data[:2000].decode(errors="replace")
             raise Failure("unavailable", f"it sent an event that cannot be read: {shown}", retry=True) from None
-        self._check_size()
 
     def _check_size(self) -> None:
         # The runtime applies the exact limit. Our count has ids, names and signatures in it too.
@@ -238,8 +239,8 @@ class Decoder(ABC):
 
     def note_tier(self, fields: Mapping[str, Any]) -> None:
         """Take the speed and the tier of service from an object that may name them. The price depends on both."""
-        for name in "speed", "service_tier":
-            if isinstance(value := fields.get(name), str):
+        for name in fields.keys() & _TIER_FIELDS:
+            if isinstance(value := fields[name], str):
                 self.billing[name] = value
 
     def make_reply(
@@ -312,7 +313,7 @@ def tokens(usage: Any, *path: str) -> int:
     """A count from a usage object. One that is missing, or is no count, is zero."""
     for name in path:
         usage = usage.get(name) if isinstance(usage, dict) else None
-    return int(usage) if isinstance(usage, int | float) and 0 <= usage < 2**53 else 0
+    return int(usage) if isinstance(usage, (int, float)) and 0 <= usage < 2**53 else 0
 
 
 def cost(usage: Any) -> float | None:

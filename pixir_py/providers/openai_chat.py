@@ -256,32 +256,25 @@ class ChatDecoder(Decoder):
         if isinstance(content, list):
             for part in content:
                 if part.get("type") == "thinking":
-                    for thought in part["thinking"]:
-                        self._on_reasoning(thought.get("text"))
-                else:
-                    self._on_text(part.get("text"))
-        else:
-            self._on_text(content)
+                    for text in filter(None, (thought.get("text") for thought in part["thinking"])):
+                        self.add_reasoning(text)
+                elif text := part.get("text"):
+                    self.add_text(text)
+        elif content:
+            self.add_text(content)
 
     def _on_extras(self, delta: dict[str, Any]) -> None:
         if delta.get("reasoning_content") is not None:
             self._wants_reasoning_back = True
-        self._on_reasoning(delta.get("reasoning_content") or delta.get("reasoning"))
+        if thought := delta.get("reasoning_content") or delta.get("reasoning"):
+            self.add_reasoning(thought)
         for detail in delta.get("reasoning_details") or ():
             self._on_detail(detail)
         if delta.get("refusal"):
             self._refused = True
-            self._on_text(delta["refusal"])
+            self.add_text(delta["refusal"])
         for piece in delta.get("tool_calls") or ():
             self._on_call(piece)
-
-    def _on_text(self, piece: object) -> None:
-        if piece:
-            self.add_text(piece)
-
-    def _on_reasoning(self, piece: object) -> None:
-        if piece:
-            self.add_reasoning(piece)
 
     def _on_detail(self, piece: dict[str, Any]) -> None:
         """Join OpenRouter's `reasoning_details`. One detail's pieces share a type and an index."""

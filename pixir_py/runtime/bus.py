@@ -231,7 +231,8 @@ class Draft:
         """The output of each failed try. Nobody sees it, but it counts in the estimate of usage."""
         self.open = True
         """Once this is false, what the provider still streams is ignored."""
-        self._progressed = trio.current_time()
+        self._now = trio.lowlevel.current_clock().current_time
+        self._progressed = self._now()
         self._waits = 0
         self._half_pairs: dict[type, str] = {}
 
@@ -282,7 +283,7 @@ class Draft:
         return {"session_id": self._topic.session_id, "turn": self.turn, "time": time.time()}
 
     def progress(self) -> None:
-        self._progressed = trio.current_time()
+        self._progressed = self._now()
 
     def request_waiting(self, begins: bool) -> None:
         self._waits += 1 if begins else -1
@@ -292,7 +293,7 @@ class Draft:
     def active(self) -> float:
         """When the request last made progress that no event shows. Waiting for a request slot counts as progress."""
         # A moment ago rather than now, so that a `wait` with a timeout of 0 still times out.
-        return trio.current_time() - 0.001 if self._waits else self._progressed
+        return self._now() - 0.001 if self._waits else self._progressed
 
     def reset(self) -> None:
         self.progress()

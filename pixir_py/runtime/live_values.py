@@ -3,7 +3,7 @@
 import contextvars
 import re
 import sys
-from collections.abc import Collection
+from collections.abc import Set
 from contextvars import ContextVar
 from typing import Any
 
@@ -132,8 +132,11 @@ class HeldTurns:
             if len(self.outputs) > _REMEMBERED_OUTPUTS:
                 del self.outputs[next(iter(self.outputs))]
 
-    def keep_only(self, session_id: str, input_ids: Collection[str]) -> None:
-        if kept := {id: live for id, live in self.of(session_id).items() if id in input_ids}:
-            self._sessions[session_id] = kept
-        elif self._sessions.pop(session_id, None) is not None:
+    def keep_only(self, session_id: str, input_ids: Set[str]) -> None:
+        if (held := self._sessions.get(session_id)) is None:
+            return
+        for id in held.keys() - input_ids:
+            del held[id]
+        if not held:
+            del self._sessions[session_id]
             self._bus.unwatch(session_id)

@@ -63,7 +63,7 @@ class Log:
 
     def is_at_end(self) -> bool:
         """Whether the store can tell without waiting that nothing is new, and that no other worker runs the turn."""
-        state, now = self.state, trio.current_time()
+        state, now = self.state, self._worker.now()
         if state and self._store.ends_at(self._id, state.created.log, state.seq):
             self.current_at = now
             return True
@@ -75,7 +75,7 @@ class Log:
             return await trio.lowlevel.checkpoint_if_cancelled()
         after = self.state.seq if self.state else 0
         while True:
-            began = trio.current_time()
+            began = self._worker.now()
             page = await self._store.read(self._id, after, PAGE)
             if self.topic.log and (page is None or page.info.log != self.topic.log):
                 self.forget()
@@ -97,7 +97,7 @@ class Log:
                 self.state = fold(self.state, event)
                 self.topic.publish(event, page.info.log, own=record in self.unsure)
                 if self.unsure and record == self.unsure[-1]:
-                    self._publish_children()
+                    self._publish_children(self._unborn)
             if (after := after + len(page.records)) >= page.info.seq:
                 await self._note_owner(page.info)
                 self.current_at = began
@@ -128,7 +128,7 @@ class Log:
         records = commit.appends[0].records if tx.events else ()
         for child in tx.children:
             self._worker.bus.creations[child.state.created.log] = child
-        began = trio.current_time()
+        began = self._worker.now()
         delays, failed = iter(_RETRY_DELAYS), False
         while True:
             try:
@@ -144,7 +144,7 @@ class Log:
                 return None
             except StoreError:
                 self.unsure, self._unborn, failed = records, tx.children, True
-                if (delay := next(delays, None)) is None or trio.current_time() + delay > deadline:
+                if (delay := next(delays, None)) is None or self._worker.now() + delay > deadline:
                     raise
                 await trio.sleep(delay)
         if not tx.events:
@@ -152,16 +152,16 @@ class Log:
         if tx.outgoing:
             self._worker.post(self._id)
         self._worker.appends += 1
-        self._worker.append_seconds += trio.current_time() - began
+        self._worker.append_seconds += self._worker.now() - began
         # Log first: a subscriber must never see what a restart would forget.
-        self.state, self.unsure, self._unborn, self.current_at = tx.state, (), tx.children, began
+        self.state, self.unsure, self.current_at = tx.state, (), began
         for event in tx.events:
             self.topic.publish(event, tx.state.created.log, own=True)
-        self._publish_children()
+        self._publish_children(tx.children)
         return commit
 
-    def _publish_children(self) -> None:
-        children, self._unborn = self._unborn, ()
+    def _publish_children(self, children: Sequence[Transaction]) -> None:
+        self._unborn = ()
         for child in children:
             self._worker.bus.broadcast_creation(child.state.created.log)
 
@@ -179,7 +179,9 @@ class Log:
 
 def commit_of(tx: Transaction) -> Commit:
     """All that a transaction writes: its events, its children's, and the entries and mail that they cause."""
-    append_id, appends, puts, drops = new_id(size=6), list[Append](), list(tx.mail), list[EntryId]()
+    append_id, puts = new_id(size=6), list(tx.mail)
+    appends: list[Append] = []
+    drops: list[EntryId] = []
     for child in tx.children:
         if child.state.turn and tx.state.children[child.state.id].unwanted_since is not None:
             take_and_end(child)  # its call was closed in this same transaction
@@ -195,7 +197,6 @@ def commit_of(tx: Transaction) -> Commit:
             drops += gone
     if tx.outgoing:
         puts += [*map(entry_of, tx.outgoing), Posting().to(tx.state.id, tx.now)]
-    deletions = [Deletion(id) for id in tx.deletions]
     return Commit(
         appends=appends,
         acks=tx.acks,
@@ -203,7 +204,7 @@ def commit_of(tx: Transaction) -> Commit:
         puts=puts,
         memories=tx.memories,
         spending=tx.spending,
-        deletions=deletions,
+        deletions=[*map(Deletion, tx.deletions)],
     )
 
 

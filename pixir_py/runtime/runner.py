@@ -78,9 +78,9 @@ class Runner:
             if snapshots.is_due(state):
                 return [snapshots.take(state)]
             return start_next_turn(self._worker, state, now) if state.queue else read_messages(self._worker, state, now)
-        if state.owner != self._worker.id:
+        if turn.paused or turn.worker != self._worker.id:
             return []
-        if (live := self._held_for(state)) is None:
+        if (live := self._held_for(turn)) is None:
             return end_turn(turn, "error", _CRASHED)
         if turn.interrupting:
             return end_turn(turn, "interrupted")
@@ -95,7 +95,7 @@ class Runner:
         """The steps that `next_step` leaves out, because they run the user's validators and predicates."""
         if turn.answer is not None and config.output and is_answered(state):
             return judge_answer(turn, mistake_in(turn.answer, config.output), config.rules)
-        if not any(call.needs_check for call in turn.calls.values()):
+        if not (turn.calls and any(call.needs_check for call in turn.calls.values())):
             return []
         in_progress = self.run.effects if self.run else {}
         keys = (key for key in wanted_effects(state, config.rules) if key.kind == "check" and key not in in_progress)
@@ -106,15 +106,14 @@ class Runner:
 
     def lost_to_crash(self, state: State) -> bool:
         """Whether the log gives the turn to this worker, which no longer holds it. Only a task's crash does that."""
-        return state.owner == self._worker.id and self._held_for(state) is None
+        return state.turn is not None and state.owner == self._worker.id and self._held_for(state.turn) is None
 
-    def _held_for(self, state: State) -> LiveValues | None:
-        return self._worker.held.of(self._id).get(state.turn.input_id) if state.turn else None
+    def _held_for(self, turn: Turn) -> LiveValues | None:
+        return self._worker.held.of(self._id).get(turn.input_id)
 
     def _may_run(self, live: LiveValues) -> bool:
         """Whether the turn with these values may go on now. From then on it counts as begun."""
-        worker = self._worker
-        if (live.begun or worker.may_begin(live)) and (not live.unattended or worker.entered.is_set()):
+        if self._worker.may_begin(live) and (not live.unattended or self._worker.entered.is_set()):
             live.begun, live.taken = True, False
             return True
         return False
@@ -134,7 +133,7 @@ class Runner:
         turn = state.turn if state else None
         if not (turn and turn.calls):
             self.flows.close()
-        live = self._held_for(state) if state and state.owner == self._worker.id else None
+        live = self._held_for(turn) if state and turn and state.owner == self._worker.id else None
         if not (state and turn and live and self._may_run(live)):
             return self._stop_effects()
         if self.run and self.run.claim != turn.claim:

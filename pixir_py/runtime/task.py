@@ -174,34 +174,36 @@ class SessionTask:
     # The loop
 
     async def serve(self) -> Exit:
+        now = self.worker.now
         while True:
             if crash := self._crash:
                 self._crash = None
                 raise crash
-            if self._next_alarm() <= trio.current_time():
+            if self._next_alarm() <= now():
                 self._phase = "tending"
                 await self._tend()
-            busy = self.runs_turn or self._tend_at < math.inf
+            busy = self._runner.is_busy or self._tend_at < math.inf
             if self._exit in ("stopped", "deleted") and not busy:
                 return self._exit
             if envelope := self.commands.take():
                 await self._answer(envelope)
             elif busy:
                 self._phase = "waiting"
-                if (alarm := self._next_alarm()) > trio.current_time():
+                if (alarm := self._next_alarm()) > now():
                     await self.commands.wait(alarm)
             elif self._log.state is None or await self._idle_until_unloaded():
                 return "unloaded"
 
     def _next_alarm(self) -> float:
-        return min(self._tend_at, self._runner.run.deadline) if self._runner.run else self._tend_at
+        run = self._runner.run
+        return min(self._tend_at, run.deadline) if run and self._tend_at > -math.inf else self._tend_at
 
     async def _idle_until_unloaded(self) -> bool:
-        deadline = trio.current_time() + self.worker.limits.idle_seconds
+        deadline = self.worker.now() + self.worker.limits.idle_seconds
         self._phase = "idle"
         self._on_idle(self, True)
         while (idle := not self.commands and self._tend_at == math.inf) and not self._exit:
-            if trio.current_time() >= deadline:
+            if self.worker.now() >= deadline:
                 break
             await self.commands.wait(deadline)
         self._on_idle(self, False)
@@ -228,7 +230,7 @@ class SessionTask:
 
     async def _tend(self) -> None:
         """Record what the turn has to record. If the store fails, keep it all and come back."""
-        self._tend_at, began = math.inf, trio.current_time()
+        self._tend_at, began = math.inf, self.worker.now()
         try:
             if self._runner.run:
                 await self._runner.run.check_deadlines(began, self.worker.limits.cancel_seconds)
@@ -412,24 +414,29 @@ class SessionTask:
 
     def _sync(self) -> None:
         """Bring the effects, the held turns and the topic in line with the stored state."""
-        state, topic, worker = self._log.state, self._log.topic, self.worker
-        self._runner.sync(state, topic)
+        state, worker = self._log.state, self.worker
+        self._runner.sync(state, self._log.topic)
         if not self._log.unsure:
             self._wake_children()
-            may_be_created = state is None and (self._log.stale or self.id in worker.held.unborn)
-            if worker.held.of(self.id) and not may_be_created:
-                worker.held.keep_only(self.id, state.inputs_for(worker.id) if state else ())
-        if state and state.turn and state.turn.obstacle and state.turn.worker == worker.id:
-            worker.obstacles.add((state.turn.input_id, state.turn.obstacle))
-        if state and state.turn and state.turn.worker != worker.id and not state.turn.paused:
-            if self._log.orphaned:
-                topic.announce(TurnOrphaned(session_id=self.id, turn=state.turn.number, time=time.time()))
-            else:
-                if isinstance(topic.notice, TurnOrphaned):  # its worker is back
-                    topic.notice = None
-                worker.relay.follow(topic, state)
+            if state or not (self._log.stale or self.id in worker.held.unborn):  # else it may be about to be created
+                worker.held.keep_only(self.id, state.inputs_for(worker.id) if state else set())
+        if state and (turn := state.turn):
+            if turn.worker == worker.id:
+                if turn.obstacle:
+                    worker.obstacles.add((turn.input_id, turn.obstacle))
+            elif not turn.paused:
+                self._follow_owner(state, turn.number)
         if self._confirming and not self._log.stale:
             self._confirming.unpark_all()
+
+    def _follow_owner(self, state: State, turn: int) -> None:
+        """Show subscribers the draft of the other worker that owns the turn, or that this worker is dead."""
+        topic = self._log.topic
+        if self._log.orphaned:
+            return topic.announce(TurnOrphaned(session_id=self.id, turn=turn, time=time.time()))
+        if isinstance(topic.notice, TurnOrphaned):  # it is back
+            topic.notice = None
+        self.worker.relay.follow(topic, state)
 
     # For effects, waiters and the supervisor
 
@@ -457,7 +464,7 @@ class SessionTask:
 
         A worker that was frozen may have lost the turn. The read then cancels the calling effect.
         """
-        asked = trio.current_time()
+        asked = self.worker.now()
         while self._log.current_at < asked - _TRUST_SECONDS:
             self.poke(stale=True)
             await self._confirming.park()
@@ -496,7 +503,7 @@ class SessionTask:
         """Let go of every turn, and leave the log as it is."""
         self._runner.stop()
         self._wake_children()
-        self.worker.held.keep_only(self.id, ())
+        self.worker.held.keep_only(self.id, set())
         self._tend_at = math.inf
 
     def give_up(self) -> None:

@@ -110,6 +110,8 @@ class Worker:
     """Has a session's outgoing messages posted soon."""
     pid: int = field(factory=os.getpid)
     token: trio.lowlevel.TrioToken = field(factory=trio.lowlevel.current_trio_token)
+    now: Callable[[], float] = field(factory=lambda: trio.lowlevel.current_clock().current_time)
+    """`trio.current_time`, without its search for the running loop."""
     entered: trio.Event = field(factory=trio.Event)
     """Set when the caller of `open_runtime` has its runtime."""
     closing: bool = False

@@ -14,6 +14,7 @@ Each store adds its own tables for records and blobs. In SQL, `{t}` stands for t
 import hashlib
 import logging
 from collections.abc import Mapping, Sequence
+from operator import attrgetter
 from typing import Any
 
 from msgspec import Struct
@@ -85,8 +86,10 @@ TREE = """WITH RECURSIVE tree(key, depth) AS (
     UNION SELECT c.key, depth + 1 FROM tree JOIN {t}sessions c ON c.spawned_by = tree.key WHERE depth < 1000
 ) SELECT key FROM tree GROUP BY key ORDER BY max(depth), key"""
 
-_CHANGING = ("v", "agent", "status", "updated", "seq", "turns", "usage", "retry_at", "first", "base", "worker")
+_CHANGING = ("agent", "status", "updated", "seq", "turns", "usage", "retry_at", "first", "base", "worker")
 """The fields of an info that appends change. None holds text that a user wrote."""
+_DETAILS = tuple(x for x in SessionInfo.__struct_fields__ if x not in (*_CHANGING, "reviews", "waits", "timers"))
+_changing_of, _details_of = attrgetter(*_CHANGING), attrgetter(*_DETAILS)
 _LABEL_BITS = 20
 """Enough to tell sessions apart, and too few to give a value back from a label that lingers in a page."""
 
@@ -113,8 +116,6 @@ class SessionRow(Struct):
 
 
 def session_row(info: SessionInfo) -> SessionRow:
-    details = codec.fields_of(info)
-    changing = {name: details.pop(name) for name in _CHANGING if name in details}
     return SessionRow(
         key_of(info.id),
         escape(info.id),
@@ -127,8 +128,8 @@ def session_row(info: SessionInfo) -> SessionRow:
         info.worker,
         None if info.root is None else key_of(info.root),
         None if info.spawned_by is None else key_of(info.spawned_by),
-        jsonio.dumps(changing).decode(),
-        jsonio.dumps(details).decode(),
+        jsonio.dumps(dict(zip(_CHANGING, _changing_of(info), strict=True), v=1)).decode(),
+        jsonio.dumps(dict(zip(_DETAILS, _details_of(info), strict=True))).decode(),
         labels_of(info.metadata, info.namespace, info.ratings),
     )
 
@@ -140,6 +141,8 @@ def read_info(session_id: str, info: str, details: str | None) -> SessionInfo:
 
 def labels_of(metadata: Mapping[str, Any], namespace: str | None, ratings: Sequence[str] = ()) -> list[int]:
     """Equal values have equal labels. Unequal ones may too, so a listing checks what it finds."""
+    if not (metadata or ratings) and namespace is None:
+        return []
     texts = [f"{name}={_label_text(value)}" for name, value in metadata.items()] + [f"rated {x}" for x in ratings]
     if namespace is not None:
         texts.append(namespace)

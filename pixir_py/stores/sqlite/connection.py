@@ -55,8 +55,9 @@ class SQLiteConnection(SQLConnection):
     async def commit(self, commit: Commit) -> list[str]:
         deleted: list[Deleted] = await self._write(commit)
         replaced = [(x.info.id, x.info.log, x.info.first) for x in commit.appends if x.replace]
-        if stale := [*replaced, *((session_id, log, EVER) for session_id, log in deleted)]:
-            await self._search_index.drop(stale)
+        if not (replaced or deleted):
+            return []
+        await self._search_index.drop([*replaced, *((session_id, log, EVER) for session_id, log in deleted)])
         return [session_id for session_id, _ in deleted]
 
     async def is_connected(self, worker: str) -> bool:

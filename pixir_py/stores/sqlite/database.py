@@ -7,6 +7,7 @@ import sqlite3
 import sys
 import time
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 
 from ..._util import jsonio
@@ -89,8 +90,8 @@ def _connect(path: Path, *, waits: bool = True) -> sqlite3.Connection:
         _use_wal(db)
         db.execute("PRAGMA synchronous=FULL")
         db.execute("PRAGMA secure_delete=ON")
-        # Any thread may fill the cache, and malloc keeps each thread's peak. With the default of 2 MB, a worker
-        # slowly grows by that for each thread. A large transaction still gets 500 pages before it spills to disk.
+        # The system caches the file too, so each of a worker's connections keeps only 256 KB of it.
+        # A large transaction still gets 500 pages before it spills to disk.
         db.execute("PRAGMA cache_size=-256")
         db.execute("PRAGMA cache_spill=500")
         if not waits:
@@ -134,7 +135,7 @@ def insert(db: sqlite3.Connection, statement: str, marks: str, rows: Sequence[Se
     start = 0
     while left := len(rows) - start:
         size = min(64, 1 << (left.bit_length() - 1))
-        db.execute(statement.format(",".join([marks] * size)), [x for row in rows[start : start + size] for x in row])
+        db.execute(statement.format(",".join([marks] * size)), [*chain.from_iterable(rows[start : start + size])])
         start += size
 
 

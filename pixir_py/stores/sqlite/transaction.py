@@ -119,12 +119,15 @@ class Transaction:
     def _take(self, commit: Commit) -> bool:
         """Collect all but the commit's deletions, or nothing if the commit does not fit."""
         acks = list(map(entry_key, commit.acks))
-        if not (
-            all(key_of(x.info.id) not in self._changed_keys and x.fits(self._end(x.info.id)) for x in commit.appends)
-            and all(deletion.fits(self._end(deletion.session_id)) for deletion in commit.deletions)
-            and all(key in self._stored_entries or key in self._entries for key in acks)
-        ):
-            return False
+        for append in commit.appends:
+            if key_of(append.info.id) in self._changed_keys or not append.fits(self._end(append.info.id)):
+                return False
+        for deletion in commit.deletions:
+            if not deletion.fits(self._end(deletion.session_id)):
+                return False
+        for key in acks:
+            if not (key in self._stored_entries or key in self._entries):
+                return False
         for append in commit.appends:
             self.put_session(tables.session_row(append.info))
             self._appends.append(append)
@@ -159,7 +162,8 @@ class Transaction:
     def flush(self) -> None:
         self._write_sessions()
         self._write_logs(self._appends)
-        self._write_entries()
+        if self._entries or self._dropped:
+            self._write_entries()
         self._write_memories()
         insert(self.db, _ADD_SPENDING, _SPENDING_MARKS, list(spending.rows_of(self.spent)))
         if self._old_texts:
@@ -206,8 +210,8 @@ class Transaction:
         blobs = [(x.info.log, id, data) for x in appends for id, data in x.blobs.items()]
         insert(self.db, "INSERT INTO pixir_events VALUES {}", "(NULL,?,?,CAST(? AS TEXT))", events)
         insert(self.db, "INSERT OR IGNORE INTO pixir_blobs VALUES {}", "(NULL,?,?,?)", blobs)
-        self.appended_bytes += sum(len(row[2]) for row in (*events, *blobs))
-        for append in (x for x in appends if x.replace):
+        self.appended_bytes += sum([len(row[2]) for row in (*events, *blobs)])
+        for append in [x for x in appends if x.replace]:
             self._erase(EVENTS, "log = ? AND seq < ?", append.info.log, append.info.first)
             self._erase(BLOBS, f"log = ? AND id NOT IN {_LISTED}", append.info.log, as_json(list(append.blobs)))
             self.must_scrub = True
