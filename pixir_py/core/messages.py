@@ -16,6 +16,9 @@ Role = Literal["user", "assistant", "tool"]
 Source = Literal["user", "app", "timer", "agent"]
 Finish = Literal["stop", "tool_calls", "length", "refusal", "interrupted"]
 
+LONG_HISTORY = 5_000
+"""More messages than this are encoded in a thread, or they would hold up every session."""
+
 _NOTICES = {
     "app": "[A notice from the application. The user did not write this.]",
     "timer": "[A timer has fired with this prompt. The user did not write it now.]",

@@ -15,6 +15,7 @@ import trio
 
 from ..core import validate
 from ..core.errors import InvalidOption, ProviderError
+from ..core.messages import LONG_HISTORY
 from .admission import Admission, Ticket, causes, current_ticket, lacks_descriptors, lowest_free_descriptor
 from .decoding import Decoder
 from .encoding import Target, has_users_cap, is_encoded
@@ -26,7 +27,6 @@ from .workarounds import Lessons, Workarounds
 
 logger = logging.getLogger("pixir_py")
 
-_LONG_HISTORY = 5_000
 _MAX_RETRY_AFTER = 120.0
 _USAGE_SECONDS = 5.0  # after the finish reason, for the usage that may follow it
 _CLOSE_SECONDS = 0.5  # after the last event, for the end of the body, which frees the connection for reuse
@@ -124,8 +124,7 @@ class HTTPProvider:
     async def _ask(self, request: Request, stream: ReplyStream, ticket: Ticket) -> Reply:
         """Try the request until it succeeds, or neither a workaround nor a retry is left."""
         workarounds, retries = Workarounds(request, self._lessons, self._api.encode), 0
-        # To encode a long history for the first time would hold up every session, so that goes to a thread.
-        if len(request.messages) > _LONG_HISTORY and not is_encoded(request.messages[-_LONG_HISTORY]):
+        if len(request.messages) > LONG_HISTORY and not is_encoded(request.messages[-LONG_HISTORY]):
             body = await trio.to_thread.run_sync(workarounds.body, limiter=trio.CapacityLimiter(1))
         else:
             body = workarounds.body()

@@ -11,6 +11,7 @@ from ..core import codec, tree
 from ..core.blobs import stored_ids
 from ..core.errors import LogTruncated, SessionNotFound, StoreError, no_such_session
 from ..core.inputs import take_and_end
+from ..core.messages import LONG_HISTORY
 from ..core.outbox import Posting, entry_of
 from ..core.records import Entry, EntryId, SessionInfo
 from ..core.state import State
@@ -21,8 +22,6 @@ from .stored_texts import put_blobs_ahead
 from .worker import Worker, new_id
 
 _RETRY_DELAYS = (0.0, 0.05, 0.2, 0.8)
-_LONG_HISTORY = 5_000
-"""An event that may hold this many messages is encoded in a thread, or it would hold up every session."""
 
 
 class Log:
@@ -121,7 +120,7 @@ class Log:
         A write that fails is tried again until `deadline`. The same bytes go each time, so one
         that landed unseen is recognised, and nothing is doubled.
         """
-        if len(tx.state.messages) > _LONG_HISTORY and any(hasattr(event, "messages") for event in tx.events):
+        if len(tx.state.messages) > LONG_HISTORY and any(hasattr(event, "messages") for event in tx.events):
             commit = await trio.to_thread.run_sync(commit_of, tx, limiter=trio.CapacityLimiter(1))
         else:
             commit = commit_of(tx)

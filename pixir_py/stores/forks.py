@@ -3,10 +3,12 @@
 A fork waits until no thread is in the middle of a store operation, so the child inherits no lock that is held.
 """
 
+import contextlib
 import os
 import threading
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, Protocol, TypeVar
 from weakref import WeakSet
 
@@ -27,6 +29,8 @@ released_in_child: WeakSet[Resource] = WeakSet()
 
 _entrance = threading.RLock()
 _working: set[int] = set()
+_inherited: set[tuple[int, int]] = set()
+"""The device and inode of each file that was open when this process was forked."""
 
 
 def uninterrupted(work: Callable[..., T], *args: Any) -> T:
@@ -45,6 +49,28 @@ def check_process(pid: int) -> None:
         raise StoreError(f"The store was opened by process {pid}, before a fork. Open a new runtime in this process.")
 
 
+def refuse_inherited(path: Path) -> None:
+    """Raise if a connection did cross a fork: the application's own, or ours in a fork that Python did not announce."""
+    stat = path.stat()
+    file = (stat.st_dev, stat.st_ino)
+    if file in _inherited and file in _open_files():
+        raise StoreError(
+            f"The store {path} had an open SQLite connection when this process was forked, so writing could "
+            "corrupt it. Close every connection to it before the fork, or start processes with spawn."
+        )
+    _inherited.discard(file)
+
+
+def _open_files() -> set[tuple[int, int]]:
+    found = set()
+    with contextlib.suppress(OSError):
+        for name in os.listdir("/dev/fd"):
+            with contextlib.suppress(OSError):
+                stat = os.fstat(int(name))
+                found.add((stat.st_dev, stat.st_ino))
+    return found
+
+
 def _before() -> None:
     _entrance.acquire()
     while _working - {threading.get_ident()}:
@@ -61,6 +87,7 @@ def _in_child() -> None:
         resource.release()
     released_before.clear()
     released_in_child.clear()
+    _inherited.update(_open_files())
 
 
 if hasattr(os, "register_at_fork"):

@@ -47,9 +47,6 @@ INSERT INTO pixir_meta VALUES ({tables.FORMAT}, 0, 0, 0, 0);
 INSERT INTO pixir_feed_meta VALUES (lower(hex(randomblob(6))), 0)
 """
 
-_inherited: set[tuple[int, int]] = set()
-"""The device and inode of each file that was open when this process was forked."""
-
 
 def create_tables(db: sqlite3.Connection) -> None:
     for statement in _SCHEMA.split(";"):
@@ -185,32 +182,6 @@ class Handle:
     def close(self) -> None:
         forks.released_before.discard(self)
         self.release()
-
-
-def refuse_inherited(path: Path) -> None:
-    """Raise if a connection did cross a fork: the application's own, or ours in a fork that Python did not announce."""
-    stat = path.stat()
-    file = (stat.st_dev, stat.st_ino)
-    if file in _inherited and file in _open_files():
-        raise StoreError(
-            f"The store {path} had an open SQLite connection when this process was forked, so writing could "
-            "corrupt it. Close every connection to it before the fork, or start processes with spawn."
-        )
-    _inherited.discard(file)
-
-
-def _open_files() -> set[tuple[int, int]]:
-    found = set()
-    with contextlib.suppress(OSError):
-        for name in os.listdir("/dev/fd"):
-            with contextlib.suppress(OSError):
-                stat = os.fstat(int(name))
-                found.add((stat.st_dev, stat.st_ino))
-    return found
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=lambda: _inherited.update(_open_files()))
 
 
 class WriteLock:

@@ -90,7 +90,7 @@ class FileConnection(Pipes, SQLiteConnection):
             return resources.enter_context(closing(Handle(self._path, waits=waits)))
 
         database.create_privately(self._path)
-        database.refuse_inherited(self._path)
+        forks.refuse_inherited(self._path)
         try:
             writing = handle()
         except sqlite3.Error as error:
