@@ -41,7 +41,7 @@ chaos: $(VENV)/.test
 	$(BIN)/python -m tests.chaos $(ARGS)
 
 soak: $(VENV)/.test
-	SOAK=1 $(BIN)/pytest -q -n 2 tests/processes/test_scenes.py tests/crossings/test_rules.py tests/faults tests/server/console tests/server/test_chat_kits.py tests/stores/test_postgres_plans.py
+	SOAK=1 $(BIN)/pytest -q -n 2 tests/processes/test_scenes.py tests/crossings tests/faults tests/server/console tests/server/test_chat_kits.py tests/stores/test_postgres_plans.py
 	$(BIN)/python -m tests.machine --steps $(STEPS)
 	$(BIN)/python -m tests.machine.soak
 
