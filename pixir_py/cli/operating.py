@@ -14,7 +14,6 @@ from collections import Counter
 from functools import partial
 from textwrap import indent
 
-import msgspec
 import trio
 from attrs import asdict
 
@@ -129,7 +128,7 @@ async def spending(args: Namespace) -> None:
         found = await conversation.spending(runtime, by=by, since=args.since, until=args.until)
     if args.json:
         for row in found:
-            print_json({name: msgspec.to_builtins(getattr(row, name)) for name in (*by, "usage", "requests")})
+            print_json(row.to_json(by))
     elif args.csv:
         writer = csv.writer(sys.stdout, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
         writer.writerow([*by, "requests", *asdict(Usage())])

@@ -1,5 +1,6 @@
 """What a store keeps beside the logs, so that listing reads none of them."""
 
+from collections.abc import Iterable
 from datetime import date
 from typing import Any, Literal
 
@@ -167,6 +168,10 @@ class Spending(Frozen, frozen=True, kw_only=True):
     requests: int = 0
     copied_from: str | None = None
     """The name of the feed of the store in which it was spent, if that is another."""
+
+    def to_json(self, by: Iterable[str]) -> dict[str, Any]:
+        """The sums, and the fields by which the row is grouped."""
+        return {name: msgspec.to_builtins(getattr(self, name)) for name in (*by, "usage", "requests")}
 
 
 class FileChange(Frozen, frozen=True, kw_only=True):

@@ -60,8 +60,6 @@ class Poster:
         """The sessions that have a task, each with whether the task must read the store again."""
 
     def wake(self, session_id: str) -> None:
-        if self._worker.nursery.cancel_scope.cancel_called:  # the messages stay due, so another worker finds them
-            return
         if session_id not in self.busy:
             self._worker.spawn(self._worker.variables, partial(self._serve, session_id), "outbox")
         self.busy[session_id] = True

@@ -23,7 +23,7 @@ from ..core.records import SessionInfo
 from ..core.state import State
 from ..core.transaction import Plan
 from ..stores.protocol import Commit, Conflict, Connection
-from ..tools.context import Jobs
+from ..tools.jobs import Jobs
 from .agent import Agent
 from .bus import Bus
 from .callbacks import Callbacks
@@ -214,5 +214,12 @@ class Worker:
             )
 
     def spawn(self, variables: contextvars.Context, work: Callable[[], Awaitable[None]], name: str) -> None:
-        """Start a task in the runtime's nursery, with a copy of these context variables."""
-        variables.run(lambda: self.nursery.start_soon(work, name=name))
+        """Start a task in the runtime's nursery, with a copy of these context variables.
+
+        Once the nursery has closed, nothing starts. What was due stays so in the store, for another worker.
+        """
+        try:
+            variables.run(lambda: self.nursery.start_soon(work, name=name))
+        except RuntimeError:
+            if not self.closing:
+                raise

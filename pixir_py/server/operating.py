@@ -2,7 +2,6 @@
 
 from typing import Any, Literal
 
-import msgspec
 from attrs import asdict
 
 from .. import Session
@@ -57,11 +56,7 @@ async def spending(access: Access, body: Period) -> list[Json]:
     rows = await conversation.spending(
         access.runtime, by=by if access.sees_all else [*by, "account"], since=body.since, until=body.until
     )
-    return [
-        {name: msgspec.to_builtins(getattr(row, name)) for name in (*by, "usage", "requests")}
-        for row in rows
-        if access.sees_all or row.account == access.caller.account
-    ]
+    return [row.to_json(by) for row in rows if access.sees_all or row.account == access.caller.account]
 
 
 def _check_may_operate(access: Access) -> None:

@@ -14,7 +14,7 @@ from ..core.options import Limits
 from ..core.policy import Policy
 from ..core.state import State
 from ..core.transaction import Plan
-from .jobs import Jobs as Jobs
+from .jobs import Jobs
 
 if TYPE_CHECKING:
     from typing_extensions import TypeVar
