@@ -1,4 +1,4 @@
-"""Bytes into text, for files that people have saved."""
+"""Bytes into text, for files that people have saved; and text into a line that hides nothing."""
 
 import codecs
 from contextlib import suppress
@@ -45,3 +45,9 @@ def decode(data: bytes, encoding: str | None = None, errors: str = "replace") ->
     """The text, with LF line ends and no byte order mark."""
     text = data.decode(encoding or encoding_of(data)[0], errors).removeprefix("\ufeff")
     return text.replace("\r\n" if "\n" in text else "\r", "\n")
+
+
+def one_line(text: str, width: int | None = None) -> str:
+    """The text with newlines and all invisible characters escaped, so that a reviewer sees all of it."""
+    line = text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    return line if width is None or len(line) <= width else line[: width - 1] + "…"

@@ -16,6 +16,7 @@ from typing import Any
 import trio
 
 from .. import InputTooLarge, InvalidInput, Message, Transcript
+from .._util.charsets import one_line as one_line
 
 # C0 and C1 controls but tab and newline, the controls that reorder text, and lone surrogates.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -43,12 +44,6 @@ class Exit(enum.IntEnum):
 def safe(text: str) -> str:
     """The text with its control characters replaced by visible escapes."""
     return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
-
-
-def one_line(text: str, width: int | None = None) -> str:
-    """The text with newlines and all invisible characters escaped, so that a reviewer sees all of it."""
-    line = text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
-    return line if width is None or len(line) <= width else line[: width - 1] + "…"
 
 
 def cut_short(finish: str | None) -> str | None:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import trio
 
+from .._util.paging import pages_back
 from ..core import events as e
 from ..core.errors import InvalidInput, SessionNotFound
 from ..core.inputs import refuse_if_busy
@@ -94,8 +95,8 @@ async def _turns(session: Session, state: State) -> AsyncGenerator[tuple[int, li
     undone: set[int | None] = set()
     results: dict[str, e.ToolResult] = {}
     calls: list[_Call] = []
-    for upto in range(state.seq, state.first - 1, -PAGE):
-        for event, _ in reversed(await read_range(store, info, max(upto - PAGE, state.first - 1), upto)):
+    for after, upto in pages_back(state.first, state.seq, PAGE):
+        for event, _ in reversed(await read_range(store, info, after, upto)):
             match event:
                 case e.HistoryEdited(undone=int()):
                     undone.add(event.undone)

@@ -13,6 +13,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from .._util.exception_groups import unwrapped
+from .._util.paging import pages_back
 from ..core import validate
 from ..core.errors import (
     InvalidInput,
@@ -202,8 +203,9 @@ async def transcript(session: Session, *, turns: int | None = None) -> Transcrip
     state, _, orphaned = await view_of(session)
     events: list[DurableEvent] = []  # the newest first
     started = 0
-    while (end := state.seq - len(events)) >= state.first and started != turns:
-        after = max(state.first - 1, end - _EVENTS_PER_READ)
+    for after, end in pages_back(state.first, state.seq, _EVENTS_PER_READ):
+        if started == turns:
+            break
         if len(page := await read_log(session, after=after, limit=end - after)) < end - after:
             return await transcript(session, turns=turns)  # The session was deleted meanwhile, and made anew.
         for event in reversed(page):

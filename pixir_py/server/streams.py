@@ -11,6 +11,7 @@ from starlette.responses import Response
 from starlette.types import Receive, Send
 
 from .. import Event, InvalidInput, PixirError, Session, Transcript
+from .._util.paging import pages_back
 from ..aio import conversation
 from .access import Access
 from .responses import (
@@ -28,7 +29,7 @@ from .routing import OPERATIONS, Json, parameters_of
 
 T = TypeVar("T")
 
-_FIRST_READ, _LARGEST_READ = 8, 256
+_LARGEST_READ = 256
 _ID = re.compile(r"(\d{1,18})(?::(\d{1,9}):(\d{1,10}):(\d{1,9}):(\d{1,10}))?", re.ASCII)
 _KINDS = ("text_delta", "reasoning_delta")
 
@@ -99,13 +100,10 @@ class Cursor:
 
 async def find_newest(session: Session, first: int, last: int, find: Callable[[Event], T | None]) -> T | None:
     """Give `find` the events from seq `last` back to `first`, until it returns anything but `None`."""
-    size = _FIRST_READ
-    while last >= first:
-        after = max(first - 1, last - size)
-        for event in reversed(await conversation.read_log(session, after=after, limit=last - after)):
+    for after, end in pages_back(first, last, _LARGEST_READ):
+        for event in reversed(await conversation.read_log(session, after=after, limit=end - after)):
             if (found := find(event)) is not None:
                 return found
-        last, size = after, min(4 * size, _LARGEST_READ)
     return None
 
 

@@ -15,6 +15,7 @@ from attrs import asdict
 from msgspec.structs import replace
 
 from ... import Event, InvalidInput, Session, SessionInfo, SessionNotFound, Transcript, events
+from ..._util.paging import pages_back
 from ...aio import conversation
 from ..access import Access
 from ..responses import WriteJson, until_one_ends
@@ -162,8 +163,7 @@ async def read_back(session: Session, info: SessionInfo, upto: int, reach: int |
     """The events of the last turns that end at seq `upto`. With `reach`, they begin at that seq or before."""
     found: deque[Event] = deque()
     starts: list[int] = []  # the seqs at which turns began, the newest first
-    while (end := upto - len(found)) >= info.first:
-        after = max(info.first - 1, end - _EVENTS_AT_ONCE)
+    for after, end in pages_back(info.first, upto, _EVENTS_AT_ONCE):
         events = await conversation.read_log(session, after=after, limit=end - after)
         if not events or events[0].seq != after + 1 or events[-1].seq != end:
             break

@@ -13,6 +13,7 @@ from urllib.parse import quote, unquote
 
 import trio
 
+from ..._util.charsets import one_line
 from ..._util.exception_groups import describe
 
 CONNECT_SECONDS = 30.0
@@ -148,7 +149,7 @@ class Redactor:
 
     def one_line(self, text: str) -> str:
         """Without secrets, and with line ends and control characters as visible escapes."""
-        return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in self.hide(text))
+        return one_line(self.hide(text))
 
 
 def _pattern_for(named_values: Sequence[tuple[str, str]]) -> re.Pattern[str]:
