@@ -152,7 +152,7 @@ async def test_opening_a_session_reads_only_its_end(monkeypatch):
         seqs, decode = [], log_reader.codec.decode_event
         monkeypatch.setattr(log_reader.codec, "decode_event", lambda *args: seqs.append(args[2]) or decode(*args))
         page = await first(client, "session", "page", id="s")
-        assert shown(page)[::39] == ["turn 180", "re: turn 199"] and len(seqs) == 200 and min(seqs) > 600
+        assert shown(page)[::39] == ["turn 180", "re: turn 199"] and len(seqs) == 168 and min(seqs) > 600
 
 
 async def test_an_edit_is_shown_whether_or_not_the_page_reaches_back_to_the_start(monkeypatch):
