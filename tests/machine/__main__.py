@@ -22,14 +22,17 @@ _CPU_SECONDS = 120
 
 
 class Counting(WholeMachine):
-    """Counts what the examples that passed have done, and keeps the world of the last."""
+    """Counts what the examples that passed have done, and keeps the world of the last.
+
+    Hypothesis begins with the simplest examples, which only collect garbage. Their steps are not counted.
+    """
 
     made, last = Counter(), None
 
     def teardown(self):
         Counting.last = self.world
         super().teardown()
-        if self.world and sys.exception() is None:
+        if self.world and sys.exception() is None and self.collections < self.steps - 1:
             entries = self.world.disk.entries
             self.made.update({"steps": self.steps, "events": len(entries)})
             self.made.update(entry.type for entry in entries)
@@ -76,6 +79,7 @@ def run_seeds(seeds, processes):
         explore(WholeMachine, 0, steps=10, shrink=False)
     gc.collect()
     gc.freeze()
+    gc.disable()  # a process ends after its seed, and collecting would take a third of its time
     context, running = multiprocessing.get_context("fork"), {}
     while True:
         for seed in itertools.islice(seeds, processes - len(running)):

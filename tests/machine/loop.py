@@ -100,8 +100,8 @@ async def _without_a_thread(function, *args, **options):
 
 @contextmanager
 def seeded_loop(seed):
-    """The collector, which frees sessions, runs only when called."""
-    loop = Loop()
+    """The collector, which frees sessions, runs only when called. If it was off, the run's remains stay frozen."""
+    loop, was_on = Loop(), gc.isenabled()
     with seeded(seed, loop.clock), pytest.MonkeyPatch.context() as patch:
         patch.setattr(trio.to_thread, "run_sync", _without_a_thread)
         gc.disable()
@@ -113,6 +113,7 @@ def seeded_loop(seed):
             finally:
                 loop.close()
         finally:
-            gc.collect()
-            gc.unfreeze()
-            gc.enable()
+            if was_on:
+                gc.collect()
+                gc.unfreeze()
+                gc.enable()

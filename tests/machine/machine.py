@@ -124,7 +124,7 @@ class Machine(RuleBasedStateMachine):
     """The rules for turns, reviews, edits and faults."""
 
     promises = PROMISES
-    world, steps = None, 0
+    world, steps, collections = None, 0, 0
 
     @initialize(
         seed=st.integers(0, 255),
@@ -369,6 +369,7 @@ class Machine(RuleBasedStateMachine):
 
     @rule(then=paces)
     def collect_garbage(self, then):
+        self.collections += 1
         gc.collect()
         self.world.advance(then)
 

@@ -37,6 +37,8 @@ class Landed(NamedTuple):
 class Disk:
     def __init__(self, seed, fault_rate, lag):
         self.inner, self.random, self.fault_rate, self.lag = MemoryStore(), random.Random(seed), fault_rate, lag
+        self.page = math.inf if seed % 3 else 16
+        """The most records that a read gives. A store may give fewer than it is asked for."""
         self.stories, self.entries, self.links = {}, [], {}
         self.diary = []
         """Each fault and warning, with its time and its worker, for whoever reads a failure."""
@@ -196,7 +198,7 @@ class Link(Connection):
 
     async def read(self, session_id, after, limit):
         async def operation():
-            page = await self.inner.read(session_id, after, min(limit, 16))
+            page = await self.inner.read(session_id, after, min(limit, self.disk.page))
             return page and evolve(page, info=self._as_seen(page.info))
 
         return await self._attempt("read", session_id, operation)

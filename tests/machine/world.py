@@ -1,14 +1,18 @@
 """Two workers that come and go, their callers and subscribers, and a record of what each was told."""
 
+import functools
 import itertools
 import logging
 import math
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 
+import pytest
 import trio
 
 from pixir_py import Limits, Session, SessionCrashed, StoreError, conversation, open_runtime
+from pixir_py.core import codec
+from pixir_py.runtime import log_reader
 
 from .chat import Chat
 from .loop import Spinning, pause, seeded_loop
@@ -129,6 +133,22 @@ class Worker:
             scope.cancel()
 
 
+@contextmanager
+def loading_once():
+    """Workers load the same logs again and again. The two pure functions that do so run once for each input."""
+    apply, folded = log_reader.apply, {}
+
+    def apply_once(state, event):
+        if (key := (id(state), id(event))) not in folded:
+            folded[key] = apply(state, event), state, event  # the arguments are kept, so that their ids are
+        return folded[key][0]
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(codec, "decode_event", functools.cache(codec.decode_event))
+        patch.setattr(log_reader, "apply", apply_once)
+        yield
+
+
 class World(logging.Handler):
     def __init__(self, seed, settings, fault_rate, lag, networked, *, hooked=False, strict=False, posts=False):
         super().__init__(logging.WARNING)
@@ -140,6 +160,7 @@ class World(logging.Handler):
         self.numbers, self.unstalled = itertools.count(1), trio.Event()
         self._stack = ExitStack()
         self.loop = self._stack.enter_context(seeded_loop(seed))
+        self._stack.enter_context(loading_once())
         self._listen(logging.getLogger("pixir_py"))
         self.disk = Disk(seed, 0, lag)
         self.model, self.chat = Model(self.disk, hooked, strict), Chat(self.disk, posts)
