@@ -45,7 +45,7 @@ async def sessions(args: Namespace) -> None:
         found = list(_trees(roots, children, 0))
     if args.json:
         for _, info in found:
-            print_json(asdict(info, filter=lambda field, _: field.name not in ("log", "worker", "base", "link_due")))
+            print_json(asdict(info, filter=lambda field, _: field.name not in ("log", "worker", "base")))
     elif found:
         rows = [
             (_branch(depth) + x.id, x.agent, x.status, x.turns, x.usage.total_tokens, clock(x.updated), x.title)

@@ -14,7 +14,7 @@ from attrs import evolve
 from .. import InvalidInput
 from ..tools import MCPServer, Tool, Toolset, load_mcp_servers
 from . import settings
-from .terminal import Exit, note, print_json, print_table
+from .terminal import Exit, note, print_listing
 
 _Offer = Callable[[Sequence[Tool[..., Any]]], None]
 _MANY_TOOLS = 40
@@ -126,13 +126,9 @@ async def _list(servers: Iterable[MCPServer], *, as_json: bool) -> Exit:
         # Only the host, since a URL's path and a command's arguments may hold a key.
         where = urlsplit(server.url).netloc.rpartition("@")[2] if server.url else server.command
         rows.append({"name": server.name, "server": where, "sign_in": state})
-    if as_json:
-        for row in rows:
-            print_json(row)
-    elif rows:
-        print_table(["NAME", "SERVER", "SIGN-IN"], [list(row.values()) for row in rows])
-    else:
-        note("No MCP server is set. Add an [mcp.NAME] table to the settings, or pass --mcp FILE.")
+    header = "NAME", "SERVER", "SIGN-IN"
+    if_none = "No MCP server is set. Add an [mcp.NAME] table to the settings, or pass --mcp FILE."
+    print_listing(rows, header, [list(row.values()) for row in rows], if_none, as_json=as_json)
     return Exit.DONE
 
 

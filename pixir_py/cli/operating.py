@@ -22,7 +22,7 @@ from .._util.concurrency import for_each
 from .config import configure, imported, load_agents
 from .sessions import complete, find_session, open_existing, open_session
 from .settings import Project
-from .terminal import Exit, clock, login, note, one_line, print_json, print_table, safe
+from .terminal import Exit, clock, login, note, one_line, print_json, print_listing, print_table, safe
 
 _LAST_WRITES_SECONDS = 2.0
 
@@ -170,14 +170,8 @@ async def undelivered(args: Namespace) -> None:
             retried = [await conversation.retry_delivery(Session(runtime, id)) for id in owing]
             note(f"Sessions that a worker with their agent will now try again: {sum(retried):,}.")
             return
-    if args.json:
-        for message in found:
-            print_json(asdict(message))
-    elif found:
-        rows = [
-            (x.session_id, x.key, x.kind, clock(x.created), one_line(x.text, 40), x.attempts, x.error or "")
-            for x in found
-        ]
-        print_table(("SESSION", "KEY", "KIND", "SINCE", "TEXT", "ATTEMPTS", "ERROR"), rows)
-    else:
-        note("Nothing is owed.")
+    rows = [
+        (x.session_id, x.key, x.kind, clock(x.created), one_line(x.text, 40), x.attempts, x.error or "") for x in found
+    ]
+    header = "SESSION", "KEY", "KIND", "SINCE", "TEXT", "ATTEMPTS", "ERROR"
+    print_listing(map(asdict, found), header, rows, "Nothing is owed.", as_json=args.json)

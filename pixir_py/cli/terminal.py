@@ -9,7 +9,7 @@ import math
 import re
 import signal
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -113,6 +113,19 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None
     widths = [min(40, max(map(len, column))) for column in zip(*lines, strict=True)]
     for line in lines:
         print("  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip())
+
+
+def print_listing(
+    records: Iterable[object], header: Sequence[str], rows: Sequence[Sequence[object]], if_none: str, *, as_json: bool
+) -> None:
+    """The rows as a table, or the same things' records as lines of JSON."""
+    if as_json:
+        for record in records:
+            print_json(record)
+    elif rows:
+        print_table(header, rows)
+    else:
+        note(if_none)
 
 
 # JSON and lengths of time, as they are given on the command line.

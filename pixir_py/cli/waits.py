@@ -20,7 +20,7 @@ from .terminal import (
     note,
     one_line,
     print_json,
-    print_table,
+    print_listing,
     seconds,
     show_arguments,
 )
@@ -35,37 +35,33 @@ async def waits(args: Namespace) -> None:
     async with open_existing(args.store) as runtime:
         found = await conversation.pending_waits(await _session_or_store(runtime, args))
         roots = {id: (await root_of(runtime, id)).id for id in {wait.session_id for wait in found}}
-    if args.json:
-        for wait in found:
-            print_json(asdict(wait) | {"root": roots[wait.session_id]})
-    elif found:
-        rows = [
-            (
-                roots[x.session_id],
-                x.id,
-                x.kind + " (child)" * (roots[x.session_id] != x.session_id),
-                clock(x.expires) if x.expires else "never",
-                x.tool,
-                show_arguments(x.arguments) + (f" ({x.reason})" if x.reason else ""),
-            )
-            for x in found
-        ]
-        print_table(("SESSION", "WAIT", "KIND", "EXPIRES", "TOOL", "ARGUMENTS"), rows)
-    else:
-        note("Nothing is pending.")
+    rows = [
+        (
+            roots[x.session_id],
+            x.id,
+            x.kind + " (child)" * (roots[x.session_id] != x.session_id),
+            clock(x.expires) if x.expires else "never",
+            x.tool,
+            show_arguments(x.arguments) + (f" ({x.reason})" if x.reason else ""),
+        )
+        for x in found
+    ]
+    header = "SESSION", "WAIT", "KIND", "EXPIRES", "TOOL", "ARGUMENTS"
+    print_listing(
+        (asdict(wait) | {"root": roots[wait.session_id]} for wait in found),
+        header,
+        rows,
+        "Nothing is pending.",
+        as_json=args.json,
+    )
 
 
 async def reviews(args: Namespace) -> None:
     async with open_existing(args.store) as runtime:
         found = await conversation.pending_reviews(await _session_or_store(runtime, args))
-    if args.json:
-        for review in found:
-            print_json(asdict(review))
-    elif found:
-        rows = [(x.session_id, x.id, x.tool, show_arguments(x.arguments)) for x in found]
-        print_table(("SESSION", "REVIEW", "TOOL", "ARGUMENTS"), rows)
-    else:
-        note("No review is pending.")
+    rows = [(x.session_id, x.id, x.tool, show_arguments(x.arguments)) for x in found]
+    header = "SESSION", "REVIEW", "TOOL", "ARGUMENTS"
+    print_listing(map(asdict, found), header, rows, "No review is pending.", as_json=args.json)
 
 
 async def approve(args: Namespace) -> Exit:
@@ -175,17 +171,12 @@ async def _is_held_up(runtime: Runtime, wait: Wait, pending: list[Wait]) -> bool
 async def timers(args: Namespace) -> None:
     async with open_existing(args.store) as runtime:
         found = await conversation.timers(await _session_or_store(runtime, args))
-    if args.json:
-        for timer in found:
-            print_json(asdict(timer))
-    elif found:
-        rows = [
-            (x.session_id, x.name, clock(x.due), f"{x.cron} ({x.tz})" if x.cron else "", one_line(x.prompt, 70))
-            for x in found
-        ]
-        print_table(("SESSION", "NAME", "DUE", "REPEATS", "PROMPT"), rows)
-    else:
-        note("No timer is set.")
+    rows = [
+        (x.session_id, x.name, clock(x.due), f"{x.cron} ({x.tz})" if x.cron else "", one_line(x.prompt, 70))
+        for x in found
+    ]
+    header = "SESSION", "NAME", "DUE", "REPEATS", "PROMPT"
+    print_listing(map(asdict, found), header, rows, "No timer is set.", as_json=args.json)
 
 
 async def schedule(args: Namespace) -> None:

@@ -443,8 +443,11 @@ def ask_question(tx: Transaction, call_id: str, question: e.ResultRequested, res
 def noting_edits(call: OpenCall, result: e.ToolResult) -> e.ToolResult:
     if call.edited_arguments is None or call.by_code:
         return result
-    note = f"(A reviewer changed this call's arguments to {jsonio.dumps(call.edited_arguments).decode()}.)"
-    return replace(result, text=f"{note}\n{result.text}")
+    return replace(result, text=f"{note_of_edit(call.edited_arguments)}\n{result.text}")
+
+
+def note_of_edit(arguments: dict[str, Any]) -> str:
+    return f"(A reviewer changed this call's arguments to {jsonio.dumps(arguments).decode()}.)"
 
 
 def cut_short(call: OpenCall, reason: str) -> e.DurableEvent:

@@ -148,10 +148,8 @@ async def _guess_creation(store: Connection, session_id: str, when: float) -> e.
     created = e.SessionCreated(time=when, log="", agent="assistant", workspace=os.getcwd())
     with contextlib.suppress(PixirError):
         if page := await store.read(session_id, 0, 0):
-            info = page.info
-            return replace(
-                created, agent=info.agent, metadata=info.metadata, title=info.title, namespace=info.namespace
-            )
+            kept = "agent", "metadata", "title", "namespace", "account"
+            return replace(created, **{name: getattr(page.info, name) for name in kept})
     return created
 
 

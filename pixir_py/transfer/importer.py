@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from .._util import jsonio
 from ..conversation.handle import Session, check_id, worker_of
 from ..conversation.sessions import with_past
-from ..core import codec, results, validate
+from ..core import codec, results, validate, waits
 from ..core import events as e
 from ..core.errors import InvalidInput, Refuse, SessionExists
 from ..core.files import File
@@ -24,6 +24,7 @@ from ..core.messages import Message, Stored, ToolCall
 from ..core.options import Call
 from ..core.records import Entry, Wait
 from ..core.state import ChildState, State
+from ..core.steps import note_of_edit
 from ..core.transaction import entry_changes
 from ..core.tree import Mail
 from ..runtime.config import TurnConfig, config_for_hooks
@@ -202,6 +203,7 @@ _INPUT_FIELDS: dict[type, str] = {
     **dict.fromkeys([e.ReviewDecided, e.TurnRated], "note"),
 }
 """The field of each kind of event that `on_input` hooks see."""
+_PARTS_OF_A_REPLY = ("tool_calls", "reasoning", "hosted_calls", "sources")
 _Hooks = tuple[TurnConfig, State] | None
 
 
@@ -217,21 +219,26 @@ async def _screened(worker: Worker, logs: list[Log]) -> list[Log]:
 
 
 async def _with_steps_screened(logs: list[Log], hooks: dict[str, _Hooks]) -> list[Log]:
-    """The strings in a step, or in a call that stands for a prompt, pass `on_input`, as `send` has it for such a call.
+    """The strings in a step, in a reviewer's arguments or in a call that stands for a prompt pass `on_input`.
 
     Each is replaced wherever it is an argument, so that a workflow which hands one on still fits its log.
     """
-    passed: dict[str, str] = {}
+    passed, edits = dict[str, str](), list[dict[str, Any]]()
     declared = declared_keys([tool.schema for own in hooks.values() if own for tool in own[0].tools.values()])
     for log in logs:
         if (own := hooks[log.state.id]) is None:
             continue
         for part in parts_of(tuple(log.events)):
             if isinstance(part, Call | e.StepRequested):
+                given = part.arguments
                 if part.tool not in own[0].tools:  # a workflow's own tool, of which only the parameters can be told
-                    declared.update(part.arguments)
-                new = [text for text in _strings_in(part.arguments, declared) if text not in passed]
-                passed |= zip(new, await screen_strings(*own, new), strict=True)
+                    declared.update(given)
+            elif isinstance(part, e.ReviewDecided) and part.edited_arguments:
+                edits.append(given := part.edited_arguments)
+            else:
+                continue
+            new = [text for text in _strings_in(given, declared) if text not in passed]
+            passed |= zip(new, await screen_strings(*own, new), strict=True)
 
     def replaced(value: Any) -> Any:
         if isinstance(value, dict):
@@ -241,7 +248,13 @@ async def _with_steps_screened(logs: list[Log], hooks: dict[str, _Hooks]) -> lis
             return list(map(replaced, value))
         return passed.get(value, value) if isinstance(value, str) else value
 
+    notes = {note_of_edit(one): note_of_edit(replaced(one)) for one in edits}
+
     def change(part: Any) -> Any:
+        if isinstance(part, e.ReviewDecided) and (edit := replaced(part.edited_arguments)) != part.edited_arguments:
+            return replace(part, edited_arguments=edit, digest=waits.digest(edit))
+        if (note := (getattr(part, "text", None) or "").partition("\n")[0]) in notes:
+            return evolve(part, text=notes[note] + part.text.removeprefix(note))
         if isinstance(part, ToolCall):
             with suppress(ValueError):
                 if (new := replaced(part.parse())) != part.parse():
@@ -280,12 +293,14 @@ def _messages_in(part: Any) -> Iterator[tuple[str, Message]]:
         case e.AssistantMessage(by_model=False):  # it makes a call, or repeats that call's result
             yield from [("text", Message("tool", part.text))] if part.text else []
         case Message(role="assistant") | e.AssistantMessage():
-            reply = {name: getattr(part, name) for name in ("tool_calls", "reasoning", "opaque")}
+            reply = {name: getattr(part, name) for name in (*_PARTS_OF_A_REPLY, "opaque")}
             yield "text", Message("assistant", part.text, **reply)
         case Message():
             yield "text", Message(part.role, part.text, call_id=part.call_id)
         case e.ToolResult() | e.ResultResolved():
             yield "text", Message("tool", part.text, call_id=part.call_id)
+        case e.AnswerScreened():
+            yield "text", Message("tool", part.text)
         case e.ChildReported() if part.answer:
             yield "answer", Message("tool", part.answer)
         case e.Snapshot() if part.first_ending:
@@ -313,7 +328,8 @@ class _Screening:
     @staticmethod
     def _key(owner: str, message: Message) -> object:
         calls = tuple((call.id, call.arguments) for call in message.tool_calls)
-        return owner, message.role, message.text, message.reasoning, message.call_id, calls
+        hosted = *message.hosted_calls, *message.sources
+        return owner, message.role, message.text, message.reasoning, message.call_id, calls, hosted
 
     async def ask_hooks(self, log: Log) -> None:
         parts = list(parts_of(tuple(log.events)))
@@ -370,7 +386,7 @@ def _changes_for(part: Any, name: str, screened: Message) -> dict[str, Any]:
         return {name: (screened.text, part.first_ending[1])}
     changes: dict[str, Any] = {x: None for x in ("digest", "file", "opaque") if hasattr(part, x)}
     if screened.role == "assistant":
-        changes |= {"tool_calls": screened.tool_calls, "reasoning": screened.reasoning}
+        changes |= {one: getattr(screened, one) for one in _PARTS_OF_A_REPLY}
     if screened.is_error and hasattr(part, "is_error"):
         changes["is_error"] = True
     return changes | {name: screened.text}

@@ -1,6 +1,5 @@
 """A user's JSON or JSON Lines file, read so that every value knows its line."""
 
-import codecs
 import json
 import re
 from collections.abc import Iterator
@@ -13,12 +12,6 @@ MAX_BYTES = 512_000_000
 
 _SPACE = re.compile(r"(?:[ \t\r\n\ufeff]+|(?://|#|```)[^\n]*)*+")
 """What may stand between top-level values: white space, comments and code fences."""
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (b"\xff\xfe", "utf-16"),
-    (b"\xfe\xff", "utf-16"),
-)
 _decoder = json.JSONDecoder()
 
 
@@ -102,7 +95,7 @@ def _read_text(path: Path) -> str:
         raise InvalidInput(f"{path} cannot be read: {error.strerror}.") from None
     if too_large or len(data) > MAX_BYTES:
         raise InputTooLarge(f"{path} is over the limit of {MAX_BYTES:,} bytes for one file.")
-    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), None) or json.detect_encoding(data)
+    encoding = json.detect_encoding(data)
     try:
         text = data.decode(encoding)
     except UnicodeDecodeError as error:
