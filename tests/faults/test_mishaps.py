@@ -97,7 +97,7 @@ async def test_descriptors_threads_and_memory_stay_level_as_sessions_come_and_go
 
     count, limits = 10_000 if SOAK else 30, Limits(loaded_sessions=3)
     async with chatting(Forgetful(), store=STORES[kind](tmp_path), limits=limits) as (session, _):
-        before = await census_after(5_000 if SOAK else 10)  # the largest cache holds 4,096 keys
+        before = await census_after(10)
         after = await census_after(count)
     assert after[0] <= before[0] + 1 and after[1] <= before[1] + 8
     assert after[2] - before[2] < 2000 + count / 2  # caches fill up, but no session leaves a block of its own
