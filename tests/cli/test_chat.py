@@ -177,7 +177,7 @@ def test_trust_mcp_and_a_copied_project(terminal, cli, model, old_store, tmp_pat
     chat.says("/mcp\r", "No MCP server is set")
     chat.finishes("hi\r")
     chat.leaves()
-    assert not Path("started").exists() and "trusted =" not in settings.user_file().read_text()
+    assert not Path("started").exists() and not settings.user_file().exists()
 
     shutil.copytree(".", tmp_path / "copy")
     monkeypatch.chdir(tmp_path / "copy")
