@@ -119,12 +119,15 @@ class AnAcceptedPromptIsAnswered(Promise):
         """The takeovers since any tool of the tree last finished, but for those after a clean shutdown."""
         children = (x for x in entry.story.children if x.delegation.event["turn"] == entry.event["turn"])
         tree, found = [story for child in children for story in child.tree()], []
+        # No tool can run between a claim and an end in one write. The results there only close the calls.
+        claim = entry.story.find("turn_claimed", upto=entry.seq)[-1]
+        closing = [x for x in entry.story.append_of(claim) if x.seq > claim.seq and x in entry.story.append_of(entry)]
         for one in self.disk.entries:
             if one is entry:
                 return found
             of_the_work = one.story is entry.story or (one.story in tree and one.before.turn == 1)
             finished = one.type == "tool_result" and one.event.get("outcome", "finished") == "finished"
-            if of_the_work and finished and one not in entry.story.append_of(entry):  # the end itself closes calls
+            if of_the_work and finished and one not in closing:
                 found = []
             elif one.story is entry.story and one.type == "turn_claimed" and one.event["turn"] == entry.event["turn"]:
                 link = self.disk.links[one.before.owner]

@@ -60,7 +60,8 @@ class EveryWaitHasAnEnd(Promise):
 
         So is a child that the budget has no permit for, while its parent is hibernated and cannot end the turn.
         """
-        if story.entries[-1].type == "permit_requested" and story.parent.now.paused == "hibernated":
+        asks = story.entries[-1].type == "permit_requested"
+        if asks and story.parent.now.paused == "hibernated" and not _is_owed_a_permit(story):
             return False
         members = [x for x in story.working_tree() if x is story or not x.now.paused]
         return all(
@@ -87,3 +88,17 @@ class EveryWaitHasAnEnd(Promise):
 
 def _last_write(story):
     return max(member.entries[-1].time for member in story.tree())
+
+
+def _is_owed_a_permit(child):
+    """One was granted and has not come, or its parent's own budget of requests surely has room for it."""
+    parent, view = child.parent, child.delegation.before
+
+    def total(entries):
+        return max((entry.event["total"] for entry in entries), default=0)
+
+    if total(parent.find("permit_granted", child=child.id)) > total(child.find("permit_received")):
+        return True
+    permits = sum(total(parent.find("permit_granted", child=one.id)) for one in parent.children)
+    own = len(parent.find("request_started", "compaction_started", turn=view.turn))
+    return len(parent.lineage(view)) == 1 and permits + own < view.options.get("budget", {}).get("requests", 0)

@@ -28,6 +28,8 @@ from .base import Promise
 EDITS = ("add_message", "set_history", "truncate_history", "set_summary", "vacuum")
 FAILURES = ("unavailable", "overflow", "provider_crashed", "max_iterations", "turn_budget", "too_many_takeovers")
 FAILURES += ("missing_option", "call_failed")
+THROUGH_ANCESTORS = ("decide", "resolve", "resume", "finish")
+"""On a child, these first have each ancestor collect its mail."""
 HOOK_FAILURES = ("refused", "hook_failed")
 REFUSALS = {
     **dict.fromkeys(EDITS, (SessionBusy,)),
@@ -76,7 +78,7 @@ class AFailureStaysInItsSession(Promise):
                 return act.worker.link.failed and not session.startswith(CALM)
             case SessionCrashed():
                 relatives = [member.id for member in story.tree()] if story else []
-                while story and (story := story.parent):  # an answer first has each ancestor collect its mail
+                while act.name in THROUGH_ANCESTORS and story and (story := story.parent):
                     relatives.append(story.id)
                 crashes = act.worker.link.crashes
                 return any(crashes[id] for id in (session, *relatives)) or (act.name == "erase" and crashes.total())

@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from ..loop import EPOCH
 from ..model import clean, said
 from ..story import Line, is_unique
 from .base import Promise
@@ -84,11 +85,21 @@ class AcknowledgedMeansStored(Promise):
     def _schedule(self, act, story):
         name = act.options["name"]
         found = story.find("timer_set", upto=act.last, name=name, prompt=clean(act.args[0]))
-        if not found:  # a timer that has fired is known by its name and its time, and is not set again
-            fired = story.find("timer_fired", upto=act.last, name=name, due=None)
-            found = [x.before.timers[name] for x in fired if x.before.timers[name]["due"] == act.result.due]
-            return self.require(bool(found), "no such timer", act)
+        if not found and "after" in act.options:
+            found = self._fired_already(act, story, name)
         self.require(len(found) == 1 and found[0].event["due"] == act.result.due, "no such timer", act, *found)
+
+    def _fired_already(self, act, story, name):
+        """A timer is not set again if the newest of its name has fired, and was due at the very same time."""
+        self.require(act.result.due >= EPOCH + act.began + act.options["after"] - 1e-6, "it is due too soon", act)
+        events = story.find("timer_set", "timer_fired", upto=act.last, name=name)
+        return [
+            one
+            for one, fired, following in zip(events, events[1:], [*events[2:], None], strict=False)
+            if (one.type, fired.type) == ("timer_set", "timer_fired")
+            and one.event["due"] == act.result.due
+            and (following is None or following.seq > act.first)
+        ][-1:]
 
     def _unschedule(self, act, story):
         gone = any(act.args[0] not in view.timers for view in story.views(act.first, act.last))
