@@ -46,8 +46,8 @@ _BLANK: dict[str, Any] = {
 }
 """The fields of events that are the application's own, with what other callers get in their place."""
 _PARTS_WITH_SETTINGS = {
-    *("created", "options", "last_options", "bound_by"),
-    *("messages", "tool_calls", "queue", "timers", "fired_timers"),
+    *("created", "options", "last_options", "restrictions", "bound_by", "children"),
+    *("messages", "agent_messages", "tool_calls", "queue", "timers", "fired_timers"),
 }
 
 
@@ -336,8 +336,10 @@ def _without_settings(fields: dict[str, Any]) -> dict[str, Any]:
     """`fields` is an event, or a part of one. What tools and the application's own JSON hold is not looked into."""
     shown = {key: _BLANK.get(key, value) if value else value for key, value in fields.items()}
     for key in _PARTS_WITH_SETTINGS.intersection(fields):
-        if isinstance(part := fields[key], dict | list):
-            shown[key] = _without_settings(part) if isinstance(part, dict) else list(map(_without_settings, part))
+        if isinstance(part := fields[key], dict):
+            shown[key] = _without_settings(part)
+        elif isinstance(part, list):
+            shown[key] = [_without_settings(item) if isinstance(item, dict) else item for item in part]
     return shown
 
 

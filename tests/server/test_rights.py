@@ -2,7 +2,9 @@
 
 import json
 from contextlib import asynccontextmanager
+from typing import get_args, get_origin
 
+import attrs
 import pytest
 import trio
 from attrs import frozen
@@ -10,6 +12,7 @@ from websockets.sync.client import connect
 
 from pixir_py import (
     Agent,
+    Event,
     InvalidOption,
     ProviderError,
     Session,
@@ -21,6 +24,7 @@ from pixir_py import (
     tool,
 )
 from pixir_py.server import Caller
+from pixir_py.server.access import Access
 from pixir_py.testing import Hang, ScriptedProvider, call
 from pixir_py.tools import ask_user, child_tools
 from tests.server.support import code, listening, read
@@ -311,6 +315,22 @@ async def test_a_customer_is_not_told_the_applications_settings():
             assert "SECRET" not in shown and "The customer's own." in shown
             assert "SECRET rule" in await seen_by("lead")
             await conversation.vacuum(session)
+
+
+def holding_secrets(hint):
+    """JSON of that type, with a secret in each of the application's fields, however deep it lies."""
+    if isinstance(hint, type) and attrs.has(hint):
+        secret = ("instructions", "workspace", "origin", "namespace", "provider_opts", "opaque", "resume_with")
+        return {x.name: "SECRET" if x.name in secret else holding_secrets(x.type) for x in attrs.fields(hint)}
+    inner = next(filter(None, map(holding_secrets, get_args(hint))), None)
+    return [inner or "id"] if get_origin(hint) is tuple else inner
+
+
+def test_no_part_of_any_event_tells_a_customer_the_applications_settings():
+    access = Access(None, Caller(metadata={"owner": "c"}), "")
+    stored = [holding_secrets(cls) | {"type": cls.type, "seq": 1} for cls in get_args(Event)]
+    assert json.dumps(stored).count("SECRET") > 30
+    assert [x["type"] for x in stored if "SECRET" in json.dumps(access.event_json(x))] == []
 
 
 @pytest.mark.parametrize("source", ["user", "app", "timer"])
