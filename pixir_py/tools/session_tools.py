@@ -66,6 +66,8 @@ def timer_tools(*, max_timers: int = 10, min_interval: float = 60) -> list[Tool[
             tz: The time zone of at and cron, such as Europe/Paris.
         """
         scope, now = _scope_of(ctx), time.time()
+        if scope.state.spawn and scope.state.spawn.budget:  # a parent's permits cover only a child's first turn
+            raise ToolError("You work under another agent's budget, which a timer would outlast. Ask it to set one.")
         # Some models fill every argument, and give "" or 0 for those that they do not use.
         cron, tz = (cron or "").strip() or None, tz.strip() or "UTC"
         after = None if after == 0 and (at or cron) else after

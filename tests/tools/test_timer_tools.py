@@ -5,8 +5,8 @@ import json
 import pytest
 import trio
 
-from pixir_py import conversation
-from pixir_py.testing import call
+from pixir_py import Agent, Budget, conversation, subagent
+from pixir_py.testing import ScriptedProvider, call
 from pixir_py.tools import timer_tools
 from tests.support import chatting, echo, texts
 
@@ -75,3 +75,16 @@ async def test_the_models_own_timer_stays_its_own_while_its_prompt_is_queued(clo
         await conversation.chat(session, "go")
         await trio.sleep(2000)
         assert (await texts(session))[-1] == "ok"
+
+
+@pytest.mark.parametrize("background", [False, True])
+@pytest.mark.parametrize("budget", [None, "budget", "session_budget"])
+async def test_a_child_cannot_outlast_its_parents_budget_by_a_timer(clock, budget, background):
+    model = ScriptedProvider([call("set_timer", name="t", prompt="Again.", cron="* * * * *"), *[echo] * 20])
+    aide = subagent(Agent("aide", model, tools=timer_tools()), background=background)
+    settings = {budget: Budget(requests=6)} if budget else {}
+    async with chatting([call("aide", task="Help."), echo, echo], tools=[aide], **settings) as (session, _):
+        await conversation.chat(session, "go")
+        await trio.sleep(630)
+    assert len(model.requests) == (2 if budget else 12)
+    assert ("budget" in model.requests[1].messages[-1].text) == bool(budget)
