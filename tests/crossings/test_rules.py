@@ -255,6 +255,10 @@ def lets_the_model_set_timers(rule):
     return is_stored(rule) and (rule.holds is not unpaid or "hooks" in rule.agent or "asker" in rule.agent)
 
 
+def lets_a_child_set_timers(rule):
+    return lets_the_model_set_timers(rule) and not {"budget", "session_budget"} & {*rule.agent, *rule.options}
+
+
 WAYS = {
     "a turn": Way(sends("work")),
     "a queued prompt": Way(sends("work", if_busy="queue"), sends("hold", with_options=False)),
@@ -272,6 +276,7 @@ WAYS = {
     "a vacuum after a handoff": Way(sends("work"), hands_off_and_vacuums, lasts),
     "a child": Way(sends("child work")),
     "a grandchild": Way(sends("child child work")),
+    "a child's timer": Way(sends("child timer work"), carries=lets_a_child_set_timers, apart=True),
     "a child's handoff": Way(sends("child handoff work")),
     "a child after a handoff": Way(sends("handoff child work")),
     "a child in a turn after a handoff": Way(sends("child work"), runs("handoff"), lasts),
