@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from ..core import agent_messages
 from ..core import events as e
+from ..core.inputs import take_and_end
 from ..core.messages import NO_USAGE, Usage
 from ..core.ownership import Cause, leave_for_others, verdict
 from ..core.state import State
@@ -40,6 +41,8 @@ def take_up(worker: Worker, tx: Transaction, cause: Cause, live: LiveValues) -> 
             worker.held.add(state.id, turn.input_id, replace(live, agents=None, taken=True))
             tx.add(_claim(worker, tx, live, by_mail=cause in ("report", "parent")))
             return True
+        case "leave" if turn.interrupting:  # all that is left is its end, which needs no agent
+            take_and_end(tx)
         case "leave":
             tx.add(*[_claim(worker, tx, live)] if tx.orphaned else [], leave_for_others(tx.now))
     return False
