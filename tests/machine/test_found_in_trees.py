@@ -322,3 +322,20 @@ async def test_a_child_that_was_run_and_deleted_while_its_maker_was_frozen_is_no
             await conversation.delete(session)
         await trio.sleep(20)
         assert (gate.calls, len(the_child(disk).find("session_created"))) == (1, 1)
+
+
+async def test_a_child_that_was_interrupted_ends_when_its_parent_is_taken_up_by_a_worker_without_its_agent(clock, disk):
+    async with leading(link := Link(disk), [Hang("Half")]) as root, onlooker(Link(disk)) as other:
+        await conversation.send(root, "go")
+        await trio.sleep(1)
+        link.freeze(100, suspected=False)
+        with trio.move_on_after(0.5):
+            await conversation.interrupt(Session(other.runtime, the_child(disk).id))
+        link.freeze(100, suspected=True)
+        async with chatting(store=Link(disk)):
+            await trio.sleep(2)
+            assert [entry.type for entry in the_child(disk).entries[-3:]] == [
+                "interrupt_requested",
+                "turn_claimed",
+                "turn_ended",
+            ]
