@@ -318,11 +318,10 @@ def _pause(turn: Turn, event: e.TurnPaused) -> Turn:
 
 
 def _claim(state: State, turn: Turn, event: e.TurnClaimed) -> Turn:
-    """A running call is lost with its worker. A turn that only waits for its relatives did not cause that death."""
+    """A running call is lost with its worker. While the turn's children work, their logs count that death."""
     calls = {id: replace(call, status="lost") if call.status == "running" else call for id, call in turn.calls.items()}
-    others_work = (
-        turn.needs_room or turn.needs_permit or any(child.status == "running" for child in state.awaited_children)
-    )
+    children = [*state.awaited_children, *(x for x in state.background_children if x.turn == turn.number)]
+    others_work = turn.needs_room or turn.needs_permit or any(child.status == "running" for child in children)
     return replace(
         turn,
         worker=event.worker,

@@ -84,3 +84,13 @@ def test_a_childs_progress_is_its_parents_too():
     assert tx.state.turn.takeovers == 1
     tx.add(events.ChildReported(child="k", child_seq=9, status="waiting", requests=1))
     assert tx.state.turn.takeovers == 0
+
+
+def test_a_death_does_not_count_against_a_turn_while_its_background_child_may_be_making_progress():
+    tx = Transaction.creating(events.SessionCreated(seq=1, log="l", agent="a", workspace="/"), worker="w")
+    tx.add(events.TurnStarted(turn=1, prompt="p", input_id="i", worker="w"), events.RequestStarted(), CALL, STARTED)
+    tx.add(events.Delegated(call_id="c", children=(events.Child("k", "a", "p"),), background=True))
+    tx.add(events.ToolResult(call_id="c", tool="t", text="Started."), events.TurnClaimed(worker="x"))
+    assert tx.state.turn.takeovers == 0
+    tx.add(events.ChildReported(child="k", child_seq=9, status="waiting"), events.TurnClaimed(worker="y"))
+    assert tx.state.turn.takeovers == 1
