@@ -24,6 +24,7 @@ from ..core.events import TurnQueued, TurnStarted
 from ..core.files import File, Image, check_files, check_images
 from ..core.inputs import IfBusy, PendingInput, Receipt
 from ..core.messages import Source, ToolCall
+from ..core.ownership import would_lose_answer
 from ..core.state import ChildState, State
 from ..runtime import commands
 from ..runtime.config import TurnConfig, config_outside_turn
@@ -103,11 +104,19 @@ async def send(
         request_id=None if request_id is None else check_id(worker, request_id, "request_id"),
     )
     receipt, submit = None, commands.Submit(event, if_busy, live, replace_from=replace_from)
-    while receipt is None:  # once more if a handoff came while the hooks ran
+    while receipt is None:  # once more if a handoff came while the hooks ran, or an orphaned tree is in the way
         receipt, view = await ask(session, await _screened(session, submit))
+        if receipt is None and view.orphaned:
+            submit = replace(submit, descendant_waits=await _a_descendant_waits(session, view.state))
     if if_busy == "interrupt" and receipt.status == "started":
         await see_interrupt_through(session, view.state)
     return receipt
+
+
+async def _a_descendant_waits(session: Session, state: State) -> bool:
+    """By the logs of those that the open turn's end would stop."""
+    awaited = replace(state, children={child.id: child for child in state.awaited_children})
+    return any(would_lose_answer(its_state) for _, its_state in await working_descendants(session, awaited))
 
 
 async def _screened(session: Session, submit: commands.Submit) -> commands.Submit:

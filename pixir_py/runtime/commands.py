@@ -80,6 +80,8 @@ class Submit(Struct, frozen=True):
     screened_for: str | None = None
     """The agent whose hooks have seen the prompt. If the session has another by now, the receipt is `None`."""
     replace_from: int | None = None
+    descendant_waits: bool | None = None
+    """Whether one has a wait or an unused answer. If an orphaned turn's end depends on that, the receipt is `None`."""
 
     async def run(self, task: SessionTask) -> tuple[inputs.Receipt | None, View]:
         if self.if_busy == "interrupt":
@@ -98,8 +100,11 @@ class Submit(Struct, frozen=True):
         prompt, if_busy, limit = self.prompt, self.if_busy, worker.limits.queued_inputs
         if tx.orphaned and if_busy != "interrupt":
             take_up(worker, tx, "sight" if if_busy == "reject" else "prompt", worker.unattended())
-            if tx.orphaned and if_busy == "reject" and self.replace_from is None and _end_orphaned_turn(worker, tx):
-                if_busy, limit = "queue", limit + 1
+            if tx.orphaned and if_busy == "reject" and self.replace_from is None and not self.descendant_waits:
+                if tx.state.awaited_children and self.descendant_waits is None:
+                    return None  # their last reports may have died with the worker
+                if _end_orphaned_turn(worker, tx):
+                    if_busy, limit = "queue", limit + 1
         agent = self.live.agents.own if self.live.agents else worker.agents.named.get(name)
         if agent and self.live.output and self.live.output is agent._output:  # the agent supplies it after a restart
             given = tuple(option for option in prompt.options.given if option != "output")

@@ -339,3 +339,24 @@ async def test_a_child_that_was_interrupted_ends_when_its_parent_is_taken_up_by_
                 "turn_claimed",
                 "turn_ended",
             ]
+
+
+@pytest.mark.parametrize(("step", "waits"), [(call("gate"), True), (Hang("Half"), False)])
+async def test_a_send_ends_an_orphaned_tree_only_if_no_child_has_a_wait_that_it_could_not_report(
+    clock, disk, step, waits
+):
+    commit = (link := Link(disk)).commit
+
+    async def loses_reports(one):
+        if one.acks:
+            raise StoreError("The store is down.")
+        return await commit(one)
+
+    link.commit = loses_reports
+    async with leading(link, [step], [Gate().tool(review=True)]) as root:
+        await conversation.send(root, "go")
+        await trio.sleep(1)
+    async with chatting(store=Link(disk), runtime={"auto_resume": False, "sweep": "watched"}) as (root, _):
+        assert not disk.stories["s"].find("child_reported")
+        sent = await conversation.send(root, "Anyone there?")
+        assert (sent.status == "busy", not disk.stories["s"].find("turn_ended", turn=1)) == (waits, waits)
