@@ -296,7 +296,7 @@ async def resume(session: Session, **options: Unpack[LiveOptions]) -> int:
     try:
         return await ask(session, commands.Resume(live))
     except NothingToResume:
-        tree_had_stopped = state.children and (view.orphaned or state.status == "hibernated")
+        tree_had_stopped = state.awaited_children and (view.orphaned or state.status == "hibernated")
         if not (any(resumed) or woken or tree_had_stopped):
             raise
         return turn.number if turn else state.turns  # mail has resumed the turn, or it never stopped
