@@ -32,6 +32,7 @@ from ..runtime.directory import Agents
 from ..runtime.lifecycle import registry_of
 from ..runtime.live_values import LiveValues
 from ..runtime.screening import screen_file, screen_turn
+from ..runtime.task import View
 from ..runtime.worker import new_id
 from .handle import (
     LiveOptions,
@@ -296,10 +297,18 @@ async def resume(session: Session, **options: Unpack[LiveOptions]) -> int:
     try:
         return await ask(session, commands.Resume(live))
     except NothingToResume:
-        tree_had_stopped = state.awaited_children and (view.orphaned or state.status == "hibernated")
-        if not (any(resumed) or woken or tree_had_stopped):
+        if not (any(resumed) or woken or await _was_resumed_by_mail(session, view)):
             raise
-        return turn.number if turn else state.turns  # mail has resumed the turn, or it never stopped
+        return turn.number if turn else state.turns
+
+
+async def _was_resumed_by_mail(session: Session, before: View) -> bool:
+    """Whether a parent's stopped turn has been claimed since. A worker that only seemed dead claims none."""
+    state, turn = before.state, before.state.turn
+    if not (turn and state.awaited_children and (before.orphaned or turn.paused == "hibernated")):
+        return False
+    now = (await state_of(session)).turn
+    return now is None or now.claim != turn.claim
 
 
 async def _resume_descendant(session: Session, state: State, live: LiveValues) -> bool:
