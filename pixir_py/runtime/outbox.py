@@ -13,7 +13,7 @@ from attrs import evolve
 
 from .._util.copies import detached
 from .._util.exception_groups import describe
-from ..core.errors import PixirError, Refuse, UnknownAgent
+from ..core.errors import AgentForFailed, PixirError, Refuse, UnknownAgent
 from ..core.messages import cap
 from ..core.outbox import KINDS, Outgoing, Posting, entry_of, message_in
 from ..core.records import Entry, EntryId
@@ -104,13 +104,13 @@ class Poster:
         return await queue.change(None, done) if queue.marks else None
 
     async def _function_for(self, message: Outgoing) -> Post | None:
-        """`None` if the message must be left to another worker."""
+        """`None` if the message must be left to another worker, or to a later sweep."""
         worker = self._worker
         if worker.agents.agent_for is None:
             return agent.outbox if (agent := worker.agents.named.get(message.agent)) else None
         try:
             return (await worker.find_agent(await worker.sessions.read(message.session_id), message.agent)).outbox
-        except UnknownAgent:
+        except (UnknownAgent, AgentForFailed):
             return None
 
     async def _attempt(self, post: Post, message: Outgoing) -> str | None:

@@ -417,3 +417,21 @@ async def test_an_answer_that_the_token_limit_cut_is_followed_by_an_error():
         await delivered(session.runtime)
     assert [x.kind for x in service.taken] == ["answer", "error", "error", "answer"]
     assert "cut off" in service.texts[1]
+
+
+async def test_a_message_is_not_posted_again_because_agent_for_fails_for_the_next(clock):
+    service, failures = Service(down=True), [ConnectionError()]
+    agent = Agent("a", ScriptedProvider(echo), outbox=service.post)
+
+    async def agent_for(info):
+        if service.taken and failures:
+            raise failures.pop()
+        return agent
+
+    async with open_runtime(agent_for=agent_for, store="memory:") as runtime:
+        session = await conversation.start(runtime, agent="a")
+        await conversation.chat(session, "one")
+        await conversation.chat(session, "two")
+        service.down = False
+        await delivered(runtime)
+    assert (service.texts, failures) == (["re: one", "re: two"], [])
