@@ -1,6 +1,7 @@
 """What the outside was told, against what the logs say that it is owed."""
 
 from collections import defaultdict
+from functools import partial
 
 from ..model import SECRET
 from ..store import CALM
@@ -65,13 +66,19 @@ class WhatIsOwedIsDelivered(Promise):
                 if text := story.answer(turn):
                     yield ("answer", text), turn
             elif entry.type == "turn_paused" and event["status"] == "waiting":
-                yield from ((("wait", id), turn) for id in entry.after.waits)
+                yield from ((("wait", id), turn) for id in entry.after.waits if self._is_left(entry, id))
             elif entry.type == "child_reported" and event["child"] in entry.before.wanted:
                 # As in a root, a wait is not owed while its function or an asker may still end it.
                 own = [x["id"] for x in event.get("waits", ()) if x["session_id"] == event["child"]]
-                stopped_for = own if event["status"] == "waiting" else []
+                pauses = self.stories[event["child"]].find("turn_paused", upto=event["child_seq"])
+                stopped_for = [id for id in own if event["status"] == "waiting" and self._is_left(pauses[-1], id)]
                 parked = [id for id in event.get("parked", ()) if id in entry.after.waits]
                 yield from ((("wait", id), turn) for id in (*stopped_for, *parked))
+
+    def _is_left(self, pause, id):
+        """Whether a pause leaves the wait to the outside. One for a later try may have lost a function or an asker."""
+        find = partial(pause.story.find, upto=pause.seq)
+        return "retry_at" not in pause.event or find("tool_deferred", call_id=id) or find("review_parked", review_id=id)
 
     def check_at_rest(self):
         chat = self.world.chat
