@@ -12,6 +12,9 @@ from collections.abc import Callable
 
 import trio
 
+_FEW = 64
+"""A heap of this size is not worth clearing of the alarms that were moved or closed."""
+
 
 class Alarms:
     """A timer queue: one task sleeps until the earliest deadline among all the alarms."""
@@ -20,12 +23,12 @@ class Alarms:
         self._heap: list[tuple[float, int, Alarm]] = []
         self._order = itertools.count()
         self._sleep = trio.CancelScope()
-        self._tidy_at = 1024
+        self._tidy_at = _FEW
 
     def _add(self, alarm: "Alarm") -> None:
         if len(self._heap) >= self._tidy_at:
             self._heap = sorted(entry for entry in self._heap if entry[0] == entry[2].when)
-            self._tidy_at = max(1024, 2 * len(self._heap))
+            self._tidy_at = max(_FEW, 2 * len(self._heap))
         heapq.heappush(self._heap, (alarm.when, next(self._order), alarm))
         if alarm.when < self._sleep.deadline:
             self._sleep.deadline = alarm.when
