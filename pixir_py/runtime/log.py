@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 import trio
 
-from .._util import jsonio
 from ..core import codec, tree
 from ..core.blobs import stored_ids
 from ..core.errors import LogTruncated, SessionNotFound, StoreError, no_such_session
@@ -106,7 +105,7 @@ class Log:
         dead = info.worker if info.status == "orphaned" else None
         if dead and dead != self._dead_worker:
             entries = await self._store.entries(["released"], self._id)
-            self._released = any(entry.body == release_of(self._id, dead).body for entry in entries)
+            self._released = any(entry.key == dead for entry in entries)
         self._dead_worker = dead
 
     def forget(self) -> None:
@@ -194,6 +193,8 @@ def commit_of(tx: Transaction) -> Commit:
             new, gone = entry_changes(one.before, one.state)
             puts += new + tree.mail_of(one)
             drops += gone
+    if tx.released and (owner := tx.before.owner) and owner != tx.state.owner:
+        drops.append(release_of(tx.state.id, owner).id)
     if tx.outgoing:
         puts += [*map(entry_of, tx.outgoing), Posting().to(tx.state.id, tx.now)]
     return Commit(
@@ -208,5 +209,8 @@ def commit_of(tx: Transaction) -> Commit:
 
 
 def release_of(session_id: str, worker: str) -> Entry:
-    """The entry by which a worker that shuts down says that it did not die in the session's turn."""
-    return Entry(session_id, "released", "", jsonio.dumps({"worker": worker}))
+    """The entry by which a worker that shuts down says that it did not die in the session's turn.
+
+    Each worker has its own, since one that shuts down may not know whether its claim has landed.
+    """
+    return Entry(session_id, "released", worker)

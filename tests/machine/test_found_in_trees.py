@@ -360,3 +360,22 @@ async def test_a_send_ends_an_orphaned_tree_only_if_no_child_has_a_wait_that_it_
         assert not disk.stories["s"].find("child_reported")
         sent = await conversation.send(root, "Anyone there?")
         assert (sent.status == "busy", not disk.stories["s"].find("turn_ended", turn=1)) == (waits, waits)
+
+
+async def test_a_clean_shutdown_is_not_forgotten_for_that_of_a_worker_whose_claim_never_landed(clock, disk):
+    async with chatting([Hang("Half")], store=Link(disk)) as (session, _):
+        await conversation.send(session, "go")
+    commit = (link := Link(disk)).commit
+
+    async def stalls_on_appends(one):
+        return await (trio.sleep_forever() if one.appends else commit(one))
+
+    link.commit = stalls_on_appends
+    async with chatting(store=link, runtime={"auto_resume": False}) as (session, _):
+        with trio.move_on_after(1):
+            await conversation.resume(session)
+    async with chatting(store=Link(disk)) as (session, _):
+        await conversation.wait(session)
+        left = await session.runtime._worker.store.entries(["released"])
+    assert [claim.event.get("released") for claim in disk.stories["s"].find("turn_claimed")] == [True]
+    assert [entry.key for entry in left] == [link.id]
