@@ -320,7 +320,9 @@ class SessionTask:
 
     async def try_commit(self, tx: Transaction, live: LiveValues) -> bool:
         """Store a transaction. `False` if another worker was first. `live` goes with the mail that it posts."""
-        return await self._append(tx, deadline=self._deadline, live=live)
+        if not (stored := await self._append(tx, deadline=self._deadline, live=live)):
+            await self.refresh()  # which also lets go of a turn that the transaction was to claim
+        return stored
 
     async def create(self, tx: Transaction) -> bool:
         """Begin the session's log. `False` if it has one already."""

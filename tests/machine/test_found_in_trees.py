@@ -379,3 +379,30 @@ async def test_a_clean_shutdown_is_not_forgotten_for_that_of_a_worker_whose_clai
         left = await session.runtime._worker.store.entries(["released"])
     assert [claim.event.get("released") for claim in disk.stories["s"].find("turn_claimed")] == [True]
     assert [entry.key for entry in left] == [link.id]
+
+
+async def test_no_turn_stays_held_for_mail_that_another_worker_has_recorded(clock, disk):
+    entries, gate = (slow := Link(disk)).entries, Gate()
+    gate.opened.set()
+
+    async def answers_late(kinds, session_id=None):
+        found = await entries(kinds, session_id)
+        await trio.sleep(5 if found and session_id == "s" and "mail" in kinds else 0)
+        return found
+
+    async def asks_again(request):
+        await trio.sleep(0.5)
+        return call("gate")
+
+    slow.entries, slow.changes = answers_late, trio.sleep_forever  # nothing else may make it read the root again
+    tools = [gate.tool(review=True)]
+    async with (
+        leading(Link(disk), asks_again, tools) as root,
+        leading(slow, asks_again, tools, sweep="watched") as other,
+    ):
+        await conversation.run(root, "go")
+        (review,) = await conversation.pending_reviews(root)
+        with trio.move_on_after(0.2):
+            await conversation.decide(other, review.id, approve=True)
+        await trio.sleep(20)
+        assert (disk.stories["s"].now.paused, other.runtime._worker.held.of("s")) == ("waiting", {})
