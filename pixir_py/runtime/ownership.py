@@ -69,7 +69,7 @@ def start_next_turn(worker: Worker, state: State, now: float) -> Events:
     if queued.worker == worker.id:
         return [start_queued(queued, worker.id)]
     if can_run(worker, state, live) and "asker" not in queued.options.given:
-        worker.held.add(state.id, queued.input_id, live)
+        worker.held.add(state.id, queued.input_id, replace(live, taken=True))
         return [start_queued(queued, worker.id)]
     if queued.worker == NO_WORKER:
         return [start_queued(queued, worker.id), leave_for_others(now)]

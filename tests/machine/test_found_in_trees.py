@@ -406,3 +406,18 @@ async def test_no_turn_stays_held_for_mail_that_another_worker_has_recorded(cloc
             await conversation.decide(other, review.id, approve=True)
         await trio.sleep(20)
         assert (disk.stories["s"].now.paused, other.runtime._worker.held.of("s")) == ("waiting", {})
+
+
+async def test_a_queued_turn_runs_if_a_worker_ends_the_one_before_it_while_it_opens(clock, disk):
+    async with chatting([Hang("Half")], store=(link := Link(disk))) as (session, _):
+        await conversation.send(session, "first")
+        await trio.sleep(1)
+        link.freeze(100, suspected=False)
+        async with chatting(store=Link(disk)) as (other, _):
+            with trio.move_on_after(0.5):
+                await conversation.send(other, "second", if_busy="interrupt")
+        link.cut()
+    await trio.sleep(10)
+    async with chatting(store=Link(disk)):
+        await trio.sleep(10)
+        assert [x.event["status"] for x in disk.stories["s"].find("turn_ended")] == ["interrupted", "done"]
