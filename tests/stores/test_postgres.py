@@ -356,6 +356,29 @@ async def test_commits_of_many_workers_across_shared_trees_never_deadlock(url, m
     assert set(refusals) <= {"23505"}  # two workers made the same id
 
 
+async def test_a_commit_waits_for_no_tree_that_was_made_after_it_took_its_locks(tmp_path, url, sql):
+    """It would take that lock out of order, while it holds others."""
+    lock = f"SELECT FROM {postgres.schema_for(tmp_path)}.sessions WHERE key = %s FOR UPDATE"
+    late = Commit(puts=[Entry("a", "mail", "m")], deletions=[Deletion("a"), Deletion("b")])
+
+    async def meanwhile():
+        while not sql(f"SELECT pid FROM pg_locks WHERE {holds_b.info.backend_pid} = ANY (pg_blocking_pids(pid))"):
+            await trio.sleep(0.01)
+        await append(two, evolve(info(2), id="a"))
+        holds_a.execute(lock, ["a"])
+        holds_b.execute("COMMIT")
+
+    async with PostgresStore(url, timeout=5).connect("one") as one, PostgresStore(url).connect("two") as two:
+        await append(two, evolve(info(1), id="b"))
+        with postgres.shared().connect() as holds_a, postgres.shared().connect() as holds_b:
+            holds_a.execute("BEGIN")
+            holds_b.execute("BEGIN")
+            holds_b.execute(lock, ["b"])
+            assert await together(partial(one.commit, late), meanwhile) == [["b"], None]
+        assert [x.id for x in await one.list_sessions(Query())] == ["a"]
+        assert await one.entries(["mail"]) == []
+
+
 @pytest.mark.parametrize("sign", ["a commit", "a due time", "a running turn"])
 async def test_an_idle_worker_sweeps_only_after_a_sign_of_work(tmp_path, sql, monkeypatch, sign):
     async with PostgresStore(postgres.url_for(tmp_path)).connect("earlier") as earlier:

@@ -61,22 +61,24 @@ _SETTINGS = "SET lock_timeout = '2s' SET enable_seqscan = off SET jit = off"
 
 _COMMIT = f"""
 -- Whether every part of a commit fits. A session's row stays locked from here on.
-CREATE FUNCTION {{t}}fits(c jsonb) RETURNS boolean LANGUAGE plpgsql AS $$
+CREATE FUNCTION {{t}}fits(c jsonb, absent text[]) RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE
     x jsonb;
     old record;
 BEGIN
     FOR x IN SELECT jsonb_array_elements(c -> 'ends') LOOP
-        SELECT log, seq INTO old FROM {{t}}sessions WHERE key = x ->> 'key' FOR UPDATE;
+        SELECT log, seq INTO old FROM {{t}}sessions WHERE key = x ->> 'key' AND x ->> 'key' <> ALL (absent) FOR UPDATE;
         IF NOT FOUND THEN
-            IF NOT (x -> 'may_be_free')::boolean THEN RETURN false; END IF;
+            IF NOT (x -> 'may_be_free')::boolean OR EXISTS (SELECT FROM {{t}}sessions WHERE key = x ->> 'key') THEN
+                RETURN false;
+            END IF;
         ELSIF old.log IS DISTINCT FROM x ->> 'log' OR old.seq <> (x ->> 'seq')::bigint THEN
             RETURN false;
         END IF;
     END LOOP;
     FOR x IN SELECT jsonb_array_elements(c -> 'acks') LOOP
-        PERFORM FROM {{t}}entries WHERE session = x ->> 0 AND kind = x ->> 1 AND key = x ->> 2 FOR UPDATE;
-        IF NOT FOUND THEN RETURN false; END IF;
+        PERFORM FROM {{t}}entries WHERE session = x ->> 0 AND kind = x ->> 1 AND key = x ->> 2;
+        IF NOT FOUND OR x ->> 0 = ANY (absent) THEN RETURN false; END IF;
     END LOOP;
     RETURN true;
 END $$;
@@ -150,31 +152,45 @@ END $$;
 
 -- Runs a batch of commits, and gives for each the ids that it deleted, or null if it did not fit.
 -- A tree's lock is its root's row. A batch first takes the locks of all its trees, in order, so no two deadlock.
+-- It has no lock on a tree that another worker creates later, so it goes as if before that, and takes it for absent.
 CREATE FUNCTION {{t}}commit_batch(me text, keys json, batch jsonb) RETURNS SETOF json LANGUAGE plpgsql {_SETTINGS} AS $$
 DECLARE
     c jsonb;
     x jsonb;
+    absent text[];
     deleted text[];
     spent {{t}}spending[];
 BEGIN
-    PERFORM FROM {{t}}sessions WHERE key = ANY (ARRAY(
-        SELECT coalesce((SELECT r.key FROM {{t}}sessions r WHERE r.key = s.root), s.key) FROM {{t}}sessions s
-        WHERE s.key = ANY (ARRAY(SELECT json_array_elements_text(keys)))
-    )) ORDER BY key FOR UPDATE;
+    WITH named AS (
+        SELECT s.key, coalesce((SELECT r.key FROM {{t}}sessions r WHERE r.key = s.root), s.key) AS root
+        FROM {{t}}sessions s WHERE s.key = ANY (ARRAY(SELECT json_array_elements_text(keys)))
+    ), locked AS MATERIALIZED (
+        SELECT key FROM {{t}}sessions WHERE key = ANY (ARRAY(SELECT root FROM named)) ORDER BY key FOR UPDATE
+    ) SELECT ARRAY(  -- IS TRUE gets a hashed lookup, where a join could get a nested loop
+        SELECT json_array_elements_text(keys)
+        EXCEPT SELECT key FROM named WHERE root IN (SELECT key FROM locked) IS TRUE
+    ) INTO absent;
     FOR c IN SELECT jsonb_array_elements(batch) LOOP
-        IF NOT {{t}}fits(c) THEN
+        IF NOT {{t}}fits(c, absent) THEN
             RETURN NEXT NULL;
             CONTINUE;
         END IF;
         deleted := '{{}}';
-        IF c ? 'appends' THEN PERFORM {{t}}append(me, c -> 'appends'); END IF;
+        IF c ? 'appends' THEN
+            PERFORM {{t}}append(me, c -> 'appends');
+            FOR x IN SELECT jsonb_array_elements(c -> 'appends') LOOP
+                absent := array_remove(absent, x ->> 'key');
+            END LOOP;
+        END IF;
         IF c ? 'drops' THEN
             FOR x IN SELECT jsonb_array_elements(c -> 'drops') LOOP
+                CONTINUE WHEN x ->> 0 = ANY (absent);
                 DELETE FROM {{t}}entries WHERE session = x ->> 0 AND kind = x ->> 1 AND key = x ->> 2;
             END LOOP;
         END IF;
         IF c ? 'puts' THEN
             FOR x IN SELECT jsonb_array_elements(c -> 'puts') LOOP
+                CONTINUE WHEN x ->> 0 = ANY (absent);
                 INSERT INTO {{t}}entries (session, kind, key, due, body)
                     SELECT key, x ->> 1, x ->> 2, (x ->> 3)::float8, x ->> 4
                     FROM {{t}}sessions WHERE key = x ->> 0 FOR KEY SHARE
@@ -195,6 +211,7 @@ BEGIN
         END IF;
         IF c ? 'deletions' THEN
             FOR x IN SELECT jsonb_array_elements(c -> 'deletions') LOOP
+                CONTINUE WHEN x #>> '{{}}' = ANY (absent);
                 deleted := deleted || {{t}}delete_tree(me, x #>> '{{}}');
             END LOOP;
         END IF;
