@@ -10,7 +10,7 @@ from attrs import define, field, frozen
 from ..core import validate
 from ..core.errors import InvalidInput, InvalidOption, ProviderError
 from ..core.hosted import HostedTool
-from ..core.messages import CHARS_PER_TOKEN, Message, ToolCall, Usage, cap, tokens_in
+from ..core.messages import CHARS_PER_TOKEN, Message, ToolCall, Usage
 from ..core.options import Budget, Checkpoint, Limits, PermissionMode, check_provider_opts
 from ..core.outbox import Outgoing
 from ..core.policy import Policy
@@ -107,13 +107,6 @@ class CompactionJob:
         self.usage += reply.usage
         return reply.text
 
-    def _fitted(self, summary: str) -> str:
-        """A summary stays whole up to a quarter of the window, which no reply within the token limit reaches.
-
-        A longer one would leave the session no room. It keeps both ends, and says how much is left out between them.
-        """
-        return summary if tokens_in(summary) <= self.window // 4 else cap(summary, self.max_chars)
-
 
 Strategy = Callable[[CompactionJob], str | Awaitable[str]]
 
@@ -144,7 +137,7 @@ async def summarise(job: CompactionJob) -> str:
         if len(answer) > job.max_chars and words > fewest_words:
             words //= 2
         else:
-            summary, done = job._fitted(answer), done + len(piece)
+            summary, done = answer, done + len(piece)
     return summary
 
 

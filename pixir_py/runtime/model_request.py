@@ -309,7 +309,7 @@ class Compaction:
         strategy, call = config.agent.compaction, config.worker.callbacks.call
         try:
             written = await (summarise(job) if isinstance(strategy, bool) else call(strategy, job))
-            summary = join_surrogates(job._fitted(written.strip()))
+            summary = join_surrogates(written.strip())
         except BaseException as error:
             if must_pass(error) or isinstance(error, Refuse | HookFailed):
                 raise
@@ -319,7 +319,10 @@ class Compaction:
             return CompactionAbandoned(reason=reason, usage=self.usage)
         if not summary:
             return CompactionAbandoned(reason="The summary was empty.", usage=self.usage)
-        if tokens_in(summary) + size_of(cut.kept) >= tokens_in(state.summary) + size_of(cut.older):
+        if (size := tokens_in(summary)) > window // 2:  # the next summary could not be written from it
+            reason = f"The summary has {size:,} tokens, over half of the window. Ask for a shorter one."
+            return CompactionAbandoned(reason=reason, usage=self.usage)
+        if size + size_of(cut.kept) >= tokens_in(state.summary) + size_of(cut.older):
             return CompactionAbandoned(reason=NO_GAIN, usage=self.usage)
         return Compacted(summary=summary, dropped=len(cut.older), messages=cut.kept, usage=self.usage)
 

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 import trio
 
@@ -49,7 +51,11 @@ async def fill(session, turns=12):
 
 
 async def test_a_long_conversation_never_overflows_and_its_summary_never_grows():
-    model = Small(summary="rambling " * 1000)
+    async def rambles():
+        asked = re.search(r"at most (\d+) words", model.requests[-1].instructions)
+        return "rambling " * 3 * int(asked[1])
+
+    model = Small(summary=rambles)
     async with chatting(model, context_window=WINDOW, instructions="Be brief.") as (session, _):
         results = []
         while sum(kinds(result.events).count("compacted") for result in results) < 50:
@@ -257,12 +263,20 @@ async def test_a_summary_that_still_runs_over_is_kept_whole(settings):
         assert await conversation.summary(session) == LONG
 
 
-async def test_a_strategys_summary_that_would_fill_the_window_keeps_both_ends():
-    async with chatting(compaction=lambda job: f"First. {LONG * 9}", context_window=WINDOW) as (session, _):
-        await fill(session, 8)
-        assert await conversation.compact(session)
-        summary = await conversation.summary(session)
-        assert summary.startswith("First.") and "characters" in summary and summary.endswith("The newest fact.")
+@pytest.mark.parametrize("by", ["the model", "a strategy"])
+@pytest.mark.parametrize("times", [2, 3, 9])
+async def test_a_long_summary_is_kept_whole_or_not_at_all(by, times):
+    text = LONG * times
+    settings = {"script": lambda request: text} if by == "the model" else {"compaction": lambda job: text}
+    async with chatting(**settings, context_window=WINDOW) as (session, _):
+        await fill(session, 12)
+        before = await conversation.history(session)
+        if times == 2:
+            assert await conversation.compact(session) and await conversation.summary(session) == text
+        else:
+            with pytest.raises(CompactionFailed, match="over half of the window"):
+                await conversation.compact(session)
+            assert (await conversation.history(session), await conversation.summary(session)) == (before, "")
 
 
 async def asks(job):
