@@ -322,10 +322,14 @@ def _claim(state: State, turn: Turn, event: e.TurnClaimed) -> Turn:
     calls = {id: replace(call, status="lost") if call.status == "running" else call for id, call in turn.calls.items()}
     children = [*state.awaited_children, *(x for x in state.background_children if x.turn == turn.number)]
     others_work = turn.needs_room or turn.needs_permit or any(child.status == "running" for child in children)
+    # A queued turn may have been handed to a worker that had left, and so cannot have killed it.
+    has_run = turn.was_claimed or turn.request or turn.compaction or turn.replies
+    died_in_it = bool(has_run) and not (turn.paused or event.released or others_work)
     return replace(
         turn,
         worker=event.worker,
         claim=event.seq or 0,
+        was_claimed=True,
         paused=None,
         retry_at=None,
         obstacle=None,
@@ -333,7 +337,7 @@ def _claim(state: State, turn: Turn, event: e.TurnClaimed) -> Turn:
         compaction=None,
         calls=calls,
         spent=turn.spent + Spent(event.usage),
-        takeovers=turn.takeovers + (not (turn.paused or event.released or others_work)),
+        takeovers=turn.takeovers + died_in_it,
         working_since=event.time if turn.count("delegated", "awaiting") else None,
     )
 

@@ -230,6 +230,7 @@ class Turn(Struct, frozen=True, kw_only=True):
     """The turn has already paused before its next step, so a checkpoint does not pause it again."""
     interrupting: float | None = None
     """When an interrupt was asked for. The turn can then end only as `interrupted`."""
+    was_claimed: bool = False
     takeovers: int = 0
     """How often its worker died, with none of its children at work, since a tool or a child last made progress."""
     replies: int = 0
@@ -399,7 +400,7 @@ class State(Struct, frozen=True, kw_only=True):
         """The `input_id` of each turn that this worker runs or may have to run."""
         wanted, turn = {pending.input_id for pending in self.queue + self.agent_messages}, self.turn
         # A turn that goes on by itself needs its live values, or its parent's, for that.
-        will_retry = turn and turn.paused and turn.awaits_time and (turn.options.given or self.spawn)
+        will_retry = turn and turn.awaits_time and (turn.options.given or self.spawn)
         if turn and turn.worker == worker and (will_retry or not turn.paused):
             wanted.add(turn.input_id)
         return wanted

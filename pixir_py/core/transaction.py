@@ -45,7 +45,7 @@ class Transaction:
         *,
         worker: str,
         orphaned: bool = False,
-        released: bool = False,
+        released: Sequence[str] = (),
         limits: Limits = _DEFAULT_LIMITS,
     ) -> None:
         self.before = self.state = state
@@ -55,7 +55,7 @@ class Transaction:
         self.limits = limits
         self._lost_claim = state.turn.claim if orphaned and state.turn else None
         self.released = released
-        """The worker that the turn has lost shut down cleanly."""
+        """The workers that have shut down cleanly while they held a turn of the session."""
         self.events: list[DurableEvent] = []
         self.children: list[Transaction] = []
         """The first events of the sessions that this one creates."""

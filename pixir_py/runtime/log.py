@@ -40,7 +40,7 @@ class Log:
         self.stale = False
         """Another worker may have appended since the newest read began."""
         self._dead_worker: str | None = None
-        self._released = False
+        self._released: Sequence[str] = ()
 
     @property
     def orphaned(self) -> bool:
@@ -55,7 +55,7 @@ class Log:
             time.time(),
             worker=self._worker.id,
             orphaned=self.orphaned,
-            released=self._released,
+            released=self._released if self.orphaned else (),
             limits=self._worker.limits,
         )
 
@@ -104,8 +104,7 @@ class Log:
     async def _note_owner(self, info: SessionInfo) -> None:
         dead = info.worker if info.status == "orphaned" else None
         if dead and dead != self._dead_worker:
-            entries = await self._store.entries(["released"], self._id)
-            self._released = any(entry.key == dead for entry in entries)
+            self._released = [entry.key for entry in await self._store.entries(["released"], self._id)]
         self._dead_worker = dead
 
     def forget(self) -> None:
@@ -193,8 +192,8 @@ def commit_of(tx: Transaction) -> Commit:
             new, gone = entry_changes(one.before, one.state)
             puts += new + tree.mail_of(one)
             drops += gone
-    if tx.released and (owner := tx.before.owner) and owner != tx.state.owner:
-        drops.append(release_of(tx.state.id, owner).id)
+    if tx.released and tx.before.owner not in (None, tx.state.owner):
+        drops += [release_of(tx.state.id, worker).id for worker in tx.released]
     if tx.outgoing:
         puts += [*map(entry_of, tx.outgoing), Posting().to(tx.state.id, tx.now)]
     return Commit(

@@ -55,7 +55,7 @@ def _claim(worker: Worker, tx: Transaction, live: LiveValues, *, by_mail: bool =
         usage, agent = Usage(state.tokens, estimated=True), worker.agents.named.get(state.agent)
         model = live.provider or turn.options.model or (agent and agent.model) or ""
         usage, tx.model = with_cost(usage, agent, model) if agent else usage, name_of(model)
-    released = tx.orphaned and tx.released
+    released = tx.orphaned and state.owner in tx.released
     # Mail takes up a stopped turn for a caller who has named only another session of the tree.
     unasked = live.unattended or (by_mail and live.relayed and (tx.orphaned or state.status == "hibernated"))
     return e.TurnClaimed(

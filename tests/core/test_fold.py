@@ -76,7 +76,8 @@ def test_attrs_takes_an_event_as_the_manual_says():
 
 def test_a_childs_progress_is_its_parents_too():
     tx = Transaction.creating(events.SessionCreated(seq=1, log="l", agent="a", workspace="/"), worker="w")
-    tx.add(events.TurnStarted(turn=1, prompt="p", input_id="i", worker="w"), events.TurnClaimed(worker="x"))
+    tx.add(events.TurnStarted(turn=1, prompt="p", input_id="i", worker="w"), events.RequestStarted())
+    tx.add(events.TurnClaimed(worker="x"))
     tx.add(
         events.RequestStarted(), CALL, STARTED, events.Delegated(call_id="c", children=(events.Child("k", "a", "p"),))
     )
@@ -94,3 +95,11 @@ def test_a_death_does_not_count_against_a_turn_while_its_background_child_may_be
     assert tx.state.turn.takeovers == 0
     tx.add(events.ChildReported(child="k", child_seq=9, status="waiting"), events.TurnClaimed(worker="y"))
     assert tx.state.turn.takeovers == 1
+
+
+def test_workers_that_die_before_a_turns_first_step_count_from_the_first_that_claimed_it():
+    tx = Transaction.creating(events.SessionCreated(seq=1, log="l", agent="a", workspace="/"), worker="w")
+    tx.add(events.TurnStarted(turn=1, prompt="p", input_id="i", worker="w"))
+    for count, worker in enumerate("xyz"):
+        tx.add(events.TurnClaimed(worker=worker))
+        assert tx.state.turn.takeovers == count

@@ -19,6 +19,7 @@ from pixir_py import (
     open_runtime,
     subagent,
 )
+from pixir_py.conversation.handle import state_of
 from pixir_py.testing import Hang, ScriptedProvider, call
 from pixir_py.tools import ask_user
 from tests.support import Gate, chatting, echo, onlooker, status, timeline, together
@@ -378,7 +379,7 @@ async def test_a_clean_shutdown_is_not_forgotten_for_that_of_a_worker_whose_clai
         await conversation.wait(session)
         left = await session.runtime._worker.store.entries(["released"])
     assert [claim.event.get("released") for claim in disk.stories["s"].find("turn_claimed")] == [True]
-    assert [entry.key for entry in left] == [link.id]
+    assert left == []
 
 
 async def test_no_turn_stays_held_for_mail_that_another_worker_has_recorded(clock, disk):
@@ -421,3 +422,14 @@ async def test_a_queued_turn_runs_if_a_worker_ends_the_one_before_it_while_it_op
     async with chatting(store=Link(disk)):
         await trio.sleep(10)
         assert [x.event["status"] for x in disk.stories["s"].find("turn_ended")] == ["interrupted", "done"]
+
+
+async def test_a_turn_that_was_handed_to_a_worker_which_had_left_counts_no_takeover(clock, disk):
+    async with chatting([Hang("Half"), Hang("Half")], store=Link(disk)) as (session, _):
+        await conversation.send(session, "first")
+        async with chatting(store=Link(disk)) as (other, _):
+            await conversation.send(other, "second", if_busy="queue", asker=lambda _: "allow")
+        await conversation.interrupt(session, clear_queue=False)
+        await trio.sleep(10)
+        turn = (await state_of(session)).turn
+        assert (turn.number, len(disk.stories["s"].find("turn_claimed")), turn.takeovers) == (2, 1, 0)
