@@ -580,7 +580,7 @@ def _take_report(state: State, event: e.ChildReported) -> Changes:
     if event.status == "ended" and not is_for_call:
         del changes["children"][child.id]
     if (turn := state.turn) and turn.number == child.turn:
-        takeovers = 0 if event.requests or event.status == "ended" else turn.takeovers
+        takeovers = 0 if event.requests or event.status in ("waiting", "ended") else turn.takeovers
         waits = updated(turn.waits) if is_for_call else turn.waits
         return changes | {"turn": replace(turn, spent=turn.spent + cost, waits=waits, takeovers=takeovers)}
     if child.turn in state.spent_by_turn:

@@ -74,7 +74,8 @@ def test_attrs_takes_an_event_as_the_manual_says():
     assert event.metadata is not events.SessionCreated(log="l", agent="a", workspace="/").metadata
 
 
-def test_a_childs_progress_is_its_parents_too():
+@pytest.mark.parametrize("progress", [{"status": "running", "requests": 1}, {"status": "waiting"}])
+def test_a_childs_progress_is_its_parents_too(progress):
     tx = Transaction.creating(events.SessionCreated(seq=1, log="l", agent="a", workspace="/"), worker="w")
     tx.add(events.TurnStarted(turn=1, prompt="p", input_id="i", worker="w"), events.RequestStarted())
     tx.add(events.TurnClaimed(worker="x"))
@@ -83,7 +84,7 @@ def test_a_childs_progress_is_its_parents_too():
     )
     tx.add(events.ChildReported(child="k", child_seq=2, status="running"))
     assert tx.state.turn.takeovers == 1
-    tx.add(events.ChildReported(child="k", child_seq=9, status="waiting", requests=1))
+    tx.add(events.ChildReported(child="k", child_seq=9, **progress))
     assert tx.state.turn.takeovers == 0
 
 

@@ -50,7 +50,7 @@ CASES = {
     "an approval awaits its check":    ([*PARKED, e.ReviewDecided(review_id="r", approved=True)], {}, ""),
     "a paused turn takes no step":     ([HIBERNATE], {}, ""),
     "an interrupt closes calls":       ([*RUNNING, STEER, e.InterruptRequested()], {}, "tool_result:unknown user_message turn_ended:interrupted"),
-    "too many takeovers":              ([CLAIM] * 4, {}, "turn_ended:too_many_takeovers"),
+    "too many takeovers":              ([*ASK, *[CLAIM] * 4], {}, "turn_ended:too_many_takeovers"),
     "too many requests":               (RESULT, {"max_iterations": 1}, "turn_ended:max_iterations"),
     "a turn's budget":                 (RESULT, {"policy": Policy(turn_budget=Budget(tokens=95))}, "turn_ended:turn_budget"),
     "a session's budget":              (RESULT, {"policy": Policy(session_budget=Budget(requests=1))}, "turn_ended:session_budget"),

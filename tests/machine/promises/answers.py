@@ -125,6 +125,8 @@ class AnAcceptedPromptIsAnswered(Promise):
         for one in self.disk.entries:
             if one is entry:
                 return found
+            if one is claim:  # what a child does from here on comes between no two deaths
+                tree = []
             of_the_work = one.story is entry.story or (one.story in tree and one.before.turn == 1)
             finished = one.type == "tool_result" and one.event.get("outcome", "finished") == "finished"
             if of_the_work and finished and one not in closing:
