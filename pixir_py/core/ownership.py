@@ -19,6 +19,7 @@ Cause = Literal[
 Verdict = Literal[
     "claim",
     "leave",  # the turn could go on, but not here, so mark it for any worker with `auto_resume`
+    "end",  # the same, but it was interrupted, and its end needs no agent
     None,  # it stays as it is
 ]
 
@@ -36,21 +37,22 @@ def verdict(tx: Transaction, cause: Cause, *, able: bool, auto_resume: bool, att
     state, turn = tx.state, tx.state.turn
     if turn is None or not (tx.orphaned or turn.paused):
         return None
+    leave: Verdict = "end" if turn.interrupting else "leave"
     if cause == "resume":
         return "claim" if tx.orphaned or turn.paused == "hibernated" or turn.awaits_time else None
     if tx.orphaned:
         wanted = auto_resume or cause in ("parent", "prompt") or (cause == "report" and attended)
         if able and (wanted or (cause == "answer" and not needs_review(state))):
             return "claim"
-        return "leave" if cause == "parent" else None
+        return leave if cause == "parent" else None
     if cause in ("answer", "report"):
         if not (has_work_after_answer(state) if cause == "answer" else _has_work_after_report(state)):
             return None
-        return "claim" if able else "leave" if turn.paused == "waiting" and not needs_review(state) else None
+        return "claim" if able else leave if turn.paused == "waiting" and not needs_review(state) else None
     if turn.retry_at is None or turn.retry_at > tx.now:
         return None
     if turn.awaits_time:
-        return "claim" if able else "leave" if tx.now > turn.retry_at + _HOLDER_SECONDS else None
+        return "claim" if able else leave if tx.now > turn.retry_at + _HOLDER_SECONDS else None
     return "claim" if able and auto_resume else None
 
 

@@ -100,11 +100,11 @@ class Submit(Struct, frozen=True):
         prompt, if_busy, limit = self.prompt, self.if_busy, worker.limits.queued_inputs
         if tx.orphaned and if_busy != "interrupt":
             take_up(worker, tx, "sight" if if_busy == "reject" else "prompt", worker.unattended())
-            if tx.orphaned and if_busy == "reject" and self.replace_from is None and not self.descendant_waits:
-                if tx.state.awaited_children and self.descendant_waits is None:
-                    return None  # their last reports may have died with the worker
-                if _end_orphaned_turn(worker, tx):
-                    if_busy, limit = "queue", limit + 1
+        if if_busy == "reject" and self.replace_from is None and _gives_way(worker, tx) and not self.descendant_waits:
+            if tx.state.awaited_children and self.descendant_waits is None:
+                return None  # their last reports may have died with the worker
+            _end_orphaned_turn(worker, tx)
+            if_busy, limit = "queue", limit + 1
         agent = self.live.agents.own if self.live.agents else worker.agents.named.get(name)
         if agent and self.live.output and self.live.output is agent._output:  # the agent supplies it after a restart
             given = tuple(option for option in prompt.options.given if option != "output")
@@ -114,15 +114,17 @@ class Submit(Struct, frozen=True):
         return inputs.send(tx, prompt, if_busy, limit, self.replace_from)
 
 
-def _end_orphaned_turn(worker: Worker, tx: Transaction) -> bool:
-    """Make way for a plain `send`, if nothing would take the turn up and no answer is lost with it."""
-    assert tx.state.turn
-    missing = missing_options(worker, tx.state, worker.unattended())
-    if would_lose_answer(tx.state) or (worker.auto_resume and not missing):
+def _gives_way(worker: Worker, tx: Transaction) -> bool:
+    """Whether a plain `send` may end the turn: nothing would take it up, and no answer is lost with it."""
+    if not tx.orphaned or would_lose_answer(tx.state):
         return False
-    lost = f"The turn lost its worker, and with it its {' and '.join(missing)}. Send its prompt again."
+    return not worker.auto_resume or bool(missing_options(worker, tx.state, worker.unattended()))
+
+
+def _end_orphaned_turn(worker: Worker, tx: Transaction) -> None:
+    missing = " and ".join(missing_options(worker, tx.state, worker.unattended()))
+    lost = f"The turn lost its worker, and with it its {missing}. Send its prompt again."
     inputs.take_and_end(tx, TurnError(MissingOption.code, lost) if worker.auto_resume else None)
-    return True
 
 
 class Interrupt(Struct, frozen=True):
@@ -281,7 +283,7 @@ class ActOnDue(Struct, frozen=True):
             take_up(worker, tx, "sight", held or live)
         if not worker.closing:
             for input_id in timers.fire(tx, worker.limits.queued_inputs):
-                worker.held.add(tx.state.id, input_id, replace(live, taken=True))
+                worker.held.take(tx.state.id, input_id, live)
             if tx.orphaned and len(tx.state.queue) > len(tx.before.queue):
                 take_up(worker, tx, "prompt", live)
         tx.add(*read_messages(worker, tx.state, tx.now))

@@ -175,11 +175,8 @@ class Run(Struct, eq=False):
         """When `check_deadlines` next has something to do."""
         if self.ending:
             return math.inf
-        first = self._time_budget[0] if self._time_budget else math.inf
-        for effect in self.effects.values():
-            if effect.deadline < first and effect.outcome is None:
-                first = effect.deadline
-        return first
+        deadlines = [effect.deadline for effect in self.effects.values() if effect.outcome is None]
+        return min([*deadlines, self._time_budget[0] if self._time_budget else math.inf])
 
     async def check_deadlines(self, now: float, patience: float) -> None:
         for effect in self.effects.values():

@@ -126,6 +126,10 @@ class HeldTurns:
         self._sessions.setdefault(session_id, {})[input_id] = live
         self.remember_output(input_id, live.output)
 
+    def take(self, session_id: str, input_id: str, live: LiveValues) -> None:
+        """Hold a turn that this worker is about to own."""
+        self.add(session_id, input_id, replace(live, taken=True))
+
     def remember_output(self, input_id: str, output: AnswerType | None) -> None:
         if output:
             self.outputs[input_id] = output

@@ -38,10 +38,10 @@ def take_up(worker: Worker, tx: Transaction, cause: Cause, live: LiveValues) -> 
     match verdict(tx, cause, able=able, auto_resume=worker.auto_resume, attended=not live.unattended):
         case "claim":
             live = live.for_turn(turn.options)
-            worker.held.add(state.id, turn.input_id, replace(live, agents=None, taken=True))
+            worker.held.take(state.id, turn.input_id, replace(live, agents=None))
             tx.add(_claim(worker, tx, live, by_mail=cause in ("report", "parent")))
             return True
-        case "leave" if turn.interrupting:  # all that is left is its end, which needs no agent
+        case "end":
             take_and_end(tx)
         case "leave":
             tx.add(*[_claim(worker, tx, live)] if tx.orphaned else [], leave_for_others(tx.now))
@@ -69,7 +69,7 @@ def start_next_turn(worker: Worker, state: State, now: float) -> Events:
     if queued.worker == worker.id:
         return [start_queued(queued, worker.id)]
     if can_run(worker, state, live) and "asker" not in queued.options.given:
-        worker.held.add(state.id, queued.input_id, replace(live, taken=True))
+        worker.held.take(state.id, queued.input_id, live)
         return [start_queued(queued, worker.id)]
     if queued.worker == NO_WORKER:
         return [start_queued(queued, worker.id), leave_for_others(now)]
@@ -91,7 +91,7 @@ def read_messages(worker: Worker, state: State, now: float) -> Events:
         return []
     first = state.agent_messages[0]
     live = worker.held.of(state.id).get(first.input_id) or worker.unattended()
-    worker.held.add(state.id, first.input_id, replace(live, taken=True))
+    worker.held.take(state.id, first.input_id, live)
     given = tuple(name for name in first.options.given if name in (*live.given(), "asker"))
     return [agent_messages.turn_for(state, worker.id, given)]
 

@@ -78,7 +78,7 @@ class Runner:
             if snapshots.is_due(state):
                 return [snapshots.take(state)]
             return start_next_turn(self._worker, state, now) if state.queue else read_messages(self._worker, state, now)
-        if turn.paused or turn.worker != self._worker.id:
+        if state.owner != self._worker.id:
             return []
         if (live := self._held_for(turn)) is None:
             return end_turn(turn, "error", _CRASHED)

@@ -182,7 +182,7 @@ class SessionTask:
             if self._next_alarm() <= now():
                 self._phase = "tending"
                 await self._tend()
-            busy = self._runner.is_busy or self._tend_at < math.inf
+            busy = self.runs_turn or self._tend_at < math.inf
             if self._exit in ("stopped", "deleted") and not busy:
                 return self._exit
             if envelope := self.commands.take():
@@ -420,13 +420,13 @@ class SessionTask:
         self._runner.sync(state, self._log.topic)
         if not self._log.unsure:
             self._wake_children()
-            if state or not (self._log.stale or self.id in worker.held.unborn):  # else it may be about to be created
+            may_be_born = not state and (self._log.stale or self.id in worker.held.unborn)
+            if worker.held.of(self.id) and not may_be_born:
                 worker.held.keep_only(self.id, state.inputs_for(worker.id) if state else set())
         if state and (turn := state.turn):
-            if turn.worker == worker.id:
-                if turn.obstacle:
-                    worker.obstacles.add((turn.input_id, turn.obstacle))
-            elif not turn.paused:
+            if turn.obstacle and turn.worker == worker.id:
+                worker.obstacles.add((turn.input_id, turn.obstacle))
+            if state.owner not in (None, worker.id):
                 self._follow_owner(state, turn.number)
         if self._confirming and not self._log.stale:
             self._confirming.unpark_all()

@@ -8,10 +8,10 @@ from typing import Any, Protocol
 from ...core.errors import InvalidOption
 from ...core.records import Review, Wait
 from ..tool import Tool
-from .disk import data_folder
+from .disk import INNER_STORE, data_folder
 from .sandbox import Sandbox as Sandbox
 from .sandbox import SandboxedShell, probe
-from .store_trust import INNER_STORE, check_origin, key_of
+from .store_trust import check_origin, project_key
 
 
 def workspace_tools(
@@ -79,7 +79,7 @@ def default_store(
     With `check`, raises `InvalidOption` for a `.pixir/sessions.db` that may have come with the folder.
     """
     project = Path(os.path.realpath(folder))
-    inside, outside = project / INNER_STORE, data_folder() / "projects" / key_of(project) / "sessions.db"
+    inside, outside = project / INNER_STORE, data_folder() / "projects" / project_key(project) / "sessions.db"
     has_shell = agents is None or any(tool.name == "bash" for tool in _reachable_tools(agents))
     if not os.path.exists(inside):
         return f"sqlite:{outside if has_shell or os.path.exists(outside) else inside}"

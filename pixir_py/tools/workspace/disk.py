@@ -15,6 +15,7 @@ from ..context import ToolContext
 from ..tool import ToolError
 
 MAX_BYTES = 20_000_000
+INNER_STORE = ".pixir/sessions.db"
 _STORE_PARTS = ("", "-workers", "-search", "-pipes", "-reserve")
 _SQLITE_SUFFIXES = ("", "-wal", "-shm", "-journal")
 
@@ -66,7 +67,7 @@ def store_paths(ctx: ToolContext) -> list[str]:
 
     A read would expose other sessions, and closing SQLite's file drops this process's locks on it.
     """
-    stores = filter(None, (ctx.store_path, root_of(ctx) / ".pixir" / "sessions.db"))
+    stores = filter(None, (ctx.store_path, root_of(ctx) / INNER_STORE))
     files = (f"{store}{part}{suffix}" for store in stores for part in _STORE_PARTS for suffix in _SQLITE_SUFFIXES)
     return [os.path.realpath(data_folder()), *files]
 

@@ -7,14 +7,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from ...core.errors import InvalidInput, InvalidOption
-from .disk import data_folder
+from .disk import INNER_STORE, data_folder
 
-INNER_STORE = ".pixir/sessions.db"
 _WRITE_SECONDS = 2
 """A file system that caches writes may stamp a file's two times this far apart."""
 
 
-def key_of(project: Path) -> str:
+def project_key(project: Path) -> str:
     """The project's name in the user's data folder."""
     return f"{project.name[:40]}-{hashlib.sha256(os.fsencode(project)).hexdigest()[:16]}"
 
@@ -51,7 +50,7 @@ def trust_store(folder: str | os.PathLike[str] = ".", *, trusted: bool = True) -
 
 
 def _record_of(project: Path) -> Path:
-    return data_folder() / "trusted" / key_of(project)
+    return data_folder() / "trusted" / project_key(project)
 
 
 def _identity(found: os.stat_result) -> str:
