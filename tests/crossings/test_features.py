@@ -1,4 +1,4 @@
-"""Each kind of tool against each way in which work moves and each kind of rule, also after a crash.
+"""Each kind of tool against each way in which work moves and each kind of rule, also after a `kill -9`.
 
 A new kind of tool is a row of `TOOLS`. All cases are played at once, each by a `Caller` of its own over HTTP.
 Then each of `CHECKS` holds what the model saw against one account of it: `requests`, `spending`, `rerun`, and what
@@ -6,9 +6,11 @@ other callers are told. At last all is erased.
 """
 
 import json
+import pickle
 import re
+import signal
 from collections import Counter, defaultdict
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from itertools import product
 from pathlib import Path
@@ -20,6 +22,7 @@ from attrs import evolve
 from pixir_py import (
     Agent,
     Budget,
+    Flow,
     Hooks,
     HostedCall,
     HostedTool,
@@ -34,12 +37,15 @@ from pixir_py import (
     subagent,
     tool,
     transfer,
+    workflow,
 )
 from pixir_py.providers import Reply
 from pixir_py.server import Caller
 from pixir_py.testing import ScriptedProvider
 from pixir_py.testing.reruns import rerun_on
 from pixir_py.tools import MCPServer, workspace_tools
+from tests.processes.app import die
+from tests.processes.forking import forked
 from tests.processes.test_scenes import soak
 from tests.server.support import listening
 from tests.stores.test_erase import disk
@@ -82,7 +88,14 @@ TOOLS = {
 if no_sandbox:
     del TOOLS["sandbox"]
 
-WAYS = {"turn": None, "fork": None, "handoff": call("transfer"), "child": "child", "background": "job"}
+WAYS = {
+    **dict.fromkeys(["turn", "fork", "timer"]),
+    "handoff": call("transfer"),
+    "child": "child",
+    "background": "job",
+    "step": "asks",
+    "message": "job",  # whose answer has the first agent do the work
+}
 """The first agent's first step, or the tool by which it delegates."""
 
 
@@ -137,16 +150,19 @@ class Outcome:
 
 
 class Model:
-    """In a worker that is to crash, it hangs in place of its final answer."""
+    """In a worker that is to be killed, it hangs in place of its final answer."""
 
-    def __init__(self):
-        self.outcomes, self.hangs, self.hanging = defaultdict(Outcome), False, set()
+    def __init__(self, *, hangs=False):
+        self.outcomes, self.hangs, self.hanging = defaultdict(Outcome), hangs, set()
 
     async def __call__(self, request):
         case, role = request.instructions.split("\n")[0].split()
         kind, way, _ = case.split("-")
-        done = sum(message.role == "assistant" for message in request.messages)
-        if role == "first" and (move := WAYS[way]):
+        woken = next((n for n, x in enumerate(request.messages) if x.source == "agent" and way == "message"), 0)
+        done = sum(message.role == "assistant" for message in request.messages[woken:])
+        if way == "message" and role == "second":
+            step = "Over to you."
+        elif role == "first" and not woken and (move := WAYS[way]):
             step = "Passed on." if done else call(move, task=case) if isinstance(move, str) else move
         elif (done := done - (way == "handoff")) < len(TOOLS[kind]):
             step = TOOLS[kind][done](case, request)
@@ -170,15 +186,19 @@ def agents(model, server):
         provider = ScriptedProvider(model)
         return Agent(name, provider, instructions=instructions, tools=tools, lazy_tools=[pay, server], **settings)
 
+    @workflow(read_only=True)
+    async def asks(flow: Flow, task: str) -> str:
+        return await flow.ask(second, task)
+
     second = agent("second", "second")
-    moves = subagent(second, name="child"), subagent(second, name="job", background=True)
+    moves = subagent(second, name="child"), subagent(second, name="job", background=True), asks
     return [agent(name, "first", *moves, handoff(second, name="transfer"), **x) for name, (x, _) in RULES.items()]
 
 
 def authenticate(request):
     """A case's customer, or its auditor."""
     case, _, role = request.headers["x-user"].partition(" ")
-    rights = {"may_see_requests": True, "may_operate": True} if role else {}
+    rights = {"may_see_requests": True, "may_operate": True} if role else {"may_schedule": True}
     agents = [case.split("-")[-1]]
     return Caller(name=case, metadata={"case": case}, account=case, namespace="customers", agents=agents, **rights)
 
@@ -200,13 +220,24 @@ class Service:
 
 
 @asynccontextmanager
-async def serving(model, server):
-    with suppress(Crash):
-        async with open_runtime(agents(model, server), store="sqlite:../store/chat.db") as runtime:
-            async with listening(runtime, authenticate) as client:
-                yield Service(runtime, client)
-            if model.hangs:
-                raise Crash
+async def serving(model, port):
+    server = MCPServer("test", url=f"http://127.0.0.1:{port}/mcp")
+    async with open_runtime(agents(model, server), store="sqlite:../store/chat.db") as runtime:
+        async with listening(runtime, authenticate) as client:
+            yield Service(runtime, client)
+
+
+def play_until_killed(cases, port):
+    """In a process of its own. It leaves what its model saw in a file."""
+
+    async def play():
+        async with serving(model := Model(hangs=True), port) as service:
+            await begin(service, model, cases)
+            await come_to_rest(service, model)
+            Path("../outcomes.pickle").write_bytes(pickle.dumps(model.outcomes))
+            die()
+
+    trio.run(play)
 
 
 async def begin(service, model, cases):
@@ -214,15 +245,16 @@ async def begin(service, model, cases):
         root = (await service.post(case, ""))["id"]
         root = (await service.post(case, f"/{root}/fork"))["id"] if "fork" in case else root
         model.outcomes[case].root = root
-        await service.post(case, f"/{root}/turns", prompt=f"Please {case}.")
+        path, when = ("timers", {"name": "t", "after": 0}) if "timer" in case else ("turns", {})
+        await service.post(case, f"/{root}/{path}", prompt=f"Please {case}.", **when)
 
 
 async def come_to_rest(service, model):
-    """Answer each question through its root, unless the worker is to crash, until nothing else is left to do."""
+    """Answer each question through its root, unless the worker is to be killed, until nothing else is left to do."""
     infos, store = None, service.runtime._worker.store
     with trio.fail_after(120):
         while True:
-            has_mail = await store.entries(["mail", "retry"])
+            has_mail = await store.entries(["mail", "retry", "timer"])
             before, infos = infos, await conversation.list_sessions(service.runtime, children=True)
             asking = {info.metadata["case"]: info for info in infos if info.waits and not info.spawned_by}
             busy = {info.metadata["case"] for info in infos if info.status not in ("new", "finished", "error")}
@@ -232,10 +264,6 @@ async def come_to_rest(service, model):
                 await service.post(case, f"/{root.id}/waits/{root.waits[0].id}", value=True)
                 Path(case).touch()
             await trio.sleep(0.1)
-
-
-class Crash(Exception):
-    """Leaves the runtime with no grace, and without releasing its turns."""
 
 
 # The checks
@@ -301,15 +329,12 @@ async def test_every_tool_on_every_way_under_every_rule(cases, crashes, tmp_path
     (work := tmp_path / "work").mkdir()
     monkeypatch.chdir(work)
     model, port, faults = Model(), free_port(), []
-    server = MCPServer("test", url=f"http://127.0.0.1:{port}/mcp")
     async with http_server(port):
         if crashes:
-            model.hangs = True
-            async with serving(model, server) as service:
-                await begin(service, model, cases)
-                await come_to_rest(service, model)
-            model.hangs = False
-        async with serving(model, server) as service:
+            async with forked(play_until_killed, cases, port) as process:
+                assert await process.wait(600) == -signal.SIGKILL
+            model.outcomes = pickle.loads(Path("../outcomes.pickle").read_bytes())
+        async with serving(model, port) as service:
             await begin(service, model, [] if crashes else cases)
             await come_to_rest(service, model)
             for case, outcome in model.outcomes.items():
