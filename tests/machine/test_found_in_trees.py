@@ -10,6 +10,7 @@ from pixir_py import (
     Agent,
     Delegate,
     Hooks,
+    NothingToResume,
     ProviderError,
     Session,
     StoreError,
@@ -433,3 +434,21 @@ async def test_a_turn_that_was_handed_to_a_worker_which_had_left_counts_no_takeo
         await trio.sleep(10)
         turn = (await state_of(session)).turn
         assert (turn.number, len(disk.stories["s"].find("turn_claimed")), turn.takeovers) == (2, 1, 0)
+
+
+async def test_resume_of_a_tree_whose_worker_only_seemed_dead_reports_no_success(clock, disk):
+    entries = (slow := Link(disk)).entries
+
+    async def answers_late(kinds, session_id=None):
+        await trio.sleep(3 * ("mail" in kinds))
+        return await entries(kinds, session_id)
+
+    async with leading(link := Link(disk), [Hang("Half")]) as root, leading(slow, auto_resume=False) as other:
+        await conversation.send(root, "go")
+        await trio.sleep(1)
+        link.freeze(2, suspected=True)
+        slow.entries = answers_late
+        assert await status(other) == "orphaned"
+        with pytest.raises(NothingToResume):
+            await conversation.resume(other)
+        assert not disk.stories["s"].find("turn_claimed")
