@@ -122,6 +122,9 @@ class AnAcceptedPromptIsAnswered(Promise):
         # No tool can run between a claim and an end in one write. The results there only close the calls.
         claim = entry.story.find("turn_claimed", upto=entry.seq)[-1]
         closing = [x for x in entry.story.append_of(claim) if x.seq > claim.seq and x in entry.story.append_of(entry)]
+        # Nor does a tool run when the end records a result that came from outside before the claim.
+        resolved = {x.event["call_id"] for x in entry.story.find("result_resolved", upto=claim.seq)}
+        closing += [x for x in entry.story.append_of(entry) if x.event.get("call_id") in resolved]
         for one in self.disk.entries:
             if one is entry:
                 return found
