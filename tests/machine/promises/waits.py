@@ -4,6 +4,7 @@ import math
 
 from pixir_py.stores import with_entries
 
+from ..loop import EPOCH
 from ..story import expiry, wait_id
 from .base import Promise
 
@@ -37,7 +38,9 @@ class WaitingIsFree(Promise):
         for worker in self.world.workers:
             tasks, held = worker.runtime._registry.tasks, worker.runtime._worker.held
             for story in self.stories.values():
-                if story.now.paused and not (story.now.queue or story.now.messages):
+                # A sleep keeps its live values. Quiet comes before its end only if the session crashed too often.
+                sleeps = story.now.paused == "waiting" and (story.now.retry_at or 0) - EPOCH > self.world.loop.now
+                if story.now.paused and not (sleeps or story.now.queue or story.now.messages):
                     busy = story.id in tasks and tasks[story.id].runs_turn
                     self.require(not (busy or held.of(story.id)), "a turn that waits is held", story.id, worker.link.id)
 
