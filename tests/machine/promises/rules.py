@@ -36,8 +36,9 @@ class RulesFollowTheWork(Promise):
     def check(self):
         for asked in self.new(self.world.model.asked) if self.world.model.strict else ():
             story = self.stories[asked.session]
-            wanted = sorted(story.at(story.at(asked.seq).request).bound_by)
-            self.require(sorted(asked.signed) == wanted, "not each binding hook ran once", asked, wanted)
+            # The application may free the session of its earlier agents between a request's record and its sending.
+            wanted = [sorted(view.bound_by) for view in story.views(story.at(asked.seq).request, asked.seq)]
+            self.require(sorted(asked.signed) in wanted, "not each binding hook ran once", asked, wanted)
         read_only = ("look", "delegate", "spawn", "tell", "procedure", "flow.ask", *CHILD_TOOLS)
         read_only += ("transfer",) * self.world.model.strict
         for entry in self.new(self.disk.entries):
