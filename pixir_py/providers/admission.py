@@ -22,7 +22,7 @@ import trio
 from msgspec import Struct, field
 
 from ..core.errors import ProviderError
-from .protocol import OptionalMethods, Reply, ReplyStream
+from .protocol import Reply, ReplyStream, optional_method
 from .transport import DirectTransport
 
 T = TypeVar("T")
@@ -50,7 +50,7 @@ class Ticket:
     """One request's handle on its runtime's `Admission`. It reports waits, so that they do not count as silence."""
 
     def __init__(self, admission: Admission, stream: ReplyStream, tries: list[Reply] | None = None) -> None:
-        self._admission, self._report_waiting = admission, OptionalMethods(stream).request_waiting
+        self._admission, self._stream, self.connections = admission, stream, admission.connections
         self.tries = [] if tries is None else tries
         """What each HTTP try of the request wrote and used. The `finish` of one that failed is `interrupted`."""
         self._has_slot = self._closed = False
@@ -66,11 +66,12 @@ class Ticket:
         current_ticket.reset(self._token)
 
     async def _wait_for(self, wait: Callable[..., Awaitable[T]], *args: object) -> T:
-        self._report_waiting(True)
+        report_waiting = optional_method(self._stream, "request_waiting")
+        report_waiting(True)
         try:
             return await wait(*args)
         finally:
-            self._report_waiting(False)
+            report_waiting(False)
 
     async def take_slot(self) -> None:
         if (slots := self._admission.slots) and not self._has_slot:
@@ -101,8 +102,8 @@ class Ticket:
                 del backoffs[account]
 
     async def admit(self, account: Hashable, host: Host, users_client: httpx.AsyncClient | None) -> httpx.AsyncClient:
-        """Wait until a request may be sent. Returns the user's client, or else lends one until `give_back`."""
-        connections = self._admission.connections
+        """Wait until a request may be sent. Returns the user's client, or else one that `connections` lends."""
+        connections = self.connections
         while True:
             await self.take_slot()
             client = users_client or connections.take_idle(host) or await self._wait_for(connections.take, host)
@@ -113,9 +114,6 @@ class Ticket:
             if not users_client:
                 connections.give_back(host, client)
             await self.sleep(left * (1 + random.random() / 4))
-
-    def give_back(self, host: Host, client: httpx.AsyncClient) -> None:
-        self._admission.connections.give_back(host, client)
 
 
 class _Server(Struct, eq=False):
@@ -156,16 +154,14 @@ class Connections:
         """An idle connection or a new one, as soon as there is room."""
         server = self._servers[host]
         if server.make_client is None:
-            async with self._reading_settings:
-                with _explaining_bad_settings():  # in a thread, since loading certificates takes a tenth of a second
-                    server.make_client = server.make_client or await trio.to_thread.run_sync(
-                        _client_maker, *host, limiter=trio.CapacityLimiter(1)
-                    )
+            async with self._reading_settings:  # in a thread, since loading certificates takes a tenth of a second
+                server.make_client = server.make_client or await trio.to_thread.run_sync(
+                    _client_maker, *host, limiter=trio.CapacityLimiter(1)
+                )
         if server.queue.locked() or not (server.idle or self._has_room(server)):
             async with server.queue:
                 await self._wait_for_room(server)
-        with _explaining_bad_settings():
-            client = server.idle.pop()[1] if server.idle else server.make_client()
+        client = server.idle.pop()[1] if server.idle else server.make_client()
         server.lent += 1
         return client
 
@@ -229,16 +225,6 @@ class _Client(httpx.AsyncClient):
     cookies = _NoCookies()  # type: ignore[override]
 
 
-def _client_maker(scheme: str, host: str) -> Callable[[], httpx.AsyncClient]:
-    """A function that makes a client of one connection to this host, by the environment's settings."""
-    tls = httpx.create_ssl_context() if scheme == "https" else None
-    if urllib.request.getproxies().keys() & {scheme, "all"} and not urllib.request.proxy_bypass(host):
-        # httpx reads the proxy settings only for its own transport. Given no TLS context, it would load one each time.
-        limits = httpx.Limits(max_connections=1, keepalive_expiry=_IDLE_SECONDS)
-        return partial(_Client, verify=tls or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), limits=limits)
-    return lambda: _Client(transport=DirectTransport(tls))
-
-
 @contextmanager
 def _explaining_bad_settings() -> Iterator[None]:
     try:
@@ -250,6 +236,18 @@ def _explaining_bad_settings() -> Iterator[None]:
             "HTTP_PROXY, ALL_PROXY, NO_PROXY and SSL_CERT_FILE; a SOCKS proxy needs httpx[socks].",
             "configuration",
         ) from None
+
+
+@_explaining_bad_settings()
+def _client_maker(scheme: str, host: str) -> Callable[[], httpx.AsyncClient]:
+    """A function that makes a client of one connection to this host, by the environment's settings."""
+    tls = httpx.create_ssl_context() if scheme == "https" else None
+    if urllib.request.getproxies().keys() & {scheme, "all"} and not urllib.request.proxy_bypass(host):
+        # httpx reads the proxy settings only for its own transport. Given no TLS context, it would load one each time.
+        limits = httpx.Limits(max_connections=1, keepalive_expiry=_IDLE_SECONDS)
+        make = partial(_Client, verify=tls or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), limits=limits)
+        return _explaining_bad_settings()(make)
+    return lambda: _Client(transport=DirectTransport(tls))
 
 
 def _descriptors_for_connections() -> int:

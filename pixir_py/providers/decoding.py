@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar
@@ -14,7 +15,7 @@ from ..core.hosted import Citation, HostedCall
 from ..core.messages import Finish, ToolCall, Usage, tokens_in
 from .encoding import Target
 from .failures import Failure
-from .protocol import OptionalMethods, Reply, ReplyStream, Request, reply_too_large, texts_writer
+from .protocol import Reply, ReplyStream, Request, optional_method, reply_too_large, texts_writer
 
 # Room for an event whose every character is an escaped surrogate pair, and for its envelope.
 _BYTES_PER_CHAR, _ENVELOPE = 12, 65_536
@@ -22,7 +23,8 @@ _MALFORMED = (ValueError, TypeError, AttributeError, LookupError, RecursionError
 OVERHEAD = 32
 """Added to the size for each call, block and item, so that endless empty ones reach the limit too."""
 
-_BOM = b"\xef\xbb\xbf"
+_CR, _LF = b"\r\n"
+_DATA_LINE = re.compile(rb"^(?:\xef\xbb\xbf)?data: ?(.*)", re.MULTILINE)  # it may follow a byte order mark
 _MAX_COPIES = 8
 _TIER_FIELDS = {"speed", "service_tier"}
 _decode_first_value = json.JSONDecoder().raw_decode
@@ -31,78 +33,55 @@ RawCall = tuple[object, object, str, dict[str, Any] | None]
 """A call as decoded: the server's id, the name, the arguments, and any signature that must be sent back."""
 
 
-class EventParser:
-    """A parser of server-sent events. It works on bytes, so only CR and LF end a line and characters may be split."""
+class LineParser:
+    """A parser of newline-delimited JSON. It works on bytes, so a character may be split between chunks."""
 
     def __init__(self) -> None:
-        self._line = bytearray()
-        self._data: list[bytes] = []
-        self._data_size = 0
-        self._after_cr = False
+        self._rest = bytearray()
 
     @property
     def buffered(self) -> int:
         """The bytes held for an event that has not ended."""
-        return len(self._line) + self._data_size
+        return len(self._rest)
 
     def feed(self, chunk: bytes) -> list[bytes]:
-        if not chunk:
-            return []
-        if chunk.endswith(b"\n\n") and not (self._line or self._data or self._after_cr) and b"\r" not in chunk:
-            # Most reads hold whole events of one line each, and these need no look at each line.
-            before, *events = (b"\n\n" + chunk[:-2]).split(b"\n\ndata: ")
-            if not before and b"\n" not in b"".join(events):
-                return events
-        skip_lf, self._after_cr = self._after_cr and chunk[0] == 10, chunk[-1] == 13
-        lines = (chunk[1:] if skip_lf else chunk).splitlines()
-        unfinished = b"" if chunk[-1] in (10, 13) else lines.pop()
-        if lines and self._line:
-            lines[0] = bytes(self._line) + lines[0]
-            self._line.clear()
-        self._line += unfinished
+        return [data for line in self._split(chunk, b"\n") if (data := line.strip())]
 
-        events = []
-        for line in lines:
-            if not line:
-                if self._data:
-                    events.append(b"\n".join(self._data))
-                    self._data, self._data_size = [], 0
-            elif (line := line.removeprefix(_BOM)).startswith(b"data:"):
-                self._data.append(line[5:].removeprefix(b" "))
-                self._data_size += len(line)
+    def close(self) -> list[bytes]:
+        """The last event, if the server did not end it."""
+        return self.feed(b"\n\n\n") if self._rest else []
+
+    def _split(self, chunk: bytes, end: bytes) -> list[bytes]:
+        """The events that this chunk ends. Only its own bytes are searched, since one event may take many chunks."""
+        self._rest += chunk
+        if self._rest.find(end, -len(chunk) - 1) < 0:
+            return []
+        *events, rest = bytes(self._rest).split(end)
+        self._rest = bytearray(rest.lstrip(b"\n"))
         return events
 
-    def close(self) -> list[bytes]:
-        """The last event, if the server did not end it with a blank line."""
-        return self.feed(b"\n\n\n") if self._line or self._data else []
 
+class EventParser(LineParser):
+    """A parser of server-sent events, whose lines end with CR, LF or both."""
 
-class LineParser:
-    """A parser of newline-delimited JSON."""
-
-    def __init__(self) -> None:
-        self._line = bytearray()
-
-    @property
-    def buffered(self) -> int:
-        return len(self._line)
+    _after_cr = False
 
     def feed(self, chunk: bytes) -> list[bytes]:
-        *lines, unfinished = chunk.split(b"\n")
-        if lines:
-            lines[0] = bytes(self._line) + lines[0]
-            self._line.clear()
-        self._line += unfinished
-        return [data for line in lines if (data := line.strip())]
-
-    def close(self) -> list[bytes]:
-        return self.feed(b"\n")
+        if chunk and (self._after_cr or _CR in chunk):
+            unread, self._after_cr = chunk.removeprefix(b"\n") if self._after_cr else chunk, chunk[-1] == _CR
+            chunk = unread.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        if not self._rest and chunk.startswith(b"data: ") and chunk.endswith(b"\n\n"):
+            # Most reads hold whole events of one line each, and these need no look at each line.
+            events = chunk[6:-2].split(b"\n\ndata: ")
+            if _LF not in b"".join(events):
+                return events
+        return [b"\n".join(lines) for event in self._split(chunk, b"\n\n") if (lines := _DATA_LINE.findall(event))]
 
 
 class Decoder(ABC):
     """An incremental parser from a response's bytes to a `Reply`. It does no I/O."""
 
-    parser: ClassVar[type[EventParser | LineParser]] = EventParser
+    parser: ClassVar[type[LineParser]] = EventParser
 
     def __init__(self, request: Request, target: Target, stream: ReplyStream) -> None:
         self._request, self._target, self.stream = request, target, stream
@@ -124,8 +103,7 @@ class Decoder(ABC):
         """Whether the reported usage covers the output so far."""
         self.ended = False
         """The server has said that nothing follows."""
-        self._max_chars, self._show_arguments = request.max_reply_chars, OptionalMethods(stream).tool_call_delta
-        self._show_texts = texts_writer(stream)
+        self._max_chars, self._show_texts = request.max_reply_chars, texts_writer(stream)
         self._parser = self.parser()
         self._opening: bytearray | None = bytearray()  # the body, until it proves to be an event stream
         self.begin()
@@ -223,13 +201,12 @@ class Decoder(ABC):
     def add_arguments(self, index: int, tool: object, piece: object) -> str:
         """Take a piece of the arguments of the call at this place in the reply."""
         self._arguments.append(text := self.count_text(piece))
-        self._show_arguments(index, str(tool or ""), text)
+        optional_method(self.stream, "tool_call_delta")(index, str(tool or ""), text)
         self.stream.progress()
         return text
 
     def add_hosted_call(self, name: object, arguments: object) -> None:
-        text = arguments if isinstance(arguments, str) else jsonio.dumps(arguments).decode()
-        self._hosted_calls.append(HostedCall(str(name), text))
+        self._hosted_calls.append(HostedCall(str(name), as_text(arguments)))
 
     def add_sources(self, citations: Iterable[dict[str, Any]]) -> None:
         """Take the citations that name a page. Each page is listed once."""
@@ -322,6 +299,11 @@ def cost(usage: Any) -> float | None:
         if isinstance(usage, dict) and isinstance(amount := usage.get(name), int | float) and 0 <= amount < 2**53:
             return float(amount / scale)
     return None
+
+
+def as_text(arguments: object) -> str:
+    """A call's arguments, which some servers send as text and others as an object."""
+    return arguments if isinstance(arguments, str) else jsonio.dumps(arguments).decode()
 
 
 def is_json(text: str) -> bool:

@@ -22,7 +22,7 @@ from .encoding import Target, has_users_cap, is_encoded
 from .endpoint import Endpoint, Key
 from .failures import Failure, from_response
 from .presets import PRESETS, QUIRK_OF_SERVER, Quirk, Service
-from .protocol import OptionalMethods, Reply, ReplyStream, Request
+from .protocol import Reply, ReplyStream, Request, optional_method
 from .workarounds import Lessons, Workarounds
 
 logger = logging.getLogger("pixir_py")
@@ -133,7 +133,7 @@ class HTTPProvider:
             client = await ticket.admit(self._account, self._host, self._client)
             try:
                 key = await self._endpoint.key()  # only now, since a key may expire during a long wait
-                reply = await self._try(client, self._headers_for(key, workarounds.target.quirks), body, decoder)
+                reply = await self._try(client, self._build(key, workarounds.target.quirks, body), decoder)
             except Failure as caught:
                 failure = caught
                 if failure.bad_call:  # the model wrote it, so pass it on for the runtime to reject and explain
@@ -141,7 +141,7 @@ class HTTPProvider:
             finally:
                 ticket.tries.append(reply or decoder.unfinished_reply())
                 if client is not self._client:
-                    ticket.give_back(self._host, client)
+                    ticket.connections.give_back(self._host, client)
             if reply:
                 if workarounds.tried:
                     workarounds.remember()
@@ -156,28 +156,34 @@ class HTTPProvider:
                 backoff = min(0.5 * 2 ** min(retries, 4), 8) * random.uniform(0.75, 1)
                 delay, retries = backoff if failure.wait is None else failure.wait, retries + 1
             logger.info("Trying again in %.1f seconds: %s", delay, error)
-            OptionalMethods(stream).request_retrying(error.message, delay)
+            optional_method(stream, "request_retrying")(error.message, delay)
             stream.reset()
             holds_for_all = failure.code == "rate_limit" or failure.wait is not None
             await (ticket.back_off(self._account, delay) if holds_for_all else ticket.sleep(delay))
 
-    def _headers_for(self, key: str, quirks: frozenset[Quirk]) -> httpx.Headers:
-        if self._last_headers is None or self._last_headers[:2] != (key, quirks):
-            self._last_headers = key, quirks, httpx.Headers(self._with_api_headers(self._endpoint.headers(key), quirks))
-        return self._last_headers[2]
+    def _build(self, key: str, quirks: frozenset[Quirk], body: bytes) -> httpx.Request:
+        if self._client:  # it adds its own headers and cookies, where the pool's clients serve every key and add none
+            own = self._with_api_headers(self._endpoint.headers(key), quirks)
+            return self._client.build_request("POST", self._url, headers=own, content=body, extensions=self._extensions)
+        if (last := self._last_headers) is None or last[:2] != (key, quirks):
+            fields = {"host": self._host[1]} | self._with_api_headers(self._endpoint.headers(key), quirks)
+            last = self._last_headers = key, quirks, httpx.Headers(fields)
+        # Given a stream, httpx takes the headers as they are. Given content, it would rebuild them.
+        stream = httpx.ByteStream(body)
+        request = httpx.Request("POST", self._url, headers=last[2], stream=stream, extensions=self._extensions)
+        request.headers["content-length"] = str(len(body))
+        return request
 
-    async def _try(self, client: httpx.AsyncClient, headers: httpx.Headers, body: bytes, decoder: Decoder) -> Reply:
+    async def _try(self, client: httpx.AsyncClient, request: httpx.Request, decoder: Decoder) -> Reply:
         """Send the request once, and return the reply or raise `Failure`."""
-        # A user's client adds its own headers and cookies. The pool's clients serve every key, and must add none.
-        build = client.build_request if client is self._client else httpx.Request
-        request = build("POST", self._url, headers=headers, content=body, extensions=self._extensions)
         end = (began := trio.current_time()) + self._total_timeout
         try:
             with trio.move_on_at(min(end, began + self._idle_timeout)) as scope:
                 response = await client.send(request, stream=True)
                 async with _Body(response) as chunks:
                     if response.status_code != 200:
-                        raise from_response(response.status_code, response.headers, await _error_body(chunks))
+                        body = await _read_briefly(chunks, _ERROR_SECONDS, _ERROR_BYTES)
+                        raise from_response(response.status_code, response.headers, body)
                     if quirk := QUIRK_OF_SERVER.get(response.headers.get("server", "")):
                         self._lessons.add_quirks(frozenset([quirk]))
                     await self._read(chunks, decoder, scope, end)
@@ -235,10 +241,7 @@ class _Body:
                 await self._decoded.aclose()
             if not self._response.is_closed:
                 # `aclose` ends only the outermost generator, but a cancelled read passes through them all.
-                with trio.move_on_after(0), suppress(httpx.HTTPError):
-                    stop = self._response.num_bytes_downloaded + _MAX_DRAINED_BYTES
-                    while await anext(self._raw, b"") and self._response.num_bytes_downloaded < stop:
-                        pass
+                await _read_briefly(self._raw, 0, _MAX_DRAINED_BYTES)
             await self._raw.aclose()
         finally:
             await self._response.aclose()
@@ -246,12 +249,13 @@ class _Body:
             self._response.stream = httpx.ByteStream(b"")
 
 
-async def _error_body(chunks: AsyncGenerator[bytes]) -> bytes:
-    body = b""
-    with trio.move_on_after(_ERROR_SECONDS), suppress(httpx.HTTPError):  # the status stands, even if the body is cut
-        while len(body) < _ERROR_BYTES and (chunk := await anext(chunks, b"")):
+async def _read_briefly(chunks: AsyncGenerator[bytes], seconds: float, limit: int) -> bytes:
+    """As much of a body as arrives in that time, up to the limit. One that is cut is no error."""
+    body = bytearray()
+    with trio.move_on_after(seconds), suppress(httpx.HTTPError):
+        while len(body) < limit and (chunk := await anext(chunks, None)) is not None:
             body += chunk
-    return body[:_ERROR_BYTES]
+    return bytes(body[:limit])
 
 
 def _reason_for(error: BaseException) -> str:

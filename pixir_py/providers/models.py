@@ -17,7 +17,7 @@ from .ollama import Ollama
 from .openai_chat import OpenAIChat
 from .openai_responses import OpenAIResponses
 from .presets import OPTIONS, PRESETS, Service
-from .protocol import OptionalMethods, Provider, Reply, ReplyStream, Request
+from .protocol import Provider, Reply, ReplyStream, Request, optional_method
 
 logger = logging.getLogger("pixir_py")
 
@@ -71,7 +71,7 @@ class Fallback:
                     break
                 if len(failures) < len(self._models):
                     logger.warning("Falling back: %s", error)
-                    OptionalMethods(stream).request_retrying(error.message, 0.0)
+                    optional_method(stream, "request_retrying")(error.message, 0.0)
                 stream.reset()
         last = failures[-1]
         delays = [error.retry_after for error in failures if error.retry_after is not None]

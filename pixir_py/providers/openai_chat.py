@@ -13,7 +13,7 @@ from .._util import jsonio
 from ..core.files import File, Image
 from ..core.messages import Finish, Message, ToolCall, Usage
 from . import encoding
-from .decoding import OVERHEAD, Decoder, RawCall, cost, is_json, tokens
+from .decoding import OVERHEAD, Decoder, RawCall, as_text, cost, is_json, tokens
 from .encoding import Target, encode_history
 from .failures import Failure, from_body
 from .http_provider import Api, HTTPProvider
@@ -250,20 +250,6 @@ class ChatDecoder(Decoder):
         return {name: value for name, value in message.items() if not streamed.get(name, self._reasoning)}
 
     def _on_delta(self, delta: dict[str, Any]) -> None:
-        content = delta.get("content")
-        if len(delta) > (content is not None):
-            self._on_extras(delta)
-        if isinstance(content, list):
-            for part in content:
-                if part.get("type") == "thinking":
-                    for text in filter(None, (thought.get("text") for thought in part["thinking"])):
-                        self.add_reasoning(text)
-                elif text := part.get("text"):
-                    self.add_text(text)
-        elif content:
-            self.add_text(content)
-
-    def _on_extras(self, delta: dict[str, Any]) -> None:
         if delta.get("reasoning_content") is not None:
             self._wants_reasoning_back = True
         if thought := delta.get("reasoning_content") or delta.get("reasoning"):
@@ -275,6 +261,16 @@ class ChatDecoder(Decoder):
             self.add_text(delta["refusal"])
         for piece in delta.get("tool_calls") or ():
             self._on_call(piece)
+        if content := delta.get("content"):
+            for part in content if isinstance(content, list) else [{"text": content}]:
+                self._on_part(part)
+
+    def _on_part(self, part: dict[str, Any]) -> None:
+        if part.get("type") == "thinking":
+            for text in filter(None, (thought.get("text") for thought in part["thinking"])):
+                self.add_reasoning(text)
+        elif text := part.get("text"):
+            self.add_text(text)
 
     def _on_detail(self, piece: dict[str, Any]) -> None:
         """Join OpenRouter's `reasoning_details`. One detail's pieces share a type and an index."""
@@ -311,8 +307,7 @@ class ChatDecoder(Decoder):
         if name and not call.name:
             call.name = self.count_text(name)
         if arguments := function.get("arguments"):
-            text = arguments if isinstance(arguments, str) else jsonio.dumps(arguments).decode()
-            self.add_arguments(call.place, call.name, call.add(text))
+            self.add_arguments(call.place, call.name, call.add(as_text(arguments)))
         if extra := piece.get("extra_content"):
             call.extra = extra
             self.count_text(str(extra))

@@ -1,7 +1,7 @@
 """What a provider must do: one method, from a request to a reply."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Literal, Protocol, runtime_checkable
 
 from attrs import asdict, field, frozen
 
@@ -85,16 +85,11 @@ class ReplyStream(Protocol):
         """Drop what was streamed: the request is about to be tried again."""
 
 
-class OptionalMethods:
-    """The methods that a `ReplyStream` may have besides its four. One that it lacks does nothing."""
-
-    def __init__(self, stream: ReplyStream) -> None:
-        self.tool_call_delta: Callable[[int, str, str], None] = getattr(stream, "tool_call_delta", _ignore)
-        """A call's place in the reply, its tool's name, and more of its arguments."""
-        self.request_retrying: Callable[[str, float], None] = getattr(stream, "request_retrying", _ignore)
-        """Why the request failed, and the seconds until it is made again."""
-        self.request_waiting: Callable[[bool], None] = getattr(stream, "request_waiting", _ignore)
-        """The request begins (`True`) or ends (`False`) a wait for a slot, a connection or a retry."""
+def optional_method(
+    stream: ReplyStream, name: Literal["tool_call_delta", "request_retrying", "request_waiting"]
+) -> Callable[..., None]:
+    """A method that a stream may have besides its four, as docs/providers.md lists. One that it lacks does nothing."""
+    return getattr(stream, name, lambda *arguments: None)
 
 
 def texts_writer(stream: ReplyStream) -> Callable[[list[str]], object]:
@@ -102,9 +97,6 @@ def texts_writer(stream: ReplyStream) -> Callable[[list[str]], object]:
     if hasattr(type(stream), "_texts"):  # asked of the class, since a wrapper's `text` must not be passed by
         return stream._texts  # type: ignore[attr-defined, no-any-return]
     return lambda deltas: list(map(stream.text, deltas))
-
-
-def _ignore(*arguments: object) -> None: ...
 
 
 class NullStream:

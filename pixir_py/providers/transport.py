@@ -7,7 +7,7 @@ scope, which costs half of a turn's CPU. This one hands over all that a read bro
 import contextlib
 import socket
 import ssl
-from typing import Self
+from typing import Self, cast
 
 import httptools
 import httpx
@@ -28,10 +28,11 @@ class DirectTransport(httpx.AsyncBaseTransport):
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         try:
-            if not (self._connection and self._connection.socket.is_silent()):  # a server may close an idle one
+            connection = self._connection
+            if not (connection and connection.socket.is_silent()):  # a server may close an idle one
                 await self.aclose()
-                self._connection = await self._connect(request.url, request.extensions["timeout"]["connect"])
-            return await self._connection.exchange(request)
+                connection = await self._connect(request.url, request.extensions["timeout"]["connect"])
+            return await connection.exchange(request)
         except BaseException:
             await self.aclose()
             raise
@@ -39,40 +40,37 @@ class DirectTransport(httpx.AsyncBaseTransport):
     async def _connect(self, url: httpx.URL, seconds: float) -> "_Connection":
         host, port = url.raw_host.decode(), url.port or (443 if self._tls else 80)
         try:
-            with trio.fail_after(seconds), contextlib.ExitStack() as on_failure:
-                plain = _SocketStream(await trio.open_tcp_stream(host, port))
-                if not self._tls:
-                    return _Connection(plain, plain)
-                on_failure.callback(plain.close)
-                secure = trio.SSLStream(plain, self._tls, server_hostname=host, https_compatible=True)
-                await secure.do_handshake()
-                on_failure.pop_all()
-                return _Connection(plain, secure)
-        except trio.TooSlowError:
-            raise httpx.ConnectTimeout(f"no connection was made in {seconds:g} seconds") from None
+            with trio.move_on_after(seconds):
+                self._connection = new = _Connection(_SocketStream(await trio.open_tcp_stream(host, port)))
+                if self._tls:
+                    new.stream = trio.SSLStream(new.socket, self._tls, server_hostname=host, https_compatible=True)
+                    await new.stream.do_handshake()
+                return new
         except _BROKEN as error:
             raise httpx.ConnectError(str(error)) from error
+        raise httpx.ConnectTimeout(f"no connection was made in {seconds:g} seconds")
 
     async def aclose(self) -> None:
         if self._connection:
-            self._connection.socket.close()
+            await self._connection.socket.aclose()
 
 
 class _Connection(httpx.AsyncByteStream):
     """An open connection. It is also the body of its current response."""
 
-    def __init__(self, socket: "_SocketStream", stream: trio.abc.Stream) -> None:
-        self.socket, self._stream, self._parser = socket, stream, _Parser()
+    def __init__(self, socket: "_SocketStream") -> None:
+        self.socket, self._parser = socket, _Parser()
+        self.stream: trio.abc.Stream = socket
 
     async def exchange(self, request: httpx.Request) -> httpx.Response:
         """Send the request, and read the response's head. The caller has checked that no header has a line break."""
-        parser, body = self._parser, request.content
+        parser, body = self._parser, b"".join(cast(httpx.ByteStream, request.stream))
         parser.begin()
         fields = b"\r\n".join(map(b": ".join, request.headers.raw))
         head = b"%b %b HTTP/1.1\r\n%b\r\n\r\n" % (request.method.encode(), request.url.raw_path, fields)
         with contextlib.suppress(*_BROKEN):  # the server may have sent an early refusal, which is read below
             for part in (head, body) if len(body) > _MAX_JOINED_BYTES else (head + body,):
-                await self._stream.send_all(part)
+                await self.stream.send_all(part)
         while not parser.status:
             await self._receive()
         return httpx.Response(parser.status, headers=parser.headers, stream=self)
@@ -81,7 +79,7 @@ class _Connection(httpx.AsyncByteStream):
         if self._parser.error:
             raise httpx.RemoteProtocolError(self._parser.error)
         try:
-            self._parser.feed(await self._stream.receive_some())
+            self._parser.feed(await self.stream.receive_some())
         except _BROKEN as error:
             raise httpx.ReadError(str(error)) from error
 
@@ -101,7 +99,7 @@ class _Connection(httpx.AsyncByteStream):
     async def aclose(self) -> None:
         """End the response. The connection stays open only if the whole response has arrived."""
         if self._parser.error or not self._parser.keep_alive:
-            self.socket.close()
+            await self.socket.aclose()
 
 
 class _Parser:
@@ -196,10 +194,7 @@ class _SocketStream(trio.abc.Stream):
             return isinstance(error, BlockingIOError)
         return False
 
-    def close(self) -> None:
+    async def aclose(self) -> None:
         if self._socket.fileno() >= 0:
             notify_closing(self._socket)
             self._socket.close()
-
-    async def aclose(self) -> None:
-        self.close()
