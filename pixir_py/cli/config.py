@@ -5,39 +5,28 @@ import os
 import shlex
 import sys
 from argparse import Namespace
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
-from attrs import frozen
+from attrs import define, frozen
 
-from .. import (
-    Agent,
-    Hooks,
-    InvalidInput,
-    Refuse,
-    Review,
-    Runtime,
-    Session,
-    SessionInfo,
-    ToolContext,
-    agents,
-    conversation,
-)
+from .. import Agent, Hooks, InvalidInput, Refuse, Runtime, Session, SessionInfo, ToolContext, agents, conversation
 from ..providers import Request
-from ..tools import MCPServer, Sandbox, Toolset, load_mcp_servers, web_search
+from ..tools import MCPServer, Sandbox, Toolset, web_search
 from . import mcp, settings
-from .sessions import BUILT_IN, find_session, open_existing, project_for, root_of
-from .settings import NOTES, Mode, Project, Settings
-from .terminal import note
+from .sessions import BUILT_IN, find_session, info_of, open_existing, project_for, root_of
+from .settings import NOTES, Grants, Mode, Project, Settings
+from .terminal import Say, note
 
 _MODEL_KEY = "model"
 """The key in a session's metadata under which a built-in agent's session remembers its model."""
 _SHELL_KEY = "shell"
 """The key under which it remembers the flags that bind its shell, for a turn that another command goes on with."""
+_SETTINGS_FLAGS = ("allow", "env", "web_search", "context_window", "max_iterations")
 _BUILT_IN_ONLY = ("allow", "deny", "env", "wrapper", "sandbox", "mcp", "web_search")
 """The flags that do nothing for the agents of `--agents`."""
 
@@ -64,14 +53,17 @@ def load_agents(spec: str | None) -> list[Agent]:
     return named
 
 
-@frozen
+@define
 class Config:
     """How turns run in one project: the flags, on top of the settings. Make one with `configure`."""
 
     project: Project
     store: str
+    known: SessionInfo | None
+    """The session to go on with, unless it is a new one."""
     settings: Settings
     """With the flags on top."""
+    grants: Grants
     mode: Mode
     chosen_model: str | None
     """From `--model`, which wins over the model that a session remembers."""
@@ -103,24 +95,22 @@ class Config:
             f'or put model = "…" in {settings.user_file()}.'
         )
 
-    def turn_options(self, session: SessionInfo) -> dict[str, Any]:
-        limit = self.settings.max_iterations
-        return {"model": self.model_for(session), "permission_mode": self.mode, "max_iterations": limit}
+    async def turn_options(self, session: Session) -> dict[str, Any]:
+        model = self.model_for(await info_of(session))
+        return {"model": model, "permission_mode": self.mode, "max_iterations": self.settings.max_iterations}
 
-    def agents(
-        self, session: SessionInfo | None = None, *, toolsets: Sequence[Toolset] | None = None, **more: Any
-    ) -> list[Agent]:
-        """The agents that can run `session`, with a new session's default first.
+    def agents(self, *, toolsets: Sequence[Toolset] | None = None, **more: Any) -> list[Agent]:
+        """The agents that can run the session, with a new session's default first.
 
         `toolsets` replaces `servers`, and `more` holds further settings of the built-in agents.
         """
-        found = self.own_agents or self._built_in(session, self.servers if toolsets is None else toolsets, more)
+        found = self.own_agents or self._built_in(self.servers if toolsets is None else toolsets, more)
         if self.first_agent and self.first_agent not in (names := [agent.name for agent in found]):
             raise InvalidInput(f"There is no agent {self.first_agent!r}. The agents are: {', '.join(names)}.")
         return sorted(found, key=lambda agent: agent.name != self.first_agent)
 
-    def _built_in(self, session: SessionInfo | None, toolsets: Sequence[Toolset], more: dict[str, Any]) -> list[Agent]:
-        model, given = str(self.model_for(session)), self.settings
+    def _built_in(self, toolsets: Sequence[Toolset], more: dict[str, Any]) -> list[Agent]:
+        session, model, given = self.known, str(self.model_for(self.known)), self.settings
         limits = {"context_window": given.context_window, "max_iterations": given.max_iterations}
         eager, lazy = mcp.eager_and_lazy(toolsets)
         common = {"toolsets": eager, "lazy_tools": lazy, "skills": _skill_folders(self.project), **more}
@@ -144,7 +134,7 @@ class Config:
             found.append(main(name=session.agent))
         return found
 
-    async def start(self, runtime: Runtime, id: str | None = None, say: Callable[[str], object] = note) -> Session:
+    async def start(self, runtime: Runtime, id: str | None, say: Say = note) -> Session:
         """Create a session in the project's root, or `adopt` the one that has this id."""
         model = None if self.own_agents else self.chosen_model or self.settings.model
         session = await conversation.start(
@@ -160,9 +150,9 @@ class Config:
         await self.adopt(session, say)
         return session
 
-    async def adopt(self, session: Session, say: Callable[[str], object] = note) -> None:
+    async def adopt(self, session: Session, say: Say = note) -> None:
         """Get a session ready to go on here. It remembers some flags, and `say` is told if its folder is another."""
-        info = await conversation.get(session.runtime, session.id)
+        info = await info_of(session)
         await self.remember(session, self.chosen_model)
         if Path(info.workspace) in (self.project.root, self.project.folder):
             return
@@ -174,7 +164,7 @@ class Config:
 
     async def remember(self, session: Session, model: str | None) -> None:
         """Store the model, if any, and the shell's flags. An application's session keeps the metadata that it has."""
-        info = await conversation.get(session.runtime, session.id)
+        info = await info_of(session)
         if self.own_agents or info.agent not in BUILT_IN:
             return
         metadata = {key: value for key, value in info.metadata.items() if key != _SHELL_KEY}
@@ -184,15 +174,14 @@ class Config:
             await conversation.update(session, metadata=metadata)
 
 
-def configure(args: Namespace, project: Project, session: SessionInfo | None, *, mode: Mode | None = None) -> Config:
+def configure(
+    args: Namespace, project: Project, session: SessionInfo | None, *, mode: Mode | None = None, say: Say = note
+) -> Config:
     """Read the settings, and put the flags that `args` has on top. `mode` wins over the settings', but not the flag.
 
     If `session` has a turn to go on with, the flags that bound that turn's shell go on binding it.
     """
-
-    def flag(name: str) -> Any:
-        return getattr(args, name, None)
-
+    flag: Any = vars(args).get  # No command has all the flags.
     own_agents = load_agents(flag("agents"))
     if "given_store" in args and not args.given_store and not runs_code_of(project, args):
         project.store(check=True)
@@ -205,7 +194,7 @@ def configure(args: Namespace, project: Project, session: SessionInfo | None, *,
         stored = loaded.settings
         if loaded.untrusted:
             keys = ", ".join(loaded.untrusted)
-            note(f"warning: {project.settings_file} is not trusted. Ignored: {keys}. See `pixir-py trust`.")
+            say(f"warning: {project.settings_file} is not trusted. Ignored: {keys}. See `pixir-py trust`.")
     mode = flag("permission_mode") or mode or stored.permission_mode or "ask"
     if mode == "read_only" and flag("allow"):
         note("warning: --allow does nothing in read_only mode, which has no shell. Use --permission-mode ask.")
@@ -216,27 +205,19 @@ def configure(args: Namespace, project: Project, session: SessionInfo | None, *,
         earlier = shell_flags_of(session, always=args.run == "turns.retry")
         denied = list(dict.fromkeys([*earlier.get("deny", ()), *shell_flags.get("deny", ())]))
         shell_flags = earlier | shell_flags | ({"deny": denied} if denied else {})
-    flags = Settings(
-        model=os.environ.get("PIXIR_MODEL"),
-        allow=tuple(flag("allow") or ()),
-        env=tuple(flag("env") or ()),
-        web_search=flag("web_search"),
-        context_window=flag("context_window"),
-        max_iterations=flag("max_iterations"),
-        **shell_flags,
-    )
-    servers = {server.name: server for server in settings.servers_of(stored, project)}
-    if flag("mcp") and not own_agents:
-        servers |= {server.name: server for server in load_mcp_servers(args.mcp)}
+    other_flags = {name: flag(name) for name in _SETTINGS_FLAGS if name in args}
+    merged = stored.under(Settings(model=os.environ.get("PIXIR_MODEL"), **other_flags, **shell_flags))
     return Config(
         project=project,
         store=store_for(project, args),
-        settings=stored.under(flags),
+        known=session,
+        settings=merged,
+        grants=Grants(merged),
         mode=mode,
         chosen_model=flag("model"),
         own_agents=own_agents,
         first_agent=flag("agent"),
-        servers=mcp.signed_in(servers.values()),
+        servers=[] if own_agents else mcp.signed_in(settings.servers_of(stored, project, flag("mcp"))),
         shell_flags=shell_flags,
     )
 
@@ -292,11 +273,6 @@ async def agents_of(args: Namespace, session_id: str) -> list[Agent]:
         root = await root_of(runtime, (await find_session(runtime, session_id)).id)
         if not args.agents and root.agent not in BUILT_IN:
             raise InvalidInput(f"This needs the session's agent, {root.agent!r}. Name it with --agents MODULE:NAME.")
-        config = configure(args, project_for(root, args), root, mode="ask")
+        config = configure(args, project_for(root, args, Project.find(), args.store), root, mode="ask")
         await config.adopt(await conversation.start(runtime, id=root.id))
-    return config.agents(root)
-
-
-async def defer(review: Review) -> Literal["defer"]:
-    """An asker that leaves each review to a later command. With none, the permission mode `ask` would deny the call."""
-    return "defer"
+    return config.agents()

@@ -10,7 +10,7 @@ from attrs import asdict
 
 from .. import Event, Message, Session, SessionInfo, Transcript, conversation, events
 from ..providers import Request
-from .sessions import find_session, if_moved, info_of, is_missing, next_steps, open_existing, open_session
+from .sessions import if_moved, info_of, is_missing, next_steps, open_existing, open_session
 from .terminal import (
     clock,
     cut_short,
@@ -19,6 +19,7 @@ from .terminal import (
     note,
     one_line,
     print_json,
+    print_lines,
     print_table,
     safe,
     show_arguments,
@@ -74,43 +75,45 @@ def _branch(depth: int) -> str:
 async def show(args: Namespace) -> None:
     async with open_session(args) as session:
         messages, summary = await conversation.history(session), await conversation.summary(session)
-        info, facts = await info_of(session), await _facts_about(session)
-    if args.json:
-        for message in messages:
-            print_json(asdict(message, filter=lambda field, _: field.name not in ("opaque", "origin")))
-        return
+        if args.json:
+            for message in messages:
+                print_json(asdict(message, filter=lambda field, _: field.name not in ("opaque", "origin")))
+            return
+        info, last_turn = await info_of(session), await conversation.transcript(session, turns=1)
+        replies = [x for x in last_turn.entries if isinstance(x, Transcript.Reply)]
+        facts = [
+            *filter(None, (cut_short(reply.finish) for reply in replies[-1:])),
+            *([one_line(f"State: {show_arguments(last_turn.state)}", 200)] if last_turn.state else []),
+            *(f"Not read yet ({x.source}): {x.prompt[:200]}" for x in await conversation.pending_inputs(session)),
+            *(f"Child: {x.id} · agent {x.agent} · {x.status}" for x in await conversation.children(session)),
+            *await _what_is_to_come(session),
+        ]
     parent = f" · child of {info.spawned_by}" if info.spawned_by else ""
-    print(one_line(f"{info.id} · agent {info.agent} · {info.status} · updated {clock(info.updated)}{parent}"))
+    print_lines(f"{info.id} · agent {info.agent} · {info.status} · updated {clock(info.updated)}{parent}")
     if summary:
-        print("\nsummary:", *safe(summary).splitlines(), sep="\n  ")
+        _print_section("summary", summary)
     for message in messages:
         _print_message(message)
     if facts:
-        print("", *map(one_line, facts), sep="\n")
+        print_lines("", *facts)
 
 
-def _print_message(message: Message) -> None:
-    print(f"\n{message.role if message.source == 'user' else message.source}{' (error)' if message.is_error else ''}:")
-    calls = [f"→ {one_line(call.name)} {one_line(call.arguments)}" for call in message.tool_calls]
-    attached = [
-        one_line(f"[{name}]") for name in (*(x.media_type for x in message.images), *(x.name for x in message.files))
-    ]
-    for line in [*safe(message.text).splitlines(), *attached, *hosted_lines(message), *calls]:
+async def _what_is_to_come(session: Session) -> list[str]:
+    timers = [f"Timer: {x.name} at {clock(x.due)}: {x.prompt}" for x in await conversation.timers(session)]
+    return timers + await next_steps(session)
+
+
+def _print_section(heading: str, text: str, *more: str) -> None:
+    print(f"\n{heading}:")
+    for line in *safe(text).splitlines(), *map(one_line, more):
         print(f"  {line}".rstrip())  # Indented, so that no text can pass for a heading.
 
 
-async def _facts_about(session: Session) -> list[str]:
-    """A line for each thing that a session has besides its messages."""
-    info, last_turn = await info_of(session), await conversation.transcript(session, turns=1)
-    state, replies = last_turn.state, [x for x in last_turn.entries if isinstance(x, Transcript.Reply)]
-    return [
-        *filter(None, (cut_short(reply.finish) for reply in replies[-1:])),
-        *([one_line(f"State: {show_arguments(state)}", 200)] if state else []),
-        *(f"Not read yet ({x.source}): {x.prompt[:200]}" for x in await conversation.pending_inputs(session)),
-        *(f"Child: {x.id} · agent {x.agent} · {x.status}" for x in await conversation.children(session)),
-        *(f"Timer: {x.name} at {clock(x.due)}: {x.prompt}" for x in info.timers),
-        *await next_steps(session),
-    ]
+def _print_message(message: Message) -> None:
+    heading = (message.role if message.source == "user" else message.source) + " (error)" * message.is_error
+    attached = [*(f"[{image.media_type}]" for image in message.images), *(f"[{file.name}]" for file in message.files)]
+    calls = [f"→ {call.name} {call.arguments}" for call in message.tool_calls]
+    _print_section(heading, message.text, *attached, *hosted_lines(message), *calls)
 
 
 async def requests(args: Namespace) -> None:
@@ -122,33 +125,28 @@ async def requests(args: Namespace) -> None:
         if args.json:
             print_json(request.to_json())
         else:
-            print(f"{'' if number == 1 else chr(10)}Request {number} of {len(found)}")
+            print("\n" * (number > 1) + f"Request {number} of {len(found)}")
             _print_request(request, earlier)
 
 
 def _print_request(request: Request, earlier: Request) -> None:
     """What is the same as in the request before it is only named."""
-
-    def parts(one: Request) -> dict[str, list[str]]:
-        tools = [f"{x.name}: {x.description}\n  {show_arguments(x.parameters)}" for x in one.tools]
-        hosted = [show_arguments(x.spec) for x in one.hosted_tools]
-        options = [show_arguments(dict(one.options))] if one.options else []
-        return {
-            "instructions": [one.instructions] if one.instructions else [],
-            "tools": tools + hosted,
-            "options": options,
-        }
-
-    for (name, texts), before in zip(parts(request).items(), parts(earlier).values(), strict=True):
-        if texts:
-            print(
-                f"\n{name}:", *(["(as above)"] if texts == before else safe("\n".join(texts)).splitlines()), sep="\n  "
-            )
+    before = _parts_of(earlier)
+    for name, text in _parts_of(request).items():
+        if text:
+            _print_section(name, "(as above)" if text == before[name] else text)
     same = len(earlier.messages) if request.messages[: len(earlier.messages)] == list(earlier.messages) else 0
     if same:
         print(f"\n(the messages above: {same})")
     for message in request.messages[same:]:
         _print_message(message)
+
+
+def _parts_of(request: Request) -> dict[str, str]:
+    tools = [f"{x.name}: {x.description}\n  {show_arguments(x.parameters)}" for x in request.tools]
+    tools += [show_arguments(x.spec) for x in request.hosted_tools]
+    options = show_arguments(dict(request.options)) if request.options else ""
+    return {"instructions": request.instructions, "tools": "\n".join(tools), "options": options}
 
 
 async def result(args: Namespace) -> None:
@@ -176,36 +174,28 @@ _CELL_CHARS = 70
 
 
 async def replay(args: Namespace) -> None:
-    async with open_existing(args.store) as runtime:
-        sessions = [await find_session(runtime, args.session)]
+    async with open_session(args) as root:
+        sessions = [root]
         for session in sessions:
-            if session is not sessions[0] and not args.json:
-                info = await info_of(session)
-                print("\n" + one_line(f"Child {info.id} of {info.spawned_by} · agent {info.agent}"))
-            await (_print_json if args.json else _print_tables)(session)
+            info, replayed = await info_of(session), await conversation.replay(session)
             if args.children:
-                sessions += [await conversation.start(runtime, id=x.id) for x in await conversation.children(session)]
+                sessions += [Session(root.runtime, child.id) for child in await conversation.children(session)]
+            if args.json:
+                timeline = [event.to_json() for event in replayed.timeline]
+                print_json({"session_id": session.id, **asdict(replayed, recurse=False), "timeline": timeline})
+                continue
+            if session is not root:
+                print_lines("", f"Child {info.id} of {info.spawned_by} · agent {info.agent}")
+            rows = [(x.seq, x.turn or "", clock(x.time), x.type, _cell(_summary_of(x))) for x in replayed.timeline]
+            print_table(("SEQ", "TURN", "TIME", "EVENT", ""), rows)
+            if replayed.journal:
+                print()
+                _print_journal(replayed.journal)
+            print_lines(*await _what_is_to_come(session))
 
 
-async def _print_json(session: Session) -> None:
-    replayed = await conversation.replay(session)
-    lists = ("journal", "pending_reviews", "pending_waits", "timers")
-    rest = {name: [asdict(x) for x in getattr(replayed, name)] for name in lists}
-    print_json({"session_id": session.id, "timeline": [x.to_json() for x in replayed.timeline], **rest})
-
-
-async def _print_tables(session: Session) -> None:
-    replayed = await conversation.replay(session)
-    rows = [
-        (x.seq, x.turn or "", clock(x.time), x.type, one_line(_summary_of(x), _CELL_CHARS)) for x in replayed.timeline
-    ]
-    print_table(("SEQ", "TURN", "TIME", "EVENT", ""), rows)
-    if replayed.journal:
-        print()
-        _print_journal(replayed.journal)
-    timers = [f"Timer: {x.name} at {clock(x.due)}: {x.prompt}" for x in replayed.timers]
-    for line in *timers, *await next_steps(session):
-        print(one_line(line))
+def _cell(text: str) -> str:
+    return one_line(text[: _CELL_CHARS + 1], _CELL_CHARS)
 
 
 def _print_journal(journal: Sequence[Any]) -> None:
@@ -213,9 +203,8 @@ def _print_journal(journal: Sequence[Any]) -> None:
     for call in journal:
         depths[call.call_id] = depth = depths[call.parent] + 1
         outcome = "failed" if call.is_error and call.status == "finished" else call.status
-        arguments = one_line(show_arguments(call.arguments), _CELL_CHARS)
-        result = "" if call.result is None else f" → {one_line(call.result[: _CELL_CHARS + 1], _CELL_CHARS)}"
-        rows.append((call.turn, _branch(depth) + call.tool, outcome, call.attempts, arguments + result))
+        text = _cell(show_arguments(call.arguments)) + ("" if call.result is None else f" → {_cell(call.result)}")
+        rows.append((call.turn, _branch(depth) + call.tool, outcome, call.attempts, text))
         details = [_summary_of(event) for event in (call.decision, call.resolution) if event]
         rows += [("", "", "", "", line) for line in (*details, *(f"child {id}" for id in call.children))]
     print_table(("TURN", "TOOL", "OUTCOME", "STARTS", "ARGUMENTS"), rows)
@@ -227,12 +216,12 @@ async def steps(args: Namespace) -> None:
         advice = await next_steps(session)
     if args.json:
         for call in journal:
-            print_json(asdict(call))
-        return
-    if journal:
+            print_json(call)
+    elif journal:
         _print_journal(journal)
-    for line in advice if journal else ["There are no calls.", *advice]:
-        note(line)
+        note(*advice)
+    else:
+        note("There are no calls.", *advice)
 
 
 def _summary_of(event: Event) -> str:
@@ -240,13 +229,10 @@ def _summary_of(event: Event) -> str:
         case events.ReviewDecided():
             edit = "" if event.edited_arguments is None else f" as {show_arguments(event.edited_arguments)}"
             return f"{'approved' if event.approved else 'denied'} by {event.by or 'someone'}{edit} {event.note or ''}"
+        case events.ResultResolved(expired=True):
+            return f"expired: {_cell(event.text)}"
         case events.ResultResolved():
-            how = (
-                "expired"
-                if event.expired
-                else f"{'failed' if event.is_error else 'resolved'} by {event.by or 'someone'}"
-            )
-            return f"{how}: {one_line(event.text, _CELL_CHARS)}"
+            return f"{'failed' if event.is_error else 'resolved'} by {event.by or 'someone'}: {_cell(event.text)}"
         case events.AssistantMessage():
             mark = f"[{event.finish}] " if cut_short(event.finish) else ""
             return mark + " ".join([event.text, *(f"→ {call.name}" for call in event.tool_calls)]).strip()

@@ -12,20 +12,10 @@ from collections.abc import Callable, Sequence
 _STATUSES = ("new", "running", "hibernated", "waiting", "orphaned", "finished", "error")
 
 
-class _Version(argparse.Action):
-    """`--version`, which reads the package's metadata only when it is given."""
-
-    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
-        from importlib.metadata import version
-
-        print(f"pixir-py {version('pixir-py')}")
-        parser.exit()
-
-
 def _parser() -> argparse.ArgumentParser:
     about = 'Durable conversations with an LLM agent. With no command, or "a first message", it opens the chat.'
     parser = argparse.ArgumentParser(prog="pixir-py", description=about)
-    parser.add_argument("--version", action=_Version, nargs=0, help="show the version")
+    parser.add_argument("--version", action="store_true", help="show the version")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
 
     def command(run: str, does: str, *shared: str) -> argparse.ArgumentParser:
@@ -60,9 +50,8 @@ def _parser() -> argparse.ArgumentParser:
     call.add_argument("--session", metavar="ID", help="go on with this session, or create it")
     call.add_argument("--permission-mode", choices=("read_only", "ask", "auto"), help="default: the agent's")
     call.set_defaults(latest=False)
-    _with_model_options(
-        command("acp.methods.acp", "let an editor drive it, by the Agent Client Protocol", "agents", "no json")
-    )
+    acp = command("acp.methods.acp", "let an editor drive it, by the Agent Client Protocol", "agents", "no json")
+    _with_model_options(acp)
     command("renderer.watch", "follow a session, wherever it runs", "session")
     trust = command("settings.trust", "let this project's settings count in full", "no store", "no json")
     trust.add_argument("--sessions", action="store_true", help="trust its .pixir/sessions.db, and not its settings")
@@ -112,9 +101,7 @@ def _parser() -> argparse.ArgumentParser:
     importing.add_argument("--agents", metavar="MODULE:NAME", help="your agents, whose hooks then see the text first")
     importing.add_argument("--agent", metavar="NAME", help="default: the first of --agents, or else assistant")
     importing.add_argument("--id", help="in place of the file's key, or else of its name")
-    export = command(
-        "maintenance.export", "write a session as JSONL, OpenAI-style messages or Markdown", "session", "no json"
-    )
+    export = command("maintenance.export", "write a session to standard output or a file", "session", "no json")
     export.add_argument("--format", choices=("jsonl", "openai", "markdown"), default="jsonl")
     export.add_argument("-o", "--output", metavar="FILE", help="a new file, in place of standard output")
     copy = command("maintenance.copy", "copy sessions from one store to another; run it again to go on", "no store")
@@ -181,9 +168,8 @@ def _add_operating_commands(command: Callable[..., argparse.ArgumentParser]) -> 
     rate.add_argument("--note", help="why")
     rate.add_argument("--by", metavar="NAME", help="who does this; default: your login")
     spending = command("operating.spending", "sum what was spent, by deleted sessions too")
-    spending.add_argument(
-        "--by", action="extend", nargs="+", metavar="FIELD", help="day (the default), account, agent or model"
-    )
+    fields = "day (the default), account, agent or model"
+    spending.add_argument("--by", action="extend", nargs="+", metavar="FIELD", help=fields)
     spending.add_argument("--since", metavar="DAY", help="the first day, in UTC, such as 2027-01-04")
     spending.add_argument("--until", metavar="DAY", help="the first day that is left out")
     spending.add_argument("--csv", action="store_true", help="print CSV, for a spreadsheet")
@@ -222,8 +208,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     words = list(sys.argv[1:] if argv is None else argv)
+    if words[:1] == ["--version"]:  # argparse's own action would read the package's metadata for every command.
+        from importlib.metadata import version
+
+        print(f"pixir-py {version('pixir-py')}")
+        return 0
     # A plain word is more likely a mistyped command than a message.
-    bare = not words or not re.fullmatch("-h|--help|--version|[a-z]+", words[0])
+    bare = not words or not re.fullmatch("-h|--help|[a-z]+", words[0])
     args = _parser().parse_args(["chat", *words] if bare else words)
     try:
         return _run(args)

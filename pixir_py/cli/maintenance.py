@@ -8,7 +8,7 @@ from .. import CorruptLog, InvalidInput, PixirError, SessionExists, StoreError, 
 from .config import load_agents
 from .sessions import complete, open_existing, open_session, open_store
 from .settings import Project
-from .terminal import Exit, note, one_line, print_json, seconds
+from .terminal import Exit, note, print_json, print_lines, report, seconds
 
 
 async def import_(args: Namespace) -> Exit:
@@ -31,18 +31,12 @@ async def import_(args: Namespace) -> Exit:
                 code = Exit.ERROR
                 continue
             for imported in done, *done.others:
-                _report(imported, file, as_json=args.json)
+                id, count, warnings = imported.session.id, imported.messages, imported.warnings
+                note(*(f"warning: {warning}" for warning in warnings))
+                record = {"file": file, "id": id, "messages": count, "warnings": warnings}
+                outcome = f"Imported {id}: {count} message{'s' * (count != 1)}."
+                report(record, outcome, as_json=args.json, say=print_lines)
     return code
-
-
-def _report(imported: transfer.Imported, file: str, *, as_json: bool) -> None:
-    id, count, warnings = imported.session.id, imported.messages, imported.warnings
-    for warning in warnings:
-        note(f"warning: {warning}")
-    if as_json:
-        print_json({"file": file, "id": id, "messages": count, "warnings": warnings})
-    else:
-        print(one_line(f"Imported {id}: {count} message{'s' * (count != 1)}."))
 
 
 async def export(args: Namespace) -> None:
@@ -50,16 +44,12 @@ async def export(args: Namespace) -> None:
         data = (await transfer.export_session(session, args.format)).encode()
     if args.output is None:
         sys.stdout.buffer.write(data)
-    else:
-        _write_new(args.output, data)
-
-
-def _write_new(path: str, data: bytes) -> None:
+        return
     try:
-        with open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        with open(args.output, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:  # noqa: ASYNC230
             file.write(data)
     except OSError as error:
-        raise InvalidInput(f"{path} cannot be made: {error.strerror}. Give --output another name.") from None
+        raise InvalidInput(f"{args.output} cannot be made: {error.strerror}. Give --output another name.") from None
 
 
 async def copy(args: Namespace) -> Exit:
@@ -79,9 +69,7 @@ async def copy(args: Namespace) -> Exit:
         known = [info.id for info in await conversation.list_sessions(source, children=True)] if args.session else []
         ids = args.session and [complete(id, known, "sessions") for id in args.session]
         results = await transfer.copy_sessions(source, target, ids=ids, on_progress=show)
-    for copied in results:
-        if copied.problem:
-            note(f"pixir-py: {copied.problem}")
+    note(*(f"pixir-py: {copied.problem}" for copied in results if copied.problem))
     copied_count, unchanged, failed = (sum(x.status == s for x in results) for s in ("copied", "unchanged", "failed"))
     note(f"{copied_count:,} copied, {unchanged:,} already there, {failed:,} failed.")
     return Exit.ERROR if failed else Exit.DONE
@@ -95,13 +83,11 @@ async def doctor(args: Namespace) -> Exit:
             if args.salvage and finding.kind == "damaged":
                 try:
                     saved = (await transfer.salvage(runtime, finding.session_id)).id
-                    outcome = f"What could be read is now session {saved}."
+                    outcome = f" What could be read is now session {saved}."
                 except (SessionExists, CorruptLog) as error:
-                    outcome = error.message
-            if args.json:
-                print_json({"id": finding.session_id, "kind": finding.kind, "message": finding.message, "saved": saved})
-            else:
-                print(one_line(f"{finding.session_id}: {finding.message} {outcome}".rstrip()))
+                    outcome = f" {error.message}"
+            record = {"id": finding.session_id, "kind": finding.kind, "message": finding.message, "saved": saved}
+            report(record, f"{finding.session_id}: {finding.message}{outcome}", as_json=args.json, say=print_lines)
     damaged = sum(finding.kind != "remark" for finding in findings)
     hint = " Add --salvage to save what can be read." if damaged and not args.salvage else ""
     note(f"Sessions read: {count:,}. Unreadable: {damaged:,}.{hint}")
@@ -119,5 +105,5 @@ async def prune(args: Namespace) -> None:
     async with open_existing(args.store) as runtime:
         ids = await conversation.prune(runtime, older_than=age, dry_run=args.dry_run, **statuses)
     for id in ids:
-        print_json({"id": id}) if args.json else print(one_line(id))
+        report({"id": id}, id, as_json=args.json, say=print_lines)
     note(f"Sessions {'that would be ' if args.dry_run else ''}deleted: {len(ids):,}.")

@@ -12,7 +12,7 @@ import trio
 from attrs import evolve
 
 from .. import InvalidInput
-from ..tools import MCPServer, Tool, Toolset, load_mcp_servers
+from ..tools import MCPServer, Tool, Toolset
 from . import settings
 from .terminal import Exit, note, print_listing
 
@@ -80,7 +80,11 @@ class _AllServers:
 
 
 async def mcp(args: Namespace) -> Exit:
-    servers = _configured(args)
+    project = settings.Project.find()
+    loaded = settings.load(project)
+    if "mcp" in loaded.untrusted:
+        note(f"warning: The servers in {project.settings_file} are ignored until you run `pixir-py trust`.")
+    servers = {server.name: server for server in settings.servers_of(loaded.settings, project, args.mcp)}
     if args.action == "list":
         return await _list(servers.values(), as_json=args.json)
     if (server := servers.get(args.name)) is None:
@@ -90,21 +94,18 @@ async def mcp(args: Namespace) -> Exit:
         why = "has credentials in its settings" if server.url else "is a command"
         raise InvalidInput(f"The MCP server {server.name!r} {why}, so it takes no sign-in.")
 
-    from mcp.client.oauth import OAuthError
+    from mcp.client.oauth import OAuthError, authorize_in_browser
 
     try:
-        await (_login if args.action == "login" else _logout)(server)
+        if args.action == "login":
+            await authorize_in_browser(_auth(server))
+            note(f"Signed in to {server.name!r}.")
+        else:
+            await _logout(server)
     except OAuthError as error:
         note(f"pixir-py: The {args.action} to {server.name!r} failed: {error}")
         return Exit.ERROR
     return Exit.DONE
-
-
-async def _login(server: MCPServer) -> None:
-    from mcp.client.oauth import authorize_in_browser
-
-    await authorize_in_browser(_auth(server))
-    note(f"Signed in to {server.name!r}.")
 
 
 async def _logout(server: MCPServer) -> None:
@@ -130,15 +131,6 @@ async def _list(servers: Iterable[MCPServer], *, as_json: bool) -> Exit:
     if_none = "No MCP server is set. Add an [mcp.NAME] table to the settings, or pass --mcp FILE."
     print_listing(rows, header, [list(row.values()) for row in rows], if_none, as_json=as_json)
     return Exit.DONE
-
-
-def _configured(args: Namespace) -> dict[str, MCPServer]:
-    project = settings.Project.find()
-    loaded = settings.load(project)
-    if "mcp" in loaded.untrusted:
-        note(f"warning: The servers in {project.settings_file} are ignored until you run `pixir-py trust`.")
-    found = [*settings.servers_of(loaded.settings, project), *(load_mcp_servers(args.mcp) if args.mcp else ())]
-    return {server.name: server for server in found}
 
 
 def _takes_sign_in(server: MCPServer) -> bool:

@@ -44,9 +44,10 @@ async def serve(args: Namespace) -> None:
     except (OSError, OverflowError) as error:
         raise InvalidInput(f"Cannot listen on {args.host} port {args.port}: {error}. Try another --port.") from None
     url = f"http://{f'[{args.host}]' if ':' in args.host else args.host}:{listener.getsockname()[1]}/"
+    if not given:  # PIXIR_TOKEN is kept out of the URL, because other users can read a browser's arguments.
+        url += f"#token={token}"
     config = hypercorn.Config()
     config.bind, config.backlog, config.loglevel = [f"fd://{listener.detach()}"], 4096, "WARNING"
-
     config.graceful_timeout = _LAST_WRITES_SECONDS
     # hypercorn cannot cancel a write to a client that has stopped reading, so a timer ends the process.
     # It starts only after the store is closed.
@@ -61,12 +62,9 @@ async def serve(args: Namespace) -> None:
                 app = create_app(runtime, authenticate)
                 _shorten_collections()
                 await nursery.start(partial(hypercorn.trio.serve, app, config, shutdown_trigger=stopped.wait))  # type: ignore[arg-type]
-                print(f"Serving at {url}" + ("" if given else f"#token={token}\nToken: {token}"), flush=True)
+                print(f"Serving at {url}" + ("" if given else f"\nToken: {token}"), flush=True)
                 if args.open and (sys.platform != "linux" or {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys()):
-                    # PIXIR_TOKEN is kept out of the URL, because other users can read a browser's arguments.
-                    threading.Thread(
-                        target=webbrowser.open, args=[url if given else f"{url}#token={token}"], daemon=True
-                    ).start()
+                    threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
                 await anext(signals)
                 note("Draining…")
             stopped.set()
@@ -174,4 +172,4 @@ async def undelivered(args: Namespace) -> None:
         (x.session_id, x.key, x.kind, clock(x.created), one_line(x.text, 40), x.attempts, x.error or "") for x in found
     ]
     header = "SESSION", "KEY", "KIND", "SINCE", "TEXT", "ATTEMPTS", "ERROR"
-    print_listing(map(asdict, found), header, rows, "Nothing is owed.", as_json=args.json)
+    print_listing(found, header, rows, "Nothing is owed.", as_json=args.json)

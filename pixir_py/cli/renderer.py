@@ -41,9 +41,8 @@ def _split(arguments: Mapping[str, Any] | None, leave_out: tuple[str, ...] = ())
 
 def call_title(tool: str, arguments: Mapping[str, Any] | None) -> Text:
     """The call in one row."""
-    text = _heading(
-        tool, one_line(" ".join(filter(None, _split(arguments, _ARGUMENTS_SHOWN_AS_DIFF.get(tool, ()))))[:1000])
-    )
+    main, rest = _split(arguments, _ARGUMENTS_SHOWN_AS_DIFF.get(tool, ()))
+    text = _heading(tool, one_line(" ".join(filter(None, (main, rest)))[:1000]))
     text.truncate(columns(), overflow="ellipsis")
     return text
 
@@ -88,9 +87,8 @@ def call_result(call: Transcript.Call, *, expanded: bool = False) -> list[Text]:
         lines = [more, *lines[-_TAIL_LINES:]] if ends_matter else [*lines[:_TAIL_LINES], more]
     lines += ["[a picture]"] * len(call.result.images)
     shown = lines if expanded else [line if len(line) <= 300 else line[:299] + "…" for line in lines]
-    return [
-        (whole if expanded else prose)("    " if index else "  └ ", line, style) for index, line in enumerate(shown)
-    ]
+    wrap = whole if expanded else prose
+    return [wrap("    " if index else "  └ ", line, style) for index, line in enumerate(shown)]
 
 
 def step_line(step: Transcript.Call) -> Text:
@@ -120,9 +118,8 @@ class Renderer:
         """Of the reply that is streaming."""
         self._last_call: str | None = None
         """The call that was printed last, if nothing has been printed since."""
-        self._seen_whole: set[str] = set()
-        self._printed_open: set[str] = set()
-        """The open calls that have been printed."""
+        self._printed_open: dict[str, bool] = {}
+        """The open calls that have been printed, and whether whole."""
         self._ended_children: dict[str, Transcript.Child] = {}
         """The background children that have ended."""
         self._child_activity: dict[str, str] = {}
@@ -143,10 +140,7 @@ class Renderer:
     def print_call(self, call_id: str, lines: Iterable[Text], *, whole: bool = True) -> None:
         """Print a call that is still open, as for an approval. Its result goes under it, if nothing comes between."""
         self.print(lines)
-        self._last_call = call_id
-        self._printed_open.add(call_id)
-        if whole:
-            self._seen_whole.add(call_id)
+        self._last_call, self._printed_open[call_id] = call_id, whole
 
     def recap(self, timeline: Iterable[Event]) -> None:
         """Take in a session's past, and print the end of it."""
@@ -172,10 +166,10 @@ class Renderer:
         was_orphaned, self._is_orphaned = self._is_orphaned, self.transcript.status == "orphaned"
         if was_orphaned and event.type == "turn_orphaned":  # It is announced again whenever the log grows.
             return
+        was_edited = event.type == "review_decided" and event.edited_arguments is not None
         for change in changes:
-            if event.type == "review_decided" and event.edited_arguments is not None:
-                self._last_call = None  # The reviewer has changed the call, so it is shown anew.
-                self._seen_whole.discard(change.entry.id)
+            if was_edited and change.entry.id in self._printed_open:  # The call is shown anew, as it is now.
+                self._last_call, self._printed_open[change.entry.id] = None, False
             self._change(change)
         usage = self._count_tokens(event)
         if event.type == "turn_ended" and usage.total_tokens:
@@ -223,8 +217,7 @@ class Renderer:
 
     def _finish(self, call: Transcript.Call) -> None:
         lines = [] if self._last_call == call.id else [call_title(call.tool, call.arguments)]
-        lines += [] if call.id in self._seen_whole else _replaced_lines(call)
-        self._printed_open.discard(call.id)
+        lines += [] if self._printed_open.pop(call.id, False) else _replaced_lines(call)
         if any(child.background for child in call.children):  # The result is only advice to the model.
             self.print([*lines, cut("  └ ", "started in the background")])
         else:

@@ -23,7 +23,7 @@ from .. import (
     open_runtime,
 )
 from .settings import Project, store_path
-from .terminal import clock, note, one_line, show_arguments
+from .terminal import Say, clock, note, one_line, show_arguments
 
 _GENERATED_ID = re.compile("[0-9a-f]{20}")
 SHORTEST_PREFIX = 4
@@ -116,25 +116,29 @@ async def root_of(runtime: Runtime, id: str) -> SessionInfo:
 
 
 async def session_to_continue(args: Namespace) -> tuple[Project, SessionInfo | None]:
-    """The session that `--session` or `--continue` names, if it exists, and the project in which it goes on."""
-    project, found = Project.find(), None
-    if (args.latest or args.session is not None) and not is_missing(args.store):
-        async with open_existing(args.store) as runtime:
-            if args.latest:
-                found = next(iter(await sessions_of(runtime, project, args.store)), None)
-            else:
-                found = await _by_id_or_prefix(runtime, args.session)
+    """For a command in the current folder: the project to work in, and the session to go on with."""
+    here = Project.find()
+    found = await session_named_by_flags(args, here, args.store)
     if args.latest and not found:
         raise InvalidInput(f"This folder has no session to continue. Leave out --continue.{if_moved(args.store)}")
-    return project_for(found, args) if found else project, found
+    return project_for(found, args, here, args.store), found
 
 
-def project_for(session: SessionInfo, args: Namespace) -> Project:
-    """The project in which a session goes on. The user is told if that is not the current one."""
-    here = Project.find()
-    if args.agents or not (other := project_elsewhere(session, here, args.store)):
+async def session_named_by_flags(args: Namespace, project: Project, store: str) -> SessionInfo | None:
+    """The session that `--session` or `--continue` names, if it exists."""
+    if not (args.latest or args.session is not None) or is_missing(store):
+        return None
+    async with open_existing(store) as runtime:
+        if args.latest:
+            return next(iter(await sessions_of(runtime, project, store)), None)
+        return await _by_id_or_prefix(runtime, args.session)
+
+
+def project_for(session: SessionInfo | None, args: Namespace, here: Project, store: str, say: Say = note) -> Project:
+    """The project in which a session goes on. The user is told if that is not `here`."""
+    if not session or args.agents or not (other := project_elsewhere(session, here, store)):
         return here
-    note(f"This session works in {other.root}, and not in this folder.")
+    say(f"This session works in {other.root}, and not in this folder.")
     return other
 
 
@@ -156,13 +160,10 @@ async def _by_id_or_prefix(runtime: Runtime, id: str) -> SessionInfo | None:
         return await conversation.get(runtime, id)
     if len(id) < SHORTEST_PREFIX or not _GENERATED_ID.fullmatch(id.ljust(20, "0")):
         return None
-    everything = await conversation.list_sessions(runtime)
-    found = [info for info in everything if info.id.startswith(id) and _GENERATED_ID.fullmatch(info.id)]
-    if len(found) > 1:
-        raise InvalidInput(f"{id!r} begins the ids of {len(found)} sessions. Give more of it.")
-    if found:
-        note(f"Going on with session {found[0].id}.")
-    return next(iter(found), None)
+    made_up = {info.id: info for info in await conversation.list_sessions(runtime) if _GENERATED_ID.fullmatch(info.id)}
+    if found := made_up.get(complete(id, made_up, "sessions")):
+        note(f"Going on with session {found.id}.")
+    return found
 
 
 # What a stopped turn needs
@@ -174,24 +175,22 @@ async def next_steps(session: Session) -> list[str]:
     root = await root_of(session.runtime, session.id)
     lines = [line for wait in waits for line in (f"Pending: {_describe(wait)}", f"  {_command_for(wait)}")]
     id = shlex.quote(info.id) + ("" if root.agent in BUILT_IN else " --agents MODULE:NAME")
-    turn = await conversation.transcript(session, turns=1)
+    turn, resume = await conversation.transcript(session, turns=1), f"pixir-py resume {id}"
     if info.status == "hibernated":
         lines += turn.obstacle.message.split("\n") if turn.obstacle else []
-        lines.append(f"The turn is hibernated: no process runs it. To go on: pixir-py resume {id}")
+        lines.append(f"The turn is hibernated: no process runs it. To go on: {resume}")
     elif info.status == "orphaned":
-        lines.append(f"The turn has lost its worker. To go on: pixir-py resume {id}")
+        lines.append(f"The turn has lost its worker. To go on: {resume}")
     elif turn.wakes_at:
-        lines.append(
-            f"The workflow sleeps until {clock(turn.wakes_at)}. A worker wakes it, or then: pixir-py resume {id}"
-        )
+        lines.append(f"The workflow sleeps until {clock(turn.wakes_at)}. A worker wakes it, or then: {resume}")
     elif info.status == "waiting" and info.retry_at and not waits:
-        lines.append(f"The model is asked again at {clock(info.retry_at)}. To ask now: pixir-py resume {id}")
+        lines.append(f"The model is asked again at {clock(info.retry_at)}. To ask now: {resume}")
     elif info.status == "error" and any(isinstance(x, Transcript.Reply) and not x.by_model for x in turn.entries):
         lines.append("The last turn was a call, and failed. To run it anew, send it again.")
     elif info.status == "error":
         lines.append(f"The last turn failed. To ask the model again: pixir-py retry {id}")
     if turn.turn is None and await has_stopped_background(session, turn):
-        lines.append(f"No process runs its background work. To go on: pixir-py resume {id}")
+        lines.append(f"No process runs its background work. To go on: {resume}")
     return lines
 
 

@@ -7,8 +7,8 @@ import re
 import stat
 import tomllib
 from argparse import Namespace
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, get_args
 
@@ -17,7 +17,7 @@ from attrs import frozen
 from platformdirs.unix import Unix
 
 from .. import Agent, InvalidInput, Review, SessionInfo, Wait
-from ..tools import MCPServer, default_store, rules_for, trust_store
+from ..tools import MCPServer, default_store, load_mcp_servers, rules_for, trust_store
 from .terminal import note, show_arguments
 
 _ROOT_MARKS = (".git", ".hg", ".jj", ".pixir/settings.toml")
@@ -212,25 +212,25 @@ def _digest(settings: dict[str, Any]) -> str:
 
 def _record_trust(project: Project, untrusted: dict[str, Any]) -> None:
     """Trust exactly the settings that the user was shown. When the file changes them, they need trust again."""
-    _change_project_table(project, lambda table: table.update(trusted=_digest(untrusted)))
+    with _editing_table_of(project) as table:
+        table["trusted"] = _digest(untrusted)
 
 
 def save_rules(project: Project, rules: list[str]) -> None:
-    def add(table: Any) -> None:
+    with _editing_table_of(project) as table:
         saved = table.setdefault("allow", [])
         saved.extend([rule for rule in rules if rule not in saved])
 
-    _change_project_table(project, add)
 
-
-def _change_project_table(project: Project, change: Callable[[Any], object]) -> None:
+@contextmanager
+def _editing_table_of(project: Project) -> Iterator[Any]:
     """Edit the project's table in the user's file, which keeps its comments, its layout and its link."""
     import tomlkit
 
     path = Path(os.path.realpath(user_file()))
     _read(path, _UserFile)  # A file with a mistake is left alone.
     document = tomlkit.parse(text := _text_of(path))
-    change(document.setdefault("projects", {}).setdefault(str(project.root), {}))
+    yield document.setdefault("projects", {}).setdefault(str(project.root), {})
     scratch = path.with_name(f".{path.name}.{os.getpid()}")
     try:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -268,19 +268,20 @@ def _text_of(path: Path) -> str:
         raise InvalidInput(f"{path} is not UTF-8, which TOML requires. Save it as UTF-8.") from None
 
 
-def servers_of(settings: Settings, project: Project) -> list[MCPServer]:
-    """The MCP servers, which start in the project's root. One that needs a variable which is not set is skipped."""
-    servers = []
+def servers_of(settings: Settings, project: Project, file: str | None = None) -> list[MCPServer]:
+    """The settings' MCP servers, with the JSON file's on top. One that needs a variable which is not set is skipped."""
+    servers = {}
     for name, server in settings.mcp.items():
         fields = msgspec.structs.asdict(server)
         try:
             if fields.pop("enabled"):
                 fields = _with_variables(fields)
                 folder = project.root / os.path.expanduser(fields["cwd"] or "")
-                servers.append(MCPServer(name, **fields | {"cwd": str(folder)}))
+                servers[name] = MCPServer(name, **fields | {"cwd": str(folder)})
         except KeyError as missing:
             note(f"warning: The MCP server {name!r} is skipped: it needs the environment variable {missing}.")
-    return servers
+    servers |= {server.name: server for server in (load_mcp_servers(file) if file else ())}
+    return list(servers.values())
 
 
 def _with_variables(value: Any) -> Any:
@@ -298,7 +299,8 @@ def _with_variables(value: Any) -> Any:
 async def trust(args: Namespace) -> None:
     project = Project.find()
     if args.revoke:
-        _change_project_table(project, lambda table: table.pop("trusted", None))
+        with _editing_table_of(project) as table:
+            table.pop("trusted", None)
         trust_store(project.root, trusted=False)
         note(f"Nothing in {project.settings_file.parent} is trusted any more.")
     elif args.sessions:
@@ -316,12 +318,9 @@ def ask_for_trust(project: Project) -> None:
     if not (untrusted := load(project).untrusted):
         return
     _show(f"{project.settings_file} would run programs, widen permissions or choose the model:", untrusted)
-    try:
-        answer = input("Trust these settings? [y/N] ")
-    except EOFError:
-        return
-    if answer.strip().lower() in ("y", "yes"):
-        _record_trust(project, untrusted)
+    with suppress(EOFError):
+        if input("Trust these settings? [y/N] ").strip().lower() in ("y", "yes"):
+            _record_trust(project, untrusted)
 
 
 def _show(heading: str, untrusted: dict[str, Any]) -> None:
@@ -332,6 +331,11 @@ def _show(heading: str, untrusted: dict[str, Any]) -> None:
 
 
 # Rules that the user grants
+
+
+async def defer(review: Review) -> Literal["defer"]:
+    """An asker that leaves each review to a later command. With none, the permission mode `ask` would deny the call."""
+    return "defer"
 
 
 class Grants:

@@ -137,7 +137,8 @@ class Diff:
     """The changed lines of a file. Unless it is `numbered`, the two texts are only a part of the file."""
 
     def __init__(self, old: str | None, new: str, *, numbered: bool = True) -> None:
-        self._rows, self._numbered = list(_rows(_lines(old or ""), _lines(new))), numbered
+        # Unlike `splitlines`, `StringIO` ends a line only at LF, so the numbers are an editor's.
+        self._rows, self._numbered = list(_rows(list(io.StringIO(old)), list(io.StringIO(new)))), numbered
         added, removed = (sum(row.sign == sign for row in self._rows) for sign in "+-")
         self.summary = f"new file, {count(added, 'line')}" if old is None else f"+{added:,} -{removed:,}"
 
@@ -161,12 +162,6 @@ class Diff:
             text += "  (no line end)"
         number = f"{row.number or '':>{digits}} " if self._numbered else ""
         return whole(f"  {number}{row.sign}", text, _STYLES[row.sign])
-
-
-def _lines(text: str) -> list[str]:
-    """The lines with their ends. Only LF ends one, so that the numbers are an editor's."""
-    *ended, last = text.split("\n")
-    return [f"{line}\n" for line in ended] + ([last] if last else [])
 
 
 def _rows(old: list[str], new: list[str]) -> Iterator[_Row]:

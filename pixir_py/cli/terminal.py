@@ -1,6 +1,5 @@
 """Plain output and input. Text from users, models and tools is escaped, so that it cannot control the terminal."""
 
-import codecs
 import enum
 import getpass
 import json
@@ -13,9 +12,11 @@ from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
 from typing import Any
 
+import attrs
 import trio
 
 from .. import InputTooLarge, InvalidInput, Message, Transcript
+from .._util.charsets import decode, encoding_of
 from .._util.charsets import one_line as one_line
 
 # C0 and C1 controls but tab and newline, the controls that reorder text, and lone surrogates.
@@ -27,6 +28,8 @@ _NOT_WHOLE = {
 MAIN_ARGUMENTS = ("command", "pattern", "path", "question", "task", "name", "id")
 """The first of these that a call has says most about it."""
 _YEAR_9999 = 253_402_000_000  # The calendar ends soon after, but a timer may be set for any time.
+Say = Callable[[str], object]
+"""Takes a line that the person should be told."""
 
 
 class Exit(enum.IntEnum):
@@ -62,9 +65,15 @@ def with_flags(message: str) -> str:
     return message.replace("raise max_iterations", "raise --max-iterations")
 
 
-def note(text: str) -> None:
-    """Print a line on standard error, apart from the output that a script reads."""
-    print(one_line(text), file=sys.stderr, flush=True)
+def note(*lines: str) -> None:
+    """Print lines on standard error, apart from the output that a script reads."""
+    for line in lines:
+        print(one_line(line), file=sys.stderr, flush=True)
+
+
+def print_lines(*lines: str) -> None:
+    for line in lines:
+        print(one_line(line))
 
 
 class _EscapingHandler(logging.Handler):
@@ -81,7 +90,12 @@ def show_warnings() -> None:
 
 
 def print_json(value: object) -> None:
-    print(json.dumps(value), flush=True)
+    print(json.dumps(value, default=attrs.asdict), flush=True)
+
+
+def report(record: object, line: str, *, as_json: bool, say: Say = note) -> None:
+    """One outcome: its record for a script, or else a line for a person."""
+    print_json(record) if as_json else say(line)
 
 
 def show_arguments(arguments: object) -> str:
@@ -168,7 +182,11 @@ async def read_prompt(words: list[str]) -> str:
     """The words, and then standard input. Its end is awaited without a limit only with `-`, or with no words."""
     given = " ".join(word for word in words if word != "-")
     is_open = sys.stdin is not None and ("-" in words or not sys.stdin.isatty())
-    piped = _decode_stdin(await _read_stdin(patient="-" in words or not words)) if is_open else ""
+    data = await _read_stdin(patient="-" in words or not words) if is_open else b""
+    try:
+        piped = decode(data, encoding_of(data, "utf-8")[0], errors="strict").strip("\n")
+    except UnicodeError:
+        raise InvalidInput("Standard input is not UTF-8 text. Convert it first, or attach it with --file.") from None
     prompt = "\n\n".join(part for part in (given, piped) if part.strip())
     if not prompt:
         raise InvalidInput("There is no prompt. Give it as an argument, or on standard input.")
@@ -194,17 +212,7 @@ async def _read_stdin(*, patient: bool) -> bytes:
                 await trio.sleep(0.05)
             data += chunk or b""
             if len(data) > _MAX_STDIN_BYTES:
-                raise InputTooLarge(
-                    f"Standard input is over the limit of {_MAX_STDIN_BYTES:,} bytes. Send a part of it."
-                )
+                raise InputTooLarge(f"Standard input is over the limit of {_MAX_STDIN_BYTES:,} bytes. Send less.")
     sent = f"its first {len(data):,} bytes are" if data else "nothing from it is"
     note(f"warning: Standard input is still open, so {sent} sent. To wait for its end, add the argument -")
     return bytes(data)
-
-
-def _decode_stdin(data: bytes) -> str:
-    encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
-    try:
-        return data.decode(encoding).replace("\r\n", "\n").strip("\n")
-    except UnicodeError:
-        raise InvalidInput("Standard input is not UTF-8 text. Convert it first, or attach it with --file.") from None

@@ -1,15 +1,15 @@
 """The commands that run a turn or end one: ask, call, resume, retry and interrupt."""
 
 import os
-import re
 import signal
 import sys
 from argparse import Namespace
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import trio
-from attrs import define, field
 
 from .. import (
     Agent,
@@ -20,13 +20,12 @@ from .. import (
     NothingToResume,
     Session,
     SessionBusy,
-    SessionInfo,
     ToolCall,
     Transcript,
     TurnResult,
     conversation,
 )
-from .config import Config, agents_of, configure, defer
+from .config import Config, agents_of, configure
 from .sessions import (
     has_stopped_background,
     info_of,
@@ -36,9 +35,10 @@ from .sessions import (
     session_to_continue,
     what_is_left,
 )
-from .settings import Grants, store_path
+from .settings import defer, store_path
 from .terminal import (
     Exit,
+    Say,
     cut_short,
     hosted_lines,
     json_object,
@@ -46,61 +46,45 @@ from .terminal import (
     one_line,
     print_json,
     read_prompt,
+    report,
     safe,
     show_arguments,
     with_flags,
 )
 
-_MENTION = re.compile(r'(?<!\S)@(?:"([^"\n]+)"|(\S+))')
+Attachment = File | Image
 _MAX_FILE_BYTES = 32_000_000  # more than any kind of attachment may have
 
 
-@define
-class Attachments:
-    """What the next prompt takes along."""
-
-    store: str
-    images: list[Image] = field(factory=list)
-    files: list[File] = field(factory=list)
-
-    def __len__(self) -> int:
-        return len(self.images) + len(self.files)
-
-    def add(self, path: Path, encoding: str | None = None) -> str | None:
-        """Returns what the user must be told, if the file's encoding had to be guessed."""
-        if not os.path.isfile(path):
-            raise InvalidInput(f"There is no file {path}.")
-        # Closing SQLite's file would drop this process's locks on it.
-        if (store := store_path(self.store)) and os.path.realpath(path).startswith(os.path.realpath(store)):
-            raise InvalidInput(f"{path} belongs to the session store, and cannot be attached.")
-        try:
-            with path.open("rb") as file:
-                made = File.from_upload(file.read(_MAX_FILE_BYTES), name=path.name, encoding=encoding)
-        except OSError as error:
-            raise InvalidInput(f"{path} cannot be read: {error.strerror}.") from None
-        except InvalidInput as error:
-            raise InvalidInput(f"{path.name} cannot be attached. {error.message}") from None
-        if isinstance(made, Image):
-            self.images.append(made)
-            return None
-        self.files.append(made)
-        return made.notice
+def read_attachment(path: Path, store: str, warn: Say, encoding: str | None = None) -> Attachment:
+    """`warn` is told if the file's encoding had to be guessed."""
+    if not os.path.isfile(path):
+        raise InvalidInput(f"There is no file {path}.")
+    # Closing one of SQLite's files would drop this process's locks on it. Their names begin with the database's.
+    own = store_path(store)
+    if own and os.path.realpath(path).startswith(os.path.realpath(own) + os.sep * os.path.isdir(own)):
+        raise InvalidInput(f"{path} belongs to the session store, and cannot be attached.")
+    try:
+        with path.open("rb") as file:
+            made = File.from_upload(file.read(_MAX_FILE_BYTES), name=path.name, encoding=encoding)
+    except OSError as error:
+        raise InvalidInput(f"{path} cannot be read: {error.strerror}.") from None
+    except InvalidInput as error:
+        raise InvalidInput(f"{path.name} cannot be attached. {error.message}") from None
+    if isinstance(made, File) and made.notice:
+        warn(made.notice)
+    return made
 
 
-def mentioned(prompt: str, *folders: Path) -> list[Path]:
-    """The files that `@path` or `@"a path"` names, in the first of these folders that has them."""
-    found = []
-    for quoted, bare in _MENTION.findall(prompt):
-        names = [quoted] if quoted else [bare, bare.rstrip(".,;:!?)'\"")]
-        paths = (folder / os.path.expanduser(name) for name in names for folder in folders)
-        found.append(next((path for path in paths if os.path.isfile(path) and os.path.getsize(path)), None))
-    return [path for path in dict.fromkeys(found) if path]
+def by_kind(attached: Sequence[Attachment]) -> dict[str, Any]:
+    """As the keyword arguments of `send`."""
+    images = [one for one in attached if isinstance(one, Image)]
+    return {"images": images, "files": [one for one in attached if isinstance(one, File)]}
 
 
 # Printing a turn: its text on standard output, and the rest on standard error.
 
 _HOLD_SECONDS = 0.5
-_EXITS = {"done": Exit.DONE, "error": Exit.ERROR, "interrupted": Exit.INTERRUPTED}
 
 
 async def print_turn(session: Session, turn: int | None, *, as_json: bool) -> Exit:
@@ -125,23 +109,22 @@ async def print_turn(session: Session, turn: int | None, *, as_json: bool) -> Ex
             await conversation.interrupt(session, turn=turn)
             raise
     left = await _background_of(session)
-    for line in what_is_left(left):
-        note(line)
+    note(*what_is_left(left))
     if result.status in ("error", "interrupted"):
         note(f"pixir-py: {with_flags(result.explain())}")
-    elif result.status == "done" and printer.was_interrupted:
+        return Exit.ERROR if result.status == "error" else Exit.INTERRUPTED
+    if result.status == "done" and printer.was_interrupted:
         return Exit.INTERRUPTED
-    elif result.status != "done" or left.background:
-        for line in await next_steps(session) or [result.explain()]:
-            note(line)
+    if result.status != "done" or left.background:
+        note(*(await next_steps(session) or [result.explain()]))
         return Exit.STOPPED
-    elif why := cut_short(result.finish):
+    if why := cut_short(result.finish):
         note(f"pixir-py: {why}")
         return Exit.ERROR
-    elif printer.has_stray_text and not sys.stdout.isatty():
+    if printer.has_stray_text and not sys.stdout.isatty():
         note("pixir-py: The output has text from a failed request before the answer. `pixir-py show` has the answer.")
         return Exit.ERROR
-    return _EXITS[result.status]
+    return Exit.DONE
 
 
 async def _run_out(session: Session, turn: int | None, printer: "_Printer") -> TurnResult:
@@ -282,39 +265,33 @@ class _Printer:
 async def ask(args: Namespace) -> Exit:
     project, known = await session_to_continue(args)
     config = configure(args, project, known, mode="ask" if args.allow or args.sandbox else "read_only")
-    agents, attached = config.agents(known), Attachments(config.store)
-    for name in args.file:
-        if notice := attached.add(Path(name), args.encoding):
-            note(f"warning: {notice} If they are, give --encoding.")
-    return await _send(args, config, agents, known, await read_prompt(args.prompt), attached)
+    agents, guesses = config.agents(), list[str]()
+    attached = [read_attachment(Path(name), config.store, guesses.append, args.encoding) for name in args.file]
+    note(*(f"warning: {guess} If they are, give --encoding." for guess in guesses))
+    return await _send(args, config, agents, await read_prompt(args.prompt), attached)
 
 
 async def call(args: Namespace) -> Exit:
     made = ToolCall(args.tool, show_arguments(json_object(args.arguments, "ARGUMENTS")))
-    project, known = await session_to_continue(args)
-    config = configure(args, project, known)
-    return await _send(args, config, config.agents(known), known, made, Attachments(config.store))
+    config = configure(args, *await session_to_continue(args))
+    return await _send(args, config, config.agents(), made, [])
 
 
 async def _send(
-    args: Namespace,
-    config: Config,
-    agents: list[Agent],
-    known: SessionInfo | None,
-    prompt: str | ToolCall,
-    attached: Attachments,
+    args: Namespace, config: Config, agents: list[Agent], prompt: str | ToolCall, attached: list[Attachment]
 ) -> Exit:
+    known = config.known
     async with open_store(config.store, agents) as runtime:
         session = await config.start(runtime, known.id if known else args.session)
         if config.sandbox_mode.startswith("sandbox") and not args.json:
             note(f"Commands run in a {config.sandbox_mode}.")
-        options = config.turn_options(await info_of(session))
+        options = await config.turn_options(session)
         if isinstance(prompt, ToolCall):  # It runs under the agent's own settings.
             options = {"permission_mode": args.permission_mode}
         if config.mode == "ask" and any(rule.startswith("tool:") for rule in config.settings.allow):
-            options["asker"] = Grants(config.settings).allow_or_deny
+            options["asker"] = config.grants.allow_or_deny
         try:
-            sent = await conversation.send(session, prompt, images=attached.images, files=attached.files, **options)
+            sent = await conversation.send(session, prompt, **by_kind(attached), **options)
         except InvalidInput:
             if not known and not (await info_of(session)).turns:
                 await conversation.delete(session)
@@ -350,7 +327,5 @@ async def retry(args: Namespace) -> Exit:
 async def interrupt(args: Namespace) -> None:
     async with open_session(args) as session:
         ended = await conversation.interrupt(session, clear_queue=not args.keep_queue)
-    if args.json:
-        print_json({"session_id": session.id, "interrupted": ended})
-    else:
-        note("Interrupted." if ended else "No turn was open.")
+    outcome = "Interrupted." if ended else "No turn was open."
+    report({"session_id": session.id, "interrupted": ended}, outcome, as_json=args.json)

@@ -3,14 +3,16 @@
 from argparse import Namespace
 from collections.abc import Awaitable, Callable
 from datetime import datetime
-from typing import Any
+from functools import partial
+from typing import Literal
 from zoneinfo import ZoneInfo
 
 from attrs import asdict
 
 from .. import InvalidInput, Runtime, Session, UnknownReview, UnknownWait, Wait, conversation
-from .config import agents_of, defer, load_agents
+from .config import agents_of, load_agents
 from .sessions import complete, find_session, info_of, next_steps, open_existing, open_session, root_of
+from .settings import defer
 from .terminal import (
     Exit,
     clock,
@@ -21,10 +23,14 @@ from .terminal import (
     one_line,
     print_json,
     print_listing,
+    report,
     seconds,
     show_arguments,
 )
 from .turns import print_turn
+
+_Outcome = Literal["Approved", "Denied", "Resolved"]
+_HOW_TO_END = {"review": "is a review. Use approve or deny.", "result": "waits for a result. Use answer or resolve."}
 
 
 async def _session_or_store(runtime: Runtime, args: Namespace) -> Runtime | Session:
@@ -35,101 +41,63 @@ async def waits(args: Namespace) -> None:
     async with open_existing(args.store) as runtime:
         found = await conversation.pending_waits(await _session_or_store(runtime, args))
         roots = {id: (await root_of(runtime, id)).id for id in {wait.session_id for wait in found}}
-    rows = [
-        (
-            roots[x.session_id],
-            x.id,
-            x.kind + " (child)" * (roots[x.session_id] != x.session_id),
-            clock(x.expires) if x.expires else "never",
-            x.tool,
-            show_arguments(x.arguments) + (f" ({x.reason})" if x.reason else ""),
-        )
-        for x in found
-    ]
+    records, rows = [], []
+    for wait in found:
+        root, expires = roots[wait.session_id], clock(wait.expires) if wait.expires else "never"
+        details = show_arguments(wait.arguments) + (f" ({wait.reason})" if wait.reason else "")
+        records.append(asdict(wait) | {"root": root})
+        rows.append((root, wait.id, wait.kind + " (child)" * (root != wait.session_id), expires, wait.tool, details))
     header = "SESSION", "WAIT", "KIND", "EXPIRES", "TOOL", "ARGUMENTS"
-    print_listing(
-        (asdict(wait) | {"root": roots[wait.session_id]} for wait in found),
-        header,
-        rows,
-        "Nothing is pending.",
-        as_json=args.json,
-    )
+    print_listing(records, header, rows, "Nothing is pending.", as_json=args.json)
 
 
 async def reviews(args: Namespace) -> None:
     async with open_existing(args.store) as runtime:
         found = await conversation.pending_reviews(await _session_or_store(runtime, args))
     rows = [(x.session_id, x.id, x.tool, show_arguments(x.arguments)) for x in found]
-    header = "SESSION", "REVIEW", "TOOL", "ARGUMENTS"
-    print_listing(map(asdict, found), header, rows, "No review is pending.", as_json=args.json)
+    print_listing(found, ("SESSION", "REVIEW", "TOOL", "ARGUMENTS"), rows, "No review is pending.", as_json=args.json)
 
 
 async def approve(args: Namespace) -> Exit:
     edited = None if args.arguments is None else json_object(args.arguments, "--arguments")
-    return await _decide(args, True, edited)
+    # To check edited arguments the agent is loaded, but that alone must not start its turn here.
+    resume = bool(args.agents or args.resume or edited is None)
+    decide = partial(conversation.decide, approve=True, arguments=edited, note=args.note, resume=resume)
+    return await _end_wait(args, decide, "Approved", needs_agent=edited is not None)
 
 
 async def deny(args: Namespace) -> Exit:
-    return await _decide(args, False, None)
-
-
-async def _decide(args: Namespace, approved: bool, edited: dict[str, Any] | None) -> Exit:
-    goes_on = bool(args.agents or args.resume)
-
-    async def decide(session: Session, id: str, options: dict[str, Any]) -> dict[str, object]:
-        # To check edited arguments the agent is loaded, but that alone must not start its turn here.
-        resume = goes_on or edited is None
-        await conversation.decide(
-            session, id, approve=approved, arguments=edited, note=args.note, resume=resume, **options
-        )
-        note(f"{'Approved' if approved else 'Denied'} {id}.")
-        return {"review_id": id, "approved": approved}
-
-    return await _end_wait(args, "review", decide, needs_agent=edited is not None)
+    return await _end_wait(args, partial(conversation.decide, approve=False, note=args.note), "Denied")
 
 
 async def answer(args: Namespace) -> Exit:
-    return await _resolve(args, args.text, None)
+    return await _end_wait(args, partial(conversation.resolve, value=args.text), "Resolved")
 
 
 async def resolve(args: Namespace) -> Exit:
-    return await _resolve(args, None if args.value is None else json_value(args.value, "--value"), args.error)
-
-
-async def _resolve(args: Namespace, value: object, error: str | None) -> Exit:
-    async def give(session: Session, id: str, options: dict[str, Any]) -> dict[str, object]:
-        await conversation.resolve(session, id, value, error=error, **options)
-        note(f"Resolved {id}.")
-        return {"call_id": id}
-
-    return await _end_wait(args, "result", give)
+    value = None if args.value is None else json_value(args.value, "--value")
+    return await _end_wait(args, partial(conversation.resolve, value=value, error=args.error), "Resolved")
 
 
 async def _end_wait(
-    args: Namespace,
-    kind: str,
-    end: Callable[[Session, str, dict[str, Any]], Awaitable[dict[str, object]]],
-    *,
-    needs_agent: bool = False,
+    args: Namespace, end: Callable[..., Awaitable[object]], outcome: _Outcome, *, needs_agent: bool = False
 ) -> Exit:
     """Find the wait and `end` it. Then follow its whole tree's turn, or say what that needs next."""
+    kind, goes_on = "result" if outcome == "Resolved" else "review", bool(args.agents or args.resume)
     async with open_existing(args.store) as runtime:
         session_id, wait_id, frees_turn = await _find_wait(runtime, args, kind)
-    goes_on = bool(args.agents or args.resume)
     agents = await agents_of(args, session_id) if goes_on or needs_agent else []
     async with open_existing(args.store, agents) as runtime:
-        root = await conversation.start(runtime, id=(await root_of(runtime, session_id)).id)
+        root = Session(runtime, (await root_of(runtime, session_id)).id)
         turn = (await conversation.transcript(root, turns=1)).turn if goes_on else None
-        options = {"by": args.by or login(), "asker": defer if goes_on and not args.agents else None}
-        done = await end(await conversation.start(runtime, id=session_id), wait_id, options)
+        asker = defer if goes_on and not args.agents else None
+        await end(Session(runtime, session_id), wait_id, by=args.by or login(), asker=asker)
+        note(f"{outcome} {wait_id}.")
         if goes_on and frees_turn:
             return await print_turn(root, turn, as_json=args.json)
         info, advice = await info_of(root), await next_steps(root)
-    if args.json:
-        print_json({"session_id": session_id, **done, "status": info.status})
-    else:
-        for line in advice:
-            note(line)
+    ended = {"call_id": wait_id} if kind == "result" else {"review_id": wait_id, "approved": outcome == "Approved"}
+    print_json({"session_id": session_id, **ended, "status": info.status}) if args.json else note(*advice)
     return Exit.DONE
 
 
@@ -140,11 +108,7 @@ async def _find_wait(runtime: Runtime, args: Namespace, kind: str) -> tuple[str,
     id = complete(args.wait, (wait.id for wait in pending if wait.kind == kind), "waits")
     found = [wait for wait in pending if wait.id == id]
     if found and found[0].kind != kind:
-        raise InvalidInput(
-            f"{id} is a review. Use approve or deny."
-            if kind == "result"
-            else f"{id} waits for a result, not a decision. Use answer or resolve."
-        )
+        raise InvalidInput(f"{id} {_HOW_TO_END[found[0].kind]}")
     frees_turn = bool(found) and not await _is_held_up(runtime, found[0], pending)
     if isinstance(source, Session):
         return source.id, id, frees_turn
@@ -176,7 +140,7 @@ async def timers(args: Namespace) -> None:
         for x in found
     ]
     header = "SESSION", "NAME", "DUE", "REPEATS", "PROMPT"
-    print_listing(map(asdict, found), header, rows, "No timer is set.", as_json=args.json)
+    print_listing(found, header, rows, "No timer is set.", as_json=args.json)
 
 
 async def schedule(args: Namespace) -> None:
@@ -187,10 +151,8 @@ async def schedule(args: Namespace) -> None:
             session, args.prompt, name=args.name, after=after, at=at, cron=args.cron, tz=args.tz or "UTC"
         )
         agent = (await info_of(session)).agent
-    if args.json:
-        print_json(asdict(timer))
-    else:
-        note(f"The timer {timer.name!r} is due at {clock(timer.due)}. Any process that runs agent {agent!r} fires it.")
+    outcome = f"The timer {timer.name!r} is due at {clock(timer.due)}. Any process that runs agent {agent!r} fires it."
+    report(timer, outcome, as_json=args.json)
 
 
 def _moment(text: str, zone: str | None) -> datetime:
@@ -211,8 +173,6 @@ def _moment(text: str, zone: str | None) -> datetime:
 async def unschedule(args: Namespace) -> Exit:
     async with open_session(args) as session:
         found = await conversation.unschedule(session, args.name)
-    if args.json:
-        print_json({"session_id": session.id, "name": args.name, "cancelled": found})
-    else:
-        note("Cancelled." if found else f"Session {session.id!r} has no timer {args.name!r}.")
+    outcome = "Cancelled." if found else f"Session {session.id!r} has no timer {args.name!r}."
+    report({"session_id": session.id, "name": args.name, "cancelled": found}, outcome, as_json=args.json)
     return Exit.DONE if found else Exit.ERROR

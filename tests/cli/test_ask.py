@@ -55,6 +55,14 @@ def test_files_are_attached(cli, model):
     assert "no file gone" in cli("ask", "read", "--file", "gone")[2]
 
 
+def test_a_file_whose_name_begins_as_the_stores_folder_does_is_attached(cli, model):
+    Path("login.py").write_text("The code is 4711.")
+    assert cli("ask", "first", "--store", "jsonl:log")[0] == 0
+    assert cli("ask", "read", "--file", "login.py", "--store", "jsonl:log")[0] == 0 and "4711" in str(sent(model))
+    log = next(Path("log").glob("*.jsonl"))
+    assert "session store" in cli("ask", "read", "--file", str(log), "--store", "jsonl:log")[2]
+
+
 def test_each_result_follows_its_own_call_and_a_limit_names_its_flag(cli, model):
     for name in "ab":
         Path(name).write_text(f"text of {name}")

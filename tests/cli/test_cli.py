@@ -2,6 +2,7 @@ import json
 import signal
 import subprocess
 import sys
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -163,6 +164,10 @@ def test_ask_is_read_only_unless_a_flag_says_otherwise(cli, model):
         code, out, err = cli("ask", "change it", "--session", "s", *flags)
         assert (code, Path("a").read_text()) == (0, content) and "→ read" in err and "\x1b" not in out + err
     assert cli("ask", "more", "--continue")[0] == 0 and len(model.requests[-1]["messages"]) == 17
+
+
+def test_the_version_is_the_packages(cli):
+    assert cli("--version") == (0, f"pixir-py {version('pixir-py')}\n", "")
 
 
 def test_help_does_not_load_the_runtime():

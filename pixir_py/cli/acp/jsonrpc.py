@@ -15,44 +15,10 @@ import msgspec
 import trio
 from attrs import frozen
 
-_READ_BYTES = 1 << 20
-
-
-class Pipes:
-    """Two file descriptors. Threads do the waiting, since an editor may pass pipes, sockets or files."""
-
-    def __init__(self, source: int, sink: int) -> None:
-        self._source, self._sink = source, sink
-
-    async def receive(self) -> bytes:
-        """Empty at the end of the input."""
-        try:
-            return await trio.to_thread.run_sync(os.read, self._source, _READ_BYTES, abandon_on_cancel=True)
-        except OSError:
-            return b""
-
-    async def send(self, data: bytes) -> None:
-        """Raises `OSError` if the editor has gone."""
-        rest = memoryview(data)
-        while rest:
-            rest = rest[await trio.to_thread.run_sync(os.write, self._sink, rest, abandon_on_cancel=True) :]
-
-
-def take_stdio() -> Pipes:
-    """From now on a `print` or a child process writes to standard error, and reads nothing."""
-    sys.stdout.flush()
-    pipes = Pipes(os.dup(0), os.dup(1))
-    with open(os.devnull, "rb") as nothing:
-        os.dup2(nothing.fileno(), 0)
-    os.dup2(2, 1)
-    return pipes
-
-
-# Messages
-
 logger = logging.getLogger("pixir_py")
 
 MAX_MESSAGE_BYTES = 64_000_000
+_READ_BYTES = 1 << 20
 _QUEUED_MESSAGES = 64
 _LEADING_ID = re.compile(rb'[^{]*\{[^{]*?"id"\s*:\s*(\d{1,15}|"[\w-]{1,100}")\s*,')
 
@@ -91,10 +57,18 @@ _NurseryFor = Callable[[str], trio.Nursery]
 
 
 class Peer:
-    """Our end of a connection. A slow reader at the other end makes senders wait."""
+    """Our end of the connection. A slow reader at the other end makes senders wait.
 
-    def __init__(self, pipes: Pipes) -> None:
-        self._pipes = pipes
+    Threads do the reading and writing, since an editor may pass pipes, sockets or files.
+    """
+
+    def __init__(self) -> None:
+        """From now on a `print` or a child process writes to standard error, and reads nothing."""
+        sys.stdout.flush()
+        self._source, self._sink = os.dup(0), os.dup(1)
+        with open(os.devnull, "rb") as nothing:
+            os.dup2(nothing.fileno(), 0)
+        os.dup2(2, 1)
         self._outbox, self._unsent = trio.open_memory_channel[bytes](_QUEUED_MESSAGES)
         self._ids = itertools.count(1)
         self._awaited: dict[int, trio.MemorySendChannel[object]] = {}
@@ -125,27 +99,27 @@ class Peer:
         with suppress(OSError):
             async for first in self._unsent:
                 waiting = self._unsent.statistics().current_buffer_used
-                await self._pipes.send(b"".join([first, *(self._unsent.receive_nowait() for _ in range(waiting))]))
+                rest = memoryview(b"".join([first, *(self._unsent.receive_nowait() for _ in range(waiting))]))
+                while rest:
+                    rest = rest[await trio.to_thread.run_sync(os.write, self._sink, rest, abandon_on_cancel=True) :]
 
     def close(self) -> None:
         self._outbox.close()
 
     async def read(self, handle: Handler, nursery_for: _NurseryFor) -> None:
         """Read to the end of the input. Each handler runs up to its first wait before the next message is read."""
-        parts: list[bytes] = []
-        size = 0
-        while data := await self._pipes.receive():
-            for index, piece in enumerate(data.split(b"\n")):
-                if index:
-                    await self._take(parts, size, handle, nursery_for)
-                    parts, size = [], 0
-                size += len(piece)
-                parts += [piece] if size <= MAX_MESSAGE_BYTES else []
-        await self._take(parts, size, handle, nursery_for)
+        line = bytearray()
+        with suppress(OSError):
+            while data := await trio.to_thread.run_sync(os.read, self._source, _READ_BYTES, abandon_on_cancel=True):
+                for index, piece in enumerate(data.split(b"\n")):
+                    if index:
+                        await self._take(line, handle, nursery_for)
+                        line.clear()
+                    line += piece[: MAX_MESSAGE_BYTES + 1 - len(line)]
+        await self._take(line, handle, nursery_for)
 
-    async def _take(self, parts: list[bytes], size: int, handle: Handler, nursery_for: _NurseryFor) -> None:
-        line = b"".join(parts)
-        if size > MAX_MESSAGE_BYTES:
+    async def _take(self, line: bytearray, handle: Handler, nursery_for: _NurseryFor) -> None:
+        if len(line) > MAX_MESSAGE_BYTES:
             # With its id, the sender's request fails and does not hang.
             id = json.loads(found[1].lstrip(b"0") or b"0") if (found := _LEADING_ID.match(line[:300])) else None
             problem = f"The message is over the limit of {MAX_MESSAGE_BYTES:,} bytes."

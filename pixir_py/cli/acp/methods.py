@@ -11,13 +11,12 @@ from typing import Any
 
 import msgspec
 import trio
-from attrs import define, field
 
 from ... import InvalidInput, PixirError, SessionNotFound
 from ...tools import MCPServer
-from ..terminal import note, on_termination
+from ..terminal import Say, note, on_termination
 from . import params
-from .jsonrpc import Answer, Code, Json, Peer, Pipes, RPCError, take_stdio
+from .jsonrpc import Answer, Code, Json, Peer, RPCError
 from .projects import Projects
 from .session import EditorSession
 from .view import Editor
@@ -46,13 +45,12 @@ async def acp(args: Namespace) -> None:
     async with trio.open_nursery() as nursery:
         # The runtimes are closed, so that no shell command outlives the editor.
         await nursery.start(on_termination, nursery.cancel_scope.cancel)
-        await _serve(take_stdio(), Projects(args))
+        await _serve(Peer(), Projects(args))
         nursery.cancel_scope.cancel()
 
 
-async def _serve(pipes: Pipes, projects: Projects) -> None:
+async def _serve(peer: Peer, projects: Projects) -> None:
     """Answer an editor until it closes either pipe. A turn that is open then stays in the log, to be taken up."""
-    peer = Peer(pipes)
     async with trio.open_nursery() as connection:
 
         async def write() -> None:
@@ -70,23 +68,12 @@ async def _serve(pipes: Pipes, projects: Projects) -> None:
         connection.cancel_scope.relative_deadline = _LAST_WORDS_SECONDS
 
 
-@define(eq=False)
-class _Open:
-    """A session in the editor, and the runtime of its own that it has for its folder and its MCP servers."""
-
-    session: EditorSession
-    place: tuple[str, list[params.Server]]
-    notes: list[str]
-    closing: trio.Event = field(factory=trio.Event)
-    closed: trio.Event = field(factory=trio.Event)
-
-
 class _Methods:
     """The agent's side of the protocol."""
 
     def __init__(self, editor: Editor, projects: Projects, nursery: trio.Nursery) -> None:
         self._editor, self._projects, self._nursery = editor, projects, nursery
-        self._open: dict[str, _Open] = {}
+        self._open: dict[str, EditorSession] = {}
         self._opening = trio.StrictFIFOLock()
         self._table: dict[str, tuple[type, Callable[[Any], Awaitable[Answer]]]] = {
             "initialize": (params.Initialize, self._initialize),
@@ -116,8 +103,7 @@ class _Methods:
             raise RPCError(code, error.message, error.code) from None
 
     async def _initialize(self, given: params.Initialize) -> Answer:
-        forms, notices = given.has("elicitation", "form"), given.has("session", "notices")
-        self._editor = Editor(self._editor.peer, forms=forms, notices=notices)
+        self._editor.forms, self._editor.notices = given.has("elicitation", "form"), given.has("session", "notices")
         about = {"name": "pixir-py", "version": version("pixir-py")}
         return Answer({"protocolVersion": 1, "agentCapabilities": _CAPABILITIES, "agentInfo": about, "authMethods": []})
 
@@ -134,78 +120,71 @@ class _Methods:
                 return await self._load(before, replay=replay)
             opened = await self._host(given, given.session_id)  # first, so that a failure leaves the old one open
             if before:
-                await self._shut(before)
+                await before.close()
             return await self._load(opened, replay=replay)
 
-    async def _load(self, opened: _Open, *, replay: bool) -> Answer:
+    async def _load(self, opened: EditorSession, *, replay: bool) -> Answer:
         """An editor needs the history before the answer, and drops any other update that comes so early."""
-        hosted = opened.session.hosted
         try:
-            follow = await opened.session.load(opened.notes, replay=replay)
+            follow = await opened.load(replay=replay)
         except BaseException:
-            opened.closing.set()
+            opened.scope.cancel()
             raise
-        self._open[hosted.session.id], opened.notes = opened, []
-        modes = {"currentModeId": hosted.mode, "availableModes": _MODES}
-        return Answer({"sessionId": hosted.session.id, "modes": modes}, then=follow)
+        self._open[opened.id] = opened
+        modes = {"currentModeId": opened.config.mode, "availableModes": _MODES}
+        return Answer({"sessionId": opened.id, "modes": modes}, then=follow)
 
-    async def _host(self, given: params.Open, session_id: str | None) -> _Open:
+    async def _host(self, given: params.Open, session_id: str | None) -> EditorSession:
         _check_folder(given.cwd)
         if len(self._open) >= MAX_OPEN_SESSIONS:
             raise InvalidInput(f"{MAX_OPEN_SESSIONS} sessions are open, which is the limit. Close one first.")
-        opened: _Open = await self._nursery.start(self._keep_open, given, session_id)
+        opened: EditorSession = await self._nursery.start(self._keep_open, given, session_id)
         return opened
 
-    async def _keep_open(self, given: params.Open, id: str | None, task_status: trio.TaskStatus[_Open]) -> None:
+    async def _keep_open(self, given: params.Open, id: str | None, task_status: trio.TaskStatus[Any]) -> None:
+        """Each session has a runtime of its own, for its folder and its MCP servers."""
         notes: list[str] = []
         opened, servers = None, _servers(given, notes.append)
         try:
             async with (
-                self._projects.host(given.cwd, id, servers, notes.append) as hosted,
+                self._projects.host(given.cwd, id, servers, notes.append) as (config, session),
                 trio.open_nursery() as nursery,
             ):
-                opened = _Open(
-                    EditorSession(self._editor, hosted, nursery), (given.cwd, given.mcp_servers or []), notes
+                opened = EditorSession(
+                    self._editor, config, session, nursery, (given.cwd, given.mcp_servers or []), notes
                 )
                 task_status.started(opened)
-                await opened.closing.wait()
-                nursery.cancel_scope.cancel()
+                await trio.sleep_forever()
         except Exception:
             if opened is None:
                 raise
-            logger.exception("Session %r crashed.", opened.session.hosted.session.id)
+            logger.exception("Session %r crashed.", opened.id)
         finally:
             if opened:
                 self._open = {id: one for id, one in self._open.items() if one is not opened}
-                opened.session.end()
-                opened.closed.set()
+                opened.end()
 
     async def _close(self, given: params.OfSession) -> Answer:
         async with self._opening:
-            await self._shut(self._find(given.session_id))
+            await self._find(given.session_id).close()
         return Answer({})
-
-    async def _shut(self, opened: _Open) -> None:
-        await opened.session.close()
-        opened.closing.set()
-        await opened.closed.wait()
 
     # An open session
 
-    def _find(self, id: str) -> _Open:
-        if id not in self._open or self._open[id].closing.is_set():
+    def _find(self, id: str) -> EditorSession:
+        if id not in self._open or self._open[id].scope.cancel_called:
             raise SessionNotFound(f"No session {id!r:.100} is open. Make or load it first.")
         return self._open[id]
 
     async def _prompt(self, given: params.Prompt) -> Answer:
-        return Answer({"stopReason": await self._find(given.session_id).session.prompt(given.prompt)})
+        return Answer({"stopReason": await self._find(given.session_id).prompt(given.prompt)})
 
     async def _cancel(self, given: params.OfSession) -> Answer:
-        await self._find(given.session_id).session.cancel()
+        await self._find(given.session_id).cancel()
         return Answer({})
 
     async def _set_mode(self, given: params.SetMode) -> Answer:
-        self._find(given.session_id).session.hosted.mode = given.mode_id
+        self._find(given.session_id).config.mode = given.mode_id
         return Answer({})
 
     async def _list(self, given: params.Listing) -> Answer:
@@ -237,7 +216,7 @@ def _check_folder(cwd: str) -> None:
         raise InvalidInput(f"cwd must be the absolute path of a folder, and {cwd!r:.200} is not.")
 
 
-def _servers(given: params.Open, say: Callable[[str], object]) -> list[MCPServer]:
+def _servers(given: params.Open, say: Say) -> list[MCPServer]:
     """A server that cannot be used does not keep the session from opening."""
     servers = []
     for one in given.mcp_servers or ():

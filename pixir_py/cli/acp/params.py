@@ -7,8 +7,9 @@ from urllib.request import url2pathname
 
 from msgspec import Struct, field
 
-from ... import File, Image, InvalidInput
+from ... import File, InvalidInput
 from ..settings import Mode
+from ..turns import Attachment
 
 
 class _Params(Struct, rename="camel", kw_only=True):
@@ -121,51 +122,33 @@ class Prompt(OfSession):
 # From an editor's content blocks to a prompt.
 
 
-class Input(Struct):
-    """The arguments of `send`."""
-
-    text: str = ""
-    images: list[Image] = field(default_factory=list)
-    files: list[File] = field(default_factory=list)
-
-
-def read_blocks(blocks: list[Block], workspace: str) -> Input:
+def read_blocks(blocks: list[Block], workspace: str) -> tuple[str, list[Attachment]]:
     """Each mention keeps its place in the text, as a path. Content that came with it is attached under that name."""
-    prompt, pieces = Input(), list[str]()
+    pieces, attached = list[str](), list[Attachment]()
     for block in blocks:
+        piece, data = "", None
         match block:
             case Text():
                 piece = block.text
             case Picture():
-                piece = ""
-                _attach(prompt, block.data, None)
+                data = block.data
             case Link():
                 piece = _name(block.uri, workspace)
-            case Embedded():
-                piece = _name(block.resource.uri, workspace)
-                text = block.resource.text
-                _attach(prompt, text.encode(errors="replace") if text else block.resource.blob, piece)
+            case Embedded(resource=resource):
+                piece = _name(resource.uri, workspace)
+                data = resource.text.encode(errors="replace") if resource.text else resource.blob
+        if data:
+            try:  # The content decides whether it is a picture or a file, so an SVG is text.
+                attached.append(File.from_upload(data, name=" ".join(piece.split())[-255:] or None))
+            except InvalidInput as error:
+                raise type(error)(f"{piece or 'The image':.200}: {error}") from None
         if piece:
             joined = not pieces or pieces[-1][-1].isspace() or piece[0].isspace() or piece[0] in ".,;:?!)"
             pieces += [piece] if joined else ["\n", piece]
-    prompt.text = "".join(pieces)
-    if not (prompt.text.strip() or prompt.images or prompt.files):
+    text = "".join(pieces)
+    if not (text.strip() or attached):
         raise InvalidInput("The prompt is empty.")
-    return prompt
-
-
-def _attach(prompt: Input, data: bytes | None, name: str | None) -> None:
-    """The content decides whether it is a picture or a file, so an SVG is text."""
-    if not data:
-        return
-    try:
-        attachment = File.from_upload(data, name=" ".join((name or "").split())[-255:] or None)
-    except InvalidInput as error:
-        raise type(error)(f"{name or 'The image':.200}: {error}") from None
-    if isinstance(attachment, Image):
-        prompt.images.append(attachment)
-    else:
-        prompt.files.append(attachment)
+    return text if text.strip() else "", attached
 
 
 def _name(uri: str, workspace: str) -> str:

@@ -1,20 +1,20 @@
 """Asking the person in the editor: about reviews, `ask_user` questions, and turns that have stopped."""
 
 import os
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from functools import partial
 
 import trio
 
 from ... import AlreadyDecided, PixirError, UnknownReview, UnknownWait, Wait, conversation
-from ..config import defer
 from ..sessions import choices_of, is_for_the_user, is_question
-from ..settings import Grants
+from ..settings import Grants, defer
 from ..terminal import login, one_line
 from .jsonrpc import Json
 from .view import View, aside, chunk, code_block, code_span, text_block
 
 _Action = Callable[[], Awaitable[object]]
+_WayToCancel = Callable[[], _Action | None]
 
 
 class Questions:
@@ -24,13 +24,7 @@ class Questions:
     """
 
     def __init__(
-        self,
-        view: View,
-        grants: Grants,
-        nursery: trio.Nursery,
-        *,
-        on_change: _Action,
-        cancel: Callable[[], _Action | None],
+        self, view: View, grants: Grants, nursery: trio.Nursery, on_change: _Action, cancel: _WayToCancel
     ) -> None:
         """`cancel` gives the way to cancel the prompt that is open now, if one is."""
         self._view, self._grants, self._nursery = view, grants, nursery
@@ -81,17 +75,15 @@ class Questions:
         call = await self._view.announce(wait)
         if (rules := self._grants.missing_for(wait)) == []:
             return partial(decide, approve=True)
-        options = {"allow_once": "Allow", "allow_always": _always(rules or []), "reject_once": "Reject"}
+        names = ", ".join(one_line(rule.removeprefix("tool:")) for rule in rules or ())
+        always = {"allow_always": f"Always allow {names} in this session"} if rules else {}
         cancel = self._cancel()
-        match await _request_permission(self._view, call, options):
-            case {"outcome": {"outcome": "selected", "optionId": "allow_always"}} if rules:
-                self._grants.rules += rules
-                return partial(decide, approve=True)
-            case {"outcome": {"outcome": "selected", "optionId": "allow_once" | "reject_once" as chosen}}:
-                return partial(decide, approve=chosen == "allow_once")
-            case {"outcome": {"outcome": "cancelled"}}:
-                return cancel or partial(decide, approve=False, note="The user dismissed the request.")
-        return None
+        chosen = await _request_permission(self._view, call, {"allow_once": "Allow", **always, "reject_once": "Reject"})
+        if chosen == "cancelled":
+            return cancel or partial(decide, approve=False, note="The user dismissed the request.")
+        if chosen == "allow_always":
+            self._grants.rules += rules or []
+        return partial(decide, approve=chosen != "reject_once") if chosen else None
 
     async def _ask_question(self, wait: Wait) -> _Action | None:
         if not self._view.editor.forms:
@@ -127,21 +119,25 @@ async def ask_to_go_on(view: View, withdrawal: trio.CancelScope) -> bool | None:
     The only question that every editor can put is a permission request, so the turn is shown as a call.
     """
     call = {"toolCallId": f"go_on_{os.urandom(6).hex()}", "title": "Go on with the unfinished turn", "kind": "other"}
-    options = {"allow_once": "Go on", "reject_once": "End it"}
     agreed = None
     await view.send([{"sessionUpdate": "tool_call", **call, "status": "pending"}])
     with withdrawal:
-        match await _request_permission(view, call, options):
-            case {"outcome": {"outcome": "selected", "optionId": "allow_once" | "reject_once" as chosen}}:
-                agreed = chosen == "allow_once"
+        chosen = await _request_permission(view, call, {"allow_once": "Go on", "reject_once": "End it"})
+        agreed = chosen == "allow_once" if chosen not in (None, "cancelled") else None
     await view.send([{"sessionUpdate": "tool_call_update", **call, "status": "completed" if agreed else "failed"}])
     return agreed
 
 
-async def _request_permission(view: View, call: Json, options: Mapping[str, str | None]) -> object:
-    offered = [{"optionId": kind, "kind": kind, "name": name} for kind, name in options.items() if name]
+async def _request_permission(view: View, call: Json, options: dict[str, str]) -> str | None:
+    """The kind of the option that was chosen, or `cancelled`. `None` for an error, or any other answer."""
+    offered = [{"optionId": kind, "kind": kind, "name": name} for kind, name in options.items()]
     request = {"sessionId": view.session.id, "toolCall": call, "options": offered}
-    return await view.editor.peer.request("session/request_permission", request)
+    match await view.editor.peer.request("session/request_permission", request):
+        case {"outcome": {"outcome": "selected", "optionId": str(chosen)}} if chosen in options:
+            return chosen
+        case {"outcome": {"outcome": "cancelled"}}:
+            return "cancelled"
+    return None
 
 
 def in_words(wait: Wait) -> Json:
@@ -154,8 +150,3 @@ def in_words(wait: Wait) -> Json:
     needs, command = ("approval", "approve") if wait.kind == "review" else ("its result", "resolve")
     words = f"{code_span(wait.tool)} waits for {needs}. See {code_span(f'pixir-py {command} {wait.id}')}."
     return chunk("agent_message_chunk", text_block(f"\n\n{words}"), wait.id)
-
-
-def _always(rules: list[str]) -> str | None:
-    names = ", ".join(one_line(rule.removeprefix("tool:")) for rule in rules)
-    return f"Always allow {names} in this session" if rules else None

@@ -3,29 +3,31 @@
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
-from datetime import datetime
 
 import trio
 from attrs import define
 
 from ... import (
     Event,
+    File,
     NothingToResume,
     PixirError,
     Receipt,
     RuntimeClosed,
+    Session,
     SessionBusy,
     SessionInfo,
     SessionNotFound,
     Transcript,
     conversation,
 )
-from ..config import defer
+from ..config import Config
 from ..sessions import answer_to, give_title, info_of, is_for_the_user, is_question
-from ..terminal import login
+from ..settings import defer
+from ..terminal import clock, login
+from ..turns import Attachment, by_kind
 from .jsonrpc import Code, RPCError
-from .params import Block, Input, read_blocks
-from .projects import Hosted
+from .params import Block, read_blocks
 from .questions import Questions, ask_to_go_on, in_words
 from .view import Editor, View, aside
 
@@ -49,8 +51,13 @@ class EditorSession:
     _view: View
     _questions: Questions
 
-    def __init__(self, editor: Editor, hosted: Hosted, nursery: trio.Nursery) -> None:
-        self.hosted, self._editor, self._session, self._nursery = hosted, editor, hosted.session, nursery
+    def __init__(
+        self, editor: Editor, config: Config, session: Session, nursery: trio.Nursery, place: object, notes: list[str]
+    ) -> None:
+        """`place` is the folder and the MCP servers that the editor named. `notes` are sent after the first load."""
+        self.id, self.config, self.place, self.scope = session.id, config, place, nursery.cancel_scope
+        self._editor, self._session, self._nursery, self._notes = editor, session, nursery, notes
+        self._ended = trio.Event()
         self._in_order = trio.StrictFIFOLock()
         """Prompts, cancels and loads take effect in the order in which they came."""
         self._prompts: list[_Prompt] = []
@@ -73,12 +80,12 @@ class EditorSession:
 
     # Following
 
-    async def load(self, notes: list[str], *, replay: bool) -> Callable[[], None]:
-        """Read the log into a fresh view. Nothing more is sent, not even `notes`, until the result is called."""
+    async def load(self, *, replay: bool) -> Callable[[], None]:
+        """Read the log into a fresh view. Nothing more is sent, not even the notes, until the result is called."""
         async with self._in_order:
-            return await self._load(notes, replay)
+            return await self._load(replay)
 
-    async def _load(self, notes: list[str], replay: bool) -> Callable[[], None]:
+    async def _load(self, replay: bool) -> Callable[[], None]:
         self._following.cancel()
         self._withdraw_offer()
         scope = self._following = trio.CancelScope()
@@ -86,11 +93,11 @@ class EditorSession:
             self._questions.sync([])
         transcript = await conversation.transcript(self._session, turns=None if replay or self._prompts else 1)
         self._view = View(self._editor, self._session, transcript, (await info_of(self._session)).workspace)
-        self._questions = Questions(
-            self._view, self.hosted.grants, self._nursery, on_change=self._attend_to_waits, cancel=self._way_to_cancel
-        )
+        grants = self.config.grants
+        self._questions = Questions(self._view, grants, self._nursery, self._attend_to_waits, self._way_to_cancel)
         await self._view.load(replay=replay)
         self._shown_seq, self._failure, self._said = transcript.seq, None, set()
+        notes, self._notes = self._notes, []
         if transcript.status == "waiting":
             self._agreed_turn = transcript.turn
 
@@ -128,7 +135,7 @@ class EditorSession:
         if event.session_id != self._session.id or event.seq is None:
             return
         if event.type == "assistant_message":
-            tokens = {"used": event.usage.total_tokens, "size": int(self.hosted.context_window)}
+            tokens = {"used": event.usage.total_tokens, "size": int(self._session.runtime.agents[0].window_for())}
             await self._view.send([{"sessionUpdate": "usage_update", **tokens}])
         self._shown_seq = event.seq
         await self._attend_to_waits()
@@ -231,32 +238,31 @@ class EditorSession:
     async def _hand_in(self, prompt: _Prompt, blocks: list[Block]) -> int | None:
         """Store the prompt, or answer the open question with it. Returns the number of its turn."""
         if self._failure:
-            follow = await self._load([], replay=False)
+            follow = await self._load(replay=False)
             follow()
         info = await self._catch_up()
-        given = await trio.to_thread.run_sync(read_blocks, blocks, info.workspace)
-        await self._view.send(aside(file.notice) for file in given.files if file.notice)
+        text, attached = await trio.to_thread.run_sync(read_blocks, blocks, info.workspace)
+        await self._view.send(aside(x.notice) for x in attached if isinstance(x, File) and x.notice)
         question = next((x for x in self._transcript.waits if is_question(x) and x.id in self._said), None)
-        if question is None or not given.text.strip():
-            receipt = await self._send(given)
+        if question is None or not text:
+            receipt = await self._send(text, attached)
             prompt.input_id = receipt.input_id
             if not info.title:
                 await give_title(self._session)
             return receipt.turn
         turn = self._transcript.turn
-        if given.images or given.files:
-            await self._send(Input("", given.images, given.files))
-        await conversation.resolve(self._session, question.id, answer_to(question, given.text), by=login(), asker=defer)
+        if attached:
+            await self._send("", attached)
+        await conversation.resolve(self._session, question.id, answer_to(question, text), by=login(), asker=defer)
         return turn
 
-    async def _send(self, given: Input) -> Receipt:
+    async def _send(self, text: str, attached: list[Attachment]) -> Receipt:
         self._request_ids.add(request_id := f"acp-{os.urandom(8).hex()}")
-        options = await self.hosted.turn_options()
+        options = await self.config.turn_options(self._session)
         # To steer a stopped turn would take it up, and the person has not agreed to that.
         if_busy = "interrupt" if self._offer and not self._transcript.waits else "steer"
         options.update(request_id=request_id, asker=defer, if_busy=if_busy)
-        text = given.text if given.text.strip() else ""
-        receipt = await conversation.send(self._session, text, images=given.images, files=given.files, **options)
+        receipt = await conversation.send(self._session, text, **by_kind(attached), **options)
         if receipt.status == "busy":
             raise SessionBusy("Too much input is waiting for this turn. Try again in a moment.")
         return receipt
@@ -304,9 +310,7 @@ class EditorSession:
             return
         waits, wakes_at = self._transcript.waits, self._transcript.wakes_at
         if wakes_at and again and not waits:
-            await self._view.send(
-                [aside(f"The workflow sleeps until {datetime.fromtimestamp(wakes_at):%Y-%m-%d %H:%M}.")]
-            )
+            await self._view.send([aside(f"The workflow sleeps until {clock(wakes_at)[:16]}.")])
         told = [x for x in waits if not is_question(x)] + [x for x in waits if is_question(x)][:1]
         told = [wait for wait in told if again or wait.id not in self._said]
         self._said.update(wait.id for wait in told)
@@ -334,15 +338,17 @@ class EditorSession:
         return cancel if prompts else None
 
     async def close(self) -> None:
-        """Cancel the open prompts, and wait for their answers. A turn that nobody here waits for stays in the log."""
+        """Cancel the open prompts, answer them, and close the runtime. A turn that has no prompt stays in the log."""
         if self._prompts:
             await self.cancel()
         while self._prompts:
             await self._changed.park()
         self._following.cancel()
-        self._withdraw_offer()
+        self.scope.cancel()
+        await self._ended.wait()
 
     def end(self) -> None:
         """The runtime has closed, so a prompt that is still open fails."""
         self._following.cancel()
         self._fail(RuntimeClosed("The session was closed."))
+        self._ended.set()

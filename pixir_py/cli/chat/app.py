@@ -1,6 +1,5 @@
 """`pixir-py chat`: it carries out what is typed, in order, and draws the status lines above the input."""
 
-import math
 import re
 import shlex
 import sys
@@ -11,20 +10,20 @@ from rich.text import Text
 
 from ... import InvalidInput, PixirError
 from ...tools import ask_user
-from ..config import Config, configure
+from ..config import configure
 from ..sessions import is_for_the_user, open_store, session_to_continue, what_is_left
-from ..settings import Grants, ask_for_trust, store_path
-from ..styled_text import count, cut, paint
+from ..settings import ask_for_trust, store_path
+from ..styled_text import columns, count, cut, output_lines, paint
 from ..terminal import Exit, clock, note, on_termination, one_line
-from .commands import COMMANDS, run_in_shell
-from .keyboard import ChatCompleter, Key, Keyboard, Line
+from .commands import COMMANDS, DESCRIPTIONS, run_in_shell
+from .keyboard import ChatCompleter, Keyboard, Line, Question
 from .questions import ask_about
-from .session import Chat, Question, WatchedServer
+from .session import Chat, WatchedServer
 
 _SLASH = re.compile(r"(/[A-Za-z]+)(?:\s+(.*))?", re.DOTALL)
 _DOING = {"tool_call_delta": "writing a call", "reasoning_delta": "thinking", "compaction_started": "writing a summary"}
 _STOPPED = {"hibernated": "This turn is paused.", "orphaned": "This turn's process is gone."}
-_MOST_LISTED = 3
+_MOST_LISTED, _OUTPUT_LINES = 3, 6
 
 
 async def chat(args: Namespace) -> Exit:
@@ -36,69 +35,43 @@ async def chat(args: Namespace) -> Exit:
     if not args.agents:
         ask_for_trust(project)
     config = configure(args, project, known)
-    grants, servers = Grants(config.settings), [WatchedServer(server) for server in config.servers]
-    agents = config.agents(known, toolsets=servers, tools=[ask_user], asker=grants.allow_or_defer)
+    servers = [WatchedServer(server) for server in config.servers]
+    agents = config.agents(toolsets=servers, tools=[ask_user], asker=config.grants.allow_or_defer)
     if servers:
         note(f"Connecting to {', '.join(server.name for server in config.servers)}…")
-    completer = ChatCompleter({name: command.does for name, command in COMMANDS.items()}, project)
+    completer = ChatCompleter(DESCRIPTIONS, project)
     shown: Chat
-    keyboard = Keyboard[Question](lambda: _status_lines(shown), lambda: _is_busy(shown), completer)
+    keyboard = Keyboard(lambda: _status_lines(shown), lambda: shown.renderer.transcript.turn, completer)
+    if first_line := "/sessions" if args.pick else " ".join(args.prompt).strip():
+        keyboard.enter(Line(first_line))
     async with open_store(config.store, agents, shutdown_grace=0) as runtime:
-        notes = _warnings_about(config)
+        notes = []
+        if config.sandbox_mode == "no sandbox" and project.holds(path := store_path(config.store) or ""):
+            notes.append(f"Sessions are kept in {path}, where shell commands can read or delete them.")
         session = await config.start(runtime, known.id if known else args.session, notes.append)
         async with trio.open_nursery() as nursery:
-            shown = Chat(
-                session=session,
-                config=config,
-                grants=grants,
-                servers=servers,
-                keyboard=keyboard,
-                made_session=known is None,
-                nursery=nursery,
-                ask_about=ask_about,
-            )
+            shown = Chat(session, config, servers, keyboard, nursery, ask_about, made_session=known is None)
             await nursery.start(keyboard.serve)
             try:
                 await nursery.start(on_termination, keyboard.close)  # No shell command may outlive the chat.
                 await shown.show(session, notes)
-                await _carry_out_input(shown, nursery, "/sessions" if args.pick else " ".join(args.prompt).strip())
+                await _carry_out_input(shown)
                 await keyboard.written()
             finally:
                 keyboard.close()
                 nursery.cancel_scope.cancel()
         if not await shown.discard_if_unused():
-            for line in what_is_left(shown.renderer.transcript):
-                note(line)
+            note(*what_is_left(shown.renderer.transcript))
             note(f"To go on: pixir-py --session {shlex.quote(shown.session.id)}")
     return Exit.DONE
-
-
-def _warnings_about(config: Config) -> list[str]:
-    if config.sandbox_mode == "no sandbox" and config.project.holds(path := store_path(config.store) or ""):
-        return [f"Sessions are kept in {path}, where shell commands can read or delete them."]
-    return []
 
 
 # What is typed
 
 
-async def _carry_out_input(chat: Chat, nursery: trio.Nursery, first_line: str) -> None:
+async def _carry_out_input(chat: Chat) -> None:
     """Returns when the user leaves."""
-    typed, waiting = trio.open_memory_channel[Line[Question] | Key](math.inf)
-
-    async def read_keys() -> None:
-        """An interrupt waits behind the lines before it, so that none is lost. Only an activity is cut short."""
-        async for entered in chat.keyboard.inputs:
-            if chat.activity and not isinstance(entered, Line):
-                chat.activity.scope.cancel()
-                if entered == "interrupt":
-                    continue
-            typed.send_nowait(entered)
-
-    if first_line:
-        typed.send_nowait(Line(first_line))
-    nursery.start_soon(read_keys)
-    async for entered in waiting:
+    async for entered in chat.keyboard.inputs:
         try:
             if isinstance(entered, Line):
                 await _take_line(chat, entered.text, entered.question)
@@ -114,7 +87,7 @@ async def _carry_out_input(chat: Chat, nursery: trio.Nursery, first_line: str) -
 async def _take_line(chat: Chat, text: str, question: Question | None) -> None:
     slash, literal = _SLASH.fullmatch(text.strip()), question is not None and question.takes_any_text
     if slash and slash[1] in COMMANDS:
-        await COMMANDS[slash[1]].run(chat, (slash[2] or "").strip())
+        await COMMANDS[slash[1]](chat, (slash[2] or "").strip())
     elif slash and not literal:
         raise InvalidInput(f"There is no command {slash[1]}. See /help.")
     elif text.startswith("!") and not literal:
@@ -122,7 +95,7 @@ async def _take_line(chat: Chat, text: str, question: Question | None) -> None:
     elif question is None:
         await chat.send(text)
     elif question is chat.keyboard.question:
-        await question.answer(chat, text)
+        await question.answer(text)
     else:
         if " " in text.strip():
             chat.keyboard.put_back(text)
@@ -132,23 +105,32 @@ async def _take_line(chat: Chat, text: str, question: Question | None) -> None:
 # The lines above the input. These functions run in the keyboard's thread.
 
 
-def _is_busy(chat: Chat) -> bool:
-    return bool(chat.activity or chat.keyboard.question or chat.renderer.transcript.turn)
-
-
 def _status_lines(chat: Chat) -> str:
-    question, activity = chat.keyboard.question, chat.activity
+    question, activity = chat.keyboard.question, chat.keyboard.activity
     for_programs = [wait for wait in chat.waits() if not is_for_the_user(wait)]
     lines = [cut("● ", f"{wait.tool} waits for its result: {wait.id}") for wait in for_programs[:_MOST_LISTED]]
     lines += [] if chat.background_is_stopped else chat.renderer.background_lines()
     lines += [*(cut("Not read yet: ", x.text) for x in chat.renderer.transcript.queue[-_MOST_LISTED:]), Text()]
     if activity:
-        lines += activity.lines()
+        lines += [cut("  ", line) for line in output_lines(activity.output[-2_000:])[-_OUTPUT_LINES:] if line]
+        lines.append(Text(f"… {activity.doing}. Esc to interrupt."))
     elif question and chat.keyboard.is_typing_message:
         lines.append(Text("A question waits. Send or clear your message, and then answer it.", "yellow"))
     else:
-        lines += question.choices() if question else _next_step(chat)
+        lines += _question_rows(question) if question else _next_step(chat)
     return chat.renderer.preview() + paint([*lines, Text(one_line(" · ".join(filter(None, _summary(chat)))), "dim")])
+
+
+def _question_rows(question: Question) -> list[Text]:
+    """Its keys follow it, as many in each row as fit."""
+    rows = [Text(question.text, "bold yellow" if question.keys else "yellow")]
+    for key, meaning in question.keys.items():
+        choice = Text.assemble((key, "bold cyan"), f": {meaning}")
+        if rows[-1].cell_len + 2 + choice.cell_len <= columns():
+            rows[-1] = Text("  ").join([rows[-1], choice])
+        else:
+            rows.append(choice)
+    return rows
 
 
 def _next_step(chat: Chat) -> list[Text]:

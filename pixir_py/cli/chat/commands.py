@@ -2,23 +2,23 @@
 
 import os
 from collections.abc import Awaitable, Callable
+from functools import partial
 
-from attrs import evolve, frozen
 from rich.text import Text
 
 from ... import File, InvalidInput, ToolContext, ToolError, Transcript, conversation
 from ...providers import make_provider
 from ...tools import workspace_tools
 from ..renderer import call_in_full, call_result, file_change, step_line
-from ..sessions import find_session, sessions_of
+from ..sessions import SHORTEST_PREFIX, complete, find_session, sessions_of
 from ..styled_text import Diff, count, cut, output_lines, prose, whole
 from ..terminal import clock, one_line
-from .questions import WhichSession
+from .keyboard import Question
 from .session import Chat
 
 Handler = Callable[[Chat, str], Awaitable[None]]
 
-_LISTED_SESSIONS = 20
+_LISTED_SESSIONS, _OUTPUT_CHARS = 20, 100_000
 _KEYS = {
     "@FILE": "attach a file or a picture; Tab completes",
     "!COMMAND": "run it yourself; your next message carries its output",
@@ -27,20 +27,13 @@ _KEYS = {
 }
 
 
-@frozen
-class Command:
-    """What a `/command` does, in words and in code."""
-
-    does: str
-    run: Handler
-
-
-COMMANDS: dict[str, Command] = {}
+COMMANDS: dict[str, Handler] = {}
+DESCRIPTIONS: dict[str, str] = {}
 
 
 def _command(name: str, does: str) -> Callable[[Handler], Handler]:
     def register(run: Handler) -> Handler:
-        COMMANDS[name] = Command(does, run)
+        COMMANDS[name], DESCRIPTIONS[name] = run, does
         return run
 
     return register
@@ -93,16 +86,16 @@ async def _decline(chat: Chat, _: str) -> None:
     wait = chat.keyboard.question.wait if chat.keyboard.question else None
     if wait is None or wait.kind != "result":
         raise InvalidInput("No question is open.")
-    await chat.resolve(wait, error="The user declined to answer.")
+    await chat.end(wait, error="The user declined to answer.")
 
 
 @_command("/attach", "send this file or picture with the next message; alone, drop those")
 async def _attach(chat: Chat, path: str) -> None:
     if path:
         named = chat.config.project.folder / os.path.expanduser(path.strip("'\""))  # noqa: ASYNC240
-        chat.attach(named, chat.attached)
+        chat.attached.append(chat.read_file(named))
     else:
-        chat.attached = evolve(chat.attached, images=[], files=[])
+        chat.attached = []
 
 
 @_command("/model", "show the model; with PROVIDER:MODEL, change it")
@@ -115,7 +108,7 @@ async def _model(chat: Chat, name: str) -> None:
 
 @_command("/compact", "replace older messages by a summary")
 async def _compact(chat: Chat, _: str) -> None:
-    with chat.interruptible("writing a summary"):
+    with chat.keyboard.interruptible("writing a summary"):
         if not await conversation.compact(chat.session, model=chat.model):
             chat.renderer.say("There is nothing to gain yet.")
 
@@ -141,7 +134,17 @@ async def _sessions(chat: Chat, id: str) -> None:
     older = [Text(f"`pixir-py sessions` lists {len(found) - len(listed):,} more.", "dim")] * (found != listed)
     chat.renderer.print([*(cut("", row, "") for row in rows), *older])
     await chat.keyboard.written()
-    chat.keyboard.question = WhichSession(listed)
+    advice = "Open which? Give its number, or the start of its id. Esc stays here."
+    chat.keyboard.question = Question(advice, partial(_open_listed, chat, [x.id for x in listed]), is_aside=True)
+
+
+async def _open_listed(chat: Chat, ids: list[str], text: str) -> None:
+    text, by_place = text.strip(), {str(number): id for number, id in enumerate(ids, 1)}
+    # A short number is a place in the list. A mistyped one must not open a session whose id begins so.
+    is_place = text.isdigit() and len(text) < SHORTEST_PREFIX
+    if (id := by_place.get(text, text) if is_place else complete(text, ids, "sessions")) not in ids:
+        raise InvalidInput("None of those sessions has that number or id.")
+    await chat.open(id)
 
 
 @_command("/new", "start a new session")
@@ -191,8 +194,7 @@ async def _mcp(chat: Chat, _: str) -> None:
 
 @_command("/help", "show this")
 async def _help(chat: Chat, _: str) -> None:
-    rows = {name: command.does for name, command in COMMANDS.items()} | _KEYS
-    chat.renderer.print([prose(f"{name:10} ", does) for name, does in rows.items()])
+    chat.renderer.print([prose(f"{name:10} ", does) for name, does in (DESCRIPTIONS | _KEYS).items()])
 
 
 @_command("/exit", "the same as /quit")
@@ -207,14 +209,19 @@ async def run_in_shell(chat: Chat, command: str) -> None:
         raise InvalidInput("Put a shell command after the !")
     bash = next(tool for tool in workspace_tools(env=chat.config.settings.env) if tool.name == "bash")
     chat.renderer.print([Text(), *(whole("! ", line, "bold") for line in command.split("\n"))])
+
+    def show(text: str) -> None:
+        activity.output = (activity.output + text)[-_OUTPUT_CHARS:]
+        chat.keyboard.redraw()
+
     output = None
-    with chat.interruptible("running") as activity:
+    with chat.keyboard.interruptible("running") as activity:
         try:
-            context: ToolContext[None] = ToolContext(workspace=chat.config.project.folder, progress=activity.add_output)
+            context: ToolContext[None] = ToolContext(workspace=chat.config.project.folder, progress=show)
             output = await bash(context, command, timeout=3600)
         except (ToolError, OSError, ValueError) as error:
             output = str(error)
     lines = output_lines(f"{activity.output.rstrip()}\n[Interrupted.]" if output is None else output)
     chat.renderer.print([whole("  ", line) for line in lines])
     report = "\n".join([f"$ {command}", *lines]).replace("\0", "")
-    chat.attached.files.append(File.from_bytes(report.encode(errors="replace"), name="shell output"))
+    chat.attached.append(File.from_bytes(report.encode(errors="replace"), name="shell output"))

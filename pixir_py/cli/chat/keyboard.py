@@ -2,17 +2,17 @@
 
 import asyncio
 import concurrent.futures
-import contextlib
 import os
 import re
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
-from typing import Generic, Literal, TypeVar
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext, suppress
+from pathlib import Path
+from typing import Literal
 
 import trio
-from attrs import frozen
+from attrs import define, field, frozen
 from prompt_toolkit import ANSI, PromptSession
 from prompt_toolkit.application import in_terminal
 from prompt_toolkit.buffer import Buffer
@@ -23,32 +23,58 @@ from prompt_toolkit.history import FileHistory, History, InMemoryHistory
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 from prompt_toolkit.patch_stdout import patch_stdout
 
-from ... import ToolContext, ToolError
+from ... import ToolContext, ToolError, Wait
 from ...tools import workspace_tools
 from ..settings import USER_FOLDERS, Project
 
-Q = TypeVar("Q")
 Key = Literal["interrupt", "leave"]
 
 
+@frozen(eq=False)
+class Question:
+    """Something that the next line answers."""
+
+    text: str
+    answer: Callable[[str], Awaitable[None]]
+    """If this raises, the question stays."""
+    wait: Wait | None = None
+    """What it is about. The question is gone once that has ended."""
+    keys: Mapping[str, str] = field(factory=dict)
+    """The short answers that it offers, and what each means."""
+    is_aside: bool = False
+    """Esc closes this question, and leaves the turn alone."""
+    takes_any_text: bool = False
+    """A line that begins with `!` is an answer too."""
+
+
 @frozen
-class Line(Generic[Q]):
+class Line:
     """A line that was entered, and the question that was on the screen when its first character was typed."""
 
     text: str
-    question: Q | None = None
+    question: Question | None = None
 
 
-class Keyboard(Generic[Q]):
+@define
+class Activity:
+    """Something slow that the user asked of the chat itself, such as a shell command."""
+
+    doing: str
+    output: str = ""
+    scope: trio.CancelScope = field(factory=trio.CancelScope)
+
+
+class Keyboard:
     """The chat's line editor. A question that appears while a line is being typed does not get that line."""
 
-    def __init__(self, above: Callable[[], str], is_busy: Callable[[], bool], completer: Completer) -> None:
-        """`above` gives the text over the input line. `is_busy` says whether Ctrl-C has anything to interrupt."""
-        self._send, self.inputs = trio.open_memory_channel[Line[Q] | Key](float("inf"))
-        self.question: Q | None = None
-        self._line_is_for: Q | None = None
+    def __init__(self, above: Callable[[], str], has_turn: Callable[[], object], completer: Completer) -> None:
+        """`above` gives the text over the input line."""
+        self._send, self.inputs = trio.open_memory_channel[Line | Key](float("inf"))
+        self.question: Question | None = None
+        self.activity: Activity | None = None
+        self._line_is_for: Question | None = None
         self._line_was_empty = True
-        self._is_busy, self._terminal = is_busy, sys.stdout
+        self._has_turn, self._terminal = has_turn, sys.stdout
         self._writing: concurrent.futures.Future[None] | None = None
         self._token = trio.lowlevel.current_trio_token()
         self._session: PromptSession[None] = PromptSession(
@@ -72,7 +98,7 @@ class Keyboard(Generic[Q]):
         self._editor: asyncio.Task[None] | None = None
         cooked_mode = app.input.cooked_mode
         app.input.cooked_mode = lambda: (  # type: ignore[method-assign]
-            cooked_mode() if self._editor and not self._editor.done() else contextlib.nullcontext()
+            cooked_mode() if self._editor and not self._editor.done() else nullcontext()
         )
 
     @property
@@ -85,8 +111,29 @@ class Keyboard(Generic[Q]):
             self._line_is_for = self.question
         self._line_was_empty = not buffer.text
 
-    def _emit(self, typed: Line[Q] | Key) -> None:
-        self._token.run_sync_soon(self._send.send_nowait, typed)
+    def _is_busy(self) -> bool:
+        """Whether Ctrl-C has anything to interrupt."""
+        return bool(self.activity or self.question or self._has_turn())
+
+    def _emit(self, typed: Line | Key) -> None:
+        self._token.run_sync_soon(self.enter, typed)
+
+    def enter(self, typed: Line | Key) -> None:
+        """An interrupt waits in `inputs` behind the lines before it, so that none is lost. An activity ends at once."""
+        if self.activity and not isinstance(typed, Line):
+            self.activity.scope.cancel()
+        if not (self.activity and typed == "interrupt"):
+            self._send.send_nowait(typed)
+
+    @contextmanager
+    def interruptible(self, doing: str) -> Iterator[Activity]:
+        self.activity = Activity(doing)
+        self.redraw()
+        try:
+            with self.activity.scope:
+                yield self.activity
+        finally:
+            self.activity = None
 
     def _clear_line(self) -> None:
         """Answers are kept out of the history, where they would only be in the way, and may be secret."""
@@ -140,7 +187,7 @@ class Keyboard(Generic[Q]):
         """Read input until `close`. Meanwhile anything printed, such as a warning, appears above the input line."""
 
         def read() -> None:
-            with patch_stdout(raw=True), contextlib.suppress(EOFError):
+            with patch_stdout(raw=True), suppress(EOFError):
                 started = lambda: self._token.run_sync_soon(task_status.started)  # noqa: E731
                 self._session.prompt(pre_run=started, handle_sigint=False)
             self._emit("leave")
@@ -166,7 +213,7 @@ class Keyboard(Generic[Q]):
         if self._writing:
             await trio.to_thread.run_sync(concurrent.futures.wait, [self._writing], 5, abandon_on_cancel=True)
 
-    def put_back(self, text: str, question: Q | None = None) -> None:
+    def put_back(self, text: str, question: Question | None = None) -> None:
         """Put text in the input line, before what is there, as a message or as the answer to that question."""
 
         def insert() -> None:
@@ -174,9 +221,6 @@ class Keyboard(Generic[Q]):
             self._line_is_for = question
 
         self._soon(insert)
-
-    def clear_screen(self) -> None:
-        self.write("\x1b[2J\x1b[H")
 
     def redraw(self) -> None:
         self._session.app.invalidate()
@@ -188,7 +232,7 @@ class Keyboard(Generic[Q]):
     def _soon(self, action: Callable[[], object]) -> None:
         app = self._session.app
         if app.loop:
-            with contextlib.suppress(RuntimeError):  # The prompt has just ended by itself.
+            with suppress(RuntimeError):  # The prompt has just ended by itself.
                 app.loop.call_soon_threadsafe(action, context=app.context.copy() if app.context else None)
 
 
@@ -202,15 +246,26 @@ def _history() -> History:
     return FileHistory(folder / "history")
 
 
-# Completion of `/commands` and `@files`.
+# `@files`, and the completion of those and of `/commands`.
 
 _COMMAND = re.compile(r"/[a-z]*")
-_MENTION = re.compile(r'(?<!\S)@("[^"\n]*|[^\s"]*)\Z')
+_MENTION = re.compile(r'(?<!\S)@(?:"([^"\n]+)"|(\S+))')
+_BEGUN_MENTION = re.compile(r'(?<!\S)@("[^"\n]*|[^\s"]*)\Z')
 _SEARCH_SECONDS, _MAX_COMPLETIONS = 0.5, 50
 
 
+def mentioned(prompt: str, *folders: Path) -> list[Path]:
+    """The files that `@path` or `@"a path"` names, in the first of these folders that has them."""
+    found = []
+    for quoted, bare in _MENTION.findall(prompt):
+        names = [quoted] if quoted else [bare, bare.rstrip(".,;:!?)'\"")]
+        paths = (folder / os.path.expanduser(name) for name in names for folder in folders)
+        found.append(next((path for path in paths if os.path.isfile(path) and os.path.getsize(path)), None))
+    return [path for path in dict.fromkeys(found) if path]
+
+
 def is_completable(text_before_cursor: str) -> bool:
-    return bool(_COMMAND.fullmatch(text_before_cursor) or _MENTION.search(text_before_cursor[-1000:]))
+    return bool(_COMMAND.fullmatch(text_before_cursor) or _BEGUN_MENTION.search(text_before_cursor[-1000:]))
 
 
 class ChatCompleter(Completer):
@@ -225,7 +280,7 @@ class ChatCompleter(Completer):
             for name, does in self._commands.items():
                 if name.startswith(typed):
                     yield Completion(name, -len(typed), display_meta=does)
-        elif mention := _MENTION.search(typed[-1000:]):
+        elif mention := _BEGUN_MENTION.search(typed[-1000:]):
             start = mention[1].removeprefix('"')
             for path in list(dict.fromkeys([*self._in_folder(start), *self._by_name(start)]))[:_MAX_COMPLETIONS]:
                 if path.isprintable() and '"' not in path:

@@ -1,44 +1,23 @@
 """`Chat`: the session that is on the screen, and what the chat's commands and questions can do to it."""
 
 import logging
-from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 import msgspec
 import trio
 from attrs import define, evolve, field
-from rich.text import Text
 
 from ... import Event, InvalidInput, NothingToResume, PixirError, Session, SessionInfo, Timer, Wait, conversation
 from ...tools import MCPServer, Tool
 from ..config import Config, shell_flags_of
 from ..renderer import Renderer
 from ..sessions import give_title, has_stopped_background, info_of, is_for_the_user, project_elsewhere
-from ..settings import Grants
-from ..styled_text import cut, output_lines
 from ..terminal import login
-from ..turns import Attachments, mentioned
-from .keyboard import Keyboard
-
-_OUTPUT_CHARS, _OUTPUT_LINES = 100_000, 6
-
-
-@define
-class Activity:
-    """Something slow that the user asked of the chat itself, such as a shell command."""
-
-    doing: str
-    output: str = ""
-    scope: trio.CancelScope = field(factory=trio.CancelScope)
-
-    def add_output(self, text: str) -> None:
-        self.output = (self.output + text)[-_OUTPUT_CHARS:]
-
-    def lines(self) -> list[Text]:
-        last = output_lines(self.output[-2_000:])[-_OUTPUT_LINES:]
-        return [*(cut("  ", line) for line in last if line), Text(f"… {self.doing}. Esc to interrupt.")]
+from ..turns import Attachment, by_kind, read_attachment
+from .keyboard import Keyboard, Question, mentioned
 
 
 class WatchedServer:
@@ -70,41 +49,22 @@ class WatchedServer:
         return f"{self._server.name}: {names}." + (f" Last warning: {self._warning}" if self._warning else "")
 
 
-class Question:
-    """Something that the next line answers."""
-
-    wait: Wait | None
-    """What it is about. The question is gone once that has ended."""
-    is_aside: ClassVar[bool] = False
-    """Esc closes this question, and leaves the turn alone."""
-    takes_any_text: ClassVar[bool] = False
-    """A line that begins with `!` is an answer too."""
-
-    def choices(self) -> list[Text]:
-        """The lines above the input."""
-        raise NotImplementedError
-
-    async def answer(self, chat: "Chat", text: str) -> None:
-        """If this raises, the question stays."""
-        raise NotImplementedError
-
-
-@define(eq=False, kw_only=True)
+@define(eq=False)
 class Chat:
     """Follows one session at a time, and asks about its waits one by one. The keyboard's thread reads its fields."""
 
     session: Session
     config: Config
-    grants: Grants
     servers: Sequence[WatchedServer]
-    keyboard: Keyboard[Question]
-    made_session: bool
-    """Whether this chat created the session, and so may delete it if it stays unused."""
+    keyboard: Keyboard
     _nursery: trio.Nursery
     _ask_about: Callable[["Chat", Wait], Awaitable[Question]]
+    made_session: bool
+    """Whether this chat created the session, and so may delete it if it stays unused."""
 
     renderer: Renderer = field(init=False)
-    attached: Attachments = field(init=False)
+    attached: list[Attachment] = field(factory=list)
+    """What the next prompt takes along."""
     model: str | None = None
     """`None` leaves it to the agent."""
     model_name: str = ""
@@ -114,31 +74,28 @@ class Chat:
     last_event_type: str = ""
     background_is_stopped: bool = False
     """The session was opened with background children that no process runs."""
-    activity: Activity | None = None
     _following: trio.CancelScope = field(factory=trio.CancelScope)
     _asking: trio.StrictFIFOLock = field(factory=trio.StrictFIFOLock)
     _answered: set[tuple[str, str]] = field(factory=set)
     """The waits that were ended here, which the subscription may not have reported yet."""
 
     def __attrs_post_init__(self) -> None:
-        self.renderer, self.attached = Renderer(self.keyboard.write, self.session.id), Attachments(self.config.store)
+        self.renderer = Renderer(self.keyboard.write, self.session.id)
 
     # Turns
 
     async def send(self, prompt: str) -> None:
         """A prompt that is not accepted goes back into the input line."""
-        project, held = self.config.project, self.attached
-        attached = evolve(held, images=[*held.images], files=[*held.files])
+        project = self.config.project
         try:
-            for path in mentioned(prompt, project.folder, project.root):
-                self.attach(path, attached)
-            more = {"images": attached.images, "files": attached.files, **await self.turn_options()}
+            named = [self.read_file(path) for path in mentioned(prompt, project.folder, project.root)]
+            more = by_kind(self.attached + named) | await self.turn_options()
             if (await conversation.send(self.session, prompt, if_busy="steer", **more)).status == "busy":
                 raise InvalidInput("Too much input is waiting. Try again in a moment.")
         except PixirError:
             self.keyboard.put_back(prompt)
             raise
-        self.attached = Attachments(self.config.store)
+        self.attached = []
         if (info := await info_of(self.session)).status in ("hibernated", "orphaned") or self.background_is_stopped:
             with suppress(NothingToResume):
                 await self.resume()
@@ -147,14 +104,14 @@ class Chat:
 
     async def resume(self) -> None:
         self.background_is_stopped = False
-        await conversation.resume(self.session, asker=self.grants.allow_or_defer)
+        await conversation.resume(self.session, asker=self.config.grants.allow_or_defer)
 
-    def attach(self, path: Path, attached: Attachments) -> None:
-        if notice := attached.add(path):
-            self.renderer.say(f"{notice} If they are, save it as UTF-8 and attach it again.", "yellow")
+    def read_file(self, path: Path) -> Attachment:
+        advice = "If they are, save it as UTF-8 and attach it again."
+        return read_attachment(path, self.config.store, lambda guess: self.renderer.say(f"{guess} {advice}", "yellow"))
 
     async def turn_options(self) -> dict[str, Any]:
-        return self.config.turn_options(await info_of(self.session)) | {"asker": self.grants.allow_or_defer}
+        return await self.config.turn_options(self.session) | {"asker": self.config.grants.allow_or_defer}
 
     async def interrupt(self) -> None:
         """Close a question that is an aside, or else end the turn. What the model has not read is given back."""
@@ -174,42 +131,25 @@ class Chat:
         if runs_here and (await info_of(self.session)).status == "running" and not self.waits():
             await conversation.interrupt(self.session)
 
-    @contextmanager
-    def interruptible(self, doing: str) -> Iterator[Activity]:
-        self.activity = activity = Activity(doing)
-        try:
-            with activity.scope:
-                self._nursery.start_soon(self._keep_redrawing, activity)
-                yield activity
-        finally:
-            self.activity = None
-
-    async def _keep_redrawing(self, activity: Activity) -> None:
-        while self.activity is activity:
-            self.keyboard.redraw()
-            await trio.sleep(0.1)
-
     # Waits and questions
 
     def waits(self) -> list[Wait]:
         return [wait for wait in self.renderer.transcript.waits if (wait.session_id, wait.id) not in self._answered]
 
-    async def decide(self, review: Wait, **decision: Any) -> None:
-        await conversation.decide(self.session, review.id, by=login(), asker=self.grants.allow_or_defer, **decision)
-        self._answered.add((review.session_id, review.id))
-
-    async def resolve(self, wait: Wait, **result: Any) -> None:
-        await conversation.resolve(self.session, wait.id, by=login(), asker=self.grants.allow_or_defer, **result)
+    async def end(self, wait: Wait, **answer: Any) -> None:
+        """`answer` holds the arguments of `decide` for a review, and else those of `resolve`."""
+        give: Any = conversation.decide if wait.kind == "review" else conversation.resolve
+        await give(self.session, wait.id, by=login(), asker=self.config.grants.allow_or_defer, **answer)
         self._answered.add((wait.session_id, wait.id))
 
     def _is_covered(self, wait: Wait) -> bool:
-        return wait.kind == "review" and self.grants.cover(wait)
+        return wait.kind == "review" and self.config.grants.cover(wait)
 
     async def approve_covered(self) -> None:
         """Approve the reviews that were left open before a rule came to cover them."""
         for wait in filter(self._is_covered, self.waits()):
             with suppress(PixirError):  # The asker, or another terminal, was first.
-                await self.decide(wait, approve=True)
+                await self.end(wait, approve=True)
 
     async def ask_next(self) -> None:
         """Drop the question if its wait has ended, and ask about the first wait that needs the user."""
@@ -244,7 +184,7 @@ class Chat:
             self.made_session = id is None
         self.config = config
         if clear_screen:
-            self.keyboard.clear_screen()
+            self.keyboard.write("\x1b[2J\x1b[H")
         await self.show(session, notes)
 
     def _check_can_open(self, info: SessionInfo) -> None:
@@ -264,7 +204,7 @@ class Chat:
         return unused
 
     async def change_model(self, name: str) -> None:
-        self.config = evolve(self.config, chosen_model=name)
+        self.config.chosen_model = name
         await self.config.remember(self.session, name)
         self._look_up_model(await info_of(self.session))
 
