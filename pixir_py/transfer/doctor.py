@@ -3,7 +3,6 @@
 import contextlib
 import os
 import time
-from functools import partial
 from typing import Any, Literal
 
 from attrs import evolve, frozen
@@ -18,6 +17,7 @@ from ..core import events as e
 from ..core.errors import CorruptLog, LogTruncated, PixirError, SessionNotFound, UnsupportedVersion
 from ..core.files import File, Image
 from ..core.messages import Message
+from ..core.records import SessionInfo
 from ..core.state import State
 from ..runtime.lifecycle import Runtime
 from ..runtime.log_reader import fold, fold_whole
@@ -41,13 +41,10 @@ async def diagnose(runtime: Runtime) -> tuple[int, list[Finding]]:
     sessions = await store.survey()
     for session_id, remark in sorted(sessions.items()):
         try:
-            with contextlib.suppress(SessionNotFound, LogTruncated):
-                if page := await store.read(session_id, 0, 0):
-                    ids: set[str] = set()
-                    state = await fold_whole(store, page.info, partial(_note_stored, ids))
-                    for id in ids:
-                        await read_stored(store, page.info, [id])
-                    remark = " ".join(filter(None, [remark, *await _broken_links(store, state)]))
+            if page := await store.read(session_id, 0, 0):
+                remark = " ".join(filter(None, [remark, *await _examine(store, page.info)]))
+        except (SessionNotFound, LogTruncated):
+            pass  # it was deleted or vacuumed meanwhile
         except (CorruptLog, UnsupportedVersion) as error:
             findings.append(Finding(session_id, "damaged" if isinstance(error, CorruptLog) else "too_new", str(error)))
         if remark:
@@ -55,12 +52,12 @@ async def diagnose(runtime: Runtime) -> tuple[int, list[Finding]]:
     return len(sessions), findings
 
 
-def _note_stored(ids: set[str], _: State | None, event: e.DurableEvent) -> None:
-    ids.update(blobs.stored_ids([event]))
-
-
-async def _broken_links(store: Connection, state: State) -> list[str]:
-    found = []
+async def _examine(store: Connection, info: SessionInfo) -> list[str]:
+    """Read a log and its stored texts, which raises for damage. Returns a remark for each broken link."""
+    ids, found = set[str](), []
+    state = await fold_whole(store, info, lambda _, event: ids.update(blobs.stored_ids([event])))
+    for id in ids:
+        await read_stored(store, info, [id])
     if (spawn := state.created.spawn) and not await exists(store, spawn.parent):
         found.append(f"Its parent {spawn.parent!r} is gone. `prune` deletes such a child.")
     for child in state.children.values():
@@ -155,10 +152,8 @@ async def _guess_creation(store: Connection, session_id: str, when: float) -> e.
 
 def _messages_of(event: e.DurableEvent) -> list[Message]:
     match event:
-        case e.TurnStarted():
-            return [Message("user", event.prompt, images=event.images, files=event.files, source=event.source)]
-        case e.UserMessage():
-            return [Message("user", event.text, images=event.images, files=event.files, source=event.source)]
+        case e.TurnStarted(prompt=text) | e.UserMessage(text=text):
+            return [Message("user", text, images=event.images, files=event.files, source=event.source)]
         case e.AssistantMessage():
             return [Message("assistant", event.text, tool_calls=event.tool_calls)]
         case e.ToolResult():

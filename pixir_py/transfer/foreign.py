@@ -1,6 +1,6 @@
 """Conversations that other programs wrote: finding their messages in a file, and making a valid history of them."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
@@ -65,10 +65,10 @@ def read_with_meta(source: Source, limit: int) -> Conversation:
     values = meta.values()
     if len(values) != 1 or not isinstance(values[0].data, dict):
         raise InvalidInput(f"{meta.place(0)} must hold one JSON object.")
-    header = _Header(meta, values[0])
-    skip, count = header.count("skip") or 0, header.count("count")
+    skip = _header_field(meta, values[0], "skip", _count) or 0
+    count = _header_field(meta, values[0], "count", _count)
     items = source.values(skip)
-    found = _with_messages(header.conversation(source.path.stem), source, items, limit)
+    found = _with_messages(_from_header(meta, values[0], source.path.stem), source, items, limit)
     if count is not None and count != skip + len(items):
         found.repairs.append(f"{source.path} has {skip + len(items)} lines, and its .meta.json counts {count}.")
     return found
@@ -101,7 +101,7 @@ def _messages_key(data: object) -> str | None:
 def _read_object(source: Source, value: Value, default_id: str, limit: int) -> Conversation:
     if not (key := _messages_key(value.data)):
         raise InvalidInput(f'{source.place(value.start)} has no "messages", as the conversations before it have.')
-    found = _Header(source, value).conversation(default_id)
+    found = _from_header(source, value, default_id)
     place = source.place(value.start)
     formats.report_unread(value.data, f"{key} {_HEADER_FIELDS}", partial(found.report, place))
     for name in "system", "instructions":
@@ -179,49 +179,47 @@ def _join(before: Message, after: Message, is_piece: bool) -> Message | None:
     return None
 
 
-class _Header:
-    """The object around a list of messages, which may give a key, a summary, dates and counts."""
+# The header: the object around a list of messages, which may give a key, a summary, dates and counts
 
-    def __init__(self, source: Source, value: Value) -> None:
-        self._source, self._value = source, value
 
-    def conversation(self, default_id: str) -> Conversation:
-        return Conversation(
-            self._text("key") or default_id,
-            summary=self._text("summary"),
-            created=self._date("created") or self._date("created_at"),
-            updated=self._date("updated") or self._date("updated_at"),
-        )
+def _from_header(source: Source, header: Value, default_id: str) -> Conversation:
+    read = partial(_header_field, source, header)
+    return Conversation(
+        read("key", _text) or default_id,
+        summary=read("summary", _text) or "",
+        created=read("created", _date) or read("created_at", _date),
+        updated=read("updated", _date) or read("updated_at", _date),
+    )
 
-    def _wrong(self, name: str, wanted: str) -> InvalidInput:
-        value = self._source.member(self._value, name)
-        return InvalidInput(
-            f'{self._source.place(value.start)} must have {wanted} as its "{name}", not {value.data!r:.60}.'
-        )
 
-    def _get(self, name: str) -> Any:
-        return self._value.data.get(name)
+def _header_field(source: Source, header: Value, name: str, convert: Callable[[Any], Any]) -> Any:
+    """`convert` raises a `ValueError` that says what the value must be."""
+    value = header.data.get(name)
+    try:
+        return None if value is None else convert(value)
+    except ValueError as wanted:
+        place = source.place(source.member(header, name).start)
+        raise InvalidInput(f'{place} must have {wanted} as its "{name}", not {value!r:.60}.') from None
 
-    def _text(self, name: str) -> str:
-        if not isinstance(self._get(name), str | None):
-            raise self._wrong(name, "a string")
-        return self._get(name) or ""
 
-    def count(self, name: str) -> int | None:
-        value = self._get(name)
-        if value is not None and not (type(value) in (int, float) and 0 <= value < 2**53 and value == int(value)):
-            raise self._wrong(name, "a whole number")
-        return None if value is None else int(value)
+def _text(value: Any) -> str:
+    if not isinstance(value, str):
+        raise ValueError("a string")
+    return value
 
-    def _date(self, name: str) -> float | None:
-        value = self._get(name)
-        try:
-            if value in (None, ""):
-                return None
-            date = (
-                datetime.fromisoformat(value.strip()) if isinstance(value, str) else datetime.fromtimestamp(value, UTC)
-            )
-            # Go writes the year 1 for a date that was never set.
-            return None if date.year == 1 else date.replace(tzinfo=date.tzinfo or UTC).timestamp()
-        except (ValueError, TypeError, OverflowError, OSError):
-            raise self._wrong(name, "a date such as 2026-01-31T12:00:00Z") from None
+
+def _count(value: Any) -> int:
+    if not (type(value) in (int, float) and 0 <= value < 2**53 and value == int(value)):
+        raise ValueError("a whole number")
+    return int(value)
+
+
+def _date(value: Any) -> float | None:
+    if value == "":
+        return None
+    try:
+        date = datetime.fromisoformat(value.strip()) if isinstance(value, str) else datetime.fromtimestamp(value, UTC)
+        # Go writes the year 1 for a date that was never set.
+        return None if date.year == 1 else date.replace(tzinfo=date.tzinfo or UTC).timestamp()
+    except (ValueError, TypeError, OverflowError, OSError):
+        raise ValueError("a date such as 2026-01-31T12:00:00Z") from None

@@ -128,9 +128,13 @@ def _result(call_id: object, output: Any, report: Report, *, failed: object = Fa
     """`output` is text, a list of blocks, or whatever JSON the tool returned."""
     if _is_blocks(output):
         output = [_part(block, report, images=True) for block in output]
-    elif not isinstance(output, str | None):
-        output = jsonio.dumps(output).decode()
+    elif output is not None:
+        output = _as_text(output)
     return {"role": "tool", "tool_call_id": call_id, "content": output, "is_error": bool(failed)}
+
+
+def _as_text(value: object) -> str:
+    return value if isinstance(value, str) else jsonio.dumps(value).decode()
 
 
 def _is_blocks(output: object) -> bool:
@@ -290,24 +294,22 @@ _LANGCHAIN_ROLES = {"human": "user", "ai": "assistant", "system": "system", "too
 
 def _is_langchain(item: Fields) -> bool:
     kind = _langchain_kind(item)
-    return (kind == "chat" or (kind in _LANGCHAIN_ROLES and "role" not in item)) and "content" in _langchain_fields(
-        item
-    )
+    is_known = kind == "chat" or (kind in _LANGCHAIN_ROLES and "role" not in item)
+    return is_known and "content" in _langchain_fields(item)
 
 
 def _from_langchain(item: Fields, report: Report) -> Iterator[Fields]:
     fields = _langchain_fields(item)
     role, content = _LANGCHAIN_ROLES.get(_langchain_kind(item)) or fields["role"], fields["content"]
-    chat = (
-        (fields.get("additional_kwargs") or {}) | fields | {"role": role, "is_error": fields.get("status") == "error"}
-    )
+    vendors = fields.get("additional_kwargs") or {}
+    chat = vendors | fields | {"role": role, "is_error": fields.get("status") == "error"}
     if parsed := [*(fields.get("tool_calls") or ()), *(fields.get("invalid_tool_calls") or ())]:
         chat["tool_calls"] = [_call(call.get("id"), call["name"], call.get("args")) for call in parsed]
         if isinstance(content, list):  # the vendor's own blocks repeat the calls
             repeats = ("function_call", "tool_use", "tool_call")
             chat["content"] = [block for block in content if isinstance(block, str) or block.get("type") not in repeats]
     else:
-        chat["tool_calls"] = (fields.get("additional_kwargs") or {}).get("tool_calls")
+        chat["tool_calls"] = vendors.get("tool_calls")
     merged = ("additional_kwargs", "invalid_tool_calls", "tool_call_chunks")
     return _from_chat({name: value for name, value in chat.items() if name not in merged}, report)
 
@@ -353,10 +355,7 @@ def _from_pydantic_ai(item: Fields, report: Report) -> Iterator[Fields]:
             case "retry-prompt" if part.get("tool_name"):
                 yield _result(call_id, content, report, failed=True)
             case "retry-prompt" | "retry-feedback":
-                yield {
-                    "role": "user",
-                    "content": content if isinstance(content, str) else jsonio.dumps(content).decode(),
-                }
+                yield {"role": "user", "content": _as_text(content)}
             case other:
                 _report_type(other, report)
 
@@ -402,13 +401,8 @@ def _from_ai_sdk(item: Fields, report: Report) -> Iterator[Fields]:
     if item.get("content") and all(part.get("type") != "text" for part in parts):
         parts = [*parts, {"type": "text", "text": item["content"]}]
     for file in item.get("experimental_attachments") or ():
-        fields = {
-            "type": "file",
-            "mediaType": file.get("contentType"),
-            "url": file["url"],
-            "filename": file.get("name"),
-        }
-        parts = [*parts, fields]
+        described = {"mediaType": file.get("contentType"), "filename": file.get("name")}
+        parts = [*parts, {"type": "file", "url": file["url"], **described}]
     repeated = "reasoning" if any(part.get("type") == "reasoning" for part in parts) else ""
     report_unread(item, f"parts content toolInvocations experimental_attachments {repeated}", report)
     step: list[Fields] = []

@@ -3,7 +3,7 @@
 import os
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -20,7 +20,7 @@ from ..core import codec, results, validate, waits
 from ..core import events as e
 from ..core.errors import InvalidInput, Refuse, SessionExists
 from ..core.files import File
-from ..core.messages import Message, Stored, ToolCall
+from ..core.messages import Message, ToolCall
 from ..core.options import Call
 from ..core.records import Entry, Wait
 from ..core.state import ChildState, State
@@ -35,7 +35,7 @@ from ..runtime.worker import Worker, new_id
 from ..stores.protocol import Append, Commit, Conflict
 from ..tools.schemas import declared_keys
 from . import foreign
-from .logs import Log, map_parts, parts_of, read_export
+from .logs import Log, parts_of, read_export
 from .source import Source
 
 
@@ -63,7 +63,7 @@ async def import_file(
     """
     worker = worker_of(runtime)
     session_id = None if id is None else check_id(worker, id)
-    found, logs = await trio.to_thread.run_sync(_read, file_to_read(path), worker.limits.prompt_chars)
+    found, logs = await trio.to_thread.run_sync(_read, Path(path), worker.limits.prompt_chars)
     try:
         if found:
             ids = foreign.numbered(session_id, len(found)) if session_id else [one.id for one in found]
@@ -83,15 +83,10 @@ async def import_file(
     return evolve(first, others=others)
 
 
-def file_to_read(path: str | os.PathLike[str]) -> Path:
-    """A `.meta.json` stands for the `.jsonl` beside it."""
-    given = Path(path)
-    stem = given.name.removesuffix(".meta.json")
-    return given if stem == given.name else given.with_name(f"{stem}.jsonl")
-
-
 def _read(path: Path, limit: int) -> tuple[list[foreign.Conversation], list[Log]]:
     """Another program's conversations, or else the logs of our own export."""
+    if path.name.endswith(".meta.json"):  # it stands for the messages beside it
+        path = path.with_name(path.name.removesuffix(".meta.json") + ".jsonl")
     source = Source(path)
     if path.suffix == ".jsonl" and foreign.meta_path(path).exists():
         return [foreign.read_with_meta(source, limit)], []
@@ -115,7 +110,7 @@ def _log_of(worker: Worker, found: foreign.Conversation, id: str, agent: str | N
     for what, text in ("system text", found.instructions), ("summary", found.summary):
         validate.text(text or " ", what, worker.limits.prompt_chars, "prompt_chars")
     tx, append_id = with_past(worker, created, found.messages, found.summary, [], found.updated), new_id(size=6)
-    return Log([(event, codec.encode_event(event, append_id, blobs={})) for event in tx.events], tx.state)
+    return Log(tuple(tx.events), [codec.encode_event(event, append_id, blobs={}) for event in tx.events], tx.state)
 
 
 # The ids of an exported tree
@@ -155,7 +150,7 @@ def _as_root(logs: list[Log]) -> list[Log]:
         below = replace(spawn, ancestors=spawn.ancestors[above:], began_at=max(spawn.began_at - above, 0))
         return replace(part, spawn=below if below.ancestors else None)
 
-    return [log.with_events(map_parts(tuple(log.events), cut), log.state.id) for log in logs]
+    return [log.changed(cut) for log in logs]
 
 
 def _renamed(logs: list[Log], root_id: str) -> list[Log]:
@@ -187,10 +182,7 @@ def _renamed(logs: list[Log], root_id: str) -> list[Log]:
                 return replace(part, child_ids=tuple(ids[id] for id in part.child_ids), wait_owners=owners)
         return part
 
-    return [
-        log.with_events(map_parts(tuple(log.events), partial(rename, new_id(size=8))), ids[log.state.id])
-        for log in logs
-    ]
+    return [log.changed(partial(rename, new_id(size=8)), ids[log.state.id]) for log in logs]
 
 
 # Showing the text to the hooks
@@ -204,7 +196,7 @@ _INPUT_FIELDS: dict[type, str] = {
 }
 """The field of each kind of event that `on_input` hooks see."""
 _PARTS_OF_A_REPLY = ("tool_calls", "reasoning", "hosted_calls", "sources")
-_Hooks = tuple[TurnConfig, State] | None
+_Hooks = tuple[TurnConfig, State]
 
 
 async def _screened(worker: Worker, logs: list[Log]) -> list[Log]:
@@ -212,42 +204,42 @@ async def _screened(worker: Worker, logs: list[Log]) -> list[Log]:
     if not worker.agents.may_have_hooks:
         return logs
     hooks = {log.state.id: await _hooks_of(worker, log.state) for log in logs}
-    logs, screening = await _with_steps_screened(logs, hooks), _Screening(hooks)
-    for log in logs:
-        await screening.ask_hooks(log)
-    return await trio.to_thread.run_sync(lambda: [screening.applied_to(log) for log in logs])
+
+    def screen_all() -> list[Log]:
+        # Children go first, since a parent's log repeats the arguments of the calls that they wait on.
+        return list(map(_Screening(hooks).of_log, reversed(_with_steps_screened(logs, hooks))))[::-1]
+
+    # The thread waits for hooks, which may need threads too, so it must not take one of theirs.
+    return await trio.to_thread.run_sync(screen_all, limiter=trio.CapacityLimiter(1))
 
 
-async def _with_steps_screened(logs: list[Log], hooks: dict[str, _Hooks]) -> list[Log]:
+def _with_steps_screened(logs: list[Log], hooks: dict[str, _Hooks | None]) -> list[Log]:
     """The strings in a step, in a reviewer's arguments or in a call that stands for a prompt pass `on_input`.
 
     Each is replaced wherever it is an argument, so that a workflow which hands one on still fits its log.
     """
     passed, edits = dict[str, str](), list[dict[str, Any]]()
     declared = declared_keys([tool.schema for own in hooks.values() if own for tool in own[0].tools.values()])
+
+    def ask(own: _Hooks, text: str) -> str:
+        if text not in passed:
+            passed[text] = trio.from_thread.run(screen_strings, *own, text)
+        return passed[text]
+
     for log in logs:
         if (own := hooks[log.state.id]) is None:
             continue
-        for part in parts_of(tuple(log.events)):
+        for part in parts_of(log.events):
             if isinstance(part, Call | e.StepRequested):
-                given = part.arguments
                 if part.tool not in own[0].tools:  # a workflow's own tool, of which only the parameters can be told
-                    declared.update(given)
+                    declared.update(part.arguments)
+                _map_strings(part.arguments, partial(ask, own), declared)
             elif isinstance(part, e.ReviewDecided) and part.edited_arguments:
-                edits.append(given := part.edited_arguments)
-            else:
-                continue
-            new = [text for text in _strings_in(given, declared) if text not in passed]
-            passed |= zip(new, await screen_strings(*own, new), strict=True)
-
-    def replaced(value: Any) -> Any:
-        if isinstance(value, dict):
-            keys = distinct([key if key in declared else replaced(key) for key in value])
-            return dict(zip(keys, map(replaced, value.values()), strict=True))
-        if isinstance(value, list):
-            return list(map(replaced, value))
-        return passed.get(value, value) if isinstance(value, str) else value
-
+                edits.append(part.edited_arguments)
+                _map_strings(part.edited_arguments, partial(ask, own), declared)
+    if all(old == new for old, new in passed.items()):
+        return logs
+    replaced = partial(_map_strings, change=lambda text: passed.get(text, text), declared=declared)
     notes = {note_of_edit(one): note_of_edit(replaced(one)) for one in edits}
 
     def change(part: Any) -> Any:
@@ -261,25 +253,27 @@ async def _with_steps_screened(logs: list[Log], hooks: dict[str, _Hooks]) -> lis
                     return evolve(part, arguments=jsonio.dumps(new).decode(), opaque=None)
         elif isinstance(getattr(part, "arguments", None), dict):
             return evolve(part, arguments=replaced(part.arguments))
-        return replace(part, _sent=()) if isinstance(part, e._AfterRequests) else part
+        return _without_requests(part)
 
-    if all(old == new for old, new in passed.items()):
-        return logs
-    return await trio.to_thread.run_sync(
-        lambda: [log.with_events(map_parts(tuple(log.events), change), log.state.id) for log in logs]
-    )
+    return [log.changed(change) for log in logs]
 
 
-def _strings_in(value: object, declared: set[str]) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
+def _map_strings(value: Any, change: Callable[[str], str], declared: Collection[str]) -> Any:
+    """JSON, with each string in it changed, but for the `declared` keys."""
     if isinstance(value, dict):
-        value = [*(key for key in value if key not in declared), *value.values()]
-    for item in value if isinstance(value, list) else ():
-        yield from _strings_in(item, declared)
+        keys = distinct([key if key in declared else change(key) for key in value])
+        return dict(zip(keys, _map_strings(list(value.values()), change, declared), strict=True))
+    if isinstance(value, list):
+        return [_map_strings(item, change, declared) for item in value]
+    return change(value) if isinstance(value, str) else value
 
 
-async def _hooks_of(worker: Worker, state: State) -> _Hooks:
+def _without_requests(part: Any) -> Any:
+    """The stored requests may quote what a hook removed."""
+    return replace(part, _sent=()) if isinstance(part, e._AfterRequests) else part
+
+
+async def _hooks_of(worker: Worker, state: State) -> _Hooks | None:
     """The hooks of all the agents that bind the session, or those of its own agent if this runtime has only that."""
     for bound in state, replace(state, created=replace(state.created, bound_by=()), turn=None):
         if config := await config_for_hooks(worker, bound, LiveValues(), required=False, agent=state.created.agent):
@@ -310,74 +304,65 @@ def _messages_in(part: Any) -> Iterator[tuple[str, Message]]:
 
 
 class _Screening:
-    """What the hooks made of an import's texts. They see each text once, however many events repeat it."""
+    """Rewrites logs in a thread, and calls the hooks from there. They see each text once, however often it is there."""
 
-    def __init__(self, hooks: dict[str, _Hooks]) -> None:
+    def __init__(self, hooks: dict[str, _Hooks | None]) -> None:
         self._hooks = hooks
         self._messages: dict[object, Message] = {}
         self._files: dict[tuple[str, str], File] = {}
-        self._wholes: dict[Stored, Message] = {}
-        """The results whose stored text a hook changed, whole."""
+        self._calls: dict[str, ToolCall] = {}
         self._arguments: dict[str, dict[str, Any]] = {}
         """By the id of each call whose arguments a hook changed."""
 
-    def _owner(self, log: Log, part: object) -> str:
-        """The session whose hooks see this part. A child's prompt is in two logs, and must be the same in both."""
-        return part.id if isinstance(part, e.Child) and part.id in self._hooks else log.state.id
+    def of_log(self, log: Log) -> Log:
+        new = log.changed(partial(self._of_part, log))
+        return new if new.records == log.records else new.changed(_without_requests)
 
-    @staticmethod
-    def _key(owner: str, message: Message) -> object:
-        calls = tuple((call.id, call.arguments) for call in message.tool_calls)
-        hosted = *message.hosted_calls, *message.sources
-        return owner, message.role, message.text, message.reasoning, message.call_id, calls, hosted
-
-    async def ask_hooks(self, log: Log) -> None:
-        parts = list(parts_of(tuple(log.events)))
-        calls = {part.id: part for part in parts if isinstance(part, ToolCall)}
-        for step in (part for part in parts if isinstance(part, e.StepRequested)):
-            calls[step.call_id] = ToolCall(step.tool, jsonio.dumps(step.arguments).decode(), id=step.call_id)
-        wholes = {
-            part.whole: given for part in parts if getattr(part, "whole", None) for _, given in _messages_in(part)
-        }
-        for whole, excerpt in wholes.items() if (hooks := self._hooks[log.state.id]) else ():
-            given = evolve(excerpt, text=results.text_of(log.texts.get(id, b"") for id in whole.blobs))
-            if hooks and (screened := await screen_message(*hooks, given, calls)).text != given.text:
-                self._wholes[whole] = screened
-        for part in parts:
-            if (hooks := self._hooks[owner := self._owner(log, part)]) is None:
-                continue
-            if isinstance(part, File) and part.base64 and (owner, part.id) not in self._files:
-                self._files[owner, part.id] = await screen_file(*hooks, part)
-            for _, given in _messages_in(part):
-                if (key := self._key(owner, given)) not in self._messages:
-                    screened = self._messages[key] = await screen_message(*hooks, given, calls)
-                    for old, new in zip(given.tool_calls, screened.tool_calls, strict=True):
-                        with suppress(ValueError):
-                            self._arguments |= {new.id: new.parse()} if new.arguments != old.arguments else {}
-
-    def applied_to(self, log: Log) -> Log:
-        events = map_parts(given := tuple(log.events), partial(self._apply, log))
-        if events != given:  # the stored requests may quote what a hook removed
-            events = tuple(replace(x, _sent=()) if isinstance(x, e._AfterRequests) else x for x in events)
-        return log.with_events(events, log.state.id)
-
-    def _apply(self, log: Log, part: Any) -> Any:
-        hooks = self._hooks[owner := self._owner(log, part)]
-        if isinstance(part, File) and (file := self._files.get((owner, part.id))):
+    def _of_part(self, log: Log, part: Any) -> Any:
+        match part:
+            case ToolCall():
+                self._calls[part.id] = part
+            case e.StepRequested():
+                self._calls[part.call_id] = ToolCall(part.tool, jsonio.dumps(part.arguments).decode(), id=part.call_id)
+            case e.ToolStarted() | e.ReviewRequested() | e.ResultRequested() | Wait():
+                return replace(part, arguments=self._arguments.get(part.call_id, part.arguments))
+        # A child's prompt is in two logs, and must be the same in both.
+        owner = part.id if isinstance(part, e.Child) and part.id in self._hooks else log.state.id
+        if (hooks := self._hooks[owner]) is None:
+            return part
+        if isinstance(part, File):  # in older logs, only its first mention has its content
+            if part.base64 and (owner, part.id) not in self._files:
+                self._files[owner, part.id] = trio.from_thread.run(screen_file, *hooks, part)
+            file = self._files.get((owner, part.id), part)
             return file if part.base64 else evolve(file, base64="")
         changes: dict[str, Any] = {}
-        if isinstance(part, e.ToolStarted | e.ReviewRequested | e.ResultRequested | Wait):
-            changes["arguments"] = self._arguments.get(part.call_id, part.arguments)
-        if hooks and isinstance(part, e.SessionCreated | e.AgentChanged | e.Child):
+        if isinstance(part, e.SessionCreated | e.AgentChanged | e.Child):
             is_current = part.agent == hooks[1].created.agent
             changes["screened"] = part.screened or (is_current and hooks[0].agents.screen_input)
-        for name, given in _messages_in(part) if hooks else ():
-            if self._key(owner, screened := self._messages[self._key(owner, given)]) != self._key(owner, given):
+        for name, given in _messages_in(part):
+            if screened := self._of_message(hooks, given):
                 changes |= _changes_for(part, name, screened)
-        if hasattr(part, "whole") and (whole := self._wholes.get(part.whole)):
-            excerpt = results.shortened(evolve(whole, call_id=results.name_of(part)), len(part.text))
-            changes |= _changes_for(part, "text", excerpt) | {"whole": excerpt.whole}
+            if whole := getattr(part, "whole", None):
+                text = results.text_of(log.texts.get(id, b"") for id in whole.blobs)
+                if screened := self._of_message(hooks, evolve(given, text=text)):
+                    excerpt = results.shortened(evolve(screened, call_id=results.name_of(part)), len(part.text))
+                    changes |= _changes_for(part, name, excerpt) | {"whole": excerpt.whole}
         return evolve(part, **changes) if changes else part
+
+    def _of_message(self, hooks: _Hooks, given: Message) -> Message | None:
+        """What the hooks make of a message, if they change it."""
+        if (screened := self._messages.get(key := (hooks[1].id, _content_of(given)))) is None:
+            screened = self._messages[key] = trio.from_thread.run(screen_message, *hooks, given, self._calls)
+        for old, new in zip(given.tool_calls, screened.tool_calls, strict=True):
+            with suppress(ValueError):
+                self._arguments |= {new.id: new.parse()} if new.arguments != old.arguments else {}
+        return None if _content_of(screened) == _content_of(given) else screened
+
+
+def _content_of(message: Message) -> object:
+    calls = tuple((call.id, call.arguments) for call in message.tool_calls)
+    hosted = *message.hosted_calls, *message.sources
+    return message.role, message.text, message.reasoning, message.call_id, calls, hosted
 
 
 def _changes_for(part: Any, name: str, screened: Message) -> dict[str, Any]:

@@ -3,8 +3,9 @@
 import math
 import re
 from base64 import b64decode
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import reduce
 from typing import Any, TypeVar
 
 import attrs
@@ -32,45 +33,36 @@ Stored = tuple[e.DurableEvent, bytes]
 
 @attrs.frozen
 class Log:
-    """One session's stored events, and the state that they add up to."""
+    """One session's events, their records, and the state that they add up to."""
 
-    stored: list[Stored]
+    events: tuple[e.DurableEvent, ...]
+    records: list[bytes]
     state: State
     texts: dict[str, bytes] = attrs.field(factory=dict)
     """The blobs of its stored texts, which the events only name."""
 
     @classmethod
     def of(cls, stored: list[Stored], texts: dict[str, bytes]) -> "Log":
-        state = None
-        for event, _ in stored:
-            state = fold(state, event)
-        assert state
-        return cls(stored, state, texts)
-
-    @property
-    def events(self) -> list[e.DurableEvent]:
-        return [event for event, _ in self.stored]
-
-    @property
-    def records(self) -> list[bytes]:
-        return [record for _, record in self.stored]
+        events, records = zip(*stored, strict=True)
+        return cls(events, list(records), reduce(fold, events[1:], fold(None, events[0])), texts)
 
     @property
     def blobs(self) -> dict[str, bytes]:
-        return blobs_of(self.stored) | {id: self.texts[id] for id in blobs.stored_ids(self.events) if id in self.texts}
+        texts = {id: self.texts[id] for id in blobs.stored_ids(self.events) if id in self.texts}
+        return blobs_of(zip(self.events, self.records, strict=True)) | texts
 
-    def with_events(self, events: Iterable[e.DurableEvent], session_id: str) -> "Log":
-        """The log with these events in place of its own. A record whose event is unchanged keeps its bytes."""
+    def changed(self, change: Callable[[Any], Any], session_id: str | None = None) -> "Log":
+        """The log with `change` applied to each part of each event. An unchanged event keeps its record."""
         stored, texts = [], dict(self.texts)
-        for new, (old, record) in zip(events, self.stored, strict=True):
-            new = blobs.take_stored(new, texts)
+        for old, record in zip(self.events, self.records, strict=True):
+            new = blobs.take_stored(map_parts(old, change), texts)
             if new != old or blobs.stored_ids([new]) != blobs.stored_ids([old]):
                 record = codec.encode_event(new, str(jsonio.loads(record).get("append", "")), blobs={})
-            stored.append((replace(new, session_id=session_id), record))
+            stored.append((replace(new, session_id=session_id or self.state.id), record))
         return Log.of(stored, texts)
 
 
-def blobs_of(stored: Sequence[Stored]) -> dict[str, bytes]:
+def blobs_of(stored: Iterable[Stored]) -> dict[str, bytes]:
     """The images, files and states that these records refer to, by id."""
     contents, wanted = dict[str, bytes](), set[str]()
     for event, record in stored:
@@ -150,25 +142,26 @@ def _read_log(source: Source, head: Value, values: list[Value]) -> Log:
         raise codec.too_new(place, version, EXPORT_VERSION)
     if not (isinstance(header.get("id"), str) and type(first) is int and type(last) is int and 1 <= first <= last):
         raise InvalidInput(f"{place} is not the header of an export.")
-    records = [value for value in values if not _is_blob(value)]
-    decoded, contents = list[tuple[e.DurableEvent, bytes]](), dict[str, bytes]()
+    lines, records, events = list[Value](), list[bytes](), list[e.DurableEvent]()
     with _blaming(source, head):
         if not isinstance(shared := header.get("shared", {}), dict):
             raise ValueError("its shared blobs are not an object")
-        contents |= {id: _content_of({"pixir_blob": id, "base64": data}) for id, data in shared.items()}
+        contents = {id: _content_of(id, data) for id, data in shared.items()}
     for value in values:
         with _blaming(source, value):
-            if _is_blob(value):
-                contents[value.data["pixir_blob"]] = _content_of(value.data)
+            if isinstance(value.data, dict) and "pixir_blob" in value.data:
+                id = value.data["pixir_blob"]
+                contents[id] = _content_of(id, value.data.get("base64"))
             else:
-                record = jsonio.dumps(jsonio.copy_plain(value.data, depth=2 * jsonio.MAX_DEPTH))
-                decoded.append((codec.decode_event(record, header["id"], first + len(decoded)), record))
+                lines.append(value)
+                records.append(jsonio.dumps(jsonio.copy_plain(value.data, depth=2 * jsonio.MAX_DEPTH)))
+                events.append(codec.decode_event(records[-1], header["id"], first + len(events)))
     try:
-        events = blobs.join([event for event, _ in decoded], contents)
+        events = blobs.join(events, contents)
     except (LookupError, TypeError, ValueError, AttributeError, RecursionError):
         raise InvalidInput(f"{place} begins a session whose state's blob is missing or does not fit.") from None
     state, checked = None, set[File | Image]()
-    for value, event in zip(records, events, strict=True):
+    for value, event in zip(lines, events, strict=True):
         with _blaming(source, value):
             _check_value(event, checked)
             if not blobs.are_whole(blobs.stored_ids([event]), contents):
@@ -177,21 +170,17 @@ def _read_log(source: Source, head: Value, values: list[Value]) -> Log:
             if event.seq == last:
                 _check_state(state)
     if state is None or (state.first, state.seq) != (first, last):
-        end = source.place((records or [head])[-1].start)
+        end = source.place((lines or [head])[-1].start)
         raise InvalidInput(f"{end} ends the session's log, but the export should end at event {last}.")
-    return Log([(event, record) for event, (_, record) in zip(events, decoded, strict=True)], state, contents)
+    return Log(tuple(events), records, state, contents)
 
 
-def _is_blob(value: Value) -> bool:
-    return isinstance(value.data, dict) and "pixir_blob" in value.data
-
-
-def _content_of(blob: dict[str, Any]) -> bytes:
-    if not (isinstance(id := blob["pixir_blob"], str) and id.isascii() and id.isalnum() and len(id) <= 120):
+def _content_of(id: object, encoded: Any) -> bytes:
+    if not (isinstance(id, str) and id.isascii() and id.isalnum() and len(id) <= 120):
         raise ValueError(f"{id!r:.40} is not the id of a blob")
     try:
-        return b64decode(blob["base64"], validate=True)
-    except (KeyError, TypeError, ValueError):
+        return b64decode(encoded, validate=True)
+    except (TypeError, ValueError):
         raise ValueError(f"the blob {id!r} is not in base64") from None
 
 

@@ -89,11 +89,12 @@ class Source:
 def _read_text(path: Path) -> str:
     try:
         with path.open("rb") as file:
-            too_large = path.stat().st_size > MAX_BYTES
-            data = b"" if too_large else b"".join(_blocks(file))
+            data, size = bytearray(), path.stat().st_size  # a pipe has no size, so the limit is checked while reading
+            while max(size, len(data)) <= MAX_BYTES and (block := file.read(2**20)):
+                data += block
     except OSError as error:
         raise InvalidInput(f"{path} cannot be read: {error.strerror}.") from None
-    if too_large or len(data) > MAX_BYTES:
+    if max(size, len(data)) > MAX_BYTES:
         raise InputTooLarge(f"{path} is over the limit of {MAX_BYTES:,} bytes for one file.")
     encoding = json.detect_encoding(data)
     try:
@@ -103,11 +104,3 @@ def _read_text(path: Path) -> str:
         raise InvalidInput(f"{path}, line {line} is not {encoding.upper()} text. Save the file as UTF-8.") from None
     # JSON allows no raw CR inside a string, so each is a line's end.
     return text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
-
-
-def _blocks(file: Any) -> Iterator[bytes]:
-    """Read to just past the size limit, since a pipe has no size to check beforehand."""
-    for _ in range(MAX_BYTES // 2**20 + 1):
-        if not (block := file.read(2**20)):
-            return
-        yield block
