@@ -243,11 +243,15 @@ def _client_maker(scheme: str, host: str) -> Callable[[], httpx.AsyncClient]:
     """A function that makes a client of one connection to this host, by the environment's settings."""
     tls = httpx.create_ssl_context() if scheme == "https" else None
     if urllib.request.getproxies().keys() & {scheme, "all"} and not urllib.request.proxy_bypass(host):
-        # httpx reads the proxy settings only for its own transport. Given no TLS context, it would load one each time.
-        limits = httpx.Limits(max_connections=1, keepalive_expiry=_IDLE_SECONDS)
-        make = partial(_Client, verify=tls or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), limits=limits)
-        return _explaining_bad_settings()(make)
+        # Given no TLS context, httpx would load one for each client.
+        return partial(_proxy_client, tls or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT))
     return lambda: _Client(transport=DirectTransport(tls))
+
+
+@_explaining_bad_settings()
+def _proxy_client(tls: ssl.SSLContext) -> httpx.AsyncClient:
+    """httpx reads the proxy settings only for its own transport."""
+    return _Client(verify=tls, limits=httpx.Limits(max_connections=1, keepalive_expiry=_IDLE_SECONDS))
 
 
 def _descriptors_for_connections() -> int:

@@ -68,7 +68,8 @@ class EventParser(LineParser):
 
     def feed(self, chunk: bytes) -> list[bytes]:
         if chunk and (self._after_cr or _CR in chunk):
-            unread, self._after_cr = chunk.removeprefix(b"\n") if self._after_cr else chunk, chunk[-1] == _CR
+            unread = chunk.removeprefix(b"\n") if self._after_cr else chunk  # a CR and its LF may come apart
+            self._after_cr = chunk[-1] == _CR
             chunk = unread.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         if not self._rest and chunk.startswith(b"data: ") and chunk.endswith(b"\n\n"):
             # Most reads hold whole events of one line each, and these need no look at each line.

@@ -313,3 +313,12 @@ async def test_a_provider_works_with_no_runtime_and_the_scripted_server_refuses_
         with pytest.raises(Exception, match="before every call has its result"):
             await server.provider().complete(Request(messages=[unanswered, Message("user", "hi")]), Sink())
     assert len(server.refused) == 1
+
+
+async def test_a_handshake_that_gets_no_answer_meets_the_deadline():
+    with socket.create_server(("127.0.0.1", 0)) as mute:
+        provider = OpenAIChat(
+            "m", base_url=f"https://127.0.0.1:{mute.getsockname()[1]}", retries=0, connect_timeout=0.2
+        )
+        async with chatting(provider) as (session, _):
+            assert "no connection was made in 0.2 seconds" in (await conversation.run(session, "go")).error.message
