@@ -11,7 +11,7 @@ import trio
 from attrs import evolve
 from msgspec.structs import replace
 
-from .._util.exception_groups import unwrapped
+from .._util.concurrency import for_each
 from ..core.messages import Usage
 from ..core.records import Entry, EntryKind, Memory, SessionInfo, Spending, Timer, Wait
 from ..core.spending import EVERY_GROUPING, sum_spending
@@ -108,10 +108,7 @@ async def _race(attempts: Sequence[Callable[[], Awaitable[object]]]) -> list[int
         if await _fits(attempts[number]()):
             winners.append(number)
 
-    with unwrapped():
-        async with trio.open_nursery() as nursery:
-            for number in range(len(attempts)):
-                nursery.start_soon(run, number)
+    await for_each(range(len(attempts)), run, at_once=len(attempts))
     return winners
 
 

@@ -244,9 +244,8 @@ class _Walk:
         self._steps.append(_Step(config, state, schema or None, reply))
         if not (self._live or reply._rewritten):
             given = Reply(reply.text, tool_calls=reply.tool_calls, finish=reply.finish, reasoning=reply.reasoning)
-            now = await screen(
-                config, state, "on_reply", evolve(given, hosted_calls=reply.hosted_calls, sources=reply.sources)
-            )
+            given = evolve(given, hosted_calls=reply.hosted_calls, sources=reply.sources)
+            now = await screen(config, state, "on_reply", given)
             self._compare(state, "call", _show_all(reply.tool_calls), _show_all(now.tool_calls), "reply")
             self._compare(state, "answer", reply.text, now.text)
 
@@ -279,9 +278,8 @@ class _Walk:
             except Exception as failure:
                 error = failure
         if error is not None:
-            return self._compare(
-                state, "answer", recorded.text, recorded.text if recorded.is_error else describe(error)
-            )
+            now = recorded.text if recorded.is_error else describe(error)
+            return self._compare(state, "answer", recorded.text, now)
         text, _ = await screen_result(config, state, call.as_started(), text, False)
         before = text_of(self._log.texts[id] for id in recorded.whole.blobs) if recorded.whole else recorded.text
         self._compare(state, "answer", before.removeprefix(noting_edits(call, replace(recorded, text="")).text), text)
@@ -374,12 +372,10 @@ def _newest_prompts(state: State) -> list[Message]:
 def _identity(config: TurnConfig, call: ToolCall) -> str:
     """What two calls share if they ask for the same, however their arguments are written."""
     with suppress(ValueError):
-        tool = config.tools.get(call.name)
-        arguments, fields = (
-            (tool._validate(call.parse()), tool.schema.get("properties")) if tool else (call.parse(), {})
-        )
-        defaults = {name: x.get("default") for name, x in (fields or {}).items() if isinstance(x, dict)}
-        return f"{call.name} {_json(defaults | arguments)}"
+        if tool := config.tools.get(call.name):
+            fields = tool.schema.get("properties") or {}
+            defaults = {name: x.get("default") for name, x in fields.items() if isinstance(x, dict)}
+            return f"{call.name} {_json(defaults | tool._validate(call.parse()))}"
     return _show(call)
 
 

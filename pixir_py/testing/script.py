@@ -91,10 +91,8 @@ class ScriptedProvider:
         step = await self._player.next(request)
         if not isinstance(step, Reply | Hang):
             raise TypeError(f"{step!r} is not a step of a script")
-        for say, text in (
-            (stream.reasoning, step.reasoning if isinstance(step, Reply) else ""),
-            (stream.text, step.text),
-        ):
+        thought = step.reasoning if isinstance(step, Reply) else ""
+        for say, text in (stream.reasoning, thought), (stream.text, step.text):
             for word in words(text):
                 await trio.sleep(self._delay)
                 say(word)
@@ -146,15 +144,16 @@ class ModelServer:
                 answer = await self._answer(*received)
                 kind = "text/event-stream" if answer.status == 200 else "application/json"
                 headers = {"content-type": kind, **answer.headers}
-                await _send(http, stream, h11.Response(status_code=answer.status, headers=list(headers.items())))
+                await stream.send_all(http.send(h11.Response(status_code=answer.status, headers=[*headers.items()])))
                 for piece in [answer.body] if isinstance(answer.body, bytes) else answer.body:
                     await trio.sleep(self._delay)
-                    await _send(http, stream, h11.Data(piece))
+                    if piece:  # an empty chunk would end the body
+                        await stream.send_all(http.send(h11.Data(piece)))
                 if answer.then == "hang":
                     await stream.receive_some()  # until the client hangs up
                 if answer.then != "end":
                     return
-                await _send(http, stream, h11.EndOfMessage())
+                await stream.send_all(http.send(h11.EndOfMessage()))
                 if http.our_state is not h11.DONE:
                     return
                 http.start_next_cycle()
@@ -197,11 +196,6 @@ async def _receive(http: h11.Connection, stream: trio.SocketStream) -> tuple[h11
             body += event.data
         else:
             return (head, bytes(body)) if head else None
-
-
-async def _send(http: h11.Connection, stream: trio.SocketStream, event: h11.Event) -> None:
-    if not (isinstance(event, h11.Data) and not event.data):
-        await stream.send_all(http.send(event) or b"")
 
 
 def serve_model(script: Script, *, delay: float = 0) -> "_Serving":
@@ -266,16 +260,12 @@ def _message(message: dict[str, Any]) -> Message:
     if message["role"] not in ("user", "assistant", "tool"):
         raise ValueError(f"the role {message['role']!r} cannot stand here")
     for call in message.get("tool_calls", ()):
-        _check_call(call)
+        name, arguments = call["function"]["name"], call["function"]["arguments"]
+        if not re.fullmatch("[a-zA-Z0-9_-]{1,64}", name) or len(call["id"]) > 40:
+            raise ValueError("a call's name or id has a form that is not allowed")
+        if not isinstance(json.loads(arguments), dict):
+            raise ValueError("a call's arguments are not a JSON object")
     return from_dict(message, "A message")
-
-
-def _check_call(call: dict[str, Any]) -> None:
-    name, arguments = call["function"]["name"], call["function"]["arguments"]
-    if not re.fullmatch("[a-zA-Z0-9_-]{1,64}", name) or len(call["id"]) > 40:
-        raise ValueError("a call's name or id has a form that is not allowed")
-    if not isinstance(json.loads(arguments), dict):
-        raise ValueError("a call's arguments are not a JSON object")
 
 
 def _event(delta: dict[str, Any], finish: str | None = None) -> bytes:
