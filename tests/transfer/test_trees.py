@@ -266,6 +266,23 @@ async def test_imported_prompts_pass_the_hooks_of_their_agents():
             await conversation.add_message(Session(runtime, "foreign"), "user", "4111")
 
 
+async def test_other_tasks_run_between_the_hooks_of_an_import(nursery):
+    ran, seen = [], []
+
+    async def other():
+        ran.append(1)
+
+    class NeverWaits(Hooks):
+        async def on_input(self, ctx, text):
+            seen.append(len(ran))
+            nursery.start_soon(other)
+
+    Path("chat.json").write_text(json.dumps([{"role": "user", "content": str(n)} for n in range(20)]))
+    async with chatting(hooks=[NeverWaits()]) as (session, _):
+        await transfer.import_file(session.runtime, "chat.json")
+    assert len(seen) == 20 and seen[-1] > 10
+
+
 class RedactAll(Redact):
     def on_result(self, ctx, call, text):
         return text.replace("4111", "[card]")
