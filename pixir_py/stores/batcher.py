@@ -22,58 +22,26 @@ class _Batch(Generic[T]):
         self.answers: dict[object, object] = {}
         self.done = trio.Event()
 
-
-class _OwnThread:
-    """A thread that does one batcher's work and no other.
-
-    malloc keeps each thread's peak. If batches went to trio's shared threads, the process would grow by the largest
-    transaction, some 3 MB, for each thread that it ever had.
-    """
-
-    def __init__(self) -> None:
-        self._jobs: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
-        self._pid, self._started = os.getpid(), False
-
-    async def run(self, work: Callable[..., object], *args: object) -> object:
-        """Like `trio.to_thread.run_sync`: once the work has begun, it is awaited to its end."""
-        await trio.lowlevel.checkpoint_if_cancelled()
-        forks.check_process(self._pid)
-        if not self._started:
-            trio.lowlevel.start_thread_soon(self._serve, lambda _: None)
-            self._started = True
-        task, token, answers = trio.lowlevel.current_task(), trio.lowlevel.current_trio_token(), list[object]()
-
-        def job() -> None:
-            try:
-                answers.append(forks.uninterrupted(work, *args))
-            except BaseException as error:
-                answers.append(error)
-            token.run_sync_soon(trio.lowlevel.reschedule, task)
-
-        self._jobs.put(job)
-        await trio.lowlevel.wait_task_rescheduled(lambda _: trio.lowlevel.Abort.FAILED)
-        if isinstance(answer := answers.pop(), BaseException):
-            raise answer
-        return answer
-
-    def _serve(self) -> None:
-        while job := self._jobs.get():
-            job()
-            del job  # an idle thread keeps no requests in memory
-
-    def close(self) -> None:
-        self._jobs.put(None)
+    def finish(self, tickets: list[object], answers: Sequence[object]) -> None:
+        self.answers = dict(zip(tickets, answers, strict=True))
+        self.done.set()
 
 
 class Batcher(Generic[T]):
-    """Runs `work` a batch at a time, in a thread unless it is async. `work` returns each result or error."""
+    """Runs `work` a batch at a time, in a thread unless it is async. `work` returns each result or error.
+
+    The thread does nothing else. malloc keeps each thread's peak, so if batches went to trio's shared threads, the
+    process would grow by the largest transaction, some 3 MB, for each thread that it ever had.
+    """
 
     def __init__(self, work: Callable[[list[T]], Sequence[object] | Awaitable[Sequence[object]]]) -> None:
         self._work: Callable[[list[T]], Any] = work
-        self._thread = None if inspect.iscoroutinefunction(work) else _OwnThread()
+        self._is_async = inspect.iscoroutinefunction(work)
         self._next: _Batch[T] = _Batch()
         self._idle = trio.lowlevel.ParkingLot()
-        self._closed = False
+        self._for_thread: SimpleQueue[tuple[_Batch[T], list[object], list[T]] | None] = SimpleQueue()
+        self._pid, self._token = os.getpid(), trio.lowlevel.current_trio_token()
+        self._closed = self._has_thread = False
         self.batches = 0
 
     async def submit(self, request: T) -> Any:
@@ -89,33 +57,56 @@ class Batcher(Generic[T]):
         finally:
             del batch.requests[ticket]
         answer = batch.answers[ticket] if ticket in batch.answers else StoreError("The store is closed.")
-        if isinstance(answer, Exception):
+        if isinstance(answer, BaseException):
             raise answer
         return answer
 
     async def serve(self) -> None:
-        batch = self._next
         try:
             while True:
                 while not self._next.requests:
                     await self._idle.park()
-                batch, self._next = self._next, _Batch()
-                tickets, requests = list(batch.requests), list(batch.requests.values())
-                answers = await self._run(requests)
-                self.batches += 1
-                batch.answers = dict(zip(tickets, answers, strict=True))
-                batch.done.set()
-                batch = self._next  # drop the references, so that an idle store keeps no answers in memory
-                del requests, answers
+                await self._run_next()
         finally:
             self._closed = True
-            if self._thread:
-                self._thread.close()
-            batch.done.set()
+            self._for_thread.put(None)
             self._next.done.set()
 
-    async def _run(self, requests: list[T]) -> Any:
+    async def _run_next(self) -> None:
+        batch, self._next = self._next, _Batch()
+        self.batches += 1
+        tickets, requests = list(batch.requests), list(batch.requests.values())
         try:
-            return await (self._thread.run(self._work, requests) if self._thread else self._work(requests))
+            if self._is_async:
+                batch.finish(tickets, await self._work(requests))
+            else:
+                await self._run_in_thread(batch, tickets, requests)
         except Exception as error:
-            return [error] * len(requests)
+            batch.finish(tickets, [error] * len(requests))
+        finally:
+            batch.done.set()
+
+    async def _run_in_thread(self, batch: _Batch[T], tickets: list[object], requests: list[T]) -> None:
+        """The thread's answer wakes the callers itself, which spares each a round of the event loop."""
+        await trio.lowlevel.checkpoint_if_cancelled()
+        forks.check_process(self._pid)
+        if not self._has_thread:
+            trio.lowlevel.start_thread_soon(self._serve_thread, lambda _: None)
+            self._has_thread = True
+        self._for_thread.put((batch, tickets, requests))
+        try:
+            await batch.done.wait()
+        except trio.Cancelled:  # the connection must not be closed under the thread
+            with trio.CancelScope(shield=True):
+                await batch.done.wait()
+            raise
+
+    def _serve_thread(self) -> None:
+        while job := self._for_thread.get():
+            batch, tickets, requests = job
+            try:
+                answers = forks.uninterrupted(self._work, requests)
+            except BaseException as error:
+                answers = [error] * len(requests)
+            self._token.run_sync_soon(batch.finish, tickets, answers)
+            del job, batch, requests, answers  # an idle store keeps none in memory

@@ -15,9 +15,8 @@ from trio.lowlevel import ParkingLot, checkpoint
 from .protocol import POLL_SECONDS, Commit, Connection
 from .search_index import SearchIndex
 from .sqlite.connection import SQLiteConnection
-from .sqlite.database import create_tables, transaction
-from .sqlite.transaction import Transaction
-from .sqlite.writer import Write, run_writes
+from .sqlite.database import create_tables
+from .sqlite.transaction import Transaction, Write
 
 T = TypeVar("T")
 
@@ -68,10 +67,7 @@ class _MemoryConnection(SQLiteConnection):
 
     async def _write(self, write: Write) -> Any:
         await checkpoint()
-        writing = Transaction(self._db, self._worker)
-        with transaction(self._db):
-            answer: Any = run_writes(writing, [write])[0]
-            writing.finish()
+        answer: Any = Transaction(self._db, self._worker).commit([write])[0]
         if isinstance(answer, Exception):
             raise answer
         changed = []

@@ -3,6 +3,7 @@
 import itertools
 import os
 import signal
+import sqlite3
 import threading
 from contextlib import contextmanager
 from typing import get_args
@@ -65,9 +66,15 @@ def die_at(step):
     def watch(frame, event, function):
         caller = frame.f_back if event == "call" else frame
         name = frame.f_code.co_name if event == "call" else function.__name__ if event == "c_call" else ""
-        is_text = isinstance(getattr(function, "__self__", None), str)
-        is_step = name in STEPS and not is_text and "/pixir_py/stores/" in caller.f_code.co_filename
-        if is_step and is_counting.is_set() and next(steps) == step:
+        owner = getattr(function, "__self__", None)
+        is_commit = name == "__exit__" and isinstance(owner, sqlite3.Connection)
+        is_step = is_commit or (name in STEPS and not isinstance(owner, str))
+        if (
+            is_step
+            and "/pixir_py/stores/" in caller.f_code.co_filename
+            and is_counting.is_set()
+            and next(steps) == step
+        ):
             os.kill(os.getpid(), signal.SIGKILL)
 
     threading.setprofile(watch)

@@ -121,8 +121,7 @@ def move_old_files(db: sqlite3.Connection, folder: Folder) -> None:
             logger.warning("%s", error)
     with database.transaction(db, "BEGIN IMMEDIATE"):
         writing = FolderTransaction(db, "", folder)
-        for row in migration.rows_with_metadata(memories, writing.details_of):
-            writing.put_memory(row)
+        writing.pending.memories = migration.rows_with_metadata(memories, writing.details_of)
         writing.flush()
         writing.finish()
     for file in done:

@@ -22,7 +22,7 @@ from ..sqlite.store import FileConnection
 from ..sqlite.transaction import Transaction
 from . import migration
 from .folder import Folder, file_name, stamp_of
-from .transaction import FolderTransaction, FolderWriter, settle, stale_files
+from .transaction import FolderTransaction, settle, stale_files
 
 logger = logging.getLogger("pixir_py")
 
@@ -47,8 +47,6 @@ class _StaleIndex(StoreError):
 class _JSONLConnection(FileConnection):
     """One worker's connection to a `JSONLStore`."""
 
-    _writer_class = FolderWriter
-
     def __init__(self, path: Path, worker: str) -> None:
         super().__init__(path / ".pixir.db", f"{path}/.", worker)
         self._folder, self._scanned_at = Folder(path), -math.inf
@@ -60,6 +58,9 @@ class _JSONLConnection(FileConnection):
         if self._folder.path.exists() and not self._folder.path.is_dir():
             raise StoreError(f"The store {self._folder.path} is a file. A JSONL store needs a folder.")
         super()._open(resources)
+
+    def _begin(self, db: sqlite3.Connection) -> Transaction:
+        return FolderTransaction(db, self._worker, self._folder)
 
     def _is_ready(self, db: sqlite3.Connection) -> bool:
         return False

@@ -9,7 +9,7 @@ import functools
 import logging
 import os
 import sqlite3
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -20,9 +20,8 @@ from ...core.records import Entry, SessionInfo
 from ..keys import escape, key_of, unescape
 from ..protocol import Append, Commit
 from ..sql import migration, spending, tables
-from ..sqlite.database import DIALECT, as_json, insert, transaction
-from ..sqlite.transaction import Deleted, Transaction
-from ..sqlite.writer import Write, Writer
+from ..sqlite.database import DIALECT, as_json, insert
+from ..sqlite.transaction import Deleted, Transaction, Write
 from .folder import Addition, Folder, Intent, file_name, is_session_name, stamp_of
 from .logfile import LOGGED_KINDS, End, LogFile, encode_append
 
@@ -60,35 +59,6 @@ def _token(db: sqlite3.Connection) -> str:
     return str(db.execute("SELECT token FROM pixir_intent").fetchall()[0][0])
 
 
-class FolderWriter(Writer):
-    """A writer whose transactions keep records and blobs in files."""
-
-    @functools.cached_property
-    def _folder(self) -> Folder:
-        return Folder(self._handle.path.parent)
-
-    @contextlib.contextmanager
-    def _transaction(self, batch: list[Write]) -> Iterator[Transaction]:
-        settle(self.db, self._folder)
-        # What plain appends do to the database follows from their files, so it need not outlast a power failure.
-        is_plain = all(map(_is_plain_append, batch))
-        self.db.execute(f"PRAGMA synchronous={'NORMAL' if is_plain else 'FULL'}")
-        writing = FolderTransaction(self.db, self._worker, self._folder, needs_intent=not is_plain)
-        try:
-            with transaction(self.db, "BEGIN IMMEDIATE"):
-                yield writing
-        except Exception:
-            if is_plain:
-                with contextlib.suppress(OSError):
-                    self._folder.undo(writing.additions)
-            raise
-        finally:
-            try:
-                settle(self.db, self._folder)
-            except (OSError, sqlite3.Error) as error:  # the commit stands or falls by the database all the same
-                logger.warning("The next write will try again to tidy up %s: %s", self._folder.path, error)
-
-
 def _is_plain_append(write: Write) -> bool:
     if not isinstance(write, Commit) or len(write.appends) != 1:
         return False
@@ -99,28 +69,46 @@ def _is_plain_append(write: Write) -> bool:
 class FolderTransaction(Transaction):
     """It collects what is to happen to the files, and `finish` does that. A file gets one append at most."""
 
-    def __init__(self, db: sqlite3.Connection, worker: str, folder: Folder, *, needs_intent: bool = True) -> None:
+    def __init__(self, db: sqlite3.Connection, worker: str, folder: Folder) -> None:
         super().__init__(db, worker)
-        self._folder, self._needs_intent = folder, needs_intent
-        self.additions: list[Addition] = []
+        self._folder, self._is_plain = folder, False
+        self._additions: list[Addition] = []
         self.counts_new_files = False
         """The database is being made, so what the files have spent is not counted yet."""
-        self._taken: list[Commit] = []
+        self._taken: list[tuple[Append, Commit]] = []
         self._deleted_names: list[str] = []
 
-    def _load_for(self, commits: list[Commit]) -> None:
+    def commit(self, batch: Sequence[Write], *, disk_full: bool = False) -> list[object]:
+        settle(self.db, self._folder)
+        # What plain appends do to the database follows from their files, so it need not outlast a power failure.
+        self._is_plain = all(map(_is_plain_append, batch))
+        self.db.execute(f"PRAGMA synchronous={'NORMAL' if self._is_plain else 'FULL'}")
+        try:
+            return super().commit(batch, disk_full=disk_full)
+        except Exception:
+            if self._is_plain:
+                with contextlib.suppress(OSError):
+                    self._folder.undo(self._additions)
+            raise
+        finally:
+            try:
+                settle(self.db, self._folder)
+            except (OSError, sqlite3.Error) as error:  # the commit stands or falls by the database all the same
+                logger.warning("The next write will try again to tidy up %s: %s", self._folder.path, error)
+
+    def _load_for(self, commits: Collection[Commit]) -> None:
         ids = [x.info.id for commit in commits for x in commit.appends]
         ids += [x.session_id for commit in commits for x in commit.deletions]
         self.refresh(list(map(file_name, ids)))
         super()._load_for(commits)
 
-    def _take(self, commit: Commit) -> bool:
+    def _fits(self, commit: Commit) -> bool:
         for deletion in (x for x in commit.deletions if x.only_if):
             with self._folder.open(file_name(deletion.session_id)) as log:
                 if log:
                     log.end()  # raises if it is damaged: nobody can tell then whether it has changed
-        if fits := super()._take(commit):
-            self._taken.append(commit)
+        if fits := super()._fits(commit):
+            self._taken += [(append, commit) for append in commit.appends]
         return fits
 
     def _write_logs(self, appends: list[Append]) -> None:
@@ -140,14 +128,14 @@ class FolderTransaction(Transaction):
         return deleted
 
     def finish(self, *, disk_full: bool = False) -> None:
-        prepared = [self._prepare(append, commit) for commit in self._taken for append in commit.appends]
-        self.additions = [addition for addition, _, _ in prepared]
-        if self._needs_intent and (prepared or self._deleted_names):
-            intent = Intent(_token(self.db), os.urandom(8).hex(), self.additions, self._deleted_names)
+        prepared = [self._prepare(append, commit) for append, commit in self._taken]
+        self._additions = [addition for addition, _, _ in prepared]
+        if not self._is_plain and (prepared or self._deleted_names):
+            intent = Intent(_token(self.db), os.urandom(8).hex(), self._additions, self._deleted_names)
             self._folder.declare(intent)
             self.db.execute("UPDATE pixir_intent SET token = ?", (intent.token,))
         stamps = self._folder.add(prepared)
-        ids = [append.info.id for commit in self._taken for append in commit.appends]
+        ids = [append.info.id for append, _ in self._taken]
         self._note_files([(file_name(id), stamp, key_of(id), None) for id, stamp in zip(ids, stamps, strict=True)])
         self._forget_files(self._deleted_names)
         super().finish(disk_full=disk_full)
@@ -217,10 +205,10 @@ class FolderTransaction(Transaction):
         if self.counts_new_files or (old and old.log == info.log):  # as after a crash that followed a plain append
             after, agent = (old.seq, unescape(old.agent)) if old else (0, info.agent)
             records = (line for line in log.readable() if after < line.seq <= info.seq)
-            self.spent += spending.in_records(((x.seq, x.record) for x in records), info.account, agent)
+            self.pending.spent += spending.in_records(((x.seq, x.record) for x in records), info.account, agent)
         entries = [*log.entries(end), *migration.relink_mail(info, end.stored_info)]
         if old:
-            self.load([key], [tables.entry_key(entry.id) for entry in entries])
+            self.load([key], [entry.id for entry in entries])
         self.put_session(tables.session_row(migration.without_entries(info)))
         for entry in entries:
             self.put_entry(entry)

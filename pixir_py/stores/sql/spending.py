@@ -4,9 +4,11 @@ Each worker on PostgreSQL adds to rows of its own, so that no row is a queue. Wh
 with the account and without it, so that a sum which is not by account reads no row for each account.
 """
 
+import functools
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import date
+from operator import attrgetter
 from typing import Any
 
 from msgspec.structs import replace
@@ -23,6 +25,7 @@ _NAMES = ("account", "agent", "model", "copied_from")
 _TOKENS = ("input_tokens", "output_tokens", "cached_tokens", "cache_write_tokens", "reasoning_tokens")
 _SUMS = (*_TOKENS, "cost", "estimated", "requests")
 _LARGEST = 2**53
+_tokens_of = attrgetter(*_TOKENS)
 
 COLUMNS = ("level", "day", "key", "writer", *_NAMES, *_SUMS)
 ADD = f"""ON CONFLICT (level, day, key, writer) DO UPDATE SET
@@ -36,11 +39,17 @@ def rows_of(spent: Iterable[Spending], writer: str = "") -> Iterator[tuple[objec
     """In the order of `COLUMNS`."""
     for one in spent:
         usage = one.usage
-        sums = (*(min(getattr(usage, x), _LARGEST) for x in _TOKENS), usage.cost, int(usage.estimated), one.requests)
+        sums = (*[min(x, _LARGEST) for x in _tokens_of(usage)], usage.cost, int(usage.estimated), one.requests)
         levels = [(_NO_ACCOUNT, None)] if one.account is None else [(_ALL_ACCOUNTS, None), (_ONE_ACCOUNT, one.account)]
         for level, account in levels:
-            names = [None if x is None else escape(x) for x in (account, one.agent, one.model, one.copied_from)]
-            yield level, str(one.day), digest_of(*map(repr, names)), writer, *names, *sums
+            key, names = _key_and_names(account, one.agent, one.model, one.copied_from)
+            yield level, str(one.day), key, writer, *names, *sums
+
+
+@functools.lru_cache(256)
+def _key_and_names(*given: str | None) -> tuple[str, list[str | None]]:
+    names = [name and escape(name) for name in given]
+    return digest_of(*map(repr, names)), names
 
 
 def statement(by: Collection[spending.Grouping]) -> str:

@@ -95,7 +95,7 @@ _LABEL_BITS = 20
 
 
 class SessionRow(Struct):
-    """A row of `sessions`, and the session's labels."""
+    """A row of `sessions`, in the order of its columns, and the session's labels."""
 
     key: str
     id: str
@@ -182,7 +182,7 @@ def read_entry(text: str | None) -> Entry | None:
 
 
 class MemoryRow(Struct):
-    """A row of `memories`."""
+    """A row of `memories`, in the order of its columns."""
 
     scope: str
     """The digest of the agent and the namespace."""

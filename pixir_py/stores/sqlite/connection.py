@@ -15,8 +15,7 @@ from ..search_index import EVER
 from ..sql.queries import PAGE_BYTES, Row, SQLConnection, info_of
 from ..sql.tables import SHARED_LOG
 from .database import DIALECT, PREFIX, as_json, transaction
-from .transaction import Deleted, Transaction
-from .writer import Write
+from .transaction import Deleted, Transaction, Write
 
 T = TypeVar("T")
 

@@ -2,13 +2,15 @@
 
 import contextlib
 import errno
+import functools
 import os
 import sqlite3
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import chain
 from pathlib import Path
+from typing import Self
 
 from ..._util import jsonio
 from ...core import codec
@@ -16,6 +18,9 @@ from ...core.errors import CorruptLog, PixirError, StoreError
 from .. import forks
 from ..sql import tables
 from ..sql.queries import Dialect
+
+if sys.platform != "win32":
+    import fcntl
 
 BUSY_SECONDS = 3.0
 
@@ -112,28 +117,28 @@ def _use_wal(db: sqlite3.Connection) -> None:
             time.sleep(0.01)
 
 
-@contextlib.contextmanager
-def transaction(db: sqlite3.Connection, begin: str = "BEGIN") -> Iterator[None]:
+def transaction(db: sqlite3.Connection, begin: str = "BEGIN") -> contextlib.AbstractContextManager[object]:
+    """For a `with`, which commits at its end, or rolls back."""
     db.execute(begin)
-    try:
-        yield
-        db.execute("COMMIT")
-    finally:
-        if db.in_transaction:
-            db.execute("ROLLBACK")
+    return db
 
 
 def insert(db: sqlite3.Connection, statement: str, marks: str, rows: Sequence[Sequence[object]]) -> None:
-    """Run `statement` for the rows, 64, 32 … 1 at a time. Its `{}` becomes `marks` for each row.
+    """Run `statement` for the rows, up to 64 at a time. Its `{}` becomes `marks` for each row.
 
     Each step of a statement releases the GIL and must then wait for a busy event loop to yield it, so a
-    batch should take few steps. Powers of two keep the number of prepared statements small.
+    batch should take few steps. Above four rows, powers of two keep the number of prepared statements small.
     """
     start = 0
     while left := len(rows) - start:
-        size = min(64, 1 << (left.bit_length() - 1))
-        db.execute(statement.format(",".join([marks] * size)), [*chain.from_iterable(rows[start : start + size])])
+        size = left if left <= 4 else min(64, 1 << (left.bit_length() - 1))
+        db.execute(_for_rows(statement, marks, size), [*chain.from_iterable(rows[start : start + size])])
         start += size
+
+
+@functools.cache
+def _for_rows(statement: str, marks: str, count: int) -> str:
+    return statement.format(",".join([marks] * count))
 
 
 def as_json(value: object) -> str:
@@ -169,10 +174,12 @@ class Handle:
 
     def check_file(self) -> None:
         """SQLite would go on committing to a file that has no name any more, or make a new one."""
-        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
-            if os.stat(self.path).st_ino == self._inode:
-                return
-        raise StoreError(f"The store {self.path} was moved or deleted while in use. Put it back, or restart.")
+        try:
+            is_there = os.stat(self.path).st_ino == self._inode
+        except (FileNotFoundError, NotADirectoryError):
+            is_there = False
+        if not is_there:
+            raise StoreError(f"The store {self.path} was moved or deleted while in use. Put it back, or restart.")
 
     def release(self) -> None:
         if self._db and self._pid == os.getpid():
@@ -184,7 +191,7 @@ class Handle:
         self.release()
 
 
-class WriteLock:
+class WriteLock(contextlib.AbstractContextManager[object]):
     """A file lock on the folder of workers, held for each commit and checkpoint. Windows has no such lock.
 
     Up to version 3.51.2, SQLite can lose pages if a commit restarts the write-ahead log just as a checkpoint begins
@@ -196,12 +203,25 @@ class WriteLock:
         self._descriptor: int | None = None
         forks.released_before.add(self)
 
-    def held(self, seconds: float | None = None) -> contextlib.AbstractContextManager[None]:
+    def held(self, seconds: float | None = None) -> Self:
+        """Take the lock, for a `with` to give it back, or raise `TimeoutError`."""
         if sys.platform == "win32":
-            return contextlib.nullcontext()
+            return self
         if self._descriptor is None:
             self._descriptor = os.open(self._folder, os.O_RDONLY)
-        return _locked(self._descriptor, seconds or BUSY_SECONDS)
+        deadline = time.monotonic() + (seconds or BUSY_SECONDS)
+        while True:
+            try:
+                fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                return self
+            except BlockingIOError:
+                if time.monotonic() > deadline:
+                    raise TimeoutError("it is locked") from None
+                time.sleep(0.002)
+
+    def __exit__(self, *_: object) -> None:
+        if sys.platform != "win32" and self._descriptor is not None:
+            fcntl.flock(self._descriptor, fcntl.LOCK_UN)
 
     def release(self) -> None:
         if self._descriptor is not None:
@@ -239,7 +259,7 @@ def _not_a_database(path: Path) -> CorruptLog:
     return CorruptLog(f"{path} is not a SQLite database, and was left as it is. Give the store another path.")
 
 
-# Files: private permissions, names that survive a crash, and locks
+# Files: private permissions, and names that survive a crash
 
 
 def _make_private_folder(path: Path) -> None:
@@ -270,24 +290,3 @@ def sync_folder(path: Path) -> None:
 def private(path: str, flags: int) -> int:
     """An `opener` for `open` that creates files which only their owner can use."""
     return os.open(path, flags, 0o600)
-
-
-@contextlib.contextmanager
-def _locked(descriptor: int, seconds: float) -> Iterator[None]:
-    """Hold a lock on an open file, or raise `TimeoutError`."""
-    assert sys.platform != "win32"
-    import fcntl
-
-    deadline = time.monotonic() + seconds
-    while True:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            break
-        except BlockingIOError:
-            if time.monotonic() > deadline:
-                raise TimeoutError("it is locked") from None
-            time.sleep(0.002)
-    try:
-        yield
-    finally:
-        fcntl.flock(descriptor, fcntl.LOCK_UN)

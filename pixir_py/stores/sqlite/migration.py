@@ -76,11 +76,10 @@ def _convert(db: sqlite3.Connection, progress: migration.Progress) -> None:
         writing.flush()
         progress.advance(len(chunk))
     for chunk in _chunks(db, f"SELECT {migration.MEMORY_COLUMNS}, CAST(body AS BLOB) FROM pixir_old_memories"):
-        for memory in migration.convert_memories(chunk, writing.details_of):
-            writing.put_memory(memory)
+        writing.pending.memories = migration.convert_memories(chunk, writing.details_of)
         writing.flush()
     records = db.execute(spending.RECORDS.format(t=PREFIX, body="CAST(body AS BLOB)"))
-    writing.spent = sum_spending(spending.in_records(records), EVERY_GROUPING)
+    writing.pending.spent = sum_spending(spending.in_records(records), EVERY_GROUPING)
     writing.flush()
 
 

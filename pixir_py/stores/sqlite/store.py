@@ -24,8 +24,8 @@ from . import database, migration
 from .connection import PageRequest, SQLiteConnection
 from .database import Handle, WriteLock, explain, transaction
 from .erasure import Reserve
-from .transaction import Transaction
-from .writer import SCRUB_SECONDS, Write, Writer
+from .transaction import Transaction, Write
+from .writer import SCRUB_SECONDS, Writer
 
 T = TypeVar("T")
 
@@ -33,7 +33,8 @@ Read = PageRequest | Callable[[sqlite3.Connection], object]
 
 _DUE_OR_RUNNING = """SELECT 1 FROM pixir_entries WHERE due <= ?
     UNION ALL SELECT 1 FROM pixir_sessions WHERE status = 'running' LIMIT 1"""
-_QUIET_SECONDS = 0.5
+_QUIET_SECONDS = 0.75
+"""The pause between an idle worker's looks for work. Waking is most of what it costs."""
 _MANY_CHANGES = 10_000
 _MIGRATION_SECONDS = 3_600
 """How long a worker waits while another migrates the store."""
@@ -52,8 +53,6 @@ class SQLiteStore:
 
 class FileConnection(Pipes, SQLiteConnection):
     """One worker's connection to a database file."""
-
-    _writer_class = Writer
 
     def __init__(self, path: Path, side_prefix: str, worker: str) -> None:
         """The names of the files and folders that lie beside the database begin with `side_prefix`."""
@@ -100,7 +99,7 @@ class FileConnection(Pipes, SQLiteConnection):
             writing = handle()
         self._workers_folder.mkdir(mode=0o700, exist_ok=True)
         resources.callback((lock := WriteLock(self._workers_folder)).release)
-        self._writer = self._writer_class(writing, lock, self._worker)
+        self._writer = Writer(writing, lock, self._begin)
         if not self._is_ready(writing.db):
             # This worker shows its presence only afterwards, so any worker that a migration finds alive is an old one.
             with lock.held(_MIGRATION_SECONDS):
@@ -110,6 +109,9 @@ class FileConnection(Pipes, SQLiteConnection):
         resources.callback(self.close_pipe)
         self._reader, self._scanner, self._peeker = handle(), handle(), handle(waits=False)
         self._seen = _change_marks(self._reader.db)
+
+    def _begin(self, db: sqlite3.Connection) -> Transaction:
+        return Transaction(db, self._worker)
 
     def _is_ready(self, db: sqlite3.Connection) -> bool:
         return database.format_of(db, self._path) == FORMAT

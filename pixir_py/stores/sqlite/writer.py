@@ -5,33 +5,21 @@ import logging
 import math
 import sqlite3
 import time
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from ..protocol import Commit
 from . import erasure
-from .database import Handle, WriteLock, explain, is_busy, is_full, transaction
-from .transaction import Transaction
+from .database import Handle, WriteLock, explain, is_busy, is_full
+from .transaction import Transaction, Write
 
 logger = logging.getLogger("pixir_py")
 
 T = TypeVar("T")
 
-Write = Commit | Callable[[Transaction], object]
-
 SCRUB_SECONDS = 0.5
 """The pause between tries to empty the write-ahead log while a long read prevents it."""
 _REFIT_BYTES = 16_000
-
-
-def run_writes(writing: Transaction, batch: list[Write]) -> list[object]:
-    """The answer to each write. The functions run first, and so see no commit that is not durable yet."""
-    results = [None if isinstance(write, Commit) else write(writing) for write in batch]
-    answers = iter(writing.run([write for write in batch if isinstance(write, Commit)]))
-    return [
-        next(answers) if isinstance(write, Commit) else result for write, result in zip(batch, results, strict=True)
-    ]
 
 
 def _may_spend_reserve(write: Write) -> bool:
@@ -44,8 +32,8 @@ def _may_spend_reserve(write: Write) -> bool:
 class Writer:
     """Commits batches of writes, and clears what they erase from the files."""
 
-    def __init__(self, handle: Handle, lock: WriteLock, worker: str) -> None:
-        self._handle, self._lock, self._worker = handle, lock, worker
+    def __init__(self, handle: Handle, lock: WriteLock, begin: Callable[[sqlite3.Connection], Transaction]) -> None:
+        self._handle, self._lock, self._begin = handle, lock, begin
         self._reserve = erasure.Reserve(handle.path)
         self._unreserved = math.inf  # bytes written since the reserve was last fitted to the database
         self._disk_full = False
@@ -62,36 +50,30 @@ class Writer:
             self._handle.check_file()
             with self._lock.held():
                 try:
-                    commit, may_spend = partial(self._commit, batch), len(batch) == 1 and _may_spend_reserve(batch[0])
-                    answers, must_scrub = self._with_room(commit) if may_spend else commit()
+                    answers, must_scrub = self._with_room(lambda: self._commit(batch), batch)
                     if must_scrub or (self.unscrubbed and time.monotonic() > self._scrubbed_at + SCRUB_SECONDS):
                         self.scrub()
                     return answers
                 finally:
-                    self._fit_reserve()
+                    if self._disk_full or self._unreserved > _REFIT_BYTES:
+                        self._fit_reserve()
         except Exception as error:
             if len(batch) > 1 and not is_busy(error):  # one bad write must not fail its neighbours
                 return [self.run([write])[0] for write in batch]
             return [explain(error, self._handle.path) for _ in batch]
 
     def _commit(self, batch: list[Write]) -> tuple[list[object], bool]:
-        with self._transaction(batch) as writing:
-            answers = run_writes(writing, batch)
-            writing.finish(disk_full=self._disk_full)
+        writing = self._begin(self.db)
+        answers = writing.commit(batch, disk_full=self._disk_full)
         self._unreserved += writing.appended_bytes
         return answers, writing.must_scrub
 
-    @contextlib.contextmanager
-    def _transaction(self, batch: list[Write]) -> Iterator[Transaction]:
-        with transaction(self.db, "BEGIN IMMEDIATE"):
-            yield Transaction(self.db, self._worker)
-
-    def _with_room(self, step: Callable[[], T]) -> T:
+    def _with_room(self, step: Callable[[], T], batch: Sequence[Write] = ()) -> T:
         """If the disk is full, spend the reserve, empty the write-ahead log, and try once more."""
         try:
             return step()
         except (sqlite3.Error, OSError) as error:
-            if not is_full(error):
+            if not is_full(error) or len(batch) > 1 or not all(map(_may_spend_reserve, batch)):
                 raise
         self._reserve.spend()
         self._disk_full = True
@@ -111,8 +93,7 @@ class Writer:
             logger.warning("Erased text stays in SQLite's write-ahead log for now: the database is in use.")
 
     def _fit_reserve(self) -> None:
-        if self._disk_full or self._unreserved > _REFIT_BYTES:
-            with contextlib.suppress(sqlite3.Error):
-                sql = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
-                self._reserve.fit(self.db.execute(sql).fetchall()[0][0])
-            self._unreserved, self._disk_full = 0, False
+        with contextlib.suppress(sqlite3.Error):
+            sql = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+            self._reserve.fit(self.db.execute(sql).fetchall()[0][0])
+        self._unreserved, self._disk_full = 0, False
