@@ -165,6 +165,25 @@ async def test_a_full_database_fails_only_the_write_that_does_not_fit():
         assert (await conversation.run(session, "x" * 10**6)).turn == 1
 
 
+async def test_only_an_erasure_spends_the_reserve_of_a_full_disk(monkeypatch):
+    spent, large = [], b"x" * 10**6
+    monkeypatch.setattr(erasure.Reserve, "spend", lambda reserve: spent.append(reserve))
+    async with SQLiteStore("chat.db").connect("one") as connection:
+        await append(connection, info(1))
+        connection._writer.db.execute("PRAGMA max_page_count = 60")
+        for adding in (
+            partial(connection.put_blob, info(1), "own", large),
+            partial(connection.put_blob, None, "shared", large),
+            partial(append, connection, info(1, seq=2), [large]),
+        ):
+            with pytest.raises(StoreError, match="full"):
+                await adding()
+        assert not spent
+        with pytest.raises(StoreError, match="full"):
+            await connection.commit(Commit(appends=[Append(info(1, seq=2, first=2), [large], replace=True)]))
+        assert len(spent) == 1
+
+
 async def test_nothing_is_acknowledged_while_the_file_is_gone():
     async with chatting(store=STORE, limits=Limits(store_seconds=0.1)) as (session, _):
         Path("chat.db").rename("away.db")

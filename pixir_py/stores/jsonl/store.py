@@ -19,7 +19,7 @@ from ..sql.queries import Row
 from ..sqlite import database
 from ..sqlite.connection import PageRequest
 from ..sqlite.store import FileConnection
-from ..sqlite.transaction import Transaction
+from ..sqlite.transaction import Adding, Transaction
 from . import migration
 from .folder import Folder, file_name, stamp_of
 from .transaction import FolderTransaction, settle, stale_files
@@ -158,7 +158,7 @@ class _JSONLConnection(FileConnection):
 
     async def put_blob(self, owner: SessionInfo | None, id: str, content: bytes) -> bool:
         if owner is None:
-            await self._write(lambda _: self._folder.share_blob(id, content))
+            await self._write(Adding(lambda _: self._folder.share_blob(id, content)))
         return owner is None
 
     async def survey(self) -> dict[str, str | None]:

@@ -15,7 +15,7 @@ from ..search_index import EVER
 from ..sql.queries import PAGE_BYTES, Row, SQLConnection, info_of
 from ..sql.tables import SHARED_LOG
 from .database import DIALECT, PREFIX, as_json, transaction
-from .transaction import Deleted, Transaction, Write
+from .transaction import Adding, Deleted, Transaction, Write
 
 T = TypeVar("T")
 
@@ -66,7 +66,7 @@ class SQLiteConnection(SQLConnection):
         return bool(await self._write(lambda writing: writing.delete_memory(agent, namespace, memory_id)))
 
     async def _number_spans(self) -> bool:
-        return bool(await self._write(Transaction.number_spans))
+        return bool(await self._write(Adding(Transaction.number_spans)))
 
     async def _rows(self, sql: str, *, slow: bool = False, **params: object) -> list[Row]:
         def select(db: sqlite3.Connection) -> list[Row]:
@@ -123,7 +123,7 @@ class SQLiteConnection(SQLConnection):
         return {id: body for id, body in await self._rows(sql, log=log, ids=list(ids))}  # noqa: C416
 
     async def put_blob(self, owner: SessionInfo | None, id: str, content: bytes) -> bool:
-        await self._write(lambda writing: writing.put_blob(owner, id, content))
+        await self._write(Adding(Transaction.put_blob, owner=owner, id=id, content=content))
         return True
 
     async def scavenge(self, session_id: str) -> list[bytes]:

@@ -2,6 +2,7 @@
 
 import sqlite3
 from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -38,6 +39,10 @@ _NUMBER_SPANS = f"""INSERT INTO pixir_feed SELECT last + row_number() OVER (ORDE
 
 
 Write = Commit | Callable[["Transaction"], object]
+
+
+class Adding(partial[object]):
+    """A write that only adds to the store. On a full disk it fails, and leaves the reserve to erasures."""
 
 
 class Stored(Struct):

@@ -11,7 +11,7 @@ from typing import TypeVar
 from ..protocol import Commit
 from . import erasure
 from .database import Handle, WriteLock, explain, is_busy, is_full
-from .transaction import Transaction, Write
+from .transaction import Adding, Transaction, Write
 
 logger = logging.getLogger("pixir_py")
 
@@ -26,7 +26,7 @@ def _may_spend_reserve(write: Write) -> bool:
     """Erasures may, and the upkeep that they need."""
     if isinstance(write, Commit):
         return bool(write.deletions) or any(append.replace for append in write.appends)
-    return write is not Transaction.number_spans
+    return not isinstance(write, Adding)
 
 
 class Writer:
