@@ -35,8 +35,11 @@ def _default_of(x: structs.FieldInfo) -> Any:
     return attrs.NOTHING if x.required else attrs.Factory(x.default_factory) if x.default is NODEFAULT else x.default
 
 
-class Frozen(Struct, frozen=True):
-    """A value that attrs and cattrs take for one of theirs. A struct costs far less to define, make and copy."""
+class Frozen(Struct, frozen=True, gc=False):
+    """Plain data, which attrs and cattrs take for a value of theirs. A struct costs far less to define, make and copy.
+
+    The garbage collector does not look at it, so it must hold nothing that could refer back to it.
+    """
 
     __attrs_attrs__: ClassVar[Any] = _AttrsFields()
 

@@ -877,24 +877,24 @@ DurableEvent = (
 )
 
 
-# Live events, which subscribers see and no store keeps. A turn makes hundreds of deltas, so those have `gc=False`.
+# Live events, which subscribers see and no store keeps
 
 
-class TextDelta(BaseEvent, frozen=True, kw_only=True, gc=False):
+class TextDelta(BaseEvent, frozen=True, kw_only=True):
     """More of the next assistant message's text."""
 
     type: ClassVar[Literal["text_delta"]] = "text_delta"
     text: str
 
 
-class ReasoningDelta(BaseEvent, frozen=True, kw_only=True, gc=False):
+class ReasoningDelta(BaseEvent, frozen=True, kw_only=True):
     """More of the next assistant message's reasoning."""
 
     type: ClassVar[Literal["reasoning_delta"]] = "reasoning_delta"
     text: str
 
 
-class ToolCallDelta(BaseEvent, frozen=True, kw_only=True, gc=False):
+class ToolCallDelta(BaseEvent, frozen=True, kw_only=True):
     """More of the arguments of a call in the next assistant message. `index` counts that message's calls from 0."""
 
     type: ClassVar[Literal["tool_call_delta"]] = "tool_call_delta"

@@ -6,12 +6,12 @@ They are msgspec structs because every event copies some, which takes attrs far 
 from typing import Any, Literal
 
 from attrs import evolve
-from msgspec import Struct, field
+from msgspec import field
 from msgspec.structs import replace
 
 from .._util import jsonio
 from .._util.append_list import EMPTY, AppendList
-from .._util.copies import detached
+from .._util.copies import Frozen, detached
 from .events import (
     AnswerScreened,
     Binding,
@@ -66,7 +66,7 @@ CallStatus = Literal[
 _AT_REST = frozenset({"parked", "deferred", "sleeping", "stepping", "finished"})
 
 
-class OpenCall(Struct, frozen=True):
+class OpenCall(Frozen, frozen=True):
     """One tool call of the newest reply, or an open step inside one."""
 
     call: ToolCall
@@ -123,7 +123,7 @@ class OpenCall(Struct, frozen=True):
         return self.status in ("new", "decided", "lost")
 
 
-class Spent(Struct, frozen=True):
+class Spent(Frozen, frozen=True):
     """What counts against a budget."""
 
     usage: Usage = NO_USAGE
@@ -134,7 +134,7 @@ class Spent(Struct, frozen=True):
         return Spent(self.usage + other.usage, self.requests + other.requests, self.seconds + other.seconds)
 
 
-class ChildState(Struct, frozen=True, kw_only=True):
+class ChildState(Frozen, frozen=True, kw_only=True):
     """A child, as its parent last heard of it."""
 
     planned: Child
@@ -179,7 +179,7 @@ class ChildState(Struct, frozen=True, kw_only=True):
         return 0 if self.status == "ended" else max(self.permits - self.spent.requests, 0)
 
 
-class Turn(Struct, frozen=True, kw_only=True):
+class Turn(Frozen, frozen=True, kw_only=True):
     """The open turn."""
 
     number: int
@@ -282,7 +282,7 @@ class Turn(Struct, frozen=True, kw_only=True):
         return len([call for call in self.calls.values() if call.status in statuses])
 
 
-class State(Struct, frozen=True, kw_only=True):
+class State(Frozen, frozen=True, kw_only=True):
     """A session, as of event `seq`."""
 
     created: SessionCreated
