@@ -80,7 +80,8 @@ async def send(
             all later messages are dropped, if and when this prompt is stored, which keeps that one's restrictions.
             Any open turn makes it `busy`.
     """
-    worker = worker_of(runtime_of(session))
+    registry = registry_of(runtime_of(session))
+    worker = registry.worker
     validate.one_of(if_busy, "if_busy", get_args(IfBusy))
     validate.one_of(source, "source", ("user", "app", "timer"))
     if replace_from is not None:
@@ -106,7 +107,8 @@ async def send(
     )
     receipt, submit = None, commands.Submit(event, if_busy, live, replace_from=replace_from)
     while receipt is None:  # once more if a handoff came while the hooks ran, or an orphaned tree is in the way
-        receipt, view = await ask(session, await _screened(session, submit))
+        needs_agents = worker.agents.may_refuse_prompts or stored.call
+        receipt, view = await registry.ask(session.id, await _screened(session, submit) if needs_agents else submit)
         if receipt is None and view.orphaned:
             submit = replace(submit, descendant_waits=await _a_descendant_waits(session, view.state))
     if if_busy == "interrupt" and receipt.status == "started":
@@ -123,8 +125,6 @@ async def _a_descendant_waits(session: Session, state: State) -> bool:
 async def _screened(session: Session, submit: commands.Submit) -> commands.Submit:
     """The command with its agents, and with its prompt as their hooks leave it."""
     worker, prompt = worker_of(session.runtime), submit.prompt
-    if not (worker.agents.may_refuse_prompts or prompt.options.call):
-        return submit
     state = await state_of(session)
     name = state.created.agent
     try:

@@ -67,6 +67,14 @@ class Policy(Struct, frozen=True, kw_only=True):
 
     # Budgets
 
+    @property
+    def has_budget(self) -> bool:
+        return bool(self.turn_budget or self.session_budget)
+
+    @property
+    def needs_price(self) -> bool:
+        return any(x and x.cost is not None for x in (self.turn_budget, self.session_budget))
+
     def _budgets(self, state: State) -> list[tuple[Scope, Budget, Spent]]:
         assert state.turn
         found: list[tuple[Scope, Budget, Spent]] = []
@@ -215,11 +223,3 @@ class Rules(Struct, frozen=True, kw_only=True):
         """Whether a result must stay in the history as it is, when those around it are cleared or summarised."""
         tool = self.tools.get(call.name)
         return bool(tool and tool._outlasts_compaction and tool._outlasts_compaction(call, result))
-
-    @property
-    def has_budget(self) -> bool:
-        return bool(self.policy.turn_budget or self.policy.session_budget)
-
-    @property
-    def needs_price(self) -> bool:
-        return any(x and x.cost is not None for x in (self.policy.turn_budget, self.policy.session_budget))

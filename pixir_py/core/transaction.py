@@ -103,11 +103,12 @@ class Transaction:
 
     def _for_log(self, event: DurableEvent) -> DurableEvent:
         """A step's event names its workflow, and a large text moves to blobs."""
-        call = self.state.turn.calls.get(getattr(event, "call_id", "")) if self.state.turn else None
-        if call and call.step and isinstance(event, (ToolStarted, ToolResult)):
-            event = replace(event, parent=call.step.parent)
-        if isinstance(event, (ToolResult, ResultResolved)):
-            event = results.fitted(event, call, self.limits)
+        if isinstance(event, (ToolStarted, ToolResult, ResultResolved)):
+            call = self.state.turn.calls.get(event.call_id) if self.state.turn else None
+            if call and call.step and event.type != "result_resolved":
+                event = replace(event, parent=call.step.parent)
+            if event.type != "tool_started":
+                event = results.fitted(event, call, self.limits)
         elif isinstance(event, MessageReceived):
             event = results.fitted(event, None, self.limits)
         return blobs.take_stored(event, self.blobs)

@@ -49,8 +49,10 @@ def number(value: object, name: str, *, least: float, whole: bool = False) -> No
 
 
 def one_of(value: object, name: str, choices: tuple[object, ...]) -> None:
-    if not any(isinstance(value, type(choice)) and value == choice for choice in choices):
-        raise InvalidOption(f"{name} must be one of {', '.join(map(repr, choices))}, not {reprlib.repr(value)}.")
+    for choice in choices:
+        if isinstance(value, type(choice)) and value == choice:
+            return
+    raise InvalidOption(f"{name} must be one of {', '.join(map(repr, choices))}, not {reprlib.repr(value)}.")
 
 
 def kind(value: object, name: str, fits: bool, wanted: str) -> None:

@@ -100,10 +100,11 @@ class Submit(Struct, frozen=True):
         prompt, if_busy, limit = self.prompt, self.if_busy, worker.limits.queued_inputs
         if tx.orphaned and if_busy != "interrupt":
             take_up(worker, tx, "sight" if if_busy == "reject" else "prompt", worker.unattended())
-        if if_busy == "reject" and self.replace_from is None and _gives_way(worker, tx) and not self.descendant_waits:
+        is_plain = if_busy == "reject" and self.replace_from is None
+        if tx.orphaned and is_plain and not self.descendant_waits and (ending := _ending_of_orphan(worker, tx.state)):
             if tx.state.awaited_children and self.descendant_waits is None:
                 return None  # their last reports may have died with the worker
-            _end_orphaned_turn(worker, tx)
+            inputs.take_and_end(tx, ending.error)
             if_busy, limit = "queue", limit + 1
         agent = self.live.agents.own if self.live.agents else worker.agents.named.get(name)
         if agent and self.live.output and self.live.output is agent._output:  # the agent supplies it after a restart
@@ -114,17 +115,15 @@ class Submit(Struct, frozen=True):
         return inputs.send(tx, prompt, if_busy, limit, self.replace_from)
 
 
-def _gives_way(worker: Worker, tx: Transaction) -> bool:
-    """Whether a plain `send` may end the turn: nothing would take it up, and no answer is lost with it."""
-    if not tx.orphaned or would_lose_answer(tx.state):
-        return False
-    return not worker.auto_resume or bool(missing_options(worker, tx.state, worker.unattended()))
-
-
-def _end_orphaned_turn(worker: Worker, tx: Transaction) -> None:
-    missing = " and ".join(missing_options(worker, tx.state, worker.unattended()))
+def _ending_of_orphan(worker: Worker, state: State) -> e.TurnEnded | None:
+    """How a plain `send` ends an orphaned turn. `None` if a worker would take it up, or an answer would be lost."""
+    if would_lose_answer(state):
+        return None
+    if not worker.auto_resume:
+        return e.TurnEnded(status="interrupted")
+    missing = " and ".join(missing_options(worker, state, worker.unattended()))
     lost = f"The turn lost its worker, and with it its {missing}. Send its prompt again."
-    inputs.take_and_end(tx, TurnError(MissingOption.code, lost) if worker.auto_resume else None)
+    return e.TurnEnded(status="error", error=TurnError(MissingOption.code, lost)) if missing else None
 
 
 class Interrupt(Struct, frozen=True):

@@ -1,8 +1,9 @@
 """What a turn runs with: its agent, its stored options, and its live values."""
 
 import functools
+import time
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import trio
 from msgspec.structs import replace
@@ -14,6 +15,8 @@ from ..core.options import Options
 from ..core.policy import Rules, policy_of
 from ..core.results import READ_RESULT
 from ..core.state import OpenCall, State
+from ..core.steps import postpone
+from ..core.transaction import Events
 from ..tools.added_tools import MAX_OFFERED, LazyTools, read_result
 from ..tools.context import ToolContext
 from ..tools.schemas import StoredAnswerType
@@ -23,8 +26,6 @@ from .callbacks import must_pass
 from .directory import Agents
 from .live_values import LiveValues
 from .worker import Worker, logger
-
-T = TypeVar("T")
 
 _SECOND_TRY_SECONDS = 0.5
 _path = functools.lru_cache(256)(Path)
@@ -54,7 +55,7 @@ class TurnConfig:
         self.tools = self._eager | self._lazy.callable if self._lazy else dict(self._eager)
         """All that the model may call, whether it is offered or not."""
         self.tools.setdefault(READ_RESULT, read_result)
-        self.model = _either(live.provider, _either(options.model, agent._model))
+        self.model = (options.model or agent._model) if live.provider is None else live.provider
         self.window = agent.window_for(self.model)
         stored_output = StoredAnswerType(options.output_schema) if options.output_schema else None
         self.output = None if options.call else live.output or stored_output or agent._output
@@ -64,12 +65,12 @@ class TurnConfig:
         self.hooks = agent._hooks if policy.hooks is agent.hooks else by_method(policy.hooks)
         self.rules = Rules(
             tools=self.tools,
-            max_iterations=_either(options.max_iterations, agent.max_iterations),
+            max_iterations=options.max_iterations or agent.max_iterations,
             limits=worker.limits,
             flows=flows or Flows(),
             policy=self.policy,
             had_asker="asker" in options.given,
-            checkpoint=_either(options.checkpoint, agent.checkpoint),
+            checkpoint=options.checkpoint or agent.checkpoint,
             screens_results="on_result" in self.hooks,
             screens_input="on_input" in self.hooks,
             has_output=self.output is not None,
@@ -138,8 +139,10 @@ class TurnConfig:
             self.lacks_context = self.context is None and "context" in self.options.given
 
 
-def _either(given: T | None, default: T) -> T:
-    return default if given is None else given
+def put_off(state: State) -> Events:
+    """The outcome of an effect for which this worker lacks something now, such as the turn's context."""
+    assert state.turn
+    return [postpone(state.turn, "hibernated", time.time())]
 
 
 async def config_outside_turn(

@@ -124,7 +124,7 @@ class Run(Struct, eq=False):
     compaction: Compaction | None = None
     ending: e.TurnEnded | None = None
     """Set by an interrupt or a spent budget in seconds. No effect starts after that, and the turn ends this way."""
-    withdrawn: set[str] = field(default_factory=set)
+    withdrawn: frozenset[str] = frozenset()
     """The pending inputs that end with the turn, even if the interrupt's own append failed."""
     _partial_reply: e.AssistantMessage | None = None
     _working_since: float | None = None
@@ -167,7 +167,7 @@ class Run(Struct, eq=False):
         """Set the deadline of the turn's budget in seconds, which runs only while a request or a tool does."""
         if state.turn and state.turn.working_since != self._working_since:
             self._working_since = state.turn.working_since
-            left = self._working_since and policy.time_left(state)
+            left = self._working_since and policy.has_budget and policy.time_left(state)
             self._time_budget = (trio.current_time() + left[0], left[1]) if left else None
 
     @property
@@ -175,8 +175,11 @@ class Run(Struct, eq=False):
         """When `check_deadlines` next has something to do."""
         if self.ending:
             return math.inf
-        deadlines = [effect.deadline for effect in self.effects.values() if effect.outcome is None]
-        return min([*deadlines, self._time_budget[0] if self._time_budget else math.inf])
+        first = self._time_budget[0] if self._time_budget else math.inf
+        for effect in self.effects.values():
+            if effect.outcome is None and effect.deadline < first:
+                first = effect.deadline
+        return first
 
     async def check_deadlines(self, now: float, patience: float) -> None:
         for effect in self.effects.values():

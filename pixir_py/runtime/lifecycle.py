@@ -1,6 +1,7 @@
 """`open_runtime`, and the two objects that callers hold: a runtime, and a session in it."""
 
 import os
+import threading
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
@@ -98,7 +99,7 @@ def registry_of(runtime: Runtime) -> Registry:
         raise RuntimeClosed("This runtime belongs to the process that opened it. Open another after the fork.")
     if runtime._registry.closed:
         raise RuntimeClosed
-    if not trio.lowlevel.in_trio_task() or trio.lowlevel.current_trio_token() is not runtime._worker.token:
+    if runtime._worker.thread != threading.get_ident() or not trio.lowlevel.in_trio_task():
         raise InvalidInput(f"This runtime runs on another event loop. {USE_A_BRIDGE}")
     return runtime._registry
 

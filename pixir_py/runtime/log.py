@@ -18,7 +18,7 @@ from ..core.transaction import Transaction, entry_changes
 from ..stores.protocol import Append, Commit, Conflict, Deletion
 from .log_reader import PAGE, decode_page, fold
 from .stored_texts import put_blobs_ahead
-from .worker import Worker, new_id
+from .worker import Worker
 
 _RETRY_DELAYS = (0.0, 0.05, 0.2, 0.8)
 
@@ -118,10 +118,11 @@ class Log:
         A write that fails is tried again until `deadline`. The same bytes go each time, so one
         that landed unseen is recognised, and nothing is doubled.
         """
+        append_id = f"{next(self._worker.append_ids):012x}"
         if len(tx.state.messages) > LONG_HISTORY and any(hasattr(event, "messages") for event in tx.events):
-            commit = await trio.to_thread.run_sync(commit_of, tx, limiter=trio.CapacityLimiter(1))
+            commit = await trio.to_thread.run_sync(commit_of, tx, append_id, limiter=trio.CapacityLimiter(1))
         else:
-            commit = commit_of(tx)
+            commit = commit_of(tx, append_id)
         records = commit.appends[0].records if tx.events else ()
         for child in tx.children:
             self._worker.bus.creations[child.state.created.log] = child
@@ -174,9 +175,9 @@ class Log:
         return page is not None and list(page.records) == [records[0]]
 
 
-def commit_of(tx: Transaction) -> Commit:
+def commit_of(tx: Transaction, append_id: str) -> Commit:
     """All that a transaction writes: its events, its children's, and the entries and mail that they cause."""
-    append_id, puts = new_id(size=6), list(tx.mail)
+    puts = list(tx.mail)
     appends: list[Append] = []
     drops: list[EntryId] = []
     for child in tx.children:

@@ -15,7 +15,7 @@ from .._util.copies import detached
 from .._util.exception_groups import describe
 from .._util.host import on_trio
 from .._util.jsonio import join_surrogates
-from ..core.errors import HookFailed, PixirError, ProviderError, Refuse, StoreError
+from ..core.errors import HookFailed, PixirError, ProviderError, Refuse
 from ..core.events import AssistantMessage, Compacted, CompactionAbandoned, RequestOverflowed, TurnEnded
 from ..core.history import plan_cut, usable_window
 from ..core.hosted import Citation, HostedCall, HostedTool
@@ -23,7 +23,7 @@ from ..core.messages import CHARS_PER_TOKEN, Message, Stored, ToolCall, TurnErro
 from ..core.options import Limits
 from ..core.records import Memory
 from ..core.state import State
-from ..core.steps import after_failure, no_such_tool, postpone
+from ..core.steps import after_failure, no_such_tool
 from ..core.transaction import Events, Outcome
 from ..providers.http_provider import HTTPProvider
 from ..providers.protocol import NullStream, Reply, Request, reply_too_large
@@ -58,11 +58,8 @@ class ModelRequest:
 
     async def perform(self) -> Outcome:
         config, state = self._config, self._state
-        assert state.turn
-        if config.hooks and not await config.make_context(state):
-            return [postpone(state.turn, "hibernated", time.time())]
         try:
-            memories = await _recall(self._recall, config, state)
+            memories = await self._recall.memories(config.worker, config.agent, state)
             request = await build_request(config, state, memories, config.output.schema if config.output else None)
             self._meter, self.sent = meter_for(config, request), (Recorder(config, state).record(request, memories),)
             reply = await config.worker.models.complete(self._meter, self._draft)
@@ -89,7 +86,7 @@ class ModelRequest:
     def _refusals(self, message: AssistantMessage, request: Request) -> Events:
         """The events that reject a reply or its calls: no price under a cost budget, or a tool that was not offered."""
         config = self._config
-        if config.rules.needs_price and message.usage.cost is None:
+        if message.usage.cost is None and config.policy.has_budget and config.policy.needs_price:
             advice = "Give the agent its prices, or install pixir-py[catalog]."
             error = TurnError(
                 "no_price", f"A cost budget needs a price for the model {name_of(config.model)!r}. {advice}"
@@ -174,7 +171,7 @@ def _hosted_tools(config: TurnConfig) -> Sequence[HostedTool]:
 
 
 def meter_for(config: TurnConfig, request: Request) -> Meter:
-    return Meter(config.agent, config.model, request, has_budget=config.rules.has_budget)
+    return Meter(config.agent, config.model, request, has_budget=config.policy.has_budget)
 
 
 async def _own_instructions(config: TurnConfig, state: State) -> str:
@@ -204,16 +201,6 @@ def _detach(request: Request) -> Request:
         tools=detached(request.tools),
         output_schema=detached(request.output_schema),
     )
-
-
-async def _recall(recall: Recall, config: TurnConfig, state: State) -> list[Memory]:
-    """If the store is down, the turn waits for it, as it does when it writes."""
-    while True:
-        try:
-            return await recall.memories(config.worker, config.agent, state)
-        except StoreError as error:
-            logger.warning("Session %r is waiting for its store: %s", state.id, error)
-            await trio.sleep(1)
 
 
 def _history_tokens(reply: Reply, usage: Usage) -> int | None:
@@ -286,10 +273,6 @@ class Compaction:
 
     async def perform(self) -> Outcome:
         """Compact as a step of the open turn."""
-        config, state = self._config, self._state
-        assert state.turn
-        if config.hooks and not await config.make_context(state):
-            return [postpone(state.turn, "hibernated", time.time())]
         try:
             outcome = await self.run() or CompactionAbandoned(reason="Only the request itself is left.")
         except (Refuse, HookFailed) as error:

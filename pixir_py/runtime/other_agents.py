@@ -1,6 +1,5 @@
 """How a call reaches other agents: its `Delegate` or `Handoff` becomes an event, and text passes hooks both ways."""
 
-import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
@@ -26,14 +25,14 @@ from ..core.messages import NO_USAGE, ToolCall, Usage, tokens_in
 from ..core.options import Budget, Options
 from ..core.policy import budget_left
 from ..core.state import OpenCall, State
-from ..core.steps import noting_edits, postpone
+from ..core.steps import noting_edits
 from ..core.transaction import Events, Plan, Transaction
 from ..tools.agents import Delegate, Handoff
 from ..tools.context import CallScope, ToolContext
 from ..tools.schemas import AnswerType
 from ..tools.tool import ToolError
 from .agent import Agent
-from .config import TurnConfig, config_for_hooks
+from .config import TurnConfig, config_for_hooks, put_off
 from .directory import Agents
 from .live_values import LiveValues
 from .prices import with_cost
@@ -157,7 +156,7 @@ async def _child(delegate: Delegate, id: str, config: TurnConfig, state: State) 
         as_child.lacks_context = config.lacks_context  # `context_for` may have given the turn `None`
         prompt, options = await screen_turn(as_child, state, prompt, options)
     estimate = NO_USAGE
-    if config.rules.has_budget:
+    if config.policy.has_budget:
         offered = config.worker.toolsets.tools_in((*agent.tools, *agent.toolsets), agents).values()
         tools = [(tool.name, tool.description, tool.schema) for tool in offered]
         asked = tokens_in(f"{agent.instructions}{tools}{prompt}")
@@ -171,14 +170,11 @@ def hold_children(config: TurnConfig, output: AnswerType | None, tx: Transaction
     for child in (creation.state for creation in tx.children):
         if child.turn and child.turn.input_id not in held.of(child.id):
             held.unborn.add(child.id)
-            held.add(child.id, child.turn.input_id, replace(live, context=config.context, output=output, taken=True))
+            held.take(child.id, child.turn.input_id, replace(live, context=config.context, output=output))
 
 
 async def collect_answers(config: TurnConfig, state: State, call: OpenCall) -> Events:
     """Fetch the answers that the children kept out of their reports, and show each to the hooks."""
-    assert state.turn
-    if not await config.make_context(state):
-        return [postpone(state.turn, "hibernated", time.time())]
     answers, after = [], list[e.DurableEvent]()
     for child in tree.children_of(state, call):
         try:
@@ -216,8 +212,6 @@ async def messages_of(config: TurnConfig, scope: CallScope, call: OpenCall, ctx:
 async def screen_for_parent(config: TurnConfig, state: State) -> Events:
     """A background child's answer, as its parent is to get it."""
     assert state.turn and state.spawn and state.turn.answer is not None
-    if config.hooks and not await config.make_context(state):
-        return [postpone(state.turn, "hibernated", time.time())]
     try:
         text = await screen(
             config, state, "on_result", state.turn.answer, ToolCall(state.agent, id=state.spawn.call_id)
@@ -226,7 +220,7 @@ async def screen_for_parent(config: TurnConfig, state: State) -> Events:
     except Refuse as refusal:
         return [e.AnswerScreened(text=refusal.message, is_error=True)]
     except (UnknownAgent, AgentForFailed):
-        return [postpone(state.turn, "hibernated", time.time())]
+        return put_off(state)
     except PixirError as error:
         return [ending_for(error)]
     return [e.AnswerScreened(text=passed)]

@@ -27,7 +27,7 @@ from ..core.steps import cut_short, end_turn, is_answered, judge_answer, next_st
 from ..core.transaction import Events, Outcome, Transaction
 from .bus import Draft, Topic
 from .callbacks import outside_task
-from .config import TurnConfig
+from .config import TurnConfig, put_off
 from .directory import Agents, unknown_agent
 from .effects import Effect, EffectKey, Run, wanted_effects
 from .live_values import LiveValues, inside_turn
@@ -38,6 +38,8 @@ from .ownership import read_messages, start_next_turn
 from .prices import name_of
 from .tool_call import CallChecker, ask_person, end_workflow, mistake_in, run_tool
 from .worker import Worker, logger
+
+Work = Callable[[], Awaitable[Outcome]]
 
 _EVENTS_AT_ONCE = 500
 _CRASHED = TurnError("session_crashed", "The session's task crashed; the pixir_py logger has the cause. Send again.")
@@ -113,7 +115,7 @@ class Runner:
 
     def _may_run(self, live: LiveValues) -> bool:
         """Whether the turn with these values may go on now. From then on it counts as begun."""
-        if self._worker.may_begin(live) and (not live.unattended or self._worker.entered.is_set()):
+        if live.begun or (self._worker.may_begin(live) and (not live.unattended or self._worker.entered.is_set())):
             live.begun, live.taken = True, False
             return True
         return False
@@ -153,7 +155,7 @@ class Runner:
         for key in run.effects.keys() - wanted:
             run.effects.pop(key).cancel()
         for key in wanted:
-            if key not in run.effects and not run.ending:
+            if key not in run.effects and not (run.ending or turn.interrupting):
                 self._start(run, key, state, config, topic)
         if self._checker.slots:
             self._checker.release_slots(keep={key.call_id for key in wanted if key.kind == "check"})
@@ -166,54 +168,53 @@ class Runner:
         assert state.turn
         effect = run.effects[key] = Effect()
         call = state.turn.calls.get(key.call_id)
+        work: Work | None = None
         if key.kind == "request":
             topic.draft = Draft(topic, state.turn.number, key.seq)
-            request = run.request = ModelRequest(config, state, topic.draft, self._recall)
-            self._spawn(effect, lambda _: request.perform(), config)
+            run.request = ModelRequest(config, state, topic.draft, self._recall)
+            work = run.request.perform
         elif key.kind == "screening":
-            self._spawn(effect, screen_for_parent, config, state)
+            work = partial(screen_for_parent, config, state)
         elif call is None:
-            compaction = run.compaction = Compaction(config, state)
-            self._spawn(effect, lambda _: compaction.perform(), config)
+            run.compaction = Compaction(config, state)
+            work = run.compaction.perform
         elif key.kind == "check":
-            self._spawn(effect, self._checker.check, config, state, call)
+            work = partial(self._checker.check, config, state, call)
         elif key.kind == "sleep":
-            effect.over.set()
             effect.end_after(call.wakes_at - time.time(), woken(call))
-        elif key.kind == "return":
-            self._spawn(effect, end_workflow, config, state, call, effect, self.flows.ending_of(key.call_id))
+        elif key.kind == "return" and (ending := self.flows.ending_of(key.call_id)):
+            work = partial(end_workflow, config, state, call, effect, ending)
         elif key.kind == "tool" and (started := call.started):
             if started.timeout is not None:
                 effect.end_after(started.timeout, cut_short(call, f"it timed out after {started.timeout:g} seconds"))
             slot = self._checker.slots.pop(key.call_id, None)
-            self._spawn(effect, run_tool, config, state, call, effect, slot, self._task.confirm_ownership)
+            work = partial(run_tool, config, state, call, effect, slot, self._task.confirm_ownership)
         elif key.kind == "answers":
-            self._spawn(effect, collect_answers, config, state, call)
+            work = partial(collect_answers, config, state, call)
         elif began := call.open_wait:
             wait = wait_of(began)
             if key.kind == "asker":
-                self._spawn(effect, ask_person, config, detached(wait._as_review()))
+                work = partial(ask_person, config, detached(wait._as_review()))
             else:
-                effect.over.set()
                 effect.end_after((wait.expires or 0) - time.time(), waits.expiry_of(wait), waits.expire)
-
-    def _spawn(
-        self, effect: Effect, work: Callable[..., Awaitable[Outcome]], config: TurnConfig, *args: object
-    ) -> None:
-        async def perform() -> None:
-            crash = None
-            inside_turn.set(True)
-            try:
-                with effect.scope:
-                    outcome = await work(config, *args)
-                    effect.outcome = effect.outcome or outcome  # a result that comes after the deadline is dropped
-            except Exception as error:
-                crash = error
-            effect.over.set()
-            self._task.on_effect_over(crash)
-
+        if work is None:
+            return effect.over.set()
+        if config.hooks and key.kind not in ("check", "tool", "asker"):  # a check gets the context if its call needs it
+            work = partial(_with_context, config, state, work)
         # In the runtime's nursery, so that a tool which resists cancellation holds up no session.
-        self._worker.spawn(config.live.variables, perform, "effect")
+        self._worker.spawn(config.live.variables, partial(self._perform, effect, work), "effect")
+
+    async def _perform(self, effect: Effect, work: Work) -> None:
+        crash = None
+        inside_turn.set(True)
+        try:
+            with effect.scope:
+                outcome = await work()
+                effect.outcome = effect.outcome or outcome  # a result that comes after the deadline is dropped
+        except Exception as error:
+            crash = error
+        effect.over.set()
+        self._task.on_effect_over(crash)
 
     def stop(self) -> None:
         """Cancel the effects, and record nothing about them."""
@@ -230,6 +231,11 @@ class Runner:
             self.run.cancel()
         self.run = self._config = None
         self._checker.release_slots()
+
+
+async def _with_context(config: TurnConfig, state: State, work: Work) -> Outcome:
+    """Hooks need the turn's context. Without it, the work is put off before any of it is done."""
+    return await work() if await config.make_context(state) else put_off(state)
 
 
 class AgentLookup:

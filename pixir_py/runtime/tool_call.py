@@ -41,7 +41,7 @@ from ..core.events import (
 from ..core.flow import Ending
 from ..core.records import Review
 from ..core.state import OpenCall, State
-from ..core.steps import ask_question, check_call, finish_call, not_run, postpone
+from ..core.steps import ask_question, check_call, finish_call, not_run
 from ..core.transaction import Events, Outcome, Plan
 from ..tools.agents import Delegate
 from ..tools.context import CallScope, ToolContext
@@ -50,7 +50,7 @@ from ..tools.schemas import AnswerType
 from ..tools.tool import Question, ToolError, is_async
 from ..tools.workflow import StepFailed
 from .callbacks import Slot, ThreadPool, must_pass
-from .config import TurnConfig
+from .config import TurnConfig, put_off
 from .effects import Effect
 from .other_agents import delegation_or_handoff, hold_children, messages_of
 from .screening import WITHHELD, ending_for, screen, screen_prompt, screen_result
@@ -81,20 +81,16 @@ class CallChecker:
         return events
 
     async def check(self, config: TurnConfig, state: State, call: OpenCall) -> Events:
-        assert state.turn
-        if not _needs_hooks(config, call):
-            events = check_call(call, config.rules)
-        elif await config.make_context(state):
-            events = await check_with_hooks(config, state, call)
-        else:
-            return [postpone(state.turn, "hibernated", time.time())]
+        if (needs_hooks := _needs_hooks(config, call)) and not await config.make_context(state):
+            return put_off(state)
+        events: Events = await check_with_hooks(config, state, call) if needs_hooks else check_call(call, config.rules)
         if isinstance(events[0], ToolStarted | ReviewRequested) and _needs_precheck(config, call):
             if not await config.make_context(state):
-                return [postpone(state.turn, "hibernated", time.time())]
+                return put_off(state)
             events = await _precheck(config, state, call, events[0]) or events
         if isinstance(events[0], ToolStarted):
             if not await config.make_context(state):
-                return [postpone(state.turn, "hibernated", time.time())]
+                return put_off(state)
             if self._lacks_thread(config, call):
                 self.slots[call.call.id] = await self._threads.reserve(call.call.name)
         return events
@@ -118,9 +114,7 @@ def _needs_precheck(config: TurnConfig, call: OpenCall) -> bool:
     return call.status == "new" and tool is not None and tool._precheck is not None
 
 
-async def _precheck(
-    config: TurnConfig, state: State, call: OpenCall, planned: ToolStarted | ReviewRequested
-) -> list[DurableEvent]:
+async def _precheck(config: TurnConfig, state: State, call: OpenCall, planned: ToolStarted | ReviewRequested) -> Events:
     """Run the tool's own early check, so that nobody reviews a call that would fail.
 
     Returns the events to store in place of `planned`, or none if `planned` stays.
@@ -131,8 +125,8 @@ async def _precheck(
     try:
         reason = await config.worker.callbacks.call(tool._precheck, ctx, planned.arguments)
     except Exception as error:
-        if isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE) and state.turn:
-            return [postpone(state.turn, "hibernated", time.time())]
+        if isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE):
+            return put_off(state)
         failure = not_run(call.call, str(error) if isinstance(error, ToolError) else describe(error))
         result, after = await screened(config, state, call, failure)
         return [result, *after]
@@ -263,9 +257,6 @@ async def _asking(question: Question, config: TurnConfig, state: State, call: Op
 
 async def end_workflow(config: TurnConfig, state: State, call: OpenCall, effect: Effect, ending: Ending) -> Outcome:
     """What a workflow's body has returned or raised is stored as a function's would be."""
-    assert state.turn
-    if config.hooks and not await config.make_context(state):
-        return [postpone(state.turn, "hibernated", time.time())]
 
     def give() -> object:
         if ending[1] is not None:

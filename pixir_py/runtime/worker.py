@@ -2,9 +2,11 @@
 
 import contextvars
 import inspect
+import itertools
 import logging
 import os
-from collections.abc import Awaitable, Callable, Sequence
+import threading
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal, Protocol, cast
@@ -109,12 +111,14 @@ class Worker:
     post: Callable[[str], None] = field(init=False)
     """Has a session's outgoing messages posted soon."""
     pid: int = field(factory=os.getpid)
-    token: trio.lowlevel.TrioToken = field(factory=trio.lowlevel.current_trio_token)
+    thread: int = field(factory=threading.get_ident)
     now: Callable[[], float] = field(factory=lambda: trio.lowlevel.current_clock().current_time)
     """`trio.current_time`, without its search for the running loop."""
     entered: trio.Event = field(factory=trio.Event)
     """Set when the caller of `open_runtime` has its runtime."""
     closing: bool = False
+    append_ids: Iterator[int] = field(factory=lambda: itertools.count(int(new_id(size=6), 16)))
+    """What makes each write's records unique. A count costs no system call, which would hand the GIL over."""
     appends: int = 0
     append_seconds: float = 0.0
     alarms: Alarms = field(factory=Alarms)

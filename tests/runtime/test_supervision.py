@@ -11,7 +11,7 @@ from pixir_py.runtime import runner
 from pixir_py.runtime.task import SessionTask
 from pixir_py.stores import MemoryStore
 from pixir_py.testing import Hang, call, serve_model
-from tests.support import Flaky, Gate, add, chatting, echo, status, texts, timeline, together, until
+from tests.support import Flaky, Gate, add, chatting, echo, onlooker, status, texts, timeline, together, until
 
 
 def plant_bug(monkeypatch, name, when):
@@ -174,16 +174,34 @@ async def _first(feed, count):
             yield event
 
 
+class Vanishes(Flaky):
+    @property
+    def down(self):
+        return self.after == 1
+
+    @down.setter
+    def down(self, value):
+        pass
+
+
+async def test_a_turn_that_is_being_interrupted_when_its_worker_finds_it_asks_no_model(autojump_clock):
+    class Eager:
+        async def complete(self, request, stream):
+            requests.append(request)
+            await trio.sleep_forever()
+
+    store, requests = Vanishes(inner := MemoryStore()), []
+    async with chatting(Eager(), store=store) as (session, _), onlooker(inner) as far:
+        store.after = 2
+        with pytest.raises(StoreError):
+            await conversation.send(session, "go")
+        with trio.move_on_after(0.1):
+            await conversation.interrupt(far)
+        store.after = 0
+        assert ((await conversation.wait(session)).status, requests) == ("interrupted", [])
+
+
 async def test_a_send_that_landed_unseen_still_runs(autojump_clock):
-    class Vanishes(Flaky):
-        @property
-        def down(self):
-            return self.after == 1
-
-        @down.setter
-        def down(self, value):
-            pass
-
     store = Vanishes(MemoryStore())
     async with chatting(store=store) as (session, _):
         store.after = 2  # the append lands, and then the store is gone
