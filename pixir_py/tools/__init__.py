@@ -8,7 +8,8 @@ from .context import ToolContext
 from .tool import Tool, ToolError, Toolset, tool
 
 if TYPE_CHECKING:
-    from .mcp import MCPServer, load_mcp_servers
+    from .mcp.config import load_mcp_servers
+    from .mcp.server import MCPServer
     from .session_tools import ask_user, child_tools, timer_tools
     from .skill_toolset import skills
     from .workspace import Sandbox, default_store, rules_for, workspace_tools
@@ -16,8 +17,8 @@ if TYPE_CHECKING:
 else:
     __getattr__ = on_first_use(
         __name__,
-        MCPServer=".mcp",
-        load_mcp_servers=".mcp",
+        MCPServer=".mcp.server",
+        load_mcp_servers=".mcp.config",
         ask_user=".session_tools",
         child_tools=".session_tools",
         skills=".skill_toolset",

@@ -3,9 +3,10 @@
 import math
 import re
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing
-from typing import TYPE_CHECKING, Annotated, Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from functools import partial
+from typing import Annotated, Any
 
 import trio
 from msgspec import Meta
@@ -15,10 +16,7 @@ from ..core.events import ToolsFound
 from ..core.results import READ_RESULT
 from ..core.state import State
 from .context import ToolContext
-from .tool import Tool, ToolError
-
-if TYPE_CHECKING:
-    import regex
+from .tool import Tool, ToolError, scope_of
 
 _BEST = 10
 MAX_OFFERED = 128  # the lowest limit among the APIs
@@ -67,13 +65,12 @@ class LazyTools:
         Args:
             query: A few words for what the tool does, or its name.
         """
-        assert ctx._scope
         if not (found := best_matches(query, list(self._tools.values()))):
             return "No tool matches. Try other words."
         # A tool keeps its place unless it is about to lose it, since a new order would break the prompt cache.
-        staying = self._found(ctx._scope.state)[-spare:] if (spare := self._room - _BEST - 1) > 0 else []
+        staying = self._found(scope_of(ctx).state)[-spare:] if (spare := self._room - _BEST - 1) > 0 else []
         if names := tuple(tool.name for tool in found if tool not in staying):
-            ctx._scope.changes.append(lambda tx: tx.add(ToolsFound(names=names)))
+            scope_of(ctx).changes.append(lambda tx: tx.add(ToolsFound(names=names)))
         summaries = (f"- {tool.name}: {' '.join(tool.description.split())[:_SUMMARY_CHARS]}" for tool in found)
         return "\n".join(["You can now call these tools:", *summaries])
 
@@ -113,8 +110,9 @@ _CHARS_PER_SECOND = 4_000_000
 _NOTICE_CHARS = 100
 
 
-def compile_pattern(pattern: str) -> "regex.Pattern[str]":
-    """A model's regular expression. Unlike `re`, `regex` can time out, and releases the GIL while it searches."""
+@contextmanager
+def searching(pattern: str) -> Iterator[Callable[..., Any]]:
+    """The `search` of a model's regular expression. Unlike `re`, `regex` takes a `timeout`, and releases the GIL."""
     import regex
 
     counts = [int(count) or 1 for count in re.findall(r"\{(\d{1,9})", pattern[:_MAX_PATTERN_CHARS])]
@@ -123,9 +121,13 @@ def compile_pattern(pattern: str) -> "regex.Pattern[str]":
     if len(pattern) > _MAX_PATTERN_CHARS or (math.prod(counts) if nests else sum(counts)) > _MAX_REPEATS:
         raise ToolError("The pattern is too long, or repeats too much. Simplify it.")
     try:
-        return regex.compile(pattern, regex.MULTILINE)
+        compiled = regex.compile(pattern, regex.MULTILINE)
     except (regex.error, ValueError, KeyError, RecursionError) as error:
         raise ToolError(f"The pattern is not a regular expression: {error}.") from None
+    try:
+        yield partial(compiled.search, concurrent=True)
+    except TimeoutError:
+        raise ToolError("The pattern takes too long to match. Simplify it.") from None
 
 
 # With no docstring, since parsing one would load a library in every program.
@@ -139,12 +141,11 @@ _Start = Annotated[Annotated[int, Meta(ge=0)] | None, Meta(description="The posi
 
 @on_trio
 async def _read_result(ctx: ToolContext, id: _Id, pattern: _Pattern = None, start: _Start = None) -> str:
-    assert ctx._scope
-    if (text := await ctx._scope.result_text(id)) is None:
+    if (text := await scope_of(ctx).result_text(id)) is None:
         raise ToolError(f"This conversation has no result with the id {id!r:.80}. Give the id that the result names.")
     if (start := start or 0) > len(text):
         raise ToolError(f"The result has only {len(text):,} characters.")
-    room = max(ctx._scope.limits.tool_output_chars - _NOTICE_CHARS, _NOTICE_CHARS)
+    room = max(scope_of(ctx).limits.tool_output_chars - _NOTICE_CHARS, _NOTICE_CHARS)
     if pattern:
         return await trio.to_thread.run_sync(_search, text, pattern, start, room, abandon_on_cancel=True)
     if (end := start + room) >= len(text):
@@ -154,25 +155,19 @@ async def _read_result(ctx: ToolContext, id: _Id, pattern: _Pattern = None, star
 
 def _search(text: str, pattern: str, start: int, room: int) -> str:
     """The matching lines. Of a long line it gives the part around each match."""
-    search, lines = compile_pattern(pattern).search, list[str]()
-    deadline = time.monotonic() + 2 + len(text) / _CHARS_PER_SECOND
-    try:
-        while start < len(text):
-            if not (found := search(text, start, timeout=max(deadline - time.monotonic(), 0.001), concurrent=True)):
-                break
+    lines: list[str] = []
+    with searching(pattern) as search:
+        deadline = time.monotonic() + 2 + len(text) / _CHARS_PER_SECOND
+        while start < len(text) and (found := search(text, start, timeout=max(deadline - time.monotonic(), 0.001))):
             low, high = max(found.start() - _AROUND_CHARS, start), found.start() + 2 * _AROUND_CHARS
             begin, end = text.rfind("\n", low, found.start()) + 1 or low, text.find("\n", found.start(), high)
             line = f"{begin}:{text[begin : high if end < 0 else end]}"
             if lines and (len(lines) == _MAX_MATCHES or len(line) > room):
                 return "\n".join([*lines, f"(There are more. Narrow it down, or go on with start={begin}.)"])
             lines.append(line)
+            room -= len(line) + 1
             # The next part of a long line overlaps this one, so that it cuts no match in two.
-            start, room = (
-                max(high - _AROUND_CHARS, min(found.end(), high)) if end < 0 else end + 1,
-                room - len(line) - 1,
-            )
-    except TimeoutError:
-        raise ToolError("The pattern takes too long to match. Simplify it.") from None
+            start = max(high - _AROUND_CHARS, min(found.end(), high)) if end < 0 else end + 1
     return "\n".join(lines) or "(Nothing was found.)"
 
 

@@ -2,11 +2,12 @@
 
 import contextlib
 import logging
+import os
 from collections.abc import Awaitable, Callable
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 import trio
-from attrs import define, field
+from attrs import field, frozen
 
 from ..core.errors import PixirError
 from ..core.events import SessionCreated
@@ -23,22 +24,17 @@ class Work(Protocol):
     async def run(self) -> None: ...
 
 
-@define(eq=False)
-class Job:
+Kind = TypeVar("Kind", bound=Work)
+
+
+@frozen(eq=False)
+class _Job:
     """One job. It stays listed for an hour after its work is over, so that a later call can collect what is left."""
 
     work: Work
     session: SessionCreated
-    _scope: trio.CancelScope = field(factory=trio.CancelScope, init=False)
-    _gone: trio.Event = field(factory=trio.Event, init=False)
-
-    def cancel(self) -> None:
-        self._scope.cancel()
-
-    async def end(self) -> None:
-        """Cancel the work, and return once it has cleaned up and is no longer listed."""
-        self.cancel()
-        await self._gone.wait()
+    scope: trio.CancelScope = field(factory=trio.CancelScope)
+    gone: trio.Event = field(factory=trio.Event)
 
 
 class Jobs:
@@ -49,40 +45,50 @@ class Jobs:
     ) -> None:
         """`log_of` gives the `log` of the session that the store has under an id, if any."""
         self._spawn, self._log_of = spawn, log_of
-        self._jobs: dict[str, Job] = {}
+        self._jobs: dict[str, _Job] = {}
 
-    def start(self, id: str, session: SessionCreated, work: Work) -> Job:
-        job = self._jobs[id] = Job(work, session)
-        self._spawn(lambda: self._serve(id, job))
-        return job
+    def start(self, session: SessionCreated, work: Work) -> str:
+        """Returns the job's id."""
+        id = f"job_{os.urandom(5).hex()}"
+        self._jobs[id] = _Job(work, session)
+        self._spawn(lambda: self._serve(id))
+        return id
 
-    def of(self, session: SessionCreated) -> dict[str, Job]:
-        return {id: job for id, job in self._jobs.items() if job.session.log == session.log}
+    def of(self, session: SessionCreated, kind: type[Kind]) -> dict[str, Kind]:
+        """The session's work of that kind, by its job's id."""
+        return {id: x.work for id, x in self._jobs.items() if x.session.log == session.log and isinstance(x.work, kind)}
+
+    async def end(self, id: str) -> None:
+        """Cancel a job, even if this task is cancelled, and return once it has cleaned up and is no longer listed."""
+        if job := self._jobs.get(id):
+            job.scope.cancel()
+            await job.gone.wait()
 
     async def end_all(self, session_id: str) -> None:
         """End the jobs of a session and of its descendants."""
         async with trio.open_nursery() as nursery:
-            for job in self._jobs.values():
+            for id, job in self._jobs.items():
                 if session_id in (job.session.session_id, *(job.session.spawn.ancestors if job.session.spawn else ())):
-                    nursery.start_soon(job.end)
+                    nursery.start_soon(self.end, id)
 
-    async def _serve(self, id: str, job: Job) -> None:
+    async def _serve(self, id: str) -> None:
+        job = self._jobs[id]
         try:
-            with job._scope:
+            with job.scope:
                 async with trio.open_nursery() as nursery:
                     nursery.start_soon(self._end_when_deleted, job)
                     await job.work.run()
-                    job._scope.deadline = trio.current_time() + _KEPT_SECONDS
+                    job.scope.deadline = trio.current_time() + _KEPT_SECONDS
         except Exception:
             logger.exception("A job of session %r crashed.", job.session.session_id)
         finally:
             del self._jobs[id]
-            job._gone.set()
+            job.gone.set()
 
-    async def _end_when_deleted(self, job: Job) -> None:
+    async def _end_when_deleted(self, job: _Job) -> None:
         """Poll the store, and cancel the job if its session is gone. Another worker's deletion is not announced."""
         while True:
             await trio.sleep(_POLL_SECONDS)
             with contextlib.suppress(PixirError):
                 if await self._log_of(job.session.session_id) != job.session.log:
-                    job.cancel()
+                    job.scope.cancel()

@@ -8,7 +8,7 @@ import re
 from collections import deque
 from collections.abc import Iterator, Mapping, Set, ValuesView
 from contextlib import suppress
-from typing import Any
+from typing import Any, Literal
 
 import attrs
 import msgspec
@@ -19,7 +19,7 @@ from ..core.errors import InputTooLarge, InvalidInput
 from ..core.events import ToolResult
 from ..core.files import File, Image, check_images
 from ..core.records import Wait
-from .schemas import JsonType, check_against, fields_of, repair
+from .schemas import JsonType, Schema, check_against, fields_of, repair
 from .tool import Tool
 
 _JSON_TYPES = (str, int, float, dict, list, tuple, type(None))
@@ -41,7 +41,7 @@ async def render(value: object) -> tuple[str, tuple[Image, ...]]:
 
 def _split_images(value: object) -> tuple[list[object], tuple[Image, ...]]:
     """The parts of a result that become a line of text each, and its images."""
-    items = [value] if isinstance(value, Image) else value if isinstance(value, list | tuple) else []
+    items = value if isinstance(value, (list, tuple)) else [value]
     if not (images := [item for item in items if isinstance(item, Image)]):
         return [value], ()
     others: list[object] = [item for item in items if not isinstance(item, Image) and item != ""]
@@ -54,11 +54,11 @@ async def _as_text(value: object) -> str:
         value = _simplify(value)
     if isinstance(value, str):
         return str.__str__(value)  # a plain str, even from a subclass
-    encoder, pieces = json.JSONEncoder(ensure_ascii=False, default=_simplify), []
+    pieces = []
     try:
         if _is_small(value):
-            return encoder.encode(value)
-        for piece in encoder.iterencode(value):  # slower, but it lets other sessions run meanwhile
+            return _encoder.encode(value)
+        for piece in _encoder.iterencode(value):  # slower, but it lets other sessions run meanwhile
             pieces.append(piece)
             if len(pieces) % _PIECES_AT_ONCE == 0:
                 await trio.lowlevel.checkpoint()
@@ -66,7 +66,7 @@ async def _as_text(value: object) -> str:
     except TypeError as error:
         if "keys must be" not in str(error):
             raise
-        return encoder.encode(_with_text_keys(value))
+        return _encoder.encode(_with_text_keys(value))
 
 
 def _with_text_keys(value: object) -> object:
@@ -81,7 +81,7 @@ def _with_text_keys(value: object) -> object:
 
 
 def _json_or_text(plain: object) -> str:
-    return plain if isinstance(plain, str) else json.dumps(plain, ensure_ascii=False)
+    return plain if isinstance(plain, str) else _encoder.encode(plain)
 
 
 def _is_small(value: object) -> bool:
@@ -134,6 +134,9 @@ def _simplify(value: object) -> object:
     raise TypeError(f"a {type(value).__name__} has no text or public attributes; return a string, a dict or a list")
 
 
+_encoder = json.JSONEncoder(ensure_ascii=False, default=_simplify)
+
+
 # Values that pass between code and a tool, as a workflow's steps do. Unlike text for a model, they decode again.
 
 
@@ -141,7 +144,7 @@ async def render_value(value: object) -> tuple[str, tuple[Image, ...], bool]:
     """Like `render`, and whether the text is JSON."""
     if type(value) is str or _split_images(value)[1]:
         return *await render(value), False
-    return json.dumps(to_json(value), ensure_ascii=False), (), True
+    return _encoder.encode(to_json(value)), (), True
 
 
 def value_of(result: ToolResult, wanted: JsonType | None) -> Any:
@@ -153,8 +156,8 @@ def value_of(result: ToolResult, wanted: JsonType | None) -> Any:
     return wanted.read(data) if wanted else data
 
 
-def to_json(value: object) -> Any:
-    return msgspec.to_builtins(value, enc_hook=_towards_json, str_keys=True)
+def to_json(value: object, order: Literal["deterministic"] | None = None) -> Any:
+    return msgspec.to_builtins(value, enc_hook=_towards_json, str_keys=True, order=order)
 
 
 def _towards_json(value: object) -> object:
@@ -164,9 +167,9 @@ def _towards_json(value: object) -> object:
 def plain_arguments(arguments: dict[str, Any]) -> dict[str, Any]:
     """The arguments as JSON that is the same in every process: a set is sorted, and a dict keeps its order."""
     try:
-        plain: dict[str, Any] = to_json(arguments)
+        plain = to_json(arguments)
         with suppress(TypeError):
-            ordered = msgspec.to_builtins(arguments, enc_hook=_towards_json, str_keys=True, order="deterministic")
+            ordered = to_json(arguments, "deterministic")
             plain = plain if plain == ordered else ordered
         return dict(jsonio.loads(jsonio.dumps(jsonio.copy_plain(plain))))
     except (TypeError, ValueError, RecursionError) as error:
@@ -177,30 +180,41 @@ class ResolvedValue:
     """What `resolve` was given for a deferred call. As for `render`, it may be an image, or a list with images."""
 
     def __init__(self, value: object, limit: int) -> None:
-        """Raises `InvalidInput` unless all but the images is JSON of at most `limit` characters."""
-        self._items, self.images = _split_images(value)
-        self._given = self._items[0] if len(self._items) == 1 else self._items
-        self._data = _plain(self._given, limit)
-        self.identity = [self._data, *(image.id for image in self.images)] if self.images else self._data
+        """Raises `InvalidInput` unless all but the images is JSON of at most `limit` characters, or a model of that."""
+        items, self.images = _split_images(value)
+        self._has_several = len(items) > 1
+        self._given = items if self._has_several else items[0]
+        try:
+            data = self._data = jsonio.copy_plain(msgspec.to_builtins(self._given, enc_hook=_dump_model, str_keys=True))
+            _refuse_attachments(self._given)
+        except (TypeError, ValueError, RecursionError) as error:
+            raise InvalidInput(f"The value cannot be stored as JSON: {error}.") from None
+        if (size := len(data if isinstance(data, str) else jsonio.dumps(data).decode())) > limit:
+            raise InputTooLarge(f"The value has {size:,} characters, over Limits.result_bytes, which is {limit:,}.")
+        self.identity = [data, *(image.id for image in self.images)] if self.images else data
         """Plain JSON that is equal for equal values, by which a repeated answer is recognised."""
 
     def text_for(self, wait: Wait, tool: Tool[..., Any] | None) -> tuple[str, bool]:
         """The text, and whether it is JSON. Raises `InvalidInput` unless the value fits the call's type."""
-        data, several = _checked(self._data, wait, tool, self._given), len(self._items) > 1
-        text = "\n".join(map(_json_or_text, data if several else [data]))
-        return text, not (several or isinstance(data, str))
+        try:
+            data = self._data if wait.schema is None else self._checked(wait.schema, wait.tool, tool)
+        except ValueError as error:
+            raise InvalidInput(f"The value does not fit the result of {wait.tool!r}: {error!s:.2000}.") from None
+        if self._has_several:
+            return "\n".join(map(_json_or_text, data)), False
+        return _json_or_text(data), not isinstance(data, str)
 
-
-def _plain(value: object, limit: int) -> Any:
-    """The value as plain JSON of at most `limit` characters. It may be a dataclass or a model, too."""
-    try:
-        data = jsonio.copy_plain(msgspec.to_builtins(value, enc_hook=_dump_model, str_keys=True))
-        _refuse_attachments(value)
-    except (TypeError, ValueError, RecursionError) as error:
-        raise InvalidInput(f"The value cannot be stored as JSON: {error}.") from None
-    if (size := len(data if isinstance(data, str) else jsonio.dumps(data).decode())) > limit:
-        raise InputTooLarge(f"The value has {size:,} characters, over the limit of {limit:,} (Limits.result_bytes).")
-    return data
+    def _checked(self, schema: Schema, name: str, tool: Tool[..., Any] | None) -> Any:
+        """The value in the type that the tool declared. If the tool is absent or has changed, the schema judges."""
+        data, given = self._data, self._given
+        if name == "ask_user" and isinstance(data, str):
+            data = given = _from_words(data, schema)
+        # Only dicts are searched for unknown fields. An instance may have more, such as computed ones.
+        repair(given, schema, refuse_unknown=True)
+        if tool and tool._result_type and tool._result_schema == schema:
+            return tool._result_type.normalize(data)
+        check_against(schema, data)
+        return data
 
 
 def _refuse_attachments(value: object) -> None:
@@ -217,27 +231,7 @@ def _dump_model(value: Any) -> object:
     return value.model_dump(mode="json", by_alias=True)
 
 
-def _checked(value: Any, wait: Wait, tool: Tool[..., Any] | None, given: object) -> Any:
-    """The value in the type that the tool declared. If the tool is absent or has changed, the stored schema judges.
-
-    `value` is the plain JSON of `given`.
-    """
-    if wait.schema is None:
-        return value
-    if wait.tool == "ask_user" and isinstance(value, str):
-        value = given = _from_words(value, wait.schema)
-    try:
-        # Only dicts are searched for unknown fields. An instance may have more, such as computed ones.
-        repair(given, wait.schema, refuse_unknown=True)
-        if tool and tool._result_type and tool._result_schema == wait.schema:
-            return tool._result_type.normalize(value)
-        check_against(wait.schema, value)
-    except ValueError as error:
-        raise InvalidInput(f"The value does not fit the result of {wait.tool!r}: {str(error)[:2000]}.") from None
-    return value
-
-
-def _from_words(text: str, schema: dict[str, Any]) -> Any:
+def _from_words(text: str, schema: Schema) -> Any:
     """What a person typed, as a value of a question's schema. Text that is none is left for the check to refuse.
 
     A form is answered in JSON, as `city: Paris, nights: 3`, or, if it has one field, by that field's value alone.

@@ -4,7 +4,6 @@ import dataclasses
 import datetime
 import enum
 import functools
-import inspect
 import itertools
 import pathlib
 import re
@@ -12,7 +11,8 @@ import types
 import typing
 from collections.abc import Callable, Iterable, Mapping, Set
 from contextlib import suppress
-from typing import Annotated, Any, Literal, NamedTuple
+from inspect import Parameter, signature
+from typing import Annotated, Any, Literal
 
 import attrs
 import msgspec
@@ -41,14 +41,14 @@ class JsonType:
         """The plain JSON of what `convert` gives, which converts to the same. Raises as `convert` does."""
         repaired = repair(value, self.schema)
         plain = jsonio.copy_plain(_with_decoded_values(repaired, decoded := self.read(repaired)))
-        # The result is converted again when the call runs. If that would change it, keep the unconverted value.
+        return plain if plain == repaired or self._reads_as(plain, decoded) else repaired
+
+    def _reads_as(self, plain: object, decoded: object) -> bool:
+        """A call's arguments are converted again when it runs, and a validator may change them each time."""
+        exactly = functools.partial(_with_decoded_values, plain, exact=True)
         with suppress(ValueError):
-            if plain == repaired or (
-                _with_decoded_values(plain, self.read(plain), exact=True)
-                == _with_decoded_values(plain, decoded, exact=True)
-            ):
-                return plain
-        return repaired
+            return bool(exactly(self.read(plain)) == exactly(decoded))
+        return False
 
     def read(self, value: object) -> Any:
         """Like `convert`, for JSON that code wrote, which needs no repair."""
@@ -58,36 +58,46 @@ class JsonType:
             raise ValueError(str(error) if isinstance(error, msgspec.ValidationError) else describe(error)) from None
 
 
-def repair(value: Any, root: Schema, *, refuse_unknown: bool = False) -> Any:
+def repair(value: Any, root: Schema, parts: list[Any] | None = None, refuse_unknown: bool = False) -> Any:
     """Mend two mistakes of models: an object or an array sent as text, and `null` or `""` for an unused argument.
 
+    For a value inside another, `parts` are the schemas in `root` that may apply to it.
     With `refuse_unknown`, a key that the schema does not declare raises `ValueError`.
     """
-    return _repaired(value, [root], root, refuse_unknown)
-
-
-def _repaired(value: Any, schemas: list[Any], root: Schema, refuse_unknown: bool) -> Any:
-    may_be_json = isinstance(value, str) and value.lstrip().startswith(("{", "["))
-    if not (may_be_json or isinstance(value, dict | list | tuple)):
+    if _is_sound(value) or (isinstance(value, dict) and not refuse_unknown and all(map(_is_sound, value.values()))):
         return value
-    choices = _choices(schemas, root)
+    choices = _choices([root] if parts is None else parts, root)
     kinds = [choice.get("type") for choice in choices]
     if not kinds or None in kinds:  # anything is allowed here
         return value
-    if may_be_json and "string" not in kinds:
+    if isinstance(value, str) and "string" not in kinds:
         with suppress(ValueError):
             value = jsonio.copy_plain(jsonio.loads(value))
     if isinstance(value, list | tuple):
-        return [_repaired(item, [_item(x, at) for x in choices], root, refuse_unknown) for at, item in enumerate(value)]
+        return [repair(item, root, [_item(x, at) for x in choices], refuse_unknown) for at, item in enumerate(value)]
     if not isinstance(value, dict):
         return value
     if refuse_unknown:
         choices = _declaring_all(value, choices)
     return {
-        key: _repaired(item, [_property(x, key) for x in choices], root, refuse_unknown)
+        key: repair(item, root, [_property(x, key) for x in choices], refuse_unknown)
         for key, item in value.items()
         if item not in (None, "") or not _means_unused(key, item, choices, root)
     }
+
+
+def _is_sound(value: object) -> bool:
+    """Whether it needs no repair under any schema: a number, or text that is neither blank nor in brackets."""
+    return isinstance(value, (int, float)) or (isinstance(value, str) and value.lstrip()[:1] not in ("", "{", "["))
+
+
+def _item(array: Schema, index: int) -> object:
+    fixed = array.get("prefixItems", ())
+    return fixed[index] if index < len(fixed) else array.get("items")
+
+
+def _property(schema: Schema, key: str) -> object:
+    return schema.get("properties", {}).get(key, schema.get("additionalProperties"))
 
 
 def _choices(schemas: list[Any], root: Schema) -> list[Schema]:
@@ -135,15 +145,6 @@ def _allows(schema: Schema, blank: str | None) -> bool:
     return schema.get("type") in (None, "string") and "format" not in schema and not schema.get("minLength")
 
 
-def _item(array: Schema, index: int) -> object:
-    fixed = array.get("prefixItems", ())
-    return fixed[index] if index < len(fixed) else array.get("items")
-
-
-def _property(schema: Schema, key: str) -> object:
-    return schema.get("properties", {}).get(key, schema.get("additionalProperties"))
-
-
 def declared_keys(schema: object) -> set[str]:
     """The keys that a schema names at any depth: parameters, fields, and the choices of a mapping's keys."""
     if not isinstance(schema, dict | list):
@@ -157,14 +158,14 @@ def declared_keys(schema: object) -> set[str]:
 
 def _with_decoded_values(given: Any, decoded: Any, *, exact: bool = False) -> Any:
     """`given`, with each number, flag and string decoded. Unless `exact`, a date, path or secret keeps its text."""
+    if decoded is given:
+        return given
     if getattr(decoded, "__pydantic_root_model__", False):
         decoded = decoded.root
     if isinstance(decoded, enum.Enum):
         decoded = decoded.value
     if isinstance(given, dict):
-        fields = fields_of(decoded)
-        if isinstance(decoded, Mapping):
-            fields = {str(key): item for key, item in fields.items()}
+        fields = {str(key): item for key, item in fields_of(decoded).items()}
         return {key: _with_decoded_values(item, fields.get(key, item), exact=exact) for key, item in given.items()}
     if isinstance(given, list) and isinstance(decoded, list | tuple) and len(decoded) == len(given):
         return [_with_decoded_values(*pair, exact=exact) for pair in zip(given, decoded, strict=True)]
@@ -260,7 +261,7 @@ def parse_json(text: str) -> Any:
     for candidate in (answer, *reversed(fenced), bracketed):  # of several blocks, the last is the final answer
         with suppress(ValueError):
             return jsonio.loads(candidate)
-    raise reason
+    raise ValueError(f"it is not valid JSON ({reason})")
 
 
 class AnswerType:
@@ -271,14 +272,20 @@ class AnswerType:
             self.value_type = self._type = JsonType(cls)
             self._wrapped = self._type.schema.get("type") != "object"  # the APIs want an object at the top
             if self._wrapped:
-                self._type = JsonType(struct("Answer", [Member("value", cls)], closed=False))
+                self._type = JsonType(struct("Answer", [Parameter("value", Parameter.KEYWORD_ONLY, annotation=cls)]))
         except Exception as error:
             raise InvalidOption(f"output must be a type that JSON can carry: {describe(error)}") from error
         self.schema = self._type.schema
 
     def parse(self, text: str) -> Any:
         """The value, or `ValueError` with a reason that the model can read."""
-        value = self._type.convert(_json_in(text))
+        try:
+            return self._convert(parse_json(text))
+        except RecursionError:
+            raise ValueError("it is nested too deeply") from None
+
+    def _convert(self, data: object) -> Any:
+        value = self._type.convert(data)
         return value.value if self._wrapped else value
 
 
@@ -288,16 +295,9 @@ class StoredAnswerType(AnswerType):
     def __init__(self, schema: Schema) -> None:
         self.schema = schema
 
-    def parse(self, text: str) -> Any:
-        check_against(self.schema, data := repair(_json_in(text), self.schema))
+    def _convert(self, data: object) -> Any:
+        check_against(self.schema, data := repair(data, self.schema))
         return data
-
-
-def _json_in(answer: str) -> Any:
-    try:
-        return parse_json(answer)
-    except ValueError as error:
-        raise ValueError(f"it is not valid JSON ({error})") from None
 
 
 def check_against(schema: Schema, value: object) -> None:
@@ -327,7 +327,6 @@ _cached = functools.lru_cache(256)(AnswerType)
 # msgspec knows nothing of pydantic, and refuses a union of several classes. Each such part of a hint is replaced
 # with a `Custom` type, which decodes and describes itself.
 
-REQUIRED: Any = inspect.Parameter.empty
 _TIME_TYPES = (datetime.datetime, datetime.time)
 _NO_SECONDS = re.compile(r"^(\d{4}-\d\d-\d\d[Tt ]|)(\d?\d:\d\d)(?![:\d])")
 
@@ -339,16 +338,12 @@ class Custom(type):
     described_by: Any
     """The msgspec type or the pydantic `TypeAdapter` that gives its schema, or a list of alternatives."""
 
+    @classmethod
+    def of(cls, decode: Callable[[Any], object], described_by: object) -> "Custom":
+        return cls("Custom", (), {"decode": staticmethod(decode), "described_by": described_by})
+
     def __instancecheck__(cls, instance: object) -> bool:
         return True  # msgspec checks that what `decode` returns is an instance of the stand-in
-
-
-class Member(NamedTuple):
-    """A parameter of a function, or a field of a class."""
-
-    name: str
-    hint: Any
-    default: Any = REQUIRED
 
 
 def decode(value: object, readable_hint: Any) -> Any:
@@ -385,36 +380,36 @@ def readable(hint: Any, within: tuple[type, ...] = ()) -> Any:
     return hint if rewritten == arguments else origin[rewritten if len(rewritten) > 1 else rewritten[0]]
 
 
-def struct(name: str, members: Iterable[Member], *, closed: bool, within: tuple[type, ...] = ()) -> Any:
-    """A msgspec struct of `members`. If `closed`, it refuses other keys."""
+def struct(name: str, members: Iterable[Parameter], *, closed: bool = False, within: tuple[type, ...] = ()) -> Any:
+    """A msgspec struct with a field for each parameter. If `closed`, it refuses other keys."""
     fields = []
-    for key, hint, default in members:
-        if _is_field_info(default):
-            hint, default = Annotated[hint, default], REQUIRED
-        settings = _default_settings(default)
+    for member in members:
+        hint, settings = member.annotation, _default_settings(member.default)
+        if _is_field_info(member.default):
+            hint, settings = Annotated[hint, member.default], {}
         for info in filter(_is_field_info, getattr(hint, "__metadata__", ())):
             if info.default_factory:
                 settings = {"default_factory": info.default_factory}
             elif not info.is_required():
                 settings = _default_settings(info.default)
             settings["name"] = info.alias
-        fields.append((key, readable(hint, within), msgspec.field(**settings)))
+        fields.append((member.name, readable(hint, within), msgspec.field(**settings)))
     return msgspec.defstruct(name, fields, kw_only=True, forbid_unknown_fields=closed)
 
 
 def _default_settings(default: object) -> dict[str, Any]:
     """The field settings for a default. Only a JSON scalar appears in the schema; any other is hidden in a factory."""
-    if default is REQUIRED:
+    if default is Parameter.empty:
         return {}
     return {"default": default} if type(default) in (str, int, float, bool) else {"default_factory": lambda: default}
 
 
 def fields_of(value: Any) -> Mapping[Any, object]:
     """The fields of a decoded object, under the keys that they have in JSON."""
-    if isinstance(value, Mapping):
-        return value
     if isinstance(value, msgspec.Struct):
         return dict(zip(value.__struct_encode_fields__, msgspec.structs.astuple(value), strict=True))
+    if isinstance(value, Mapping):
+        return value
     if infos := getattr(type(value), "__pydantic_fields__", None):
         return {info.alias or name: getattr(value, name, None) for name, info in infos.items()}
     if attrs.has(type(value)):
@@ -422,10 +417,6 @@ def fields_of(value: Any) -> Mapping[Any, object]:
     if dataclasses.is_dataclass(value):
         return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
     return {}
-
-
-def _custom(decoder: Callable[[Any], object], described_by: object) -> Custom:
-    return Custom("Custom", (), {"decode": staticmethod(decoder), "described_by": described_by})
 
 
 def _annotated(base: Any, marks: tuple[Any, ...], within: tuple[type, ...]) -> Any:
@@ -457,7 +448,7 @@ def _time(hint: Any) -> Custom:
             raise ValueError(str(error)) from None
 
     # The length tells `repair` that "" is no time. The format "date-time" would demand an offset of the model.
-    return _custom(with_seconds, Annotated[hint, msgspec.Meta(extra_json_schema={"minLength": 1})])
+    return Custom.of(with_seconds, Annotated[hint, msgspec.Meta(extra_json_schema={"minLength": 1})])
 
 
 def _union(choices: tuple[Any, ...]) -> Any:
@@ -465,7 +456,7 @@ def _union(choices: tuple[Any, ...]) -> Any:
     try:
         msgspec.inspect.type_info(union)
     except TypeError:
-        return _custom(functools.partial(_best_choice, choices), list(choices))
+        return Custom.of(functools.partial(_best_choice, choices), list(choices))
     return union
 
 
@@ -499,12 +490,12 @@ def _record(cls: type, within: tuple[type, ...]) -> Any:
         return cls
     if is_dict:
         return cls if rewritten == hints else _typed_dict(cls, rewritten)
-    members = [Member(p.name, hints.get(p.name, Any), p.default) for p in inspect.signature(cls).parameters.values()]
+    members = [p.replace(annotation=hints.get(p.name, Any)) for p in signature(cls).parameters.values()]
     if issubclass(cls, msgspec.Struct) or (rewritten == hints and not any(_is_field_info(m.default) for m in members)):
         return cls  # a struct's tags and renamed fields are for msgspec alone to read
-    shadow = struct(cls.__name__, members, closed=False, within=within)
+    shadow = struct(cls.__name__, members, within=within)
     shadow.__doc__ = None if dataclasses.is_dataclass(cls) and f"{cls.__name__}(" in str(cls.__doc__) else cls.__doc__
-    return _custom(lambda value: cls(**msgspec.structs.asdict(decode(value, shadow))), shadow)
+    return Custom.of(lambda value: cls(**msgspec.structs.asdict(decode(value, shadow))), shadow)
 
 
 def _typed_dict(cls: Any, fields: dict[str, Any]) -> Any:
@@ -530,7 +521,7 @@ def _pydantic(hint: Any) -> Custom:
             found = ((".".join(map(str, each["loc"])), each["msg"]) for each in error.errors())
             raise ValueError("; ".join(f"{place}: {why}" if place else why for place, why in found)) from None
 
-    return _custom(validate, adapter)
+    return Custom.of(validate, adapter)
 
 
 def _is_pydantic(thing: object) -> bool:

@@ -16,8 +16,8 @@ from ..core.messages import cap
 from ..core.state import ChildState, State
 from ..core.transaction import Transaction
 from ..core.tree import WILL_COME
-from .context import CallScope, ToolContext
-from .tool import Tool, ToolError, tool
+from .context import ToolContext
+from .tool import Tool, ToolError, scope_of, tool
 
 _TICKS_CHECKED = 100
 
@@ -65,7 +65,7 @@ def timer_tools(*, max_timers: int = 10, min_interval: float = 60) -> list[Tool[
             cron: A five-field cron line, or one such as @daily, for a timer that repeats.
             tz: The time zone of at and cron, such as Europe/Paris.
         """
-        scope, now = _scope_of(ctx), time.time()
+        scope, now = scope_of(ctx), time.time()
         if scope.state.spawn and scope.state.spawn.budget:  # a parent's permits cover only a child's first turn
             raise ToolError("You work under another agent's budget, which a timer would outlast. Ask it to set one.")
         # Some models fill every argument, and give "" or 0 for those that they do not use.
@@ -103,26 +103,20 @@ def timer_tools(*, max_timers: int = 10, min_interval: float = 60) -> list[Tool[
             today = datetime.fromtimestamp(time.time(), timers.time_zone(tz.strip() or "UTC"))
         except InvalidInput as error:
             raise ToolError(error.message) from None
-        own = _own(_scope_of(ctx).state).values()
+        own = _own(scope_of(ctx).state).values()
         listed = [{"name": x.name, "due": _when(x), "cron": x.cron, "prompt": x.prompt} for x in own]
         return {"now": _with_weekday(today), "timers": listed}
 
     @tool(idempotent=True)
     async def cancel_timer(ctx: ToolContext, name: str) -> str:
         """Cancel one of your timers."""
-        scope = _scope_of(ctx)
+        scope = scope_of(ctx)
         if name not in _own(scope.state):
             raise ToolError(f"You have no timer named {name!r:.100}.")
         scope.changes.append(lambda tx: name in _own(tx.state) and timers.cancel(tx, name))
         return f"The timer {name!r} is cancelled."
 
     return [set_timer, list_timers, cancel_timer]
-
-
-def _scope_of(ctx: ToolContext) -> CallScope:
-    if ctx._scope is None:
-        raise ToolError("This tool works only in a turn.")
-    return ctx._scope
 
 
 def _pending(state: State) -> dict[str, TimerSet]:
@@ -172,7 +166,7 @@ def child_tools() -> list[Tool[..., Any]]:
         """List your background children that have not ended."""
         lines = [
             f"{x.id} (agent {x.planned.agent!r}) is {_doing(x)}. Its task: {cap(x.planned.prompt, 300)}"
-            for x in _scope_of(ctx).state.background_children
+            for x in scope_of(ctx).state.background_children
         ]
         return "\n".join([*lines, f"{WILL_COME} To wait for it, call wait_for_children."]) if lines else _NO_CHILDREN
 
@@ -184,7 +178,7 @@ def child_tools() -> list[Tool[..., Any]]:
             child: Its id.
         """
         its_rules = _background_child(ctx, child).origin.options
-        if its_rules._within(evolve(_scope_of(ctx).policy.as_options(), budget=None)) != its_rules:
+        if its_rules._within(evolve(scope_of(ctx).policy.as_options(), budget=None)) != its_rules:
             raise ToolError("That child may do more than this turn may, so it takes no message from it.")
         ctx.send(child, text)
         return f"Sent. {WILL_COME}"
@@ -196,7 +190,7 @@ def child_tools() -> list[Tool[..., Any]]:
         Args:
             children: Their ids. By default, all.
         """
-        state = _scope_of(ctx).state
+        state = scope_of(ctx).state
         if unknown := set(children or ()).difference(state.child_ids):
             raise ToolError(f"You have no child {min(unknown)!r:.80}. Call list_children.")
         ids = tuple(children or (child.id for child in state.background_children))
@@ -214,7 +208,7 @@ def child_tools() -> list[Tool[..., Any]]:
         def stop(tx: Transaction) -> None:
             tx.add(*(ChildStopped(child=child) for one in tx.state.background_children if one.id == child))
 
-        _scope_of(ctx).changes.append(stop)
+        scope_of(ctx).changes.append(stop)
         return "It is stopped."
 
     return [list_children, message_child, wait_for_children, stop_child]
@@ -230,6 +224,6 @@ def _doing(child: ChildState) -> str:
 
 
 def _background_child(ctx: ToolContext, id: str) -> ChildState:
-    if (child := _scope_of(ctx).state.children.get(id)) is None or not child.is_in_background:
+    if (child := scope_of(ctx).state.children.get(id)) is None or not child.is_in_background:
         raise ToolError(f"You have no child {id!r:.80} that is at work. Call list_children.")
     return child

@@ -37,7 +37,7 @@ from ..core.messages import ToolCall
 from ..core.policy import Verdict
 from ..core.records import SessionInfo
 from . import schemas
-from .context import ToolContext
+from .context import CallScope, ToolContext
 from .schemas import JsonType
 
 logger = logging.getLogger("pixir_py")
@@ -74,17 +74,22 @@ class Question:
             items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else None
             return all(map(is_said, items)) if items is not None else str(value) in text
 
-        def pruned(schema: dict[str, Any]) -> dict[str, Any]:
-            kept = {key: value for key, value in schema.items() if key not in _WORDED_KEYWORDS or is_said(value)}
-            if "properties" in kept:
-                kept["properties"] = {name: pruned(field) for name, field in kept["properties"].items()}
-            return kept | ({"items": pruned(kept["items"])} if "items" in kept else {})
-
+        schema = pruned_form(self.schema, lambda key, value: key not in _WORDED_KEYWORDS or is_said(value))
         choices = self.choices if self.choices == ["yes", "no"] or is_said(self.choices) else []
-        return evolve(self, text=text, schema=pruned(self.schema), choices=choices)
+        return evolve(self, text=text, schema=schema, choices=choices)
 
 
 _WORDED_KEYWORDS = ("title", "description", "default", "enum", "const", "oneOf", "anyOf")
+
+
+def pruned_form(schema: Any, keeps: Callable[[str, Any], bool]) -> Any:
+    """A question's schema with only those keywords, at any depth, that `keeps` accepts with their values."""
+    if isinstance(schema, list):
+        return [pruned_form(one, keeps) for one in schema]
+    kept = {key: value for key, value in schema.items() if keeps(key, value)} if isinstance(schema, dict) else {}
+    if "properties" in kept:
+        kept["properties"] = {name: pruned_form(one, keeps) for name, one in kept["properties"].items()}
+    return kept | {key: pruned_form(kept[key], keeps) for key in ("oneOf", "anyOf", "items") if key in kept}
 
 
 class Tool(Generic[P, R]):
@@ -144,12 +149,15 @@ class Tool(Generic[P, R]):
         """Its deferred result is a person's words, which pass the `on_input` hooks too."""
         self.function = function
         self.description = self._parameters.description if description is None else description
-        self.schema = self._parameters.schema
+        self.schema = self._parameters.type.schema
         self.read_only, self.idempotent, self.ordered = bool(read_only), bool(idempotent), bool(ordered)
         self.timeout = None if timeout == math.inf else timeout
         self.review_expiry = None if review_expiry == math.inf else review_expiry
         self.deferred, self.expiry = deferred is not False, None if expiry == math.inf else expiry
-        self._result_type = None if deferred in (True, False, Image, list[Image]) else _result_type(deferred)
+        try:
+            self._result_type = None if deferred in (True, False, Image, list[Image]) else JsonType(deferred)
+        except Exception as error:
+            raise InvalidOption(f"deferred must be True or a type that JSON can carry: {describe(error)}") from error
         self._result_schema = self._result_type.schema if self._result_type else None
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
@@ -166,25 +174,24 @@ class Tool(Generic[P, R]):
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         """On a method, `instance.method` is a tool that is bound to that instance. On a class method, to the class."""
         instance = (owner or type(instance)) if self._binds_class else instance
-        if instance is None or not self._unbound:
+        if instance is None or not self._parameters.needs_instance or inspect.ismethod(self.function):
             return self
         bound = copy.copy(self)
         bound.function = types.MethodType(self.function, instance)
         functools.update_wrapper(bound, bound.function, updated=())
         return bound
 
-    @property
-    def _unbound(self) -> bool:
-        return self._parameters.needs_instance and not inspect.ismethod(self.function)
-
     def __repr__(self) -> str:
         return f"<Tool {self.name}>"
 
     def _validate(self, arguments: dict[str, Any]) -> dict[str, Any]:
         """The arguments as the tool will get them, in plain JSON, or `ValueError` with a reason for the model."""
-        if self._unbound:
+        if self._parameters.needs_instance and not inspect.ismethod(self.function):
             raise ValueError("it is a method, and the agent was given it from its class, not from an instance")
-        return self._parameters.normalize(arguments)
+        try:
+            return dict(self._parameters.type.normalize(arguments))
+        except ValueError as error:
+            raise ValueError(f"its arguments are wrong: {error}") from None
 
     def _verdict(self, arguments: dict[str, Any]) -> Verdict | None:
         """What the user's own rules say, which comes before `review` and the permission mode."""
@@ -203,8 +210,7 @@ class Tool(Generic[P, R]):
 
     def _bind(self, arguments: dict[str, Any], context: Any) -> Callable[[], object]:
         """The function with its typed arguments filled in, and its `ToolContext` or `Flow`."""
-        args, kwargs = self._parameters.bind(arguments, context)
-        return functools.partial(self.function, *args, **kwargs)
+        return self._parameters.bind(self.function, arguments, context)
 
     def _body(self, arguments: dict[str, Any], version: int) -> Coroutine[Any, Any, Any]:
         """A workflow's coroutine, which has not begun. `ValueError` if the arguments do not fit."""
@@ -228,13 +234,6 @@ def valid_name(text: str) -> str:
     if name == text and len(name) <= 64:
         return name
     return f"{name[:55]}_{hashlib.sha256(text.encode(errors='replace')).hexdigest()[:8]}"
-
-
-def _result_type(hint: Any) -> JsonType:
-    try:
-        return JsonType(hint)
-    except Exception as error:
-        raise InvalidOption(f"deferred must be True or a type that JSON can carry: {describe(error)}") from error
 
 
 def is_async(function: object) -> bool:
@@ -284,9 +283,13 @@ def tool(function: Callable[P, R] | None = None, /, **settings: Any) -> Any:
         deferred: `True`, or the result's type. If the function returns `None`, the call waits for `resolve`.
         expiry: Seconds after which the model is told that no result came.
     """
-    if function is None:
-        return lambda function: Tool(function, **settings)
-    return Tool(function, **settings)
+    return functools.partial(Tool, **settings) if function is None else Tool(function, **settings)
+
+
+def scope_of(ctx: ToolContext) -> CallScope:
+    if ctx._scope is None:
+        raise ToolError("This works only in a session's turn.")
+    return ctx._scope
 
 
 class ExternalTool(Tool[..., Any]):
@@ -340,45 +343,33 @@ class Parameters:
     """A function's parameters: those that the model fills, and those that receive the `ToolContext`."""
 
     def __init__(self, function: Callable[..., object], name: str, *, takes_flow: bool = False) -> None:
-        target = self._target = _underlying(function)
-        self.description, notes = _read_docstring(inspect.getdoc(target) or "")
-        self._context_names: list[str] = []
+        self._target = _underlying(function)
+        self.description, notes = _read_docstring(inspect.getdoc(self._target) or "")
         bound = getattr(function, "keywords", {})  # by a partial: the model must neither see nor replace these
-        self._parameters = [p for p in inspect.signature(function).parameters.values() if p.name not in bound]
-        self.needs_instance = _is_unbound_method(function, self._parameters)
+        parameters = [p for p in inspect.signature(function).parameters.values() if p.name not in bound]
+        self.needs_instance = _is_unbound_method(function, parameters)
         if self.needs_instance:
-            del self._parameters[0]
-        if takes_flow:
-            self._context_names = [parameter.name for parameter in self._parameters[:1]]
+            del parameters[0]
         try:
-            self._type = JsonType(schemas.struct(name, self._members(target), closed=True))
+            if variadic := [p for p in parameters if p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]:
+                raise TypeError(f"a model cannot fill {variadic[0]}; name each parameter")
+            candidates = parameters[1:] if takes_flow else parameters
+            hinted = [p.replace(annotation=_hint(p.name, p.annotation, self._target)) for p in candidates]
+            filled = {p.name: p for p in hinted if not _is_context(p.annotation)}
+            self.type = JsonType(schemas.struct(name, filled.values(), closed=True))
         except Exception as error:  # pydantic has errors of its own
             raise InvalidInput(f"The parameters of tool {name!r} have no JSON Schema: {describe(error)}") from error
+        self._context_names = [p.name for p in parameters if p.name not in filled]
         if takes_flow and len(self._context_names) != 1:
             raise InvalidInput(f"The workflow {name!r} must take a Flow first. A ToolContext is for its steps' tools.")
-        self.schema = self._type.schema
+        self._positional_only = [p.name for p in parameters if p.kind is p.POSITIONAL_ONLY]
+        self._positional = [p.name for p in filled.values() if p.kind is not p.KEYWORD_ONLY]
 
-        for parameter in self._parameters:
-            if (entry := self.schema["properties"].get(parameter.name)) is not None:
-                if notes.get(parameter.name):
-                    entry["description"] = notes[parameter.name]
-                if isinstance(parameter.default, str | int | float | pathlib.PurePath):
-                    default = parameter.default
-                    entry["default"] = str(default) if isinstance(default, pathlib.PurePath) else default
-
-    def _members(self, target: Callable[..., object]) -> list[schemas.Member]:
-        members = []
-        for parameter in self._parameters:
-            if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
-                raise TypeError(f"a model cannot fill {parameter}; name each parameter")
-            if parameter.name in self._context_names:
-                continue
-            hint = _hint(parameter, target)
-            if any((typing.get_origin(part) or part) is ToolContext for part in (hint, *typing.get_args(hint))):
-                self._context_names.append(parameter.name)
-            else:
-                members.append(schemas.Member(parameter.name, hint, parameter.default))
-        return members
+        for key, entry in self.type.schema["properties"].items():
+            if key in filled and notes.get(key):
+                entry["description"] = notes[key]
+            if key in filled and isinstance(default := filled[key].default, str | int | float | pathlib.PurePath):
+                entry["default"] = str(default) if isinstance(default, pathlib.PurePath) else default
 
     @functools.cached_property
     def return_type(self) -> JsonType | None:
@@ -387,31 +378,20 @@ class Parameters:
             declared = self._target.__annotations__["return"]
             if declared in (None, "None") or re.search(r"\b(Delegate|Handoff|Question|Image|File)\b", str(declared)):
                 return None
-            return JsonType(
-                _hint(inspect.Parameter("value", inspect.Parameter.KEYWORD_ONLY, annotation=declared), self._target)
-            )
+            return JsonType(_hint("return", declared, self._target))
         except Exception:
             return None
 
     def named(self, args: Sequence[object], kwargs: dict[str, Any]) -> dict[str, Any]:
         """A caller's arguments, all by name."""
-        if not args:
-            return kwargs
-        names = [p.name for p in self._parameters if p.name not in self._context_names and p.kind is not p.KEYWORD_ONLY]
-        if len(args) > len(names):
-            raise InvalidInput(f"The tool takes {len(names)} arguments by position, and was given {len(args)}.")
-        return dict(**dict(zip(names, args, strict=False)), **kwargs)
+        if len(args) > (most := len(self._positional)):
+            raise InvalidInput(f"The tool takes {most} arguments by position, and was given {len(args)}.")
+        return dict(**dict(zip(self._positional, args, strict=False)), **kwargs) if args else kwargs
 
-    def normalize(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        """The arguments as the function will get them, in plain JSON. Raises `ValueError`."""
-        try:
-            return dict(self._type.normalize(arguments))
-        except ValueError as error:
-            raise ValueError(f"its arguments are wrong: {error}") from None
-
-    def bind(self, arguments: dict[str, Any], context: object) -> tuple[list[Any], dict[str, Any]]:
-        values = msgspec.structs.asdict(self._type.convert(arguments)) | dict.fromkeys(self._context_names, context)
-        return [values.pop(p.name) for p in self._parameters if p.kind is p.POSITIONAL_ONLY], values
+    def bind(self, function: Callable[..., object], arguments: dict[str, Any], context: object) -> Callable[[], object]:
+        values = msgspec.structs.asdict(self.type.convert(arguments)) | dict.fromkeys(self._context_names, context)
+        by_position = [values.pop(name) for name in self._positional_only]
+        return functools.partial(function, *by_position, **values)
 
 
 def _read_docstring(text: str) -> tuple[str, dict[str, str | None]]:
@@ -420,7 +400,7 @@ def _read_docstring(text: str) -> tuple[str, dict[str, str | None]]:
         return text, {}
     import docstring_parser
 
-    doc = docstring_parser.parse(text)
+    doc = docstring_parser.parse(f"\n{text}")  # or it would take the indent from an `Args:` that comes first
     gap = "\n\n" if doc.blank_after_short_description else "\n"
     description = gap.join(filter(None, (doc.short_description, doc.long_description)))
     return description, {param.arg_name: param.description for param in doc.params}
@@ -439,16 +419,20 @@ def _underlying(function: Callable[..., object]) -> Callable[..., object]:
     return function if inspect.isroutine(function) else type(function).__call__
 
 
-def _hint(parameter: inspect.Parameter, target: Callable[..., object]) -> Any:
-    """Resolve one parameter's annotation alone, since the return type may be imported only for type checkers."""
-    if parameter.annotation is parameter.empty:
+def _hint(name: str, annotation: object, target: Callable[..., object]) -> Any:
+    """Resolve one annotation alone, since another, such as the return type, may be imported only for type checkers."""
+    if annotation is inspect.Parameter.empty:
         return Any
-    holder = type("Holder", (), {"__annotations__": {parameter.name: parameter.annotation}})
+    holder = type("Holder", (), {"__annotations__": {name: annotation}})
     namespace = getattr(inspect.unwrap(target), "__globals__", {})
     try:
-        return typing.get_type_hints(holder, namespace, {}, include_extras=True)[parameter.name]
+        return typing.get_type_hints(holder, namespace, {}, include_extras=True)[name]
     except NameError as error:
-        if re.search(r"\bToolContext\b", str(parameter.annotation)):  # its name is enough, since nothing decodes it
+        if re.search(r"\bToolContext\b", str(annotation)):  # its name is enough, since nothing decodes it
             return ToolContext
         advice = "Import it at the top of the module, outside `if TYPE_CHECKING`"
-        raise TypeError(f"the type of {parameter.name!r} needs the name {error.name!r}. {advice}") from None
+        raise TypeError(f"the type of {name!r} needs the name {error.name!r}. {advice}") from None
+
+
+def _is_context(hint: Any) -> bool:
+    return any((typing.get_origin(part) or part) is ToolContext for part in (hint, *typing.get_args(hint)))

@@ -73,7 +73,9 @@ class Flow:
         if isinstance(tool, str):
             if args:
                 raise InvalidInput(f"Give the arguments of {tool!r} by name, since the tool is given by its name.")
-            return await Step(_checked_name(tool), plain_arguments(arguments), _read_call)
+            if tool in (ASK, NOW, SLEEP, ""):
+                raise InvalidInput(f"{tool!r} is not the name of a tool.")
+            return await Step(tool, plain_arguments(arguments), _read_call)
         made = tool if isinstance(tool, Tool) else _tool_of(tool)
         return await Step(made.name, plain_arguments(made._parameters.named(args, arguments)), _read_call, made)
 
@@ -89,8 +91,8 @@ class Flow:
         if isinstance(prompt, ToolCall):
             arguments |= {"prompt": prompt.name, "arguments": prompt.parse()}
         wanted = None if output is None else answer_type(output)
-        read = partial(_read_value if isinstance(prompt, ToolCall) else _read_answer, wanted)
-        return await Step(ASK, plain_arguments(arguments), read, _asking_tool(wanted))
+        parse = partial(_parse_value if isinstance(prompt, ToolCall) else _parse_reply, wanted) if wanted else str
+        return await Step(ASK, plain_arguments(arguments), partial(_read_answer, parse), _asking_tool(wanted))
 
     async def sleep(self, seconds: float | timedelta) -> None:
         """Wait, for days if need be. The deadline is stored, and the wait holds no task."""
@@ -132,12 +134,6 @@ class Flow:
                     coroutine.close()
 
 
-def _checked_name(name: str) -> str:
-    if name in (ASK, NOW, SLEEP) or not name:
-        raise InvalidInput(f"{name!r} is not the name of a tool.")
-    return name
-
-
 def _tool_of(function: Callable[..., Any]) -> Tool[..., Any]:
     """The tool for a function. Making one takes a millisecond, and a method or a closure is new each time."""
     if inspect.ismethod(function):
@@ -177,31 +173,30 @@ def _read_call(result: ToolResult, tool: Tool[..., Any] | None) -> object:
         raise Changed(f"that does not fit the return type of {result.tool} ({error!s:.500})") from None
 
 
-def _read_answer(output: AnswerType | None, result: ToolResult, _: object) -> object:
+def _read_answer(parse: Callable[[str], object], result: ToolResult, _: object) -> object:
     _check(result)
-    if output is None:
-        return result.text
     try:
-        return output.parse(result.text)
+        return parse(result.text)
+    except ValueError as error:
+        raise Changed(f"that does not fit its output type ({error!s:.500})") from None
+
+
+def _parse_reply(output: AnswerType, text: str) -> object:
+    try:
+        return output.parse(text)
     except ValueError as error:
         # A child that was resumed has only the schema, and so lets pass what the type's own validators refuse.
         with suppress(ValueError):
-            StoredAnswerType(output.schema).parse(result.text)
+            StoredAnswerType(output.schema).parse(text)
             raise StepFailed(f"The step {ASK} failed. The answer does not fit: {error}.") from None
-        raise Changed(f"that does not fit its output type ({error!s:.500})") from None
+        raise
 
 
-def _read_value(output: AnswerType | None, result: ToolResult, _: object) -> object:
+def _parse_value(output: AnswerType, text: str) -> object:
     """The answer of a child whose turn was a call. That is text, which may be JSON."""
-    _check(result)
-    if output is None:
-        return result.text
     with suppress(ValueError):
-        return output.value_type.read(json.loads(result.text))
-    try:
-        return output.value_type.read(result.text)
-    except ValueError as error:
-        raise Changed(f"that does not fit its output type ({error!s:.500})") from None
+        return output.value_type.read(json.loads(text))
+    return output.value_type.read(text)
 
 
 def _read_time(result: ToolResult, _: object) -> datetime:

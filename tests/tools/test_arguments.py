@@ -21,7 +21,7 @@ from typing_extensions import TypeAliasType
 from pixir_py import Agent, File, InvalidInput, ToolContext, conversation, tool
 from pixir_py.testing import call
 from pixir_py.tools.results import render
-from pixir_py.tools.schemas import JsonType, answer_type
+from pixir_py.tools.schemas import JsonType, StoredAnswerType, answer_type
 from tests.support import chatting, echo, timeline
 
 
@@ -340,6 +340,13 @@ async def test_an_address_is_never_a_result():
 )
 def test_a_structured_answer_is_found_among_prose(answer):
     assert answer_type(Cat | Dog).parse(answer.replace("JSON", json.dumps({"value": REX}))) == Dog(**REX)
+
+
+def test_an_answer_that_is_nested_too_deeply_is_a_mistake_of_the_model():
+    answer = '{"size": 1, "folders": [' * 400 + "]}" * 400
+    for output in answer_type(Folder), StoredAnswerType(answer_type(Folder).schema):
+        with pytest.raises(ValueError, match=r"too deeply|recursion limit"):
+            output.parse(answer)
 
 
 class Visit(BaseModel):

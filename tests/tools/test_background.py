@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import trio
 
-from pixir_py import Agent, Hooks, Limits, aio, conversation, subagent
+from pixir_py import Agent, Flow, Hooks, Limits, aio, conversation, subagent, workflow
 from pixir_py.testing import ScriptedProvider, call
 from pixir_py.tools import workspace_tools
 from tests.support import ROOT, chatting, echo, onlooker, texts, until
@@ -66,6 +66,21 @@ async def test_commands_are_limited_and_private_to_their_session(monkeypatch):
     async with chatting([START, START, echo, on_job("bash_stop"), echo], tools=TOOLS) as (session, _):
         assert "Stop one first" in await conversation.chat(session, "go")
         assert "no background command" in await conversation.chat(await conversation.fork(session), "stop it")
+
+
+async def test_the_commands_of_deeply_nested_workflows_in_two_sessions_stay_apart():
+    @workflow
+    async def nest(flow: Flow, depth: int) -> str:  # its steps' ids end alike in each session
+        if depth:
+            return await flow.call("nest", depth=depth - 1)
+        return await flow.call("bash", command="echo up; sleep 100", background=True)
+
+    async with chatting(tools=[*TOOLS, nest]) as (first, _):
+        sessions = first, await conversation.start(first.runtime)
+        started = [(await conversation.run(session, call(nest, depth=5))).value for session in sessions]
+        for session, text in zip(sessions, started, strict=True):
+            stop = call("bash_stop", id=re.search(r"job_\w+", text)[0])
+            assert "[Stopped.]" in (await conversation.run(session, stop)).text
 
 
 @pytest.mark.parametrize("how", ["stop", "delete", "delete elsewhere", "stop the parent", "close"])

@@ -10,7 +10,7 @@ import msgspec
 import pydantic
 import pytest
 
-from pixir_py import InvalidInput, ToolContext, tool
+from pixir_py import InvalidInput, ToolContext, subagent, tool
 
 
 class Colour(enum.Enum):
@@ -72,6 +72,10 @@ def test_the_schema_comes_from_hints_and_the_docstring():
     }
     assert run(search, query="q") == ("q", "s", 5, None)
     assert search("direct", ToolContext(), 1) == ("direct", "", 1, None)
+
+
+def test_a_docstring_may_describe_only_the_parameters():
+    assert "does not see this conversation" in subagent("helper").schema["properties"]["task"]["description"]
 
 
 @pytest.mark.parametrize(

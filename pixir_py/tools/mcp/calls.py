@@ -16,11 +16,12 @@ from attrs import asdict, define, field
 
 from ..._util import jsonio
 from ...core.files import Image
-from ..tool import Question, ToolError
+from ..tool import Question, ToolError, pruned_form
 
 ANSWER_SECONDS = 3600.0
 """How long an older server's request stays open for an answer."""
 _MAX_QUESTION_BYTES = 1_000_000
+# All that MCP allows in a form. A server's `pattern` or `$ref` could hang a check.
 _FORM_KEYWORDS = frozenset(
     "type properties required title description default enum const oneOf anyOf items format "  # noqa: SIM905
     "minimum maximum minLength maxLength minItems maxItems".split()
@@ -69,17 +70,18 @@ def _json_or_text(text: str) -> object:
         return text
 
 
-def _question(server: str, asked: Json, state: Json, expires_in: float | None = None) -> Question:
-    """An elicitation's parameters, `asked`, as a question. One with no field to fill is answered by yes or no."""
+def _question(server: str, params: Any, state: Json, expires_in: float | None = None) -> Question:
+    """An elicitation's parameters as a question. One with no field to fill is answered by yes or no."""
     from jsonschema import Draft202012Validator, SchemaError
 
+    asked = params.model_dump(mode="json", by_alias=True, exclude_none=True)
     if len(jsonio.dumps([asked, state])) > _MAX_QUESTION_BYTES:
         raise ToolError(f"The MCP server asked a question of over {_MAX_QUESTION_BYTES:,} bytes, so the call stopped.")
     try:
         Draft202012Validator.check_schema(form := jsonio.copy_plain(asked.get("requestedSchema", {})))
     except (SchemaError, ValueError):
         raise ToolError("The MCP server asked a question whose schema is not valid, so the call stopped.") from None
-    fields = (form := _plain_form(form)).get("properties", {})
+    fields = (form := pruned_form(form, lambda key, _: key in _FORM_KEYWORDS)).get("properties", {})
     schema = form | {"type": "object"} if fields else {"type": "boolean"}
     lines = [f"The MCP server {server!r} asks: {asked['message']}"]
     if "url" in asked:
@@ -89,16 +91,6 @@ def _question(server: str, asked: Json, state: Json, expires_in: float | None = 
     lines += [_describe_field(name, one, name in form.get("required", ())) for name, one in fields.items()]
     choices = [] if len(fields) > 1 else _choices(next(iter(fields.values()), schema))
     return Question(text="\n".join(lines), schema=schema, choices=choices, state=state, expires_in=expires_in)
-
-
-def _plain_form(schema: Any) -> Any:
-    """A schema with only the keywords that MCP allows in a form. A server's `pattern` or `$ref` could hang a check."""
-    if isinstance(schema, list):
-        return [_plain_form(one) for one in schema]
-    kept = {key: schema[key] for key in schema if key in _FORM_KEYWORDS} if isinstance(schema, dict) else {}
-    if "properties" in kept:
-        kept["properties"] = {name: _plain_form(one) for name, one in kept["properties"].items()}
-    return kept | {key: _plain_form(kept[key]) for key in ("oneOf", "anyOf", "items") if key in kept}
 
 
 def _describe_field(name: str, schema: Json, is_required: bool) -> str:
@@ -121,10 +113,7 @@ def _choices(schema: Json) -> list[str]:
 
 def _response(answer: str | None) -> Json:
     """The elicitation's result for an answer's JSON."""
-    try:
-        value = False if answer is None else jsonio.loads(answer)
-    except ValueError:  # a hook has changed it
-        value = False
+    value = _json_or_text(answer or "")  # text, which declines, if a hook has changed it
     if isinstance(value, dict):
         return {"action": "accept", "content": value}
     return {"action": "accept", "content": {}} if value is True else {"action": "decline"}
@@ -155,11 +144,7 @@ class Round:
             raise ToolError(f"The MCP server asked for {other[0]}, which is not offered, so the call stopped.")
         rest = [key for key in self.unanswered if key in requests]
         pending = Round(result.request_state, self.responses if rest else {}, rest or list(requests))
-        return _question(server, _as_json(requests[pending.unanswered[0]].params), jsonio.copy_plain(asdict(pending)))
-
-
-def _as_json(params: Any) -> Json:
-    return dict(params.model_dump(mode="json", by_alias=True, exclude_none=True))
+        return _question(server, requests[pending.unanswered[0]].params, jsonio.copy_plain(asdict(pending)))
 
 
 class LiveCall:
@@ -203,7 +188,7 @@ class LiveCall:
         """Pass a question on to the turn, and wait for the response."""
         async with self._one_question_at_a_time:
             try:
-                self._put.send_nowait(_question(server, _as_json(params), {"live_call": self.id}, ANSWER_SECONDS))
+                self._put.send_nowait(_question(server, params, {"live_call": self.id}, ANSWER_SECONDS))
             except ToolError as error:
                 self._put.send_nowait(error)
                 return {"action": "cancel"}

@@ -5,7 +5,7 @@ import importlib.util
 import logging
 import math
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, suppress
+from contextlib import suppress
 from contextvars import copy_context
 from fnmatch import fnmatchcase
 from functools import partial
@@ -23,7 +23,7 @@ from ...core.records import SessionInfo
 from ..context import ToolContext
 from ..tool import ExternalTool, Offer, Question, SessionTools, Tool, ToolError, valid_name
 from . import transport
-from .calls import LiveCall, Round, result_parts
+from .calls import Json, LiveCall, Round, result_parts
 
 logger = logging.getLogger("pixir_py")
 
@@ -114,32 +114,26 @@ class MCPServer:
         for module in "mcp", "mcp.client.oauth":  # importing them takes a second, so do it in a thread
             await trio.to_thread.run_sync(importlib.import_module, module)
         async with trio.open_nursery() as nursery:
-            tasks = _Tasks(nursery)
+            pool = _Pool(self, nursery)
             if self._is_per_session:
-                offer(SessionTools(_SessionConnections(self, tasks).tools_for))
+                offer(SessionTools(pool.tools_for))
             else:
-                offer(await _Connection(self, tasks, offer).current_tools())
+                offer(await _Connection(self, pool, offer).current_tools())
             await trio.sleep_forever()
 
 
-class _Tasks:
-    """The tasks of a runtime's connections to one server."""
+class _Pool:
+    """A runtime's connections to one server, and their tasks."""
 
-    def __init__(self, nursery: trio.Nursery) -> None:
-        self._nursery, self._variables = nursery, copy_context()
+    def __init__(self, server: MCPServer, nursery: trio.Nursery) -> None:
+        self._server, self._nursery, self._variables = server, nursery, copy_context()
         self.waiting_calls: dict[str, LiveCall] = {}
+        self.open: dict[object, _Connection] = {}
+        """By credentials, if those depend on the session. A turn that has a closed one's tools can still call them."""
 
     def spawn(self, work: Callable[..., Awaitable[None]], *args: object) -> None:
         """Start a task that has none of its caller's context variables."""
         self._variables.run(lambda: self._nursery.start_soon(work, *args))
-
-
-class _SessionConnections:
-    """The connections to a server whose credentials depend on the session."""
-
-    def __init__(self, server: MCPServer, tasks: _Tasks) -> None:
-        self._server, self._tasks = server, tasks
-        self._open: dict[object, _Connection] = {}
 
     async def tools_for(self, session: SessionInfo, call: Callable[..., Awaitable[Any]]) -> Sequence[Tool[..., Any]]:
         given = {"headers": self._server.headers, "auth": self._server.auth}
@@ -154,17 +148,10 @@ class _SessionConnections:
             return []
         # Equal headers are one user's. Nothing tells whose an auth object is, so it serves only its own session.
         key = headers, (session.id, session.created) if callable(self._server.auth) else None
-        if key not in self._open:
-            self._open[key] = _Connection(
-                evolve(own, headers=dict(headers)), self._tasks, on_close=partial(self._forget, key)
-            )
-        self._open[key].auth = own.auth
-        return await self._open[key].current_tools()
-
-    def _forget(self, key: object, connection: "_Connection") -> None:
-        """Drop a closed connection. A turn that still has its tools opens it again by calling one."""
-        if self._open.get(key) is connection:
-            del self._open[key]
+        if key not in self.open:
+            self.open[key] = _Connection(evolve(own, headers=dict(headers)), self, key=key)
+        self.open[key].auth = own.auth
+        return await self.open[key].current_tools()
 
 
 class _RemoteTool(ExternalTool):
@@ -183,12 +170,10 @@ class _RemoteTool(ExternalTool):
         )
         self._call = partial(connection.call, listed.name)
 
-    def _bind(self, arguments: dict[str, Any], context: ToolContext) -> Callable[[], object]:
-        return partial(self._call, arguments, context.session_id)
+    def _bind(self, arguments: Json, context: ToolContext) -> partial[Any]:
+        return partial(self._call, arguments, context.session_id, None, None)
 
-    def _bind_answer(
-        self, arguments: dict[str, Any], context: ToolContext, state: dict[str, Any], answer: str | None
-    ) -> Callable[[], object]:
+    def _bind_answer(self, arguments: Json, context: ToolContext, state: Json, answer: str | None) -> partial[Any]:
         return partial(self._call, arguments, context.session_id, state, answer)
 
 
@@ -247,16 +232,10 @@ class _Link:
 class _Connection:
     """Access to a server with one set of credentials. After a failure or an idle time, the next use links again."""
 
-    def __init__(
-        self,
-        server: MCPServer,
-        tasks: _Tasks,
-        offer: Offer | None = None,
-        on_close: Callable[["_Connection"], None] = lambda _: None,
-    ) -> None:
-        """`offer` is for the connection that all sessions share, which announces its tools when they change."""
+    def __init__(self, server: MCPServer, pool: _Pool, offer: Offer | None = None, key: object = None) -> None:
+        """The connection that all sessions share has an `offer` for its tools. Any other has a `key` in its pool."""
         assert isinstance(server.headers, Mapping)
-        self._server, self._tasks, self._offer, self._on_close = server, tasks, offer, on_close
+        self._server, self._pool, self._offer, self._key = server, pool, offer, key
         self._headers, self.auth = server.headers, server.auth
         self._redactor = transport.Redactor(server.url or "", server.args, [server.env, server.headers])
         self._advice = server._sign_in_advice or ("sign in again" if server.auth else "check the key in its headers")
@@ -273,7 +252,7 @@ class _Connection:
     async def _live_link(self) -> _Link:
         if (link := self._link) is None or link.broken.is_set():
             link = self._link = _Link()
-            self._tasks.spawn(self._keep, link)
+            self._pool.spawn(self._keep, link)
         with trio.move_on_after(transport.CONNECT_SECONDS + _ANSWER_SECONDS):  # a sign-in may take longer
             await link.settled.wait()
         if link.client is None:
@@ -290,53 +269,49 @@ class _Connection:
             try:
                 with trio.move_on_after(transport.CONNECT_SECONDS + (_SIGN_IN_SECONDS if self.auth else 0)) as scope:
                     cause = "it did not answer in time"  # unless `_run` returns or raises
-                    cause = "" if await self._run(link, scope) else "its connection ended"
+                    cause = await self._run(link, scope)
             except* Exception as error:  # A failure may share its group with the runtime's cancellation.
                 cause = transport.explain(error, statuses, self._advice)
         if cause:
             self._report(cause, link.stderr)
         link.broken.set()
         link.settled.set()
-        if self._link is link:
-            self._on_close(self)
+        if self._link is link and self._pool.open.get(self._key) is self:
+            del self._pool.open[self._key]
         if self._offer and not self._tools:  # with no tool, no call would link again
             await trio.sleep(_RETRY_SECONDS)
             await self.current_tools()
 
-    async def _run(self, link: _Link, connecting: trio.CancelScope) -> bool:
-        """Connect, and return when the link is broken or idle: `True` if idle."""
+    async def _run(self, link: _Link, connecting: trio.CancelScope) -> str:
+        """Connect, and return once the link is broken or idle. Gives the cause of a failure, or else `""`."""
         from mcp import Client
 
-        async with self._transport(link) as streams:
-            transport.filter_sdk_logs()
-            # To check a result, the SDK may send another request, whose failure would look like the call's.
-            client = Client(
-                streams,
-                message_handler=link.on_message,
-                elicitation_callback=partial(link.on_question, self._server.name),
-                cache=None,
-                validate_tool_results=False,
-            )
-            async with client, trio.open_nursery() as nursery:
-                await self._list_tools(client)
-                link.client, connecting.deadline, self._problem = client, math.inf, ""
-                link.last_used = trio.current_time()
-                link.settled.set()
-                nursery.start_soon(self._keep_tools_current, link)
-                nursery.start_soon(_subscribe_to_changes, link)
-                was_idle = await link.wait_broken_or_idle(self._server.idle_timeout or math.inf)
-                with trio.move_on_after(_ANSWER_SECONDS):  # each call in flight should learn whether it ran
-                    while link.calls:  # noqa: ASYNC110
-                        await trio.sleep(0.01)
-                nursery.cancel_scope.cancel()
-        return was_idle
-
-    def _transport(self, link: _Link) -> AbstractAsyncContextManager[Any]:
-        server = self._server
-        if server.url:
-            return transport.over_http(server.url, self._headers, lambda: self.auth, self._redactor)
-        launch = {"command": server.command, "args": [*server.args], "env": {**server.env}, "cwd": server.cwd}
-        return transport.over_stdio(link.stderr, link.mark_stale, **launch)
+        if (server := self._server).url:
+            streams = transport.over_http(server.url, self._headers, lambda: self.auth, self._redactor)
+        else:
+            launch = {"command": server.command, "args": [*server.args], "env": {**server.env}, "cwd": server.cwd}
+            streams = transport.over_stdio(link.stderr, link.mark_stale, **launch)
+        # To check a result, the SDK may send another request, whose failure would look like the call's.
+        client = Client(
+            streams,
+            message_handler=link.on_message,
+            elicitation_callback=partial(link.on_question, server.name),
+            cache=None,
+            validate_tool_results=False,
+        )
+        async with client, trio.open_nursery() as nursery:
+            await self._list_tools(client)
+            link.client, connecting.deadline, self._problem = client, math.inf, ""
+            link.last_used = trio.current_time()
+            link.settled.set()
+            nursery.start_soon(self._keep_tools_current, link)
+            nursery.start_soon(_subscribe_to_changes, link)
+            was_idle = await link.wait_broken_or_idle(server.idle_timeout or math.inf)
+            with trio.move_on_after(_ANSWER_SECONDS):  # each call in flight should learn whether it ran
+                while link.calls:  # noqa: ASYNC110
+                    await trio.sleep(0.01)
+            nursery.cancel_scope.cancel()
+        return "" if was_idle else "its connection ended"
 
     def _report(self, cause: str, stderr: bytearray) -> None:
         level = logging.DEBUG if self._problem else logging.WARNING  # one warning for each outage
@@ -380,19 +355,12 @@ class _Connection:
             await trio.sleep(0.05)  # a burst of notices costs one listing
 
     @on_trio
-    async def call(
-        self,
-        name: str,
-        arguments: dict[str, Any],
-        session_id: str,
-        state: dict[str, Any] | None = None,
-        answer: str | None = None,
-    ) -> object:
+    async def call(self, name: str, arguments: Json, session_id: str, state: Json | None, answer: str | None) -> object:
         """A call's result or `Question`. With the `state` of a question, the call goes on from there."""
         if state is None or "live_call" not in state:
             round = Round() if state is None else Round.after(state, answer)
             result = await self._send_rounds(name, arguments, session_id, round)
-        elif live := self._tasks.waiting_calls.get(state["live_call"]):
+        elif live := self._pool.waiting_calls.get(state["live_call"]):
             result = await live.answer(answer)
         else:
             raise ToolError(
@@ -407,12 +375,12 @@ class _Connection:
             raise ToolError(self._redactor.hide(text) or "The tool failed.")
         return text if all(isinstance(part, str) for part in parts) else parts
 
-    async def _send_rounds(self, name: str, arguments: dict[str, Any], session_id: str, round: Round) -> Any:
+    async def _send_rounds(self, name: str, arguments: Json, session_id: str, round: Round) -> Any:
         from mcp.types import InputRequiredResult
 
         while True:
-            live = LiveCall(session_id, self._tasks.waiting_calls)
-            self._tasks.spawn(live.run, partial(self._send_or_resend, name, arguments, round))
+            live = LiveCall(session_id, self._pool.waiting_calls)
+            self._pool.spawn(live.run, partial(self._send_or_resend, name, arguments, round))
             if not isinstance(result := await live.next_outcome(), InputRequiredResult):
                 return result
             if result.input_requests:
@@ -420,14 +388,14 @@ class _Connection:
             round = Round(result.request_state)  # the server is still at work
             await trio.sleep(_POLL_SECONDS)
 
-    async def _send_or_resend(self, name: str, arguments: dict[str, Any], round: Round) -> Any:
+    async def _send_or_resend(self, name: str, arguments: Json, round: Round) -> Any:
         transport.current_redactor.set(self._redactor)
         for _ in range(2):
             with suppress(_NotSent):
                 return await self._send(await self._live_link(), name, arguments, round)
         raise ToolError(f"The MCP server {self._server.name!r} keeps losing its session, so the tool did not run.")
 
-    async def _send(self, link: _Link, name: str, arguments: dict[str, Any], round: Round) -> Any:
+    async def _send(self, link: _Link, name: str, arguments: Json, round: Round) -> Any:
         import httpx2
         from mcp import MCPError, SessionNotFoundError, types
         from mcp.client.oauth import OAuthError

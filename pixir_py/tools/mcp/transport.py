@@ -50,15 +50,18 @@ async def over_http(
         if response.request.method == "POST":
             _statuses.get([]).append(response.status_code)
 
-    async with httpx2.AsyncClient(
+    http = httpx2.AsyncClient(
         headers=dict(headers),
         auth=CurrentAuth() if current_auth() else None,  # any auth would replace a password in the URL
         timeout=httpx2.Timeout(CONNECT_SECONDS, read=None),
         event_hooks={"request": [note_token], "response": [note_status]},
-    ) as http:
-        yield streamable_http_client(
-            url, http_client=http, max_sse_event_size=_EVENT_BYTES, keep_open_on_network_error=True
-        )
+    )
+    _filter_sdk_logs()
+    sdk = streamable_http_client(
+        url, http_client=http, max_sse_event_size=_EVENT_BYTES, keep_open_on_network_error=True
+    )
+    async with http, sdk as streams:
+        yield streams
 
 
 @asynccontextmanager
@@ -80,17 +83,14 @@ async def over_stdio(stderr: bytearray, on_exit: Callable[[], None], **launch: A
             await trio.lowlevel.wait_readable(reading)
         on_exit()
 
-    @asynccontextmanager
-    async def transport() -> AsyncIterator[Any]:
-        async with stdio_client(StdioServerParameters(**launch), errlog=errlog) as streams:
-            errlog.close()  # the server now holds the only writing end
-            yield streams
-
+    _filter_sdk_logs()
     try:
         with os.fdopen(writing, "w") as errlog:
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(keep_reading)
-                yield transport()
+                async with stdio_client(StdioServerParameters(**launch), errlog=errlog) as streams:
+                    errlog.close()  # the server now holds the only writing end
+                    yield streams
                 nursery.cancel_scope.cancel()
     finally:
         with suppress(BlockingIOError):
@@ -98,15 +98,13 @@ async def over_stdio(stderr: bytearray, on_exit: Callable[[], None], **launch: A
         os.close(reading)
 
 
-def first_error(error: BaseException) -> BaseException:
-    return first_error(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
-
-
 def explain(error: BaseException, statuses: list[int], sign_in_advice: str) -> str:
     """What went wrong, with its HTTP status. A refusal for want of credentials ends with `sign_in_advice`."""
     from mcp.client.oauth import AuthorizationRequiredError
 
-    if isinstance(error := first_error(error), AuthorizationRequiredError):
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    if isinstance(error, AuthorizationRequiredError):
         return f"{str(error).rstrip('.')}; {sign_in_advice}"
     if error.__cause__ and not statuses:  # the SDK wraps a network error in one that says only "closed"
         error = error.__cause__
@@ -191,7 +189,7 @@ def _forms(secret: str) -> set[str]:
     return {secret, unquote(secret), quote(secret, safe="", errors="replace"), repr(secret)[1:-1]}
 
 
-def filter_sdk_logs() -> None:
+def _filter_sdk_logs() -> None:
     """Redact the SDK's log records, which hold URLs and lines that it cannot parse. Call this after importing it."""
     for name in list(logging.root.manager.loggerDict):
         if name.partition(".")[0] in _SDK_LOGGERS:

@@ -40,7 +40,7 @@ def workspace_tools(
     if not isinstance(sandbox, bool | Sandbox):
         raise InvalidOption(f"sandbox must be True, False or a Sandbox, not {sandbox!r:.80}.")
     confined = Sandbox() if sandbox is True else sandbox or None
-    return [*reading, *files.changing_tools(), *shell.shell_tools(allow, deny, wrapper, env, confined)]
+    return [*reading, files.write, files.edit, *shell.shell_tools(allow, deny, wrapper, env, confined)]
 
 
 def rules_for(review: Review | Wait, granted: Iterable[str] = (), *, deny: Sequence[str] = ()) -> list[str] | None:

@@ -17,7 +17,7 @@ from ...core.events import FileNote, FilePatch
 from ...core.files import Image, is_image
 from ...core.records import FileChange
 from ..context import ToolContext
-from ..tool import Tool, ToolError, tool
+from ..tool import ToolError, tool
 from . import disk
 from .disk import BinaryFile, Text, digest_of, has_digest, regular_file, relative, resolve, root_of
 
@@ -98,23 +98,18 @@ def _lines_seen(ctx: ToolContext, real: Path, data: bytes, lines: list[str]) -> 
 # Changing
 
 
+@tool(ordered=True)
 def write(ctx: ToolContext, path: str, content: str, encoding: str | None = None) -> str:
     """Create a file, or replace all of one that you have read."""
     done = _carry_out(ctx, {"path": path, "content": content, "encoding": encoding})
     return _with_notice(f"Wrote {len(done.after):,} bytes to {path}.", done.notice)
 
 
+@tool(ordered=True)
 def edit(ctx: ToolContext, path: str, old: str, new: str, encoding: str | None = None) -> str:
     """Replace the text `old`, which must appear exactly once in the file, by `new`."""
     done = _carry_out(ctx, {"path": path, "old": old, "new": new, "encoding": encoding})
     return _with_notice(f"Edited {path}.", done.notice)
-
-
-def changing_tools() -> list[Tool[..., Any]]:
-    tools: list[Tool[..., Any]] = [Tool(write, ordered=True), Tool(edit, ordered=True)]
-    for one in tools:
-        one._precheck = _reason_to_review
-    return tools
 
 
 @frozen
@@ -145,6 +140,9 @@ def _reason_to_review(ctx: ToolContext, arguments: dict[str, Any]) -> str | None
         return "It changes your settings, which say what may run."
     parts = (*PurePath(arguments["path"]).parts, *real.parts)
     return next((_NEED_APPROVAL[part.lower()] for part in parts if part.lower() in _NEED_APPROVAL), None)
+
+
+write._precheck = edit._precheck = _reason_to_review
 
 
 def _propose(ctx: ToolContext, arguments: dict[str, Any]) -> _Proposal:
@@ -228,9 +226,13 @@ class ChangedFile:
     calls: list[tuple[FileNote, FilePatch, dict[str, Any]]]
 
     @property
+    def first_patch(self) -> FilePatch:
+        return self.calls[0][1]
+
+    @property
     def differs(self) -> bool:
         """The turn did not leave the file as it found it."""
-        return self.calls[0][1].before != self.calls[-1][0].digest
+        return self.first_patch.before != self.calls[-1][0].digest
 
     def versions(self, ctx: ToolContext) -> tuple[bytes | None, bytes | None]:
         """The file's bytes before the turn, and now. Raises `ToolError` with the reason if the first are not known."""
@@ -242,7 +244,7 @@ class ChangedFile:
         if relative(ctx, real) != self.path:  # a symbolic link has replaced the file
             raise ToolError(_CHANGED)
         for note, patch, _ in reversed(self.calls):
-            if has_digest(data, self.calls[0][1].before):  # someone put it back, perhaps an undo that was cut short
+            if has_digest(data, self.first_patch.before):  # someone put it back, perhaps an undo that was cut short
                 break
             if data is None or not has_digest(data, note.digest):
                 raise ToolError(_CHANGED)
@@ -256,8 +258,8 @@ class ChangedFile:
         except ToolError as error:
             old = "\n".join(str(arguments["old"]) for _, _, arguments in self.calls if "old" in arguments)
             new = "\n".join(str(arguments.get("new", arguments.get("content"))) for _, _, arguments in self.calls)
-            created = self.calls[0][1].before is None
-            return FileChange(path=self.path, old=None if created else old, new=new, conflict=str(error))
+            is_new = self.first_patch.before is None
+            return FileChange(path=self.path, old=None if is_new else old, new=new, conflict=str(error))
         encoding = self.calls[-1][2].get("encoding")
         return None if now is None or before == now else _as_change(self.path, before, now, encoding)
 
@@ -285,7 +287,7 @@ def restore(ctx: ToolContext, files: Iterable[ChangedFile]) -> None:
     for file, real, before, now in reversed(planned):  # newest first, so that a new folder is empty when we reach it
         try:
             if before is None:
-                _remove(real, file.calls[0][1].new_folders, root_of(ctx))
+                _remove(real, file.first_patch.new_folders, root_of(ctx))
             elif before != now:
                 disk.save(real, before)
         except OSError as error:

@@ -2,14 +2,15 @@
 
 import contextlib
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import bracex
 from pathspec import GitIgnoreSpec
 
-from ..added_tools import compile_pattern
+from ..added_tools import searching
 from ..context import ToolContext
 from ..tool import ToolError, tool
 from .disk import BinaryFile, Text, is_among, load, resolve, root_of, store_paths
@@ -17,6 +18,7 @@ from .disk import BinaryFile, Text, is_among, load, resolve, root_of, store_path
 _MAX_RESULTS, _SHOWN_CHARS = 500, 300
 _MAX_PATTERNS, _MAX_PATTERN_CHARS, _MAX_BRACES = 1_000, 2_000, 12
 _SECONDS_PER_LINE = 1.0
+_NEVER_LISTED = (".git", ".pixir")
 
 _Ignores = list[tuple[Path, GitIgnoreSpec]]
 
@@ -54,19 +56,18 @@ def _walk(ctx: ToolContext, path: str, *, deep: bool) -> Iterator[tuple[Path, bo
     if _is_ignored(start, True, ignores):  # it was asked for by name, so it must not seem empty
         ignores = []
     folders, stores = [(start, ignores)], store_paths(ctx)
-    while folders and not ctx.cancelled:
+    while folders:
         folder, ignores = folders.pop()
         ignores, inner = _with_rules_of(folder, ignores), []
         with contextlib.suppress(OSError), os.scandir(folder) as entries:
             for entry in sorted(entries, key=lambda entry: entry.name):
                 found, is_folder = Path(entry.path), entry.is_dir(follow_symlinks=False)
-                if (
-                    entry.name not in (".git", ".pixir")
-                    and not is_among(found, stores)
-                    and not _is_ignored(found, is_folder, ignores)
-                ):
-                    yield found, is_folder
-                    inner += [(found, ignores)] if is_folder and deep else []
+                if ctx.cancelled:
+                    return
+                if entry.name in _NEVER_LISTED or is_among(found, stores) or _is_ignored(found, is_folder, ignores):
+                    continue
+                yield found, is_folder
+                inner += [(found, ignores)] if is_folder and deep else []
         folders += reversed(inner)
 
 
@@ -119,28 +120,24 @@ def glob(ctx: ToolContext, pattern: str, path: str = ".") -> str:
 @tool(read_only=True, ordered=True, timeout=120)
 def grep(ctx: ToolContext, pattern: str, path: str = ".", glob: str = "*") -> str:
     """Find the lines that match a regular expression."""
-    search = compile_pattern(pattern).search
+    with searching(pattern) as search:
+        return _report(line for found, name in _files(ctx, path, glob) for line in _matches(ctx, search, found, name))
 
-    def matches() -> Iterator[str]:
-        for found, name in _files(ctx, path, glob):
-            try:
-                text = Text(load(found, name) if found.is_file() and not found.is_symlink() else b"", name)
-            except (BinaryFile, UnicodeError):
-                continue
-            except (OSError, ToolError) as error:
-                yield f"({name} was not searched: {getattr(error, 'strerror', error)})"
-                continue
-            notice = text.notice
-            for number, line in enumerate(text.lines(), 1):
-                if ctx.cancelled:
-                    return
-                if match := search(line, timeout=_SECONDS_PER_LINE, concurrent=True):
-                    yield f"{name}:{number}:{_excerpt(line, match.start())}"
-                    if notice and not line.isascii():
-                        yield f"({notice})"
-                        notice = None
 
+def _matches(ctx: ToolContext, search: Callable[..., Any], file: Path, name: str) -> Iterator[str]:
     try:
-        return _report(matches())
-    except TimeoutError:
-        raise ToolError("The pattern takes too long to match. Simplify it.") from None
+        text = Text(load(file, name) if file.is_file() and not file.is_symlink() else b"", name)
+    except (BinaryFile, UnicodeError):
+        return
+    except (OSError, ToolError) as error:
+        yield f"({name} was not searched: {getattr(error, 'strerror', error)})"
+        return
+    notice = text.notice
+    for number, line in enumerate(text.lines(), 1):
+        if ctx.cancelled:
+            return
+        if match := search(line, timeout=_SECONDS_PER_LINE):
+            yield f"{name}:{number}:{_excerpt(line, match.start())}"
+            if notice and not line.isascii():
+                yield f"({notice})"
+                notice = None

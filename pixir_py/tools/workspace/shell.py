@@ -10,6 +10,7 @@ import subprocess
 from collections import deque
 from collections.abc import AsyncIterator, Mapping, Sequence
 from fnmatch import fnmatchcase
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, cast
 
@@ -21,8 +22,7 @@ from ...core.errors import InvalidOption
 from ...core.options import Limits
 from ...core.results import GAP, dropped, joined
 from ..context import ToolContext
-from ..jobs import Job
-from ..tool import Tool, ToolError
+from ..tool import Tool, ToolError, scope_of
 from .command_rules import CommandRules
 from .sandbox import Confinement, Sandbox, SandboxedShell, TempFolder
 
@@ -76,32 +76,29 @@ class Output:
 
     def __init__(self, limit: int) -> None:
         self._limit, self._half = limit, (limit - _NOTICES_BYTES) // 2
-        self._head, self._tail = list[str](), deque[tuple[str, int]]()
-        self._size = self._head_size = self._tail_size = 0
-        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._head, self._tail = list[str](), deque[str]()
+        self._kept = self._dropped = 0  # in bytes
         self._unshown = ""
         self.ended = trio.Event()
 
     def __bool__(self) -> bool:
-        return self._size > 0
+        return self._kept > 0
 
-    async def collect(self, stream: trio.abc.ReceiveStream) -> None:
-        while data := await stream.receive_some(min(self._half // 8, _READ_BYTES)):
-            self._add(self._decoder.decode(data))
-        self._add(self._decoder.decode(b"", final=True))
-        self.ended.set()
+    async def collect(self, stream: trio.abc.ReceiveStream, scope: trio.CancelScope) -> None:
+        decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        with scope:
+            while data := await stream.receive_some(min(self._half // 8, _READ_BYTES)):
+                self._add(decoder.decode(data))
+            self._add(decoder.decode(b"", final=True))
+            self.ended.set()
 
     def _add(self, text: str) -> None:
-        size, self._unshown = len(text.encode()), (self._unshown + text)[-_LIVE_CHARS:]
-        self._size += size
-        if self._size <= self._half:
-            self._head.append(text)
-            self._head_size += size
-            return
-        self._tail.append((text, size))
-        self._tail_size += size
-        while self._head_size + self._tail_size > 2 * self._half:
-            self._tail_size -= self._tail.popleft()[1]
+        self._unshown = (self._unshown + text)[-_LIVE_CHARS:]
+        self._kept += len(text.encode())
+        (self._head if self._kept <= self._half else self._tail).append(text)
+        while self._kept > 2 * self._half:
+            size = len(self._tail.popleft().encode())
+            self._kept, self._dropped = self._kept - size, self._dropped + size
 
     def take_newest(self) -> str:
         newest, self._unshown = self._unshown, ""
@@ -109,12 +106,12 @@ class Output:
 
     def take(self, ending: str = "") -> str:
         """The output since the last call, and `ending` on a line of its own."""
-        pieces = [*self._head, *(text for text, _ in self._tail)]
-        if missing := self._size - self._head_size - self._tail_size:
+        pieces = [*self._head, *self._tail]
+        if self._dropped:
             pieces.insert(len(self._head), GAP)
-            ending = f"{dropped(f'{missing:,} bytes', self._limit)}\n{ending}".rstrip()
+            ending = f"{dropped(f'{self._dropped:,} bytes', self._limit)}\n{ending}".rstrip()
         self._head, self._tail = [], deque()
-        self._size = self._head_size = self._tail_size = 0
+        self._kept = self._dropped = 0
         while pieces and not pieces[-1].rstrip("\n"):
             pieces.pop()
         if not pieces:
@@ -126,19 +123,14 @@ class Command:
     """A command that runs once, in a process group of its own."""
 
     def __init__(
-        self,
-        words: Sequence[str],
-        folder: Path,
-        environment: dict[str, str],
-        confinement: Confinement | None,
-        limit: int,
+        self, words: Sequence[str], ctx: ToolContext, environment: dict[str, str], confinement: Confinement | None
     ) -> None:
-        self._words, self._folder, self._environment, self._confinement = words, folder, environment, confinement
+        self._words, self._folder, self._environment, self._confinement = words, ctx.workspace, environment, confinement
         self._search_path = os.environ.get("PATH", os.defpath)
         if confinement:  # What runs outside the sandbox takes nothing from the workspace.
             self._words, self._folder = [*confinement.words, *words], Path("/")
             self._search_path = confinement.search_path
-        self.output = Output(limit)
+        self.output = Output((ctx._scope.limits if ctx._scope else Limits()).result_bytes)
         self.over = trio.Event()
         self.exit_code: int | None = None
         """`None` unless the command has ended by itself."""
@@ -151,7 +143,7 @@ class Command:
             async with self._guarded_process() as process, trio.open_nursery() as nursery:
                 assert process.stdout
                 collecting = trio.CancelScope(shield=True)
-                nursery.start_soon(self._collect, process.stdout, collecting)
+                nursery.start_soon(self.output.collect, process.stdout, collecting)
                 try:
                     self.exit_code = await process.wait()
                     with trio.move_on_after(_LINGER_SECONDS):  # a child may hold the pipe open for ever
@@ -163,10 +155,6 @@ class Command:
             self.failure = error
         finally:
             self.over.set()
-
-    async def _collect(self, stream: trio.abc.ReceiveStream, scope: trio.CancelScope) -> None:
-        with scope:
-            await self.output.collect(stream)
 
     @contextlib.asynccontextmanager
     async def _guarded_process(self) -> AsyncIterator[trio.Process]:
@@ -236,10 +224,13 @@ def shell_tools(
         raise InvalidOption('env must be a list of the names of variables, such as ["GITHUB_TOKEN"].')
 
     @on_trio
-    async def bash_that_may_leave(
+    async def bash(
         ctx: ToolContext, command: str, timeout: _Timeout = 120, background: bool = False, outside_sandbox: bool = False
     ) -> str:
-        """
+        """Run a shell command in the workspace, for up to `timeout` seconds. Processes that it starts end with it.
+
+        Variables that look like secrets are not set.
+
         Args:
             background: For a server or a watcher: return at once, and leave it running with no timeout.
             outside_sandbox: Ask the user to run it with no sandbox. Do so only if the sandbox is why it fails.
@@ -248,35 +239,20 @@ def shell_tools(
         confinement = None
         if sandbox and not outside_sandbox:
             confinement = await trio.to_thread.run_sync(Confinement, sandbox, ctx, _temp_folder(ctx))
-        limits = ctx._scope.limits if ctx._scope else Limits()
-        prepared = Command(words, ctx.workspace, _environment(env), confinement, limits.result_bytes)
+        prepared = Command(words, ctx, _environment(env), confinement)
         return await (_start(ctx, prepared) if background else _run(ctx, prepared, timeout))
 
-    async def bash(ctx: ToolContext, command: str, timeout: _Timeout = 120, background: bool = False) -> str:
-        """Run a shell command in the workspace, for up to `timeout` seconds. Processes that it starts end with it.
-
-        Variables that look like secrets are not set.
-
-        Args:
-            background: For a server or a watcher: return at once, and leave it running with no timeout.
-        """
-        return await bash_that_may_leave(ctx, command, timeout, background)
-
     unasked = bool(sandbox and sandbox.unasked)
-    rules = CommandRules(allow, deny, unasked=unasked) if allow or deny or unasked else None
-    shell: Tool[..., Any] = Tool(on_trio(bash), ordered=True, timeout=3700, rule=rules)
+    shell: Tool[..., Any] = (SandboxedShell if sandbox else Tool)(
+        bash if sandbox and sandbox.may_leave else partial(bash, outside_sandbox=False),  # a partial hides it
+        ordered=True,
+        timeout=3700,
+        rule=CommandRules(allow, deny, unasked=unasked) if allow or deny or unasked else None,
+        review=lambda arguments: bool(arguments.get("outside_sandbox")) and _LEAVES_SANDBOX,
+    )
     if sandbox:
-        folders = "".join(f", {folder}" for folder in sandbox.write)
-        about = _IN_SANDBOX.format(folders=folders, network="The network is open." if sandbox.network else _NO_NETWORK)
-        shell = SandboxedShell(
-            bash_that_may_leave if sandbox.may_leave else shell.function,
-            name="bash",
-            description=shell.description + about,
-            ordered=True,
-            timeout=3700,
-            rule=rules,
-            review=lambda arguments: bool(arguments.get("outside_sandbox")) and _LEAVES_SANDBOX,
-        )
+        network = "The network is open." if sandbox.network else _NO_NETWORK
+        shell.description += _IN_SANDBOX.format(folders="".join(f", {x}" for x in sandbox.write), network=network)
     return [
         Tool(bash_output, read_only=True, ordered=True, timeout=3700),
         Tool(bash_stop, idempotent=True, ordered=True, rule=lambda _: "allow"),
@@ -288,12 +264,10 @@ def _temp_folder(ctx: ToolContext) -> TempFolder | None:
     """The session's private `/tmp`. A call with no session has none that outlasts it."""
     if (scope := ctx._scope) is None:
         return None
-    for job in scope.jobs.of(scope.state.created).values():
-        if isinstance(job.work, TempFolder) and not job.work.is_gone:
-            return job.work
-    made = TempFolder()
-    scope.jobs.start(made.path.name, scope.state.created, made)
-    return made
+    folder = next((one for one in scope.jobs.of(scope.state.created, TempFolder).values() if not one.is_gone), None)
+    if folder is None:
+        scope.jobs.start(scope.state.created, folder := TempFolder())
+    return folder
 
 
 async def _run(ctx: ToolContext, command: Command, timeout: float) -> str:
@@ -319,18 +293,15 @@ async def _run(ctx: ToolContext, command: Command, timeout: float) -> str:
 
 
 async def _start(ctx: ToolContext, command: Command) -> str:
-    if (scope := ctx._scope) is None:
-        raise ToolError("A background command needs a session.")
-    running = [id for id, (_, one) in _commands(ctx).items() if not one.over.is_set()]
+    scope, running = scope_of(ctx), [id for id, one in _commands(ctx).items() if not one.over.is_set()]
     if len(running) >= MAX_IN_BACKGROUND:
         raise ToolError(f"{MAX_IN_BACKGROUND} commands are in the background. Stop one first: {', '.join(running)}.")
-    id = f"job_{ctx.call_id[-10:]}"
-    job = scope.jobs.start(id, scope.state.created, command)
+    id = scope.jobs.start(scope.state.created, command)
     try:
-        return await _new_output(ctx, id, _FIRST_WAIT_SECONDS)
+        return await bash_output(ctx, id, _FIRST_WAIT_SECONDS)
     except trio.Cancelled:  # the model would never learn the id
         scope.output_so_far = command.output.take
-        job.cancel()
+        await scope.jobs.end(id)
         raise
 
 
@@ -341,17 +312,7 @@ async def bash_output(ctx: ToolContext, id: str, wait: Annotated[float, msgspec.
     Args:
         wait: If there is nothing yet, wait this many seconds for it.
     """
-    return await _new_output(ctx, id, wait)
-
-
-@on_trio
-async def bash_stop(ctx: ToolContext, id: str) -> str:
-    """Stop a background command, and get the rest of its output."""
-    return await _final_output(*_find(ctx, id))
-
-
-async def _new_output(ctx: ToolContext, id: str, wait: float) -> str:
-    job, command = _find(ctx, id)
+    command = _find(ctx, id)
     with trio.move_on_after(wait):
         while not command.over.is_set():
             had_output = bool(command.output)
@@ -360,28 +321,31 @@ async def _new_output(ctx: ToolContext, id: str, wait: float) -> str:
             if had_output:
                 break
     if command.over.is_set():
-        return await _final_output(job, command)
+        return await _final_output(ctx, id, command)
     nothing = "" if command.output else "(No new output.)\n"
     return command.output.take(f"{nothing}[Still running, with the id {id}. Use bash_output and bash_stop.]")
 
 
-async def _final_output(job: Job, command: Command) -> str:
-    await job.end()
+@on_trio
+async def bash_stop(ctx: ToolContext, id: str) -> str:
+    """Stop a background command, and get the rest of its output."""
+    return await _final_output(ctx, id, _find(ctx, id))
+
+
+async def _final_output(ctx: ToolContext, id: str, command: Command) -> str:
+    await scope_of(ctx).jobs.end(id)
     if command.failure:
         raise command.failure
-    ending = "Stopped." if command.exit_code is None else f"Exit code {command.exit_code}."
-    text = command.output.take(f"[{ending}]")
     if command.exit_code:
-        raise ToolError(text)
-    return text
+        raise ToolError(command.output.take(f"[Exit code {command.exit_code}.]"))
+    return command.output.take("[Stopped.]" if command.exit_code is None else "[Exit code 0.]")
 
 
-def _commands(ctx: ToolContext) -> dict[str, tuple[Job, Command]]:
-    jobs = ctx._scope.jobs.of(ctx._scope.state.created) if ctx._scope else {}
-    return {id: (job, job.work) for id, job in jobs.items() if isinstance(job.work, Command)}
+def _commands(ctx: ToolContext) -> dict[str, Command]:
+    return scope_of(ctx).jobs.of(scope_of(ctx).state.created, Command)
 
 
-def _find(ctx: ToolContext, id: str) -> tuple[Job, Command]:
+def _find(ctx: ToolContext, id: str) -> Command:
     if id not in (commands := _commands(ctx)):
         raise ToolError(
             f"There is no background command {id!r:.80} here. It has ended, perhaps with the program that started it. "
