@@ -1,4 +1,4 @@
-"""Opening a store, finding the session that the user means, and saying what a stopped turn needs."""
+"""What the front ends share: finding the user's session, saying what a stopped turn needs, and taking input."""
 
 import os
 import re
@@ -7,9 +7,12 @@ from argparse import Namespace
 from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from .. import (
     Agent,
+    File,
+    Image,
     InvalidInput,
     Refuse,
     Runtime,
@@ -221,7 +224,36 @@ def _command_for(wait: Wait) -> str:
     return f"pixir-py resolve {id} --value JSON"
 
 
-# What the chat and the editor both do
+# What a person sends: attachments, answers to questions, and the first prompt
+
+Attachment = File | Image
+_MAX_FILE_BYTES = 32_000_000  # more than any kind of attachment may have
+
+
+def read_attachment(path: Path, store: str, warn: Say, encoding: str | None = None) -> Attachment:
+    """`warn` is told if the file's encoding had to be guessed."""
+    if not os.path.isfile(path):
+        raise InvalidInput(f"There is no file {path}.")
+    # Closing one of SQLite's files would drop this process's locks on it. Their names begin with the database's.
+    own = store_path(store)
+    if own and os.path.realpath(path).startswith(os.path.realpath(own) + os.sep * os.path.isdir(own)):
+        raise InvalidInput(f"{path} belongs to the session store, and cannot be attached.")
+    try:
+        with path.open("rb") as file:
+            made = File.from_upload(file.read(_MAX_FILE_BYTES), name=path.name, encoding=encoding)
+    except OSError as error:
+        raise InvalidInput(f"{path} cannot be read: {error.strerror}.") from None
+    except InvalidInput as error:
+        raise InvalidInput(f"{path.name} cannot be attached. {error.message}") from None
+    if isinstance(made, File) and made.notice:
+        warn(made.notice)
+    return made
+
+
+def by_kind(attached: Sequence[Attachment]) -> dict[str, Any]:
+    """As the keyword arguments of `send`."""
+    images = [one for one in attached if isinstance(one, Image)]
+    return {"images": images, "files": [one for one in attached if isinstance(one, File)]}
 
 
 def is_question(wait: Wait) -> bool:

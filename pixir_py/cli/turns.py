@@ -1,21 +1,16 @@
 """The commands that run a turn or end one: ask, call, resume, retry and interrupt."""
 
-import os
 import signal
 import sys
 from argparse import Namespace
-from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import trio
 
 from .. import (
     Agent,
     Event,
-    File,
-    Image,
     InvalidInput,
     NothingToResume,
     Session,
@@ -27,18 +22,20 @@ from .. import (
 )
 from .config import Config, agents_of, configure
 from .sessions import (
+    Attachment,
+    by_kind,
     has_stopped_background,
     info_of,
     next_steps,
     open_session,
     open_store,
+    read_attachment,
     session_to_continue,
     what_is_left,
 )
-from .settings import defer, store_path
+from .settings import defer
 from .terminal import (
     Exit,
-    Say,
     cut_short,
     hosted_lines,
     json_object,
@@ -51,36 +48,6 @@ from .terminal import (
     show_arguments,
     with_flags,
 )
-
-Attachment = File | Image
-_MAX_FILE_BYTES = 32_000_000  # more than any kind of attachment may have
-
-
-def read_attachment(path: Path, store: str, warn: Say, encoding: str | None = None) -> Attachment:
-    """`warn` is told if the file's encoding had to be guessed."""
-    if not os.path.isfile(path):
-        raise InvalidInput(f"There is no file {path}.")
-    # Closing one of SQLite's files would drop this process's locks on it. Their names begin with the database's.
-    own = store_path(store)
-    if own and os.path.realpath(path).startswith(os.path.realpath(own) + os.sep * os.path.isdir(own)):
-        raise InvalidInput(f"{path} belongs to the session store, and cannot be attached.")
-    try:
-        with path.open("rb") as file:
-            made = File.from_upload(file.read(_MAX_FILE_BYTES), name=path.name, encoding=encoding)
-    except OSError as error:
-        raise InvalidInput(f"{path} cannot be read: {error.strerror}.") from None
-    except InvalidInput as error:
-        raise InvalidInput(f"{path.name} cannot be attached. {error.message}") from None
-    if isinstance(made, File) and made.notice:
-        warn(made.notice)
-    return made
-
-
-def by_kind(attached: Sequence[Attachment]) -> dict[str, Any]:
-    """As the keyword arguments of `send`."""
-    images = [one for one in attached if isinstance(one, Image)]
-    return {"images": images, "files": [one for one in attached if isinstance(one, File)]}
-
 
 # Printing a turn: its text on standard output, and the rest on standard error.
 

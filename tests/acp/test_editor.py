@@ -282,6 +282,13 @@ async def test_a_session_goes_to_the_terminal_and_back_and_either_may_approve(mo
 
 
 @on_asyncio
+async def test_continue_chooses_only_the_first_new_session(model):
+    assert terminal("ask", "--session", "t", "Zero.")[0] == 0
+    async with editing("--continue") as editor:
+        assert [await editor.new() == "t" for _ in "ab"] == [True, False]
+
+
+@on_asyncio
 async def test_questions_come_as_forms_and_the_editors_mcp_servers_are_used(model):
     question = call("ask_user", question="Size?", choices=["S", "M"])
     async with editing(elicitation={"form": {}}, session={"notices": {}}) as editor:

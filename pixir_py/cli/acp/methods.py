@@ -40,26 +40,21 @@ _CAPABILITIES = {
 
 
 async def acp(args: Namespace) -> None:
+    """Answer an editor until it closes either pipe. A turn that is open then stays in the log, to be taken up."""
     if os.isatty(0):
         note("This speaks the Agent Client Protocol, for an editor to run. Ctrl-D leaves.")
-    async with trio.open_nursery() as nursery:
-        # The runtimes are closed, so that no shell command outlives the editor.
-        await nursery.start(on_termination, nursery.cancel_scope.cancel)
-        await _serve(Peer(), Projects(args))
-        nursery.cancel_scope.cancel()
+    peer = Peer()
 
+    async def write() -> None:
+        await peer.write()
+        connection.cancel_scope.cancel()
 
-async def _serve(peer: Peer, projects: Projects) -> None:
-    """Answer an editor until it closes either pipe. A turn that is open then stays in the log, to be taken up."""
     async with trio.open_nursery() as connection:
-
-        async def write() -> None:
-            await peer.write()
-            connection.cancel_scope.cancel()
-
+        # The runtimes are closed, so that no shell command outlives the editor.
+        await connection.start(on_termination, connection.cancel_scope.cancel)
         connection.start_soon(write)
         async with trio.open_nursery() as nursery:
-            methods = _Methods(Editor(peer), projects, nursery)
+            methods = _Methods(Editor(peer), Projects(args), nursery)
             async with trio.open_nursery() as brief:
                 await peer.read(methods.handle, lambda method: nursery if method == "session/prompt" else brief)
                 brief.cancel_scope.relative_deadline = _LAST_WORDS_SECONDS  # a script does not wait to close our input
@@ -77,9 +72,9 @@ class _Methods:
         self._opening = trio.StrictFIFOLock()
         self._table: dict[str, tuple[type, Callable[[Any], Awaitable[Answer]]]] = {
             "initialize": (params.Initialize, self._initialize),
-            "session/new": (params.Open, self._new),
-            "session/load": (params.Reopen, lambda given: self._reopen(given, replay=True)),
-            "session/resume": (params.Reopen, lambda given: self._reopen(given, replay=False)),
+            "session/new": (params.Open, lambda given: self._load(given, None)),
+            "session/load": (params.Reopen, lambda given: self._load(given, given.session_id, replay=True)),
+            "session/resume": (params.Reopen, lambda given: self._load(given, given.session_id)),
             "session/list": (params.Listing, self._list),
             "session/set_mode": (params.SetMode, self._set_mode),
             "session/prompt": (params.Prompt, self._prompt),
@@ -109,36 +104,28 @@ class _Methods:
 
     # Opening and closing
 
-    async def _new(self, given: params.Open) -> Answer:
-        async with self._opening:
-            return await self._load(await self._host(given, None), replay=False)
-
-    async def _reopen(self, given: params.Reopen, *, replay: bool) -> Answer:
-        async with self._opening:
-            before = self._open.get(given.session_id)
-            if before and before.place == (given.cwd, given.mcp_servers or []):
-                return await self._load(before, replay=replay)
-            opened = await self._host(given, given.session_id)  # first, so that a failure leaves the old one open
-            if before:
-                await before.close()
-            return await self._load(opened, replay=replay)
-
-    async def _load(self, opened: EditorSession, *, replay: bool) -> Answer:
+    async def _load(self, given: params.Open, id: str | None, *, replay: bool = False) -> Answer:
         """An editor needs the history before the answer, and drops any other update that comes so early."""
-        try:
-            follow = await opened.load(replay=replay)
-        except BaseException:
-            opened.scope.cancel()
-            raise
-        self._open[opened.id] = opened
+        async with self._opening:
+            opened = before = self._open.get(id or "")
+            if not opened or opened.place != given.place:
+                opened = await self._host(given, id)  # first, so that a failure leaves the old one open
+                if before:
+                    await before.close()
+            try:
+                follow = await opened.load(replay=replay)
+            except BaseException:
+                opened.scope.cancel()
+                raise
+            self._open[opened.id] = opened
         modes = {"currentModeId": opened.config.mode, "availableModes": _MODES}
         return Answer({"sessionId": opened.id, "modes": modes}, then=follow)
 
-    async def _host(self, given: params.Open, session_id: str | None) -> EditorSession:
+    async def _host(self, given: params.Open, id: str | None) -> EditorSession:
         _check_folder(given.cwd)
         if len(self._open) >= MAX_OPEN_SESSIONS:
             raise InvalidInput(f"{MAX_OPEN_SESSIONS} sessions are open, which is the limit. Close one first.")
-        opened: EditorSession = await self._nursery.start(self._keep_open, given, session_id)
+        opened: EditorSession = await self._nursery.start(self._keep_open, given, id)
         return opened
 
     async def _keep_open(self, given: params.Open, id: str | None, task_status: trio.TaskStatus[Any]) -> None:
@@ -150,9 +137,7 @@ class _Methods:
                 self._projects.host(given.cwd, id, servers, notes.append) as (config, session),
                 trio.open_nursery() as nursery,
             ):
-                opened = EditorSession(
-                    self._editor, config, session, nursery, (given.cwd, given.mcp_servers or []), notes
-                )
+                opened = EditorSession(self._editor, config, session, nursery, given.place, notes)
                 task_status.started(opened)
                 await trio.sleep_forever()
         except Exception:

@@ -8,8 +8,8 @@ from urllib.request import url2pathname
 from msgspec import Struct, field
 
 from ... import File, InvalidInput
+from ..sessions import Attachment
 from ..settings import Mode
-from ..turns import Attachment
 
 
 class _Params(Struct, rename="camel", kw_only=True):
@@ -51,6 +51,10 @@ class Open(_Params):
 
     cwd: str
     mcp_servers: list[Server] | None = None
+
+    @property
+    def place(self) -> object:
+        return self.cwd, self.mcp_servers or []
 
 
 class Reopen(Open, kw_only=True):

@@ -22,10 +22,9 @@ from ... import (
     conversation,
 )
 from ..config import Config
-from ..sessions import answer_to, give_title, info_of, is_for_the_user, is_question
+from ..sessions import Attachment, answer_to, by_kind, give_title, info_of, is_for_the_user, is_question
 from ..settings import defer
 from ..terminal import clock, login
-from ..turns import Attachment, by_kind
 from .jsonrpc import Code, RPCError
 from .params import Block, read_blocks
 from .questions import Questions, ask_to_go_on, in_words

@@ -14,9 +14,17 @@ from ... import Event, InvalidInput, NothingToResume, PixirError, Session, Sessi
 from ...tools import MCPServer, Tool
 from ..config import Config, shell_flags_of
 from ..renderer import Renderer
-from ..sessions import give_title, has_stopped_background, info_of, is_for_the_user, project_elsewhere
+from ..sessions import (
+    Attachment,
+    by_kind,
+    give_title,
+    has_stopped_background,
+    info_of,
+    is_for_the_user,
+    project_elsewhere,
+    read_attachment,
+)
 from ..terminal import login
-from ..turns import Attachment, by_kind, read_attachment
 from .keyboard import Keyboard, Question, mentioned
 
 
