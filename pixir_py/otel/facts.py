@@ -91,13 +91,15 @@ class Sessions:
         self._known: dict[str, Facts] = {}
 
     def take(self, event: Event) -> None:
-        if event.seq is not None:
-            facts = self._known.pop(event.session_id, None)
-            if facts := Facts() if event.seq == 1 else facts:
-                if facts.seq == event.seq - 1:
-                    facts.take(event)
-                if facts.seq >= event.seq:
-                    self._remember(event.session_id, facts)
+        """Fold a stored event into its session's facts, or forget those if an event before it was missed."""
+        if event.seq is None:
+            return
+        known = self._known.pop(event.session_id, None)
+        facts = Facts() if event.seq == 1 or known is None else known
+        if facts.seq == event.seq - 1:
+            facts.take(event)
+        if facts.seq >= event.seq:
+            self._remember(event.session_id, facts)
 
     async def at(self, first: Event) -> Facts:
         """The facts as of the first event of a turn that this worker is seen to run."""

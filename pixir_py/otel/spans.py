@@ -136,8 +136,7 @@ class Recorder:
             _end(turn.calls[call_id], event, None)
         about: _Attributes = {"gen_ai.tool.name": tool, "gen_ai.tool.call.id": call_id}
         above = turn.calls.get(turn.facts.parents.get(call_id, "")) or turn.handed_to or turn.span
-        span = self._start(above, turn.session_id, event, f"execute_tool {tool}", about)
-        turn.calls[call_id] = span
+        span = turn.calls[call_id] = self._start(above, turn.session_id, event, f"execute_tool {tool}", about)
         return span
 
     def _start(
@@ -219,7 +218,7 @@ def _add_span_event(span: Span, event: Event, include_text: bool) -> None:
     if (attributes := _attributes(event)) is not None:
         if include_text and event.type in ("timer_set", "timer_cancelled", "timer_fired"):  # a model may choose it
             attributes["pixir.timer.name"] = event.name.encode(errors="replace").decode()
-        span.add_event(f"pixir.{event.type}", attributes, int(event.time * 1e9))
+        span.add_event(f"pixir.{event.type}", attributes, _nanoseconds(event))
 
 
 def _attributes(event: Event) -> _Attributes | None:

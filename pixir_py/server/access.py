@@ -33,7 +33,6 @@ from .responses import Refused
 
 T = TypeVar("T", Review, Timer, Wait)
 
-
 _SESSIONS_PER_READ = 500
 _BLANK: dict[str, Any] = {
     "instructions": "",
@@ -199,7 +198,7 @@ class Access:
         if name not in self.agents():
             raise UnknownAgent(f"There is no agent {name!r:.200} that you may use.")
 
-    async def _with_root(self, id: str) -> tuple[SessionInfo, SessionInfo]:
+    async def info_and_root(self, id: str) -> tuple[SessionInfo, SessionInfo]:
         with suppress(SessionNotFound):
             info = root = await conversation.get(self.runtime, id)
             while root.spawned_by is not None:
@@ -209,10 +208,20 @@ class Access:
         raise SessionNotFound(f"There is no session {id!r:.200}.")
 
     async def info(self, id: str) -> SessionInfo:
-        return (await self._with_root(id))[0]
+        return (await self.info_and_root(id))[0]
+
+    async def find(self, id: str) -> SessionInfo | None:
+        with suppress(SessionNotFound):
+            return await self.info(id)
+        return None
 
     async def root(self, id: str) -> SessionInfo:
-        return (await self._with_root(id))[1]
+        return (await self.info_and_root(id))[1]
+
+    async def check_still_sees(self, followed: SessionInfo, event: Event) -> None:
+        """Before a stream passes an event on. New metadata may hide a root, and no event of its child tells of that."""
+        if event.type == "session_updated" or (followed.spawned_by and event.seq and not self.sees_all):
+            await self.info(followed.id)
 
     async def session(self, id: str) -> Session:
         return Session(self.runtime, (await self.info(id)).id)
@@ -246,10 +255,9 @@ class Access:
             unstored: dict[str, Any] = {"status": "new", "created": now, "updated": now, "seq": 1, "log": ""}
             self._check_would_see(SessionInfo(agent=agent or "", title=title or "", **settings, **unstored))
             await conversation.start(self.runtime, create=True, agent=agent, title=title, state=state, **settings)
-        try:
-            return await self.info(id)
-        except SessionNotFound:
-            raise SessionExists(f"The id {id!r} is taken. Use another.") from None
+        if not (info := await self.find(id)):
+            raise SessionExists(f"The id {id!r} is taken. Use another.")
+        return info
 
     async def seq_to_fork_at(self, session: Session, at: int | None, fork_id: str) -> int:
         """Check a fork as a new session. It has its origin's agent and metadata as of `at`, which may not be today's.
@@ -300,10 +308,8 @@ class Access:
     async def undelivered(self, session_id: str | None = None) -> list[Outgoing]:
         """What the sessions that the caller sees still owe. Without `may_operate`, nothing."""
         found = await conversation.undelivered(self.runtime, session_id=session_id) if self.caller.may_operate else []
-        hidden = set() if self.sees_all else {message.session_id for message in found}
-        for id in list(hidden):
-            with suppress(SessionNotFound):
-                hidden.remove((await self.info(id)).id)
+        owing = set() if self.sees_all else {message.session_id for message in found}
+        hidden = {id for id in owing if not await self.find(id)}
         return [message for message in found if message.session_id not in hidden]
 
     async def waits(self) -> list[Wait]:

@@ -12,8 +12,8 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from .. import InputTooLarge, InvalidInput, PixirError, Runtime, traceparent
 from . import chat, console, operating, operations  # noqa: F401 (importing them adds their routes)
 from .access import Access, Authenticate, Caller, is_cross_site
-from .responses import JsonSocket, Refused, as_body, error_body, loads, reply, status_of
-from .routing import EVENTS_PATH, OPERATIONS, describe, match
+from .responses import JsonStream, Refused, error_body, loads, reply, status_of
+from .routing import EVENTS_PATH, ROUTES, describe, match
 from .streams import serve_events
 
 
@@ -62,44 +62,37 @@ class _App:
             return
         finally:
             traceparent.reset(trace)
-        if response and scope["type"] == "websocket" and not isinstance(response, JsonSocket):
+        if response and scope["type"] == "websocket" and not isinstance(response, JsonStream):
             await send({"type": "websocket.close", "code": 1008})
         elif response:
             await response(scope, receive, send)
 
     async def _serve(self, connection: HTTPConnection, receive: Receive, send: Send) -> Response | None:
         method, parts = connection.scope.get("method", "WEBSOCKET"), _segments(connection)
-        query = connection.query_params
+        query, root = connection.query_params, connection.scope.get("root_path", "")
         if method == "GET" and parts == ["healthz"]:
             return reply(200, {"ok": True})
         if method == "GET" and (file := console.asset(parts, connection)):
             return file
 
         runtime = self.runtime if isinstance(self.runtime, Runtime) else self.runtime()
-        access = Access(
-            runtime, await self._caller(connection), quote(connection.scope.get("root_path", "").rstrip("/"))
-        )
-        if parts[:1] == ["console"]:
-            return await console.serve(access, parts[1:], connection)
+        access = Access(runtime, await self._caller(connection), quote(root.rstrip("/")))
         if method == "GET" and parts == ["openapi.json"]:
-            return reply(200, describe(connection.scope.get("root_path", "")))
+            return reply(200, describe(root))
         if method in ("GET", "WEBSOCKET") and (in_path := match(EVENTS_PATH, parts, query)):
             await serve_events(access, in_path["id"], connection, receive, send, self.max_body)
             return None
-        at_path = {
-            x.method: (x, found) for x in OPERATIONS.values() if (found := match(x.path, parts, query)) is not None
-        }
+        at_path = {x.method: (x, found) for x in ROUTES if (found := match(x.path, parts, query)) is not None}
         if method not in at_path:
             code = "method_not_allowed" if at_path else "not_found"
             raise Refused(code, "There is no such route. See /openapi.json.")
         operation, in_path = at_path[method]
         try:
             if operation.has_body:
-                body = as_body(loads(await self._body(Request(connection.scope, receive))), operation.body)
+                given = loads(await self._body(Request(connection.scope, receive)))
             else:
-                fields = {key: value for key, value in query.items() if key not in ("id", *in_path)}
-                body = as_body(fields, operation.body, strict=False)
-            answer = await operation.handler(access, body, **in_path)
+                given = {key: value for key, value in query.items() if key not in in_path}
+            answer = await operation.run(access, in_path, given, strict=operation.has_body)
         except PixirError as error:
             return reply(status_of(error), error_body(error) | operation.error_fields(error))
         return answer if isinstance(answer, Response) else reply(operation.status, answer)

@@ -12,8 +12,7 @@ from typing import Annotated, Any, Literal
 
 import anyio.to_thread
 from attrs import asdict
-from msgspec import Meta
-from msgspec.structs import replace
+from msgspec import Meta, structs
 from starlette.responses import Response, StreamingResponse
 
 from .. import (
@@ -31,21 +30,19 @@ from .. import (
 )
 from ..aio import conversation
 from .access import Access
-from .responses import HEADERS, Refused, as_download
-from .routing import Body, Json, route
-from .streams import find_newest
+from .responses import HEADERS, Json, Refused, as_download, json_without
+from .routing import Body, route
+from .streams import NewestFirst
 
 # Sessions
 
-_PRIVATE_INFO = ("log", "worker", "base", "workspace", "namespace")
-
 
 def _info_json(info: SessionInfo) -> Json:
-    return asdict(info, filter=lambda field, _: field.name not in _PRIVATE_INFO)
+    return json_without(info, "log", "worker", "base", "workspace", "namespace")
 
 
 @route("GET", "/agents")
-async def agents(access: Access, body: Body) -> list[Json]:
+async def agents(access: Access) -> list[Json]:
     """The agents to offer for a new session, the default first."""
     return [{"name": name} for name in access.agents()]
 
@@ -68,39 +65,29 @@ async def create(access: Access, body: NewSession) -> Json:
     return _info_json(info)
 
 
-class Listing(Body):
-    """The filters of a list of sessions, and which page of it."""
-
-    status: str | None = None
-    agent: str | None = None
-    search: str | None = None
-    rating: Literal["up", "down"] | None = None
-    before: str | None = None
-    limit: Annotated[int, Meta(ge=1, le=1000)] = 100
-    order: Literal["created", "updated"] = "created"
-    before_updated: Annotated[float, Meta(ge=0, le=1e12)] | None = None
-
-
 @route("GET", "/sessions")
-async def list_sessions(access: Access, body: Listing) -> list[Json]:
+async def list_sessions(
+    access: Access,
+    *,
+    status: str | None = None,
+    agent: str | None = None,
+    search: str | None = None,
+    rating: Literal["up", "down"] | None = None,
+    before: str | None = None,
+    limit: Annotated[int, Meta(ge=1, le=1000)] = 100,
+    order: Literal["created", "updated"] = "created",
+    before_updated: Annotated[float, Meta(ge=0, le=1e12)] | None = None,
+) -> list[Json]:
     """List sessions, newest first. `before` and `before_updated` are the id and `updated` of the last page's last."""
-    before = None if body.before is None else await access.info(body.before)
-    if before and body.before_updated is not None:  # That session may have moved to the top since.
-        before = replace(before, updated=body.before_updated)
-    found = await access.list_sessions(
-        body.limit,
-        before,
-        status=body.status,
-        agent=body.agent,
-        search=body.search,
-        rating=body.rating,
-        order=body.order,
-    )
-    return [_info_json(info) for info in found]
+    last = None if before is None else await access.info(before)
+    if last and before_updated is not None:  # That session may have moved to the top since.
+        last = structs.replace(last, updated=before_updated)
+    filters = {"status": status, "agent": agent, "search": search, "rating": rating}
+    return [_info_json(info) for info in await access.list_sessions(limit, last, order=order, **filters)]
 
 
 @route("GET", "/sessions/{id}")
-async def get(access: Access, body: Body, id: str) -> Json:
+async def get(access: Access, id: str) -> Json:
     """A session's info."""
     return _info_json(await access.info(id))
 
@@ -123,27 +110,21 @@ async def update(access: Access, body: Changes, id: str) -> Json:
 
 
 @route("DELETE", "/sessions/{id}", status=204, command=False)
-async def delete(access: Access, body: Body, id: str) -> None:
+async def delete(access: Access, id: str) -> None:
     """Interrupt a session and remove it for good, with its children."""
     await conversation.delete(await access.session_to_change(id))
 
 
-class HistoryForm(Body):
-    """Whether images and files come with their data."""
-
-    base64: bool = True
-
-
 @route("GET", "/sessions/{id}/history")
-async def history(access: Access, body: HistoryForm, id: str) -> list[Json]:
-    """A session's messages."""
+async def history(access: Access, id: str, *, base64: bool = True) -> list[Json]:
+    """A session's messages. `base64` says whether images and files come with their data."""
     messages = await conversation.history(await access.session(id))
-    left_out = ("opaque", "origin") if body.base64 else ("opaque", "origin", "base64")
-    return [asdict(x, filter=lambda field, _: field.name not in left_out) for x in messages]
+    left_out = ("opaque", "origin") if base64 else ("opaque", "origin", "base64")
+    return [json_without(message, *left_out) for message in messages]
 
 
 @route("GET", "/sessions/{id}/children")
-async def children(access: Access, body: Body, id: str) -> list[Json]:
+async def children(access: Access, id: str) -> list[Json]:
     """The sessions that this one has delegated to, oldest first."""
     return [_info_json(info) for info in await conversation.children(await access.session(id))]
 
@@ -166,7 +147,7 @@ async def fork(access: Access, body: NewFork, id: str) -> Json:
 
 
 @route("GET", "/sessions/{id}/state")
-async def state(access: Access, body: Body, id: str) -> Json:
+async def state(access: Access, id: str) -> Json:
     """A session's state."""
     return await conversation.state(await access.session(id))
 
@@ -196,6 +177,7 @@ async def update_state(access: Access, body: StateChange, id: str) -> Json:
 
 _PIECE_CHARS = 256_000
 _MOST_ATTACHMENTS = 40
+_SANDBOXED = {"content-security-policy": "default-src 'none'; sandbox"}
 
 
 class NewFile(Body):
@@ -238,20 +220,21 @@ def _find(holders: Iterable[Any], id: str) -> Image | File | None:
 
 
 @route("GET", "/sessions/{id}/attachments/{attachment_id}", command=False, media_type="*/*")
-async def attachment(access: Access, body: Body, id: str, attachment_id: str) -> Response:
+async def attachment(access: Access, id: str, attachment_id: str) -> Response:
     """The bytes of an image or a file of this session. A file comes as a download."""
     info, session = await access.info(id), Session(access.runtime, id)
     found = _find(await conversation.history(session), attachment_id)
-    if not (found := found or await find_newest(session, info.first, info.seq, lambda x: _find([x], attachment_id))):
+    events = NewestFirst(session, info.first, info.seq)
+    while not found and (event := await anext(events, None)):
+        found = _find([event], attachment_id)
+    if not found:
         raise Refused("not_found", f"Session {id!r} has no image or file {attachment_id!r:.80}.")
     headers = as_download(found.name) if isinstance(found, File) else HEADERS
-    return Response(
-        found.data, 200, headers | {"content-security-policy": "default-src 'none'; sandbox"}, found.media_type
-    )
+    return Response(found.data, 200, headers | _SANDBOXED, found.media_type)
 
 
 @route("GET", "/sessions/{id}/results/{call_id}", command=False, media_type="text/plain")
-async def tool_result(access: Access, body: Body, id: str, call_id: str) -> Response:
+async def tool_result(access: Access, id: str, call_id: str) -> Response:
     """The whole text of a call's result, as a download."""
     session = await access.session(id)
     try:
@@ -305,15 +288,8 @@ async def send(access: Access, body: NewTurn, id: str) -> Json:
     """Send a prompt: 202 with a receipt, or 409 when the session is busy."""
     session = await access.session_to_change(id)
     images, files = await checked(body.images, body.files)
-    receipt = await conversation.send(
-        session,
-        _prompt_of(access, body.prompt),
-        images=images,
-        files=files,
-        if_busy=body.if_busy,
-        request_id=body.request_id,
-        **access.as_sender,
-    )
+    options: Json = {"if_busy": body.if_busy, "request_id": body.request_id, **access.as_sender}
+    receipt = await conversation.send(session, _prompt_of(access, body.prompt), images=images, files=files, **options)
     answer = asdict(accepted(receipt, id, 'Wait for it, or send with "if_busy": "queue".'))
     return answer | {"notices": notices} if (notices := [file.notice for file in files if file.notice]) else answer
 
@@ -333,26 +309,26 @@ async def interrupt(access: Access, body: Interruption, id: str) -> Json:
 
 
 @route("POST", "/sessions/{id}/resume", status=202)
-async def resume(access: Access, body: Body, id: str) -> Json:
+async def resume(access: Access, id: str) -> Json:
     """Take up a hibernated or orphaned turn."""
     return {"turn": await conversation.resume(await access.session_to_change(id), **access.as_sender)}
 
 
 @route("POST", "/sessions/{id}/retry", status=202)
-async def retry(access: Access, body: Body, id: str) -> Json:
+async def retry(access: Access, id: str) -> Json:
     """After an error or an interrupt, ask the model again."""
     session = await access.session_to_change(id)
     return asdict(accepted(await conversation.retry(session, **access.as_sender), id))
 
 
 @route("GET", "/sessions/{id}/inputs")
-async def pending_inputs(access: Access, body: Body, id: str) -> list[Json]:
+async def pending_inputs(access: Access, id: str) -> list[Json]:
     """The queued and steering prompts that the model has not been given, in the order it will get them."""
     return [asdict(one) for one in await conversation.pending_inputs(await access.session(id))]
 
 
 @route("DELETE", "/sessions/{id}/inputs/{input_id}")
-async def withdraw(access: Access, body: Body, id: str, input_id: str) -> Json:
+async def withdraw(access: Access, id: str, input_id: str) -> Json:
     """Take back a pending input. `withdrawn` is false if it is too late."""
     session = await access.session_to_change(id)
     pending = await conversation.pending_inputs(session)
@@ -365,20 +341,20 @@ async def withdraw(access: Access, body: Body, id: str, input_id: str) -> Json:
 
 
 @route("GET", "/reviews")
-async def reviews(access: Access, body: Body) -> list[Json]:
+async def reviews(access: Access) -> list[Json]:
     """The pending reviews that the caller may decide, oldest first."""
     found = [x for x, root in await access.across_sessions(conversation.pending_reviews) if access.may_review(root)]
     return [asdict(review) for review in sorted(found, key=lambda review: review.requested)]
 
 
 @route("GET", "/waits")
-async def all_waits(access: Access, body: Body) -> list[Json]:
+async def all_waits(access: Access) -> list[Json]:
     """The reviews that the caller may decide and the calls that it may answer, oldest first."""
     return [asdict(wait) for wait in await access.waits()]
 
 
 @route("GET", "/sessions/{id}/waits")
-async def pending_waits(access: Access, body: Body, id: str) -> list[Json]:
+async def pending_waits(access: Access, id: str) -> list[Json]:
     """All that a session and its descendants wait for. `allowed` says whether the caller may decide or answer it."""
     root, found = await access.root(id), await conversation.pending_waits(Session(access.runtime, id))
     return [{**asdict(wait), "allowed": access.may_end(wait, root)} for wait in found]
@@ -395,18 +371,10 @@ class Decision(Body):
 @route("POST", "/sessions/{id}/reviews/{review_id}")
 async def decide(access: Access, body: Decision, id: str, review_id: str) -> Json:
     """Approve or deny a tool call. `status` is the root session's: `hibernated` if the turn could not be taken up."""
-    root, caller = await access.root(id), access.caller
-    if not access.may_review(root):
+    if not access.may_review(root := await access.root(id)):
         raise Refused("forbidden", "You may not decide this session's reviews.")
-    status = await conversation.decide(
-        Session(access.runtime, root.id),
-        review_id,
-        approve=body.approve,
-        arguments=body.arguments,
-        note=body.note,
-        by=caller.name,
-        **access.as_sender,
-    )
+    session, by = Session(access.runtime, root.id), access.caller.name
+    status = await conversation.decide(session, review_id, **structs.asdict(body), by=by, **access.as_sender)
     return {"review_id": review_id, "approved": body.approve, "status": status}
 
 
@@ -472,14 +440,14 @@ async def _session_to_schedule(access: Access, id: str) -> Session:
 
 
 @route("GET", "/timers")
-async def all_timers(access: Access, body: Body) -> list[Json]:
+async def all_timers(access: Access) -> list[Json]:
     """The timers of the sessions that the caller sees, soonest first."""
     found = [timer for timer, _ in await access.across_sessions(conversation.timers)]
     return [asdict(timer) for timer in sorted(found, key=lambda timer: timer.due)]
 
 
 @route("GET", "/sessions/{id}/timers")
-async def timers(access: Access, body: Body, id: str) -> list[Json]:
+async def timers(access: Access, id: str) -> list[Json]:
     """A session's timers, soonest first."""
     return [asdict(timer) for timer in await conversation.timers(await access.session(id))]
 
@@ -499,20 +467,12 @@ class NewTimer(Body):
 async def schedule(access: Access, body: NewTimer, id: str) -> Json:
     """Set a timer, in place of any of that name."""
     session = await _session_to_schedule(access, id)
-    timer = await conversation.schedule(
-        session,
-        _prompt_of(access, body.prompt),
-        name=body.name,
-        at=body.at,
-        after=body.after,
-        cron=body.cron,
-        tz=body.tz,
-        sender=access.caller.name,
-    )
-    return asdict(timer)
+    prompt, sender = _prompt_of(access, body.prompt), access.caller.name
+    when: Json = {"at": body.at, "after": body.after, "cron": body.cron, "tz": body.tz}
+    return asdict(await conversation.schedule(session, prompt, name=body.name, sender=sender, **when))
 
 
 @route("DELETE", "/sessions/{id}/timers/{name}")
-async def unschedule(access: Access, body: Body, id: str, name: str) -> Json:
+async def unschedule(access: Access, id: str, name: str) -> Json:
     """Cancel a timer. `cancelled` is false if there is none of that name."""
     return {"cancelled": await conversation.unschedule(await _session_to_schedule(access, id), name)}

@@ -9,6 +9,7 @@ from urllib.parse import quote
 import anyio
 import msgspec
 import trio
+from attrs import asdict, define
 from sse_starlette import EventSourceResponse
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
@@ -16,6 +17,7 @@ from starlette.types import Receive, Scope, Send
 from .. import InvalidInput, PixirError
 
 T = TypeVar("T")
+Json = dict[str, Any]
 
 HEADERS = {"cache-control": "no-store", "x-content-type-options": "nosniff"}
 _STATUSES = {
@@ -45,8 +47,13 @@ def status_of(error: PixirError) -> int:
     return next((status for status, codes in _STATUSES.items() if error.code in codes.split()), 500)
 
 
-def error_body(error: PixirError) -> dict[str, Any]:
+def error_body(error: PixirError) -> Json:
     return {"error": {"code": error.code, "message": error.message}}
+
+
+def json_without(value: Any, *names: str) -> Json:
+    """One of the library's values, with no field of these names at any depth."""
+    return asdict(value, filter=lambda field, _: field.name not in names)
 
 
 def dumps(value: object) -> str:
@@ -86,7 +93,7 @@ KEEP_ALIVE_SECONDS = 15.0
 _LAST_WORDS_SECONDS = 1.0
 
 Write = Callable[[str], Awaitable[None]]
-WriteJson = Callable[[dict[str, Any]], Awaitable[None]]
+WriteJson = Callable[[Json], Awaitable[None]]
 
 
 async def until_one_ends(*works: Callable[[], Awaitable[None]]) -> None:
@@ -148,34 +155,44 @@ class EventStream(EventSourceResponse):
         await EventSourceResponse._listen_for_exit_signal()
 
 
-class JsonSocket(Response):
-    """A WebSocket that sends what `produce` writes, and what `answer` says to each message, until either side ends."""
+@define(eq=False)
+class JsonStream(Response):
+    """The messages that `produce` writes, until either side ends: over a WebSocket, or else as server-sent events."""
 
-    def __init__(
-        self,
-        produce: Callable[[WriteJson], Awaitable[None]],
-        answer: Callable[[str | bytes], Awaitable[dict[str, Any]]] | None = None,
-    ) -> None:
-        self._produce, self._answer = produce, answer
+    produce: Callable[[WriteJson], Awaitable[None]]
+    answer: Callable[[str | bytes], Awaitable[Json]] | None = None
+    """Gives the reply to each message that a WebSocket's client sends."""
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "websocket":
+            return await self._over_socket(scope, receive, send)
+        events = EventStream(lambda write: self.produce(lambda message: write(_server_sent(message))))
+        await events(scope, receive, send)
+
+    async def _over_socket(self, scope: Scope, receive: Receive, send: Send) -> None:
         lock, has_left = anyio.Lock(fast_acquire=True), False
 
-        async def write(message: dict[str, Any]) -> None:
+        async def write(message: Json) -> None:
             async with lock:
                 await send({"type": "websocket.send", "text": dumps(message)})
 
         async def read() -> None:
             nonlocal has_left
             while (message := await receive())["type"] == "websocket.receive":
-                if self._answer:
-                    await write(await self._answer(message.get("text") or message.get("bytes") or ""))
+                if self.answer:
+                    await write(await self.answer(message.get("text") or message.get("bytes") or ""))
             has_left = True
 
         offered = scope.get("subprotocols", ())
         protocol = "pixir" if "pixir" in offered else next(iter(offered), None)
         await send({"type": "websocket.accept", "subprotocol": protocol})
-        await until_one_ends(lambda: self._produce(write), read)
+        await until_one_ends(lambda: self.produce(write), read)
         if not has_left:
             with suppress(OSError, RuntimeError):
                 await send({"type": "websocket.close", "code": 1000})
+
+
+def _server_sent(message: Json) -> str:
+    """The message as a server-sent event, which has its `id` on a line of its own."""
+    data = {key: value for key, value in message.items() if key != "id"}
+    return (f"id: {message['id']}\n" if "id" in message else "") + f"data: {dumps(data)}\n\n"

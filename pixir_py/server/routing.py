@@ -2,19 +2,23 @@
 
 import re
 from collections.abc import Awaitable, Callable, Mapping
+from functools import cached_property
 from importlib.metadata import version
-from typing import Any, TypeVar, get_type_hints
+from inspect import Parameter, signature
+from typing import Any, TypeVar, cast
 
 import msgspec
 from attrs import frozen
-from msgspec import Struct
+from msgspec import NODEFAULT, Struct, defstruct
 
 from .. import PixirError
+from .access import Access
+from .responses import Json, as_body
 
-Json = dict[str, Any]
 Handler = Callable[..., Awaitable[object]]
 H = TypeVar("H", bound=Handler)
 
+_JSON = "application/json"
 EVENTS_PATH = "/sessions/{id}/events"
 """A stream, and so not among the operations."""
 
@@ -25,51 +29,61 @@ class Body(Struct, forbid_unknown_fields=True):
 
 @frozen
 class Operation:
-    """One thing that a client can ask for: a route, and the function that answers it."""
+    """One thing that a client can ask for: a route, and the function that answers it.
+
+    The `handler` takes the `Access` and the path's parameters, and returns JSON or a response. What the client may
+    choose is its `body`, or else its keyword-only parameters. Its docstring is the operation's summary in OpenAPI.
+    """
 
     method: str
     path: str
     handler: Handler
-    body: type[Body]
-    status: int
-    is_command: bool
-    """Whether a session's WebSocket takes it too."""
-    media_type: str
-    error_fields: Callable[[PixirError], Json]
+    status: int = 200
+    command: bool = True
+    """Whether a route under `/sessions/{id}` is a command of the session's WebSocket too."""
+    media_type: str = _JSON
+    error_fields: Callable[[PixirError], Json] = lambda error: {}
     """More for the body of an error, which makes it an error of the route's own protocol too."""
+
+    @property
+    def is_command(self) -> bool:
+        return self.command and self.path.startswith("/sessions/{id}")
 
     @property
     def has_body(self) -> bool:
         """Whether its fields come as JSON. Otherwise they are in the query."""
         return self.method in ("POST", "PATCH")
 
+    @cached_property
+    def _parameters(self) -> Mapping[str, Parameter]:
+        return signature(self.handler, eval_str=True).parameters
 
+    @cached_property
+    def fields(self) -> type[Body]:
+        if body := self._parameters.get("body"):
+            return cast(type[Body], body.annotation)
+        keywords = [x for x in self._parameters.values() if x.kind is x.KEYWORD_ONLY]
+        fields = [(x.name, x.annotation, NODEFAULT if x.default is x.empty else x.default) for x in keywords]
+        return cast(type[Body], defstruct(self.handler.__name__, fields, bases=(Body,))) if fields else Body
+
+    async def run(self, access: Access, in_path: Mapping[str, str], given: object, *, strict: bool = True) -> object:
+        body = as_body(given, self.fields, strict=strict)
+        arguments = {"body": body} if "body" in self._parameters else msgspec.structs.asdict(body)
+        return await self.handler(access, **in_path, **arguments)
+
+
+ROUTES: list[Operation] = []
 OPERATIONS: dict[str, Operation] = {}
-"""By the handler's name, which is also the command's name and OpenAPI's `operationId`."""
+"""All routes but the console's, by the handler's name, which is also the command's and OpenAPI's `operationId`."""
 
 
-def route(
-    method: str,
-    path: str,
-    *,
-    status: int = 200,
-    command: bool = True,
-    media_type: str = "application/json",
-    error_fields: Callable[[PixirError], Json] = lambda error: {},
-) -> Callable[[H], H]:
-    """Add an operation. Its handler takes the `Access`, a `body`, and the path's parameters by name, and returns JSON.
-
-    The annotation of `body` gives the fields, and the docstring is the operation's summary in OpenAPI.
-    A route under `/sessions/{id}` is also a WebSocket command, unless `command` is false.
-    A handler with another `media_type` returns the response itself.
-    """
+def route(method: str, path: str, **options: Any) -> Callable[[H], H]:
+    """Add an operation. The options are the fields of `Operation`."""
 
     def register(handler: H) -> H:
-        body = get_type_hints(handler)["body"]
-        is_command = command and path.startswith("/sessions/{id}")
-        OPERATIONS[handler.__name__] = Operation(
-            method, path, handler, body, status, is_command, media_type, error_fields
-        )
+        ROUTES.append(operation := Operation(method, path, handler, **options))
+        if not path.startswith("/console/"):
+            OPERATIONS[handler.__name__] = operation
         return handler
 
     return register
@@ -93,13 +107,10 @@ def match(path: str, segments: list[str], query: Mapping[str, str]) -> dict[str,
 
 # The OpenAPI description
 
-_JSON = "application/json"
 _ERROR = {"type": "object", "properties": {"code": {"type": "string"}, "message": {"type": "string"}}}
 
 
-def _entry(
-    path: str, name: str, about: str | None, query: dict[str, Any], status: int = 200, media_type: str = _JSON
-) -> dict[str, Any]:
+def _entry(path: str, name: str, about: str | None, query: Json, status: int = 200, media_type: str = _JSON) -> Json:
     in_path = [{"name": x, "in": "path", "required": True, "schema": {"type": "string"}} for x in parameters_of(path)]
     failure = {_JSON: {"schema": {"type": "object", "properties": {"error": _ERROR}}}}
     return {
@@ -113,13 +124,12 @@ def _entry(
     }
 
 
-def describe(root: str) -> dict[str, Any]:
-    paths: dict[str, dict[str, Any]] = {}
-    _, schemas = msgspec.json.schema_components(
-        [operation.body for operation in OPERATIONS.values()], ref_template="#/components/schemas/{name}"
-    )
+def describe(root: str) -> Json:
+    paths: dict[str, Json] = {}
+    bodies = [operation.fields for operation in OPERATIONS.values()]
+    _, schemas = msgspec.json.schema_components(bodies, ref_template="#/components/schemas/{name}")
     for name, operation in OPERATIONS.items():
-        schema = schemas[operation.body.__name__]
+        schema = schemas[operation.fields.__name__]
         query = {} if operation.has_body else schema["properties"]
         entry = _entry(operation.path, name, operation.handler.__doc__, query, operation.status, operation.media_type)
         if operation.has_body:

@@ -3,31 +3,18 @@
 import re
 import time
 import zlib
-from collections.abc import Awaitable, Callable
-from typing import Any, TypeVar
+from contextlib import suppress
+from functools import partial
 
 from starlette.requests import HTTPConnection
-from starlette.responses import Response
 from starlette.types import Receive, Send
 
 from .. import Event, InvalidInput, PixirError, Session, Transcript
 from .._util.paging import pages_back
 from ..aio import conversation
 from .access import Access
-from .responses import (
-    EventStream,
-    JsonSocket,
-    Write,
-    WriteJson,
-    as_body,
-    dumps,
-    error_body,
-    loads,
-    status_of,
-)
-from .routing import OPERATIONS, Json, parameters_of
-
-T = TypeVar("T")
+from .responses import Json, JsonStream, WriteJson, as_body, error_body, loads, status_of
+from .routing import OPERATIONS, parameters_of
 
 _LARGEST_READ = 256
 _ID = re.compile(r"(\d{1,18})(?::(\d{1,9}):(\d{1,10}):(\d{1,9}):(\d{1,10}))?", re.ASCII)
@@ -60,7 +47,7 @@ class Cursor:
         numbers = [number for kind in _KINDS for number in self._sent[kind]]
         return ":".join(map(str, [self.seq, *numbers])) if any(numbers) else str(self.seq)
 
-    def advance(self, event: Event) -> list[tuple[str, dict[str, Any]]]:
+    def advance(self, event: Event) -> list[tuple[str, Json]]:
         """Take the next event of a subscription that began after `seq`. Returns the events to send, with their ids."""
         fields, caught_up = event.to_json(), []
         if event.type in (*_KINDS, "request_started"):
@@ -77,7 +64,7 @@ class Cursor:
                 return caught_up
         return [*caught_up, self._send(fields, ends)]
 
-    def _catch_up(self, at: dict[str, Any]) -> list[tuple[str, dict[str, Any]]]:
+    def _catch_up(self, at: Json) -> list[tuple[str, Json]]:
         """Send the part of the draft that the client lacks, after a `draft_reset` if it has a different draft."""
         replayed, self._replayed = self._replayed or {}, None
         live = {"session_id": at["session_id"], "turn": at["turn"], "seq": None, "time": time.time()}
@@ -88,7 +75,7 @@ class Cursor:
                 found.append(self._send({"type": kind, **live, "text": rest}, False))
         return found
 
-    def _send(self, fields: dict[str, Any], ends: bool) -> tuple[str, dict[str, Any]]:
+    def _send(self, fields: Json, ends: bool) -> tuple[str, Json]:
         self.seq = fields["seq"] or self.seq
         if ends:
             self._sent = {kind: [0, 0] for kind in _KINDS}
@@ -98,13 +85,27 @@ class Cursor:
         return self.id, fields
 
 
-async def find_newest(session: Session, first: int, last: int, find: Callable[[Event], T | None]) -> T | None:
-    """Give `find` the events from seq `last` back to `first`, until it returns anything but `None`."""
-    for after, end in pages_back(first, last, _LARGEST_READ):
-        for event in reversed(await conversation.read_log(session, after=after, limit=end - after)):
-            if (found := find(event)) is not None:
-                return found
-    return None
+class NewestFirst:
+    """The events from seq `last` back to `first`. It is no generator, so a reader may just stop.
+
+    An error of one of the `ignored` types ends it.
+    """
+
+    def __init__(self, session: Session, first: int, last: int, *ignored: type[PixirError]) -> None:
+        self._session, self._pages, self._ignored = session, pages_back(first, last, _LARGEST_READ), ignored
+        self._unread: list[Event] = []
+
+    def __aiter__(self) -> "NewestFirst":
+        return self
+
+    async def __anext__(self) -> Event:
+        with suppress(*self._ignored):
+            while not self._unread and (page := next(self._pages, None)):
+                after, end = page
+                self._unread += await conversation.read_log(self._session, after=after, limit=end - after)
+        if not self._unread:
+            raise StopAsyncIteration
+        return self._unread.pop()
 
 
 async def serve_events(
@@ -115,33 +116,22 @@ async def serve_events(
     cursor = Cursor(connection.headers.get("last-event-id") or query.get("after") or str(info.seq))
     children = as_body(query.get("children", False), bool, strict=False)
 
-    async def forward(write: Callable[[str, Json], Awaitable[None]]) -> None:
+    async def forward(write: WriteJson) -> None:
         try:
             async for event in events:
-                if event.type == "session_updated":
-                    await access.info(id)  # New metadata may hide the session from this caller.
+                await access.check_still_sees(info, event)
                 # A descendant's event does not move the cursor, which is a place in the root's log.
                 sent = cursor.advance(event) if event.session_id == id else [(cursor.id, event.to_json())]
                 for event_id, fields in sent:
-                    await write(event_id, access.event_json(fields))
+                    await write({**access.event_json(fields), "id": event_id})
         except PixirError as error:
-            await write(cursor.id, {"type": "error", **error_body(error)})
-
-    async def as_events(write: Write) -> None:
-        await forward(lambda event_id, fields: write(f"id: {event_id}\ndata: {dumps(fields)}\n\n"))
-
-    async def as_messages(write: WriteJson) -> None:
-        await forward(lambda event_id, fields: write({**fields, "id": event_id}))
+            await write({"type": "error", **error_body(error), "id": cursor.id})
 
     async with conversation.subscribe(Session(access.runtime, id), after=cursor.seq, children=children) as events:
-        if connection.scope["type"] == "websocket":
-            response: Response = JsonSocket(as_messages, lambda data: _command(access, id, data, max_command_bytes))
-        else:
-            response = EventStream(as_events)
-        await response(connection.scope, receive, send)
+        await JsonStream(forward, partial(_command, access, id, max_command_bytes))(connection.scope, receive, send)
 
 
-async def _command(access: Access, id: str, data: str | bytes, limit: int) -> dict[str, Any]:
+async def _command(access: Access, id: str, limit: int, data: str | bytes) -> Json:
     ref = None
     try:
         size = len(data.encode(errors="replace") if isinstance(data, str) else data)
@@ -156,7 +146,7 @@ async def _command(access: Access, id: str, data: str | bytes, limit: int) -> di
         in_path = {key: id if key == "id" else fields.pop(key, None) for key in parameters_of(operation.path)}
         if missing := [key for key, value in in_path.items() if not isinstance(value, str)]:
             raise InvalidInput(f'The command "{name}" needs "{missing[0]}", as text.')
-        status, body = operation.status, await operation.handler(access, as_body(fields, operation.body), **in_path)
+        status, body = operation.status, await operation.run(access, in_path, fields)
     except PixirError as error:
         status, body = status_of(error), error_body(error)
     return {"type": "reply", "ref": ref, "status": status, "body": body}

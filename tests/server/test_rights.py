@@ -274,6 +274,25 @@ async def test_a_stream_ends_when_its_session_is_given_to_another():
     assert "session_not_found" in text and "secret" not in text
 
 
+@pytest.mark.parametrize("path", ["/sessions/-/events", "/console/session"])
+async def test_a_child_s_stream_ends_when_its_root_is_given_to_another(path):
+    async with shop(call("aide", task="Help."), call("refund")) as it:
+        await conversation.send(it.session, "Hello.")
+        (review,) = await it.settled()
+        query, headers = {"id": review.session_id}, {"x-user": "customer"}
+        async with it.client.stream("GET", path, params=query, headers=headers) as response:
+            lines = response.aiter_lines()
+            while path == "/console/session" and '"details"' not in await anext(lines):
+                pass
+            await conversation.update(it.session, metadata={"owner": "x"})
+            await conversation.decide(it.session, review.id, approve=False, note="A secret.")
+            async for line in lines:
+                assert "secret" not in line
+                if "session_not_found" in line:
+                    return
+    pytest.fail("The stream ended with no error.")
+
+
 @pytest.mark.parametrize("route", ["/ai-sdk", "/ag-ui"])
 async def test_a_chat_kit_s_answer_ends_when_its_session_is_given_to_another(route):
     async with shop(Hang("Wait")) as it:

@@ -1,7 +1,7 @@
 """The route for AG-UI. The thread's id is the session's."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from typing import Any, Literal
@@ -9,19 +9,17 @@ from typing import Any, Literal
 from msgspec import Struct
 from starlette.responses import Response
 
-from ... import Event, InvalidInput, PixirError, Transcript, Wait
+from ... import InvalidInput, PixirError, Transcript, Wait
 from ...aio import conversation
 from ...events import TurnQueued, TurnStarted, TurnSteered
 from ..access import Access
 from ..operations import Decision, Result
-from ..responses import as_body, loads
-from ..routing import Body, Json, route
+from ..responses import Json, as_body, loads
+from ..routing import Body, route
 from .ag_ui_view import AgentMessage, AgentView, has_exchange
 from .follower import stream
 from .intake import Answer, IfBusy, Prompter, UserMessage, check_answers, give_answers, result_with
-from .thread import Exchange, Origin, Thread, digest, same_json
-
-_Action = Literal["send", "edit", "regenerate"]
+from .thread import Origin, Thread, digest, same_json
 
 
 class PageTool(Struct):
@@ -90,8 +88,8 @@ async def ag_ui(access: Access, body: RunAgentInput) -> Response:
 
     answers, message = await _answers(thread, body), _unanswered_message(body)
     check_answers(thread, answers)
-    action, replaced = await _action(prompter, body, message, props) if message else (None, None)
-    if answers or action:
+    start_turn = await _starter(prompter, body, message, props) if message else None
+    if answers or start_turn:
         await _store_state(thread, body, props.agent)
     elif not (body.resume or thread.is_whole):
         await thread.load(back_to=None)  # A run with nothing new loads the thread.
@@ -99,12 +97,8 @@ async def ag_ui(access: Access, body: RunAgentInput) -> Response:
 
     queued = {Origin.of(prompt).message_id: prompt.turn for prompt in thread.transcript.queue}
     target = queued.get(message.id if message else "") or next(reversed(thread.exchanges()), None)
-    if message and action == "send":
-        target = await prompter.send(message, body.runId)
-    elif message and replaced and action == "edit":
-        target = await prompter.edit(replaced, message, body.runId)
-    elif replaced and action == "regenerate":
-        target = await prompter.regenerate(replaced, body.runId)
+    if start_turn:
+        target = await start_turn(body.runId)
     return stream(thread, AgentView(thread, body.runId, body.messages, {x.name for x in body.tools or ()}), target)
 
 
@@ -117,52 +111,52 @@ def _unanswered_message(body: RunAgentInput) -> UserMessage | None:
     return UserMessage(last.id, last.text(), last.uploads()) if last and last.role == "user" else None
 
 
-async def _action(
+async def _starter(
     prompter: Prompter, body: RunAgentInput, message: UserMessage, props: _Props
-) -> tuple[_Action | None, Exchange | None]:
-    """What to do with the message, and the exchange that it replaces.
+) -> Callable[[str], Awaitable[int | None]] | None:
+    """The call of the prompter, but for its `attempt`, that the message asks for. `None` if it starts no turn.
 
     AG-UI has no field for an edit or a regeneration. Either is a history that ends at a known user message.
     """
     thread = prompter.thread
     if (known := thread.exchange_of(message.id)) is None or known.prompt is None:
         if await _was_sent(thread, message.id):
-            return None, None
+            return None
         lacking = thread.exchanges_after({x.id for x in body.messages}) if props.whole_history else []
         cut = next((x for x in lacking if x.prompt and x.prompt.source == "user"), None)
-        return "edit" if cut else "send", cut
-    origin = Origin.of(known.prompt)
-    if origin.attempt == digest(body.runId):
-        return None, None
+        return partial(prompter.edit, cut, message) if cut else partial(prompter.send, message)
+    if Origin.of(known.prompt).attempt == digest(body.runId):
+        return None
     if await prompter.is_edited(known, message):
-        return "edit", known
+        return partial(prompter.edit, known, message)
     if body.resume or thread.transcript.turn or known.prompt.source != "user":
-        return None, None
+        return None
     # A page that lost its connection at once sends the same. So an answer that has had effects is only shown again.
     entries = thread.transcript.entries
     has_effects = any(isinstance(x, Transcript.Call) for x in entries[entries.index(known.prompt) :])
-    return ("regenerate", known) if thread.has_just_failed(known) or not has_effects else (None, None)
+    return partial(prompter.regenerate, known) if thread.has_just_failed(known) or not has_effects else None
 
 
 async def _was_sent(thread: Thread, message_id: str) -> bool:
     """Whether the message was stored once, and is now queued, part of another's answer, edited away or vacuumed."""
-
-    def names_it(event: Event) -> bool:
-        if event.type == "snapshot":
-            return any(Origin.parse(request_id).message_id == message_id for request_id in event.request_ids)
-        if isinstance(event, TurnQueued | TurnSteered | TurnStarted):
-            return Origin.parse(event.request_id, event.input_id).message_id == message_id
-        return False
-
     if any(Origin.of(prompt).message_id == message_id for prompt in thread.transcript.queue):
         return True
     # The message is newer than any answer that the page has, and the thread reaches back to one.
     oldest_turn = None if thread.is_whole else min(turn for x in thread.exchanges() for turn in x.turns or {0})
-    last = await thread.read_log_backwards(lambda x: names_it(x) or (x.type, x.turn) == ("turn_started", oldest_turn))
-    return last is not None and names_it(last)
+    async for event in thread.newest_first():
+        origins = [Origin.parse(id) for id in event.request_ids] if event.type == "snapshot" else []
+        if isinstance(event, TurnQueued | TurnSteered | TurnStarted):
+            origins = [Origin.parse(event.request_id, event.input_id)]
+        if any(origin.message_id == message_id for origin in origins):
+            return True
+        if (event.type, event.turn) == ("turn_started", oldest_turn):
+            break
+    return False
 
 
 # Answers to interrupts, and the results of the page's tools
+
+_NO_ANSWER = Result(error="The user gave no answer.")
 
 
 async def _answers(thread: Thread, body: RunAgentInput) -> list[Answer]:
@@ -174,15 +168,16 @@ async def _answers(thread: Thread, body: RunAgentInput) -> list[Answer]:
     is_up_to_date = bool(entries) and entries.keys() <= waits.keys()
     for entry in entries.values():
         wait = waits.pop(entry.interrupt_id, None)
+        # An answer to an interrupt that has ended is harmless, but one to an unknown or expired interrupt is an error.
         if entry.status == "resolved":
-            await _check_answerable(thread, entry.interrupt_id, wait)
+            expires = wait.expires if wait else await _expiry_of_ended(thread, entry.interrupt_id)
+            if expires is not None and expires <= time.time():
+                raise InvalidInput(f"The interrupt {entry.interrupt_id!r:.80} has expired. Cancel it to go on.")
         if wait and entry.status == "resolved":
             answers.append((wait, _decision(entry.payload) if wait.kind == "review" else Result(entry.payload)))
         # The client cannot run again until it has answered every interrupt, so it cancels those that are not its own.
         elif wait and thread.may_end(wait):
-            answers.append(
-                (wait, Decision(False) if wait.kind == "review" else Result(error="The user gave no answer."))
-            )
+            answers.append((wait, Decision(False) if wait.kind == "review" else _NO_ANSWER))
     for message in body.messages:
         if message.role == "tool" and (wait := waits.get(message.tool_call_id or "")) and wait.kind == "result":
             answers.append((waits.pop(wait.id), _result(message, wait)))
@@ -192,32 +187,23 @@ async def _answers(thread: Thread, body: RunAgentInput) -> list[Answer]:
     return answers
 
 
-async def _check_answerable(thread: Thread, id: str, wait: Wait | None) -> None:
-    """An answer to an interrupt that has ended is harmless, but one to an unknown or expired interrupt is an error."""
-    deadlines = [wait.expires] if wait else []
-
-    def began_it(event: Event) -> bool:
-        if event.type == "child_reported":
-            deadlines.extend(x.expires for x in event.waits if x.id == id)
-        elif (event.type == "review_requested" and event.review_id == id) or (
-            event.type == "result_requested" and event.call_id == id
-        ):
-            deadlines.append(None if event.expires_in is None else event.time + event.expires_in)
-        return bool(deadlines)
-
-    if not (wait or await thread.read_log_backwards(began_it)):
-        raise InvalidInput(f"This thread has no interrupt {id!r:.80}. Cancel it, or load the thread again.")
-    if deadlines[0] is not None and deadlines[0] <= time.time():
-        raise InvalidInput(f"The interrupt {id!r:.80} has expired. Cancel it to go on.")
+async def _expiry_of_ended(thread: Thread, id: str) -> float | None:
+    """When the interrupt of this id would have expired."""
+    async for event in thread.newest_first():
+        match event.type:
+            case "child_reported" if wait := next((x for x in event.waits if x.id == id), None):
+                return wait.expires
+            case "review_requested" | "result_requested" if getattr(event, "review_id", event.call_id) == id:
+                return None if event.expires_in is None else event.time + event.expires_in
+    raise InvalidInput(f"This thread has no interrupt {id!r:.80}. Cancel it, or load the thread again.")
 
 
 def _decision(payload: object) -> Decision:
     verdict = as_body(payload, _Verdict)
     if verdict.edited_args is not None and verdict.arguments is not None:
         raise InvalidInput("Give editedArgs or arguments, not both.")
-    return Decision(
-        verdict.approved, verdict.note, verdict.arguments if verdict.edited_args is None else verdict.edited_args
-    )
+    arguments = verdict.arguments if verdict.edited_args is None else verdict.edited_args
+    return Decision(verdict.approved, verdict.note, arguments)
 
 
 def _result(message: AgentMessage, wait: Wait) -> Result:
@@ -264,25 +250,20 @@ async def _state_changes(thread: Thread, body: RunAgentInput) -> dict[_Path, obj
 
     # The events that lead back to where that reply began, or else its turn.
     turn = known.turn if known else None
-    is_running = turn == thread.transcript.turn and not thread.is_waiting
+    is_running = turn == thread.transcript.turn and not thread.transcript.is_on_hold
     is_last_of_turn = known is next((x for x in reversed(replies) if x.turn == turn), None) and not is_running
     landmarks = ["assistant_message", "request_started"] if is_last_of_turn else ["turn_started"]
-    has_changed_since = False
-
-    def drop_echoes(event: Event) -> bool:
-        nonlocal has_changed_since
+    has_changed_since, events = False, thread.newest_first()
+    while changes and (event := await anext(events, None)):
         if event.type in ("state_changed", "snapshot", "session_created"):
-            state = getattr(event, "state", None) or {}
-            for path in [path for path, value in changes.items() if same_json(value, _value_at(state, path))]:
-                del changes[path]
-            has_changed_since = True
-            return not (changes and landmarks)
-        if turn and landmarks and (event.type, event.turn) == (landmarks[0], turn):
+            state, has_changed_since = getattr(event, "state", None) or {}, True
+            changes = {path: value for path, value in changes.items() if not same_json(value, _value_at(state, path))}
+            if not landmarks:  # This is the state that the reply began with.
+                break
+        elif turn and landmarks and (event.type, event.turn) == (landmarks[0], turn):
             del landmarks[0]
-        return not (landmarks or has_changed_since)
-
-    if changes:
-        await thread.read_log_backwards(drop_echoes)
+        if not (landmarks or has_changed_since):
+            break
     return changes
 
 

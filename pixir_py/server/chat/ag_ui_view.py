@@ -1,9 +1,8 @@
 """What an AG-UI page is shown: its messages set right, and then one run as a stream of events."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
-from types import MappingProxyType
 from typing import Any, Literal
 
 import msgspec
@@ -11,11 +10,10 @@ from msgspec import Struct
 
 from ... import File, Image, InvalidInput, Transcript, Wait
 from ...events import TurnEnded
-from ..responses import as_body, dumps
-from ..routing import Json
-from .follower import Chunks
+from ..responses import Json, as_body, dumps
+from .follower import Chunks, View, is_unchecked
 from .intake import Upload
-from .thread import Exchange, Origin, Outlines, Thread, attachments_of, is_link
+from .thread import Exchange, Origin, Thread, attachments_of, is_link, new_outline
 
 _VERDICT_SCHEMA = {
     "type": "object",
@@ -75,15 +73,12 @@ def has_exchange(ids: Collection[str], exchange: Exchange) -> bool:
     return exchange.message_id in ids and any(entry.id in ids for entry in exchange.answer)
 
 
-class AgentView:
+class AgentView(View):
     """One run. It keeps a copy of the page's messages, since only a snapshot of them all can take anything back."""
-
-    headers: Mapping[str, str] = MappingProxyType({})
-    terminator = ""
 
     def __init__(self, thread: Thread, run_id: str, given: list[AgentMessage], page_tools: Collection[str]) -> None:
         self._thread, self._page_tools = thread, page_tools
-        self._outlines = Outlines(thread)
+        self._outlines: dict[str, Json] = {}
         self._run = {"threadId": thread.session.id, "runId": run_id}
         self._all_given = [x for x in given if x.role != "activity"]
         self._given: dict[str, AgentMessage] = {}
@@ -94,19 +89,15 @@ class AgentView:
         """A page gives its own tool's result an id of its choice."""
         self._messages: dict[str, Json] = {}
         self._open: dict[str, str] = {}
-        """The ids of the open messages, each with its events' prefix."""
+        """The id of the open message, if there is one, with its events' prefix."""
         self._calls: set[str] = set()
-        self._children: dict[str, Transcript.Child | None] = {}
-        """`None` for one that has been reported as finished."""
+        self._children: dict[str, Transcript.Child] = {}
 
     def open(self) -> Chunks:
         yield {"type": "RUN_STARTED", **self._run}
 
     def state(self, state: Json) -> Chunks:
         yield {"type": "STATE_SNAPSHOT", "snapshot": state}
-
-    def foreign_calls(self, waiting: set[str]) -> set[str]:
-        return set()
 
     # What the page has already
 
@@ -217,10 +208,8 @@ class AgentView:
         return self._messages.setdefault(id, {"id": id, "role": role, "content": ""})
 
     def _snapshot(self) -> Json:
-        return {
-            "type": "MESSAGES_SNAPSHOT",
-            "messages": [*msgspec.to_builtins(self._untouched), *self._messages.values()],
-        }
+        messages = [*msgspec.to_builtins(self._untouched), *self._messages.values()]
+        return {"type": "MESSAGES_SNAPSHOT", "messages": messages}
 
     # What is new
 
@@ -244,13 +233,11 @@ class AgentView:
             case "appended", Transcript.Call():
                 yield {"type": "CUSTOM", "name": "progress", "value": {"toolCallId": id, "text": change.text}}
             case "added" | "updated" | "finished", Transcript.Call(parent=str()) as step:
-                for id, outline in self._outlines.news_of(step):
+                for id, outline in new_outline(self._thread, step, self._outlines):
                     yield {"type": "ACTIVITY_SNAPSHOT", "messageId": id, "activityType": "steps", "content": outline}
             case "updated", Transcript.Call(result=result) if result and id not in self._calls:
                 pass  # A background child has reported, whose call is older than the messages that were compared.
-            case "added" | "updated" | "finished", Transcript.Call() as call if (
-                call.status != "pending" or call.decision
-            ):
+            case "added" | "updated" | "finished", Transcript.Call() as call if not is_unchecked(call):
                 yield from self._show_call(call, finished=change.kind == "finished")
             case "added", Transcript.Prompt() as prompt:
                 yield from self._append(Origin.of(prompt).message_id, "user", prompt.text)
@@ -269,7 +256,7 @@ class AgentView:
         yield {"type": f"{prefix}_CONTENT", "messageId": id, "delta": text}
 
     def _close(self) -> Chunks:
-        while self._open:
+        if self._open:
             id, prefix = self._open.popitem()
             yield {"type": f"{prefix}_END", "messageId": id}
             yield from [{"type": "REASONING_END", "messageId": id}] if prefix == "REASONING_MESSAGE" else []
@@ -278,23 +265,16 @@ class AgentView:
         """A call is announced once it has been checked, so that it has the arguments that a hook gave it."""
         if call.id not in self._calls:
             self._record(call, result=False)
-            parent = call.reply_id or call.id
-            yield {
-                "type": "TOOL_CALL_START",
-                "toolCallId": call.id,
-                "toolCallName": call.tool,
-                "parentMessageId": parent,
-            }
-            yield {"type": "TOOL_CALL_ARGS", "toolCallId": call.id, "delta": _tool_call(call)["function"]["arguments"]}
-            yield {"type": "TOOL_CALL_END", "toolCallId": call.id}
+            of_call, parent = {"toolCallId": call.id}, call.reply_id or call.id
+            yield {"type": "TOOL_CALL_START", **of_call, "toolCallName": call.tool, "parentMessageId": parent}
+            yield {"type": "TOOL_CALL_ARGS", **of_call, "delta": _tool_call(call)["function"]["arguments"]}
+            yield {"type": "TOOL_CALL_END", **of_call}
         for child in call.children:
-            if child.id not in self._children:
+            shown, self._children[child.id] = self._children.get(child.id), child
+            if not shown:
                 named = {"subagentRunId": child.id, "name": child.agent, "description": child.prompt}
                 yield {"type": "SUBAGENT_STARTED", **named, "parentToolCallId": call.id}
-            elif self._children[child.id] is None:
-                continue
-            self._children[child.id] = None if child.outcome else child
-            if self._children[child.id] is None:
+            if child.outcome and not (shown and shown.outcome):
                 answer = {} if child.answer is None else {"result": child.answer}
                 yield {"type": "SUBAGENT_FINISHED", "subagentRunId": child.id, **answer}
         if finished and (result := self._result(call)):
@@ -321,7 +301,7 @@ class AgentView:
             "reason": ("tool_call" if has_call else "confirmation") if is_review else "input_required",
             "message": wait.reason or (f"Allow {wait.tool}?" if is_review else str(question or "") or None),
             "toolCallId": wait.call_id if has_call else None,
-            "subagentRunId": next((x.id for x in self._children.values() if x and wait in x.waits), None),
+            "subagentRunId": next((x.id for x in self._children.values() if not x.outcome and wait in x.waits), None),
             "responseSchema": _VERDICT_SCHEMA if is_review else wait.schema or {},
             "expiresAt": _timestamp(wait.expires),
             "metadata": {"tool": wait.tool, "arguments": wait.arguments, "allowed": self._thread.may_end(wait)},
@@ -335,7 +315,7 @@ class AgentView:
 
     def _finish(self, outcome: Json) -> Chunks:
         yield from self._close()
-        for child in filter(None, self._children.values()):
+        for child in (x for x in self._children.values() if not x.outcome):
             yield {"type": "SUBAGENT_FINISHED", "subagentRunId": child.id, "outcome": {"type": "suspended"}}
         if children := self._thread.background():
             yield {"type": "CUSTOM", "name": "background", "value": children}

@@ -8,8 +8,8 @@ from starlette.responses import Response
 from ... import InvalidInput, PixirError, Wait
 from ..access import Access
 from ..operations import Decision, Result
-from ..responses import as_body, reply
-from ..routing import Body, Json, route
+from ..responses import Json, as_body, reply
+from ..routing import Body, route
 from .ai_sdk_view import Copy, UIMessageView, ui_messages
 from .follower import stream
 from .intake import Answer, IfBusy, Prompter, Upload, UserMessage, give_answers, result_with
@@ -61,13 +61,6 @@ class _Text(Struct):
     text: str
 
 
-class _File(Struct):
-    """A part that is a file."""
-
-    url: str
-    filename: str | None = None
-
-
 class _Approval(Struct, rename="camel", forbid_unknown_fields=True):
     """The `approval` of a part that the person has answered. An unknown field might narrow it, so it is an error."""
 
@@ -109,31 +102,19 @@ async def ai_sdk(access: Access, body: ChatRequest) -> Response:
     return stream(thread, UIMessageView(thread, continued.parts if continued else []), target)
 
 
-class Resumption(Body):
-    """Whether to stream the last answer even if it has ended."""
-
-    ended: bool = False
-
-
 @route("GET", "/ai-sdk/{id}/stream", media_type=_SSE, error_fields=_error_chunk)
-async def ai_sdk_stream(access: Access, body: Resumption, id: str) -> Response:
-    """Stream the open answer from its start. 204 if there is none, or no such chat."""
+async def ai_sdk_stream(access: Access, id: str, *, ended: bool = False) -> Response:
+    """Stream the open answer from its start, or with `ended` the last one. 204 if there is none, or no such chat."""
     thread = await Thread(access, id).load(back_to=1)
-    last = next(reversed(thread.exchanges()), None) if body.ended or thread.transcript.turn else None
+    last = next(reversed(thread.exchanges()), None) if ended or thread.transcript.turn else None
     return stream(thread, UIMessageView(thread, []), last) if last else reply(204, None)
 
 
-class LastExchanges(Body):
-    """How many of the last prompts to give, each with its answer. By default, all."""
-
-    last: Annotated[int, Meta(ge=1)] | None = None
-
-
 @route("GET", "/ai-sdk/{id}/messages")
-async def ai_sdk_messages(access: Access, body: LastExchanges, id: str) -> list[Json]:
-    """A chat's messages, for `useChat` to begin with. There are none if there is no such chat."""
-    thread = await Thread(access, id).load(back_to=body.last)
-    return list(ui_messages(thread, thread.exchanges()[-(body.last or 0) :]))
+async def ai_sdk_messages(access: Access, id: str, *, last: Annotated[int, Meta(ge=1)] | None = None) -> list[Json]:
+    """A chat's messages for `useChat` to begin with, or only its `last` exchanges. An unknown chat has none."""
+    thread = await Thread(access, id).load(back_to=last)
+    return list(ui_messages(thread, thread.exchanges()[-(last or 0) :]))
 
 
 # A user message
@@ -141,8 +122,8 @@ async def ai_sdk_messages(access: Access, body: LastExchanges, id: str) -> list[
 
 def _user_message(message: UIMessage) -> UserMessage:
     texts = [as_body(part, _Text).text for part in message.parts if part.get("type") == "text"]
-    files = [as_body(part, _File) for part in message.parts if part.get("type") == "file"]
-    return UserMessage(message.id, "\n\n".join(texts), [Upload(x.url, x.filename) for x in files])
+    files = [as_body(part, Upload) for part in message.parts if part.get("type") == "file"]
+    return UserMessage(message.id, "\n\n".join(texts), files)
 
 
 def _reach_of(body: ChatRequest) -> Reach:
@@ -171,7 +152,7 @@ async def _take_prompt(thread: Thread, body: ChatRequest, message: UserMessage) 
     if body.trigger == "submit-message":
         return known
     # A regeneration is a repeat if one is under way, or if it names an answer that is gone.
-    is_running = known.turn is not None and known.turn == thread.transcript.turn and not thread.is_waiting
+    is_running = known.turn is not None and known.turn == thread.transcript.turn and not thread.transcript.is_on_hold
     is_under_way = is_running and (was_replaced or len(known.turns) > 1)
     if is_under_way or body.messageId not in (None, message.id, known.answer_id):
         return known

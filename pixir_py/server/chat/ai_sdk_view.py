@@ -14,10 +14,9 @@ from msgspec import Struct
 
 from ... import File, Image, InvalidInput, Transcript
 from ...events import ToolResult, TurnEnded
-from ..responses import dumps
-from ..routing import Json
-from .follower import Chunks
-from .thread import Exchange, Origin, Outlines, Thread, attachments_of, is_link
+from ..responses import Json, dumps
+from .follower import Chunks, View
+from .thread import Exchange, Origin, Thread, attachments_of, is_link, new_outline
 
 
 class Copy(Struct, omit_defaults=True):
@@ -46,7 +45,7 @@ class Copy(Struct, omit_defaults=True):
 
 def ui_messages(thread: Thread, exchanges: list[Exchange]) -> Iterator[Json]:
     metadata = Copy.new_metadata(loaded=max((x.turn or 0 for x in exchanges), default=0))
-    outlines = Outlines(thread)
+    outlines: dict[str, Json] = {}
     for exchange in exchanges:
         if prompt := exchange.prompt:
             parts = [*(_file_part(x, thread) for x in attachments_of(prompt)), *_text_parts(prompt.text)]
@@ -65,7 +64,7 @@ def _file_part(attachment: Image | File, thread: Thread) -> Json:
     return part | ({"filename": attachment.name} if isinstance(attachment, File) else {})
 
 
-def _parts(entry: Transcript.Entry, thread: Thread, outlines: Outlines) -> Iterator[Json]:
+def _parts(entry: Transcript.Entry, thread: Thread, outlines: dict[str, Json]) -> Iterator[Json]:
     if isinstance(entry, Transcript.Reply):
         yield {"type": "step-start"}
         for kind, text in ("reasoning", entry.reasoning), ("text", entry.text):
@@ -74,7 +73,7 @@ def _parts(entry: Transcript.Entry, thread: Thread, outlines: Outlines) -> Itera
             yield {"type": f"tool-{name}", **hosted, "state": "output-available", "output": None}
         yield from _sources(entry)
     elif isinstance(entry, Transcript.Call):
-        if outline := list(_outline_parts(entry, outlines)):
+        if outline := _outline_parts(thread, entry, outlines):
             # The client sends a step's approval only if its workflow's open part is in an earlier step of the message.
             yield from (*outline, {"type": "step-start"})
         if _has_part(entry):
@@ -90,8 +89,8 @@ def _has_part(call: Transcript.Call) -> bool:
     return not call.parent or bool(call.review or call.wait)
 
 
-def _outline_parts(call: Transcript.Call, outlines: Outlines) -> Iterator[Json]:
-    return ({"type": "data-steps", "id": id, "data": data} for id, data in outlines.news_of(call))
+def _outline_parts(thread: Thread, call: Transcript.Call, shown: dict[str, Json]) -> list[Json]:
+    return [{"type": "data-steps", "id": id, "data": data} for id, data in new_outline(thread, call, shown)]
 
 
 def _hosted_calls(reply: Transcript.Reply) -> Iterator[tuple[str, Json]]:
@@ -174,14 +173,14 @@ _RETRACTED = "\n\n[That attempt was dropped.]\n\n"
 _FINISH_REASONS = {"length": "length", "refusal": "content-filter"}
 
 
-class UIMessageView:
+class UIMessageView(View):
     """One assistant message. After an approval the client goes on with the `parts` that it has, so none is repeated."""
 
     headers: Mapping[str, str] = MappingProxyType({"x-vercel-ai-ui-message-stream": "v1"})
     terminator = "data: [DONE]\n\n"
 
     def __init__(self, thread: Thread, parts: list[Json]) -> None:
-        self._thread, self._outlines = thread, Outlines(thread)
+        self._thread, self._outlines = thread, dict[str, Json]()
         self._tool_parts: dict[str, Json] = {}
         """By call id: the `state`, `input` and `providerExecuted` of the client's part."""
         self._in_last_step: set[str] = set()
@@ -199,9 +198,6 @@ class UIMessageView:
         self._open_texts: dict[str, str] = {}
         """The id of the open `text` part and of the open `reasoning` part."""
         self._step_is_open, self._finish_reason = False, "stop"
-
-    def open(self) -> Chunks:
-        return ()
 
     def begin(self, exchange: Exchange | None) -> Chunks:
         if exchange is None:
@@ -238,13 +234,12 @@ class UIMessageView:
                 yield from self._end_texts()
                 for name, hosted in _hosted_calls(reply):
                     yield {"type": "tool-input-available", "toolName": name, **hosted}
-                    named = {"toolCallId": hosted["toolCallId"], "providerExecuted": True}
-                    yield {"type": "tool-output-available", **named, "output": None}
+                    yield _output_chunk(hosted["toolCallId"], None)
                 yield from _sources(reply)
             case "appended", Transcript.Call(id=id):
                 yield {"type": "data-progress", "data": {"toolCallId": id, "text": change.text}, "transient": True}
             case "added" | "updated" | "finished", Transcript.Call() as call:
-                yield from _outline_parts(call, self._outlines)
+                yield from _outline_parts(self._thread, call, self._outlines)
                 if _has_part(call) or call.id in self._tool_parts:
                     yield from self._show_call(call, finished=change.kind == "finished")
             case "added", Transcript.Notice(stored=False) as notice:
@@ -286,18 +281,17 @@ class UIMessageView:
         if call.result is None:
             self._unfinished[call.id] = call
             has_begun = call.status == "running" or (call.wait is not None and call.wait.kind == "result")
-            is_with_page = call.id in self._tool_parts and (
-                _runs_in_page(call, self._thread) or self._page_answered(call)
-            )
-            yield from self._show_input(call) if has_begun and not is_with_page else ()
+            is_for_page = _runs_in_page(call, self._thread) or self._page_answered(call)
+            if has_begun and not (is_for_page and call.id in self._tool_parts):
+                yield from self._show_input(call)
         elif finished:
             self._unfinished.pop(call.id, None)
             yield from self._show_input(call)
             yield from self._show_result(call)
 
     def _show_input(self, call: Transcript.Call, *, for_page: bool = False) -> Chunks:
-        shown = {"state": "input-available", "input": call.arguments or {}, "providerExecuted": not for_page}
-        part = self._tool_parts.get(call.id)
+        fields = {"input": call.arguments or {}, "providerExecuted": not for_page}
+        part, shown = self._tool_parts.get(call.id), {"state": "input-available", **fields}
         if part is not None and not for_page and call.id not in self._in_last_step:
             return
         if part is not None and call.result and self._page_answered(call):
@@ -306,14 +300,9 @@ class UIMessageView:
             self._tool_parts[call.id] = (part or {}) | shown
             self._in_last_step.add(call.id)
             named = {"type": "tool-input-available", "toolCallId": call.id, "toolName": call.tool}
-            yield (
-                named
-                | {"input": shown["input"], "providerExecuted": not for_page}
-                | _metadata_of(call, "providerMetadata")
-            )
+            yield named | fields | _metadata_of(call, "providerMetadata")
 
     def _show_result(self, call: Transcript.Call) -> Chunks:
-        """`providerExecuted` also tells a page that its own result was taken, or it would post that again."""
         assert call.result
         part, named = self._tool_parts[call.id], {"toolCallId": call.id, "providerExecuted": True}
         self._tool_parts[call.id] = named | {"state": "output-available"}
@@ -325,9 +314,9 @@ class UIMessageView:
         elif call.result.is_error:
             yield {"type": "tool-output-error", "errorText": call.result.text, **named}
         elif call.result.images and "output" in part:  # The page keeps its own picture, in the form that it chose.
-            yield {"type": "tool-output-available", "output": part["output"], **named}
+            yield _output_chunk(call.id, part["output"])
         else:
-            yield {"type": "tool-output-available", "output": _output_of(call.result, self._thread), **named}
+            yield _output_chunk(call.id, _output_of(call.result, self._thread))
 
     def _page_answered(self, call: Transcript.Call) -> bool:
         return call.wait is None and str(self._tool_parts.get(call.id, {}).get("state")).startswith("output-")
@@ -342,8 +331,7 @@ class UIMessageView:
         others = [x for x in calls if x not in reviews and x not in for_page]
         for call in others:
             if self._page_answered(call):  # Its result is stored when the turn goes on. Until then, confirm the page's.
-                named = {"toolCallId": call.id, "providerExecuted": True}
-                yield {"type": "tool-output-available", "output": self._tool_parts[call.id].get("output"), **named}
+                yield _output_chunk(call.id, self._tool_parts[call.id].get("output"))
             elif call.status != "pending" or call.id not in self._tool_parts:
                 yield from self._show_input(call)
         if others and reviews and not for_page and not any(x.id in self._tool_parts for x in reviews):
@@ -385,6 +373,11 @@ class UIMessageView:
     def fail(self, code: str, message: str) -> Chunks:
         yield from self._end_step()
         yield {"type": "error", "errorText": message}
+
+
+def _output_chunk(call_id: str, output: object) -> Json:
+    """`providerExecuted` also tells a page that its own result was taken, or it would post that again."""
+    return {"type": "tool-output-available", "output": output, "toolCallId": call_id, "providerExecuted": True}
 
 
 def _is_settled(part: Json) -> bool:

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from types import MappingProxyType
 from typing import Protocol
 
 from ... import Event, NothingToResume, PixirError, RuntimeClosed, Session, SessionBusy, SessionNotFound, Transcript
 from ...aio import conversation
 from ...events import TurnEnded
-from ..responses import EventStream, Write, dumps
-from ..routing import Json
+from ..responses import EventStream, Json, Write, dumps
 from .thread import Exchange, Thread
 
 Chunks = Iterable[Json]
@@ -21,10 +21,11 @@ _CUT_SHORT = "The server stopped before the answer was whole. Nothing is lost: r
 class View(Protocol):
     """What one page has been shown of one exchange. Each method gives the chunks that bring it up to date."""
 
-    headers: Mapping[str, str]
-    terminator: str
+    headers: Mapping[str, str] = MappingProxyType({})
+    terminator: str = ""
 
-    def open(self) -> Chunks: ...
+    def open(self) -> Chunks:
+        return ()
 
     def begin(self, exchange: Exchange | None) -> Chunks:
         """The exchange so far. `None` if the thread has none to show."""
@@ -35,6 +36,7 @@ class View(Protocol):
 
     def foreign_calls(self, waiting: set[str]) -> set[str]:
         """The ids of the descendants' calls that `change` is to be told of, given those that wait now."""
+        return set()
 
     def pause(self) -> Chunks: ...
 
@@ -68,7 +70,7 @@ class _CallOrder:
                 self._held.setdefault(change.entry.id, []).append(change)
             else:
                 yield change
-            while self._held and not _is_unchecked(next(iter(self._held.values()))[-1].entry):
+            while self._held and not is_unchecked(next(iter(self._held.values()))[-1].entry):
                 yield from self._held.pop(next(iter(self._held)))
 
     def release(self) -> list[Transcript.Change]:
@@ -76,7 +78,7 @@ class _CallOrder:
         return [change for changes in held.values() for change in changes]
 
 
-def _is_unchecked(call: Transcript.Entry) -> bool:
+def is_unchecked(call: Transcript.Entry) -> bool:
     return isinstance(call, Transcript.Call) and call.status == "pending" and call.decision is None
 
 
@@ -110,16 +112,16 @@ class _Follower:
 
     async def _follow(self) -> Chunks:
         thread = await self._thread.catch_up()
-        if self._turn and not (thread.is_queued(self._turn) or self._exchange_of_turn()):
+        if self._turn and not (thread.is_queued(self._turn) or thread.exchange_of_turn(self._turn)):
             await thread.load(back_to=lambda exchange: self._turn in exchange.turns)
         if (last := await self._stop_or_go_on(None)) is not None:
             return last
+        assert thread.info
         async with conversation.follow(thread.session, thread.transcript) as updates:
             async for event, changes in updates:
+                await thread.access.check_still_sees(thread.info, event)
                 if event.type in ("assistant_message", "tool_result"):
                     self._takeovers = 0
-                elif event.type == "session_updated":
-                    await thread.access.info(thread.session.id)  # New metadata may hide the session from this caller.
                 if self._has_begun:
                     await self._show_changes(self._order.let_pass(changes))
                     await self._show(self._view.state(event.state) if event.type == "state_changed" else ())
@@ -132,9 +134,6 @@ class _Follower:
         await thread.access.info(thread.session.id)  # It raises if the session was deleted.
         raise RuntimeClosed
 
-    def _exchange_of_turn(self) -> Exchange | None:
-        return next((x for x in self._thread.exchanges() if self._turn in x.turns), None)
-
     async def _show_changes(self, changes: Iterable[Transcript.Change]) -> None:
         await self._show(chunk for change in changes for chunk in self._view.change(change))
 
@@ -142,14 +141,14 @@ class _Follower:
         """The last chunks, if the stream ends here."""
         thread, transcript, view = self._thread, self._thread.transcript, self._view
         if not self._has_begun and not thread.is_queued(self._turn):
-            self._has_begun, exchange = True, self._exchange_of_turn() or self._exchange
-            await self._show(view.begin(exchange))
+            self._has_begun = True
+            await self._show(view.begin(thread.exchange_of_turn(self._turn) or self._exchange))
             await self._show_descendants()
         if self._has_begun and (self._turn is None or self._turn != transcript.turn):
             return view.end(transcript.ending(self._turn) if self._turn else None)
-        if thread.is_waiting and not self._has_begun:
+        if transcript.is_on_hold and not self._has_begun:
             raise SessionBusy(f"The message is queued, and the answer before it {thread.awaited}.")
-        if thread.is_waiting:
+        if transcript.is_on_hold:
             await self._show_changes(self._order.release())
             await self._show_descendants(with_waiting=True)
             if not transcript.waits:

@@ -5,19 +5,10 @@ from contextlib import suppress
 from typing import Any, Literal
 from urllib.request import DataHandler, Request
 
-from attrs import frozen
+from attrs import evolve, frozen
+from msgspec import Struct
 
-from ... import (
-    AlreadyDecided,
-    File,
-    Image,
-    InvalidInput,
-    NothingToResume,
-    Receipt,
-    SessionBusy,
-    Transcript,
-    Wait,
-)
+from ... import AlreadyDecided, File, Image, InvalidInput, NothingToResume, Receipt, SessionBusy, Transcript, Wait
 from ...aio import conversation
 from .. import operations
 from ..operations import Decision, NewFile, NewImage, Result
@@ -25,15 +16,15 @@ from ..responses import Refused
 from .thread import Exchange, Origin, Thread, attachments_of, digest
 
 IfBusy = Literal["reject", "queue", "interrupt"]
+Prompt = Transcript.Prompt
 Answer = tuple[Wait, Decision | Result]
 
 
-@frozen
-class Upload:
+class Upload(Struct):
     """An attachment from a page: a `data:` URL, or the address of one that the session has."""
 
     url: str
-    name: str | None = None
+    filename: str | None = None
 
     def read(self) -> bytes:
         if not self.url.startswith("data:"):
@@ -53,15 +44,6 @@ class UserMessage:
     id: str
     text: str
     uploads: Sequence[Upload]
-
-
-@frozen
-class _Content:
-    """What a prompt says, as `send` takes it."""
-
-    text: str
-    images: Sequence[Image]
-    files: Sequence[File]
 
 
 # Answers to waits
@@ -110,20 +92,19 @@ class Prompter:
 
     async def send(self, message: UserMessage, attempt: str) -> int | None:
         thread, if_busy = self.thread, self.if_busy
-        content = await self._content(message)
-        if thread.is_waiting and if_busy == "queue":
+        prompt = await self._as_prompt(message)
+        if thread.transcript.is_on_hold and if_busy == "queue":
             # In the queue it might wait for days. But a message that follows a question is how people answer one.
             in_steps = any(call.parent for call in thread.transcript.open_calls)
             if in_steps or any(wait.tool != "ask_user" for wait in thread.transcript.waits):
                 raise SessionBusy(f"The last answer still {thread.awaited}. Send this after that, or stop it.")
             if_busy = "interrupt"
         await thread.access.get_or_create(thread.session.id, agent=self.agent)
-        receipt = await self._send(message.id, attempt, content, if_busy=if_busy)
-        return operations.accepted(receipt, thread.session.id).turn
+        return operations.accepted(await self._send(prompt, attempt, if_busy=if_busy), thread.session.id).turn
 
     async def is_edited(self, exchange: Exchange, message: UserMessage) -> bool:
         """The page may have the message as it wrote it, or as the hooks left it."""
-        prompt, given = exchange.prompt, await self._content(message)
+        prompt, given = exchange.prompt, await self._as_prompt(message)
         assert prompt
         if [x.id for x in given.images] != [x.id for x in prompt.images] or len(given.files) != len(prompt.files):
             return True
@@ -139,7 +120,7 @@ class Prompter:
         """Put the message, which may have a new id, in place of the exchange and all after it."""
         assert exchange.prompt
         self.thread.access.check_may_replace(exchange.prompt)
-        return await self._replace(exchange.prompt, message.id, attempt, await self._content(message))
+        return await self._replace(exchange.prompt, await self._as_prompt(message), attempt)
 
     async def regenerate(self, exchange: Exchange, attempt: str) -> int | None:
         """After an error the model is only asked again, so the calls that had finished do not run twice."""
@@ -151,34 +132,34 @@ class Prompter:
             with suppress(NothingToResume):  # That, or `busy`, means that a repeat of this request was first.
                 await conversation.retry(session, **thread.access.as_sender)
             return (await thread.catch_up()).exchanges()[-1].turn
-        content = _Content(prompt.text, prompt.images, prompt.files)
-        return await self._replace(prompt, Origin.of(prompt).message_id, attempt, content)
+        return await self._replace(prompt, evolve(prompt, id=Origin.of(prompt).message_id), attempt)
 
-    async def _replace(self, prompt: Transcript.Prompt, message_id: str, attempt: str, content: _Content) -> int | None:
+    async def _replace(self, old: Prompt, new: Prompt, attempt: str) -> int | None:
         session, in_the_way = self.thread.session, self.thread.transcript.turn
-        receipt = await self._send(message_id, attempt, content, replace_from=await self._index_in_history(prompt))
+        receipt = await self._send(new, attempt, replace_from=await self._index_in_history(old))
         if receipt.status == "busy" and in_the_way:  # Only now, when the hooks have let the prompt pass.
             await conversation.interrupt(session, turn=in_the_way)
-            receipt = await self._send(message_id, attempt, content, replace_from=await self._index_in_history(prompt))
+            receipt = await self._send(new, attempt, replace_from=await self._index_in_history(old))
         return operations.accepted(receipt, session.id).turn
 
-    async def _send(self, message_id: str, attempt: str, content: _Content, **options: Any) -> Receipt:
+    async def _send(self, prompt: Prompt, attempt: str, **options: Any) -> Receipt:
+        """The prompt's `id` is that of the page's message."""
         access = self.thread.access
         return await conversation.send(
             await access.session_to_change(self.thread.session.id),
-            content.text,
-            images=content.images,
-            files=content.files,
-            request_id=Origin(digest(self.after), digest(attempt), message_id).request_id,
+            prompt.text,
+            images=prompt.images,
+            files=prompt.files,
+            request_id=Origin(digest(self.after), digest(attempt), prompt.id).request_id,
             client_tools=self.client_tools,
             **access.as_sender,
             **options,
         )
 
-    async def _index_in_history(self, prompt: Transcript.Prompt) -> int:
+    async def _index_in_history(self, prompt: Prompt) -> int:
         """The history and the transcript are compared from the end, since a summary replaces the history's start."""
         history = await conversation.history(self.thread.session)
-        later = [x for x in (await self.thread.catch_up()).transcript.entries if isinstance(x, Transcript.Prompt)]
+        later = [x for x in (await self.thread.catch_up()).transcript.entries if isinstance(x, Prompt)]
         if prompt not in later:  # The same request has replaced it meanwhile, so `send` will call this one a duplicate.
             return len(history)
         for index in reversed(range(len(history))):
@@ -186,7 +167,7 @@ class Prompter:
                 return index
         raise InvalidInput("That message is now part of a summary, so it cannot be changed. Send a new one.")
 
-    async def _content(self, message: UserMessage) -> _Content:
+    async def _as_prompt(self, message: UserMessage) -> Prompt:
         if not (message.text.strip() or message.uploads):
             raise InvalidInput("The message is empty. Give it some text or a file.")
         stored = self._stored_attachments()
@@ -194,14 +175,12 @@ class Prompter:
             await self.thread.load(back_to=None)
             stored = self._stored_attachments()
         kept = [stored[x.url] for x in message.uploads if x.url in stored]
-        new = [NewFile(x.read(), x.name) for x in message.uploads if x.url not in stored]
+        new = [NewFile(x.read(), x.filename) for x in message.uploads if x.url not in stored]
         images, files = await operations.checked((), new)
-        return _Content(
-            message.text,
-            [x for x in kept if isinstance(x, Image)] + images,
-            [x for x in kept if isinstance(x, File)] + files,
-        )
+        images = [x for x in kept if isinstance(x, Image)] + images
+        files = [x for x in kept if isinstance(x, File)] + files
+        return Prompt(id=message.id, turn=None, text=message.text, images=tuple(images), files=tuple(files))
 
     def _stored_attachments(self) -> dict[str, Image | File]:
-        prompts = [x for x in self.thread.transcript.entries if isinstance(x, Transcript.Prompt)]
+        prompts = [x for x in self.thread.transcript.entries if isinstance(x, Prompt)]
         return {self.thread.url_of(one): one for prompt in prompts for one in attachments_of(prompt)}

@@ -11,12 +11,11 @@ from urllib.parse import quote
 
 from attrs import define, frozen
 
-from ... import Citation, Event, File, Image, Session, SessionInfo, SessionNotFound, Transcript, Wait
+from ... import Citation, File, Image, Session, SessionInfo, SessionNotFound, Transcript, Wait
 from ...aio import conversation
 from ..access import Access
-from ..responses import dumps
-from ..routing import Json
-from ..streams import find_newest
+from ..responses import Json, dumps
+from ..streams import NewestFirst
 
 _EVENTS_PER_READ = 64
 _REQUEST_ID = re.compile(r"chat:(\w{8}):(\w{8}):(.*)", re.DOTALL)
@@ -99,19 +98,18 @@ class Thread:
         self.transcript = Transcript(id)
         self.is_whole = True
         """Whether the transcript reaches back to the start of the log."""
+        self.info: SessionInfo | None = None
         self._root: SessionInfo | None = None
-        self._info: SessionInfo | None = None
         self._back_to: Reach = None
 
     async def load(self, *, back_to: Reach) -> "Thread":
         self._back_to = back_to
         try:
-            self._info = info = await self.access.info(self.session.id)
+            self.info, self._root = await self.access.info_and_root(self.session.id)
         except SessionNotFound:
             return self
-        self._root = await self.access.root(info.id) if info.spawned_by else info
         turns = back_to if isinstance(back_to, int) else 1
-        while back_to and turns < info.turns:
+        while back_to and turns < self.info.turns:
             self.transcript, self.is_whole = await conversation.transcript(self.session, turns=turns), False
             if self._reaches_far_enough():
                 return self
@@ -123,7 +121,7 @@ class Thread:
         """Add what has been stored since. A log that was made anew or vacuumed meanwhile is loaded again."""
         with suppress(SessionNotFound):
             info = await self.access.info(self.session.id)
-            if self._info and (self._info.created, self._info.first) == (info.created, info.first):
+            if self.info and (self.info.created, self.info.first) == (info.created, info.first):
                 for after in range(self.transcript.seq, info.seq, _EVENTS_PER_READ):
                     for event in await conversation.read_log(self.session, after=after, limit=_EVENTS_PER_READ):
                         self.transcript.apply(event)
@@ -136,10 +134,9 @@ class Thread:
             return len(self.exchanges()) >= self._back_to
         return self._back_to is not None and any(map(self._back_to, self.exchanges()))
 
-    async def read_log_backwards(self, is_last: Callable[[Event], bool]) -> Event | None:
-        """Give `is_last` each stored event, the newest first, and return the one for which it holds."""
-        first = self._info.first if self._info else 1
-        return await find_newest(self.session, first, self.transcript.seq, lambda x: x if is_last(x) else None)
+    def newest_first(self) -> NewestFirst:
+        """The stored events, from the transcript's end back."""
+        return NewestFirst(self.session, self.info.first if self.info else 1, self.transcript.seq)
 
     def exchanges(self) -> list[Exchange]:
         """A steering prompt is part of its turn's answer, since a stream can carry only one answer."""
@@ -157,6 +154,9 @@ class Thread:
             found[-1].turns.add(self.transcript.turn)
         return found
 
+    def exchange_of_turn(self, turn: int | None) -> Exchange | None:
+        return next((x for x in self.exchanges() if turn in x.turns), None)
+
     def exchange_of(self, message_id: str) -> Exchange | None:
         """The exchange that began with this user message."""
         return next((x for x in reversed(self.exchanges()) if x.message_id == message_id), None)
@@ -170,10 +170,6 @@ class Thread:
         """The changes that show its answer so far."""
         ids = {entry.id for entry in exchange.answer}
         return [change for change in self.transcript.changes() if change.entry.id in ids]
-
-    @property
-    def is_waiting(self) -> bool:
-        return self.transcript.is_on_hold
 
     @property
     def awaited(self) -> str:
@@ -206,27 +202,20 @@ def attachments_of(prompt: Transcript.Prompt) -> list[Image | File]:
     return [*prompt.images, *prompt.files]
 
 
-class Outlines:
-    """What a page is shown of workflows' steps. Its client copies all messages at each chunk, so that must be small."""
+def new_outline(thread: Thread, step: Transcript.Call, shown: dict[str, Json]) -> Iterator[tuple[str, Json]]:
+    """An id and the outline of a step's workflow, which are added to `shown`, unless that has them as they are now.
 
-    def __init__(self, thread: Thread) -> None:
-        self._thread = thread
-        self._shown: dict[str, Json] = {}
-
-    def news_of(self, call: Transcript.Call) -> Iterator[tuple[str, Json]]:
-        """An id and the outline of a step's workflow, unless the page has it as it is now."""
-        if call.parent and (outline := self._thread.transcript.outline(call)):
-            steps = [
-                {"tool": x.tool, "status": x.status} | ({"wakesAt": x.wakes_at} if x.wakes_at else {})
-                for x in outline.latest
-            ]
-            id, data = (
-                f"{outline.call.id}_steps",
-                {"toolCallId": outline.call.id, "count": outline.count, "latest": steps},
-            )
-            if self._shown.get(id) != data:
-                self._shown[id] = data
-                yield id, data
+    A page's client copies all messages at each chunk, so it cannot be given every step.
+    """
+    if step.parent and (outline := thread.transcript.outline(step)):
+        latest = [
+            {"tool": x.tool, "status": x.status} | ({"wakesAt": x.wakes_at} if x.wakes_at else {})
+            for x in outline.latest
+        ]
+        data = {"toolCallId": outline.call.id, "count": outline.count, "latest": latest}
+        if shown.get(id := f"{outline.call.id}_steps") != data:
+            shown[id] = data
+            yield id, data
 
 
 def is_link(source: Citation) -> bool:

@@ -3,6 +3,6 @@
 Those routes are private, and may change with the files. The console acts through the public routes alone.
 """
 
-from .routes import asset, serve
+from .routes import asset
 
-__all__ = ["asset", "serve"]
+__all__ = ["asset"]

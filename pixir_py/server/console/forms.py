@@ -10,10 +10,10 @@ from typing import Any
 
 from attrs import asdict
 
-from ... import File, Image, Outgoing, Runtime, Session, SessionInfo, Transcript, Wait, events
+from ... import File, Image, Runtime, Session, SessionInfo, Transcript, Wait, events
 from ...aio import conversation
 from ...providers import Request
-from ..routing import Json
+from ..responses import Json, json_without
 from .lookups import UNREADABLE
 
 Entry = Transcript.Entry
@@ -50,10 +50,6 @@ async def row(runtime: Runtime, info: SessionInfo) -> Json:
     }
 
 
-def outgoing(message: Outgoing) -> Json:
-    return asdict(message, filter=lambda field, _: field.name not in ("metadata", "wait"))
-
-
 def request(sent: Request) -> Json:
     whole = sent.to_json()
     settings = {key: whole[key] for key in ("options", "output_schema", "max_output_tokens", "hosted_tools")}
@@ -78,7 +74,7 @@ def wait(one: Wait, allowed: bool) -> Json:
     asked, allowed_values = one.arguments if is_question(one) else {}, _allowed_values(one.schema or {})
     choices = allowed_values or [str(choice) for choice in asked.get("choices") or ()]
     return {
-        **asdict(one, filter=lambda field, _: field.name not in ("arguments", "schema")),
+        **json_without(one, "arguments", "schema"),
         "allowed": allowed,
         "arguments": fields(one.arguments),
         "schema": None if one.schema is None else _as_text(one.schema),
@@ -98,31 +94,17 @@ def _allowed_values(schema: Json) -> list[Any]:
 
 
 def entry(one: Entry, may_end: MayEnd, entries: Mapping[str, Entry]) -> Json:
-    base = {"id": one.id, "turn": one.turn}
     match one:
         case Transcript.Prompt():
-            return {**base, "kind": "prompt", **prompt(one)}
+            form = {"kind": "prompt", **prompt(one)}
         case Transcript.Reply():
-            hosted = {"hosted_calls": list(map(asdict, one.hosted_calls)), "sources": list(map(asdict, one.sources))}
-            return {
-                **base,
-                "kind": "reply",
-                "text": one.text,
-                "reasoning": one.reasoning,
-                "finish": one.finish,
-                "by_model": one.by_model,
-                **hosted,
-            }
+            form = {"kind": "reply", **json_without(one, "tool_calls")}
         case Transcript.Notice():
             changed = _CHANGED.fullmatch(one.text) if one.topic == "trouble" else None
-            return {
-                **base,
-                "kind": "notice",
-                "topic": one.topic,
-                "text": one.text,
-                **(changed.groupdict() if changed else {}),
-            }
-    return {**base, "kind": "call", **_call(one, may_end), "malformed": _malformed(one, entries)}
+            form = {"kind": "notice", "topic": one.topic, **(changed.groupdict() if changed else {"text": one.text})}
+        case Transcript.Call():
+            form = {"kind": "call", **_call(one, may_end), "malformed": _malformed(one, entries)}
+    return {"id": one.id, "turn": one.turn, **form}
 
 
 def prompt(one: Transcript.Prompt) -> Json:

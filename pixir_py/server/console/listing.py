@@ -5,7 +5,7 @@ from collections import Counter, deque
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import anyio
 from msgspec import Meta
@@ -13,8 +13,8 @@ from msgspec import Meta
 from ... import InputTooLarge, InvalidInput, Outgoing, Runtime, SessionInfo, SessionNotFound, Wait
 from ...aio import conversation
 from ..access import Access
-from ..responses import WriteJson, until_one_ends
-from ..routing import Body, Json
+from ..responses import Json, WriteJson, json_without, until_one_ends
+from ..routing import Body
 from . import forms, lookups
 
 PAGE = 50
@@ -39,69 +39,57 @@ class Listing:
     """One page of sessions. The results of a search, or of a filter by rating, each have an excerpt."""
 
     def __init__(self, access: Access, filters: Filters) -> None:
-        self._access, self._filters = access, filters
-        self._excerpts: dict[str, Json | None] = {}
-        self._seqs: dict[str, int] = {}
-        self._next: Json | None = None
+        self._access, self._filters, self._words = access, filters, filters.search.strip()
+        self._excerpts: dict[str, tuple[int, Json | None]] = {}
+        """By a log's id: its seq when it was looked through, and what was found."""
 
     async def look(self) -> Json:
-        runtime, words = self._access.runtime, self._filters.search.strip()
-        infos = await self._search(words) if words else self._cut(await self._visible(PAGE + 1))
-        for info in infos:
-            if words and info.log not in self._excerpts:
-                self._excerpts[info.log] = await lookups.excerpt(runtime, info, words)
-            elif not words and (rating := self._filters.rating) and self._seqs.get(info.log) != info.seq:
-                found = await lookups.rated(runtime, info, rating, shows_notes=self._access.caller.everything)
-                self._excerpts[info.log], self._seqs[info.log] = found, info.seq
-        rows = [{**await forms.row(runtime, info), "excerpt": self._excerpts.get(info.log)} for info in infos]
-        return {"type": "sessions", "rows": rows, "next": self._next}
+        found = [x for x in await _matching(self._access, self._filters, PAGE + 1) if x.id != self._words]
+        rows = [
+            {**await forms.row(self._access.runtime, info), "excerpt": await self._excerpt(info)}
+            for info in [*await self.named(), *found[:PAGE]]
+        ]
+        place = {"before": found[PAGE - 1].updated, "tie": found[PAGE - 1].log} if len(found) > PAGE else None
+        return {"type": "sessions", "rows": rows, "next": place}
 
-    async def quick_look(self) -> Json | None:
-        """The session whose id is searched for, which need not wait for the search by words."""
-        words = self._filters.search.strip()
-        if words and not self._filters.tie and (info := await self._by_id(words)):
-            return {"type": "sessions", "rows": [await forms.row(self._access.runtime, info)], "next": None}
-        return None
-
-    async def _search(self, words: str) -> list[SessionInfo]:
-        """The session that has this whole id comes first."""
-        exact = await self._by_id(words)
-        page = self._cut([info for info in await _matches(self._visible, PAGE + 1, words) if info.id != words])
-        return [exact, *page] if exact and not self._filters.tie else page
-
-    def _cut(self, infos: list[SessionInfo]) -> list[SessionInfo]:
-        self._next = {"before": infos[PAGE - 1].updated, "tie": infos[PAGE - 1].log} if len(infos) > PAGE else None
-        return infos[:PAGE]
-
-    async def _by_id(self, id: str) -> SessionInfo | None:
+    async def named(self) -> list[SessionInfo]:
+        """The session whose whole id is searched for, if any. It heads the first page."""
         with suppress(SessionNotFound, InvalidInput, InputTooLarge):
-            return await self._access.info(id)
-        return None
+            return [await self._access.info(self._words)] if self._words and not self._filters.tie else []
+        return []
 
-    async def _visible(self, limit: int, **more: Any) -> list[SessionInfo]:
-        filters, place = self._filters, None
-        if (moment := filters.before) is not None:
-            place = SessionInfo(id="", agent="", status="new", created=moment, updated=moment, seq=1, log=filters.tie)
-        return await self._access.list_sessions(
-            limit, place, order="updated", status=filters.status, agent=filters.agent, rating=filters.rating, **more
-        )
+    async def _excerpt(self, info: SessionInfo) -> Json | None:
+        runtime, (seq, found) = self._access.runtime, self._excerpts.get(info.log, (None, None))
+        if self._words and seq is None:
+            found = await lookups.excerpt(runtime, info, self._words)
+        elif not self._words and (rating := self._filters.rating) and seq != info.seq:
+            found = await lookups.rated(runtime, info, rating, shows_notes=self._access.caller.everything)
+        else:
+            return found
+        self._excerpts[info.log] = info.seq, found
+        return found
 
 
-async def _matches(visible: Callable[..., Awaitable[list[SessionInfo]]], limit: int, words: str) -> list[SessionInfo]:
-    """By the words of the conversation, or by a part of a recent session's id. The most recently active is first."""
-    found = await visible(limit, search=words)
-    found += [info for info in await visible(_IDS_SEARCHED) if words.lower() in info.id.lower()]
+async def _matching(access: Access, filters: Filters, limit: int) -> list[SessionInfo]:
+    """The most recently active first. A search matches a conversation's words, or a part of a recent session's id."""
+    place, words = None, filters.search.strip()
+    if (moment := filters.before) is not None:
+        place = SessionInfo(id="", agent="", status="new", created=moment, updated=moment, seq=1, log=filters.tie)
+    wanted = {"order": "updated", "status": filters.status, "agent": filters.agent, "rating": filters.rating}
+    found = await access.list_sessions(limit, place, search=words, **wanted)
+    if not words:
+        return found
+    found += [x for x in await access.list_sessions(_IDS_SEARCHED, place, **wanted) if words.lower() in x.id.lower()]
     return sorted({info.id: info for info in found}.values(), key=lambda info: (info.updated, info.log), reverse=True)
 
 
-async def counts(access: Access, search: str = "", rating: str | None = None) -> Json:
+async def counts(access: Access, search: str = "", rating: Literal["up", "down"] | None = None) -> Json:
     """Of the sessions that match the search and the rating. `at_least` says that there are more than were counted."""
-    at_least, visible = False, partial(access.list_sessions, order="updated", rating=rating)
     if access.sees_all and not (search or rating):
-        counted = await conversation.count_sessions(access.runtime)
+        counted, at_least = await conversation.count_sessions(access.runtime), False
     else:
         most = _MATCHES_COUNTED if search or rating else _COUNTED
-        infos = await (_matches(visible, most + 1, search) if search else visible(most + 1))
+        infos = await _matching(access, Filters(search=search, rating=rating), most + 1)
         counted, at_least = Counter((x.agent, x.status) for x in infos[:most]), len(infos) > most
     rows = [{"agent": agent, "status": status, "count": count} for (agent, status), count in sorted(counted.items())]
     return {"type": "counts", "rows": rows, "at_least": at_least}
@@ -121,8 +109,8 @@ async def stream(access: Access, filters: Filters, write: WriteJson) -> None:
     pages = {"undelivered": access.caller.may_operate, "spending": access.may_see_spending}
     await write({"type": "caller", "name": access.caller.name, "agents": access.agents(), "pages": pages})
     sessions = Listing(access, filters)
-    if message := await sessions.quick_look():
-        await write(message)
+    for info in await sessions.named():  # It need not wait for the search by words.
+        await write({"type": "sessions", "rows": [await forms.row(access.runtime, info)], "next": None})
     count = partial(counts, access, filters.search.strip(), filters.rating)
     looks = sessions.look, partial(_inbox, access), count, partial(_undelivered, access)
     await until_one_ends(*(partial(_keep_current, access.runtime, look, write) for look in looks))
@@ -153,9 +141,9 @@ async def _undelivered(access: Access) -> Json:
     stuck = [owed for owed in by_session.values() if owed[0].attempts or owed[0].created < late]
     sessions = []
     for owed in stuck[:PAGE]:
-        with suppress(SessionNotFound):
-            row = await forms.row(access.runtime, await access.info(owed[0].session_id))
-            sessions.append({"session": row, "messages": list(map(forms.outgoing, owed[:_OWED_SHOWN]))})
+        if info := await access.find(owed[0].session_id):
+            messages = [json_without(message, "metadata", "wait") for message in owed[:_OWED_SHOWN]]
+            sessions.append({"session": await forms.row(access.runtime, info), "messages": messages})
     return {"type": "undelivered", "sessions": sessions, "count": sum(map(len, stuck))}
 
 

@@ -14,12 +14,12 @@ import anyio
 from attrs import asdict
 from msgspec.structs import replace
 
-from ... import Event, InvalidInput, Session, SessionInfo, SessionNotFound, Transcript, events
+from ... import Event, InvalidInput, Runtime, Session, SessionInfo, SessionNotFound, Transcript, events
 from ..._util.paging import pages_back
 from ...aio import conversation
 from ..access import Access
-from ..responses import WriteJson, until_one_ends
-from ..routing import Json
+from ..responses import Json, WriteJson, until_one_ends
+from ..routing import route
 from . import forms, lookups
 from .timeline import Timeline
 
@@ -171,9 +171,8 @@ async def read_back(session: Session, info: SessionInfo, upto: int, reach: int |
             found.appendleft(replace(event, state={}) if event.type == "state_changed" else event)  # It may be large.
             starts += [event.seq or 0] if event.type == "turn_started" else []
         has_enough = len(starts) > TURNS or len(found) >= _ENOUGH_EVENTS
-        if has_enough and (
-            first := next((x for x in starts[min(TURNS, len(starts)) - 1 :] if x <= (reach or upto)), 0)
-        ):
+        first = next((x for x in starts[min(TURNS, len(starts)) - 1 :] if x <= (reach or upto)), None)
+        if has_enough and first:
             is_first_turn = first == starts[-1] and after < info.first
             return list(found)[0 if is_first_turn else first - after - 1 :]
     if not found:
@@ -181,7 +180,8 @@ async def read_back(session: Session, info: SessionInfo, upto: int, reach: int |
     return list(found)
 
 
-async def earlier(access: Access, id: str, cursor: str, reach: int | None = None) -> Json:
+@route("GET", "/console/earlier")
+async def earlier(access: Access, *, id: str, cursor: str, reach: int | None = None) -> Json:
     """The page before the one whose `earlier` is this cursor. It is as long as it must be to show the seq `reach`."""
     info, session = await access.info(id), Session(access.runtime, id)
     after, upto, left = map(int, found.groups()) if (found := _CURSOR.fullmatch(cursor)) else (0, 0, 0)
@@ -204,20 +204,19 @@ _AT_REST = "new", "finished", "error"
 
 
 async def stream(access: Access, id: str, write: WriteJson) -> None:
-    info, root, session = await access.info(id), await access.root(id), Session(access.runtime, id)
+    (info, root), session = await access.info_and_root(id), Session(access.runtime, id)
     may_end = partial(access.may_end, root=root)
     stretch = await Stretch.of(info, await read_back(session, info, info.seq), may_end, access.caller.everything)
     # The page goes first, since a subscription loads the whole session.
     await write({"type": "page", "session": await _summary(access, info), **await stretch.page()})
-    stale, changed, tree = anyio.Event(), anyio.Event(), _Tree(access, id)
+    stale, changed, tree = anyio.Event(), anyio.Event(), _Tree(access.runtime, id)
 
     async def send_changes() -> None:
         # `follow` would ask the runtime's thread for each event, and a workflow has tens of thousands.
         async with conversation.subscribe(session, after=stretch.transcript.rejoin()) as events:
             async for event in events:
                 changes = stretch.transcript.apply(event)
-                if event.type == "session_updated":
-                    await access.info(id)  # New metadata may hide the session from this caller.
+                await access.check_still_sees(info, event)
                 if message := await stretch.message_for(event, changes):
                     await write(message)
                 if changes:
@@ -240,11 +239,12 @@ async def stream(access: Access, id: str, write: WriteJson) -> None:
         shown: Json = {}
         while True:
             stale, began = anyio.Event(), anyio.current_time()
+            info, root = await access.info_and_root(id)
             details = {
-                "session": await _summary(access, await access.info(id)),
+                "session": await _summary(access, info),
                 "pending": await _pending(session, stretch.transcript),
                 "state": forms.fields(await conversation.state(session)),
-                "tree": await tree.of(await access.root(id)),
+                "tree": await tree.of(root),
                 "background": await tree.background(may_end),
             }
             if news := {key: value for key, value in details.items() if shown.get(key) != value}:
@@ -269,6 +269,9 @@ async def _pending(session: Session, shown: Transcript) -> list[Json]:
 
 
 async def _summary(access: Access, info: SessionInfo) -> Json:
+    async def link(id: str | None) -> Json | None:
+        return await forms.row(access.runtime, other) if id and (other := await access.find(id)) else None
+
     return {
         **await forms.row(access.runtime, info),
         "created": info.created,
@@ -278,24 +281,18 @@ async def _summary(access: Access, info: SessionInfo) -> Json:
         "is_vacuumed": info.first > 1,
         "metadata": forms.fields(info.metadata),
         "timers": [asdict(timer) for timer in sorted(info.timers, key=lambda timer: timer.due)],
-        "forked_from": await _link(access, info.parent),
-        "spawned_by": await _link(access, info.spawned_by),
+        "forked_from": await link(info.parent),
+        "spawned_by": await link(info.spawned_by),
         "may_see_requests": access.caller.may_see_requests,
         "may_schedule": info.spawned_by is None and access.may_schedule(info),
     }
 
 
-async def _link(access: Access, id: str | None) -> Json | None:
-    with suppress(SessionNotFound):
-        return None if id is None else await forms.row(access.runtime, await access.info(id))
-    return None
-
-
 class _Tree:
     """Reads a root and its newest descendants. Children at rest are read again only if their parent changes."""
 
-    def __init__(self, access: Access, followed_id: str) -> None:
-        self._runtime, self._followed_id = access.runtime, followed_id
+    def __init__(self, runtime: Runtime, followed_id: str) -> None:
+        self._runtime, self._followed_id = runtime, followed_id
         self._children: dict[str, tuple[int, list[SessionInfo]]] = {}
         self._endings: dict[tuple[str, int], str | None] = {}
         self._is_background: dict[str, bool] = {}
@@ -328,10 +325,10 @@ class _Tree:
         self.is_at_work |= info.status not in _AT_REST and info.id != self._followed_id
         seq, children = self._children.get(info.id, (0, []))
         if seq != info.seq or any(child.status not in _AT_REST for child in children):
-            self._children[info.id] = info.seq, []
+            children = []
             with suppress(SessionNotFound):
-                self._children[info.id] = info.seq, await conversation.children(Session(self._runtime, info.id))
-        children = self._children[info.id][1]
+                children = await conversation.children(Session(self._runtime, info.id))
+            self._children[info.id] = info.seq, children
         shown = children[max(0, len(children) - self._room) :]
         self._room -= len(shown)
         nodes = [await self._node(child) for child in shown]

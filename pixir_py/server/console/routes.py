@@ -17,21 +17,17 @@ from ...aio import transfer
 from ..access import Access
 from ..responses import (
     HEADERS,
-    EventStream,
-    JsonSocket,
+    Json,
+    JsonStream,
     Refused,
     WriteJson,
-    as_body,
     as_download,
-    dumps,
     error_body,
-    reply,
     status_of,
     until_one_ends,
 )
-from ..routing import Body, Json
+from ..routing import route
 from . import forms, listing, lookups, pages
-from .listing import Filters
 
 _MEDIA_TYPES = {
     "css": "text/css",
@@ -72,25 +68,26 @@ def asset(segments: list[str], connection: HTTPConnection) -> Response | None:
     return Response(data, 200, headers, _MEDIA_TYPES[file.name.rpartition(".")[2]])
 
 
-# Streams
-
-Source = Callable[[WriteJson], Awaitable[None]]
+# Streams. A browser has six connections for all the tabs of a site, and WebSockets do not count against those.
+# So the page asks for server-sent events only where no WebSocket gets through.
 
 _BEAT_SECONDS = 10.0
 """A page that hears nothing for several of these connects again."""
 
 
-def _push(source: Source, connection: HTTPConnection) -> Response:
-    """Send what `source` writes: over a WebSocket, or as server-sent events where no WebSocket gets through.
-
-    A browser has six connections for all the tabs of a site. WebSockets do not count against those.
-    """
-    if connection.scope["type"] == "websocket":
-        return JsonSocket(partial(_with_heartbeat, source))
-    return EventStream(lambda write: _with_heartbeat(source, lambda message: write(f"data: {dumps(message)}\n\n")))
+@route("WEBSOCKET", "/console/overview")
+@route("GET", "/console/overview")
+async def overview(access: Access, body: listing.Filters) -> Response:
+    return JsonStream(partial(_with_heartbeat, partial(listing.stream, access, body)))
 
 
-async def _with_heartbeat(source: Source, write: WriteJson) -> None:
+@route("WEBSOCKET", "/console/session")
+@route("GET", "/console/session")
+async def session(access: Access, *, id: str) -> Response:
+    return JsonStream(partial(_with_heartbeat, partial(pages.stream, access, id)))
+
+
+async def _with_heartbeat(source: Callable[[WriteJson], Awaitable[None]], write: WriteJson) -> None:
     """Run `source`, and write its error as the last message."""
 
     async def beat() -> None:
@@ -104,79 +101,31 @@ async def _with_heartbeat(source: Source, write: WriteJson) -> None:
         await write({"type": "error", "status": status_of(error), **error_body(error)})
 
 
-# Routes. Each takes its fields from the query
+# What a page fetches of one session. `pages.earlier` is such a route too
 
 _EXTENSIONS = {"jsonl": "jsonl", "openai": "json", "markdown": "md"}
 
 
-class _Session(Body):
-    """The session to show."""
-
-    id: str
-
-
-class _Earlier(_Session):
-    """A page's `earlier`, for the page before it."""
-
-    cursor: str
-    reach: int | None = None
-
-
-class _Wait(_Session):
+@route("GET", "/console/wait")
+async def wait(access: Access, *, id: str, wait_id: str, call_id: str) -> Json:
     """A wait of that session, open or ended."""
-
-    wait_id: str
-    call_id: str
-
-
-class _Request(_Session):
-    """A request to the model, by the seq of its outcome."""
-
-    turn: int
-    seq: int
-
-
-class _Export(_Session):
-    """The form in which to export it."""
-
-    format: Literal["jsonl", "openai", "markdown"] = "jsonl"
-
-
-async def serve(access: Access, segments: list[str], connection: HTTPConnection) -> Response:
-    """Answer the path below `/console`."""
-    query = partial(as_body, dict(connection.query_params), strict=False)
-    match connection.scope.get("method", "WEBSOCKET"), segments:
-        case "GET" | "WEBSOCKET", ["overview"]:
-            return _push(partial(listing.stream, access, query(Filters)), connection)
-        case "GET" | "WEBSOCKET", ["session"]:
-            return _push(partial(pages.stream, access, query(_Session).id), connection)
-        case "GET", ["earlier"]:
-            wanted = query(_Earlier)
-            return reply(200, await pages.earlier(access, wanted.id, wanted.cursor, wanted.reach))
-        case "GET", ["wait"]:
-            return reply(200, await _about_wait(access, query(_Wait)))
-        case "GET", ["request"]:
-            return reply(200, await _request(access, query(_Request)))
-        case "GET", ["export"]:
-            return await _export(access, query(_Export))
-    raise Refused("not_found", "The console has no such route. Reload its page.")
-
-
-async def _about_wait(access: Access, wanted: _Wait) -> Json:
-    info = await access.info(wanted.id)
-    outcome = await lookups.outcome_of_wait(access.runtime, info, wanted.wait_id, wanted.call_id)
+    info = await access.info(id)
+    outcome = await lookups.outcome_of_wait(access.runtime, info, wait_id, call_id)
     return {"session": await forms.row(access.runtime, info), "outcome": outcome}
 
 
-async def _request(access: Access, wanted: _Request) -> Json:
-    if not (found := await access.requests(wanted.id, wanted.turn, wanted.seq)):
+@route("GET", "/console/request")
+async def request(access: Access, *, id: str, turn: int, seq: int) -> Json:
+    """A request to the model, by the seq of its outcome."""
+    if not (found := await access.requests(id, turn, seq)):
         raise Refused("not_found", "That request was not recorded.")
     return forms.request(found[0])
 
 
-async def _export(access: Access, wanted: _Export) -> Response:
-    session = await access.session(wanted.id)
-    if wanted.format == "jsonl" and not access.caller.everything:
+@route("GET", "/console/export")
+async def export(access: Access, *, id: str, format: Literal["jsonl", "openai", "markdown"] = "jsonl") -> Response:
+    session = await access.session(id)
+    if format == "jsonl" and not access.caller.everything:
         raise Refused("forbidden", "The whole log has the application's own settings. Export the messages instead.")
-    text = await transfer.export_session(session, wanted.format, instructions=access.caller.everything)
-    return Response(text, 200, as_download(f"{wanted.id}.{_EXTENSIONS[wanted.format]}"), "text/plain")
+    text = await transfer.export_session(session, format, instructions=access.caller.everything)
+    return Response(text, 200, as_download(f"{id}.{_EXTENSIONS[format]}"), "text/plain")

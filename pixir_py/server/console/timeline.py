@@ -5,7 +5,7 @@ from typing import Literal
 from attrs import asdict, define, field
 
 from ... import Event, Usage
-from ..routing import Json
+from ..responses import Json, json_without
 
 Kind = Literal["model", "summary", "review", "tool", "wait"]
 
@@ -44,7 +44,7 @@ class Turn:
     def to_json(self, seqs: set[int] | None = None) -> Json:
         """With only these spans, if `seqs` is given."""
         spans = {seq: asdict(self.spans[seq]) for seq in (self.spans if seqs is None else seqs)}
-        return {**asdict(self, filter=lambda field, _: field.name != "spans"), "spans": spans}
+        return {**json_without(self, "spans"), "spans": spans}
 
 
 @define
@@ -120,9 +120,8 @@ class Timeline:
                 self._call_ids[event.review_id] = event.call_id
                 self._begin(turn, event.call_id, event, "review", f"Review of {event.tool}")
             case "review_decided":
-                if span := self._end(
-                    turn, self._call_ids.get(event.review_id, ""), event, None if event.approved else "denied"
-                ):
+                call_id = self._call_ids.get(event.review_id, "")
+                if span := self._end(turn, call_id, event, None if event.approved else "denied"):
                     span.by = event.by
             case "tool_started":
                 self._end(turn, event.call_id, event, "lost its worker")
