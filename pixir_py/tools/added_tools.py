@@ -58,7 +58,8 @@ class LazyTools:
     def _found(self, state: State) -> list[Tool[..., Any]]:
         """The tools that the model has found. Past the APIs' limit, the earliest must be found again."""
         found = state.created.found_tools
-        return [self._tools[name] for name in found if name in self._tools][(READ_RESULT in found) - self._room :]
+        room = self._room - 1 if READ_RESULT in found else self._room
+        return [self._tools[name] for name in found if name in self._tools][-room:]
 
     def _find(self, ctx: ToolContext, query: str) -> str:
         """
@@ -68,7 +69,7 @@ class LazyTools:
         if not (found := best_matches(query, list(self._tools.values()))):
             return "No tool matches. Try other words."
         # A tool keeps its place unless it is about to lose it, since a new order would break the prompt cache.
-        staying = self._found(scope_of(ctx).state)[-spare:] if (spare := self._room - _BEST - 1) > 0 else []
+        staying = self._found(scope_of(ctx).state)[-safe:] if (safe := self._room - _BEST - 1) > 0 else []
         if names := tuple(tool.name for tool in found if tool not in staying):
             scope_of(ctx).changes.append(lambda tx: tx.add(ToolsFound(names=names)))
         summaries = (f"- {tool.name}: {' '.join(tool.description.split())[:_SUMMARY_CHARS]}" for tool in found)

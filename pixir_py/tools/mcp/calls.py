@@ -98,10 +98,11 @@ def _describe_field(name: str, schema: Json, is_required: bool) -> str:
     titles = {str(one.get("const")): one.get("title") for one in chosen.get("oneOf") or chosen.get("anyOf") or ()}
     choices = [f"{one} for {titles[one]}" if titles.get(one) else one for one in _choices(chosen)]
     kind = " or ".join(choices) or schema.get("format") or schema.get("type", "text")
-    default = f", by default {schema['default']}" if schema.get("default") is not None else ""
+    optional = "" if is_required else ", optional"
+    default = optional if schema.get("default") is None else f", by default {schema['default']}"
     about = schema.get("description") or schema.get("title") or ""
-    shown = "" if about.lower() == name.replace("_", " ").lower() else f": {about}"
-    return f"- {name} ({kind}{default or ('' if is_required else ', optional')}){shown if about else ''}"
+    says_more = about.lower() not in ("", name.replace("_", " ").lower())
+    return f"- {name} ({kind}{default})" + (f": {about}" if says_more else "")
 
 
 def _choices(schema: Json) -> list[str]:

@@ -132,15 +132,21 @@ class Redactor:
     """Replaces the secrets in one server's settings with `***` wherever a text quotes them."""
 
     def __init__(self, url: str, args: Sequence[str], named_values: Sequence[Mapping[str, str]]) -> None:
-        pairs = [*_url_parts(url), *_options(args), *(pair for values in named_values for pair in values.items())]
-        self._settings, self._tokens = pairs, deque[str](maxlen=_TOKENS_KEPT)
-        self._pattern = _pattern_for(pairs)
+        self._settings = [*_url_parts(url), *_options(args), *(x for values in named_values for x in values.items())]
+        self._tokens = deque[str](maxlen=_TOKENS_KEPT)
+        self._compile()
+
+    def _compile(self) -> None:
+        named = [*self._settings, *(("token", token) for token in self._tokens)]
+        secrets = {part for name, value in named for part in _secret_parts(name, str(value))}
+        forms = {form for x in secrets for form in (x, unquote(x), quote(x, safe="", errors="replace"), repr(x)[1:-1])}
+        self._pattern = re.compile("|".join(map(re.escape, sorted(forms, key=len, reverse=True))) or "(?!)")
 
     def learn(self, authorization: str) -> None:
         """Hide an `Authorization` header too, which an OAuth provider makes anew now and then."""
         if authorization not in self._tokens:
             self._tokens.append(authorization)
-            self._pattern = _pattern_for([*self._settings, *(("token", token) for token in self._tokens)])
+            self._compile()
 
     def hide(self, text: str) -> str:
         return self._pattern.sub("***", text)
@@ -148,13 +154,6 @@ class Redactor:
     def one_line(self, text: str) -> str:
         """Without secrets, and with line ends and control characters as visible escapes."""
         return one_line(self.hide(text))
-
-
-def _pattern_for(named_values: Sequence[tuple[str, str]]) -> re.Pattern[str]:
-    secrets = {
-        form for name, value in named_values for part in _secret_parts(name, str(value)) for form in _forms(part)
-    }
-    return re.compile("|".join(map(re.escape, sorted(secrets, key=len, reverse=True))) or "(?!)")
 
 
 def _url_parts(url: str) -> Iterator[tuple[str, str]]:
@@ -183,10 +182,6 @@ def _secret_parts(name: str, value: str) -> Iterator[str]:
         yield from (value.strip(), value.split()[-1])
     yield from (part for part in (value, *value.split()) if len(part) >= _SHORTEST_SECRET)
     yield from _URL_PASSWORD.findall(value)
-
-
-def _forms(secret: str) -> set[str]:
-    return {secret, unquote(secret), quote(secret, safe="", errors="replace"), repr(secret)[1:-1]}
 
 
 def _filter_sdk_logs() -> None:

@@ -6,6 +6,7 @@ Each call leaves a `FileNote` in the log. Its digest says what the model has see
 import base64
 import contextlib
 import os
+import re
 from collections.abc import Iterable
 from pathlib import Path, PurePath
 from typing import Any
@@ -59,7 +60,8 @@ def read(
         is_cut = len(line) > _MAX_LINE_CHARS
         page.append(f"{number}\t{line[:_MAX_LINE_CHARS]}{' […]' * is_cut}")
         room -= len(page[-1]) + 1
-        known += number == known + 1 and not is_cut
+        if number == known + 1 and not is_cut:
+            known = number
     if known >= start:
         _record_seen(ctx, real, digest_of(data) if known == len(lines) else _digest_of_start(lines, known))
     return _with_notice("\n".join(page), text.notice)
@@ -89,9 +91,8 @@ def _digest_of_start(lines: list[str], count: int) -> str:
 
 def _lines_seen(ctx: ToolContext, real: Path, data: bytes, lines: list[str]) -> int:
     """How many lines the model has read from the top, with no gap, as they are now."""
-    seen = _last_seen(ctx, real)
-    if (count := seen.removeprefix(_PART_READ).partition(":")[0]).isdecimal() and seen.startswith(_PART_READ):
-        return int(count) if seen == _digest_of_start(lines, int(count)) else 0
+    if part := re.match(rf"{_PART_READ}(\d+):", seen := _last_seen(ctx, real)):
+        return int(part[1]) if seen == _digest_of_start(lines, int(part[1])) else 0
     return len(lines) if seen == digest_of(data) else 0
 
 
