@@ -1,6 +1,5 @@
 """Text as a database's key. Databases refuse lone surrogates, refuse or stop at a NUL, and limit a key's size."""
 
-import functools
 import hashlib
 import re
 
@@ -20,7 +19,6 @@ def unescape(text: str) -> str:
     return _ESCAPED.sub(lambda found: chr(int(found[1], 16)), text)
 
 
-@functools.lru_cache(1_000)
 def key_of(text: str) -> str:
     """The text escaped, and if it is long, cut and made distinct by a hash."""
     escaped = escape(text)

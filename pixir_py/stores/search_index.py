@@ -9,7 +9,7 @@ import logging
 import os
 import sqlite3
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -147,11 +147,9 @@ def _connect(path: Path | str) -> sqlite3.Connection:
     return db
 
 
-@contextlib.contextmanager
-def _writing(db: sqlite3.Connection) -> Iterator[None]:
+def _writing(db: sqlite3.Connection) -> contextlib.AbstractContextManager[object]:
     db.execute("BEGIN IMMEDIATE")
-    with db:
-        yield
+    return db
 
 
 def _cursor(db: sqlite3.Connection) -> str | None:

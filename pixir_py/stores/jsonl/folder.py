@@ -22,7 +22,6 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from ...core.errors import CorruptLog, UnsupportedVersion
 from ..sqlite.database import private, sync_folder
 from .logfile import LogFile, is_blank
 
@@ -121,7 +120,7 @@ class Folder:
         """Cut the file at `offset`, and keep any text that followed."""
         if log.size > offset:
             path = self.path / name
-            if not is_blank(tail := os.pread(log.file.fileno(), log.size - offset, offset)):
+            if not is_blank(tail := log.bytes_from(offset)):
                 _write(path.with_suffix(".torn"), "ab", tail + b"\n")
                 logger.warning("The torn end of %s was set aside in %s.", path, path.with_suffix(".torn"))
             os.truncate(path, offset)
@@ -203,12 +202,14 @@ class Folder:
         found: dict[str, str | None] = {}
         for name in self.names():
             with self.open(name) as log:
-                if log and log.size:
-                    session_id, remark = _inspect(log)
-                    if session_id is not None and file_name(session_id) == name:
-                        found[session_id] = remark
-                    else:
-                        found[name] = f"{self.path / name} is no session of this store, or too damaged to name one."
+                if not (log and log.size):
+                    continue
+                end, damage = log.readable_end()
+                if end and file_name(end.info.id) == name:
+                    torn = f"{self.path / name} has a torn end, which the next append sets aside."
+                    found[end.info.id] = None if damage or is_blank(log.bytes_from(end.offset)) else torn
+                else:
+                    found[name] = f"{self.path / name} is no session of this store, or too damaged to name one."
         return found
 
 
@@ -232,14 +233,3 @@ def _remove_blobs(log_path: Path, ids: Collection[str]) -> None:
         sync_folder(folder)
         with contextlib.suppress(OSError):  # it has other blobs
             folder.rmdir()
-
-
-def _inspect(log: LogFile) -> tuple[str | None, str | None]:
-    """The session's id, and a remark if its file is torn."""
-    with contextlib.suppress(CorruptLog, UnsupportedVersion):
-        if end := log.end():
-            log.file.seek(end.offset)
-            torn = f"{log.file.name} has a torn end, which the next append sets aside."
-            return end.info.id, None if is_blank(log.file.read()) else torn
-    end = log.last_good_end()
-    return end.info.id if end else None, None

@@ -126,8 +126,14 @@ class LogFile:
         metadata = codec.decode(source.info if source and source.seq == seq else b"", SessionInfo, place).metadata
         return End(replace(info, metadata=metadata), offset, seq, line.info)
 
-    def last_good_end(self) -> End | None:
-        """The last append whose info can be read, whatever damage follows it."""
+    def readable_end(self) -> tuple[End | None, str | None]:
+        """The last append whose info can be read, and what is wrong after it, if it is not the `end`."""
+        try:
+            return self.end(), None
+        except (CorruptLog, UnsupportedVersion) as error:
+            return self._last_good_end(), str(error)
+
+    def _last_good_end(self) -> End | None:
         for offset, raw in self._backwards():
             if (line := read_line(raw)) and line.info:
                 with contextlib.suppress(CorruptLog, UnsupportedVersion):
@@ -171,6 +177,9 @@ class LogFile:
                 if len(found) == limit or line.seq == end.info.seq or (size := size + len(raw)) > PAGE_BYTES:
                     break
         return found
+
+    def bytes_from(self, offset: int) -> bytes:
+        return os.pread(self.file.fileno(), max(self.size - offset, 0), offset)
 
     def readable(self) -> list[Line]:
         return [line for _, _, line in self._forwards(0) if line]

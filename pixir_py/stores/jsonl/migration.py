@@ -100,11 +100,9 @@ def _has_gone(db: sqlite3.Connection, folder: Folder, session_id: str, log: str,
     sql = "SELECT 1 FROM pixir_sessions WHERE key = ? AND log = ? AND seq >= ?"
     if db.execute(sql, (key_of(session_id), log, upto)).fetchall():
         return False
-    with contextlib.suppress(CorruptLog, UnsupportedVersion), folder.open(file_name(session_id)) as file:
-        if file:
-            file.end()
-        return True
-    return False
+    with folder.open(file_name(session_id)) as file:
+        _, damage = file.readable_end() if file else (None, None)
+    return damage is None
 
 
 def move_old_files(db: sqlite3.Connection, folder: Folder) -> None:

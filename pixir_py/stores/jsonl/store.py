@@ -18,7 +18,7 @@ from ..protocol import Connection, Due, FeedPage, Page, Query
 from ..sql.queries import Row
 from ..sqlite import database
 from ..sqlite.connection import PageRequest
-from ..sqlite.store import FileConnection
+from ..sqlite.store import MIGRATION_SECONDS, FileConnection
 from ..sqlite.transaction import Adding, Transaction
 from . import migration
 from .folder import Folder, file_name, stamp_of
@@ -62,15 +62,13 @@ class _JSONLConnection(FileConnection):
     def _begin(self, db: sqlite3.Connection) -> Transaction:
         return FolderTransaction(db, self._worker, self._folder)
 
-    def _is_ready(self, db: sqlite3.Connection) -> bool:
-        return False
-
-    def _prepare(self, db: sqlite3.Connection) -> None:
-        if database.format_of(db, self._path) is None:
-            migration.create_database(db, self._folder, self._workers_folder)
-        settle(db, self._folder)
-        migration.bar_old_workers(self._folder.path)
-        migration.move_old_files(db, self._folder)
+    def _prepare(self, db: sqlite3.Connection, lock: database.WriteLock) -> None:
+        with lock.held(MIGRATION_SECONDS):
+            if database.format_of(db, self._path) is None:
+                migration.create_database(db, self._folder, self._workers_folder)
+            settle(db, self._folder)
+            migration.bar_old_workers(self._folder.path)
+            migration.move_old_files(db, self._folder)
 
     async def _rescan(self, ids: Collection[str] | None = None) -> None:
         """Index the files, or those of these sessions, that were changed by other means than a whole commit."""

@@ -15,7 +15,6 @@ from msgspec.structs import replace
 
 from ..._util import jsonio
 from ...core import codec
-from ...core.errors import CorruptLog, UnsupportedVersion
 from ...core.records import Entry, SessionInfo
 from ..keys import escape, key_of, unescape
 from ..protocol import Append, Commit
@@ -154,7 +153,7 @@ class FolderTransaction(Transaction):
                 lines = encode_append(append, end, (*commit.acks, *commit.drops), commit.puts)
                 if log:
                     self._folder.set_torn_end_aside(name, log, offset)
-                    if offset and os.pread(log.file.fileno(), 1, offset - 1) != b"\n":
+                    if offset and not log.bytes_from(offset - 1).startswith(b"\n"):
                         lines = b"\n" + lines
         kept_blobs = list(append.blobs) if append.replace else None
         return Addition(name, offset, log.stat.st_mtime_ns if log else 0, new_blobs, kept_blobs), lines, append.blobs
@@ -176,9 +175,12 @@ class FolderTransaction(Transaction):
         for name in stale_files(self.db, self._folder, names) if names else ():
             ((key,),) = self.db.execute("SELECT max(key) FROM pixir_files WHERE name = ?", (name,)).fetchall()
             with self._folder.open(name) as log:
-                end, damage = _readable_end(log, name)
+                end, damage = log.readable_end() if log and is_session_name(name) else (None, None)
+                if damage:
+                    logger.warning("%s", damage)
+                # A copy of a file under another name is not the session.
                 # A damaged session keeps the info that the index has, by which it can still be found and erased.
-                if log and end and not (damage and key):
+                if log and end and file_name(end.info.id) == name and not (damage and key):
                     key = key_of(end.info.id)
                     root = end.info.root or migration.root_of(end.info.spawned_by, parent_of)
                     self._index(replace(end.info, root=root), log, end)
@@ -216,18 +218,5 @@ class FolderTransaction(Transaction):
 
     def _parent_of(self, session_id: str) -> str | None:
         with self._folder.open(file_name(session_id)) as log:
-            end = log.last_good_end() if log else None
+            end = log.readable_end()[0] if log else None
         return end.info.spawned_by if end else None
-
-
-def _readable_end(log: LogFile | None, name: str) -> tuple[End | None, str | None]:
-    """The last good append of the session that the file is named for, and any damage that follows it."""
-    if log is None or not is_session_name(name):
-        return None, None
-    try:
-        end, damage = log.end(), None
-    except (CorruptLog, UnsupportedVersion) as error:
-        logger.warning("%s", error)
-        end, damage = log.last_good_end(), str(error)
-    # A copy of a file under another name is not the session.
-    return end if end and file_name(end.info.id) == name else None, damage

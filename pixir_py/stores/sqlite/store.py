@@ -36,7 +36,7 @@ _DUE_OR_RUNNING = """SELECT 1 FROM pixir_entries WHERE due <= ?
 _QUIET_SECONDS = 0.75
 """The pause between an idle worker's looks for work. Waking is most of what it costs."""
 _MANY_CHANGES = 10_000
-_MIGRATION_SECONDS = 3_600
+MIGRATION_SECONDS = 3_600
 """How long a worker waits while another migrates the store."""
 
 
@@ -100,10 +100,8 @@ class FileConnection(Pipes, SQLiteConnection):
         self._workers_folder.mkdir(mode=0o700, exist_ok=True)
         resources.callback((lock := WriteLock(self._workers_folder)).release)
         self._writer = Writer(writing, lock, self._begin)
-        if not self._is_ready(writing.db):
-            # This worker shows its presence only afterwards, so any worker that a migration finds alive is an old one.
-            with lock.held(_MIGRATION_SECONDS):
-                self._prepare(writing.db)
+        # This worker shows its presence only afterwards, so any worker that a migration finds alive is an old one.
+        self._prepare(writing.db, lock)
         presence = resources.enter_context(closing(Presence(self._workers_folder, self._worker)))
         Pipes.__init__(self, Path(f"{self._side_prefix}pipes"), presence)
         resources.callback(self.close_pipe)
@@ -113,19 +111,19 @@ class FileConnection(Pipes, SQLiteConnection):
     def _begin(self, db: sqlite3.Connection) -> Transaction:
         return Transaction(db, self._worker)
 
-    def _is_ready(self, db: sqlite3.Connection) -> bool:
-        return database.format_of(db, self._path) == FORMAT
-
-    def _prepare(self, db: sqlite3.Connection) -> None:
+    def _prepare(self, db: sqlite3.Connection, lock: WriteLock) -> None:
         """Make the tables, or migrate those of an earlier format."""
-        with transaction(db, "BEGIN IMMEDIATE"):
-            if (version := database.format_of(db, self._path)) is None:
-                database.create_tables(db)
-            if version in (None, FORMAT):
-                return
-            progress = migration.migrate(db, f"The store {self._path}", self._workers_folder)
-        self._writer.scrub()
-        progress.finish()
+        if database.format_of(db, self._path) == FORMAT:
+            return
+        with lock.held(MIGRATION_SECONDS):
+            with transaction(db, "BEGIN IMMEDIATE"):
+                if (version := database.format_of(db, self._path)) is None:
+                    database.create_tables(db)
+                if version in (None, FORMAT):
+                    return
+                progress = migration.migrate(db, f"The store {self._path}", self._workers_folder)
+            self._writer.scrub()
+            progress.finish()
 
     @property
     def commits(self) -> int:
