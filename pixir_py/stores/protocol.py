@@ -36,7 +36,7 @@ POLL_SECONDS = 0.1
 """How often a worker looks for changes, where the store cannot announce them."""
 
 
-class Append(Struct, frozen=True):
+class Append(Struct, frozen=True, gc=False):
     """Records that make a log end at `info.seq`. If they begin at `info.first`, they make a session."""
 
     info: SessionInfo
@@ -76,7 +76,7 @@ class Deletion(Struct, frozen=True):
         return self.only_if is None or end in (None, (self.only_if.log, self.only_if.seq))
 
 
-class Commit(Struct, frozen=True, kw_only=True):
+class Commit(Struct, frozen=True, kw_only=True, gc=False):
     """One write, which happens wholly or not at all. Its parts take effect in this order. Any may be empty."""
 
     appends: Sequence[Append] = ()

@@ -94,7 +94,7 @@ _LABEL_BITS = 20
 """Enough to tell sessions apart, and too few to give a value back from a label that lingers in a page."""
 
 
-class SessionRow(Struct):
+class SessionRow(Struct, gc=False):
     """A row of `sessions`, in the order of its columns, and the session's labels."""
 
     key: str

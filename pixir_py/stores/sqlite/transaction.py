@@ -45,7 +45,7 @@ class Adding(partial[object]):
     """A write that only adds to the store. On a full disk it fails, and leaves the reserve to erasures."""
 
 
-class Stored(Struct):
+class Stored(Struct, gc=False):
     """What a commit needs to know of a session that exists."""
 
     log: str
