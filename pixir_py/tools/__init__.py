@@ -12,7 +12,8 @@ if TYPE_CHECKING:
     from .mcp.server import MCPServer
     from .session_tools import ask_user, child_tools, timer_tools
     from .skill_toolset import skills
-    from .workspace import Sandbox, default_store, rules_for, workspace_tools
+    from .workspace import default_store, rules_for, workspace_tools
+    from .workspace.sandbox import Sandbox
     from .workspace.store_trust import trust_store
 else:
     __getattr__ = on_first_use(
@@ -23,7 +24,7 @@ else:
         child_tools=".session_tools",
         skills=".skill_toolset",
         timer_tools=".session_tools",
-        Sandbox=".workspace",
+        Sandbox=".workspace.sandbox",
         default_store=".workspace",
         rules_for=".workspace",
         trust_store=".workspace.store_trust",

@@ -23,8 +23,8 @@ MAX_OFFERED = 128  # the lowest limit among the APIs
 _ALWAYS_OFFERED = MAX_OFFERED - _BEST - 2  # leaves room for what a search finds, `find_tools` and `read_result`
 _MAX_WORDS, _MAX_QUERY_CHARS = 64, 10_000
 _EXAMPLES, _SUMMARY_CHARS = 12, 200
-_WORD_START = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")  # in camelCase and HTTPServer
-_UNSPACED = re.compile("[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]")  # Thai, kana and Han: each character is a term
+_WORD_START = r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})"  # in camelCase and HTTPServer
+_UNSPACED = "[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]"  # Thai, kana and Han: each character is a term
 
 
 class LazyTools:
@@ -99,8 +99,8 @@ def _terms(tool: Tool[..., Any]) -> list[str]:
 
 def _words(text: str) -> Iterator[str]:
     """Letters and digits alone, so that no query is FTS5 syntax. `restartPod` is one word, and also two."""
-    for word in re.findall(r"[^\W_]+", _UNSPACED.sub(r" \g<0> ", text)):
-        yield from dict.fromkeys([word, *_WORD_START.split(word)])
+    for word in re.findall(r"[^\W_]+", re.sub(_UNSPACED, r" \g<0> ", text)):
+        yield from dict.fromkeys([word, *re.split(_WORD_START, word)])
 
 
 # `read_result`, by which a model reads and searches a result that was cut or cleared

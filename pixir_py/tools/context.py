@@ -4,7 +4,8 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic
 
-from attrs import define, field, frozen
+from attrs import field, frozen
+from msgspec import Struct
 
 from .._util.copies import detached
 from ..core import app_state, validate
@@ -26,8 +27,7 @@ else:
     Context = TypeVar("Context", covariant=True)
 
 
-@define(eq=False)
-class CallScope:
+class CallScope(Struct, eq=False):
     """The private part of a `ToolContext`: the session at the call's start, and what to store with the result."""
 
     state: State
@@ -40,8 +40,8 @@ class CallScope:
     policy: Policy
     screens_results: bool = False
     """An `on_result` hook may remove text from the result, so a file's note must not give that text away."""
-    changes: list[Plan] = field(factory=list)
-    messages: list[tuple[str, str]] = field(factory=list)
+    changes: list[Plan] = []
+    messages: list[tuple[str, str]] = []
     """Each receiver's id, and the text."""
     file: FileNote | None = None
     output_so_far: Callable[[], str] | None = None

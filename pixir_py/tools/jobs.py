@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 from typing import Protocol, TypeVar
 
 import trio
-from attrs import field, frozen
+from msgspec import Struct, field
 
 from ..core.errors import PixirError
 from ..core.events import SessionCreated
@@ -27,14 +27,13 @@ class Work(Protocol):
 Kind = TypeVar("Kind", bound=Work)
 
 
-@frozen(eq=False)
-class _Job:
+class _Job(Struct, eq=False):
     """One job. It stays listed for an hour after its work is over, so that a later call can collect what is left."""
 
     work: Work
     session: SessionCreated
-    scope: trio.CancelScope = field(factory=trio.CancelScope)
-    gone: trio.Event = field(factory=trio.Event)
+    scope: trio.CancelScope = field(default_factory=trio.CancelScope)
+    gone: trio.Event = field(default_factory=trio.Event)
 
 
 class Jobs:

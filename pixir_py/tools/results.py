@@ -28,7 +28,7 @@ _PIECES_AT_ONCE = 10_000
 _ONLY_IMAGES = "(see the image)"
 _MISPLACED_IMAGE = "an image must be the result itself, or an item of a list that is"
 _YES_OR_NO = {"yes": True, "y": True, "true": True, "no": False, "n": False, "false": False}
-_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+(?=[>;,])")
+_ADDRESS = r" at 0x[0-9a-fA-F]+(?=[>;,])"
 
 
 async def render(value: object) -> tuple[str, tuple[Image, ...]]:
@@ -123,7 +123,7 @@ def _simplify(value: object) -> object:
         raise TypeError("an iterator is not a result; return a list")
     if isinstance(value, Set | ValuesView | deque):
         return list(value)
-    if not _ADDRESS.search(text := str(value)):
+    if not re.search(_ADDRESS, text := str(value)):
         return text
     # Python's default text for an object is its address, which tells the model nothing.
     if hasattr(value, "keys") and hasattr(value, "__getitem__"):

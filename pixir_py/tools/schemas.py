@@ -245,7 +245,7 @@ def _json_schema(hint: Any) -> Schema:
 
 # Structured output: a type as the schema that the model is given, and its answer as a value of that type.
 
-_FENCE = re.compile(r"```\w*[ \t]*$", re.MULTILINE)
+_FENCE = r"(?m)```\w*[ \t]*$"
 
 
 def parse_json(text: str) -> Any:
@@ -255,7 +255,7 @@ def parse_json(text: str) -> Any:
     except ValueError as error:
         reason = error
     answer = text.partition("</think>")[2] or text
-    fenced = _FENCE.split(answer.replace("\r\n", "\n"))[1::2]
+    fenced = re.split(_FENCE, answer.replace("\r\n", "\n"))[1::2]
     start = min((at for at in map(answer.find, "{[") if at >= 0), default=0)
     bracketed = answer[start : max(map(answer.rfind, "}]")) + 1]
     for candidate in (answer, *reversed(fenced), bracketed):  # of several blocks, the last is the final answer
@@ -328,7 +328,7 @@ _cached = functools.lru_cache(256)(AnswerType)
 # with a `Custom` type, which decodes and describes itself.
 
 _TIME_TYPES = (datetime.datetime, datetime.time)
-_NO_SECONDS = re.compile(r"^(\d{4}-\d\d-\d\d[Tt ]|)(\d?\d:\d\d)(?![:\d])")
+_NO_SECONDS = r"^(\d{4}-\d\d-\d\d[Tt ]|)(\d?\d:\d\d)(?![:\d])"
 
 
 class Custom(type):
@@ -441,7 +441,7 @@ def _time(hint: Any) -> Custom:
 
     def with_seconds(value: object) -> object:
         if isinstance(value, str):
-            value = _NO_SECONDS.sub(lambda found: f"{found[1]}{found[2]:0>5}:00", value)
+            value = re.sub(_NO_SECONDS, lambda found: f"{found[1]}{found[2]:0>5}:00", value)
         try:
             return decode(value, hint)
         except msgspec.ValidationError as error:

@@ -26,7 +26,6 @@ from typing import (
 )
 
 import msgspec
-from attrs import evolve, frozen
 
 from .._util import jsonio
 from .._util.exception_groups import describe
@@ -56,8 +55,7 @@ class ToolError(Exception):
     """Raise this in a tool to give the model an error in your own words, with no exception's name."""
 
 
-@frozen(kw_only=True)
-class Question:
+class Question(msgspec.Struct, frozen=True, kw_only=True):
     """What a built-in tool returns to ask the user in mid-call. The call waits, and goes on by `Tool._bind_answer`."""
 
     text: str
@@ -76,7 +74,7 @@ class Question:
 
         schema = pruned_form(self.schema, lambda key, value: key not in _WORDED_KEYWORDS or is_said(value))
         choices = self.choices if self.choices == ["yes", "no"] or is_said(self.choices) else []
-        return evolve(self, text=text, schema=schema, choices=choices)
+        return msgspec.structs.replace(self, text=text, schema=schema, choices=choices)
 
 
 _WORDED_KEYWORDS = ("title", "description", "default", "enum", "const", "oneOf", "anyOf")
@@ -143,6 +141,8 @@ class Tool(Generic[P, R]):
         """Runs in a thread before any review. It raises `ToolError`, or may return a reason to insist on a review."""
         self._outlasts_compaction: Callable[[ToolCall, str], bool] | None = None
         """Whether a call's result must stay in the history when the messages around it are summarised."""
+        self._probe: Callable[[], Awaitable[None]] | None = None
+        """Awaited when a runtime opens. It raises `InvalidOption` if the tool's sandbox does not work here."""
         self._pages = False
         """It keeps its own output short enough for a model, so that is not cut again."""
         self._asks_person = False

@@ -3,15 +3,14 @@
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from ...core.errors import InvalidOption
 from ...core.records import Review, Wait
 from ..tool import Tool
-from .disk import INNER_STORE, data_folder
-from .sandbox import Sandbox as Sandbox
-from .sandbox import SandboxedShell, probe
-from .store_trust import check_origin, project_key
+
+if TYPE_CHECKING:
+    from .sandbox import Sandbox
 
 
 def workspace_tools(
@@ -21,7 +20,7 @@ def workspace_tools(
     deny: Sequence[str] = (),
     wrapper: Sequence[str] = (),
     env: Sequence[str] = (),
-    sandbox: bool | Sandbox = False,
+    sandbox: "bool | Sandbox" = False,
 ) -> list[Tool[..., Any]]:
     """`read`, `ls`, `glob` and `grep`, and unless `read_only`, `write`, `edit`, `bash` and its two helpers.
 
@@ -33,6 +32,7 @@ def workspace_tools(
         sandbox: Confine commands with bubblewrap. A `Sandbox` adds folders or the network.
     """
     from . import files, search, shell  # only programs that use them pay for importing them
+    from .sandbox import Sandbox
 
     reading: list[Tool[..., Any]] = [files.read, search.ls, search.glob, search.grep]
     if read_only:
@@ -78,6 +78,9 @@ def default_store(
 
     With `check`, raises `InvalidOption` for a `.pixir/sessions.db` that may have come with the folder.
     """
+    from .disk import INNER_STORE, data_folder
+    from .store_trust import check_origin, project_key
+
     project = Path(os.path.realpath(folder))
     inside, outside = project / INNER_STORE, data_folder() / "projects" / project_key(project) / "sessions.db"
     has_shell = agents is None or any(tool.name == "bash" for tool in _reachable_tools(agents))
@@ -90,7 +93,7 @@ def default_store(
 
 async def check_sandboxes(agents: Iterable[_Agent]) -> None:
     """Raise `InvalidOption` if one of the agents has a sandboxed shell, and the sandbox does not work here."""
-    if any(isinstance(tool, SandboxedShell) for tool in _reachable_tools(agents)):
+    for probe in {tool._probe for tool in _reachable_tools(agents) if tool._probe}:
         await probe()
 
 

@@ -14,14 +14,14 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import trio
 from attrs import field, frozen
 
 from ...core.errors import InvalidOption
 from ..context import ToolContext
-from ..tool import Tool, ToolError
+from ..tool import ToolError
 from .disk import root_of, settings_folder, store_paths
 
 _Access = Literal["read", "write", "hide", "scratch"]
@@ -61,10 +61,6 @@ class Sandbox:
     """Commands need no approval, in mode `ask` too. `deny` rules still hold."""
     may_leave: bool = False
     """The model may ask to run a command outside the sandbox, which always needs approval."""
-
-
-class SandboxedShell(Tool[..., Any]):
-    """A `bash` whose sandbox is probed when a runtime opens."""
 
 
 async def probe() -> None:

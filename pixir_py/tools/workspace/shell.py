@@ -24,7 +24,7 @@ from ...core.results import GAP, dropped, joined
 from ..context import ToolContext
 from ..tool import Tool, ToolError, scope_of
 from .command_rules import CommandRules
-from .sandbox import Confinement, Sandbox, SandboxedShell, TempFolder
+from .sandbox import Confinement, Sandbox, TempFolder, probe
 
 # The environment
 
@@ -243,7 +243,7 @@ def shell_tools(
         return await (_start(ctx, prepared) if background else _run(ctx, prepared, timeout))
 
     unasked = bool(sandbox and sandbox.unasked)
-    shell: Tool[..., Any] = (SandboxedShell if sandbox else Tool)(
+    shell: Tool[..., Any] = Tool(
         bash if sandbox and sandbox.may_leave else partial(bash, outside_sandbox=False),  # a partial hides it
         ordered=True,
         timeout=3700,
@@ -253,6 +253,7 @@ def shell_tools(
     if sandbox:
         network = "The network is open." if sandbox.network else _NO_NETWORK
         shell.description += _IN_SANDBOX.format(folders="".join(f", {x}" for x in sandbox.write), network=network)
+        shell._probe = probe
     return [
         Tool(bash_output, read_only=True, ordered=True, timeout=3700),
         Tool(bash_stop, idempotent=True, ordered=True, rule=lambda _: "allow"),
