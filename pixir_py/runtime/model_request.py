@@ -287,9 +287,9 @@ class Compaction:
             return None
         summary_tokens = min(window // 8, _MAX_SUMMARY_TOKENS)
         ask = on_trio(partial(self._ask, max(summary_tokens, min(window // 16, _MAX_REPLY_TOKENS))))
-        job = CompactionJob(detached(cut.older), state.summary, int(summary_tokens * CHARS_PER_TOKEN), window, ask)
-        self._job = job
         strategy, call = config.agent.compaction, config.worker.callbacks.call
+        older = detached(cut.older) if callable(strategy) else cut.older
+        job = self._job = CompactionJob(older, state.summary, int(summary_tokens * CHARS_PER_TOKEN), window, ask)
         try:
             written = await (summarise(job) if isinstance(strategy, bool) else call(strategy, job))
             summary = join_surrogates(written.strip())
