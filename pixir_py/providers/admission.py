@@ -53,6 +53,8 @@ class Ticket:
         self._admission, self._stream, self.connections = admission, stream, admission.connections
         self.tries = [] if tries is None else tries
         """What each HTTP try of the request wrote and used. The `finish` of one that failed is `interrupted`."""
+        self.is_waiting = False
+        """Whether the request waits to be sent, or did so when it was cancelled."""
         self._has_slot = self._closed = False
 
     def __enter__(self) -> Self:
@@ -68,10 +70,13 @@ class Ticket:
     async def _wait_for(self, wait: Callable[..., Awaitable[T]], *args: object) -> T:
         report_waiting = optional_method(self._stream, "request_waiting")
         report_waiting(True)
+        self.is_waiting = True
         try:
-            return await wait(*args)
+            result = await wait(*args)
         finally:
             report_waiting(False)
+        self.is_waiting = False
+        return result
 
     async def take_slot(self) -> None:
         if (slots := self._admission.slots) and not self._has_slot:

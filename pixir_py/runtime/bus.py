@@ -314,10 +314,6 @@ class Draft:
     def everything(self) -> str:
         return "".join([*self.thoughts, *self.texts, *(call.text for call in self.calls)])
 
-    @property
-    def waits_for_slot(self) -> bool:
-        return self._waits > 0
-
     def settle(self, text: str, reasoning: str) -> None:
         """Make the deltas add up to the reply, whatever the provider streamed."""
         if not (text.startswith("".join(self.texts)) and reasoning.startswith("".join(self.thoughts))):
@@ -346,7 +342,6 @@ class HiddenDraft(Draft):
         self._shown.progress()
 
     def request_waiting(self, begins: bool) -> None:
-        super().request_waiting(begins)
         self._shown.request_waiting(begins)
 
     def request_retrying(self, cause: str, delay: float) -> None:

@@ -118,7 +118,7 @@ class ModelRequest:
     async def partial_reply(self) -> tuple[AssistantMessage | None, Usage]:
         """After an interrupt: the text so far as a message, if the hooks pass any, or else only the request's usage."""
         draft, config = self._draft, self._config
-        usage = self._usage(was_sent=not draft.waits_for_slot)
+        usage = self._usage()
         self.sent = self.sent if usage != Usage() else ()
         reply = Reply("".join(draft.texts), reasoning="".join(draft.thoughts), finish="interrupted", usage=usage)
         if reply.text or reply.reasoning:
@@ -135,14 +135,13 @@ class ModelRequest:
                 return message, Usage()
         return None, usage
 
-    def _usage(self, *, was_sent: bool = False) -> Usage:
-        """The usage of a request that leaves no reply. One that `was_sent` is billed even if nothing came back."""
+    def _usage(self) -> Usage:
+        """The usage of a request that leaves no reply."""
         if self._meter is None:
             return Usage()
         if self._meter.reply:
             return self._meter.usage(self._draft.discarded)
-        streamed = [text for text in (*self._draft.discarded, self._draft.everything()) if text]
-        return self._meter.usage(streamed or [""] * was_sent)
+        return self._meter.usage([text for text in (*self._draft.discarded, self._draft.everything()) if text])
 
 
 async def build_request(

@@ -34,6 +34,8 @@ class Meter:
         self._agent, self.model, self.request, self._has_budget = agent, model, request, has_budget
         self.tries: list[Reply] = []
         self.reply: Reply | None = None
+        self.unanswered: Ticket | None = None
+        """The request's ticket, from the call of its provider until that gives a reply or an error."""
 
     def usage(self, streamed: Sequence[str] = ()) -> Usage:
         """The usage so far, with its cost. `streamed` is the output of each try that gave no reply."""
@@ -44,6 +46,8 @@ class Meter:
         # A reply that is no one try's was put together from the answered ones, and its usage covers them.
         is_put_together = reply is not None and len(others) == len(self.tries)
         others = [one for one in others if one.text or one.usage != NO_USAGE]
+        if not streamed and self.unanswered and not self.unanswered.is_waiting:
+            streamed = [""]  # a request that was sent and then cut short is billed, even if nothing came back
         for one in others or [Reply(text, finish="interrupted") for text in streamed]:
             if one.finish == "interrupted" or not is_put_together:
                 total += self._usage_of(one, estimate=True)
@@ -74,9 +78,12 @@ class Models:
                 await ticket.take_slot()
                 stream.progress()
                 try:
+                    meter.unanswered = ticket
                     reply = await provider.complete(meter.request, stream)
+                    meter.unanswered = None
                     break
                 except Exception as error:
+                    meter.unanswered = None
                     if not lacks_descriptors(error):
                         raise
                 logger.info("A model request is waiting for a file descriptor. Raise `ulimit -n` to avoid that.")

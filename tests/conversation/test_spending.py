@@ -10,6 +10,7 @@ from pixir_py import (
     Agent,
     Hooks,
     InvalidInput,
+    Limits,
     NoTurn,
     Price,
     Usage,
@@ -21,7 +22,7 @@ from pixir_py import (
 )
 from pixir_py.providers import Reply
 from pixir_py.stores import JSONLStore, MemoryStore
-from pixir_py.testing import ScriptedProvider, call
+from pixir_py.testing import Hang, ScriptedProvider, call
 from tests.support import Gate, chatting, echo, onlooker, timeline
 
 
@@ -178,3 +179,23 @@ async def test_a_jsonl_store_counts_appends_that_its_database_missed(tmp_path):
     await chat()
     database.write_bytes(earlier)
     assert await chat() == [("x", "a", 3, 3)]
+
+
+@pytest.mark.parametrize("hides_replies", [False, True])
+async def test_an_interrupted_request_counts_only_if_it_was_sent(clock, hides_replies):
+    class Check(Hooks):
+        async def on_reply(self, ctx, reply):
+            return None
+
+    async with chatting(lambda _: Hang(), limits=Limits(model_requests=1), hooks=[Check()] * hides_replies) as (
+        sent,
+        _,
+    ):
+        queued = await conversation.start(sent.runtime)
+        for session in sent, queued:
+            await conversation.send(session, "word " * 100)
+            await trio.sleep(1)
+        for session in queued, sent:
+            await conversation.interrupt(session)
+        assert (await conversation.wait(sent)).usage.input_tokens > 100
+        assert (await conversation.wait(queued)).usage == Usage()

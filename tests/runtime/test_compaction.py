@@ -158,6 +158,19 @@ async def test_a_slow_summary_is_no_timeout_and_can_be_interrupted(autojump_cloc
             await conversation.wait(session, idle_timeout=10)
         assert scope.cancelled_caught and await conversation.interrupt(session)
         assert len(await texts(session)) == 25
+        assert (usage := (await conversation.wait(session)).usage).estimated and usage.input_tokens > 500
+
+
+async def test_a_compaction_by_hand_that_is_cancelled_keeps_the_history_and_counts_its_request(autojump_clock):
+    async with chatting(Small(summary=(gate := Gate("A summary."))), context_window=WINDOW) as (session, model):
+        await fill(session)
+        with trio.move_on_after(5):
+            await conversation.compact(session)
+        usage = (await conversation.get(session.runtime, "s")).usage
+        assert usage.estimated and usage.input_tokens >= len(model.summarised[0]) // 5
+        assert (len(await texts(session)), await conversation.summary(session)) == (24, "")
+        gate.opened.set()
+        assert await conversation.compact(session)
 
 
 async def test_compacting_by_hand_keeps_a_turn_that_ran_meanwhile(store):
