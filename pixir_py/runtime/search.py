@@ -8,7 +8,6 @@ import logging
 import re
 import unicodedata
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from zlib import crc32
 
 import trio
@@ -98,6 +97,8 @@ _TERMS_VERSION = "2:"
 """Begins the index's cursor. An index with other terms is built anew."""
 _TEXT_FIELDS = frozenset({"text", "prompt", "title", "summary"})
 """All that a search can find stands under one of these names, at some depth of a record."""
+_DAMAGED = "00000000"
+"""Stands for the words of records that could not be read. Every search looks it up, since a log may be restored."""
 _FIRST_IDEOGRAPH = "\u2e80"
 _LOOKED_UP_WORDS, _LOOKED_UP_CHARS = 8, 32
 _PART_CHARS = 1_000
@@ -143,11 +144,13 @@ def _texts_in(value: object) -> Iterator[str]:
 def _entries(piece: Piece, terms_of: Callable[[str], list[str]]) -> Iterator[IndexEntry]:
     """The piece's index entries, at least one. A word's terms stay in one entry, and a long word's parts overlap."""
     words: set[str] = set()
+    terms = {_DAMAGED} if piece.damage else set()
     for record in piece.records:
-        with suppress(ValueError, RecursionError):  # a search leaves out a damaged session
+        try:
             words.update(normalized(" ".join(_texts_in(jsonio.loads(record)))).split())
+        except (ValueError, RecursionError):
+            terms.add(_DAMAGED)
     entry = functools.partial(IndexEntry, piece.span.session_id, piece.span.log, piece.first, piece.upto)
-    terms: set[str] = set()
     for word in words:
         for at in range(0, len(word), _PART_CHARS):
             terms.update(terms_of(word[at : at + _PART_CHARS + _LOOKED_UP_CHARS]))
@@ -203,11 +206,13 @@ class SearchIndex:
         longest = sorted(search.words, key=len, reverse=True)
         wanted = [terms for terms in map(_wanted_terms, longest) if terms][:_LOOKED_UP_WORDS]
         try:
-            found = await self._store.look_up(wanted, most) if wanted and await self.catch_up() else []
+            if not (wanted and await self.catch_up()):
+                return None
+            damaged, *found = await self._store.look_up([[_DAMAGED], *wanted], most)
         except (StoreError, UnsupportedVersion) as error:
             logger.warning("This search reads every log: %s", error)
             return None
-        rare = [frozenset(ids) for ids in found if len(ids) < most]
+        rare = [frozenset(ids + damaged) for ids in found if len(ids + damaged) < most]
         return frozenset.intersection(*rare) if rare else None
 
     async def exists(self) -> bool:

@@ -141,7 +141,7 @@ async def test_the_longest_search_asks_the_index_for_few_words(store, monkeypatc
         monkeypatch.setattr(connection, "look_up", lambda terms, most: asked.append(len(terms)) or real(terms, most))
         assert await found(session.runtime, " ".join(words)) == ["s"]
         assert await found(session.runtime, " ".join([*words[:-1], "x"])) == []
-    assert asked == [8, 8]
+    assert asked == [9, 9]  # eight words, and the term of damaged sessions
 
 
 async def test_words_that_are_common_but_not_together_read_one_batch_of_logs(store, monkeypatch):
@@ -194,3 +194,22 @@ async def test_a_search_is_right_whatever_became_of_the_index_file(tmp_path, cap
         assert (await found(runtime, "own"), await found(runtime, "other")) == (["s"], [])
         assert ("reads every log" in caplog.text) == (fault == "a folder")
         assert await conversation.erase(runtime, namespace="nobody") == []
+
+
+@pytest.mark.parametrize("kind", ["sqlite", "jsonl"])
+async def test_a_damaged_session_is_left_out_with_a_warning_and_is_found_once_it_is_restored(tmp_path, kind, caplog):
+    def rewrite(old, new):
+        for file in tmp_path.glob("sessions/s-*.jsonl"):
+            file.write_text(file.read_text().replace(old, new))
+        for file in tmp_path.glob("sessions.db"):
+            with closing(sqlite3.connect(file)) as db, db:
+                db.execute("UPDATE pixir_events SET body = replace(body, ?, ?)", (old, new))
+
+    async with chatting(["Yes.", "No."], store=(store := STORES[kind](tmp_path))) as (session, _):
+        await conversation.chat(session, "A needle!")
+        await conversation.chat(await conversation.start(session.runtime, id="t", create=True), "A needle?")
+    for old, new, ids in ("needle!", 'needle"', ["t"]), ('needle"', "needle!", ["t", "s"]):
+        rewrite(old, new)
+        async with open_runtime(store=store) as runtime:
+            assert await found(runtime, "needle") == ids
+    assert caplog.text.count("Left out of the search") == 1
