@@ -1,6 +1,6 @@
 """How a call reaches other agents: its `Delegate` or `Handoff` becomes an event, and text passes hooks both ways."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
@@ -79,8 +79,8 @@ async def _with_retries(attempt: Callable[[], Awaitable[T]]) -> T:
     return await attempt()
 
 
-async def _find(config: TurnConfig, state: State, name: str, **as_if: Any) -> Agent:
-    known = [*config.agents.bound_by, config.agent]
+async def _find(config: TurnConfig, state: State, name: str, known: Sequence[Agent], **as_if: Any) -> Agent:
+    """`known` are the agents that will bind the session, since its later turns can look among no others' tools."""
     try:
         return await _with_retries(partial(config.worker.find_agent, state, name, known, **as_if))
     except UnknownAgent:
@@ -91,9 +91,10 @@ async def _find(config: TurnConfig, state: State, name: str, **as_if: Any) -> Ag
 
 
 async def _hand_off(handoff: Handoff, config: TurnConfig, state: State, call_id: str) -> e.HandoffRequested:
-    agents, new = config.agents, await _find(config, state, handoff.agent)
+    agents = config.agents
     ancestors = [agent for binding, agent in zip(agents.bindings, agents.bound_by, strict=True) if binding.session]
     staying = (*agents.bound_by, agents.own) if handoff.inherit else tuple(ancestors)
+    new = await _find(config, state, handoff.agent, staying)
     screened = Agents(handoff.agent, new, bound_by=staying).screen_input
     return e.HandoffRequested(call_id=call_id, agent=handoff.agent, screened=screened, inherit=handoff.inherit)
 
@@ -141,8 +142,9 @@ async def _delegate(
 async def _child(delegate: Delegate, id: str, config: TurnConfig, state: State) -> e.Child:
     """One child, with its prompt as the hooks that will bind it leave that."""
     root = state.ancestors[0] if state.ancestors else state.id
-    agent = await _find(config, state, delegate.agent, id=id, spawned_by=state.id, root=root)
-    agents = Agents(delegate.agent, agent, tree.bindings_of_child(state), (*config.agents.bound_by, config.agent))
+    bound_by = (*config.agents.bound_by, config.agent)
+    agent = await _find(config, state, delegate.agent, bound_by, id=id, spawned_by=state.id, root=root)
+    agents = Agents(delegate.agent, agent, tree.bindings_of_child(state), bound_by)
     worker, options = config.worker, Options(output_schema=delegate._output.schema if delegate._output else None)
     if delegate.background and (left := config.policy.time_left(state)):  # its parent's clock does not run for it
         options = evolve(options, budget=Budget(seconds=max(left[0], 0.001)))

@@ -73,6 +73,19 @@ async def test_agents_that_a_tenants_agent_brings_in_are_found_after_a_restart(b
             )
 
 
+@pytest.mark.parametrize(("first", "answer"), [("desk", "billing"), ("lobby", "re: There is no agent 'billing' here.")])
+async def test_a_handoff_that_starts_afresh_goes_only_to_an_agent_that_later_turns_can_find(first, answer):
+    async def agent_for(info):
+        billing = Agent("billing", ScriptedProvider(lambda _: "billing"))
+        script = lambda r: echo(r) if r.messages[-1].role == "tool" else call("transfer_to_billing")  # noqa: E731
+        desk = Agent("desk", ScriptedProvider(script), tools=[handoff(billing, inherit=False)])
+        return {"desk": desk, "lobby": Agent("lobby")}.get(info.agent)
+
+    async with open_runtime(store="memory:", agent_for=agent_for) as runtime:
+        await conversation.update(session := await conversation.start(runtime, agent=first), agent="desk")
+        assert [await conversation.chat(session, "go") for _ in "ab"] == [answer] * 2
+
+
 async def test_a_failing_agent_for_costs_no_approval_and_is_asked_again(clock):
     down = []
 
