@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from .._util.concurrency import for_each
 from ..core import inputs, validate
 from ..core.errors import (
+    CorruptLog,
     InvalidInput,
     LogTruncated,
     NothingToResume,
@@ -250,7 +251,7 @@ async def interrupt(session: Session, *, turn: int | None = None, clear_queue: b
             state = await state_of(session)
 
     async def stop(child: ChildState) -> None:
-        with suppress(SessionNotFound):
+        with suppress(SessionNotFound, CorruptLog):  # no worker can go on with a damaged child
             await interrupt(Session(session.runtime, child.id), turn=1, clear_queue=False)
 
     await for_each(state.unwanted_children, stop, at_once=_AT_ONCE)

@@ -1,16 +1,18 @@
 import gc
 import os
+import sqlite3
 import threading
+from contextlib import closing
 
 import pytest
 import trio
 from trio.testing import wait_all_tasks_blocked
 
-from pixir_py import Limits, SessionCrashed, StoreError, conversation, tool
+from pixir_py import Agent, CorruptLog, Limits, SessionCrashed, StoreError, conversation, open_runtime, subagent, tool
 from pixir_py.runtime import runner
 from pixir_py.runtime.task import SessionTask
-from pixir_py.stores import MemoryStore
-from pixir_py.testing import Hang, call, serve_model
+from pixir_py.stores import MemoryStore, SQLiteStore
+from pixir_py.testing import Hang, ScriptedProvider, call, serve_model
 from tests.support import Flaky, Gate, add, chatting, echo, onlooker, status, texts, timeline, together, until
 
 
@@ -238,3 +240,31 @@ async def test_an_interrupt_during_an_outage_stops_the_tool_and_is_recorded_late
         assert gate.opened.statistics().tasks_waiting == 0
         store.down = False
         assert (await until(session, "turn_ended")).status == "interrupted"
+
+
+@pytest.mark.parametrize("whose", ["own", "child"])
+async def test_a_log_that_is_damaged_under_a_running_turn_ends_the_wait_and_holds_up_no_parent(tmp_path, whose):
+    store, gate = SQLiteStore(tmp_path / "chat.db"), Gate()
+    script = gate if whose == "own" else [call("aide", task="Look."), echo]
+    async with chatting(script, store=store, tools=[subagent(Agent("aide", ScriptedProvider(gate)))]) as (session, _):
+        await conversation.send(session, "go")
+        await gate.reached.wait()
+        id = "s" if whose == "own" else (await conversation.children(session))[0].id
+        with closing(sqlite3.connect(store.path)) as db:
+            db.execute("""CREATE TRIGGER tear AFTER INSERT ON pixir_events WHEN new.body LIKE '%state_changed%'
+                BEGIN UPDATE pixir_events SET body = 'torn' WHERE position = new.position; END""")
+        damaged = await conversation.start(session.runtime, id=id)
+
+        async def damage(event):
+            if event.type == "request_started":
+                async with open_runtime(store=store) as runtime:
+                    await conversation.update_state(await conversation.start(runtime, id=id), lambda x: x.update(n=1))
+                gate.opened.set()
+
+        with pytest.raises(CorruptLog, match="Event 4"):
+            await conversation.wait(damaged, on_event=damage)
+        if whose == "child":
+            assert await conversation.interrupt(session)
+            assert await conversation.chat(session, "Hi.") == "re: Hi."
+        await conversation.delete(session)
+        assert await conversation.list_sessions(session.runtime, children=True) == []
