@@ -63,14 +63,16 @@ class Recall:
         store, namespace, limit = worker.store, state.created.namespace, agent.memory_limit
         if agent.memory == "off" or (namespace is None and not state.memories):
             return []
-        entries = session_memories(state)
+        entries, has_warned = session_memories(state), False
         while namespace is not None:
             try:
                 written = await store.list_memories(state.created.agent, namespace, limit, captured=False)
                 entries = _newest_first(entries + written) + await self._recall_captured(store, agent, namespace, state)
                 break
             except StoreError as error:
-                logger.warning("Session %r is waiting for its store: %s", state.id, error)
+                if not has_warned:
+                    logger.warning("Session %r is waiting for its store: %s", state.id, error)
+                has_warned = True
                 await trio.sleep(1)
         return _newest_first(entries[:limit])[::-1]
 

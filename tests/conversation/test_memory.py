@@ -1,4 +1,5 @@
 import pytest
+import trio
 
 from pixir_py import (
     Agent,
@@ -10,8 +11,9 @@ from pixir_py import (
     open_runtime,
     subagent,
 )
+from pixir_py.stores import MemoryStore
 from pixir_py.testing import ScriptedProvider, call
-from tests.support import chatting, echo, until
+from tests.support import Flaky, chatting, echo, until
 
 
 async def recalled(session, model):
@@ -99,3 +101,22 @@ async def test_a_background_childs_captured_memory_has_its_answer():
         await until(session, "message_received")
         (memory,) = await conversation.memories(session.runtime, agent="scout", namespace="u")
         assert memory.text == "User: dig\nAssistant: re: dig"
+
+
+async def test_a_request_waits_for_its_memories_while_the_store_is_down(clock, caplog):
+    flaky = Flaky(MemoryStore())
+    async with chatting(store=flaky, start={"namespace": "n"}) as (session, model):
+        await conversation.write_memory(session, "likes tea", scope="agent")
+        commit = (connection := session.runtime._worker.store).commit
+
+        async def commit_and_fail(made):
+            deleted, connection.commit, flaky.down = await commit(made), commit, True
+            return deleted
+
+        connection.commit = commit_and_fail
+        await conversation.send(session, "hi")
+        await trio.sleep(100)
+        assert (model.requests, caplog.text.count("is waiting for its store")) == ([], 1)
+        flaky.down = False
+        assert (await conversation.wait(session)).text == "re: hi"
+        assert model.requests[0].instructions.endswith("- likes tea")
