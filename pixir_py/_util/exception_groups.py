@@ -6,8 +6,6 @@ from collections.abc import Iterator
 
 def describe(error: BaseException) -> str:
     """`TypeName: message`, or the type's name alone if the exception's `__str__` raises."""
-    while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
-        error = error.exceptions[0]
     try:
         if isinstance(error, BaseExceptionGroup):
             return "; ".join(describe(inner) for inner in error.exceptions)

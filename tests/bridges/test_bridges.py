@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import pixir_py
-from pixir_py import Agent, CorruptLog, RuntimeClosed, SessionNotFound, aio, sync, tool, transfer
+from pixir_py import Agent, CorruptLog, RuntimeClosed, SessionNotFound, aio, subagent, sync, tool, transfer
 from pixir_py.testing import Hang, ScriptedProvider, call
 from pixir_py.tools import workspace_tools
 from tests.support import add, assert_deltas_add_up, echo
@@ -155,3 +155,22 @@ def test_blocking_calls_from_many_threads(tmp_path):
     (tmp_path / "junk").write_text("junk")
     with pytest.raises(CorruptLog), sync.open_runtime(store="sqlite:junk"):
         pass
+
+
+def test_a_subscription_to_a_tree_gives_asyncio_each_log_whole_and_a_child_before_its_report():
+    async def main():
+        script = [[call("aide", task=task) for task in "abcd"], "done"]
+        boss = agent(script, tools=[subagent(Agent("aide", ScriptedProvider(echo)))])
+        async with aio.open_runtime([boss], store="memory:") as runtime:
+            session, seqs = await aio.conversation.start(runtime), {}
+            await aio.conversation.chat(session, "go")
+            async with aio.conversation.subscribe(session, after=0, children=True) as events:
+                async for event in events:
+                    seqs.setdefault(event.session_id, []).extend([event.seq] if event.seq else [])
+                    assert event.type != "child_reported" or event.child_seq in seqs[event.child]
+                    if (event.type, event.session_id) == ("turn_ended", session.id):
+                        break
+            infos = await aio.conversation.list_sessions(runtime, children=True)
+            assert len(infos) == 5 and seqs == {info.id: list(range(1, info.seq + 1)) for info in infos}
+
+    asyncio.run(main())

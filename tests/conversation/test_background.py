@@ -156,6 +156,24 @@ async def test_neither_an_interrupt_nor_a_full_queue_drops_a_message_or_stops_a_
         assert [text[-2:] for text in await heard(session)] == [" 5", "50"]
 
 
+async def test_a_message_that_is_withdrawn_is_never_read_and_starts_no_turn(clock):
+    async with team() as session:
+        await conversation.run(session, "start 5 20 21")
+        await trio.sleep(5.5)
+        (message,) = await conversation.pending_inputs(session)
+        assert [await conversation.withdraw(session, message.id) for _ in "ab"] == [True, False]
+        await trio.sleep(10)
+        assert await turns(session) == 1
+        await conversation.run(session, "call sign")
+        await trio.sleep(10)
+        first, second = await conversation.pending_inputs(session)
+        assert await conversation.withdraw(session, first.id)
+        assert [prompt.id for prompt in (await conversation.transcript(session)).queue] == [second.id]
+        await approve_all(session)
+        await trio.sleep(1)
+        assert await heard(session) == [second.prompt]
+
+
 async def test_stop_ends_them_and_no_turn_follows(clock):
     async with team() as session:
         await conversation.run(session, "start 1 hang sign 50")
@@ -350,6 +368,23 @@ async def test_an_answer_passes_the_result_and_the_input_hooks_before_the_parent
         await trio.sleep(5)
         assert sorted(text.splitlines()[-1] for text in await heard(session)) == ["Be polite.", "[card] and [pin]"]
         assert not re.search(r"4111 and|and 1234|rude", repr(await timeline(session)))
+
+
+@pytest.mark.parametrize(("hook", "background"), [("on_result", False), ("on_result", True), ("on_input", True)])
+async def test_an_answer_on_which_a_hook_fails_is_withheld_and_the_parent_is_told(clock, hook, background):
+    async def check(self, ctx, *given):
+        if "4111" in given[-1]:
+            raise KeyError(given[-1])
+
+    async def delegate() -> Delegate:
+        return Delegate("scout", "Look.", background=background)
+
+    async with team(delegate, hooks=[type("Check", (Hooks,), {hook: check})()], child=["card 4111"]) as session:
+        result = await conversation.run(session, "call delegate")
+        await trio.sleep(5)
+        (told,) = await heard(session) if background else [result.error.message]
+        assert f"Check.{hook} failed with KeyError" in told and "card" not in repr(await timeline(session))
+        assert await conversation.chat(session, "Hi.") == "hello"
 
 
 # Messages between sessions

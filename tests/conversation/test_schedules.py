@@ -323,3 +323,17 @@ async def test_a_runtime_that_sweeps_what_it_watches_leaves_other_timers_until_t
         assert await texts(session) == []
         await until(session, "turn_ended")
         assert await texts(session) == ["tick", "re: tick"]
+
+
+async def test_a_queued_tick_that_a_worker_without_the_agent_comes_to_is_left_for_one_that_has_it(clock):
+    store = MemoryStore()
+    async with chatting([call("gate")], store=store, tools=[Gate().tool(review=True)]) as (session, _):
+        await conversation.run(session, "go")
+        await conversation.schedule(session, "Tick.", name="t", after=1)
+        await trio.sleep(5)
+    async with onlooker(store) as other:
+        assert await conversation.interrupt(other)
+        assert await status(other) == "hibernated"
+        async with chatting(store=store) as (session, _):
+            await trio.sleep(5)
+            assert (await texts(session))[3:] == ["Tick.", "re: Tick."]

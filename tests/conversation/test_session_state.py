@@ -1,7 +1,11 @@
+import json
+import random
+
 import pytest
 import trio
 
 from pixir_py import InputTooLarge, InvalidInput, Limits, ToolContext, conversation, tool
+from pixir_py.stores import MemoryStore
 from pixir_py.testing import call
 from tests.support import chatting, echo, onlooker, texts, timeline, together
 
@@ -82,3 +86,33 @@ async def test_a_change_that_returns_a_new_dict_is_told_so():
             await conversation.update_state(session, lambda state: state | {"paid": True})
         await conversation.update_state(session, lambda state: state.setdefault("cart", {}))
         assert await conversation.state(session) == {"cart": {"tea": 1}}
+
+
+def alter(value, chance):
+    """Make one random change somewhere in a list or a dict."""
+    keys = list(value if isinstance(value, dict) else range(len(value)))
+    new = chance.choice([0, 1, 1.0, True, None, "\ud800", [], [1, [2], {}], {"value": 1}, {"change": [], "add": {}}])
+    inner = [value[key] for key in keys if isinstance(value[key], list | dict)]
+    if inner and chance.random() < 0.6:
+        alter(chance.choice(inner), chance)
+    elif keys and chance.random() < 0.3:
+        del value[chance.choice(keys)]
+    elif isinstance(value, list):
+        value.insert(chance.randint(0, len(value)), new)
+    else:
+        value[chance.choice(["value", "change", "remove", "length", "0", ""])] = new
+
+
+async def test_every_version_of_a_large_state_is_read_back_exactly():
+    chance, store, state, versions = random.Random(1), MemoryStore(), {"big": "x" * 5_000}, []
+    for _ in range(4):
+        async with chatting(store=store, start={"state": state}) as (session, _):
+            for _ in range(40):
+                alter(state.setdefault("rest", [{"a": [1, 2], "b": 2}, [3]]), chance)
+                await conversation.update_state(session, lambda stored: stored.update(state))
+                versions += [text] if (text := json.dumps(state)) not in versions[-1:] else []
+    async with onlooker(store) as session:
+        events = [event for event in await timeline(session) if event.type == "state_changed"][1:]
+        assert [json.dumps(event.state) for event in events] == versions
+        assert sum(event._patch.changes is not None for event in events) > 100
+        assert json.dumps(await conversation.state(await conversation.fork(session))) == versions[-1]

@@ -123,6 +123,24 @@ async def test_a_damaged_event_is_reported_and_a_newer_one_stops_the_reader(tmp_
             await anext(found)
 
 
+@pytest.mark.parametrize(("kind", "first"), [("sqlite", 5), ("jsonl", 1)])
+async def test_the_feed_goes_on_past_a_log_that_lacks_an_event_or_cannot_be_read(tmp_path, kind, first):
+    async with chatting(store=(store := STORES[kind](tmp_path))) as (session, _):
+        await conversation.chat(session, "hi")
+    if kind == "sqlite":
+        with closing(sqlite3.connect(store.path)) as db, db:
+            db.execute("DELETE FROM pixir_events WHERE seq = 5")
+    for file in tmp_path.glob("sessions/s-*.jsonl"):
+        file.write_text(file.read_text().replace("request_started", "request_changed"))
+    async with open_runtime([Agent("helper")], store=store) as runtime:
+        await conversation.start(runtime, id="t", create=True)
+        found = await entries(runtime)
+        assert brief(found) == [*(("s", seq) for seq in range(1, first)), ("s", "events_missing"), ("t", 1)]
+        cursor, missing = found[-2]
+        assert (missing.first, missing.last, missing.reason) == (first, 5, "damaged")
+        assert await entries(runtime, cursor) == found[-1:]
+
+
 async def test_a_torn_line_in_the_jsonl_feed_loses_nothing(tmp_path):
     async with chatting(store=(store := STORES["jsonl"](tmp_path))) as (session, _):
         ((cursor, _),) = await entries(session.runtime)

@@ -297,3 +297,12 @@ async def test_read_result_does_not_take_an_agent_over_the_cap_on_tools(count, o
         await conversation.chat(session, "Go.")
     assert [len(request.tools) for request in model.requests] == [count, offered]
     assert "read_result" in [one.name for one in model.requests[1].tools]
+
+
+async def test_a_turn_that_is_a_call_has_the_whole_result_as_its_value():
+    async def lines() -> tuple[str, ...]:
+        return (NEEDLE, *LINES[:5_000])
+
+    async with chatting(tools=[lines]) as (session, _):
+        result = await conversation.run(session, call("lines"))
+        assert result.value == await lines() and "characters left out" in result.text
