@@ -170,11 +170,17 @@ class JsonStream(Response):
         await events(scope, receive, send)
 
     async def _over_socket(self, scope: Scope, receive: Receive, send: Send) -> None:
-        lock, has_left = anyio.Lock(fast_acquire=True), False
+        lock, has_left, is_intact = anyio.Lock(fast_acquire=True), False, True
 
         async def write(message: Json) -> None:
+            """Nothing follows a cancelled send. The server may have compressed it, and later messages would need it."""
+            nonlocal is_intact
             async with lock:
-                await send({"type": "websocket.send", "text": dumps(message)})
+                await anyio.lowlevel.checkpoint_if_cancelled()
+                if is_intact:
+                    is_intact = False
+                    await send({"type": "websocket.send", "text": dumps(message)})
+                    is_intact = True
 
         async def read() -> None:
             nonlocal has_left

@@ -125,6 +125,12 @@ async def test_a_tool_in_the_page_a_question_and_a_webhook(tab):
         assert shown(page)[1][3:] == ["charge output-available", 're: {"town": "Oslo"} M Charged.']
         assert (page["posts"], page["toolCalls"]) == (3, ["locate", "ask_user"])
 
+        (asked,) = parts(await chat.sendMessage({"text": "screenshot"}), "tool-screenshot")
+        failure = {"tool": "screenshot", "toolCallId": asked["toolCallId"], "state": "output-error", "errorText": "No."}
+        assert shown(await chat.addToolOutput(failure))[3] == ["On it.", "screenshot output-error", "re: No."]
+        loaded = (await http.get("/ai-sdk/t/messages", headers={"x-user": "lead"})).json()
+        assert [part["errorText"] for part in parts({"messages": loaded}, "tool-screenshot")] == ["No."]
+
 
 async def test_a_new_message_answers_a_question_but_leaves_an_approval_open(tab):
     async with shop_served() as (http, _, _):

@@ -6,10 +6,11 @@ from contextlib import asynccontextmanager
 import pytest
 import trio
 
-from pixir_py import Hooks, Message, conversation, tool
+from pixir_py import Hooks, Message, ProviderError, ToolCall, conversation, tool
 from pixir_py.runtime import log_reader
 from pixir_py.server import Caller
 from pixir_py.server.console import listing, pages
+from pixir_py.server.responses import JsonStream
 from pixir_py.testing import Hang, call
 from pixir_py.tools import ask_user
 from tests.server.support import code, listening, serving
@@ -225,3 +226,47 @@ async def test_a_customer_is_sent_no_instructions_no_spending_and_nothing_undeli
         assert "secret" not in json.dumps(page) and not page["session"]["may_see_requests"]
         for path in f"/console/request?id=s&turn=1&seq={page['entries'][1]['seq']}", "/spending":
             assert code(await client.get(path)) == (403, "forbidden")
+
+
+async def test_a_search_shows_where_it_matched_whatever_the_accents_and_after_an_edit():
+    async with serving() as (client, session):
+
+        async def excerpt(search):
+            (row,) = (await first(client, "overview", "sessions", search=search))["rows"]
+            return [row["excerpt"][key] for key in ("before", "match", "after", "turn")]
+
+        await conversation.run(session, "Die Straße zum CAFÉ hier")
+        assert await excerpt("cafe") == ["re: Die Straße zum ", "CAFÉ", " hier", 1]
+        await conversation.set_history(session, [Message("user", "A zebra.")])
+        assert await excerpt("zebra") == ["A ", "zebra", ".", None]
+        await conversation.vacuum(session)
+        assert await excerpt("zebra") == ["A ", "zebra", ".", None]
+
+
+async def test_a_page_is_told_of_an_overflow_its_summary_and_arguments_that_are_not_json():
+    script = ["Long. " * 200, ProviderError("Full.", "overflow"), ToolCall("refund", "{oops"), "Sorry."]
+    async with serving(script, tools=[refund], compaction=lambda job: "Short.") as (client, session):
+        for prompt in "Hello.", "Refund.":
+            await conversation.run(session, prompt)
+        page = await first(client, "session", "page", id="s")
+    assert [x["malformed"] for x in page["entries"] if x["kind"] == "call"] == ["{oops"]
+    spans = [(x["kind"], x["note"]) for x in page["turns"][1]["spans"].values()]
+    assert spans == [("model", "failed"), ("summary", None), ("model", None), ("model", None)]
+
+
+async def test_a_socket_sends_nothing_after_a_message_that_was_cut_off(autojump_clock):
+    """With compression, the client would read the next message as garbage."""
+    sent = []
+
+    async def send(message):
+        sent.append(message.get("text", message["type"]))
+        await trio.sleep(2)
+
+    async def produce(write):
+        await write({"n": 1})
+        with trio.move_on_after(1):
+            await write({"n": 2})
+        await write({"n": 3})
+
+    await JsonStream(produce)({"type": "websocket"}, trio.sleep_forever, send)
+    assert sent == ["websocket.accept", '{"n":1}', '{"n":2}', "websocket.close"]
