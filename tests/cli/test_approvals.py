@@ -139,7 +139,11 @@ def test_parallel_results_go_under_their_calls_and_a_child_is_approved(terminal,
     chat.says("e\r", '"amount": 50\n')
     chat.says("\x7f" * 4 + '"lots"}\r', "refuses those arguments")
     chat.has_input("", '{\n    "amount": "lots"}')
-    chat.finishes("\x7f" * 7 + "5}\r")
+    chat.says("\x7f" * 30 + "null\r", "must be a JSON object")
+    chat.has_input("", "null")
+    chat.says(f"{CTRL_U}-\r", "That is not JSON")  # To a flag, this would mean standard input.
+    chat.has_input("", "-")
+    chat.finishes(CTRL_U + '{"amount": 5}\r')
     assert model.requests[-2]["messages"][-1]["content"].endswith("refunded 5")
     assert "● clerk Refund it\n  ↳ clerk: finished\n  └ Refunded." in chat.text
     chat.says(CTRL_C, "No turn is running")

@@ -73,6 +73,10 @@ def test_a_number_that_is_not_in_the_list_opens_no_session_whose_id_begins_so(te
     chat.says("/sessions\r", "Open which?")
     chat.says("7\r", "None of those")
     chat.says("7654\r", "re: old")
+    chat.says("/sessions\r", "Open which?")
+    chat.says("a message\r", "None of those")
+    chat.has_input("", "a message")
+    chat.says("\r", "re: a message")
 
 
 def test_no_typed_message_is_lost_or_taken_for_an_answer(terminal, model):

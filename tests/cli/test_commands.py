@@ -152,3 +152,26 @@ def test_a_missing_default_store_advises_the_flag_and_show_lists_what_is_not_rea
     with sync.open_runtime([shop.clerk]) as runtime:
         sync.conversation.send(sync.conversation.start(runtime, id="order-17"), "And\nthen?", if_busy="queue")
     assert "Not read yet (user): And\\nthen?" in cli("show", "order-17")[1]
+
+
+def test_requests_name_what_they_repeat_and_a_result_is_printed_whole(cli):
+    (question,) = waiting(cli, "ask")
+    assert cli("answer", question, "Lar\x1bge", *SHOP)[0] == 0
+    first, second = cli("requests", "order-17")[1].split("\nRequest 2 of 2\n")
+    assert "\n  ask_user: Ask the user" in first and first.endswith("\nuser:\n  ask\n")
+    assert second.startswith("\ntools:\n  (as above)\n\n(the messages above: 1)\n\nassistant:\n")
+    assert second.endswith("\ntool:\n  Lar\\x1bge\n")
+    assert [len(x["messages"]) for x in objects(cli("requests", "order-17", "--json")[1])] == [1, 3]
+    assert cli("result", "order-17", question)[:2] == (0, "Lar\x1bge\n")
+
+
+def test_an_applications_session_goes_on_under_the_built_in_agent_and_keeps_its_metadata(cli, model, monkeypatch):
+    monkeypatch.setenv("PIXIR_STORE", "sqlite:s.db")
+    with sync.open_runtime([shop.clerk], store="sqlite:s.db") as runtime:
+        sync.conversation.start(runtime, id="s", create=True, metadata={"shell": "zsh", "model": "T"})
+    assert cli("ask", "refund", "--session", "s", *SHOP, *AUTO)[0] == 4
+    assert cli("interrupt", "s")[0] == 0
+    code, out, err = cli("ask", "Hello.", "--session", "s")
+    assert (code, out) == (0, "re: Hello.\n") and "without the tools and instructions of agent 'clerk'" in err
+    assert model.requests[-1]["model"] == "scripted"
+    assert objects(cli("sessions", "--json")[1])[0]["metadata"] == {"shell": "zsh", "model": "T"}

@@ -143,6 +143,9 @@ async def _open_listed(chat: Chat, ids: list[str], text: str) -> None:
     # A short number is a place in the list. A mistyped one must not open a session whose id begins so.
     is_place = text.isdigit() and len(text) < SHORTEST_PREFIX
     if (id := by_place.get(text, text) if is_place else complete(text, ids, "sessions")) not in ids:
+        if " " in text:  # A message, which goes back into the input line.
+            chat.keyboard.question = None
+            chat.keyboard.put_back(text)
         raise InvalidInput("None of those sessions has that number or id.")
     await chat.open(id)
 

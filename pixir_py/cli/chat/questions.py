@@ -2,6 +2,7 @@
 
 import json
 import re
+from typing import Any
 
 from attrs import frozen
 from rich.text import Text
@@ -11,7 +12,7 @@ from .. import settings
 from ..renderer import call_in_full, file_change
 from ..sessions import answer_to, choices_of
 from ..styled_text import Diff, prose
-from ..terminal import json_object, one_line
+from ..terminal import one_line
 from .keyboard import Question
 from .session import Chat
 
@@ -116,7 +117,7 @@ def _edit_arguments(chat: Chat, wait: Wait) -> None:
 
     async def approve(text: str) -> None:
         try:
-            arguments = wait.arguments | {"command": text} if is_command else json_object(text, "That")
+            arguments = wait.arguments | {"command": text} if is_command else _arguments_in(text)
             await chat.end(wait, approve=True, arguments=arguments)
         except InvalidInput:
             chat.keyboard.put_back(text, question)
@@ -125,6 +126,16 @@ def _edit_arguments(chat: Chat, wait: Wait) -> None:
     advice = "Enter approves the call as edited. Ctrl-G opens your editor; Esc goes back."
     chat.keyboard.question = question = Question(advice, approve, wait, is_aside=True, takes_any_text=True)
     chat.keyboard.put_back(str(command) if is_command else as_json, question)
+
+
+def _arguments_in(text: str) -> dict[str, Any]:
+    try:
+        arguments = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InvalidInput(f"That is not JSON: {error}.") from None
+    if not isinstance(arguments, dict):
+        raise InvalidInput("The arguments must be a JSON object.")
+    return arguments
 
 
 def _is_visible(text: str) -> bool:
