@@ -7,12 +7,11 @@ import attrs
 from cattrs import Converter, override, transform_error
 from cattrs.fns import identity
 from cattrs.gen import make_dict_unstructure_fn
-from msgspec.structs import replace
 
 from .._util import jsonio
 from .blobs import split
 from .errors import CorruptLog, UnsupportedVersion
-from .events import DurableEvent, Skipped, StateChanged
+from .events import DurableEvent, Skipped
 
 VERSION = 3
 """The format that this release writes, and the newest that it reads."""
@@ -48,16 +47,12 @@ for _cls in (str, int, bool):
     _converter.register_structure_hook(_cls, _exactly)
 
 
-def encode_event(event: DurableEvent, append_id: str, blobs: dict[str, bytes] | None = None) -> bytes:
+def encode_event(event: DurableEvent, append_id: str, blobs: dict[str, bytes]) -> bytes:
     """The event's record. `append_id` makes the bytes unique, so that a writer can recognise its own append.
 
-    Large content is moved to `blobs`. Without that, the record holds all of it.
+    Large content is moved to `blobs`.
     """
-    if blobs is not None:
-        event = split(event, blobs)
-    elif isinstance(event, StateChanged):
-        event = replace(event, _patch=None)
-    fields = _converter.unstructure(event)
+    fields = _converter.unstructure(split(event, blobs))
     del fields["session_id"]
     return jsonio.dumps({"v": VERSION, "type": event.type, **fields, "append": append_id})
 

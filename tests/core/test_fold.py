@@ -27,7 +27,7 @@ def test_an_event_comes_back_from_its_record(text, number):
         events.TurnStarted(prompt=text, input_id="i", worker="w", options=options, **place),
         events.AssistantMessage(text=text, tool_calls=(ToolCall(text, text, id="c"),), usage=Usage(number), **place),
     ):
-        record = codec.encode_event(event, "append")
+        record = codec.encode_event(event, "append", {})
         assert codec.decode_event(record, "s", 2) == event
         assert len(record.splitlines()) == 1 and record.decode()
         assert jsonio.loads(jsonio.dumps(event.to_json())) == event.to_json()
