@@ -27,6 +27,9 @@ T = TypeVar("T")
 EXPORT_VERSION = 2
 """Version 1 has no lines for blobs."""
 
+_RECORD_DEPTH = 3 * jsonio.MAX_DEPTH
+"""Room for the patch of a state, which nests twice as deep as that state."""
+
 Stored = tuple[e.DurableEvent, bytes]
 """An event with its blobs' content, and its record."""
 
@@ -154,7 +157,7 @@ def _read_log(source: Source, head: Value, values: list[Value]) -> Log:
                 contents[id] = _content_of(id, value.data.get("base64"))
             else:
                 lines.append(value)
-                records.append(jsonio.dumps(jsonio.copy_plain(value.data, depth=2 * jsonio.MAX_DEPTH)))
+                records.append(jsonio.dumps(jsonio.copy_plain(value.data, depth=_RECORD_DEPTH)))
                 events.append(codec.decode_event(records[-1], header["id"], first + len(events)))
     try:
         events = blobs.join(events, contents)
@@ -209,6 +212,8 @@ def _check_value(value: object, checked: set[File | Image], name: str = "event")
         if value in checked or not value.base64:
             return
         checked.add(value)
+    if isinstance(value, e.StatePatch):  # the state that it gives is checked instead
+        value = attrs.evolve(value, changes=None)
     if attrs.has(kind := type(value)):
         for field in attrs.fields(kind):
             _check_value(getattr(value, field.name), checked, field.name)

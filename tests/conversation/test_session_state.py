@@ -4,7 +4,7 @@ import random
 import pytest
 import trio
 
-from pixir_py import InputTooLarge, InvalidInput, Limits, ToolContext, conversation, tool
+from pixir_py import InputTooLarge, InvalidInput, Limits, ToolContext, conversation, tool, transfer
 from pixir_py.stores import MemoryStore
 from pixir_py.testing import call
 from tests.support import chatting, echo, onlooker, texts, timeline, together
@@ -116,3 +116,12 @@ async def test_every_version_of_a_large_state_is_read_back_exactly():
         assert [json.dumps(event.state) for event in events] == versions
         assert sum(event._patch.changes is not None for event in events) > 100
         assert json.dumps(await conversation.state(await conversation.fork(session))) == versions[-1]
+
+
+async def test_a_change_at_the_deepest_level_of_a_large_state_can_be_exported_and_imported(tmp_path):
+    old, new = (json.loads("[" * 63 + number + "]" * 63) for number in "12")
+    async with chatting(start={"state": {"big": "x" * 5_000, "deep": old}}) as (session, _):
+        state = await conversation.update_state(session, lambda state: state.update(deep=new))
+        (tmp_path / "s.jsonl").write_text(await transfer.export_session(session))
+        await transfer.import_file(session.runtime, tmp_path / "s.jsonl", id="copy")
+        assert await conversation.state(await conversation.start(session.runtime, id="copy")) == state
