@@ -141,19 +141,25 @@ _encoder = json.JSONEncoder(ensure_ascii=False, default=_simplify)
 
 
 async def render_value(value: object) -> tuple[str, tuple[Image, ...], bool]:
-    """Like `render`, and whether the text is JSON."""
-    if type(value) is str or _split_images(value)[1]:
+    """Like `render`, and whether the text is JSON. In a list, `_ONLY_IMAGES` marks each image's place."""
+    if type(value) is str or isinstance(value, Image | File):
         return *await render(value), False
-    return _encoder.encode(to_json(value)), (), True
+    if (images := _split_images(value)[1]) and isinstance(value, list | tuple):
+        value = [_ONLY_IMAGES if isinstance(item, Image) else item for item in value]
+    if '"base64"' in (text := _encoder.encode(to_json(value))):  # the search is slow, and most values need none
+        _refuse_attachments(value)
+    return text, images, True
 
 
 def value_of(result: ToolResult, wanted: JsonType | None) -> Any:
     """The reverse of `render_value`, or `ValueError`."""
-    if result.images:
-        items = [*([] if result.text == _ONLY_IMAGES else [result.text]), *result.images]
-        return items[0] if len(items) == 1 else items
-    data = json.loads(result.text) if result.is_json else result.text
-    return wanted.read(data) if wanted else data
+    data, images = json.loads(result.text) if result.is_json else result.text, deque(result.images)
+    if not images:
+        return wanted.read(data) if wanted else data
+    if isinstance(data, list) and _ONLY_IMAGES in data:
+        return [images.popleft() if images and item == _ONLY_IMAGES else item for item in data]
+    items = [*images] if data == _ONLY_IMAGES else [data, *images]
+    return items[0] if len(items) == 1 else items
 
 
 def to_json(value: object, order: Literal["deterministic"] | None = None) -> Any:
@@ -226,9 +232,19 @@ def _refuse_attachments(value: object) -> None:
 
 
 def _dump_model(value: Any) -> object:
+    """A pydantic model as JSON from which its class makes the same again, if there is such a form.
+
+    The usual form may have computed fields that the class forbids, or aliases that it writes but does not read.
+    """
     if not hasattr(value, "model_dump"):
         raise TypeError(f"JSON has no {type(value).__name__}")
-    return value.model_dump(mode="json", by_alias=True)
+    usual = value.model_dump(mode="json", by_alias=True)
+    for form in {"by_alias": True}, {"by_alias": True, "round_trip": True}, {"by_alias": False, "round_trip": True}:
+        with suppress(Exception):  # the class's validators may raise anything
+            again = value.model_validate_json(value.model_dump_json(**form))
+            if again.model_dump(mode="json", by_alias=True) == usual:
+                return value.model_dump(mode="json", **form)
+    return usual
 
 
 def _from_words(text: str, schema: Schema) -> Any:

@@ -12,6 +12,7 @@ from typing import Any, Concatenate, Literal, ParamSpec, Protocol, TypedDict, Ty
 from ..core import validate
 from ..core.errors import InvalidInput, InvalidOption
 from ..core.events import ASK, NOW, SLEEP, ToolResult
+from ..core.files import Image
 from ..core.flow import ONLY_FLOW, Body, Changed, Gather, NotAStep, Step
 from ..core.messages import ToolCall
 from .agents import Delegate, NamedAgent, name_of
@@ -90,6 +91,7 @@ class Flow:
         arguments: dict[str, Any] = {"agent": name_of(agent), "prompt": prompt}
         if isinstance(prompt, ToolCall):
             arguments |= {"prompt": prompt.name, "arguments": prompt.parse()}
+            output = None if output is str else output  # text that looks like JSON must not be decoded
         wanted = None if output is None else answer_type(output)
         parse = partial(_parse_value if isinstance(prompt, ToolCall) else _parse_reply, wanted) if wanted else str
         return await Step(ASK, plain_arguments(arguments), partial(_read_answer, parse), _asking_tool(wanted))
@@ -166,11 +168,12 @@ def _check(result: ToolResult) -> None:
 def _read_call(result: ToolResult, tool: Tool[..., Any] | None) -> object:
     _check(result)
     try:
-        return value_of(result, tool._value_type if tool else None)
+        value = value_of(result, tool._value_type if tool else None)
     except json.JSONDecodeError:
         raise StepFailed(f"The step {result.tool} ran, but a hook left no JSON of its result.", "unknown") from None
     except ValueError as error:
         raise Changed(f"that does not fit the return type of {result.tool} ({error!s:.500})") from None
+    return [value] if isinstance(value, Image) and tool and tool._defers_images else value
 
 
 def _read_answer(parse: Callable[[str], object], result: ToolResult, _: object) -> object:

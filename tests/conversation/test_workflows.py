@@ -8,7 +8,9 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
+from typing import Any
 
+import msgspec
 import pydantic
 import pytest
 import trio
@@ -19,9 +21,11 @@ from pixir_py import (
     Agent,
     Budget,
     Delegate,
+    File,
     Flow,
     Handoff,
     Hooks,
+    Image,
     InvalidInput,
     Limits,
     NothingToResume,
@@ -36,7 +40,7 @@ from pixir_py import (
 )
 from pixir_py.stores import MemoryStore
 from pixir_py.testing import Hang, ScriptedProvider
-from tests.support import Flaky, Gate, add, chatting, echo, onlooker, status, texts, timeline, until
+from tests.support import Flaky, Gate, add, chatting, echo, onlooker, picture, status, texts, timeline, until
 
 
 @asynccontextmanager
@@ -183,6 +187,23 @@ async def test_a_model_that_calls_a_workflow_sees_only_its_result():
 
 
 INVOICE = Invoice("Acme", date(2027, 1, 4), Decimal("1.10"))
+PHOTO = Image.from_bytes(picture())
+
+
+class Author(pydantic.BaseModel):
+    name: str = pydantic.Field("nobody", serialization_alias="userName")
+
+
+class Order(pydantic.BaseModel, extra="forbid"):
+    count: int = pydantic.Field(alias="itemCount")
+
+    @pydantic.computed_field
+    def is_large(self) -> bool:
+        return self.count > 9
+
+
+class Delivery(msgspec.Struct, rename="camel"):
+    due_on: date
 
 
 @pytest.mark.parametrize(
@@ -199,6 +220,12 @@ INVOICE = Invoice("Acme", date(2027, 1, 4), Decimal("1.10"))
         (str, '{"looks": "like JSON"}'),
         (str, "x" * 5_000_000),
         (float, float("inf")),
+        (Author, Author(name="Ann")),
+        (list[Order], [Order(itemCount=2)]),
+        (Delivery, Delivery(INVOICE.due)),
+        (Image, PHOTO),
+        (list[Image], [PHOTO]),
+        (list[Any], ["Before:", PHOTO, "", {"a": 1}, Image.from_bytes(picture(colour="blue"))]),
     ],
     ids=lambda x: type(x).__name__,
 )
@@ -220,6 +247,64 @@ async def test_a_value_has_the_same_type_the_first_time_and_on_replay(hint, valu
     async with running(body, store=store) as session:
         assert (await approve(session)).status == "done"
     assert seen == [value, value] and [type(x) for x in seen] == [type(value)] * 2
+
+
+async def test_a_steps_file_is_its_text_and_no_base64_passes_the_hooks():
+    class Shout(Hooks):
+        def on_result(self, ctx, call, text):
+            return text.replace("notes", "NOTES")
+
+    async def fetch(nested: bool) -> File:
+        file = File.from_bytes(b"My notes.")
+        return {"file": file} if nested else file
+
+    async def body(flow: Flow) -> str:
+        with pytest.raises(StepFailed, match="File cannot be a value"):
+            await flow.call(fetch, True)
+        return await flow.call(fetch, False)
+
+    assert await value_of(body, hooks=[Shout()]) == "My NOTES."
+
+
+async def test_a_deferred_list_of_one_image_is_a_list():
+    @workflow
+    async def body(flow: Flow) -> bool:
+        return await flow.call(tool(lambda: None, name="scan", deferred=list[Image])) == [PHOTO]
+
+    async with running(body) as session:
+        await conversation.run(session, call(body))
+        await conversation.resolve(session, (await conversation.pending_waits(session))[0].id, [PHOTO])
+        assert (await conversation.wait(session)).value is True
+
+
+@pytest.mark.parametrize(
+    ("output", "value"), [(None, "42"), (str, '"Quoted."'), (Invoice, INVOICE), (int | None, None), (str | int, "a")]
+)
+async def test_a_child_whose_turn_is_a_call_answers_with_its_value(output, value):
+    async def fetch(day: date):
+        return value
+
+    async def body(flow: Flow) -> bool:
+        return await flow.ask("clerk", call(fetch, day=INVOICE.due), output=output) == value
+
+    assert await value_of(body, others=[Agent("clerk", tools=[tool(fetch)])]) is True
+
+
+async def test_an_answer_that_no_longer_fits_its_output_type_stops_the_run():
+    store, reader = MemoryStore(), Agent("reader", ScriptedProvider(['{"value": 3}']))
+
+    @workflow
+    async def body(flow: Flow) -> None:
+        await flow.ask(reader, "Count.", output=output)
+        await flow.call(sign)
+
+    output = int
+    async with running(body, store=store, others=[reader]) as session:
+        assert (await conversation.run(session, call(body))).status == "waiting"
+    output = Invoice
+    async with running(body, store=store, others=[reader]) as session:
+        error = (await approve(session)).error
+    assert error.code == "workflow_changed" and "does not fit its output type" in error.message
 
 
 async def test_a_step_may_be_a_method_a_name_or_untyped_and_takes_rich_arguments():
