@@ -176,7 +176,9 @@ def _flattened(block: Fields) -> Fields:
 
 
 def _media_type(block: Fields) -> str:
-    return str(_first(_flattened(block), "mediaType mimeType media_type mime_type") or "")
+    """As stated, or else as a data URL begins."""
+    in_url = re.match(r"data:([^;,]*)", _data_or_address(block))
+    return str(_first(_flattened(block), "mediaType mimeType media_type mime_type") or (in_url[1] if in_url else ""))
 
 
 def _data_or_address(block: Fields) -> str:
@@ -202,7 +204,7 @@ def _file(block: Fields) -> File | None:
     data = _data_or_address(block)
     if not data or _text(block) is not None or (":" in data and not re.match(r"data:[^,]*;base64,", data)):
         return None
-    media_type = _media_type(block) or data[:100].removeprefix("data:")
+    media_type = _media_type(block)
     is_file = block.get("type") in ("document", "file", "input_file", "binary")
     if media_type.startswith("image/svg") or (is_file and not media_type.startswith(("image/", "audio/", "video/"))):
         metadata = block.get("metadata")
@@ -392,7 +394,8 @@ def _pydantic_file_block(item: Any) -> Fields | None:
 def _is_ai_sdk(item: Fields) -> bool:
     parts = item.get("parts", item.get("toolInvocations"))
     typed = isinstance(parts, list) and all(isinstance(p, dict) and p.keys() & {"type", "toolCallId"} for p in parts)
-    return "role" in item and typed and bool(parts or not item.get("content"))
+    has_parts = typed and (parts or not item.get("content"))
+    return "role" in item and bool(has_parts or item.get("experimental_attachments"))
 
 
 def _from_ai_sdk(item: Fields, report: Report) -> Iterator[Fields]:
@@ -430,5 +433,5 @@ def _ai_sdk_result(call: Fields, report: Report) -> Iterator[Fields]:
         case "output-error":
             yield _result(call["toolCallId"], call.get("errorText"), report, failed=True)
         case "output-denied":
-            reason = call.get("approval", {}).get("reason") or "The call was denied."
+            reason = (call.get("approval") or {}).get("reason") or "The call was denied."
             yield _result(call["toolCallId"], reason, report, failed=True)

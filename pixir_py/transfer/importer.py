@@ -20,7 +20,7 @@ from ..core import codec, results, validate, waits
 from ..core import events as e
 from ..core.errors import InvalidInput, Refuse, SessionExists
 from ..core.files import File
-from ..core.messages import Message, ToolCall
+from ..core.messages import Message, ToolCall, TurnError
 from ..core.options import Call
 from ..core.records import Entry, Wait
 from ..core.state import ChildState, State
@@ -297,7 +297,10 @@ def _messages_in(part: Any) -> Iterator[tuple[str, Message]]:
             yield "text", Message("tool", part.text)
         case e.ChildReported() if part.answer:
             yield "answer", Message("tool", part.answer)
-        case e.Snapshot() if part.first_ending:
+        case TurnError(code="call_failed"):
+            yield "message", Message("tool", part.message)
+        case e.Snapshot() if part.first_ending:  # an error may quote a call's result, or the model
+            yield from [("first_ending", Message("tool", part.first_ending[0]))] if part.first_ending[1] else []
             yield "first_ending", Message("assistant", part.first_ending[0])
     if (name := _INPUT_FIELDS.get(type(part))) and getattr(part, name):
         yield name, Message("user", getattr(part, name))
@@ -309,6 +312,8 @@ class _Screening:
     def __init__(self, hooks: dict[str, _Hooks | None]) -> None:
         self._hooks = hooks
         self._messages: dict[object, Message] = {}
+        self._repeated: set[object] = set()
+        """The keys in `_messages` of the results of turns that were a call."""
         self._files: dict[tuple[str, str], File] = {}
         self._calls: dict[str, ToolCall] = {}
         self._arguments: dict[str, dict[str, Any]] = {}
@@ -351,8 +356,19 @@ class _Screening:
 
     def _of_message(self, hooks: _Hooks, given: Message) -> Message | None:
         """What the hooks make of a message, if they change it."""
-        if (screened := self._messages.get(key := (hooks[1].id, _content_of(given)))) is None:
-            screened = self._messages[key] = trio.from_thread.run(screen_message, *hooks, given, self._calls)
+
+        def key(message: Message) -> object:
+            return hooks[1].id, _content_of(message)
+
+        # A turn that is a call repeats the result as its answer or its error, which do not name the call.
+        repeated = key(Message("tool", given.text))
+        if (screened := self._messages.get(key(given))) is None:
+            is_answer = given.role == "assistant" and given.text and repeated in self._repeated
+            shown = evolve(given, text=self._messages[repeated].text) if is_answer else given
+            screened = self._messages[key(given)] = trio.from_thread.run(screen_message, *hooks, shown, self._calls)
+        if (call := self._calls.get(given.call_id)) and key(Message("user", f"Call {call.name}.")) in self._messages:
+            self._messages[repeated] = evolve(screened, call_id="")
+            self._repeated.add(repeated)
         for old, new in zip(given.tool_calls, screened.tool_calls, strict=True):
             with suppress(ValueError):
                 self._arguments |= {new.id: new.parse()} if new.arguments != old.arguments else {}

@@ -114,6 +114,40 @@ CASES = {
         ],
         ["'source-url'", "no result"],
     ),
+    "pydantic_ai prompts": (
+        [
+            {
+                "kind": "request",
+                "parts": [
+                    {"part_kind": "retry-prompt", "tool_name": None, "content": [{"msg": "No."}]},
+                    {
+                        "part_kind": "user-prompt",
+                        "content": [
+                            {"kind": "text-content", "content": "Hear."},
+                            {"kind": "cache-point"},
+                            {"kind": "audio-url", "url": "a:b"},
+                        ],
+                    },
+                    {"part_kind": "system-prompt", "content": "Be brief."},
+                ],
+            }
+        ],
+        [("user", '[{"msg":"No."}]'), ("user", "Hear.\n[audio-url left out]")],
+        ["'audio-url'", "moved to the session's instructions"],
+    ),
+    "ai_sdk denials": (
+        [
+            {
+                "role": "assistant",
+                "parts": [
+                    {"type": "tool-f", "toolCallId": "a", "state": "output-denied", "approval": {"reason": "No."}},
+                    {"type": "tool-g", "toolCallId": "b", "state": "output-denied", "approval": None},
+                ],
+            }
+        ],
+        [("assistant", "", "f", "g"), ("tool", "No.", "failed"), ("tool", "The call was denied.", "failed")],
+        [],
+    ),
     "ai_sdk_4": (
         [
             {
@@ -191,8 +225,29 @@ def attached(kind, media_type, data):
             [{"type": "ai", "content": "Red.", "additional_kwargs": {"reasoning_content": "Hm."}}],
             [],
         ),
+        (
+            {
+                "parts": [{"type": "step-start"}],
+                "experimental_attachments": [
+                    {"contentType": "image/png", "url": f"data:image/png;base64,{PNG}"},
+                    {"name": "a.txt", "contentType": "text/plain", "url": f"data:text/plain;base64,{NOTES}"},
+                ],
+            },
+            [{"role": "assistant", "content": "Red.", "parts": [{"type": "reasoning", "reasoning": "Hm."}]}],
+            ["Notes."],
+        ),
+        (
+            {
+                "experimental_attachments": [
+                    {"url": f"data:image/png;base64,{PNG}"},
+                    {"url": f"data:text/plain;base64,{NOTES}"},
+                ]
+            },
+            [{"role": "assistant", "content": "Red.", "reasoning": "Hm."}],
+            ["Notes."],
+        ),
     ],
-    ids=["ollama", "ag_ui", "older ag_ui", "langchain"],
+    ids=["ollama", "ag_ui", "older ag_ui", "langchain", "ai_sdk_4", "ai_sdk_4 with no parts"],
 )
 async def test_pictures_files_and_reasoning_are_kept(prompt, reply, files):
     async with chatting() as (session, _):

@@ -11,6 +11,7 @@ from attrs import evolve
 
 from pixir_py import (
     Agent,
+    Delegate,
     File,
     Hooks,
     InvalidInput,
@@ -18,6 +19,7 @@ from pixir_py import (
     Session,
     SessionExists,
     StoreError,
+    ToolError,
     conversation,
     handoff,
     open_runtime,
@@ -27,7 +29,7 @@ from pixir_py import (
 from pixir_py.stores import MemoryStore
 from pixir_py.testing import Hang, ScriptedProvider, call
 from tests.conversation.test_tree import Team, handle, statuses, until_asked
-from tests.support import Flaky, chatting, echo, texts, timeline, until
+from tests.support import Flaky, add, chatting, echo, texts, timeline, until
 
 PDF = File.from_bytes(b"%PDF-1.4\n%%EOF\n", name="a.pdf")
 NOTES = File.from_bytes(b"A card: 4111.", name="notes.txt")
@@ -283,6 +285,11 @@ async def test_other_tasks_run_between_the_hooks_of_an_import(nursery):
     assert len(seen) == 20 and seen[-1] > 10
 
 
+class Unchanged(Hooks):
+    def on_result(self, ctx, call, text):
+        return text
+
+
 class RedactAll(Redact):
     def on_result(self, ctx, call, text):
         return text.replace("4111", "[card]")
@@ -313,6 +320,51 @@ async def test_all_imported_text_passes_a_hook(form):
         stored = await transfer.export_session(twin)
         assert not re.search(f"(?i)x4111|{base64.b64encode(b'x4111').decode()}", stored) and "x[card]" in stored
         assert (await transfer.diagnose(there.runtime))[1] == []
+
+
+@pytest.mark.parametrize("vacuumed", [False, True])
+@pytest.mark.parametrize("fails", [False, True])
+async def test_each_copy_of_a_calls_result_is_screened_on_import(fails, vacuumed):
+    class RedactResults(Hooks):
+        def on_result(self, ctx, call, text):
+            return text.replace("x4111", "[card]") if fails or call.name else text
+
+    @tool
+    async def look_up() -> str:
+        if fails:
+            raise ToolError("Not x4111.")
+        return "It is x4111."
+
+    @tool
+    async def pass_on() -> Delegate:
+        return Delegate("helper", call(look_up))
+
+    # A hook that has yet to see the answer keeps it in the child's snapshot.
+    async with chatting(tools=[look_up, pass_on], hooks=[Unchanged()]) as (root, _):
+        await conversation.run(root, call(pass_on))
+        if vacuumed:
+            await conversation.vacuum(await handle(root, (await conversation.children(root))[0]))
+        assert "x4111" in Path(await exported(root)).read_text()
+    async with chatting(hooks=[RedactResults()]) as (there, _):
+        twin = (await transfer.import_file(there.runtime, "tree.jsonl", id="twin")).session
+        stored = await transfer.export_session(twin)
+        assert [x for x in stored.splitlines() if "x4111" in x] == [] and "[card]" in stored
+        assert (await transfer.diagnose(there.runtime))[1] == []
+
+
+async def test_a_models_reply_that_equals_a_result_is_no_copy_of_it():
+    class Quote(Hooks):
+        def on_result(self, ctx, call, text):
+            return f"<{text}>"
+
+    async with chatting([call(add, a=1, b=2), "3"], tools=[add]) as (session, _):
+        await conversation.run(session, "Add.")
+        await conversation.run(session, call(add, a=2, b=2))
+        await conversation.vacuum(session)
+        await exported(session)
+    async with chatting(hooks=[Quote()]) as (there, _):
+        twin = (await transfer.import_file(there.runtime, "tree.jsonl", id="twin")).session
+        assert await texts(twin) == ["Add.", "", "<3>", "3", "Call add.", "", "<4>", "<4>"]
 
 
 async def test_a_childs_imported_prompt_is_screened_in_both_logs():
