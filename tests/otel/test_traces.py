@@ -1,8 +1,10 @@
 """Waits, timers, retries, handoffs and trees in a trace, and the link to whoever called."""
 
 import asyncio
+import json
 from contextlib import asynccontextmanager
 from functools import partial
+from pathlib import Path
 from types import SimpleNamespace
 
 import httpx
@@ -15,6 +17,7 @@ from trio.testing import wait_all_tasks_blocked
 
 from pixir_py import (
     Agent,
+    Limits,
     ProviderError,
     aio,
     conversation,
@@ -34,7 +37,7 @@ from tests import office
 from tests.conversation.test_background import team as background_team
 from tests.conversation.test_tree import Team, until_asked
 from tests.otel.test_otel import observed
-from tests.support import add, chatting, echo, python, until
+from tests.support import Gate, add, chatting, echo, python, until
 
 CALLERS = TracerProvider().get_tracer("the application")
 
@@ -127,6 +130,28 @@ async def test_a_turn_that_began_before_the_observer_is_traced_from_its_next_ste
         await wait_all_tasks_blocked()
     assert paths(spans) == ["helper", "helper/add"]
     assert sum(span.name.startswith("chat") for span in spans.get_finished_spans()) == 2
+
+
+async def test_dropped_events_end_the_open_spans_and_tracing_goes_on():
+    spans, tracing, gate = InMemorySpanExporter(), TracerProvider(), Gate()
+    tracing.add_span_processor(SimpleSpanProcessor(spans))
+    script = [call("gate"), "Done.", call("add", a=1, b=2), "Done."]
+    settings = {"tools": [gate.tool(), add], "limits": Limits(buffered_events=10)}
+    async with trio.open_nursery() as nursery, chatting(script, **settings) as (session, _):
+        nursery.start_soon(partial(otel.observe, session.runtime, tracer_provider=tracing))
+        await wait_all_tasks_blocked()
+        await conversation.send(session, "Go.")
+        await gate.reached.wait()
+        await wait_all_tasks_blocked()
+        Path("long.json").write_text(json.dumps([{"messages": [{"role": "user", "content": "Hi."}]}] * 11))
+        await transfer.import_file(session.runtime, "long.json")  # its events come all at once
+        await wait_all_tasks_blocked()
+        assert paths(spans) == ["helper", "helper/gate"]
+        gate.opened.set()
+        await conversation.wait(session)
+        await conversation.chat(session, "Again.")
+        await wait_all_tasks_blocked()
+    assert paths(spans) == [*["helper"] * 3, "helper/add", "helper/gate"]
 
 
 async def test_a_worker_that_runs_only_a_child_closes_its_ancestors_spans():

@@ -12,7 +12,7 @@ from pixir_py import Agent, Message, conversation
 from pixir_py.providers import Fallback, Request, ToolSpec, make_provider
 from pixir_py.providers.encoding import Target
 from pixir_py.providers.presets import PRESETS
-from pixir_py.providers.schemas import fit_schema
+from pixir_py.providers.schemas import fit_schema, openai_format
 from tests.providers.support import APIS, Sink, Wire, refusal
 from tests.providers.test_apis import STEPS, history_under
 from tests.providers.typed_dicts import misfit
@@ -194,3 +194,24 @@ def test_a_reference_may_point_into_a_list_or_at_an_escaped_name():
     fitted = fit_schema(schema, frozenset(["openapi_schemas"]))["properties"]
     assert (fitted["second"], fitted["third"]) == ({"type": "string"}, {"type": "integer"})
     assert {"type": "string"} in fitted["anything"]["anyOf"]
+
+
+@pytest.mark.parametrize(
+    ("field", "is_strict"),
+    [
+        ({"type": "array", "minItems": 1, "items": {"anyOf": [fields(id=NUMBER), {"type": "null"}]}}, True),
+        ({"type": "array"}, False),
+        ({"type": "array", "items": {}}, False),
+        ({"type": "array", "prefixItems": [TEXT, NUMBER], "items": False}, False),
+        ({"anyOf": [TEXT, {"type": "object", "additionalProperties": NUMBER}]}, False),
+    ],
+)
+def test_an_output_is_strict_only_if_each_item_and_choice_can_be(field, is_strict):
+    sent = openai_format(fields(value=field))
+    assert sent["strict"] == is_strict
+    if is_strict:
+        closed = fields(id=NUMBER) | {"required": ["id"], "additionalProperties": False}
+        assert sent["schema"]["properties"]["value"] == {
+            "type": "array",
+            "items": {"anyOf": [closed, {"type": "null"}]},
+        }

@@ -61,6 +61,24 @@ async def test_a_command_that_fails_or_cannot_start_says_so():
             assert "no-such-sandbox" in await conversation.chat(session, "go")
 
 
+@pytest.mark.parametrize("background", [False, True])
+async def test_a_command_that_the_system_refuses_leaves_no_job(background):
+    async with chatting(tools=TOOLS) as (session, _):
+        result = await conversation.run(session, call("bash", command="a\0b", background=background))
+        assert "null byte" in result.error.message
+        assert "are: none" in (await conversation.run(session, call("bash_stop", id="x"))).error.message
+
+
+async def test_a_background_command_ends_if_its_start_is_interrupted(monkeypatch):
+    monkeypatch.setattr("pixir_py.tools.workspace.shell._FIRST_WAIT_SECONDS", 100)
+    quiet = call("bash", command="echo $$ > pids.tmp; mv pids.tmp pids; exec sleep 100", background=True)
+    async with chatting([quiet], tools=TOOLS) as (session, _):
+        await conversation.send(session, "go")
+        started = await pids()
+        await conversation.interrupt(session)
+        assert await gone(*started)
+
+
 async def test_commands_are_limited_and_private_to_their_session(monkeypatch):
     monkeypatch.setattr("pixir_py.tools.workspace.shell.MAX_IN_BACKGROUND", 1)
     async with chatting([START, START, echo, on_job("bash_stop"), echo], tools=TOOLS) as (session, _):
