@@ -90,10 +90,17 @@ class Registry:
 
     async def forget(self, deleted: Collection[str]) -> None:
         """End the tasks, subscriptions and jobs that this worker has for these deleted sessions."""
-        for session_id in deleted:
-            await self.worker.jobs.end_all(session_id)
-            if session_id in self.tasks or session_id in self.worker.bus.watched:
-                await self.ask(session_id, commands.Forget())
+        untold = dict.fromkeys(deleted)
+        try:
+            for session_id in deleted:
+                await self.worker.jobs.end_all(session_id)
+                with suppress(StoreError, SessionCrashed):
+                    if session_id in self.tasks or session_id in self.worker.bus.watched:
+                        await self.ask(session_id, commands.Forget())
+                    del untold[session_id]
+        finally:
+            for session_id in untold:  # no other worker will tell them, so each reads until the store answers
+                self.mark_stale(session_id)
 
     # For a turn's effects
 

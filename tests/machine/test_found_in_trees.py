@@ -248,6 +248,24 @@ async def test_a_subscription_ends_with_a_child_whose_deletion_landed_unseen(clo
                 assert [event async for event in events if event.seq] == []
 
 
+@pytest.mark.parametrize("how", ["delete", "prune"])
+async def test_a_subscription_ends_with_a_deleted_child_though_the_store_then_goes_down(clock, disk, how):
+    async with leading(link := Link(disk)) as root:
+        await conversation.chat(root, "go")
+        commit = link.commit
+
+        async def goes_down_after_deleting(one):
+            if deleted := await commit(one):
+                link.go_down(3)
+            return deleted
+
+        async with conversation.subscribe(Session(root.runtime, the_child(disk).id)) as events:
+            link.commit = goes_down_after_deleting
+            await (conversation.delete(root) if how == "delete" else conversation.prune(root.runtime, older_than=0))
+            with trio.fail_after(60):
+                assert [event async for event in events if event.seq] == []
+
+
 async def test_a_childs_empty_answer_outlasts_a_vacuum(clock, disk):
     class Pass(Hooks):
         async def on_result(self, *arguments):
