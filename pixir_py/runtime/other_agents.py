@@ -179,10 +179,12 @@ async def collect_answers(config: TurnConfig, state: State, call: OpenCall) -> E
     """Fetch the answers that the children kept out of their reports, and show each to the hooks."""
     answers, after = [], list[e.DurableEvent]()
     for child in tree.children_of(state, call):
-        try:
-            text, is_error = tree.answer_of(await config.worker.sessions.read(child.id))
-        except PixirError:
-            text, is_error = tree.GONE, True
+        text, is_error = child.answer, child.is_error
+        if text is None:
+            try:
+                text, is_error = tree.answer_of(await config.worker.sessions.read(child.id))
+            except PixirError:
+                text, is_error = tree.GONE, True
         try:
             text, is_error = await screen_result(config, state, call.as_started(), text, is_error)
         except HookFailed as error:

@@ -292,6 +292,26 @@ async def test_a_childs_empty_answer_outlasts_a_vacuum(clock, disk):
         assert (await conversation.history(root))[2].text.count("its reply was empty") == 2
 
 
+@pytest.mark.parametrize("erase", [conversation.vacuum, conversation.delete])
+async def test_a_reported_answer_is_kept_when_a_siblings_must_be_read_from_its_log(clock, disk, erase):
+    def work(request):
+        return {"Be brief.": "Brief.", "Ask first.": call("gate")}.get(request.messages[-1].text, "long " * 7000)
+
+    async def both() -> object:
+        return [Delegate("member", "Be brief."), Delegate("member", "Ask first.")]
+
+    member = Agent("member", ScriptedProvider(work), tools=[Gate().tool(review=True)])
+    async with chatting([call("both"), "done"], tools=[both, subagent(member)], store=Link(disk)) as (root, _):
+        await conversation.run(root, "go")
+        await trio.sleep(1)
+        (brief,) = (x for x in await conversation.children(root) if x.status == "finished")
+        await erase(Session(root.runtime, brief.id))
+        (review,) = await conversation.pending_reviews(root)
+        await conversation.decide(root, review.id, approve=False)
+        await conversation.wait(root)
+        assert (await conversation.history(root))[2].text.startswith('["Brief.", "long long')
+
+
 async def test_a_wait_of_a_deleted_child_is_unknown_to_its_root(clock, disk):
     tools = [Gate().tool(review=True), ask_user]
     async with leading(Link(disk), [[call("gate"), call("ask_user", question="Which?")]], tools) as root:
