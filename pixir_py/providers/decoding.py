@@ -207,7 +207,7 @@ class Decoder(ABC):
         return text
 
     def add_hosted_call(self, name: object, arguments: object) -> None:
-        self._hosted_calls.append(HostedCall(str(name), as_text(arguments)))
+        self._hosted_calls.append(HostedCall(str(name), jsonio.as_text(arguments)))
 
     def add_sources(self, citations: Iterable[dict[str, Any]]) -> None:
         """Take the citations that name a page. Each page is listed once."""
@@ -300,11 +300,6 @@ def cost(usage: Any) -> float | None:
         if isinstance(usage, dict) and isinstance(amount := usage.get(name), int | float) and 0 <= amount < 2**53:
             return float(amount / scale)
     return None
-
-
-def as_text(arguments: object) -> str:
-    """A call's arguments, which some servers send as text and others as an object."""
-    return arguments if isinstance(arguments, str) else jsonio.dumps(arguments).decode()
 
 
 def is_json(text: str) -> bool:

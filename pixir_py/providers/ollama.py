@@ -6,7 +6,7 @@ from typing import Any
 from .._util import jsonio
 from ..core.messages import Message, Usage
 from . import encoding
-from .decoding import OVERHEAD, Decoder, LineParser, RawCall, as_text, tokens
+from .decoding import OVERHEAD, Decoder, LineParser, RawCall, tokens
 from .encoding import Target, encode_history
 from .failures import from_body
 from .http_provider import Api, HTTPProvider
@@ -80,7 +80,7 @@ class OllamaDecoder(Decoder):
             self.add_text(message["content"])
         for call in message.get("tool_calls") or ():
             id, name = call.get("id"), call["function"].get("name")
-            text = as_text(call["function"].get("arguments") or {})
+            text = jsonio.as_text(call["function"].get("arguments") or {})
             self._calls.append((id, name, self.add_arguments(len(self._calls), name, text), None))
             self.size += OVERHEAD + len(str(id)) + len(str(name))
         if event.get("done"):

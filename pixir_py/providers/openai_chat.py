@@ -13,7 +13,7 @@ from .._util import jsonio
 from ..core.files import File, Image
 from ..core.messages import Finish, Message, ToolCall, Usage
 from . import encoding
-from .decoding import OVERHEAD, Decoder, RawCall, as_text, cost, is_json, tokens
+from .decoding import OVERHEAD, Decoder, RawCall, cost, is_json, tokens
 from .encoding import Target, encode_history
 from .failures import Failure, from_body
 from .http_provider import Api, HTTPProvider
@@ -307,7 +307,7 @@ class ChatDecoder(Decoder):
         if name and not call.name:
             call.name = self.count_text(name)
         if arguments := function.get("arguments"):
-            self.add_arguments(call.place, call.name, call.add(as_text(arguments)))
+            self.add_arguments(call.place, call.name, call.add(jsonio.as_text(arguments)))
         if extra := piece.get("extra_content"):
             call.extra = extra
             self.count_text(str(extra))

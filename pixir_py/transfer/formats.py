@@ -129,12 +129,8 @@ def _result(call_id: object, output: Any, report: Report, *, failed: object = Fa
     if _is_blocks(output):
         output = [_part(block, report, images=True) for block in output]
     elif output is not None:
-        output = _as_text(output)
+        output = jsonio.as_text(output)
     return {"role": "tool", "tool_call_id": call_id, "content": output, "is_error": bool(failed)}
-
-
-def _as_text(value: object) -> str:
-    return value if isinstance(value, str) else jsonio.dumps(value).decode()
 
 
 def _is_blocks(output: object) -> bool:
@@ -357,7 +353,7 @@ def _from_pydantic_ai(item: Fields, report: Report) -> Iterator[Fields]:
             case "retry-prompt" if part.get("tool_name"):
                 yield _result(call_id, content, report, failed=True)
             case "retry-prompt" | "retry-feedback":
-                yield {"role": "user", "content": _as_text(content)}
+                yield {"role": "user", "content": jsonio.as_text(content)}
             case other:
                 _report_type(other, report)
 
