@@ -117,13 +117,12 @@ class AnAcceptedPromptIsAnswered(Promise):
 
     def _deaths(self, entry):
         """The takeovers since any tool of the tree last finished, but for those after a clean shutdown."""
-        children = (x for x in entry.story.children if x.delegation.event["turn"] == entry.event["turn"])
-        tree, found = [story for child in children for story in child.tree()], []
+        tree, found = _working_for(entry.story, entry.event["turn"]), []
         # No tool can run between a claim and an end in one write. The results there only close the calls.
         claim = entry.story.find("turn_claimed", upto=entry.seq)[-1]
         closing = [x for x in entry.story.append_of(claim) if x.seq > claim.seq and x in entry.story.append_of(entry)]
-        # Nor does a tool run when the end records a result that came from outside before the claim.
-        resolved = {x.event["call_id"] for x in entry.story.find("result_resolved", upto=claim.seq)}
+        # Nor does a tool run when the end records a result that came from outside.
+        resolved = {x.event["call_id"] for x in entry.story.find("result_resolved", upto=entry.seq)}
         closing += [x for x in entry.story.append_of(entry) if x.event.get("call_id") in resolved]
         for one in self.disk.entries:
             if one is entry:
@@ -138,3 +137,9 @@ class AnAcceptedPromptIsAnswered(Promise):
                 link = self.disk.links[one.before.owner]
                 is_clean = not (link.killed or link.failed or link.ever_frozen or link.crashes)
                 found += [] if is_clean or one.before.paused else [one]
+
+
+def _working_for(story, turn):
+    """The descendants that work for a turn. A child's later turns, and their children, are its own."""
+    children = (x for x in story.children if x.delegation.event["turn"] == turn)
+    return [one for child in children for one in (child, *_working_for(child, 1))]

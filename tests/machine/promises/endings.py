@@ -56,14 +56,10 @@ class EveryWaitHasAnEnd(Promise):
             yield ("an orphan", last), last.time
 
     def _runs(self, story):
-        """A turn that awaits an orphaned child is stuck with it.
-
-        So is a child that the budget has no permit for, while its parent is hibernated and cannot end the turn.
-        """
-        asks = story.entries[-1].type == "permit_requested"
-        if asks and story.parent.now.paused == "hibernated" and not _is_owed_a_permit(story):
-            return False
+        """A turn that awaits an orphaned child is stuck with it, as with one that cannot have its permit."""
         members = [x for x in story.working_tree() if x is story or not x.now.paused]
+        if any(x.entries[-1].type == "permit_requested" and _is_held_back(x) for x in members):
+            return False
         return all(
             x.now.turn and not x.now.paused and self.disk.lives(x.now.owner) and not self._given_up(x) for x in members
         )
@@ -88,6 +84,13 @@ class EveryWaitHasAnEnd(Promise):
 
 def _last_write(story):
     return max(member.entries[-1].time for member in story.tree())
+
+
+def _is_held_back(child):
+    """The budget has no permit for it, and an ancestor is hibernated and so cannot end the turn."""
+    if not child.parent or _is_owed_a_permit(child):
+        return False
+    return child.parent.now.paused == "hibernated" or (child.parent.now.turn == 1 and _is_held_back(child.parent))
 
 
 def _is_owed_a_permit(child):
