@@ -3,13 +3,14 @@
 import re
 import zlib
 from collections.abc import Sequence
+from contextlib import suppress
 
 from msgspec import Struct
 
 from .._util import jsonio
 from .._util.concurrency import for_each
 from ..core.errors import CorruptLog, InvalidInput
-from ..stores.protocol import Connection, FeedPage, Span, foreign_cursor
+from ..stores.protocol import Connection, FeedPage, Page, Span, foreign_cursor
 
 _SPANS = 200
 _READS_AT_ONCE = 32
@@ -137,17 +138,36 @@ class FeedReader:
         if span.log is None:
             return
         try:
-            page = await self._store.read(span.session_id, piece.after, piece.upto - piece.after)
+            page = await self._sound_page(span, piece.after, piece.upto - piece.after)
         except CorruptLog as error:
-            piece.damage, piece.upto = error, span.upto
+            piece.damage, piece.upto = error, await self._end_of_damage(span, piece.after + 1)
             return
-        if page is None or page.info.log != span.log:
+        if page is None:
             piece.upto = span.upto
             return
         piece.first, piece.records = page.info.first, page.records
-        if piece.after + 1 < piece.first:
-            piece.upto = min(span.upto, piece.first - 1)
-        elif page.records:
-            piece.upto = piece.after + len(page.records)
-        else:
-            piece.damage = CorruptLog(f"Event {piece.after + 1} of session {span.session_id!r} is missing.")
+        piece.upto = piece.after + len(page.records) if page.records else min(span.upto, piece.first - 1)
+
+    async def _sound_page(self, span: Span, after: int, limit: int) -> Page | None:
+        """A page that ends before any damage, or `None` if the log is gone. Raises if its first event is damaged."""
+        try:
+            page = await self._store.read(span.session_id, after, limit)
+        except CorruptLog:
+            if limit <= 1:
+                raise
+            return await self._sound_page(span, after, limit // 2)
+        if page is None or page.info.log != span.log:
+            return None
+        if not page.records and after + 1 >= page.info.first:
+            raise CorruptLog(f"Event {after + 1} of session {span.session_id!r} is missing.")
+        return page
+
+    async def _end_of_damage(self, span: Span, first: int) -> int:
+        """The last of the span's events that cannot be read, of those that follow `first` without a break."""
+        with suppress(CorruptLog):
+            await self._store.read(span.session_id, 0, 0)  # without the session's info, no event can be read
+            for last in range(first, span.upto):
+                with suppress(CorruptLog):
+                    await self._sound_page(span, last, 1)
+                    return last
+        return span.upto

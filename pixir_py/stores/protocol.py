@@ -214,8 +214,8 @@ class Connection(ABC):
         """Up to `limit` records from seq `after + 1` on, or `None` if there is no such session.
 
         A page may be shorter, to bound its size, but holds a record if there is one and `limit` allows.
-        It holds none if they would begin before `info.first`. Its info is as it was appended, except that
-        `running` becomes `orphaned` when `info.worker` is no longer connected.
+        It holds none if they would begin before `info.first`. At a lost record it ends, or `CorruptLog` is raised.
+        Its info is as it was appended, except that `running` becomes `orphaned` when `info.worker` is not connected.
         """
 
     @abstractmethod

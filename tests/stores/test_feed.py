@@ -11,6 +11,7 @@ import trio
 from pixir_py import Agent, Image, InvalidInput, UnsupportedVersion, aio, conversation, open_runtime, sync
 from pixir_py.runtime import feed
 from pixir_py.testing import ScriptedProvider
+from tests import postgres
 from tests.support import STORES, Flaky, chatting, echo, picture, timeline
 
 
@@ -123,22 +124,44 @@ async def test_a_damaged_event_is_reported_and_a_newer_one_stops_the_reader(tmp_
             await anext(found)
 
 
-@pytest.mark.parametrize(("kind", "first"), [("sqlite", 5), ("jsonl", 1)])
-async def test_the_feed_goes_on_past_a_log_that_lacks_an_event_or_cannot_be_read(tmp_path, kind, first):
-    async with chatting(store=(store := STORES[kind](tmp_path))) as (session, _):
-        await conversation.chat(session, "hi")
+def lose_events(kind, folder, seqs):
     if kind == "sqlite":
-        with closing(sqlite3.connect(store.path)) as db, db:
-            db.execute("DELETE FROM pixir_events WHERE seq = 5")
-    for file in tmp_path.glob("sessions/s-*.jsonl"):
-        file.write_text(file.read_text().replace("request_started", "request_changed"))
+        with closing(sqlite3.connect(folder / "sessions.db")) as db, db:
+            db.execute(f"DELETE FROM pixir_events WHERE seq IN {seqs}")
+    elif kind == "postgres":
+        postgres.shared().sql(f"DELETE FROM {postgres.schema_for(folder)}.events WHERE seq IN {seqs}")
+    else:
+        (file,) = folder.glob("sessions/s-*.jsonl")
+        lines = enumerate(file.read_text().splitlines(keepends=True), 1)
+        file.write_text("".join("torn\n" * (kind == "jsonl torn") if seq in seqs else line for seq, line in lines))
+
+
+@pytest.mark.parametrize("kind", ["sqlite", "postgres", "jsonl", "jsonl torn"])
+async def test_the_feed_reports_just_the_events_that_a_log_has_lost(tmp_path, kind):
+    async with chatting(store=(store := STORES[kind.split()[0]](tmp_path))) as (session, _):
+        for _ in range(3):
+            await conversation.chat(session, "hi")
+    gaps = [(1, 1), (4, 6), (8, 8)] if "jsonl" in kind else [(1, 1), (4, 6), (8, 8), (13, 13)]
+    lose_events(kind, tmp_path, tuple(seq for first, last in gaps for seq in range(first, last + 1)))
     async with open_runtime([Agent("helper")], store=store) as runtime:
         await conversation.start(runtime, id="t", create=True)
         found = await entries(runtime)
-        assert brief(found) == [*(("s", seq) for seq in range(1, first)), ("s", "events_missing"), ("t", 1)]
-        cursor, missing = found[-2]
-        assert (missing.first, missing.last, missing.reason) == (first, 5, "damaged")
-        assert await entries(runtime, cursor) == found[-1:]
+        places = [x.seq or (x.first, x.last) for _, x in found]
+        assert places == [(1, 1), 2, 3, (4, 6), 7, (8, 8), 9, 10, 11, 12, 13 if "jsonl" in kind else (13, 13), 1]
+        assert {x.reason for _, x in found if not x.seq} == {"damaged"}
+        for index, (cursor, _) in enumerate(found, 1):
+            assert brief(await entries(runtime, cursor)) == brief(found[index:])
+
+
+async def test_the_feed_goes_on_past_a_session_that_cannot_be_read(tmp_path):
+    async with chatting(store=(store := STORES["sqlite"](tmp_path))) as (session, _):
+        await conversation.chat(session, "hi")
+    with closing(sqlite3.connect(store.path)) as db, db:
+        db.execute("UPDATE pixir_sessions SET info = 'torn'")
+    async with open_runtime([Agent("helper")], store=store) as runtime:
+        await conversation.start(runtime, id="t", create=True)
+        (_, missing), (_, created) = await entries(runtime)
+        assert (missing.first, missing.last, missing.reason, created.session_id) == (1, 5, "damaged", "t")
 
 
 async def test_a_torn_line_in_the_jsonl_feed_loses_nothing(tmp_path):

@@ -158,14 +158,14 @@ class LogFile:
 
     def records(self, end: End, after: int, limit: int) -> list[bytes]:
         found: list[bytes] = []
-        size, seen, bad = 0, 0, None
+        size, seen, bad = 0, end.info.first - 1, None
         for offset, raw, line in self._forwards(self._before(after)):
             wanted = after + len(found) + 1
             if line is None:
                 bad = bad or (offset, raw)
             elif line.seq < wanted and not found and seen < after:
                 seen, bad = line.seq, None
-            elif bad:
+            elif bad and (found or seen >= after or line.seq != wanted):  # else it stands for an event before the page
                 raise self._damage(*bad)
             elif line.seq != wanted:
                 raise codec.damaged(self._place(offset), f"event {wanted} should be there, and event {line.seq} is")

@@ -35,9 +35,9 @@ _PARAMETER = re.compile(r"\$([a-z]\w*)")
 
 PAGES = f"""SELECT r.n, (
     SELECT string_agg(body, E'\\n' ORDER BY seq) FROM (
-        SELECT seq, body, sum(octet_length(body)) OVER (ORDER BY seq) - octet_length(body) AS earlier
-        FROM {{t}}events WHERE log = s.log AND seq > r.after AND seq <= r.after + r.count
-    ) e WHERE earlier <= {PAGE_BYTES}), {info_columns(schema.DIALECT)}
+        SELECT seq, body, row_number() OVER w AS place, sum(octet_length(body)) OVER w - octet_length(body) AS earlier
+        FROM {{t}}events WHERE log = s.log AND seq > r.after AND seq <= r.after + r.count WINDOW w AS (ORDER BY seq)
+    ) e WHERE seq = r.after + place AND earlier <= {PAGE_BYTES}), {info_columns(schema.DIALECT)}
     FROM json_to_recordset($wanted) AS r(n int, key text, after bigint, count bigint)
     {schema.DIALECT.joined_session.format("s.key = r.key")}"""
 

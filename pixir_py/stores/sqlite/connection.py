@@ -105,10 +105,12 @@ class SQLiteConnection(SQLConnection):
         except PixirError as error:
             return error
         if request.limit and info.first - 1 <= request.after < info.seq:
-            sql = "SELECT CAST(body AS BLOB) FROM pixir_events WHERE log = ? AND seq > ? ORDER BY seq LIMIT ?"
+            sql = "SELECT seq, CAST(body AS BLOB) FROM pixir_events WHERE log = ? AND seq > ? ORDER BY seq LIMIT ?"
             size = 0
             with contextlib.closing(db.execute(sql, (info.log, request.after, request.limit))) as rows:
-                for (record,) in rows:
+                for seq, record in rows:
+                    if seq != request.after + len(records) + 1:
+                        break
                     records.append(record)
                     if (size := size + len(record)) > PAGE_BYTES:
                         break
