@@ -101,10 +101,12 @@ class Submit(Struct, frozen=True):
         if tx.orphaned and if_busy != "interrupt":
             take_up(worker, tx, "sight" if if_busy == "reject" else "prompt", worker.unattended())
         is_plain = if_busy == "reject" and self.replace_from is None
-        if tx.orphaned and is_plain and not self.descendant_waits and (ending := _ending_of_orphan(worker, tx.state)):
+        may_end = tx.orphaned and is_plain and not (self.descendant_waits or would_lose_answer(tx.state))
+        error = _loss_of_options(worker, tx.state) if may_end and worker.auto_resume else None
+        if error or (may_end and not worker.auto_resume):  # no worker would take the turn up
             if tx.state.awaited_children and self.descendant_waits is None:
                 return None  # their last reports may have died with the worker
-            inputs.take_and_end(tx, ending.error)
+            inputs.take_and_end(tx, error)
             if_busy, limit = "queue", limit + 1
         agent = self.live.agents.own if self.live.agents else worker.agents.named.get(name)
         if agent and self.live.output and self.live.output is agent._output:  # the agent supplies it after a restart
@@ -115,15 +117,11 @@ class Submit(Struct, frozen=True):
         return inputs.send(tx, prompt, if_busy, limit, self.replace_from)
 
 
-def _ending_of_orphan(worker: Worker, state: State) -> e.TurnEnded | None:
-    """How a plain `send` ends an orphaned turn. `None` if a worker would take it up, or an answer would be lost."""
-    if would_lose_answer(state):
-        return None
-    if not worker.auto_resume:
-        return e.TurnEnded(status="interrupted")
+def _loss_of_options(worker: Worker, state: State) -> TurnError | None:
+    """The error of an orphaned turn that cannot go on without the live values that its worker had."""
     missing = " and ".join(missing_options(worker, state, worker.unattended()))
     lost = f"The turn lost its worker, and with it its {missing}. Send its prompt again."
-    return e.TurnEnded(status="error", error=TurnError(MissingOption.code, lost)) if missing else None
+    return TurnError(MissingOption.code, lost) if missing else None
 
 
 class Interrupt(Struct, frozen=True):
