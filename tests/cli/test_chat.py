@@ -102,6 +102,20 @@ def test_no_typed_message_is_lost_or_taken_for_an_answer(terminal, model):
     assert prompts(model) == ["wait for it", "think", "first\nsecond\nthird"]
 
 
+def test_steering_that_was_not_read_is_given_back_when_the_chat_leaves_its_session(terminal, model):
+    model.steps += [Hang("Thinking"), Hang("Pondering")]
+    chat = terminal("chat", "think")
+    chat.shows("Thinking")
+    chat.says("steer\r", "Not read yet: steer")
+    chat.says("/new\r", "· session")
+    chat.has_input("", "steer")
+    chat.says("\r", "Pondering")
+    assert prompts(model) == ["steer"]
+    chat.says("last words\r", "Not read yet: last words")
+    chat.leaves()
+    assert "Never read: last words" in chat.text
+
+
 def test_files_shell_commands_expanding_and_skills(terminal, model, home):
     Path("src/deep").mkdir(parents=True)
     Path("src/deep/my notes.txt").write_text("The code is 4711.\n" + "more\n" * 8 + "the end\n")

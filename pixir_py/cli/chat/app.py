@@ -75,8 +75,10 @@ async def _carry_out_input(chat: Chat) -> None:
         try:
             if isinstance(entered, Line):
                 await _take_line(chat, entered.text, entered.question)
-            else:
-                await (chat.interrupt() if entered == "interrupt" else chat.end_running_turn())
+            elif entered == "interrupt":
+                await chat.interrupt()
+            elif unread := await chat.end_running_turn():
+                note(*f"Never read: {unread}".splitlines())
         except PixirError as error:
             chat.renderer.say(error.message, "yellow")
         if entered == "leave":

@@ -126,18 +126,26 @@ class Chat:
         if self.keyboard.question and self.keyboard.question.is_aside:
             self.keyboard.question = None
             return
-        unread = await conversation.pending_inputs(self.session)
-        taken = [x.prompt for x in unread if x.source == "user" and await conversation.withdraw(self.session, x.id)]
-        if taken:
-            self.keyboard.put_back("\n".join(taken))
-        if not await conversation.interrupt(self.session) and not taken:
+        if unread := await self._withdraw_unread():
+            self.keyboard.put_back(unread)
+        if not await conversation.interrupt(self.session) and not unread:
             self.renderer.say("No turn is running. Ctrl-D leaves.")
 
-    async def end_running_turn(self) -> None:
-        """Before the chat leaves a session. A turn that waits for a person, or that another process runs, stays."""
-        runs_here = self.session.runtime.stats().turns_running
+    async def _withdraw_unread(self) -> str:
+        """Take back the user's prompts that the model has not read, which an interrupt would drop."""
+        unread = [x for x in await conversation.pending_inputs(self.session) if x.source == "user"]
+        return "\n".join([x.prompt for x in unread if await conversation.withdraw(self.session, x.id)])
+
+    async def end_running_turn(self) -> str:
+        """Before the chat leaves a session. Returns what the model had not read.
+
+        A turn that waits for a person, or that another process runs, stays.
+        """
+        runs_here, unread = self.session.runtime.stats().turns_running, ""
         if runs_here and (await info_of(self.session)).status == "running" and not self.waits():
+            unread = await self._withdraw_unread()
             await conversation.interrupt(self.session)
+        return unread
 
     # Waits and questions
 
@@ -184,7 +192,8 @@ class Chat:
             config = evolve(config, chosen_model=None, settings=settings)
         session = await config.start(runtime, id, notes.append)
         if session.id != self.session.id:
-            await self.end_running_turn()
+            if unread := await self.end_running_turn():
+                self.keyboard.put_back(unread)
             if self.renderer.transcript.background and not self.background_is_stopped:
                 notes.append(f"The background work of session {self.session.id} goes on until you leave.")
             self._following.cancel()
