@@ -221,7 +221,7 @@ class Access:
     async def check_still_sees(self, followed: SessionInfo, event: Event) -> None:
         """Before a stream passes an event on. New metadata may hide a root, and no event of its child tells of that."""
         if event.type == "session_updated" or (followed.spawned_by and event.seq and not self.sees_all):
-            await self.info(followed.id)
+            await self.info(followed.root or followed.id)
 
     async def session(self, id: str) -> Session:
         return Session(self.runtime, (await self.info(id)).id)
