@@ -32,8 +32,6 @@ class Policy(Struct, frozen=True, kw_only=True):
     """In the order in which they run."""
     turn_budget: Budget | None = None
     session_budget: Budget | None = None
-    shares_session_budget: bool = False
-    """An ancestor has a session budget. Of a child's turns, only the first counts towards that ancestor's total."""
     retry_for: float = 0
 
     def narrowed(self, inner: "Policy") -> "Policy":
@@ -45,7 +43,6 @@ class Policy(Struct, frozen=True, kw_only=True):
             hooks=self.hooks + tuple(hook for hook in inner.hooks if not any(hook is x for x in self.hooks)),
             turn_budget=_lower(self.turn_budget, inner.turn_budget),
             session_budget=_lower(self.session_budget, inner.session_budget),
-            shares_session_budget=self.shares_session_budget or inner.shares_session_budget,
             retry_for=max(self.retry_for, inner.retry_for),
         )
 
@@ -127,8 +124,6 @@ def _inherited(binding: Binding, policy: Policy, state: State) -> Policy:
         policy = policy.replaced_by(binding.options)
     elif binding.handed_off:  # in an earlier turn
         policy = replace(policy, turn_budget=None)
-    if binding.session and policy.session_budget:
-        policy = replace(policy, shares_session_budget=True)
     if binding.session and state.spawn:  # in a child's first turn, an ancestor enforces its budgets by permits
         policy = replace(policy, turn_budget=None, session_budget=None)
     if binding.handed_off and policy.permission_mode == "auto":  # the next agent's reviews are its own

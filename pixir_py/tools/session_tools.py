@@ -66,7 +66,7 @@ def timer_tools(*, max_timers: int = 10, min_interval: float = 60) -> list[Tool[
             tz: The time zone of at and cron, such as Europe/Paris.
         """
         scope, now = scope_of(ctx), time.time()
-        if scope.state.ancestors and scope.policy.shares_session_budget:
+        if scope.state.spawn and scope.state.spawn.budget:  # a parent's permits cover only a child's first turn
             raise ToolError("You work under another agent's budget, which a timer would outlast. Ask it to set one.")
         # Some models fill every argument, and give "" or 0 for those that they do not use.
         cron, tz = (cron or "").strip() or None, tz.strip() or "UTC"

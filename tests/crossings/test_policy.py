@@ -267,6 +267,17 @@ async def test_a_budget_of_requests_is_exact_in_a_tree(clock, fan, setting, requ
     assert 1 < made <= requests
 
 
+@pytest.mark.parametrize(("setting", "left"), [("budget", 6), ("session_budget", 5)])
+async def test_a_childs_later_turn_is_under_its_parents_budget_too(clock, setting, left):
+    model = ScriptedProvider(["Done.", *[call("missing")] * 20])
+    script, tools = [call("aide", task="Help."), echo], [subagent(Agent("aide", model))]
+    async with chatting(script, tools=tools, **{setting: Budget(requests=6)}) as (session, _):
+        await conversation.chat(session, "Begin.")
+        (child,) = await conversation.children(session)
+        await conversation.run(Session(session.runtime, child.id), "Go on.")
+    assert len(model.requests) == 1 + left
+
+
 @pytest.mark.parametrize("fan", FANS)
 @pytest.mark.parametrize("setting", ["budget", "session_budget"])
 @pytest.mark.parametrize("budget", [Budget(tokens=10_000), Budget(cost=1.0)], ids=["tokens", "cost"])

@@ -78,30 +78,13 @@ async def test_the_models_own_timer_stays_its_own_while_its_prompt_is_queued(clo
 
 
 @pytest.mark.parametrize("background", [False, True])
-@pytest.mark.parametrize("budget", [None, Budget(requests=6), Budget(seconds=60)])
-async def test_a_child_cannot_outlast_its_parents_session_budget_by_a_timer(clock, budget, background):
+@pytest.mark.parametrize("budget", [None, "budget", "session_budget"])
+async def test_a_child_cannot_outlast_its_parents_budget_by_a_timer(clock, budget, background):
     model = ScriptedProvider([call("set_timer", name="t", prompt="Again.", cron="* * * * *"), *[echo] * 20])
     aide = subagent(Agent("aide", model, tools=timer_tools()), background=background)
-    script = [call("aide", task="Help."), echo, echo]
-    async with chatting(script, tools=[aide], session_budget=budget) as (session, _):
+    settings = {budget: Budget(requests=6)} if budget else {}
+    async with chatting([call("aide", task="Help."), echo, echo], tools=[aide], **settings) as (session, _):
         await conversation.chat(session, "go")
         await trio.sleep(630)
     assert len(model.requests) == (2 if budget else 12)
     assert ("budget" in model.requests[1].messages[-1].text) == bool(budget)
-
-
-@pytest.mark.parametrize("background", [False, True])
-@pytest.mark.parametrize("given_to", ["root", "turn", "middle"])
-async def test_each_turn_of_a_childs_timer_has_the_turn_budget_of_its_ancestors(clock, given_to, background):
-    def endless(request):
-        return call("list_timers")
-
-    model = ScriptedProvider([call("set_timer", name="t", prompt="Again.", cron="* * * * *"), "Set.", *[endless] * 99])
-    aide = subagent(Agent("aide", model, tools=timer_tools()), background=background)
-    budgets = {given_to: Budget(requests=8)}
-    script = ScriptedProvider([call("aide", task="Help."), echo, echo])
-    middle = subagent(Agent("middle", script, tools=[aide], budget=budgets.get("middle")))
-    async with chatting([call("middle", task="Go."), echo], tools=[middle], budget=budgets.get("root")) as (session, _):
-        await conversation.chat(session, "go", budget=budgets.get("turn"))
-        await trio.sleep(150)
-    assert len(model.requests) == 2 + 8 + 8
