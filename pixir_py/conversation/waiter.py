@@ -190,13 +190,13 @@ async def _value_of_call(session: Session, events: list[e.Event], output: Answer
     result = next(event for event in reversed(events) if event.type == "tool_result")
     if result.whole:
         result = replace(result, text=await tool_result(session, result.call_id))
-    wanted = output.value_type if output else None
+    tool = None
     if output is None:
         with suppress(UnknownAgent, AgentForFailed):
             agent = await worker_of(session.runtime).find_agent(await state_of(session))
-            wanted = next((tool._value_type for tool in agent._all_tools if tool.name == result.tool), None)
+            tool = next((tool for tool in agent._all_tools if tool.name == result.tool), None)
     try:
-        return value_of(result, wanted)
+        return value_of(result, tool, output)
     except ValueError as error:
         raise InvalidOption(f"The result of {result.tool!r} does not fit its type: {error}.") from None
 

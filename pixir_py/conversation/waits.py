@@ -222,7 +222,8 @@ async def _with_text(
     call, wait, screened = waits.deferred_call(state, resolution.call_id)
     config = await config_for_hooks(worker_of(holder.runtime), state, _for_hooks(live, state), required=screened)
     tool = await _tool_of(holder, state, config, call) if config else None
-    raw, is_json = (str(given.identity), False) if resolution.is_error else given.text_for(wait, tool)
+    by_code = bool(state.turn and call.id in state.turn.calls and state.turn.calls[call.id].by_code)
+    raw, is_json = (str(given.identity), False) if resolution.is_error else given.text_for(wait, tool, by_code=by_code)
     resolution = replace(resolution, text=raw, is_json=is_json)
     if config is None:
         return resolution

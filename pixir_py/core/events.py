@@ -191,6 +191,8 @@ TimerEvent = TimerSet | TimerCancelled | TimerFired
 # Trees of sessions, and handoffs
 
 ChildStatus = Literal["running", "waiting", "hibernated", "ended"]
+AnswerForm = Literal["reply", "text", "json"]
+"""A child's answer is its model's reply, or else the result of a turn that is a call: text, or a value's JSON."""
 
 
 class Binding(Frozen, frozen=True, kw_only=True):
@@ -339,6 +341,7 @@ class ChildReported(BaseEvent, frozen=True, kw_only=True):
     """Why it is hibernated, if it needs other code to go on."""
     answer: str | None = None
     is_error: bool = False
+    answer_form: AnswerForm = "reply"
 
 
 class ParentNotified(BaseEvent, frozen=True, kw_only=True):
@@ -829,6 +832,7 @@ class Snapshot(BaseEvent, frozen=True, kw_only=True):
     state: dict[str, Any] | None = None
     first_ending: tuple[str, bool] | None = None
     """For a child whose parent fetches the answer from this log: the answer, and whether it is an error."""
+    answer_form: AnswerForm = "reply"
 
 
 class Skipped(BaseEvent, frozen=True, kw_only=True):

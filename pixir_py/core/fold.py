@@ -19,7 +19,7 @@ from .options import Options
 from .records import Wait
 from .results import READ_RESULT, has_excerpts
 from .snapshots import REMEMBERED, restore
-from .state import CallStatus, ChildState, OpenCall, Spent, State, Turn, wait_id, wait_of
+from .state import Answer, CallStatus, ChildState, OpenCall, Spent, State, Turn, wait_id, wait_of
 
 Changes = dict[str, Any]
 """The fields of `State` that an event replaces."""
@@ -237,7 +237,8 @@ def _end_turn(state: State, event: e.TurnEnded) -> Changes:
     if turn.handed_off:
         changes["created"] = replace(state.created, bound_by=state.lasting_bindings)
     if state.spawn:
-        changes["first_ending"] = _answer_for_parent(state.created.agent, turn, event)
+        form: e.AnswerForm = "json" if turn.has_json_result else "text" if turn.options.call else "reply"
+        changes["first_ending"] = Answer(*_answer_for_parent(state.created.agent, turn, event), form)
         changes |= _stop_children(state, state.background_children, event.time) | {"messages_held": True}
     elif any(child.turn == turn.number for child in state.background_children):
         changes["spent_by_turn"] = state.spent_by_turn | {turn.number: own}
@@ -374,6 +375,7 @@ def _reply(state: State, turn: Turn, event: e.AssistantMessage) -> Changes:
         opaque=event.opaque,
         hosted_calls=event.hosted_calls,
         sources=event.sources,
+        by_model=event.by_model,
     )
     tokens = event.history_tokens
     if tokens is None and event.usage.input_tokens:
@@ -504,7 +506,8 @@ def _result(state: State, turn: Turn, event: e.ToolResult) -> Changes:
     if not all(call.result for call in reversed(turn.calls.values())):
         return {"turn": turn, **changes}
     results = [call.result for call in turn.calls.values() if call.result]
-    return {"turn": replace(turn, calls={}, past_checkpoint=False), **_extend(state, *results), **changes}
+    turn = replace(turn, calls={}, past_checkpoint=False, has_json_result=event.is_json)
+    return {"turn": turn, **_extend(state, *results), **changes}
 
 
 def _seen_file(state: State, note: e.FileNote | None) -> Changes:
@@ -568,8 +571,7 @@ def _take_report(state: State, event: e.ChildReported) -> Changes:
         permits_wanted=event.permits_wanted,
         descendant_estimate=event.estimate,
         obstacle=event.error,
-        answer=event.answer,
-        is_error=event.is_error,
+        answer=None if event.answer is None else Answer(event.answer, event.is_error, event.answer_form),
     )
     changes: Changes = {"children": state.children | {child.id: child}}
     if new:

@@ -141,6 +141,8 @@ class Message(_Cached):
     """For a prompt: the permissions and the budget that its turn was given, which also bind a regeneration of it."""
     whole: Stored | None = field(default=None, kw_only=True, repr=False)
     """For a tool's result whose `text` is only an excerpt. `tool_result` gives all of it."""
+    by_model: bool = field(default=True, kw_only=True, repr=False)
+    """False for the assistant's messages in a turn that is a call."""
 
     @property
     def _wire_text(self) -> str:

@@ -6,7 +6,7 @@ from .._util.append_list import AppendList
 from .errors import SessionBusy, UnsupportedVersion
 from .events import ReviewDecided, Snapshot
 from .options import Options
-from .state import Spent, State
+from .state import Answer, Spent, State
 
 REMEMBERED = 1_000
 """How many of the newest request ids, decisions, resolutions, fired timers and turns' first seqs outlive a snapshot."""
@@ -21,6 +21,7 @@ def take(state: State, *, vacuum: bool = False) -> Snapshot:
         raise UnsupportedVersion(f"Session {state.id!r} has records of a newer release, which a snapshot would lose.")
     if state.children:
         raise SessionBusy(f"Session {state.id!r} has a child that is still at work. Wait for it, or stop it.")
+    answer = _answer_to_keep(state, vacuum)
     return Snapshot(
         created=state.created,
         first=state.seq + 1 if vacuum else state.first,
@@ -50,17 +51,18 @@ def take(state: State, *, vacuum: bool = False) -> Snapshot:
         ratings=tuple(state.ratings.items()),
         timers=tuple(state.timers.values()),
         fired_timers=tuple(state.fired_timers.values()),
-        first_ending=_answer_to_keep(state, vacuum),
+        first_ending=(answer.text, answer.is_error) if answer else None,
+        answer_form=answer.form if answer else "reply",
     )
 
 
-def _answer_to_keep(state: State, vacuum: bool) -> tuple[str, bool] | None:
+def _answer_to_keep(state: State, vacuum: bool) -> Answer | None:
     """A child's answer. A vacuum keeps only one that its parent will read from this log, and that the history has."""
     if not (vacuum and state.first_ending):
         return state.first_ending
     if not state.withholds_answer:
         return None
-    text, is_error = state.first_ending
+    text, is_error = state.first_ending.text, state.first_ending.is_error
     answer = text.partition("\n")[2] if is_error else text  # an error quotes the answer from its second line on
     return state.first_ending if not answer or any(x.text == answer for x in state.messages) else None
 
@@ -80,7 +82,7 @@ def restore(snapshot: Snapshot) -> State:
         agent_messages=snapshot.agent_messages,
         messages_held=snapshot.messages_held,
         wakeups=snapshot.wakeups,
-        first_ending=snapshot.first_ending,
+        first_ending=Answer(*snapshot.first_ending, snapshot.answer_form) if snapshot.first_ending else None,
         app_state=snapshot.state or {},
         ratings=dict(snapshot.ratings),
         last_options=snapshot.last_options,

@@ -13,6 +13,7 @@ from .._util import jsonio
 from .._util.append_list import EMPTY, AppendList
 from .._util.copies import Frozen, detached
 from .events import (
+    AnswerForm,
     AnswerScreened,
     Binding,
     Child,
@@ -134,6 +135,14 @@ class Spent(Frozen, frozen=True):
         return Spent(self.usage + other.usage, self.requests + other.requests, self.seconds + other.seconds)
 
 
+class Answer(Frozen, frozen=True):
+    """What a child gives its parent, or what went wrong."""
+
+    text: str
+    is_error: bool = False
+    form: AnswerForm = "reply"
+
+
 class ChildState(Frozen, frozen=True, kw_only=True):
     """A child, as its parent last heard of it."""
 
@@ -152,8 +161,7 @@ class ChildState(Frozen, frozen=True, kw_only=True):
     """How many requests it and its descendants may make in all, under a budget."""
     permits_wanted: int = 0
     obstacle: TurnError | None = None
-    answer: str | None = None
-    is_error: bool = False
+    answer: Answer | None = None
     unwanted_since: float | None = None
     """When the parent's call was closed before this child ended. The child must then be stopped."""
 
@@ -223,6 +231,8 @@ class Turn(Frozen, frozen=True, kw_only=True):
     """Steering prompts that the model has not been given yet."""
     answer: str | None = None
     """The newest reply, if it made no calls and no input has followed it."""
+    has_json_result: bool = False
+    """For a turn that is a call: its result is the JSON of a value."""
     finish: Finish = "stop"
     """Why the newest reply ended."""
     rejections: int = 0
@@ -349,8 +359,8 @@ class State(Frozen, frozen=True, kw_only=True):
     """By the id of each wait that a descendant has had: that descendant's id."""
     ratings: dict[int, Rating] = field(default_factory=dict)
     """By turn."""
-    first_ending: tuple[str, bool] | None = None
-    """For a child: the answer for its parent, and whether it is an error."""
+    first_ending: Answer | None = None
+    """For a child: the answer for its parent."""
 
     @property
     def id(self) -> str:
@@ -375,8 +385,8 @@ class State(Frozen, frozen=True, kw_only=True):
     @property
     def withholds_answer(self) -> bool:
         """Whether the parent must read this child's answer from its log: a hook must see it first, or it is long."""
-        spawn, ending = self.created.spawn, self.first_ending
-        return bool(spawn and ending and not spawn.background and (spawn.screened or len(ending[0]) > _REPORTED_CHARS))
+        spawn, given = self.created.spawn, self.first_ending
+        return bool(spawn and given and not spawn.background and (spawn.screened or len(given.text) > _REPORTED_CHARS))
 
     @property
     def owner(self) -> str | None:

@@ -114,7 +114,7 @@ def _call_step(state: State, turn: Turn, call: Call) -> list[e.DurableEvent]:
         return [e.AssistantMessage(tool_calls=(made,), finish="tool_calls", by_model=False)]
     if (result := state.messages[-1]).is_error:
         return end_turn(turn, "error", TurnError("call_failed", cap(result.text, 2_000)))
-    is_nothing = result.text == "null" and not state.spawn  # so that no chat and no outbox shows `None` as an answer
+    is_nothing = turn.has_json_result and result.text == "null" and not state.spawn  # no chat or outbox shows `None`
     return [e.AssistantMessage(text="" if is_nothing else result.text, by_model=False)]
 
 
@@ -252,7 +252,7 @@ def advance_call(state: State, call: OpenCall, rules: Rules) -> e.DurableEvent |
         if call.status == "awaiting":
             return tree.result_of_wait(state, call)
         children = tree.children_of(state, call)
-        answers = [(child.answer, child.is_error) for child in children if child.answer is not None]
+        answers = [child.answer for child in children if child.answer]
         if len(answers) == len(children):
             return noting_edits(call, tree.result_of(call, answers))
     if call.status == "lost" and not _may_repeat(call, rules.tool_of(call)):

@@ -24,7 +24,7 @@ from . import events as e
 from .errors import InvalidInput
 from .policy import budget_left
 from .records import Entry
-from .state import ChildState, OpenCall, State, permissions_of
+from .state import Answer, ChildState, OpenCall, State, permissions_of
 from .transaction import Transaction
 
 GONE = "The child session was deleted before it had an answer."
@@ -224,8 +224,9 @@ def report_of(state: State, *, since: State | None = None) -> e.ChildReported:
         child=state.id, child_seq=state.seq, status=status, usage=spent.usage, requests=spent.requests
     )
     if status == "ended":
-        text, is_error = answer_of(state)
-        return replace(report, answer=None if state.withholds_answer else text, is_error=is_error)
+        answer = answer_of(state)
+        text = None if state.withholds_answer else answer.text
+        return replace(report, answer=text, is_error=answer.is_error, answer_form=answer.form)
     waits = state.waits if state.spawn else {}
     if since and len(waits) > _LISTED_WAITS:
         began = waits.keys() - since.waits.keys()
@@ -301,16 +302,23 @@ def result_of_wait(state: State, call: OpenCall) -> e.ToolResult:
     return e.ToolResult(call_id=call.call.id, tool=call.call.name, text=f"{text} Each answer comes as a message.")
 
 
-def answer_of(child: State) -> tuple[str, bool]:
-    return child.first_ending or ("The child session was vacuumed before its answer was read.", True)
+def answer_of(child: State) -> Answer:
+    return child.first_ending or Answer("The child session was vacuumed before its answer was read.", is_error=True)
 
 
-def result_of(call: OpenCall, answers: list[tuple[str, bool]]) -> e.ToolResult:
-    """The call's result, from each child's answer and whether that is an error."""
+def result_of(call: OpenCall, answers: list[Answer]) -> e.ToolResult:
+    """The call's result, from each child's answer. Code gets a value as that value, and a model gets its text."""
     assert call.delegation
-    texts, is_error = [text for text, _ in answers], all(failed for _, failed in answers)
-    text = json.dumps(texts, ensure_ascii=False) if call.delegation.many else texts[0]
-    is_json = call.by_code and call.delegation.many and not is_error
+
+    def is_value(answer: Answer) -> bool:
+        return call.by_code and answer.form == "json" and not answer.is_error
+
+    is_error = all(answer.is_error for answer in answers)
+    if call.delegation.many:
+        items = (x.text if is_value(x) else json.dumps(x.text, ensure_ascii=False) for x in answers)
+        text, is_json = f"[{', '.join(items)}]", call.by_code and not is_error
+    else:
+        text, is_json = answers[0].text, is_value(answers[0])
     return e.ToolResult(call_id=call.call.id, tool=call.call.name, text=text, is_error=is_error, is_json=is_json)
 
 

@@ -24,7 +24,7 @@ from ..core.inputs import as_prompt
 from ..core.messages import NO_USAGE, ToolCall, Usage, tokens_in
 from ..core.options import Budget, Options
 from ..core.policy import budget_left
-from ..core.state import OpenCall, State
+from ..core.state import Answer, OpenCall, State
 from ..core.steps import noting_edits
 from ..core.transaction import Events, Plan, Transaction
 from ..tools.agents import Delegate, Handoff
@@ -179,17 +179,16 @@ async def collect_answers(config: TurnConfig, state: State, call: OpenCall) -> E
     """Fetch the answers that the children kept out of their reports, and show each to the hooks."""
     answers, after = [], list[e.DurableEvent]()
     for child in tree.children_of(state, call):
-        text, is_error = child.answer, child.is_error
-        if text is None:
-            try:
-                text, is_error = tree.answer_of(await config.worker.sessions.read(child.id))
-            except PixirError:
-                text, is_error = tree.GONE, True
         try:
-            text, is_error = await screen_result(config, state, call.as_started(), text, is_error)
+            answer = child.answer or tree.answer_of(await config.worker.sessions.read(child.id))
+        except PixirError:
+            answer = Answer(tree.GONE, is_error=True)
+        try:
+            text, is_error = await screen_result(config, state, call.as_started(), answer.text, answer.is_error)
+            answers.append(Answer(text, is_error, answer.form))
         except HookFailed as error:
-            text, after = WITHHELD, [ending_for(error)]
-        answers.append((text, is_error))
+            answers.append(Answer(WITHHELD, answer.is_error))
+            after = [ending_for(error)]
     return [noting_edits(call, await prepared(tree.result_of(call, answers), call, config.worker.limits)), *after]
 
 

@@ -98,18 +98,22 @@ async def screen_turn(config: TurnConfig, state: State, text: str, options: Opti
 
 async def screen_strings(config: TurnConfig, state: State, value: Any, declared: Collection[str] = ()) -> Any:
     """JSON, with each string in it as the `on_input` hooks leave that. The `declared` keys are the application's."""
-    if isinstance(value, dict):
-        keys = distinct([key if key in declared else await screen_strings(config, state, key) for key in value])
-        return dict(zip(keys, await screen_strings(config, state, list(value.values()), declared), strict=True))
+    found: dict[str, str] = {}
+    map_strings(value, lambda text: found.setdefault(text, text), declared)
+    passed = {text: text and await screen(config, state, "on_input", text) for text in found}
+    return map_strings(value, passed.__getitem__, declared)
+
+
+def map_strings(value: Any, change: Callable[[str], str], declared: Collection[str]) -> Any:
+    """JSON, with each string in it changed, but for the `declared` keys."""
     if isinstance(value, list):
-        return [await screen_strings(config, state, item, declared) for item in value]
-    return await screen(config, state, "on_input", value) if value and isinstance(value, str) else value
-
-
-def distinct(screened_keys: list[str]) -> list[str]:
-    if len(set(screened_keys)) < len(screened_keys):
+        return [map_strings(item, change, declared) for item in value]
+    if not isinstance(value, dict):
+        return change(value) if isinstance(value, str) else value
+    keys = [key if key in declared else change(key) for key in value]
+    if len(set(keys)) < len(keys):
         raise InvalidInput("The hooks have made two keys of the arguments the same, so a value would be lost.")
-    return screened_keys
+    return dict(zip(keys, map_strings(list(value.values()), change, declared), strict=True))
 
 
 async def screen_file(config: TurnConfig, state: State, file: File) -> File:

@@ -19,7 +19,7 @@ from ..core.errors import InputTooLarge, InvalidInput
 from ..core.events import ToolResult
 from ..core.files import File, Image, check_images
 from ..core.records import Wait
-from .schemas import JsonType, Schema, check_against, fields_of, repair
+from .schemas import AnswerType, Schema, check_against, fields_of, repair
 from .tool import Tool
 
 _JSON_TYPES = (str, int, float, dict, list, tuple, type(None))
@@ -151,15 +151,19 @@ async def render_value(value: object) -> tuple[str, tuple[Image, ...], bool]:
     return text, images, True
 
 
-def value_of(result: ToolResult, wanted: JsonType | None) -> Any:
-    """The reverse of `render_value`, or `ValueError`."""
+def value_of(result: ToolResult, tool: Tool[..., Any] | None, output: AnswerType | None = None) -> Any:
+    """The reverse of `render_value`, as the `output` or else in the tool's type. Raises `ValueError`."""
     data, images = json.loads(result.text) if result.is_json else result.text, deque(result.images)
     if not images:
+        wanted = output.value_type if output else tool._value_type if tool else None
         return wanted.read(data) if wanted else data
-    if isinstance(data, list) and _ONLY_IMAGES in data:
-        return [images.popleft() if images and item == _ONLY_IMAGES else item for item in data]
-    items = [*images] if data == _ONLY_IMAGES else [data, *images]
-    return items[0] if len(items) == 1 else items
+    if is_list := isinstance(data, list) and _ONLY_IMAGES in data:
+        items = [images.popleft() if images and item == _ONLY_IMAGES else item for item in data]
+    else:
+        items = [*images] if data == _ONLY_IMAGES else [data, *images]
+    if tool and tool._deferred_hint in (Image, list[Image]):  # over HTTP, one image and a list of one look the same
+        is_list = tool._deferred_hint is not Image
+    return items if is_list or len(items) > 1 else items[0]
 
 
 def to_json(value: object, order: Literal["deterministic"] | None = None) -> Any:
@@ -188,6 +192,7 @@ class ResolvedValue:
     def __init__(self, value: object, limit: int) -> None:
         """Raises `InvalidInput` unless all but the images is JSON of at most `limit` characters, or a model of that."""
         items, self.images = _split_images(value)
+        self._list = value if self.images and isinstance(value, list | tuple) else None
         self._has_several = len(items) > 1
         self._given = items if self._has_several else items[0]
         try:
@@ -200,12 +205,16 @@ class ResolvedValue:
         self.identity = [data, *(image.id for image in self.images)] if self.images else data
         """Plain JSON that is equal for equal values, by which a repeated answer is recognised."""
 
-    def text_for(self, wait: Wait, tool: Tool[..., Any] | None) -> tuple[str, bool]:
+    def text_for(self, wait: Wait, tool: Tool[..., Any] | None, *, by_code: bool = False) -> tuple[str, bool]:
         """The text, and whether it is JSON. Raises `InvalidInput` unless the value fits the call's type."""
         try:
             data = self._data if wait.schema is None else self._checked(wait.schema, wait.tool, tool)
         except ValueError as error:
             raise InvalidInput(f"The value does not fit the result of {wait.tool!r}: {error!s:.2000}.") from None
+        if by_code and self._list:  # as `render_value` has it
+            rest = iter(data if self._has_several else [data])
+            items = [_ONLY_IMAGES if isinstance(x, Image) else x if x == "" else next(rest) for x in self._list]
+            return _encoder.encode(items), True
         if self._has_several:
             return "\n".join(map(_json_or_text, data)), False
         return _json_or_text(data), not isinstance(data, str)

@@ -159,7 +159,7 @@ class Tool(Generic[P, R]):
         except Exception as error:
             raise InvalidOption(f"deferred must be True or a type that JSON can carry: {describe(error)}") from error
         self._result_schema = self._result_type.schema if self._result_type else None
-        self._defers_images = deferred == list[Image]
+        self._deferred_hint = deferred
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         return self.function(*args, **kwargs)

@@ -12,7 +12,6 @@ from typing import Any, Concatenate, Literal, ParamSpec, Protocol, TypedDict, Ty
 from ..core import validate
 from ..core.errors import InvalidInput, InvalidOption
 from ..core.events import ASK, NOW, SLEEP, ToolResult
-from ..core.files import Image
 from ..core.flow import ONLY_FLOW, Body, Changed, Gather, NotAStep, Step
 from ..core.messages import ToolCall
 from .agents import Delegate, NamedAgent, name_of
@@ -89,12 +88,12 @@ class Flow:
     async def ask(self, agent: str | NamedAgent, prompt: str | ToolCall, *, output: object = None) -> Any:
         """The answer of a child session of that agent, as text or as an `output`. Raises `StepFailed`."""
         arguments: dict[str, Any] = {"agent": name_of(agent), "prompt": prompt}
+        wanted = None if output is None else answer_type(output)
+        read = partial(_read_reply, wanted)
         if isinstance(prompt, ToolCall):
             arguments |= {"prompt": prompt.name, "arguments": prompt.parse()}
-            output = None if output is str else output  # text that looks like JSON must not be decoded
-        wanted = None if output is None else answer_type(output)
-        parse = partial(_parse_value if isinstance(prompt, ToolCall) else _parse_reply, wanted) if wanted else str
-        return await Step(ASK, plain_arguments(arguments), partial(_read_answer, parse), _asking_tool(wanted))
+            read = partial(_read_call, output=wanted) if wanted else read
+        return await Step(ASK, plain_arguments(arguments), read, _asking_tool(wanted))
 
     async def sleep(self, seconds: float | timedelta) -> None:
         """Wait, for days if need be. The deadline is stored, and the wait holds no task."""
@@ -165,41 +164,29 @@ def _check(result: ToolResult) -> None:
         raise StepFailed(f"The step {result.tool} failed. {result.text}", outcome)
 
 
-def _read_call(result: ToolResult, tool: Tool[..., Any] | None) -> object:
+def _read_call(result: ToolResult, tool: Tool[..., Any] | None, output: AnswerType | None = None) -> object:
     _check(result)
     try:
-        value = value_of(result, tool._value_type if tool else None)
+        return value_of(result, tool, output)
     except json.JSONDecodeError:
         raise StepFailed(f"The step {result.tool} ran, but a hook left no JSON of its result.", "unknown") from None
     except ValueError as error:
-        raise Changed(f"that does not fit the return type of {result.tool} ({error!s:.500})") from None
-    return [value] if isinstance(value, Image) and tool and tool._defers_images else value
+        wanted = "its output type" if output else f"the return type of {result.tool}"
+        raise Changed(f"that does not fit {wanted} ({error!s:.500})") from None
 
 
-def _read_answer(parse: Callable[[str], object], result: ToolResult, _: object) -> object:
+def _read_reply(output: AnswerType | None, result: ToolResult, _: object) -> object:
     _check(result)
+    if output is None:
+        return result.text
     try:
-        return parse(result.text)
-    except ValueError as error:
-        raise Changed(f"that does not fit its output type ({error!s:.500})") from None
-
-
-def _parse_reply(output: AnswerType, text: str) -> object:
-    try:
-        return output.parse(text)
+        return output.parse(result.text)
     except ValueError as error:
         # A child that was resumed has only the schema, and so lets pass what the type's own validators refuse.
         with suppress(ValueError):
-            StoredAnswerType(output.schema).parse(text)
+            StoredAnswerType(output.schema).parse(result.text)
             raise StepFailed(f"The step {ASK} failed. The answer does not fit: {error}.") from None
-        raise
-
-
-def _parse_value(output: AnswerType, text: str) -> object:
-    """The answer of a child whose turn was a call. That is text, which may be JSON."""
-    with suppress(ValueError):
-        return output.value_type.read(json.loads(text))
-    return output.value_type.read(text)
+        raise Changed(f"that does not fit its output type ({error!s:.500})") from None
 
 
 def _read_time(result: ToolResult, _: object) -> datetime:

@@ -3,7 +3,7 @@
 import os
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -30,7 +30,7 @@ from ..core.tree import Mail
 from ..runtime.config import TurnConfig, config_for_hooks
 from ..runtime.lifecycle import Runtime
 from ..runtime.live_values import LiveValues
-from ..runtime.screening import distinct, screen_file, screen_message, screen_strings
+from ..runtime.screening import map_strings, screen_file, screen_message, screen_strings
 from ..runtime.worker import Worker, new_id
 from ..stores.protocol import Append, Commit, Conflict
 from ..tools.schemas import declared_keys
@@ -230,16 +230,19 @@ def _with_steps_screened(logs: list[Log], hooks: dict[str, _Hooks | None]) -> li
         if (own := hooks[log.state.id]) is None:
             continue
         for part in parts_of(log.events):
+            if isinstance(part, Message) and not part.by_model and part.tool_calls:  # a history outlasts its turns
+                with suppress(ValueError):
+                    part = Call(part.tool_calls[0].name, part.tool_calls[0].parse())
             if isinstance(part, Call | e.StepRequested):
                 if part.tool not in own[0].tools:  # a workflow's own tool, of which only the parameters can be told
                     declared.update(part.arguments)
-                _map_strings(part.arguments, partial(ask, own), declared)
+                map_strings(part.arguments, partial(ask, own), declared)
             elif isinstance(part, e.ReviewDecided) and part.edited_arguments:
                 edits.append(part.edited_arguments)
-                _map_strings(part.edited_arguments, partial(ask, own), declared)
+                map_strings(part.edited_arguments, partial(ask, own), declared)
     if all(old == new for old, new in passed.items()):
         return logs
-    replaced = partial(_map_strings, change=lambda text: passed.get(text, text), declared=declared)
+    replaced = partial(map_strings, change=lambda text: passed.get(text, text), declared=declared)
     notes = {note_of_edit(one): note_of_edit(replaced(one)) for one in edits}
 
     def change(part: Any) -> Any:
@@ -258,16 +261,6 @@ def _with_steps_screened(logs: list[Log], hooks: dict[str, _Hooks | None]) -> li
     return [log.changed(change) for log in logs]
 
 
-def _map_strings(value: Any, change: Callable[[str], str], declared: Collection[str]) -> Any:
-    """JSON, with each string in it changed, but for the `declared` keys."""
-    if isinstance(value, dict):
-        keys = distinct([key if key in declared else change(key) for key in value])
-        return dict(zip(keys, _map_strings(list(value.values()), change, declared), strict=True))
-    if isinstance(value, list):
-        return [_map_strings(item, change, declared) for item in value]
-    return change(value) if isinstance(value, str) else value
-
-
 def _without_requests(part: Any) -> Any:
     """The stored requests may quote what a hook removed."""
     return replace(part, _sent=()) if isinstance(part, e._AfterRequests) else part
@@ -284,7 +277,7 @@ async def _hooks_of(worker: Worker, state: State) -> _Hooks | None:
 def _messages_in(part: Any) -> Iterator[tuple[str, Message]]:
     """Each text in one part of an event: the name of its field, and the message as which the hooks see it."""
     match part:
-        case e.AssistantMessage(by_model=False):  # it makes a call, or repeats that call's result
+        case Message(role="assistant") | e.AssistantMessage() if not part.by_model:  # a call, or a copy of its result
             yield from [("text", Message("tool", part.text))] if part.text else []
         case Message(role="assistant") | e.AssistantMessage():
             reply = {name: getattr(part, name) for name in (*_PARTS_OF_A_REPLY, "opaque")}
@@ -299,9 +292,8 @@ def _messages_in(part: Any) -> Iterator[tuple[str, Message]]:
             yield "answer", Message("tool", part.answer)
         case TurnError(code="call_failed"):
             yield "message", Message("tool", part.message)
-        case e.Snapshot() if part.first_ending:  # an error may quote a call's result, or the model
-            yield from [("first_ending", Message("tool", part.first_ending[0]))] if part.first_ending[1] else []
-            yield "first_ending", Message("assistant", part.first_ending[0])
+        case e.Snapshot() if part.first_ending:
+            yield "first_ending", Message("assistant" if part.answer_form == "reply" else "tool", part.first_ending[0])
     if (name := _INPUT_FIELDS.get(type(part))) and getattr(part, name):
         yield name, Message("user", getattr(part, name))
 
@@ -312,8 +304,8 @@ class _Screening:
     def __init__(self, hooks: dict[str, _Hooks | None]) -> None:
         self._hooks = hooks
         self._messages: dict[object, Message] = {}
-        self._repeated: set[object] = set()
-        """The keys in `_messages` of the results of turns that were a call."""
+        self._turn_calls: set[str] = set()
+        """The ids of the calls that were a turn."""
         self._files: dict[tuple[str, str], File] = {}
         self._calls: dict[str, ToolCall] = {}
         self._arguments: dict[str, dict[str, Any]] = {}
@@ -327,6 +319,8 @@ class _Screening:
         match part:
             case ToolCall():
                 self._calls[part.id] = part
+            case Message(by_model=False) | e.AssistantMessage(by_model=False):
+                self._turn_calls.update(call.id for call in part.tool_calls)
             case e.StepRequested():
                 self._calls[part.call_id] = ToolCall(part.tool, jsonio.dumps(part.arguments).decode(), id=part.call_id)
             case e.ToolStarted() | e.ReviewRequested() | e.ResultRequested() | Wait():
@@ -360,15 +354,10 @@ class _Screening:
         def key(message: Message) -> object:
             return hooks[1].id, _content_of(message)
 
-        # A turn that is a call repeats the result as its answer or its error, which do not name the call.
-        repeated = key(Message("tool", given.text))
         if (screened := self._messages.get(key(given))) is None:
-            is_answer = given.role == "assistant" and given.text and repeated in self._repeated
-            shown = evolve(given, text=self._messages[repeated].text) if is_answer else given
-            screened = self._messages[key(given)] = trio.from_thread.run(screen_message, *hooks, shown, self._calls)
-        if (call := self._calls.get(given.call_id)) and key(Message("user", f"Call {call.name}.")) in self._messages:
-            self._messages[repeated] = evolve(screened, call_id="")
-            self._repeated.add(repeated)
+            screened = self._messages[key(given)] = trio.from_thread.run(screen_message, *hooks, given, self._calls)
+        if given.call_id in self._turn_calls:  # the turn repeats the result as its answer or error, which name no call
+            self._messages[key(Message("tool", given.text))] = evolve(screened, call_id="")
         for old, new in zip(given.tool_calls, screened.tool_calls, strict=True):
             with suppress(ValueError):
                 self._arguments |= {new.id: new.parse()} if new.arguments != old.arguments else {}

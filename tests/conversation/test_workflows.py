@@ -146,7 +146,7 @@ async def test_a_call_can_be_scheduled_delegated_and_queued_but_steers_nothing(c
         return Delegate("office", call(add, a=1, b=2))
 
     async with running(add, delegate, gate.tool()) as session:
-        assert (await conversation.run(session, call(delegate))).value == "3"
+        assert (await conversation.run(session, call(delegate))).value == 3
         await conversation.schedule(session, call(add, a=3, b=4), name="later", after=60)
         await trio.sleep(61)
         assert (await conversation.wait(session, turn=2)).value == 7
@@ -266,28 +266,83 @@ async def test_a_steps_file_is_its_text_and_no_base64_passes_the_hooks():
     assert await value_of(body, hooks=[Shout()]) == "My NOTES."
 
 
-async def test_a_deferred_list_of_one_image_is_a_list():
-    @workflow
-    async def body(flow: Flow) -> bool:
-        return await flow.call(tool(lambda: None, name="scan", deferred=list[Image])) == [PHOTO]
-
-    async with running(body) as session:
-        await conversation.run(session, call(body))
-        await conversation.resolve(session, (await conversation.pending_waits(session))[0].id, [PHOTO])
-        assert (await conversation.wait(session)).value is True
-
-
+@pytest.mark.parametrize("is_step", [False, True])
 @pytest.mark.parametrize(
-    ("output", "value"), [(None, "42"), (str, '"Quoted."'), (Invoice, INVOICE), (int | None, None), (str | int, "a")]
+    ("hint", "given", "value"),
+    [
+        (list[Image], [PHOTO], [PHOTO]),
+        (list[Image], PHOTO, [PHOTO]),
+        (Image, [PHOTO], PHOTO),
+        (True, PHOTO, PHOTO),
+        (True, [PHOTO], [PHOTO]),
+        (True, ["Before:", PHOTO, "", {"a": 1}], ["Before:", PHOTO, "", {"a": 1}]),
+    ],
 )
-async def test_a_child_whose_turn_is_a_call_answers_with_its_value(output, value):
+async def test_resolved_images_keep_their_places(hint, given, value, is_step):
+    scan = tool(lambda: None, name="scan", deferred=hint)
+
+    @workflow
+    async def body(flow: Flow):
+        return await flow.call(scan)
+
+    async with running(body, scan) as session:
+        await conversation.run(session, call(body if is_step else scan))
+        await conversation.resolve(session, (await conversation.pending_waits(session))[0].id, given)
+        assert (await conversation.wait(session)).value == value
+
+
+class Unchanged(Hooks):
+    def on_result(self, ctx, call, text):
+        return text
+
+
+@pytest.mark.parametrize("hooks", [[], [Unchanged()]], ids=["reported", "read from its log"])
+@pytest.mark.parametrize(
+    ("output", "value"),
+    [(None, "42"), (str, '"Quoted."'), (Invoice, INVOICE), (str | int, "42"), (str | int, 42)]
+    + [(str | None, value) for value in (None, "null", "")],
+)
+async def test_a_child_whose_turn_is_a_call_answers_with_its_value(output, value, hooks):
     async def fetch(day: date):
         return value
 
     async def body(flow: Flow) -> bool:
         return await flow.ask("clerk", call(fetch, day=INVOICE.due), output=output) == value
 
-    assert await value_of(body, others=[Agent("clerk", tools=[tool(fetch)])]) is True
+    assert await value_of(body, others=[Agent("clerk", tools=[tool(fetch)])], hooks=hooks) is True
+
+
+async def test_code_gets_the_values_of_delegated_calls_and_a_model_their_texts():
+    @tool
+    async def same(value: Any):
+        return value
+
+    @tool
+    async def pass_on(value: Any):
+        calls = [Delegate("helper", call(same, value=x)) for x in (value if isinstance(value, list) else [value])]
+        return calls if isinstance(value, list) else calls[0]
+
+    async with chatting([call(pass_on, value=[42, "a"]), echo], tools=[same, pass_on]) as (session, _):
+        assert await conversation.chat(session, "Go.") == 're: ["42", "a"]'
+        for value in 42, "42", None, "null", [42, "42", None, {"a": [1]}]:
+            assert (await conversation.run(session, call(pass_on, value=value))).value == value
+        assert [(await conversation.run(session, call(same, value=x))).text for x in (None, "null")] == ["", "null"]
+
+
+async def test_a_childs_value_outlasts_its_vacuum():
+    @tool
+    async def count() -> int:
+        return 42
+
+    @tool
+    async def pass_on():
+        return [Delegate("clerk", call(count)), Delegate("clerk", call(sign))]
+
+    async with running(pass_on, others=[Agent("clerk", tools=[count, sign])], hooks=[Unchanged()]) as session:
+        assert (await conversation.run(session, call(pass_on))).status == "waiting"
+        (done,) = [child for child in await conversation.children(session) if child.status != "waiting"]
+        await conversation.vacuum(await conversation.start(session.runtime, id=done.id))
+        assert (await approve(session)).value == [42, "signed"]
 
 
 async def test_an_answer_that_no_longer_fits_its_output_type_stops_the_run():

@@ -358,13 +358,25 @@ async def test_a_models_reply_that_equals_a_result_is_no_copy_of_it():
             return f"<{text}>"
 
     async with chatting([call(add, a=1, b=2), "3"], tools=[add]) as (session, _):
-        await conversation.run(session, "Add.")
+        await conversation.run(session, "Call add.")
         await conversation.run(session, call(add, a=2, b=2))
         await conversation.vacuum(session)
         await exported(session)
     async with chatting(hooks=[Quote()]) as (there, _):
         twin = (await transfer.import_file(there.runtime, "tree.jsonl", id="twin")).session
-        assert await texts(twin) == ["Add.", "", "<3>", "3", "Call add.", "", "<4>", "<4>"]
+        assert await texts(twin) == ["Call add.", "", "<3>", "3", "Call add.", "", "<4>", "<4>"]
+
+
+async def test_the_arguments_of_a_vacuumed_call_pass_the_input_hooks():
+    async with chatting(tools=[note := tool(lambda text: None, name="note")]) as (session, _):
+        await conversation.run(session, call(note, text="Card x4111"))
+        await conversation.vacuum(session)
+        await exported(session)
+    async with chatting(hooks=[Redact()]) as (there, _):
+        stored = await transfer.export_session(
+            (await transfer.import_file(there.runtime, "tree.jsonl", id="t")).session
+        )
+        assert "x4111" not in stored and "x[card]" in stored
 
 
 async def test_a_childs_imported_prompt_is_screened_in_both_logs():
