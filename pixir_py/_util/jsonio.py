@@ -67,6 +67,15 @@ def copy_plain(value: object, depth: int = MAX_DEPTH) -> Any:
     return {key: copy_plain(item, depth - 1) for key, item in value.items()}
 
 
+def is_same(one: Any, other: Any) -> bool:
+    """Whether two plain values are equal as JSON, in which 1 is 1.0 but is not true."""
+    if isinstance(one, dict) and isinstance(other, dict):
+        return one.keys() == other.keys() and all(is_same(item, other[key]) for key, item in one.items())
+    if isinstance(one, list) and isinstance(other, list):
+        return len(one) == len(other) and all(map(is_same, one, other))
+    return bool(one == other) and isinstance(one, bool) == isinstance(other, bool)
+
+
 def join_surrogates(text: str) -> str:
     """Make one character of each surrogate pair, as a trip through JSON would."""
     if text.isascii() or not _SURROGATE.search(text):

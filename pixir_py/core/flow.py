@@ -8,6 +8,7 @@ second branch of the gather there.
 from collections import deque
 from collections.abc import Callable, Coroutine, Generator, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
+from contextvars import Context, copy_context
 from itertools import islice
 from typing import Any, Protocol
 
@@ -89,10 +90,17 @@ class _Branch(Struct, eq=False):
     awaits: int = 0
     join: "_Join | None" = None
     index: int = 0
+    variables: Context = field(default_factory=copy_context)
+    """Its own context variables, as a task has. Else one branch's `decimal.localcontext` would round for another."""
 
     @property
     def place(self) -> str:
         return f"{self.prefix}{self.awaits}"
+
+    def go_on(self, value: Any, error: BaseException | None) -> Any:
+        return (
+            self.variables.run(self.body.send, value) if error is None else self.variables.run(self.body.throw, error)
+        )
 
 
 class _Join(Struct, eq=False):
@@ -105,7 +113,11 @@ class _Join(Struct, eq=False):
 
     def start(self, count: int) -> list["_Resumption"]:
         return [
-            (_Branch(body, f"{self.waiter.place}.{index + 1}.", join=self, index=index), None, None)
+            (
+                _Branch(body, f"{self.waiter.place}.{index + 1}.", 0, self, index, self.waiter.variables.copy()),
+                None,
+                None,
+            )
             for index, body in islice(self.unstarted, count)
         ]
 
@@ -157,15 +169,18 @@ class _Run:
 
     def _match(self, recorded: StepRequested) -> tuple[Step, _Branch]:
         found = self.new_calls.pop(recorded.place, None) or self.new_asks.pop(recorded.place, None)
-        if found and (found[0].name, found[0].arguments) == (recorded.tool, recorded.arguments):
+        if found and found[0].name == recorded.tool and jsonio.is_same(found[0].arguments, recorded.arguments):
             return found
-        if step := found or next(iter((self.new_calls or self.new_asks).values()), None):
-            now = _show(step[0].name, step[0].arguments) + ("" if found else f", as step {step[1].place}")
+        was = _show(recorded.tool, recorded.arguments, found[0].arguments if found else None)
+        if found:
+            now = _show(found[0].name, found[0].arguments, recorded.arguments)
+        elif step := next(iter((self.new_calls or self.new_asks).values()), None):
+            now = f"{_show(step[0].name, step[0].arguments)}, as step {step[1].place}"
         elif self.ending:
             now = f"the body raised {describe(self.ending[1]):.300}" if self.ending[1] else "the body has returned"
         else:
             now = "no step in that place"
-        raise Changed(f"step {recorded.place}.\nRecorded: {_show(recorded.tool, recorded.arguments)}\nNow: {now}")
+        raise Changed(f"step {recorded.place}.\nRecorded: {was}\nNow: {now}")
 
     def _resume(self, *first: Any) -> None:
         """Run a branch, and any that it sets going, until each awaits a step or has ended."""
@@ -174,7 +189,7 @@ class _Run:
             branch, value, error = ready.popleft()
             self._branches[branch] = None
             try:
-                awaited = branch.body.send(value) if error is None else branch.body.throw(error)
+                awaited = branch.go_on(value, error)
             except KeyboardInterrupt:
                 raise
             except BaseException as end:
@@ -202,12 +217,15 @@ class _Run:
         for branch in reversed(self._branches):
             with suppress(BaseException):
                 for _ in range(_CLOSING_TRIES):
-                    branch.body.throw(_Closed())
+                    branch.go_on(None, _Closed())
                 _unclosable.append(branch.body)
 
 
-def _show(name: str, arguments: dict[str, Any]) -> str:
-    return f"{name} {jsonio.dumps(arguments).decode():.500}"
+def _show(name: str, arguments: dict[str, Any], others: dict[str, Any] | None = None) -> str:
+    """A step in brief. Of long arguments it shows the part where they begin to differ from `others`."""
+    text, other = jsonio.dumps(arguments).decode(), jsonio.dumps(others).decode()
+    start = next((at for at in range(0, len(text), 400) if text[at : at + 400] != other[at : at + 400]), 0)
+    return f"{name} {'…' if start else ''}{text[max(start - 50, 0) :]:.500}"
 
 
 class Flows:

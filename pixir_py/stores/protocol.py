@@ -23,6 +23,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from .._util.copies import Frozen
+from .._util.jsonio import is_same
 from ..core import codec
 from ..core.errors import CorruptLog, InvalidInput
 from ..core.records import Entry, EntryId, EntryKind, Memory, Rating, SessionInfo, SessionStatus, Spending, Timer, Wait
@@ -149,14 +150,10 @@ class Query:
             and self.root in (None, info.root)
             and self.namespace in (None, info.namespace)
             and self.rating in (None, *info.ratings)
-            and all(key in info.metadata and _same(info.metadata[key], x) for key, x in self.metadata.items())
+            and all(key in info.metadata and is_same(info.metadata[key], x) for key, x in self.metadata.items())
             and (self.children or info.spawned_by is None)
             and (self.before is None or self.place(info) < self.place(self.before))
         )
-
-
-def _same(a: object, b: object) -> bool:
-    return a == b and isinstance(a, bool) == isinstance(b, bool)
 
 
 class Span(Frozen, frozen=True):

@@ -43,14 +43,17 @@ from ..runtime.log_reader import fold
 from ..runtime.memory import Recall, session_memories
 from ..runtime.model_request import as_event, build_request, meter_for
 from ..runtime.requests import Collector, Sent, rebuild, without_keys
-from ..runtime.screening import screen, screen_prompt, screen_result
+from ..runtime.screening import screen, screen_prompt, screen_result, screen_strings
 from ..runtime.tool_call import check_with_hooks, mistake_in
 from ..runtime.worker import ContextFor, Worker
+from ..tools.agents import Delegate, Handoff
 from ..tools.results import render, render_value
+from ..tools.schemas import declared_keys
 from ..transfer.logs import Log, read_export
 from ..transfer.source import Source
 
 Kind = Literal["instructions", "tools", "call", "answer"]
+_Return = e.ToolResult | e.Delegated | e.HandoffRequested
 
 
 @frozen
@@ -209,7 +212,10 @@ class _Walk:
     async def _check(self, config: TurnConfig, state: State, event: e.DurableEvent) -> None:
         assert state.turn
         call = state.turn.calls.get(getattr(event, "call_id", ""))
-        if isinstance(event, e.TurnStarted | e.UserMessage):
+        if isinstance(event, e.TurnStarted) and (sent := event.options.call):
+            if tool := config.tools.get(sent.tool):
+                await screen_strings(config, state, sent.arguments, declared_keys(tool.schema))
+        elif isinstance(event, e.TurnStarted | e.UserMessage):
             await screen_prompt(config, state, getattr(event, "prompt", None) or getattr(event, "text", ""))
         elif isinstance(event, e.AnswerRejected) and self._steps:
             self._steps[-1] = self._steps[-1]._replace(reply=replace(self._steps[-1].reply, finish="interrupted"))
@@ -217,10 +223,15 @@ class _Walk:
             await self._check_request(config, self._requests.found[-1])
         elif call and call.status == "new" and not (call.step and call.step.resume_with is not None):
             await self._check_call(config, state, call, event)
-        elif call and call.is_workflow and isinstance(event, e.ToolResult) and event.outcome == "finished":
+        elif call and call.is_workflow and isinstance(event, _Return) and not self._was_cut_short(event):
             await self._check_return(config, state, call, event)
         if isinstance(event, e.ToolResult) and not event.parent:
             self._results[event.call_id] = event._as_message()
+
+    def _was_cut_short(self, event: e.DurableEvent) -> bool:
+        """Whether it is the result with which a turn's end closed a call. A call turn ends with any failed result."""
+        is_open = isinstance(event, e.ToolResult) and event.outcome != "finished" and not event.refusal
+        return is_open and (event.turn, event.time) in self._endings
 
     # What the agents' code decides
 
@@ -253,8 +264,8 @@ class _Walk:
         return await build_request(config, state, await Recall().memories(self._worker, config.agent, state), schema)
 
     async def _check_call(self, config: TurnConfig, state: State, call: OpenCall, recorded: e.DurableEvent) -> None:
-        if isinstance(recorded, e.ToolResult) and (recorded.turn, recorded.time) in self._endings:
-            return  # the turn's end closed it
+        if self._was_cut_short(recorded):
+            return
         tool = config.tool_of(call)
         hooked = tool and "on_call" in config.hooks
         now = (await check_with_hooks(config, state, call) if hooked else check_call(call, config.rules))[0]
@@ -267,11 +278,15 @@ class _Walk:
         if not is_same:
             self._compare(state, "call", _verdict(call.call, recorded), _verdict(call.call, now), call.call.name)
 
-    async def _check_return(self, config: TurnConfig, state: State, call: OpenCall, recorded: e.ToolResult) -> None:
+    async def _check_return(self, config: TurnConfig, state: State, call: OpenCall, recorded: _Return) -> None:
         if (ending := self._flows.ending_of(call.call.id)) is None:
             steps = (f"{x.tool} {_json(x.arguments)}" for x in self._flows.new_steps(state, self._worker.limits))
             return self._compare(state, "call", f"({call.call.name} ends.)", "\n".join(steps), "workflow")
         value, error = ending
+        if not isinstance(recorded, e.ToolResult):
+            return self._compare(
+                state, "answer", _goes_on(getattr(recorded, "children", recorded)), _goes_on(error or value)
+            )
         if error is None:
             try:
                 text, *_ = await (render_value(value) if call.by_code else render(value))
@@ -404,6 +419,15 @@ def _verdict(call: ToolCall, event: e.DurableEvent) -> str:
     if isinstance(event, e.ToolStarted | e.ReviewRequested):
         return f"{call.name} {_json(event.arguments)}" + "\n(It needs a review.)" * isinstance(event, e.ReviewRequested)
     return f"{_show(call)}\n({getattr(event, 'text', None) or getattr(event, 'error', '')})"
+
+
+def _goes_on(value: object) -> str:
+    """Which agents a workflow's ending, or its record, gives the work to. Hooks may have changed their prompts."""
+    if isinstance(value, list | tuple) and value:
+        return "\n".join(map(_goes_on, value))
+    if isinstance(value, Delegate | e.Child | Handoff | e.HandoffRequested):
+        return f"(It {'delegates' if isinstance(value, Delegate | e.Child) else 'hands off'} to {value.agent!r}.)"
+    return f"{value!r:.500}"
 
 
 def _changed_tools(old: Request, new: Request) -> tuple[str, str]:

@@ -142,7 +142,7 @@ _Start = Annotated[Annotated[int, Meta(ge=0)] | None, Meta(description="The posi
 
 @on_trio
 async def _read_result(ctx: ToolContext, id: _Id, pattern: _Pattern = None, start: _Start = None) -> str:
-    if (text := await scope_of(ctx).result_text(id)) is None:
+    if not id or (text := await scope_of(ctx).result_text(id)) is None:
         raise ToolError(f"This conversation has no result with the id {id!r:.80}. Give the id that the result names.")
     if (start := start or 0) > len(text):
         raise ToolError(f"The result has only {len(text):,} characters.")

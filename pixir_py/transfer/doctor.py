@@ -156,7 +156,7 @@ def _messages_of(event: e.DurableEvent) -> list[Message]:
             return [Message("user", text, images=event.images, files=event.files, source=event.source)]
         case e.AssistantMessage():
             return [Message("assistant", event.text, tool_calls=event.tool_calls)]
-        case e.ToolResult():
+        case e.ToolResult(parent=""):  # a step's result is in no history
             return [event._as_message()]
         case e.HistoryEdited():
             return list(event.messages)

@@ -1,0 +1,146 @@
+"""Workflows where they meet other features: children's room, changed code, reruns and imports."""
+
+import decimal
+import re
+from decimal import Decimal
+from typing import Any
+
+import pytest
+
+from pixir_py import (
+    Agent,
+    Delegate,
+    Flow,
+    Handoff,
+    Hooks,
+    Refuse,
+    call,
+    conversation,
+    open_runtime,
+    tool,
+    transfer,
+    workflow,
+)
+from pixir_py.stores import MemoryStore
+from pixir_py.testing import ScriptedProvider, rerun
+from tests.conversation.test_workflows import approve, running, value_of
+from tests.support import add, chatting, echo, texts
+
+LONG = "word " * 200
+
+
+async def keep(value: Any) -> Any:
+    return value
+
+
+@tool(review=True)
+async def confirm() -> str:
+    return "confirmed"
+
+
+def passing(value):
+    """A workflow whose first step has this argument, and which then waits for a review."""
+
+    @workflow
+    async def job(flow: Flow):
+        return await flow.call(keep, value=value), await flow.call(confirm)
+
+    return job
+
+
+async def exported(session, tmp_path):
+    (path := tmp_path / "export.jsonl").write_text(await transfer.export_session(session))
+    return path
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "fits"),
+    [(1, True, False), ({"a": [False]}, {"a": [0]}, False), (1, 1.0, True), (LONG + "old", LONG + "new", False)],
+    ids=["true", "nested", "float", "long"],
+)
+async def test_a_changed_argument_is_noticed_and_shown(old, new, fits, tmp_path):
+    store = MemoryStore()
+    async with running(passing(old), store=store) as session:
+        await conversation.run(session, call("job"))
+        path = await exported(session, tmp_path)
+    assert len(rerun(path, [Agent("office", tools=[passing(new)])]).differences) == (not fits)
+    async with running(passing(new), store=store) as session:
+        await approve(session)
+        result = await conversation.wait(session)
+        assert result.status == ("done" if fits else "hibernated")
+        if not fits:
+            recorded, now = re.findall("(?:Recorded|Now): (.*)", result.error.message)
+            assert recorded != now
+
+
+async def test_each_branch_has_context_variables_of_its_own():
+    async def third(flow, digits):
+        with decimal.localcontext(prec=digits):
+            await flow.now()
+            return str(Decimal(1) / 3)
+
+    async def job(flow: Flow):
+        with decimal.localcontext(prec=3):
+            return *await flow.gather(third(flow, 1), third(flow, 2)), str(Decimal(1) / 3)
+
+    assert await value_of(job) == ["0.3", "0.33", "0.333"]
+
+
+async def test_a_rerun_shows_the_hooks_the_arguments_of_a_call_and_not_its_prompt(tmp_path):
+    class Refusing(Hooks):
+        def __init__(self, word):
+            self.word = word
+
+        def on_input(self, ctx, text):
+            if self.word in text:
+                raise Refuse("No.")
+
+    async with running(keep, hooks=[Refusing("Call")]) as session:
+        await conversation.run(session, call(keep, value="secret"))
+        path = await exported(session, tmp_path)
+    found = [rerun(path, [Agent("office", tools=[keep], hooks=[Refusing(word)])]) for word in ("Call", "secret")]
+    assert [len(one.differences) for one in found] == [0, 1]
+
+
+async def test_a_rerun_finds_that_a_denied_call_turn_would_run(tmp_path):
+    async with running(add, permission_mode="read_only") as session:
+        await conversation.run(session, call(add, a=1, b=2))
+        path = await exported(session, tmp_path)
+    found = [rerun(path, [Agent("office", tools=[add], permission_mode=mode)]) for mode in ("read_only", "auto")]
+    assert [len(one.differences) for one in found] == [0, 1]
+
+
+@pytest.mark.parametrize("ending", [Handoff, lambda agent: Delegate(agent, "Go.")], ids=["handoff", "delegate"])
+async def test_a_rerun_finds_that_a_workflow_ends_with_another_agent(ending, tmp_path):
+    others = [Agent(name, ScriptedProvider(echo)) for name in ("sales", "billing")]
+
+    def routing(value):
+        async def route(flow: Flow):
+            return value
+
+        return workflow(route)
+
+    async with running(routing(ending("sales")), others=others) as session:
+        await conversation.run(session, call("route"))
+        path = await exported(session, tmp_path)
+    values = ending("sales"), ending("billing"), "sales"
+    found = [rerun(path, [Agent("office", tools=[routing(value)]), *others]) for value in values]
+    assert [len(one.differences) for one in found] == [0, 1, 1]
+
+
+async def test_read_result_with_an_empty_id_reads_no_prompt():
+    async with chatting([call("read_result", id=""), "Done."]) as (session, _):
+        await conversation.chat(session, "Hello.")
+        assert "no result with the id" in (await conversation.history(session))[2].text
+
+
+async def test_salvaging_puts_no_step_into_the_history(tmp_path):
+    async def job(flow: Flow) -> int:
+        return len(await flow.call(keep, value="for the workflow alone"))
+
+    async with running(workflow(job), store=f"jsonl:{tmp_path}") as session:
+        await conversation.run(session, call("job"))
+    (log,) = tmp_path.glob("s-*.jsonl")
+    log.write_text(log.read_text().replace('"type":"tool_started"', '"type":"tool_started', 1))
+    async with open_runtime(store=f"jsonl:{tmp_path}") as runtime:
+        assert await texts(await transfer.salvage(runtime, "s")) == ["Call job.", "", "22", "22"]
