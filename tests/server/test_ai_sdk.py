@@ -215,6 +215,32 @@ async def test_a_cut_list_with_a_new_message_is_an_edit_but_a_stale_tab_loses_no
         assert await cut_and_send(loaded, 0, "1") == ["1"]
 
 
+async def test_a_loaded_page_keeps_what_the_application_has_added_since(tab):
+    async with shop_served() as (http, session, _):
+        await (await tab(http)).sendMessage({"text": "one"})
+        await conversation.add_message(session, "user", "two")
+        await conversation.add_message(session, "user", "three")
+        stale = await tab(http, load=True)
+        await stale.setMessages(stale.page["messages"][:3])
+        await stale.sendMessage({"text": "3"})
+        stale = await tab(http, load=True)
+        await conversation.add_message(session, "user", "by mail")
+        await stale.sendMessage({"text": "four"})
+        assert await texts(session) == ["one", "re: one", "two", "3", "re: 3", "by mail", "four", "re: four"]
+
+
+async def test_after_a_failure_and_a_vacuum_the_answer_that_is_named_is_regenerated(tab):
+    async with shop_served() as (http, session, model):
+        model.go_on.set()
+        chat = await tab(http)
+        for text in "one", "fail":
+            await chat.sendMessage({"text": text})
+        await conversation.vacuum(session)
+        chat = await tab(http, load=True)
+        page = await chat.regenerate({"messageId": chat.page["messages"][1]["id"]})
+        assert (shown(page), await texts(session)) == ([["one"], ["re: one"]], ["one", "re: one"])
+
+
 async def test_what_is_approved_is_what_the_page_shows():
     async with shop_served() as (http, session, _):
         await http.post("/ai-sdk", json={"id": "t", "messages": [user("pay")]})

@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 import pytest
 from attrs import evolve
 
-from pixir_py import Citation, Session, call, conversation, open_runtime
+from pixir_py import Agent, Citation, ProviderError, Session, ToolContext, call, conversation, open_runtime
 from pixir_py.server import Caller
 from pixir_py.stores import MemoryStore
 from pixir_py.testing import ScriptedProvider
@@ -176,6 +176,27 @@ async def test_both_kits_are_told_of_background_work_and_load_the_turn_that_it_b
         await ag_ui.say(agent, "scout refund")
         await ag_ui.say(agent, "wait_for_children")
         assert (await ag_ui.answer(agent, {"approved": True}))["messages"][-1]["content"] == "heard: found it"
+
+
+@AG_UIS
+async def test_ag_ui_takes_no_agents_message_for_the_users(node, library):
+    def tell(ctx: ToolContext) -> None:
+        """Send two messages, which are read in one turn."""
+        for text in "one", "two":
+            ctx.send("t", text)
+
+    def fail(request):
+        raise ProviderError("It broke.", "bad_request")
+
+    async with served([Agent("teller", ScriptedProvider(fail), tools=[tell])]) as (http, session):
+        await conversation.start(session.runtime, id="t", create=True)
+        await conversation.run(await conversation.start(session.runtime), call(tell))
+        await ai_sdk.until(session, "turn_ended")
+        agent = await Client.open(node, library, http.base_url.join("ag-ui"))
+        for _ in range(2):
+            shown = [x.get("metadata") for x in (await agent.runAgent())["messages"]]
+            assert [x.source for x in await conversation.history(session)] == ["agent"] * 2
+        assert shown == [{"source": "agent"}] * 2
 
 
 async def test_both_kits_get_an_mcp_servers_form_and_answer_it(node):

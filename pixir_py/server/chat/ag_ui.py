@@ -145,8 +145,8 @@ async def _was_sent(thread: Thread, message_id: str) -> bool:
     oldest_turn = None if thread.is_whole else min(turn for x in thread.exchanges() for turn in x.turns or {0})
     async for event in thread.newest_first():
         origins = [Origin.parse(id) for id in event.request_ids] if event.type == "snapshot" else []
-        if isinstance(event, TurnQueued | TurnSteered | TurnStarted):
-            origins = [Origin.parse(event.request_id, event.input_id)]
+        if isinstance(event, TurnQueued | TurnSteered | TurnStarted) or event.type == "user_message":
+            origins = [Origin.parse(getattr(event, "request_id", None), event.input_id)]
         if any(origin.message_id == message_id for origin in origins):
             return True
         if (event.type, event.turn) == ("turn_started", oldest_turn):

@@ -239,6 +239,10 @@ class AgentView(View):
                 pass  # A background child has reported, whose call is older than the messages that were compared.
             case "added" | "updated" | "finished", Transcript.Call() as call if not is_unchecked(call):
                 yield from self._show_call(call, finished=change.kind == "finished")
+            case "added", Transcript.Prompt() as prompt if prompt.source != "user":  # A snapshot can say whose it is.
+                yield from self._close()
+                self._record(prompt)
+                yield self._snapshot()
             case "added", Transcript.Prompt() as prompt:
                 yield from self._append(Origin.of(prompt).message_id, "user", prompt.text)
                 yield from self._close()

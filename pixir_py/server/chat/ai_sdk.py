@@ -114,7 +114,7 @@ async def ai_sdk_stream(access: Access, id: str, *, ended: bool = False) -> Resp
 async def ai_sdk_messages(access: Access, id: str, *, last: Annotated[int, Meta(ge=1)] | None = None) -> list[Json]:
     """A chat's messages for `useChat` to begin with, or only its `last` exchanges. An unknown chat has none."""
     thread = await Thread(access, id).load(back_to=last)
-    return list(ui_messages(thread, thread.exchanges()[-(last or 0) :]))
+    return ui_messages(thread, thread.exchanges()[-(last or 0) :])
 
 
 # A user message
@@ -174,7 +174,7 @@ def _cut_exchange(thread: Thread, body: ChatRequest, copy: Copy | None) -> Excha
     for exchange, prompt in later if is_whole_list else ():
         if copy is None and prompt.source == "user":
             return exchange
-        if copy and (Origin.of(prompt).after == digest(copy.id) or copy.was_loaded_with(prompt)):
+        if copy and (Origin.of(prompt).after == digest(copy.id) or prompt.id in copy.next):
             return exchange
     return None
 

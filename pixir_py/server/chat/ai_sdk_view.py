@@ -23,8 +23,8 @@ class Copy(Struct, omit_defaults=True):
     """The mark in an answer's metadata that tells one page's copy of it from every other's."""
 
     id: str
-    loaded: int | None = None
-    """The chat's last turn, if the page loaded the answer with the rest of the chat."""
+    next: list[str] = []
+    """If the page loaded the answer: the ids of the prompts that it loaded between this answer and the next."""
 
     @classmethod
     def of(cls, metadata: object) -> "Copy | None":
@@ -33,26 +33,25 @@ class Copy(Struct, omit_defaults=True):
         return None
 
     @classmethod
-    def new_metadata(cls, loaded: int | None = None) -> Json:
-        return {"pixir": msgspec.to_builtins(cls(secrets.token_hex(4), loaded))}
-
-    def was_loaded_with(self, prompt: Transcript.Prompt) -> bool:
-        return self.loaded is not None and (prompt.turn or 0) <= self.loaded
+    def new_metadata(cls) -> Json:
+        return {"pixir": msgspec.to_builtins(cls(secrets.token_hex(4)))}
 
 
 # Messages
 
 
-def ui_messages(thread: Thread, exchanges: list[Exchange]) -> Iterator[Json]:
-    metadata = Copy.new_metadata(loaded=max((x.turn or 0 for x in exchanges), default=0))
-    outlines: dict[str, Json] = {}
+def ui_messages(thread: Thread, exchanges: list[Exchange]) -> list[Json]:
+    messages, outlines, metadata = list[Json](), dict[str, Json](), Copy.new_metadata()
     for exchange in exchanges:
         if prompt := exchange.prompt:
+            metadata["pixir"].setdefault("next", []).append(prompt.id)  # to the answer before it
             parts = [*(_file_part(x, thread) for x in attachments_of(prompt)), *_text_parts(prompt.text)]
             message = {"id": Origin.of(prompt).message_id, "role": "user", "parts": parts}
-            yield message if prompt.source == "user" else {**message, "metadata": {"source": prompt.source}}
+            messages.append(message if prompt.source == "user" else {**message, "metadata": {"source": prompt.source}})
         if parts := [part for entry in exchange.answer for part in _parts(entry, thread, outlines)]:
-            yield {"id": exchange.answer_id, "role": "assistant", "parts": parts, "metadata": metadata}
+            metadata = Copy.new_metadata()
+            messages.append({"id": exchange.answer_id, "role": "assistant", "parts": parts, "metadata": metadata})
+    return messages
 
 
 def _text_parts(text: str) -> list[Json]:

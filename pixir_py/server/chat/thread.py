@@ -188,7 +188,7 @@ class Thread:
         return turn != self.transcript.turn and any(prompt.turn == turn for prompt in self.transcript.queue)
 
     def has_just_failed(self, exchange: Exchange) -> bool:
-        return self.transcript.status == "error" and exchange.turn == self.exchanges()[-1].turn
+        return self.transcript.status == "error" and exchange.answer_id == self.exchanges()[-1].answer_id
 
     def may_end(self, wait: Wait) -> bool:
         return self._root is not None and self.access.may_end(wait, self._root)
