@@ -44,6 +44,12 @@ async def nap(flow: Flow) -> None:
     await flow.sleep(86_400)
 
 
+@tool
+async def numbers() -> list[int]:
+    """Gives more than a model is shown."""
+    return list(range(20_000))
+
+
 def obey(request):
     last = request.messages[-1]
     if last.source == "agent":
@@ -71,6 +77,6 @@ scout = Agent("scout", ScriptedProvider(look), tools=[refund])
 FLOWS = [count, settle, both, nap]
 clerk = Agent("clerk", ScriptedProvider(obey), tools=[*FLOWS, subagent(scout, background=True), *child_tools()])
 agents = [clerk, junior, searcher]
-modelless = [Agent("billing", tools=FLOWS), junior]
+modelless = [Agent("billing", tools=[*FLOWS, numbers]), junior]
 server = MCPServer("test", command=sys.executable, args=[str(ROOT / "tests/tools/mcp_server.py")])
 booker = Agent("booker", ScriptedProvider(obey), toolsets=[server])

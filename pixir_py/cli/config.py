@@ -72,7 +72,7 @@ class Config:
     first_agent: str | None
     servers: list[MCPServer]
     shell_flags: dict[str, Any]
-    """`--deny`, `--wrapper` and `--sandbox`, as far as they were given."""
+    """`--deny`, `--wrapper` and `--sandbox`, as far as they were given, and in the mode `auto` also `--allow`."""
 
     @property
     def sandbox_mode(self) -> str:
@@ -126,8 +126,9 @@ class Config:
             reach = {"read": given.sandbox_read, "write": given.sandbox_write}
             shell["sandbox"] = Sandbox(**reach, network=bool(given.sandbox_network), unasked=True, may_leave=True)
         plan = partial(agents.plan, model, **common)
-        # In read-only mode the model is offered only the tools that read.
-        main = plan if self.mode == "read_only" else partial(agents.build, model, background=True, **common, **shell)
+        # The mode is the agent's too, since a turn that a background child begins is never wider than that.
+        build = partial(agents.build, model, background=True, permission_mode=self.mode, **common, **shell)
+        main = plan if self.mode == "read_only" else build  # The model is then offered only the tools that read.
         found = [main(name="build"), plan()]
         if session and session.agent not in BUILT_IN:
             note(f"Going on without the tools and instructions of agent {session.agent!r}; --agents would supply them.")
@@ -174,12 +175,12 @@ class Config:
             await conversation.update(session, metadata=metadata)
 
 
-def configure(
+async def configure(
     args: Namespace, project: Project, session: SessionInfo | None, *, mode: Mode | None = None, say: Say = note
 ) -> Config:
     """Read the settings, and put the flags that `args` has on top. `mode` wins over the settings', but not the flag.
 
-    If `session` has a turn to go on with, the flags that bound that turn's shell go on binding it.
+    If `session` has work to go on with, the flags that bound its shell go on binding it.
     """
     flag: Any = vars(args).get  # No command has all the flags.
     own_agents = load_agents(flag("agents"))
@@ -200,16 +201,19 @@ def configure(
         note("warning: --allow does nothing in read_only mode, which has no shell. Use --permission-mode ask.")
     if mode == "auto":  # With any `allow` rule, other commands would need approval. Only the flag is meant so.
         stored = msgspec.structs.replace(stored, allow=())
-    shell_flags = {name: flag(name) for name in ("deny", "wrapper", "sandbox") if flag(name) not in (None, "", [])}
-    if session and not own_agents:
-        earlier = shell_flags_of(session, always=args.run == "turns.retry")
-        denied = list(dict.fromkeys([*earlier.get("deny", ()), *shell_flags.get("deny", ())]))
-        shell_flags = earlier | shell_flags | ({"deny": denied} if denied else {})
+    binding = "deny", "wrapper", "sandbox", *(["allow"] if mode == "auto" else [])
+    shell_flags = {name: flag(name) for name in binding if flag(name) not in (None, "", [])}
+    store = store_for(project, args)
+    if session and not own_agents and _SHELL_KEY in session.metadata:
+        async with open_existing(store) as runtime:
+            earlier = await shell_flags_of(Session(runtime, session.id), always=args.run == "turns.retry")
+        rules = {x: list(dict.fromkeys([*earlier[x], *(flag(x) or ())])) for x in ("allow", "deny") if x in earlier}
+        shell_flags = earlier | shell_flags | rules
     other_flags = {name: flag(name) for name in _SETTINGS_FLAGS if name in args}
-    merged = stored.under(Settings(model=os.environ.get("PIXIR_MODEL"), **other_flags, **shell_flags))
+    merged = stored.under(Settings(model=os.environ.get("PIXIR_MODEL"), **other_flags | shell_flags))
     return Config(
         project=project,
-        store=store_for(project, args),
+        store=store,
         known=session,
         settings=merged,
         grants=Grants(merged),
@@ -232,13 +236,20 @@ def runs_code_of(project: Project, args: Namespace) -> bool:
     return bool(args.agents) and project.holds(os.getcwd())
 
 
-def shell_flags_of(session: SessionInfo, *, always: bool = False) -> dict[str, Any]:
-    """The flags that bound the shell in the session's last turn, if that turn is open or failed, or else `always`."""
-    if session.status in ("new", "finished") and not always:
-        return {}
+async def shell_flags_of(session: Session, *, always: bool = False) -> dict[str, Any]:
+    """The flags that bound the shell in the session's last turn, if that is open or failed, or else `always`.
+
+    They also bind the turns that its background work will begin.
+    """
+    info = await info_of(session)
+    if info.status in ("new", "finished") and not always:
+        left = await conversation.transcript(session, turns=1)
+        if not (left.background or left.queue):
+            return {}
     with suppress(msgspec.ValidationError):  # The metadata is an application's.
-        found = msgspec.convert(session.metadata.get(_SHELL_KEY, {}), Settings)
-        return Settings(deny=found.deny, wrapper=found.wrapper, sandbox=found.sandbox or None).given()
+        found = msgspec.convert(info.metadata.get(_SHELL_KEY, {}), Settings)
+        flags = Settings(allow=found.allow, deny=found.deny, wrapper=found.wrapper, sandbox=found.sandbox or None)
+        return flags.given()
     return {}
 
 
@@ -273,6 +284,6 @@ async def agents_of(args: Namespace, session_id: str) -> list[Agent]:
         root = await root_of(runtime, (await find_session(runtime, session_id)).id)
         if not args.agents and root.agent not in BUILT_IN:
             raise InvalidInput(f"This needs the session's agent, {root.agent!r}. Name it with --agents MODULE:NAME.")
-        config = configure(args, project_for(root, args, Project.find(), args.store), root, mode="ask")
+        config = await configure(args, project_for(root, args, Project.find(), args.store), root, mode="ask")
         await config.adopt(await conversation.start(runtime, id=root.id))
-    return config.agents()
+    return config.agents(asker=settings.defer)

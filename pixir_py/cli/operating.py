@@ -84,7 +84,8 @@ async def rerun(args: Namespace) -> Exit:
     if args.jobs < 1:
         raise InvalidInput("--jobs must be at least 1.")
     agent_for = args.agent_for and imported(args.agent_for, "--agent-for")
-    agents = load_agents(args.agents) if args.agents or agent_for else configure(args, Project.find(), None).agents()
+    is_own = args.agents or agent_for
+    agents = load_agents(args.agents) if is_own else (await configure(args, Project.find(), None)).agents()
     totals, paths = Counter[str](), list(dict.fromkeys(args.files))
 
     async def one(path: str) -> None:

@@ -18,6 +18,7 @@ from .. import (
     ToolCall,
     Transcript,
     TurnResult,
+    UnknownAgent,
     conversation,
 )
 from .config import Config, agents_of, configure
@@ -54,9 +55,12 @@ from .terminal import (
 _HOLD_SECONDS = 0.5
 
 
-async def print_turn(session: Session, turn: int | None, *, as_json: bool) -> Exit:
-    """Print a turn's events until it stops. Ctrl-C interrupts the turn and keeps the session."""
-    printer = _Printer(as_json=as_json)
+async def print_turn(session: Session, turn: int | None, *, as_json: bool, after: int = 0) -> Exit:
+    """Print a turn's events until it stops. Ctrl-C interrupts the turn and keeps the session.
+
+    With no `turn`, print those that background work begins `after` that seq.
+    """
+    printer = _Printer(session, as_json=as_json)
     with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
 
         async def interrupt_on_signal() -> None:
@@ -70,22 +74,22 @@ async def print_turn(session: Session, turn: int | None, *, as_json: bool) -> Ex
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(interrupt_on_signal)
                 nursery.start_soon(printer.release_held_text)
-                result = await _run_out(session, turn, printer)
+                result = await _run_out(session, turn or await _woken_turn(session, after), printer)
                 nursery.cancel_scope.cancel()
         except* BrokenPipeError:
             await conversation.interrupt(session, turn=turn)
             raise
     left = await _background_of(session)
     note(*what_is_left(left))
-    if result.status in ("error", "interrupted"):
+    if result and result.status in ("error", "interrupted"):
         note(f"pixir-py: {with_flags(result.explain())}")
         return Exit.ERROR if result.status == "error" else Exit.INTERRUPTED
-    if result.status == "done" and printer.was_interrupted:
+    if printer.was_interrupted:
         return Exit.INTERRUPTED
-    if result.status != "done" or left.background:
-        note(*(await next_steps(session) or [result.explain()]))
+    if left.background or (result and result.status != "done"):
+        note(*(await next_steps(session) or ([result.explain()] if result else [])))
         return Exit.STOPPED
-    if why := cut_short(result.finish):
+    if result and (why := cut_short(result.finish)):
         note(f"pixir-py: {why}")
         return Exit.ERROR
     if printer.has_stray_text and not sys.stdout.isatty():
@@ -94,15 +98,20 @@ async def print_turn(session: Session, turn: int | None, *, as_json: bool) -> Ex
     return Exit.DONE
 
 
-async def _run_out(session: Session, turn: int | None, printer: "_Printer") -> TurnResult:
-    """Wait for the turn, through its short sleeps, and then for the turns that its background children cause."""
-    while True:
+async def _run_out(session: Session, turn: int | None, printer: "_Printer") -> TurnResult | None:
+    """Wait for the turn, through its short sleeps, and then for its background children and the turns they cause."""
+    result, awaited = None, set[str]()
+    while turn:
         result = await conversation.wait(session, turn=turn, on_event=printer.show, idle_timeout=None)
-        turn = result.turn
+        children = await conversation.children(session) if result.status == "waiting" else []
         if printer.wakes_soon:
             await _follow_sleeps(session, turn, printer)
-        elif result.status != "done" or not (turn := await _woken_turn(session, printer.transcript.seq)):
-            return result
+        elif working := next((x.id for x in children if x.status == "running" and x.id not in awaited), None):
+            awaited.add(working)  # To leave now would cut its calls short.
+            await conversation.wait(Session(session.runtime, working), idle_timeout=None)
+        else:
+            turn = await _woken_turn(session, printer.transcript.seq) if result.status == "done" else None
+    return result
 
 
 async def _follow_sleeps(session: Session, turn: int, printer: "_Printer") -> None:
@@ -110,7 +119,7 @@ async def _follow_sleeps(session: Session, turn: int, printer: "_Printer") -> No
     async with conversation.subscribe(session, after=printer.transcript.seq) as events:
         async for event in events:
             if event.turn == turn:
-                printer.show(event)
+                await printer.show(event)
             if event.type == "store_failing" or not (printer.transcript.status == "running" or printer.wakes_soon):
                 return
 
@@ -125,8 +134,11 @@ async def _woken_turn(session: Session, seq: int) -> int | None:
     """Wait for the first turn after event `seq` that an agent's message begins. `None` once none is to come."""
     transcript = await _background_of(session)
     if await has_stopped_background(session, transcript):
-        with suppress(NothingToResume):
-            await conversation.resume(session, asker=defer)
+        try:
+            with suppress(NothingToResume):
+                await conversation.resume(session, asker=defer)
+        except UnknownAgent:  # A read-only `ask` lacks the agent that explores.
+            return None
     if transcript.background:
         note(f"(Waiting for {', '.join(child.agent for child in transcript.background[:5])} in the background.)")
     async with conversation.subscribe(session, after=seq) as events:
@@ -148,8 +160,11 @@ class _Printer:
     Text for a pipe is held back for a moment, so that it can still be dropped if the request is retried.
     """
 
-    def __init__(self, *, as_json: bool) -> None:
-        self.transcript, self._held, self._as_json = Transcript(), "", as_json
+    def __init__(self, session: Session, *, as_json: bool) -> None:
+        self.transcript, self._session, self._held, self._as_json = Transcript(), session, "", as_json
+        self._is_call = False
+        self._is_replaying = False
+        """A second `wait` gives the turn again from its start, with its text."""
         self._last_call: str | None = None
         self._indents: dict[str, str] = {}
         """By call id. A step stands further in than its workflow."""
@@ -163,14 +178,16 @@ class _Printer:
     def wakes_soon(self) -> bool:
         return self.transcript.wakes_at is not None and not self.transcript.is_on_hold
 
-    def show(self, event: Event) -> None:
-        is_new = event.seq is None or event.seq > self.transcript.seq
+    async def show(self, event: Event) -> None:
+        is_new = event.seq > self.transcript.seq if event.seq else not self._is_replaying
+        self._is_replaying = event.seq < self.transcript.seq if event.seq else self._is_replaying
+        self._is_call = event.options.call is not None if event.type == "turn_started" else self._is_call
         changes = self.transcript.apply(event)
         if self._as_json and is_new:
             print_json(event.to_json())
         for change in [] if self._as_json else changes:
             match change.kind, change.entry:
-                case "appended", Transcript.Reply() if change.field == "text":
+                case "appended", Transcript.Reply() if change.field == "text" and not self._is_call:
                     self._held += change.text
                     self._has_text.set()
                     if sys.stdout.isatty():
@@ -182,6 +199,7 @@ class _Printer:
                         self._end_message()
                         self._note("(That text was cut short, and is not part of the answer.)")
                 case "finished", Transcript.Reply() as reply:
+                    self._held += await self._result_of_call() if self._is_call and reply.text else ""
                     self._end_message()
                     for line in hosted_lines(reply):
                         self._note(line)
@@ -193,6 +211,11 @@ class _Printer:
                     self._note(one_line(f"{self._indents[call.id]}{mark} {result.text[:201]}", 200))
                 case "added", Transcript.Notice() as notice if event.type not in ("turn_ended", "turn_paused"):
                     self._note(f"({notice.text})")
+
+    async def _result_of_call(self) -> str:
+        """In a turn that is a call, the last reply has only an excerpt of a large result."""
+        call = next(x for x in reversed(self.transcript.entries) if isinstance(x, Transcript.Call) and not x.parent)
+        return await conversation.tool_result(self._session, call.id)
 
     def _name(self, call: Transcript.Call) -> None:
         """A result goes under its own call, so the call is named again if another line came between."""
@@ -231,7 +254,7 @@ class _Printer:
 
 async def ask(args: Namespace) -> Exit:
     project, known = await session_to_continue(args)
-    config = configure(args, project, known, mode="ask" if args.allow or args.sandbox else "read_only")
+    config = await configure(args, project, known, mode="ask" if args.allow or args.sandbox else "read_only")
     agents, guesses = config.agents(), list[str]()
     attached = [read_attachment(Path(name), config.store, guesses.append, args.encoding) for name in args.file]
     note(*(f"warning: {guess} If they are, give --encoding." for guess in guesses))
@@ -240,7 +263,7 @@ async def ask(args: Namespace) -> Exit:
 
 async def call(args: Namespace) -> Exit:
     made = ToolCall(args.tool, show_arguments(json_object(args.arguments, "ARGUMENTS")))
-    config = configure(args, *await session_to_continue(args))
+    config = await configure(args, *await session_to_continue(args))
     return await _send(args, config, config.agents(), made, [])
 
 
@@ -279,8 +302,11 @@ async def _send(
 
 async def resume(args: Namespace) -> Exit:
     async with open_session(args, await agents_of(args, args.session)) as session:
+        before = await _background_of(session)
         turn = await conversation.resume(session, asker=None if args.agents else defer)
-        return await print_turn(session, turn, as_json=args.json)
+        return await print_turn(
+            session, before.turn if before.background else turn, as_json=args.json, after=before.seq
+        )
 
 
 async def retry(args: Namespace) -> Exit:

@@ -89,12 +89,12 @@ async def _end_wait(
     agents = await agents_of(args, session_id) if goes_on or needs_agent else []
     async with open_existing(args.store, agents) as runtime:
         root = Session(runtime, (await root_of(runtime, session_id)).id)
-        turn = (await conversation.transcript(root, turns=1)).turn if goes_on else None
+        before = await conversation.transcript(root, turns=1) if goes_on else None
         asker = defer if goes_on and not args.agents else None
         await end(Session(runtime, session_id), wait_id, by=args.by or login(), asker=asker)
         note(f"{outcome} {wait_id}.")
-        if goes_on and frees_turn:
-            return await print_turn(root, turn, as_json=args.json)
+        if before and frees_turn:
+            return await print_turn(root, before.turn, as_json=args.json, after=before.seq)
         info, advice = await info_of(root), await next_steps(root)
     ended = {"call_id": wait_id} if kind == "result" else {"review_id": wait_id, "approved": outcome == "Approved"}
     print_json({"session_id": session_id, **ended, "status": info.status}) if args.json else note(*advice)

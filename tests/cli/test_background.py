@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from pixir_py.cli.sessions import open_store
 from pixir_py.testing import call
 from tests.cli.test_workflows import pending
 
@@ -27,6 +28,20 @@ def test_ask_waits_for_the_answer_or_says_what_the_child_needs(cli, gate):
     assert (code, out) == (4, "Started.\n") and "Left unfinished: scout (refund)" in err and "pixir-py approve" in err
     code, out, _ = cli("approve", *pending(cli), *CLERK[:2])
     assert (code, out.splitlines()[-1]) == (0, "heard: found it")
+
+
+@pytest.mark.parametrize("last_turn", ["done", "interrupted", "waiting"])
+def test_an_approved_child_is_seen_through_however_its_parents_turn_stands(cli, monkeypatch, last_turn):
+    monkeypatch.setitem(open_store.__kwdefaults__, "shutdown_grace", 0)  # It stands for a child that takes longer.
+    assert cli("ask", "scout refund", "--session", "s", *CLERK)[0] == 4
+    (review,) = pending(cli)
+    if last_turn != "done":
+        assert cli("ask", "settle", "--session", "s", *CLERK)[0] == 4
+    if last_turn == "interrupted":
+        cli("interrupt", "s")
+    expected = (4, "") if last_turn == "waiting" else (0, "heard: found it\n")
+    assert cli("approve", review, *CLERK[:2])[:2] == expected
+    assert "agent scout · finished" in cli("show", "s")[1]
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
@@ -63,3 +78,14 @@ def test_the_chat_shows_what_is_at_work_says_what_is_left_and_wakes(terminal, ga
     chat.shows("(agent) scout has answered.\n  Its task: the code\n\n  found it\n\nheard: found it")
     chat.asks("scout refund\r", "The sub-agent scout asks")
     chat.says("y\r", "Its task: refund")
+
+
+def test_in_the_mode_auto_the_turn_that_a_child_wakes_needs_no_approval(cli, model, monkeypatch):
+    def script(request):
+        last = request.messages[-1]
+        if last.text == "go":
+            return call("explore_in_background", task="Find it.")
+        return call("bash", command="touch made") if "Its task" in last.text else "Done."
+
+    monkeypatch.setattr("tests.conftest.echo", script)
+    assert cli("ask", "go", "--permission-mode", "auto")[0] == 0 and Path("made").exists()

@@ -1,8 +1,12 @@
 """The sandbox as a setting of the terminal and the editor."""
 
+import subprocess
+import sys
+import threading
 from pathlib import Path
 
 import pytest
+import trio
 
 from pixir_py.cli import settings
 from pixir_py.cli.settings import Project
@@ -65,3 +69,33 @@ def test_without_bwrap_the_command_says_what_to_install(cli, model, monkeypatch)
     monkeypatch.setenv("PATH", "/nowhere")
     code, _, err = cli("ask", "go", "--sandbox")
     assert (code, "apt install bubblewrap" in err, model.requests) == (2, True, [])
+
+
+def test_allow_rules_go_on_binding_an_auto_turn_after_an_approval(cli, model):
+    model.steps += [call("bash", command="touch first"), call("bash", command="touch second")]
+    assert cli("ask", "go", "--session", "s", *AUTO, "--allow", "ls")[0] == 4
+    assert cli("approve", "s", "review", "--resume")[0] == 4
+    assert [Path(name).exists() for name in ("first", "second")] == [True, False]
+
+
+@pytest.mark.parametrize("command", [("resume", "s"), ("ask", "Hello.", "--session", "s", *AUTO)])
+def test_a_turn_that_background_work_begins_keeps_the_shell_flags(cli, model, home, monkeypatch, command):
+    gate = threading.Event()
+
+    async def script(request):
+        last = request.messages[-1]
+        while last.text == "Find it." and not gate.is_set():
+            await trio.sleep(0.02)
+        if last.text == "go":
+            return call("explore_in_background", task="Find it.")
+        return call("bash", command=f"touch {home}/made") if "Its task" in last.text else "Done."
+
+    monkeypatch.setattr("tests.conftest.echo", script)
+    first = [sys.executable, "-m", "pixir_py", "ask", "go", "--session", "s", *AUTO, "--deny", "touch"]
+    with subprocess.Popen(first, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as process:
+        assert any("Waiting for" in line for line in process.stderr)
+        process.kill()
+    gate.set()
+    code, _, err = cli("ask", "Only read.", "--session", "s")  # which has no agent for the child
+    assert code == 4 and "pixir-py resume s" in err
+    assert cli(*command, "--allow", "touch")[0] == 0 and "touch" in cli("show", "s")[1] and not (home / "made").exists()

@@ -3,10 +3,22 @@
 import json
 from pathlib import Path
 
-from tests.cli.test_cli import objects
+from pixir_py import Agent, Flow, call, workflow
+from pixir_py.providers import Reply
+from pixir_py.testing import ScriptedProvider
+from tests.cli.test_cli import AUTO, objects
 from tests.cli.test_commands import refused
 
 BILLING = ("--agents", "tests.office:modelless")
+
+
+@workflow
+async def doze(flow: Flow) -> None:
+    """Sleep briefly."""
+    await flow.sleep(0.05)
+
+
+sleeper = Agent("sleeper", ScriptedProvider([Reply("Wait. ", tool_calls=[call(doze)]), "Done."]), tools=[doze])
 
 
 def pending(cli):
@@ -91,3 +103,13 @@ def test_the_chat_answers_an_mcp_servers_questions(terminal):
     chat.says("Oslo\r", "does not fit")
     chat.asks("city: Oslo, nights: 2\r", "2. no", "Type your answer")
     chat.says("1\r", "re: Oslo accept")
+
+
+def test_a_call_prints_a_large_result_whole(cli):
+    code, out, _ = cli("call", "numbers", *BILLING)
+    assert (code, json.loads(out)) == (0, list(range(20_000)))
+
+
+def test_json_repeats_no_text_after_a_sleep(cli):
+    events = objects(cli("ask", "Hello.", "--json", "--agents", "tests.cli.test_workflows:sleeper", *AUTO)[1])
+    assert "".join(event["text"] for event in events if event["type"] == "text_delta") == "Wait. Done."

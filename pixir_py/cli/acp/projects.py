@@ -59,8 +59,10 @@ class Projects:
         project = project_for(known, args, project, store, say)
 
         # The mode can change between turns, so the agents have all their tools and none of the saved rules.
-        config = configure(Namespace(**vars(args) | {"permission_mode": "ask"}), project, known, say=say)
-        config.settings = msgspec.structs.replace(config.settings, allow=tuple(args.allow))
+        config = await configure(Namespace(**vars(args) | {"permission_mode": "ask"}), project, known, say=say)
+        config.settings = msgspec.structs.replace(
+            config.settings, allow=tuple(config.shell_flags.get("allow", args.allow))
+        )
         if config.own_agents and servers:
             say("The editor's MCP servers are given only to the built-in agents, not to those of --agents.")
         toolsets = list({server.name: server for server in (*signed_in(servers), *config.servers)}.values())

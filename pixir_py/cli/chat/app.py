@@ -34,7 +34,7 @@ async def chat(args: Namespace) -> Exit:
     project, known = await session_to_continue(args)
     if not args.agents:
         ask_for_trust(project)
-    config = configure(args, project, known)
+    config = await configure(args, project, known)
     servers = [WatchedServer(server) for server in config.servers]
     agents = config.agents(toolsets=servers, tools=[ask_user], asker=config.grants.allow_or_defer)
     if servers:

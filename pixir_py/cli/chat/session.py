@@ -186,7 +186,7 @@ class Chat:
         """Leave this session for that one, or for a new one. A session keeps its model, and a new one gets this."""
         runtime, config, notes = self.session.runtime, self.config, list[str]()
         if id is not None:
-            self._check_can_open(await conversation.get(runtime, id))
+            await self._check_can_open(Session(runtime, id))
         if not config.own_agents:
             settings = msgspec.structs.replace(config.settings, model=self.model)
             config = evolve(config, chosen_model=None, settings=settings)
@@ -204,11 +204,11 @@ class Chat:
             self.keyboard.write("\x1b[2J\x1b[H")
         await self.show(session, notes)
 
-    def _check_can_open(self, info: SessionInfo) -> None:
-        config = self.config
+    async def _check_can_open(self, session: Session) -> None:
+        config, info = self.config, await info_of(session)
         if not config.own_agents and (other := project_elsewhere(info, config.project, config.store)):
             raise InvalidInput(f"That session works in {other.root}. Open it with: pixir-py --session {info.id}")
-        bound = shell_flags_of(info)
+        bound = await shell_flags_of(session)
         denied = set(bound.pop("deny", ())) - set(config.settings.deny)
         if denied or any(getattr(config.settings, name) != value for name, value in bound.items()):
             raise InvalidInput(f"That session's turn has other shell flags. Open it with: pixir-py --session {info.id}")
