@@ -101,14 +101,14 @@ def result_of(status: TurnStatus, turn: int, events: list[e.Event], output: Answ
     """Build a turn's result from its events. With no `output`, a typed turn's value is plain JSON."""
     stored = [event for event in events if event.seq]
     replies = [event for event in stored if event.type == "assistant_message"]
-    last = events[-1] if events else None
+    stop = next((event for event in reversed(stored) if isinstance(event, e.TurnEnded | e.TurnPaused)), None)
     value = _parse(replies[-1].text, output, turn) if replies and is_typed(events) else None
     return TurnResult(
         status=status,
         turn=turn,
         text=replies[-1].text if replies else "",
         finish=replies[-1].finish if replies else None,
-        error=last.error if isinstance(last, e.TurnEnded | e.TurnPaused) else None,
+        error=stop.error if stop and stop.status == status else None,
         usage=sum((event.usage for event in stored if hasattr(event, "usage")), NO_USAGE),
         events=events,
         value=value,
@@ -358,7 +358,8 @@ class _Waiter:
         if state.turn is None or state.turn.paused:
             return False
         ours = state.owner == self._worker.id
-        if (ours and state.turn.compaction) or state.turn.needs_room or state.awaited_children:
+        lacks_room = state.turn.count("stepping") and not state.room_for_children(self._worker.limits.children)
+        if (ours and state.turn.compaction) or state.turn.needs_room or lacks_room or state.awaited_children:
             return True
         # Another worker may be frozen, and never report its tool's time-out.
         now = -math.inf if ours else time.time()

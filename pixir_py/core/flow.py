@@ -288,8 +288,9 @@ class Flows:
         return self._runs[call_id].ending if call_id in self._runs else None
 
     @property
-    def any_ended(self) -> bool:
-        return any(run.ending for run in self._runs.values())
+    def are_at_work(self) -> bool:
+        """Whether a body has ended, or waits for room to ask. Nothing would wake a turn that paused now."""
+        return any(run.ending or run.new_asks for run in self._runs.values())
 
     def new_steps(self, state: State, limits: Limits) -> list[StepRequested]:
         """Steps that a body awaits and that the log lacks, as far as there is room. Those that wait take none."""

@@ -419,6 +419,7 @@ def _call_changes(state: State, turn: Turn, event: e.DurableEvent) -> Changes:
             return {"turn": turn if turn.is_working else _stop_clock(turn, event)}
         case e.Delegated():
             turn = _move(turn, event.call_id, ("running", "stepping"), "delegated", delegation=event)
+            turn = replace(turn, working_since=turn.working_since or event.time)  # a workflow's body runs no clock
             return {"turn": turn, **_add_children(state, event)}
         case e.ChildrenAwaited():
             return {"turn": _move(turn, event.call_id, ("running",), "awaiting", awaited=event.children)}

@@ -154,7 +154,7 @@ def _tool_step(state: State, turn: Turn, rules: Rules) -> list[e.DurableEvent]:
     if all(call.status in ("handing off", "finished") for call in turn.calls.values()):
         return tree.hand_off([call for call in active if call.status == "handing off"])
     blocked = blocked_calls(turn, rules)
-    if rules.flows.any_ended or any(_is_at_work(state, x, blocked) for x in active):
+    if rules.flows.are_at_work or any(_is_at_work(state, x, blocked) for x in active):
         return []
     return _wait_for_children(state, min((call.wakes_at for call in sleeping), default=None))
 

@@ -284,6 +284,8 @@ def _messages_in(part: Any) -> Iterator[tuple[str, Message]]:
             yield "text", Message("assistant", part.text, **reply)
         case Message():
             yield "text", Message(part.role, part.text, call_id=part.call_id)
+        case e.ToolResult(tool=e.NOW | e.SLEEP) if part.parent:  # a time, which no hook saw in the run either
+            pass
         case e.ToolResult() | e.ResultResolved():
             yield "text", Message("tool", part.text, call_id=part.call_id)
         case e.AnswerScreened():

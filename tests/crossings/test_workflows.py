@@ -6,13 +6,16 @@ from decimal import Decimal
 from typing import Any
 
 import pytest
+import trio
 
 from pixir_py import (
     Agent,
+    Budget,
     Delegate,
     Flow,
     Handoff,
     Hooks,
+    Limits,
     Refuse,
     call,
     conversation,
@@ -22,7 +25,7 @@ from pixir_py import (
     workflow,
 )
 from pixir_py.stores import MemoryStore
-from pixir_py.testing import ScriptedProvider, rerun
+from pixir_py.testing import Hang, ScriptedProvider, rerun
 from tests.conversation.test_workflows import approve, running, value_of
 from tests.support import add, chatting, echo, texts
 
@@ -53,6 +56,25 @@ async def exported(session, tmp_path):
     return path
 
 
+async def test_an_ask_waits_for_the_room_that_a_background_child_takes(autojump_clock):
+    async def slow(request):
+        await trio.sleep(500 if request.messages[-1].text == "Slow." else 0)
+        return echo(request)
+
+    async def begin() -> Delegate:
+        return Delegate("helper", "Slow.", background=True)
+
+    @workflow
+    async def job(flow: Flow) -> str:
+        await flow.call(begin)
+        return await flow.ask("helper", "Quick.")
+
+    helper = Agent("helper", ScriptedProvider(slow))
+    async with running(job, limits=Limits(children=1), others=[helper]) as session:
+        result = await conversation.run(session, call(job))
+        assert (result.status, result.value) == ("done", "re: Quick.")
+
+
 @pytest.mark.parametrize(
     ("old", "new", "fits"),
     [(1, True, False), ({"a": [False]}, {"a": [0]}, False), (1, 1.0, True), (LONG + "old", LONG + "new", False)],
@@ -73,6 +95,18 @@ async def test_a_changed_argument_is_noticed_and_shown(old, new, fits, tmp_path)
             assert recorded != now
 
 
+async def test_a_hibernated_turn_says_why_whatever_was_stored_since():
+    store = MemoryStore()
+    async with running(passing("old"), store=store) as session:
+        await conversation.run(session, call("job"))
+    async with running(passing("new"), store=store) as session:
+        await approve(session)
+        await conversation.wait(session)
+        await conversation.rate(session, 1, "down")
+        await conversation.update_state(session, lambda state: state.update(seen=True))
+        assert (await conversation.wait(session)).error.code == "workflow_changed"
+
+
 async def test_each_branch_has_context_variables_of_its_own():
     async def third(flow, digits):
         with decimal.localcontext(prec=digits):
@@ -84,6 +118,25 @@ async def test_each_branch_has_context_variables_of_its_own():
             return *await flow.gather(third(flow, 1), third(flow, 2)), str(Decimal(1) / 3)
 
     assert await value_of(job) == ["0.3", "0.33", "0.333"]
+
+
+async def test_an_import_shows_no_hook_the_time_of_a_step(tmp_path):
+    class NoDigits(Hooks):
+        def on_result(self, ctx, call, text):
+            return re.sub(r"\d", "#", text)
+
+    @workflow
+    async def job(flow: Flow) -> bool:
+        began = await flow.now()
+        await flow.sleep(0)
+        await flow.call(confirm)
+        return began <= await flow.now()
+
+    async with running(job, hooks=[NoDigits()]) as session:
+        await conversation.run(session, call(job))
+        copy = (await transfer.import_file(session.runtime, await exported(session, tmp_path), id="copy")).session
+        await approve(copy)
+        assert (await conversation.wait(copy)).value is True
 
 
 async def test_a_rerun_shows_the_hooks_the_arguments_of_a_call_and_not_its_prompt(tmp_path):
@@ -144,3 +197,14 @@ async def test_salvaging_puts_no_step_into_the_history(tmp_path):
     log.write_text(log.read_text().replace('"type":"tool_started"', '"type":"tool_started', 1))
     async with open_runtime(store=f"jsonl:{tmp_path}") as runtime:
         assert await texts(await transfer.salvage(runtime, "s")) == ["Call job.", "", "22", "22"]
+
+
+async def test_a_budget_in_seconds_binds_the_child_that_a_workflow_ends_with(autojump_clock):
+    @workflow
+    async def job(flow: Flow):
+        return Delegate("helper", "Go.")
+
+    async with running(job, others=[Agent("helper", ScriptedProvider([Hang("…")]))]) as session:
+        with trio.fail_after(100):
+            result = await conversation.run(session, call(job), budget=Budget(seconds=10))
+        assert result.error.code == "turn_budget"
