@@ -339,6 +339,8 @@ class ChildReported(BaseEvent, frozen=True, kw_only=True):
     """Under a budget: what one request of its descendants may take, while some are at work."""
     error: TurnError | None = None
     """Why it is hibernated, if it needs other code to go on."""
+    wakes_at: float | None = None
+    """If it is waiting: when the first sleep of its workflows and its descendants' ends."""
     answer: str | None = None
     is_error: bool = False
     answer_form: AnswerForm = "reply"

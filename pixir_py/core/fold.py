@@ -572,6 +572,7 @@ def _take_report(state: State, event: e.ChildReported) -> Changes:
         permits_wanted=event.permits_wanted,
         descendant_estimate=event.estimate,
         obstacle=event.error,
+        wakes_at=event.wakes_at,
         answer=None if event.answer is None else Answer(event.answer, event.is_error, event.answer_form),
     )
     changes: Changes = {"children": state.children | {child.id: child}}

@@ -161,6 +161,7 @@ class ChildState(Frozen, frozen=True, kw_only=True):
     """How many requests it and its descendants may make in all, under a budget."""
     permits_wanted: int = 0
     obstacle: TurnError | None = None
+    wakes_at: float | None = None
     answer: Answer | None = None
     unwanted_since: float | None = None
     """When the parent's call was closed before this child ended. The child must then be stopped."""

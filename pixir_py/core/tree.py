@@ -203,8 +203,15 @@ def _status_for_parent(state: State) -> e.ChildStatus:
     return "running" if state.unwanted_children or not state.turns else "ended"
 
 
+def _wakes_at(state: State) -> float | None:
+    if not (state.turn and state.turn.paused == "waiting"):
+        return None
+    times = [x.wakes_at for x in state.turn.sleeping_calls] + [x.wakes_at for x in state.awaited_children if x.wakes_at]
+    return min(times, default=None)
+
+
 def _has_news(before: State, after: State) -> bool:
-    if _status_for_parent(before) != _status_for_parent(after):
+    if _status_for_parent(before) != _status_for_parent(after) or _wakes_at(before) != _wakes_at(after):
         return True
     if before.waits is not after.waits and before.waits.keys() != after.waits.keys():
         return True
@@ -237,7 +244,7 @@ def report_of(state: State, *, since: State | None = None) -> e.ChildReported:
         report = replace(
             report, permits_wanted=wanted, estimate=max(permits.prices(state).values(), key=permits.size, default=None)
         )
-    return replace(report, waits=tuple(waits.values()), error=obstacle)
+    return replace(report, waits=tuple(waits.values()), error=obstacle, wakes_at=_wakes_at(state))
 
 
 def last_report_of(state: State) -> e.ChildReported:

@@ -3,11 +3,12 @@
 import json
 from pathlib import Path
 
-from pixir_py import Agent, Flow, call, workflow
+from pixir_py import Agent, Delegate, Flow, call, tool, workflow
 from pixir_py.providers import Reply
 from pixir_py.testing import ScriptedProvider
 from tests.cli.test_cli import AUTO, objects
 from tests.cli.test_commands import refused
+from tests.office import nap
 
 BILLING = ("--agents", "tests.office:modelless")
 
@@ -19,6 +20,15 @@ async def doze(flow: Flow) -> None:
 
 
 sleeper = Agent("sleeper", ScriptedProvider([Reply("Wait. ", tool_calls=[call(doze)]), "Done."]), tools=[doze])
+
+
+@tool
+def rest(how: str) -> Delegate:
+    """Have a child sleep."""
+    return Delegate("parent", call(how))
+
+
+parent = Agent("parent", tools=[rest, doze, nap])
 
 
 def pending(cli):
@@ -56,6 +66,13 @@ def test_a_sleep_is_no_outage_and_json_repeats_no_event(cli):
     assert code == 4 and "sleeps until" in err and "model" not in err + cli("show", "n")[1].partition("user:")[0]
     seqs = [event["seq"] for event in objects(cli("call", "settle", "--json", *BILLING)[1])]
     assert seqs == list(range(2, len(seqs) + 2))
+
+
+def test_a_childs_sleep_is_waited_out_or_named_like_the_turns_own(cli):
+    agents = "--agents", "tests.cli.test_workflows:parent"
+    assert cli("call", "rest", '{"how": "doze"}', *agents)[0] == 0
+    code, _, err = cli("call", "rest", '{"how": "nap"}', *agents)
+    assert code == 4 and "sleeps until" in err
 
 
 def test_an_approved_branch_runs_while_another_waits(cli):

@@ -67,6 +67,8 @@ class Child:
     """It outlasts its call, and its answer comes as a `Prompt`."""
     reviews: tuple[Wait, ...] = ()
     """Every review that it or a descendant has asked for. The log of the session that asked has the decision."""
+    wakes_at: float | None = None
+    """While it is `waiting`: when the first sleep of its workflows and its descendants' ends."""
 
 
 @frozen(kw_only=True)
@@ -202,7 +204,9 @@ def child_after(child: Child, report: e.ChildReported | e.ChildStopped) -> Child
     if report.status == "ended" and child.outcome is None:
         child = evolve(child, outcome="failed" if report.is_error else "done")
     reviews = (*child.reviews, *(wait for wait in report.waits if wait.kind == "review" and wait.id not in known))
-    return evolve(child, status=report.status, waits=waits, answer=report.answer, reviews=reviews)
+    return evolve(
+        child, status=report.status, waits=waits, answer=report.answer, reviews=reviews, wakes_at=report.wakes_at
+    )
 
 
 # Notices: the events that a person is told of in a line of text

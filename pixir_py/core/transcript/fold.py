@@ -122,6 +122,8 @@ class Standing:
     background: dict[str, Child] = Factory(dict)
     """Kept apart from their calls, which an edit or a partial load may leave out."""
     messages_held: bool = False
+    soon: float = 0
+    """A sleep is short if it ends by then: a minute after a turn last started or paused, or a child reported."""
 
     def is_queued(self, turn: int | None) -> bool:
         """Whether this turn has yet to start."""
@@ -129,6 +131,8 @@ class Standing:
 
     def apply(self, event: e.Event, prompt_of: Callable[[_PromptEvent], Prompt]) -> None:
         self.usage += getattr(event, "usage", NO_USAGE)
+        if isinstance(event, e.TurnStarted | e.TurnPaused | e.ChildReported):
+            self.soon = event.time + _SHORT_SLEEP
         match event:
             case e.TurnQueued() | e.TurnSteered():
                 self.queue.insert(0 if getattr(event, "first", False) else len(self.queue), prompt_of(event))
@@ -232,7 +236,12 @@ class Transcript:
         standing.messages_held, folded_children = state.messages_held, standing.background
         standing.background = {
             x.id: folded_children.get(x.id)
-            or evolve(new_child(x.planned, x.origin), status=x.status, waits=tuple(detached(list(x.waits.values()))))
+            or evolve(
+                new_child(x.planned, x.origin),
+                status=x.status,
+                waits=detached(tuple(x.waits.values())),
+                wakes_at=x.wakes_at,
+            )
             for x in state.background_children
         }
         standing.state, standing.usage = detached(state.app_state), state.total_spent.usage
@@ -297,16 +306,16 @@ class Transcript:
 
     @property
     def wakes_at(self) -> float | None:
-        """`retry_at`, if the turn is paused by a workflow's sleep, and not by an outage."""
-        return self.retry_at if self.status == "waiting" and self._open_calls else None
+        """While the turn is waiting: when the first sleep of its workflows and its descendants' ends."""
+        if self.status != "waiting" or not self._open_calls:
+            return None
+        children = [x for call in self.open_calls for x in call.children if not x.outcome] + self.background
+        return min(filter(None, [self.retry_at, *(child.wakes_at for child in children)]), default=None)
 
     @property
     def is_on_hold(self) -> bool:
         """Whether nothing will happen soon: the turn has paused for its `waits`, or to sleep for over a minute."""
-        pause = self._standing.pause
-        if pause is None or self.status != "waiting":
-            return False
-        return (self.wakes_at or 0) > pause.time + _SHORT_SLEEP or bool(self.waits)
+        return self.status == "waiting" and ((self.wakes_at or 0) > self._standing.soon or bool(self.waits))
 
     @property
     def obstacle(self) -> TurnError | None:
@@ -338,7 +347,8 @@ class Transcript:
     @property
     def expects_message(self) -> bool:
         """Whether an agent's message will be read with no help from outside: it is here, or its child is at work."""
-        if any(child.status != "hibernated" and not child.waits for child in self.background):
+        soon = self._standing.soon
+        if any(x.status != "hibernated" and not x.waits and (x.wakes_at or 0) <= soon for x in self.background):
             return True
         return not self._standing.messages_held and any(prompt.source == "agent" for prompt in self._standing.queue)
 

@@ -1,13 +1,28 @@
 """Transcripts of real sessions, to which random things are done."""
 
 import random
+import time
 from contextlib import suppress
 
 import pytest
 import trio
 import trio.testing
 
-from pixir_py import Agent, Message, PixirError, ProviderError, ToolCall, Transcript, conversation, subagent, sync
+from pixir_py import (
+    Agent,
+    Delegate,
+    Flow,
+    Message,
+    PixirError,
+    ProviderError,
+    ToolCall,
+    Transcript,
+    conversation,
+    subagent,
+    sync,
+    tool,
+    workflow,
+)
 from pixir_py.testing import Hang, ScriptedProvider, call
 from pixir_py.tools import ask_user
 from tests.core.transcript.support import View, fold, of_kind, pay, pay_later, settle
@@ -250,3 +265,36 @@ async def test_steps_stand_under_their_workflow_and_a_sleep_says_when_it_ends(cl
         assert calls[5].result.text == "paid 2"
         finished = [x.entry.tool for x in transcript.changes() if x.kind == "finished" and x.entry in calls]
         assert finished == ["flow.sleep", "pay", "pay_later"] * 2
+
+
+@pytest.mark.parametrize("background", [False, True])
+@pytest.mark.parametrize("depth", [1, 2])
+async def test_a_descendants_sleeps_say_when_they_end(clock, depth, background):
+    @workflow
+    async def nap(flow: Flow, depth: int) -> None:
+        if depth > 1:
+            await flow.ask("sleeper", call("nap", depth=depth - 1))
+        else:
+            await flow.sleep(30)
+            await flow.sleep(3_600)
+
+    @tool
+    async def rest() -> Delegate:
+        return Delegate("sleeper", call("nap", depth=depth), background=background)
+
+    sleeper = Agent("sleeper", tools=[nap])
+    async with chatting([call("rest"), "Begun.", "Over."], tools=[rest, subagent(sleeper)]) as (session, _):
+        began = time.time()
+        await conversation.run(session, "Go.")
+        for wakes_at, is_long in (30, False), (3_630, True):
+            await trio.sleep(20)
+            transcript = await conversation.transcript(session, turns=1)
+            if background:
+                assert transcript.background[0].wakes_at == pytest.approx(began + wakes_at, abs=2)
+                assert transcript.expects_message != is_long
+            else:
+                assert transcript.wakes_at == pytest.approx(began + wakes_at, abs=2)
+                assert transcript.is_on_hold == is_long
+        await trio.sleep(3_600)
+        transcript = await conversation.transcript(session)
+        assert (transcript.status, transcript.wakes_at, transcript.background) == ("finished", None, [])
