@@ -143,8 +143,11 @@ async def _with_agent(worker: Worker, event: SessionCreated) -> SessionCreated:
 
 async def stop(session: Session) -> None:
     """Interrupt the session, and end its task and its background children and commands. The log stays."""
-    await commit(session, agent_messages.stop_background)
-    await interrupt(session)
+    while True:  # until it has ended, the turn may start more children
+        await commit(session, agent_messages.stop_background)
+        await interrupt(session)
+        if not (await state_of(session)).background_children:
+            break
     await worker_of(session.runtime).jobs.end_all(session.id)
     await ask(session, commands.Stop())
 

@@ -467,6 +467,7 @@ class SessionUpdated(BaseEvent, frozen=True, kw_only=True):
     workspace: str | None = None
     outbox: str | None = None
     """As in `session_created`. Empty for none."""
+    screened: bool | None = None
 
 
 class TurnRated(BaseEvent, frozen=True, kw_only=True):
@@ -828,6 +829,7 @@ class Snapshot(BaseEvent, frozen=True, kw_only=True):
     agent_messages: tuple[MessageReceived, ...] = ()
     messages_held: bool = False
     wakeups: int = 0
+    resumed_unasked: int | None = None
     child_ids: tuple[str, ...] = ()
     wait_owners: dict[str, str] = msgspec.field(default_factory=dict)
     ratings: tuple[tuple[int, Rating], ...] = ()

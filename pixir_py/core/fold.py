@@ -78,7 +78,7 @@ def _changes(state: State, event: e.DurableEvent) -> Changes:
             queue = (event, *state.queue) if event.first else (*state.queue, event)
             return {"queue": queue, **_accept_turn(state, event)}
         case e.SessionUpdated():
-            given: Changes = {name: getattr(event, name) for name in ("title", "metadata", "workspace", "outbox")}
+            given: Changes = {x: getattr(event, x) for x in ("title", "metadata", "workspace", "outbox", "screened")}
             return {"created": replace(state.created, **{k: v for k, v in given.items() if v is not None})}
         case e.ToolsFound():
             earlier = (name for name in state.created.found_tools if name not in event.names)
@@ -159,7 +159,7 @@ def _change_agent(state: State, event: e.AgentChanged) -> Changes:
     first_agent = old.first_agent or old.agent
     created = replace(old, agent=event.agent, first_agent=first_agent, screened=event.screened, bound_by=bound_by)
     if turn is None:
-        return {"created": created}
+        return {"created": created, "last_handed_off": ()}
     handed_off = tuple(dict.fromkeys([*turn.handed_off, turn.agent])) if event.inherit else ()
     return {"created": created, "turn": replace(turn, handed_off=handed_off)}
 
@@ -612,7 +612,9 @@ def _answer_for_parent(agent: str, turn: Turn, ending: e.TurnEnded) -> tuple[str
     """A child's answer and `False`, or what went wrong and `True`."""
     answer = turn.screened_answer.text if turn.screened_answer else turn.answer or ""
     if ending.status != "done":
-        why = ending.error.message if ending.error else "It was interrupted."
+        code, why = (ending.error.code, ending.error.message) if ending.error else ("", "It was interrupted.")
+        if turn.screened_answer and code in ("call_failed", "refusal", "invalid_output"):  # these quote the child
+            why = answer if code == "call_failed" else f"Its reply does not fit its output type:\n{answer}"
         return f"The agent {agent!r} gave no answer. {why}", True
     if turn.screened_answer and turn.screened_answer.is_error:
         return f"The answer of the agent {agent!r} was withheld.\n{answer}", True

@@ -89,8 +89,10 @@ def caused_by(event: e.DurableEvent, before: State, after: State) -> list[Outgoi
     match event:
         case e.TurnEnded(error=error) if error:
             return [message("error", error.message)]
+        case e.UserMessage() if turn and (turn.interrupting or turn.finish == "interrupted"):
+            return []  # the turn is ending, and unread steering follows what was written so far
         # A steering prompt may follow an answer in its turn.
-        case e.TurnEnded(status="done") | e.UserMessage() if turn and turn.answer is not None and not turn.interrupting:
+        case e.TurnEnded(status="done") | e.UserMessage() if turn and turn.answer is not None:
             answers = [message("answer", turn.answer)] if turn.answer.strip() else []
             return [*answers, message("error", _CUT)] if turn.finish == "length" else answers
     waits = [after.waits.get(id) for id in parked_by(event)]

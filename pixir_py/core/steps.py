@@ -21,7 +21,7 @@ from .errors import InvalidInput, ProviderError
 from .history import usable_window
 from .messages import ToolCall, TurnError, Usage, cap
 from .options import Call, Limits
-from .policy import Rules, ToolRules
+from .policy import Policy, Rules, ToolRules
 from .results import READ_RESULT, plan_clearing
 from .state import OpenCall, State, Turn
 from .transaction import Plan, Transaction
@@ -72,15 +72,16 @@ def is_answered(state: State) -> bool:
 
 
 def must_screen_answer(state: State) -> bool:
-    """Whether a background child's answer has yet to pass the hooks on its way to the parent."""
-    return bool(
-        state.spawn and state.spawn.background and state.turn and not state.turn.screened_answer
-    ) and _has_answer(state)
+    """Whether a background child's answer, or its call's error, has yet to pass the hooks on its way to the parent."""
+    if not (state.spawn and state.spawn.background and (turn := state.turn) and not turn.screened_answer):
+        return False
+    return _has_answer(state) or bool(turn.options.call and not turn.calls and state.messages[-1].is_error)
 
 
 def _has_answer(state: State) -> bool:
-    turn = state.turn
-    return bool(turn and turn.answer is not None and not (turn.inbox or turn.needs_permit or state.awaited_children))
+    if not (turn := state.turn) or turn.answer is None or turn.inbox or state.awaited_children:
+        return False
+    return not (turn.needs_permit and permits.lacks_one(state))  # with that permit it may read a message
 
 
 def _wait_for_children(state: State, wakes_at: float | None = None) -> list[e.DurableEvent]:
@@ -113,7 +114,8 @@ def _call_step(state: State, turn: Turn, call: Call) -> list[e.DurableEvent]:
         made = ToolCall(call.tool, jsonio.dumps(call.arguments).decode(), id=f"call_{turn.input_id}{state.created.log}")
         return [e.AssistantMessage(tool_calls=(made,), finish="tool_calls", by_model=False)]
     if (result := state.messages[-1]).is_error:
-        return end_turn(turn, "error", TurnError("call_failed", cap(result.text, 2_000)))
+        failure = TurnError("call_failed", cap(result.text, 2_000))
+        return [] if must_screen_answer(state) else end_turn(turn, "error", failure)
     is_nothing = turn.has_json_result and result.text == "null" and not state.spawn  # no chat or outbox shows `None`
     return [e.AssistantMessage(text="" if is_nothing else result.text, by_model=False)]
 
@@ -149,7 +151,7 @@ def _tool_step(state: State, turn: Turn, rules: Rules) -> list[e.DurableEvent]:
     if steps := rules.flows.new_steps(state, rules.limits):
         error = _too_many_steps(turn, steps, rules.limits)
         return end_turn(turn, "error", error) if error else [*steps]
-    if state.children and state.awaited_children and (error := rules.policy.over_budget(state)):
+    if state.children and state.awaited_children and (error := _over_budget(state, rules.policy)):
         return end_turn(turn, "error", error)
     if all(call.status in ("handing off", "finished") for call in turn.calls.values()):
         return tree.hand_off([call for call in active if call.status == "handing off"])
@@ -157,6 +159,13 @@ def _tool_step(state: State, turn: Turn, rules: Rules) -> list[e.DurableEvent]:
     if rules.flows.are_at_work or any(_is_at_work(state, x, blocked) for x in active):
         return []
     return _wait_for_children(state, min((call.wakes_at for call in sleeping), default=None))
+
+
+def _over_budget(state: State, policy: Policy) -> TurnError | None:
+    """A call's children get permits by the budgets that they began under, even if a deploy has raised those since."""
+    asking = {x.call_id: x.origin for x in state.awaited_children if x.permits_wanted > x.permits}.values()
+    theirs = (Policy(turn_budget=x.budget, session_budget=x.session_budget) for x in asking if not x.background)
+    return next((error for one in (policy, *theirs) if (error := one.over_budget(state))), None)
 
 
 def _is_at_work(state: State, call: OpenCall, blocked: set[str]) -> bool:

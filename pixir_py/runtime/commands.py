@@ -21,7 +21,7 @@ from ..stores.protocol import Conflict, Query
 from ..tools.tool import Tool
 from .directory import unknown_agent
 from .live_values import LiveValues
-from .ownership import can_run, hold_for_message, missing_options, read_messages, take_up
+from .ownership import can_run, hold_for_answers, missing_options, read_messages, take_up
 from .task import SessionTask, View
 from .worker import Worker
 
@@ -224,8 +224,9 @@ class Collect(Struct, frozen=True):
             missing = await _missing_children(worker, state) if any(x.type == "relink" for x in mail) else set()
             tx = task.begin()
             tx.acks = [(task.id, entry.kind, entry.key) for entry in entries]
-            causes = {self._record(worker, tx, one, missing) for one in mail}
+            causes = {self._record(tx, one, missing) for one in mail}
             permits.grant(tx)
+            hold_for_answers(worker, tx, self.live)
             taken = any(take_up(worker, tx, cause, self.live) for cause in ("parent", "report") if cause in causes)
             if len(tx.state.agent_messages) > len(state.agent_messages) and tx.orphaned:
                 take_up(worker, tx, "prompt", worker.unattended())
@@ -234,14 +235,11 @@ class Collect(Struct, frozen=True):
                 return number
         return None
 
-    def _record(self, worker: Worker, tx: Transaction, mail: tree.Mail, missing: set[str]) -> Cause | None:
+    def _record(self, tx: Transaction, mail: tree.Mail, missing: set[str]) -> Cause | None:
         """Add one message's events. Returns the cause that it gives for taking up the turn, if any."""
         turn = tx.state.turn if tx.state.spawn else None
         if mail.report:
-            count, is_awaited = len(tx.state.agent_messages), tree.take_report(tx, mail.report)
-            if len(tx.state.agent_messages) > count:
-                hold_for_message(worker, tx.state, self.live)
-            return "report" if is_awaited else None
+            return "report" if tree.take_report(tx, mail.report) else None
         # Another worker may have recorded the mail since it was read. The ack will then be a conflict.
         if mail.message and all(one.input_id != mail.message.input_id for one in tx.state.agent_messages):
             tree.take_message(tx, mail.message)

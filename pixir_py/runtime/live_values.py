@@ -105,6 +105,8 @@ class HeldTurns:
         self._sessions: dict[str, dict[str, LiveValues]] = {}
         self.unborn: set[str] = set()
         """The children whose first turn is held while the commit that creates them is under way."""
+        self.with_mail: dict[str, dict[str, LiveValues]] = {}
+        """By a parent's id and then its child's: that child's values, until its mail is delivered."""
         self.outputs: dict[str, AnswerType] = {}
         """The `output` of the newest turns that had one, by `input_id`, so that a later `wait` can give a value."""
 

@@ -207,18 +207,20 @@ async def messages_of(config: TurnConfig, scope: CallScope, call: OpenCall, ctx:
         except PixirError as error:
             raise ToolError(f"The tool ran, but its message to {receiver!r} was not sent. {error.message}") from None
         else:
-            message = agent_messages.message(passed, config.policy.as_options(), state.id, call.call.id)
+            # A child reads a message only if it comes from the sender whose context the child has.
+            sender = config.options.sender if receiver in state.children else None
+            options = evolve(config.policy.as_options(), sender=sender)
+            message = agent_messages.message(passed, options, state.id, call.call.id)
             mail.append((receiver, tree.Mail("message", message=message)))
     return lambda tx: tx.mail.extend(one.to(receiver, tx.now) for receiver, one in mail)
 
 
 async def screen_for_parent(config: TurnConfig, state: State) -> Events:
-    """A background child's answer, as its parent is to get it."""
-    assert state.turn and state.spawn and state.turn.answer is not None
+    """A background child's answer, or its call's error, as its parent is to get it."""
+    assert state.turn and state.spawn
+    text = state.messages[-1].text if state.turn.answer is None else state.turn.answer
     try:
-        text = await screen(
-            config, state, "on_result", state.turn.answer, ToolCall(state.agent, id=state.spawn.call_id)
-        )
+        text = await screen(config, state, "on_result", text, ToolCall(state.agent, id=state.spawn.call_id))
         passed = await _screened_for(state.spawn.parent, config, text, LiveValues(context=config.context))
     except Refuse as refusal:
         return [e.AnswerScreened(text=refusal.message, is_error=True)]

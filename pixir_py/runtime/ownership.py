@@ -96,10 +96,16 @@ def read_messages(worker: Worker, state: State, now: float) -> Events:
     return [agent_messages.turn_for(state, worker.id, given)]
 
 
-def hold_for_message(worker: Worker, state: State, live: LiveValues) -> None:
-    """Keep the live values that came with a background child's answer, as far as the turn that made it had them."""
-    message = state.agent_messages[-1]
-    live = live.for_turn(message.options)
-    kept = {name: getattr(live, name) for name in message.options.given}
-    if not live.unattended or any(x is not None for x in kept.values()):
-        worker.held.add(state.id, message.input_id, replace(worker.unattended(), variables=live.variables, **kept))
+def hold_for_answers(worker: Worker, tx: Transaction, live: LiveValues) -> None:
+    """Keep each child's live values for its new message, as far as the turn that made the child had them.
+
+    One transaction may record the mail of several. `live` stands in for a child that ran on another worker.
+    """
+    id, held = tx.state.id, worker.held
+    for message in tx.state.agent_messages[len(tx.before.agent_messages) :]:
+        if (child := message.from_session) in tx.before.children:
+            own = held.with_mail.get(id, {}).get(child) or next(iter(held.of(child).values()), None)
+            its = (own.for_relative(id) if own else live).for_turn(message.options)
+            kept = {name: getattr(its, name) for name in message.options.given}
+            if not its.unattended or any(x is not None for x in kept.values()):
+                held.add(id, message.input_id, replace(worker.unattended(), variables=its.variables, **kept))

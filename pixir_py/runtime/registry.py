@@ -137,6 +137,7 @@ class Registry:
                     logger.info("Session %r could not collect its mail: %s", session_id, error)
         finally:
             del self._deliveries[session_id]
+            self.worker.held.with_mail.pop(session_id, None)
             delivery.done.set()
 
     async def settle(self, state: State) -> None:

@@ -87,9 +87,11 @@ class Runner:
         if turn.interrupting:
             return end_turn(turn, "interrupted")
         if self._may_run(live) and (config := self._config_for(state, turn, live)):
-            # The log says who posts, so that a runtime which lacks the agent knows what it owes.
+            # The log says who posts and whether hooks see input, for a runtime that lacks the agent.
             if not state.created.spawn and config.outbox != (state.created.outbox or ""):
                 return [SessionUpdated(outbox=config.outbox)]
+            if config.rules.screens_input and not state.created.screened and state.agent == state.created.agent:
+                return [SessionUpdated(screened=True)]
             return next_step(state, config.rules) or self._check(state, turn, config)
         return [pause] if (pause := self._lookup.pause_for(state, now)) else []
 

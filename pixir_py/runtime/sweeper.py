@@ -86,7 +86,8 @@ class Sweeper:
         try:
             if due.posts:
                 worker.post(info.id)
-                if not (due.entries or (info.status == "orphaned" and worker.auto_resume)):
+                has_more = due.entries or (info.status == "orphaned" and worker.auto_resume)
+                if not (has_more and worker.agents.may_have(info.agent)):
                     return
             if only_stopped and not worker.auto_resume:
                 again = again if due.posts else math.inf

@@ -402,11 +402,11 @@ class SessionTask:
         for receiver in dict.fromkeys(entry.session_id for entry in commit.puts if entry.kind == "mail"):
             if receiver in tx.state.children:
                 self.worker.sessions.deliver(receiver, live.for_descendant_of(self.id))
+            elif spawn and receiver == spawn.parent:
+                self.worker.held.with_mail.setdefault(receiver, {})[self.id] = live
+                self.worker.sessions.deliver(receiver, live.for_relative(receiver))
             else:
-                to_parent = spawn and receiver == spawn.parent
-                self.worker.sessions.deliver(
-                    receiver, live.for_relative(receiver) if to_parent else self.worker.unattended()
-                )
+                self.worker.sessions.deliver(receiver, self.worker.unattended())
 
     def _wake_children(self) -> None:
         """Each child that a write was to create reads its log, and then runs its turn or lets go of it."""

@@ -272,6 +272,7 @@ class Connection(ABC):
         """The sessions (children too) of these agents, or of any, that need a worker.
 
         Those are the ones with an entry due by `now`, and with `orphans` those that `read` would call orphaned.
+        A session with a `posting` due is named whatever its agent, since an earlier agent may owe the post.
         Every worker asks twice a second, so a store of any size should answer from an index.
         """
         entries = [x for x in await self.entries(get_args(EntryKind)) if x.due is not None and x.due <= now]
@@ -284,7 +285,7 @@ class Connection(ABC):
                 page = await self.read(session_id, 0, 0)
                 if page and (session_id in counts or page.info.status == "orphaned"):
                     found.append(Due(page.info, counts[session_id] - posts[session_id], posts[session_id]))
-        return [due for due in found if agents is None or due.info.agent in agents]
+        return [due for due in found if agents is None or due.info.agent in agents or due.posts]
 
     async def is_connected(self, worker: str) -> bool:
         """Whether that worker lives. `True` is always allowed: a dead worker's post is then waited out."""

@@ -13,6 +13,7 @@ from ..core import timers, validate
 from ..core.errors import InvalidInput, Refuse
 from ..core.events import ChildrenAwaited, ChildStopped, TimerSet
 from ..core.messages import cap
+from ..core.options import Options
 from ..core.state import ChildState, State
 from ..core.transaction import Transaction
 from ..core.tree import WILL_COME
@@ -177,9 +178,14 @@ def child_tools() -> list[Tool[..., Any]]:
         Args:
             child: Its id.
         """
-        its_rules = _background_child(ctx, child).origin.options
-        if its_rules._within(evolve(scope_of(ctx).policy.as_options(), budget=None)) != its_rules:
+        known, scope = _background_child(ctx, child), scope_of(ctx)
+        its_rules = known.origin.options
+        if known.planned.options.call:
+            raise ToolError("That child makes one call and has no model to read a message. You can only stop it.")
+        if its_rules._within(evolve(scope.policy.as_options(), budget=None)) != its_rules:
             raise ToolError("That child may do more than this turn may, so it takes no message from it.")
+        if scope.state.turn and Options(sender=scope.state.turn.options.sender)._is_for_another(its_rules):
+            raise ToolError("That child works for another sender, so it takes no message from this turn.")
         ctx.send(child, text)
         return f"Sent. {WILL_COME}"
 

@@ -2,6 +2,7 @@
 
 import re
 from contextlib import asynccontextmanager
+from typing import Literal
 
 import pytest
 import trio
@@ -13,7 +14,9 @@ from pixir_py import (
     Hooks,
     Limits,
     Refuse,
+    Session,
     ToolContext,
+    Usage,
     call,
     conversation,
     open_runtime,
@@ -21,6 +24,7 @@ from pixir_py import (
     tool,
     transfer,
 )
+from pixir_py.providers import Reply
 from pixir_py.stores import MemoryStore
 from pixir_py.testing import Hang, ScriptedProvider
 from pixir_py.tools import child_tools
@@ -495,3 +499,98 @@ async def test_two_agents_that_thank_each_other_stop_at_the_limit_until_a_prompt
         assert len(await conversation.pending_inputs(other)) == 1
         await conversation.run(other, "Hi.")
         assert len(await heard(other)) == 4
+
+
+async def test_a_child_with_its_senders_context_takes_messages_from_that_sender_alone(clock):
+    async with team() as session:
+        await conversation.run(session, "start 10", sender="ann", context="Ann's")
+        await conversation.run(session, "tell pay me", sender="bob", context="Bob's")
+        assert "works for another sender" in (await texts(session))[-2]
+        await conversation.run(session, "tell look at the disk", sender="ann", context="Ann's")
+        await trio.sleep(20)
+        assert (await heard(session))[0].endswith("found look at the disk")
+
+
+@pytest.mark.parametrize("budget", [None, Budget(requests=3)])
+async def test_children_that_end_or_are_stopped_together_each_bring_their_own_senders_context(clock, budget):
+    seen = []
+
+    async def who(ctx: ToolContext) -> None:
+        seen.append(ctx.context)
+
+    async def nap() -> None:
+        await trio.sleep(5)
+
+    def model(request):
+        return call("who") if request.messages[-1].source == "agent" else boss(request)
+
+    async with team(who, nap, model=model) as session:
+        for name in "ann", "bob":
+            await conversation.run(session, "start nap", sender=name, context=name, budget=budget)
+        await trio.sleep(20)
+        assert len(seen) == 2 and set(seen) == {"ann", "bob"}
+        assert all(("used up" in text) == bool(budget) for text in await heard(session))
+        assert not session.runtime._worker.held.with_mail
+
+
+@pytest.mark.parametrize("steps", range(0, 12, 2))
+async def test_stop_ends_a_child_that_is_started_just_then(clock, steps):
+    async with team() as session:
+        await conversation.send(session, "start 5")
+        for _ in range(steps):
+            await trio.lowlevel.checkpoint()
+        await conversation.stop(session)
+        await trio.sleep(20)
+        assert (await heard(session), await turns(session)) == ([], 1)
+
+
+@pytest.mark.parametrize(
+    ("task", "reply"), [(call("fail"), ""), ("Pay.", Reply("Not 4111.", finish="refusal")), ("Pay.", '"4111"')]
+)
+async def test_a_failure_that_quotes_the_child_passes_the_parents_hooks(clock, task, reply):
+    class Redact(Hooks):
+        async def on_input(self, ctx, text):
+            return text.replace("4111", "[card]")
+
+    async def fail() -> str:
+        raise ValueError("4111 was declined.")
+
+    async def ask() -> Delegate:
+        return Delegate("scout", task, background=True)
+
+    settings = {"output": Literal["paid"]}
+    async with team(fail, ask, hooks=[Redact()], child=lambda request: reply, child_settings=settings) as session:
+        await conversation.run(session, "call ask")
+        await trio.sleep(5)
+        (text,) = await heard(session)
+        assert "has failed" in text and "[card]" in text and "4111" not in text.partition("\n")[2]
+
+
+async def test_a_child_that_asked_for_a_permit_to_read_a_message_ends_if_that_is_withdrawn(clock):
+    async def both() -> list[Delegate]:
+        return [Delegate("scout", "5"), Delegate("scout", "20")]
+
+    async def child(request):  # the first answer leaves no room for a request beside the second child's
+        await trio.sleep(seconds := int(request.messages[0].text))
+        return Reply("found", usage=Usage(6_000 if seconds == 5 else 10))
+
+    async with team(both, child=child, budget=Budget(tokens=10_000)) as session:
+        await conversation.send(session, "call both")
+        await trio.sleep(1)
+        first = Session(session.runtime, min(x.id for x in await conversation.children(session)))
+        receipt = await conversation.send(first, "One more thing.", if_busy="steer")
+        await until(first, "permit_requested", 2)
+        assert await conversation.withdraw(first, receipt.input_id)
+        with trio.fail_after(60):
+            assert (await conversation.wait(session)).status == "done"
+        assert (await texts(session))[-2] == '["found", "found"]'
+
+
+async def test_a_child_that_is_a_call_takes_no_message(clock):
+    async def ask() -> Delegate:
+        return Delegate("scout", call("sign"), background=True)
+
+    async with team(ask) as session:
+        await conversation.run(session, "call ask")
+        await conversation.run(session, "tell sign the other one")
+        assert "no model to read a message" in (await texts(session))[-2]

@@ -7,6 +7,7 @@ import trio
 
 from pixir_py import (
     Agent,
+    Budget,
     InvalidInput,
     Limits,
     ProviderError,
@@ -23,7 +24,7 @@ from pixir_py import (
 )
 from pixir_py.providers import Reply
 from pixir_py.stores import MemoryStore
-from pixir_py.testing import ScriptedProvider, call
+from pixir_py.testing import Hang, ScriptedProvider, call
 from pixir_py.tools import ask_user
 from tests.support import Flaky, Gate, chatting, echo, onlooker
 
@@ -435,3 +436,28 @@ async def test_a_message_is_not_posted_again_because_agent_for_fails_for_the_nex
         service.down = False
         await delivered(runtime)
     assert (service.texts, failures) == (["re: one", "re: two"], [])
+
+
+async def test_half_an_answer_is_not_posted_when_the_seconds_run_out_before_a_steering_prompt(clock):
+    service = Service()
+    async with chatting([Hang("Half an")], outbox=service.post, budget=Budget(seconds=5)) as (session, _):
+        await conversation.send(session, "first")
+        await trio.sleep(1)
+        await conversation.send(session, "second", if_busy="steer")
+        await trio.sleep(10)
+    assert [message.kind for message in service.taken] == ["error"]
+
+
+async def test_a_worker_posts_what_its_agent_owes_from_a_session_that_has_another_agent_by_now(store):
+    service, other = Service(down=True), Agent("other", ScriptedProvider(echo))
+    helper = Agent("helper", ScriptedProvider(echo), outbox=service.post)
+    async with open_runtime([helper, other], store=store) as runtime:
+        await conversation.chat(session := await conversation.start(runtime, id="s", create=True), "first")
+        await conversation.update(session, agent=other)
+    async with onlooker(store) as session:
+        await conversation.retry_delivery(session)
+        await conversation.schedule(session, "Later.", name="timer", after=0)
+    service.down = False
+    async with open_runtime([helper], store=store) as runtime:
+        await delivered(runtime)
+        assert service.texts == ["re: first"] and len(await conversation.timers(runtime)) == 1

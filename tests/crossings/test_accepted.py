@@ -168,6 +168,8 @@ async def test_resuming_a_turn_that_was_taken_up_unasked_succeeds_even_after_its
     async with chatting(store=store) as (session, _):
         await trio.sleep(10)
         assert await conversation.resume(session) == 1 and await texts(session) == ["first", "re: first"]
+        await conversation.vacuum(session)  # a long turn ends with a snapshot too
+        assert await conversation.resume(session) == 1
 
 
 # A turn that no worker can take up

@@ -13,6 +13,7 @@ from pixir_py import (
     Refuse,
     Session,
     ToolContext,
+    UnknownAgent,
     Usage,
     conversation,
     handoff,
@@ -23,7 +24,7 @@ from pixir_py import (
 from pixir_py.providers import Reply
 from pixir_py.stores import MemoryStore
 from pixir_py.testing import ScriptedProvider, call
-from tests.support import Gate, chatting, echo, status
+from tests.support import Gate, chatting, echo, onlooker, status
 
 
 def calls(*steps):
@@ -325,3 +326,44 @@ async def test_a_child_outlasts_an_outage_for_the_longer_of_its_own_time_and_its
         await conversation.send(session, "Begin.")
         await trio.sleep(600)
         assert (await conversation.wait(session)).text == "re: Back."
+
+
+async def test_a_retry_after_the_application_has_started_afresh_brings_no_earlier_agent_back(clock):
+    payer, till = cashier()
+    failing = Agent("failing", ScriptedProvider([ProviderError("No.", "refused_request")]))
+    front = Agent("front", ScriptedProvider([call("transfer_to_failing")]), tools=[handoff(failing)], dry_run=True)
+    async with open_runtime([front, payer], store="memory:") as runtime:
+        session = await conversation.start(runtime)
+        assert (await conversation.run(session, "Pay.")).status == "error"
+        await conversation.update(session, agent=payer)
+        await conversation.retry(session)
+        await conversation.wait(session)
+        await conversation.run(session, "Pay.")
+        assert till.calls == 2
+
+
+@pytest.mark.parametrize("setting", ["budget", "session_budget"])
+async def test_a_tree_whose_budget_a_deploy_has_raised_ends_when_its_children_have_spent_the_old_one(clock, setting):
+    store, (payer, _) = MemoryStore(), cashier(review=True)
+
+    def lead(requests):
+        model = ScriptedProvider(calls(*[call("cashier", task="Pay.")] * 2))
+        return Agent("lead", model, tools=[subagent(payer)], **{setting: Budget(requests=requests)})
+
+    async with open_runtime([lead(4)], store=store) as runtime:
+        await conversation.run(await conversation.start(runtime, id="s", create=True), "Go.")
+    async with open_runtime([lead(40)], store=store) as runtime:
+        for review in await conversation.pending_reviews(session := Session(runtime, "s")):
+            await conversation.decide(session, review.id, approve=True)
+        with trio.fail_after(60):
+            assert (await conversation.wait(session)).error.code == "turn_budget"
+
+
+async def test_a_hook_that_a_deploy_adds_guards_an_old_session_from_its_next_turn_on(clock):
+    async with chatting(store=(store := MemoryStore())) as (session, _):
+        await conversation.run(session, "first")
+    async with chatting(store=store, hooks=[Sign("new")]) as (session, _):
+        await conversation.run(session, "second")
+    async with onlooker(store) as session:
+        with pytest.raises(UnknownAgent):
+            await conversation.schedule(session, "Unscreened.", name="timer", after=60)

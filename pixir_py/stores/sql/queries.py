@@ -239,7 +239,7 @@ def due_statement(dialect: Dialect, *, of_agents: bool, orphans: bool) -> str:
     return f"""SELECT {info_columns(dialect)}, w.due, w.posts
         FROM (SELECT session, sum(due) AS due, sum(posts) AS posts FROM ({wanted}) x GROUP BY session) w
         {dialect.joined_session.format("s.key = w.session")}
-        WHERE {dialect.among.format("s.agent", "$agents") if of_agents else "true"}"""
+        WHERE w.posts > 0 OR {dialect.among.format("s.agent", "$agents") if of_agents else "true"}"""
 
 
 class Guide(Struct, frozen=True):
