@@ -299,7 +299,8 @@ async def _ending_for(value: object, config: TurnConfig, scope: CallScope, call:
         return value
     if event := await delegation_or_handoff(value, config, scope, call):
         return event
-    text, images, is_json = await render_value(value) if call.by_code else (*await render(value), False)
+    tool = config.tool_of(call)
+    text, images, is_json = await render_value(value, tool) if call.by_code else (*await render(value), False)
     return ToolResult(call_id=call.call.id, tool=call.call.name, text=text, images=images, is_json=is_json)
 
 

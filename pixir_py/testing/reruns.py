@@ -289,7 +289,7 @@ class _Walk:
             )
         if error is None:
             try:
-                text, *_ = await (render_value(value) if call.by_code else render(value))
+                text, *_ = await (render_value(value, config.tool_of(call)) if call.by_code else render(value))
             except Exception as failure:
                 error = failure
         if error is not None:

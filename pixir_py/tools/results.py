@@ -8,7 +8,7 @@ import re
 from collections import deque
 from collections.abc import Iterator, Mapping, Set, ValuesView
 from contextlib import suppress
-from typing import Any, Literal
+from typing import Any
 
 import attrs
 import msgspec
@@ -21,6 +21,7 @@ from ..core.files import File, Image, check_images
 from ..core.records import Wait
 from .schemas import AnswerType, Schema, check_against, fields_of, repair
 from .tool import Tool
+from .values import JsonWriter
 
 _JSON_TYPES = (str, int, float, dict, list, tuple, type(None))
 _LARGE_BYTES = 1_000_000
@@ -140,13 +141,16 @@ _encoder = json.JSONEncoder(ensure_ascii=False, default=_simplify)
 # Values that pass between code and a tool, as a workflow's steps do. Unlike text for a model, they decode again.
 
 
-async def render_value(value: object) -> tuple[str, tuple[Image, ...], bool]:
+async def render_value(value: object, tool: Tool[..., Any] | None) -> tuple[str, tuple[Image, ...], bool]:
     """Like `render`, and whether the text is JSON. In a list, `_ONLY_IMAGES` marks each image's place."""
     if type(value) is str or isinstance(value, Image | File):
         return *await render(value), False
     if (images := _split_images(value)[1]) and isinstance(value, list | tuple):
         value = [_ONLY_IMAGES if isinstance(item, Image) else item for item in value]
-    if '"base64"' in (text := _encoder.encode(to_json(value))):  # the search is slow, and most values need none
+    # A value with images is read as plain JSON.
+    schema = tool._value_type.schema if tool and tool._value_type and not images else None
+    text = _encoder.encode(JsonWriter(schema, _simplify, is_result=True).write(value))
+    if '"base64"' in text:  # the search is slow, and most values need none
         _refuse_attachments(value)
     return text, images, True
 
@@ -156,7 +160,7 @@ def value_of(result: ToolResult, tool: Tool[..., Any] | None, output: AnswerType
     data, images = json.loads(result.text) if result.is_json else result.text, deque(result.images)
     if not images:
         wanted = output.value_type if output else tool._value_type if tool else None
-        return wanted.read(data) if wanted else data
+        return wanted.restore(data, is_text=not result.is_json) if wanted else data
     if is_list := isinstance(data, list) and _ONLY_IMAGES in data:
         items = [images.popleft() if images and item == _ONLY_IMAGES else item for item in data]
     else:
@@ -166,22 +170,15 @@ def value_of(result: ToolResult, tool: Tool[..., Any] | None, output: AnswerType
     return items if is_list or len(items) > 1 else items[0]
 
 
-def to_json(value: object, order: Literal["deterministic"] | None = None) -> Any:
-    return msgspec.to_builtins(value, enc_hook=_towards_json, str_keys=True, order=order)
+def arguments_as_json(arguments: dict[str, Any], tool: object = None) -> Any:
+    """The same in every process. Raises `TypeError`."""
+    return JsonWriter(tool._parameters.type.schema if isinstance(tool, Tool) else None, _simplify).write(arguments)
 
 
-def _towards_json(value: object) -> object:
-    return _dump_model(value) if hasattr(value, "model_dump") else _simplify(value)
-
-
-def plain_arguments(arguments: dict[str, Any]) -> dict[str, Any]:
-    """The arguments as JSON that is the same in every process: a set is sorted, and a dict keeps its order."""
+def plain_arguments(arguments: dict[str, Any], tool: object = None) -> dict[str, Any]:
+    """The arguments as a log would give them back."""
     try:
-        plain = to_json(arguments)
-        with suppress(TypeError):
-            ordered = to_json(arguments, "deterministic")
-            plain = plain if plain == ordered else ordered
-        return dict(jsonio.loads(jsonio.dumps(jsonio.copy_plain(plain))))
+        return dict(jsonio.loads(jsonio.dumps(jsonio.copy_plain(arguments_as_json(arguments, tool)))))
     except (TypeError, ValueError, RecursionError) as error:
         raise InvalidInput(f"The arguments cannot be stored as JSON: {error}.") from None
 
@@ -196,7 +193,7 @@ class ResolvedValue:
         self._has_several = len(items) > 1
         self._given = items if self._has_several else items[0]
         try:
-            data = self._data = jsonio.copy_plain(msgspec.to_builtins(self._given, enc_hook=_dump_model, str_keys=True))
+            data = self._data = jsonio.copy_plain(JsonWriter(None).write(self._given))
             _refuse_attachments(self._given)
         except (TypeError, ValueError, RecursionError) as error:
             raise InvalidInput(f"The value cannot be stored as JSON: {error}.") from None
@@ -215,6 +212,11 @@ class ResolvedValue:
             rest = iter(data if self._has_several else [data])
             items = [_ONLY_IMAGES if isinstance(x, Image) else x if x == "" else next(rest) for x in self._list]
             return _encoder.encode(items), True
+        if by_code and not self.images:
+            if (marked := JsonWriter(wait.schema, is_result=True).write(self._given)) != self._data:
+                data = marked
+            if not isinstance(self._given, str):
+                return _encoder.encode(data), True
         if self._has_several:
             return "\n".join(map(_json_or_text, data)), False
         return _json_or_text(data), not isinstance(data, str)
@@ -238,22 +240,6 @@ def _refuse_attachments(value: object) -> None:
         raise TypeError(_MISPLACED_IMAGE if isinstance(value, Image) else "a File cannot be a value; give its text")
     for item in value if isinstance(value, list | tuple | Set) else fields_of(value).values():
         _refuse_attachments(item)
-
-
-def _dump_model(value: Any) -> object:
-    """A pydantic model as JSON from which its class makes the same again, if there is such a form.
-
-    The usual form may have computed fields that the class forbids, or aliases that it writes but does not read.
-    """
-    if not hasattr(value, "model_dump"):
-        raise TypeError(f"JSON has no {type(value).__name__}")
-    usual = value.model_dump(mode="json", by_alias=True)
-    for form in {"by_alias": True}, {"by_alias": True, "round_trip": True}, {"by_alias": False, "round_trip": True}:
-        with suppress(Exception):  # the class's validators may raise anything
-            again = value.model_validate_json(value.model_dump_json(**form))
-            if again.model_dump(mode="json", by_alias=True) == usual:
-                return value.model_dump(mode="json", **form)
-    return usual
 
 
 def _from_words(text: str, schema: Schema) -> Any:

@@ -1,16 +1,20 @@
 """Python types as JSON Schema, and a model's JSON as values of those types: for arguments, results and answers."""
 
+import collections
 import dataclasses
 import datetime
 import enum
 import functools
 import itertools
+import json
 import pathlib
 import re
 import types
 import typing
 from collections.abc import Callable, Iterable, Mapping, Set
 from contextlib import suppress
+from contextvars import ContextVar
+from decimal import Decimal
 from inspect import Parameter, signature
 from typing import Annotated, Any, Literal
 
@@ -24,6 +28,14 @@ from ..core.errors import InvalidOption
 _PREFIX = "#/$defs/"
 
 Schema = dict[str, Any]
+
+CLASS_KEY = "$type"
+"""In an object that would fit several classes of a union: the name of its own."""
+ENCODED_KEY = "$encoded"
+"""The one key of an object around text that is no `str`, such as the date in a `date | str`."""
+
+_restoring = ContextVar("restoring", default=False)
+"""A stored result is being read, which may say more than a model or a caller may."""
 
 
 class JsonType:
@@ -57,6 +69,22 @@ class JsonType:
         except Exception as error:  # a class's own validators may raise anything
             raise ValueError(str(error) if isinstance(error, msgspec.ValidationError) else describe(error)) from None
 
+    def restore(self, value: object, *, is_text: bool) -> Any:
+        """Like `read`, for a call's result. `is_text` if that was a `str`, as opposed to a value with text as JSON."""
+        token = _restoring.set(True)
+        try:
+            if isinstance(value, str) and not is_text and mixes_texts(choices_of([self.schema], self.schema)):
+                with suppress(ValueError):
+                    return self.read({ENCODED_KEY: value})
+            return self.read(value)
+        finally:
+            _restoring.reset(token)
+
+
+def mixes_texts(choices: list[Schema]) -> bool:
+    """Whether a union has both `str` and another type that is text in JSON."""
+    return {"type": "string"} in choices and sum(choice.get("type") == "string" for choice in choices) > 1
+
 
 def repair(value: Any, root: Schema, parts: list[Any] | None = None, refuse_unknown: bool = False) -> Any:
     """Mend two mistakes of models: an object or an array sent as text, and `null` or `""` for an unused argument.
@@ -66,7 +94,7 @@ def repair(value: Any, root: Schema, parts: list[Any] | None = None, refuse_unkn
     """
     if _is_sound(value) or (isinstance(value, dict) and not refuse_unknown and all(map(_is_sound, value.values()))):
         return value
-    choices = _choices([root] if parts is None else parts, root)
+    choices = choices_of([root] if parts is None else parts, root)
     kinds = [choice.get("type") for choice in choices]
     if not kinds or None in kinds:  # anything is allowed here
         return value
@@ -74,13 +102,13 @@ def repair(value: Any, root: Schema, parts: list[Any] | None = None, refuse_unkn
         with suppress(ValueError):
             value = jsonio.copy_plain(jsonio.loads(value))
     if isinstance(value, list | tuple):
-        return [repair(item, root, [_item(x, at) for x in choices], refuse_unknown) for at, item in enumerate(value)]
+        return [repair(item, root, [item_of(x, at) for x in choices], refuse_unknown) for at, item in enumerate(value)]
     if not isinstance(value, dict):
         return value
     if refuse_unknown:
         choices = _declaring_all(value, choices)
     return {
-        key: repair(item, root, [_property(x, key) for x in choices], refuse_unknown)
+        key: repair(item, root, [property_of(x, key) for x in choices], refuse_unknown)
         for key, item in value.items()
         if item not in (None, "") or not _means_unused(key, item, choices, root)
     }
@@ -91,16 +119,16 @@ def _is_sound(value: object) -> bool:
     return isinstance(value, (int, float)) or (isinstance(value, str) and value.lstrip()[:1] not in ("", "{", "["))
 
 
-def _item(array: Schema, index: int) -> object:
+def item_of(array: Schema, index: int) -> object:
     fixed = array.get("prefixItems", ())
     return fixed[index] if index < len(fixed) else array.get("items")
 
 
-def _property(schema: Schema, key: str) -> object:
+def property_of(schema: Schema, key: str) -> object:
     return schema.get("properties", {}).get(key, schema.get("additionalProperties"))
 
 
-def _choices(schemas: list[Any], root: Schema) -> list[Schema]:
+def choices_of(schemas: list[Any], root: Schema) -> list[Schema]:
     """The alternatives that `schemas` allow, each once, with unions and references opened."""
     found, seen, waiting = [], set(), schemas[::-1]
     while waiting:
@@ -134,7 +162,7 @@ def _means_unused(key: str, blank: str | None, objects: list[Schema], root: Sche
     """Whether `key` is optional, and `blank`, which is `None` or `""`, is no value of its type."""
     declared = [each["properties"][key] for each in objects if key in each.get("properties", ())]
     optional = any("properties" in each and key not in each.get("required", ()) for each in objects)
-    return bool(declared) and optional and not any(_allows(each, blank) for each in _choices(declared, root))
+    return bool(declared) and optional and not any(_allows(each, blank) for each in choices_of(declared, root))
 
 
 def _allows(schema: Schema, blank: str | None) -> bool:
@@ -329,6 +357,7 @@ _cached = functools.lru_cache(256)(AnswerType)
 
 _TIME_TYPES = (datetime.datetime, datetime.time)
 _NO_SECONDS = r"^(\d{4}-\d\d-\d\d[Tt ]|)(\d?\d:\d\d)(?![:\d])"
+_COLLECTIONS = (collections.deque, collections.Counter, collections.OrderedDict, collections.defaultdict)
 
 
 class Custom(type):
@@ -368,6 +397,8 @@ def readable(hint: Any, within: tuple[type, ...] = ()) -> Any:
         return _annotated(arguments[0], arguments[1:], within)
     if hint in _TIME_TYPES:
         return _time(hint)
+    if isinstance(hint, enum.EnumType):
+        return _enum(hint)
     if origin is None and isinstance(hint, type):
         return _pydantic(hint) if _is_pydantic(hint) else _record(hint, within)
     if origin is None and hasattr(hint, "__value__") and hint not in within:  # made by a `type` statement
@@ -377,6 +408,8 @@ def readable(hint: Any, within: tuple[type, ...] = ()) -> Any:
     rewritten = tuple(readable(argument, within) for argument in arguments)
     if origin in (typing.Union, types.UnionType):
         return _union(rewritten)
+    if origin in _COLLECTIONS and rewritten:
+        return _collection(origin, *rewritten)
     return hint if rewritten == arguments else origin[rewritten if len(rewritten) > 1 else rewritten[0]]
 
 
@@ -451,17 +484,46 @@ def _time(hint: Any) -> Custom:
     return Custom.of(with_seconds, Annotated[hint, msgspec.Meta(extra_json_schema={"minLength": 1})])
 
 
+def _collection(kind: Any, first: Any, second: Any = int) -> Custom:
+    """A collection that msgspec lacks, read as a list or a dict. A `Counter` names only the type of its keys."""
+    plain = list[first] if kind is collections.deque else dict[first, second]
+    make = functools.partial(kind, None) if kind is collections.defaultdict else kind
+    return Custom.of(lambda value: make(decode(value, plain)), plain)
+
+
+def _enum(cls: Any) -> Any:
+    """msgspec reads an enum only if its values are all text or all whole numbers."""
+    if {type(member.value) for member in cls} in ({str}, {int}, set()) or issubclass(cls, str | int):
+        return cls
+    values = jsonio.loads(jsonio.dumps(list(cls)))
+
+    def member_of(value: object) -> object:
+        if value not in values:
+            raise ValueError(f"Invalid enum value {value!r:.80}")
+        return list(cls)[values.index(value)]
+
+    return Custom.of(member_of, Annotated[Any, msgspec.Meta(extra_json_schema={"enum": values})])
+
+
 def _union(choices: tuple[Any, ...]) -> Any:
     union: Any = typing.Union[choices]  # noqa: UP007
-    try:
+    with suppress(TypeError):
         msgspec.inspect.type_info(union)
-    except TypeError:
-        return Custom.of(functools.partial(_best_choice, choices), list(choices))
-    return union
+        if not (Decimal in choices and (int in choices or float in choices)):  # msgspec would read "1" as a number
+            return union
+    return Custom.of(functools.partial(_best_choice, choices), list(choices))
 
 
-def _best_choice(choices: tuple[Any, ...], value: object) -> object:
-    """Of the choices that accept `value`, the first that leaves it unchanged or uses most of its keys."""
+def _best_choice(choices: tuple[Any, ...], value: Any) -> object:
+    """Of the choices that accept `value`: the one that it names, or the first to use most keys or change nothing."""
+    if isinstance(value, dict) and value.keys() == {ENCODED_KEY} and _restoring.get():
+        return _best_choice(tuple(x for x in choices if x is not str), value[ENCODED_KEY])
+    if isinstance(value, dict) and CLASS_KEY in value:
+        fields = {key: item for key, item in value.items() if key != CLASS_KEY}
+        for choice in choices:
+            with suppress(msgspec.ValidationError):
+                if type(decoded := decode(fields, choice)).__name__ == value[CLASS_KEY]:
+                    return decoded
     accepted, reasons = [], []
     for choice in choices:
         try:
@@ -471,7 +533,12 @@ def _best_choice(choices: tuple[Any, ...], value: object) -> object:
     if not accepted:
         raise ValueError(f"It fits none of its types ({'; '.join(reasons)})")
     keys = value.keys() if isinstance(value, dict) else set()
-    return max(accepted, key=lambda decoded: (len(keys & fields_of(decoded).keys()), decoded == value))
+
+    def fit(x: object) -> tuple[object, ...]:
+        keeps_kind = isinstance(x, int | float) == isinstance(value, int | float) and (x is None) == (value is None)
+        return len(keys & fields_of(x).keys()), keeps_kind, x == value
+
+    return max(accepted, key=fit)
 
 
 def _record(cls: type, within: tuple[type, ...]) -> Any:
@@ -490,12 +557,23 @@ def _record(cls: type, within: tuple[type, ...]) -> Any:
         return cls
     if is_dict:
         return cls if rewritten == hints else _typed_dict(cls, rewritten)
-    members = [p.replace(annotation=hints.get(p.name, Any)) for p in signature(cls).parameters.values()]
+    parameters = signature(cls).parameters
+    names = {name: name for name in parameters}
+    names |= {x.alias: x.name for x in attrs.fields(cls) if x.alias in names} if attrs.has(cls) else {}  # `x` for `_x`
+    members = [p.replace(name=names[key], annotation=hints.get(names[key], Any)) for key, p in parameters.items()]
     if issubclass(cls, msgspec.Struct) or (rewritten == hints and not any(_is_field_info(m.default) for m in members)):
         return cls  # a struct's tags and renamed fields are for msgspec alone to read
     shadow = struct(cls.__name__, members, within=within)
     shadow.__doc__ = None if dataclasses.is_dataclass(cls) and f"{cls.__name__}(" in str(cls.__doc__) else cls.__doc__
-    return Custom.of(lambda value: cls(**msgspec.structs.asdict(decode(value, shadow))), shadow)
+
+    def make(value: Any) -> object:
+        made = cls(**dict(zip(names, msgspec.structs.astuple(decode(value, shadow)), strict=True)))
+        for name in value.keys() & rewritten.keys() - set(names.values()) if _restoring.get() else ():  # `init=False`
+            with suppress(msgspec.ValidationError):  # JSON cannot carry its type
+                object.__setattr__(made, name, decode(value[name], rewritten[name]))
+        return made
+
+    return Custom.of(make, shadow)
 
 
 def _typed_dict(cls: Any, fields: dict[str, Any]) -> Any:
@@ -515,8 +593,11 @@ def _pydantic(hint: Any) -> Custom:
     adapter = pydantic.TypeAdapter(hint)
 
     def validate(value: object) -> object:
+        text = jsonio.dumps_for_wire(value)  # a strict date is read from JSON only
+        if _restoring.get() and b"null" in text:  # which may stand for NaN or infinity
+            text = json.dumps(value, ensure_ascii=False).encode(errors="replace")
         try:
-            return adapter.validate_json(jsonio.dumps_for_wire(value))  # a strict date is read from JSON only
+            return adapter.validate_json(text)
         except pydantic.ValidationError as error:
             found = ((".".join(map(str, each["loc"])), each["msg"]) for each in error.errors())
             raise ValueError("; ".join(f"{place}: {why}" if place else why for place, why in found)) from None

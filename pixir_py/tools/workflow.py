@@ -16,7 +16,7 @@ from ..core.flow import ONLY_FLOW, Body, Changed, Gather, NotAStep, Step
 from ..core.messages import ToolCall
 from .agents import Delegate, NamedAgent, name_of
 from .context import ToolContext
-from .results import plain_arguments, to_json, value_of
+from .results import arguments_as_json, plain_arguments, value_of
 from .schemas import AnswerType, StoredAnswerType, answer_type
 from .tool import Predicate, Tool, ToolError
 
@@ -77,7 +77,7 @@ class Flow:
                 raise InvalidInput(f"{tool!r} is not the name of a tool.")
             return await Step(tool, plain_arguments(arguments), _read_call)
         made = tool if isinstance(tool, Tool) else _tool_of(tool)
-        return await Step(made.name, plain_arguments(made._parameters.named(args, arguments)), _read_call, made)
+        return await Step(made.name, plain_arguments(made._parameters.named(args, arguments), made), _read_call, made)
 
     @overload
     async def ask(self, agent: str | NamedAgent, prompt: str | ToolCall, *, output: None = None) -> str: ...
@@ -267,6 +267,6 @@ def call(tool: str | Callable[..., Any], /, **arguments: Any) -> ToolCall:
     if not isinstance(name, str):
         raise InvalidInput(f"Expected a tool or its name, not {tool!r:.80}.")
     try:
-        return ToolCall(name, json.dumps(to_json(arguments)))
+        return ToolCall(name, json.dumps(arguments_as_json(arguments, tool)))
     except (TypeError, RecursionError) as error:
         raise InvalidInput(f"The arguments of {name!r} cannot be stored as JSON: {error}.") from None

@@ -1,15 +1,20 @@
 """Workflows, and turns that are a call."""
 
 import asyncio
+import enum
 import gc
+import json
+import math
 import uuid
 import weakref
+from collections import Counter, deque
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from typing import Any
 
+import attrs
 import msgspec
 import pydantic
 import pytest
@@ -206,6 +211,41 @@ class Delivery(msgspec.Struct, rename="camel"):
     due_on: date
 
 
+@dataclass(frozen=True)
+class Approved:
+    by: str
+
+
+@dataclass(frozen=True)
+class Rejected:
+    by: str
+
+
+@attrs.define
+class Account:
+    _cents: int = 0
+
+
+@attrs.define
+class Statement:
+    _accounts: list[Account]
+    made: datetime
+    notes: list[date] = attrs.field(init=False, factory=list)
+
+
+class Rate(enum.Enum):
+    LOW = 0.07
+    RANGE = (1, 2)
+
+
+class Reading(pydantic.BaseModel):
+    level: float | None
+
+
+STATEMENT = Statement([Account(5)], datetime(2027, 1, 4, tzinfo=UTC))
+STATEMENT.notes.append(INVOICE.due)
+
+
 @pytest.mark.parametrize(
     ("hint", "value"),
     [
@@ -223,6 +263,21 @@ class Delivery(msgspec.Struct, rename="camel"):
         (Author, Author(name="Ann")),
         (list[Order], [Order(itemCount=2)]),
         (Delivery, Delivery(INVOICE.due)),
+        (Account, Account(5)),
+        (Statement, STATEMENT),
+        (Approved | Rejected, Rejected("Ann")),
+        (set[Approved | Rejected], {Rejected("Ann"), Approved("Ann"), Rejected("Bo")}),
+        (Approved | dict, Approved("Ann")),
+        (Approved | dict, {"$type": "Other", "by": "Ann"}),
+        (int | Decimal, Decimal(1)),
+        (Decimal | int, 1),
+        (Decimal | str, Decimal(1)),
+        (Decimal | str, "1"),
+        (list[date | str], [INVOICE.due, str(INVOICE.due)]),
+        (list[Rate], [Rate.LOW, Rate.RANGE]),
+        (Counter[int], Counter([1, 1])),
+        (deque[date], deque([INVOICE.due])),
+        (Reading, Reading(level=math.inf)),
         (Image, PHOTO),
         (list[Image], [PHOTO]),
         (list[Any], ["Before:", PHOTO, "", {"a": 1}, Image.from_bytes(picture(colour="blue"))]),
@@ -247,6 +302,44 @@ async def test_a_value_has_the_same_type_the_first_time_and_on_replay(hint, valu
     async with running(body, store=store) as session:
         assert (await approve(session)).status == "done"
     assert seen == [value, value] and [type(x) for x in seen] == [type(value)] * 2
+
+
+async def test_an_argument_and_a_resolved_value_keep_their_class_among_look_alikes():
+    store = MemoryStore()
+
+    @tool
+    async def name_of(verdict: Approved | Rejected) -> str:
+        return type(verdict).__name__
+
+    @workflow
+    async def body(flow: Flow) -> str:
+        return await flow.call(name_of, await flow.call(tool(lambda: None, name="ask", deferred=Approved | Rejected)))
+
+    async with running(body, name_of, store=store) as session:
+        assert (await conversation.run(session, call(name_of, verdict=Rejected("Ann")))).value == "Rejected"
+        await conversation.run(session, call(body))
+    async with open_runtime(store=store) as runtime:  # it has the type's schema, and not the type
+        session = await conversation.start(runtime, id="s")
+        await conversation.resolve(session, (await conversation.pending_waits(session))[0].id, Rejected("Ann"))
+    async with running(body, store=store, runtime={"auto_resume": False}) as session:
+        await conversation.resume(session)
+        assert (await conversation.wait(session)).value == "Rejected"
+
+
+def test_a_set_of_any_values_has_one_order_and_no_key_is_lost():
+    made = call("pay", who={Approved(name) for name in "dcba"}, shares={"z": {10, 9}, "a": 1})
+    assert made.arguments == json.dumps({"who": [{"by": x} for x in "abcd"], "shares": {"z": [9, 10], "a": 1}})
+    with pytest.raises(InvalidInput, match="two keys"):
+        call("pay", shares={1: "a", "1": "b"})
+
+
+def test_a_model_with_one_form_is_not_validated_to_be_stored():
+    class Counted(pydantic.BaseModel):
+        def model_post_init(self, context):
+            made.append(self)
+
+    made = []
+    assert call("pay", to=Counted()).parse() == {"to": {}} and len(made) == 1
 
 
 async def test_a_steps_file_is_its_text_and_no_base64_passes_the_hooks():
@@ -299,7 +392,14 @@ class Unchanged(Hooks):
 @pytest.mark.parametrize("hooks", [[], [Unchanged()]], ids=["reported", "read from its log"])
 @pytest.mark.parametrize(
     ("output", "value"),
-    [(None, "42"), (str, '"Quoted."'), (Invoice, INVOICE), (str | int, "42"), (str | int, 42)]
+    [
+        (None, "42"),
+        (str, '"Quoted."'),
+        (Invoice, INVOICE),
+        (date | str, INVOICE.due),
+        (str | int, "42"),
+        (str | int, 42),
+    ]
     + [(str | None, value) for value in (None, "null", "")],
 )
 async def test_a_child_whose_turn_is_a_call_answers_with_its_value(output, value, hooks):

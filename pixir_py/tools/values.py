@@ -1,0 +1,106 @@
+"""A value that passes between code and a tool, as JSON from which its type makes the same again."""
+
+import re
+from collections import deque
+from collections.abc import Callable, Mapping, Set
+from contextlib import suppress
+from typing import Any
+
+import attrs
+import msgspec
+
+from .._util import jsonio
+from .schemas import CLASS_KEY, ENCODED_KEY, Schema, choices_of, fields_of, item_of, mixes_texts, property_of
+
+_SCALARS = frozenset({str, int, float, bool, type(None)})
+
+
+class JsonWriter:
+    """Writes values of the type that has this schema. msgspec does most, and this adds what it would lose."""
+
+    def __init__(
+        self, schema: Schema | None, simplify: Callable[[object], object] | None = None, *, is_result: bool = False
+    ) -> None:
+        """`simplify` takes an object that JSON lacks a step towards one that it has, where an error is not wanted."""
+        self._root = schema if schema and re.search("anyOf|oneOf", str(schema)) else {}  # only its unions matter
+        self._simplify, self._is_result = simplify, is_result
+
+    def write(self, value: object, parts: list[Any] | None = None) -> Any:
+        """Raises `TypeError`. For a value inside another, `parts` are the schemas that may apply to it."""
+        plain = msgspec.to_builtins(value, enc_hook=self._towards_json, str_keys=True)
+        if parts is None and isinstance(plain, str):  # a result says by itself whether it is a `str`
+            return plain
+        return self._completed(plain, value, [self._root] if self._root and parts is None else parts or [])
+
+    def _towards_json(self, value: object) -> object:
+        if hasattr(value, "model_dump"):
+            return _dump_model(value)
+        if self._simplify is None:
+            raise TypeError(f"JSON has no {type(value).__name__}")
+        return self._simplify(value)
+
+    def _completed(self, plain: Any, value: Any, parts: list[Any]) -> Any:
+        if type(value) is dict and len(plain) == len(value) and _SCALARS.issuperset(map(type, value.values())):
+            return plain  # a short cut for rows of plain data
+        unions = [union for part in parts if (union := choices_of([part], self._root))]
+        choices = [choice for union in unions for choice in union]
+        if isinstance(plain, str):
+            is_ambiguous = self._is_result and not isinstance(value, str) and unions and all(map(mixes_texts, unions))
+            return {ENCODED_KEY: plain} if is_ambiguous else plain
+        if isinstance(plain, list | tuple) and isinstance(value, list | tuple | deque | Set):
+            return self._items(plain, value, choices) if len(plain) == len(value) else plain
+        if not isinstance(plain, dict):
+            return plain
+        if is_mapping := isinstance(value, Mapping):
+            if len(plain) < len(value) and len(set(map(str, value))) < len(value):
+                raise TypeError("two keys of a dict are the same as text, so an item would be lost")
+            fields = dict(zip(plain, value.values(), strict=True)) if len(plain) == len(value) else {}
+        else:
+            fields = dict(fields_of(value))
+        is_attrs = attrs.has(type(value)) and not isinstance(value, msgspec.Struct)
+        choices = [] if hasattr(value, "__pydantic_validator__") else choices  # pydantic reads what is inside
+        for key, item in fields.items():
+            if key in plain and type(item) not in _SCALARS:
+                plain[key] = self._completed(plain[key], item, [property_of(x, key) for x in choices])
+            elif key not in plain and is_attrs:  # msgspec leaves out `_x`
+                plain[key] = self.write(item, [property_of(x, key) for x in choices])
+        if not is_mapping and any(sum(_may_fit(plain, x) for x in union) > 1 for union in unions if len(union) > 1):
+            return {CLASS_KEY: type(value).__name__, **plain}
+        return plain
+
+    def _items(self, plain: Any, value: Any, choices: list[Schema]) -> list[Any]:
+        items = [
+            one if type(item) in _SCALARS else self._completed(one, item, [item_of(x, at) for x in choices])
+            for at, (one, item) in enumerate(zip(plain, value, strict=True))
+        ]
+        if isinstance(value, Set):  # its order differs between processes
+            items.sort(key=lambda x: (0, x) if isinstance(x, int | float) else (1, repr(x)))
+        return items
+
+
+def _may_fit(fields: dict[str, Any], schema: Schema) -> bool:
+    """Whether an object has all that a schema requires, and no tag of another class."""
+    tags = {key: x.get("enum") or [x["const"]] for key, x in schema.get("properties", {}).items() if _is_tag(x)}
+    has_all = schema.get("type") == "object" and fields.keys() >= set(schema.get("required", ()))
+    return has_all and all(fields[key] in allowed for key, allowed in tags.items() if key in fields)
+
+
+def _is_tag(schema: Schema) -> bool:
+    return bool(schema.get("enum")) or "const" in schema
+
+
+def _dump_model(value: Any) -> object:
+    """A pydantic model as JSON from which its class makes the same again, if there is such a form.
+
+    The usual form may have computed fields that the class forbids, or aliases that it writes but does not read.
+    """
+    forms = [usual := value.model_dump(mode="json", by_alias=True)]
+    for by_alias in True, False:
+        with suppress(Exception):  # the class's serializers and validators may raise anything
+            if (form := value.model_dump(mode="json", by_alias=by_alias, round_trip=True)) not in forms:
+                forms.append(form)
+    for form in forms if len(forms) > 1 else ():  # most models have one form, which needs no trial
+        with suppress(Exception):
+            if value.model_validate_json(jsonio.dumps(form)).model_dump(mode="json", by_alias=True) == usual:
+                return form
+    return usual
