@@ -126,6 +126,8 @@ class Flow:
         try:
             if len(coroutines) < len(branches):
                 raise InvalidInput("flow.gather takes coroutines, such as flow.call(…). Put * before a list of them.")
+            if len(set(coroutines)) < len(coroutines):  # the second start would pass for its first step's result
+                raise InvalidInput("flow.gather was given the same coroutine twice. Make a new one for each branch.")
             if limit is not None:
                 validate.number(limit, "limit", least=1, whole=True)
             return await Gather(coroutines, limit or len(coroutines))

@@ -208,3 +208,22 @@ async def test_a_budget_in_seconds_binds_the_child_that_a_workflow_ends_with(aut
         with trio.fail_after(100):
             result = await conversation.run(session, call(job), budget=Budget(seconds=10))
         assert result.error.code == "turn_budget"
+
+
+async def test_one_coroutine_cannot_be_two_branches():
+    ran = []
+
+    async def pay(account: str | None) -> None:
+        ran.append(account)
+
+    async def branch(flow):
+        await flow.call(pay, account=await flow.call(keep, value="ada"))
+
+    @workflow
+    async def job(flow: Flow):
+        await flow.gather(*[branch(flow)] * 2)
+
+    async with running(job) as session:
+        result = await conversation.run(session, call(job))
+        assert (ran, result.status) == ([], "error")
+        assert "a new one for each branch" in result.error.message
