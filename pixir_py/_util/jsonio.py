@@ -69,6 +69,8 @@ def copy_plain(value: object, depth: int = MAX_DEPTH) -> Any:
 
 def is_same(one: Any, other: Any) -> bool:
     """Whether two plain values are equal as JSON, in which 1 is 1.0 but is not true."""
+    if one is other:
+        return True
     if isinstance(one, dict) and isinstance(other, dict):
         return one.keys() == other.keys() and all(is_same(item, other[key]) for key, item in one.items())
     if isinstance(one, list) and isinstance(other, list):
