@@ -54,10 +54,12 @@ def open_existing(store: str, with_agents: Sequence[Agent] = ()) -> AbstractAsyn
 
 
 def open_store(
-    store: str, with_agents: Sequence[Agent] = (), *, shutdown_grace: float = 10
+    store: str, with_agents: Sequence[Agent] = (), *, shutdown_grace: float = 10, agent_for: Any = None
 ) -> AbstractAsyncContextManager[Runtime]:
     """Open a runtime that takes up no stopped turn unasked, and fires only the timers of sessions in use here."""
-    return open_runtime(with_agents, store=store, shutdown_grace=shutdown_grace, auto_resume=False, sweep="watched")
+    return open_runtime(
+        with_agents, store=store, shutdown_grace=shutdown_grace, auto_resume=False, sweep="watched", agent_for=agent_for
+    )
 
 
 @asynccontextmanager

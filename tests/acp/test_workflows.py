@@ -1,8 +1,13 @@
 """Workflows, hosted tools and background children under the official client."""
 
+import json
 import os
+import threading
 
-from tests.acp.support import editing, on_asyncio
+import trio
+
+from pixir_py.testing import call
+from tests.acp.support import editing, on_asyncio, terminal
 from tests.acp.test_editor import output
 
 OFFICE = ("--agents", "tests.office:agents", "--permission-mode", "auto")
@@ -77,3 +82,41 @@ async def test_an_mcp_servers_question_is_its_own_form_or_else_plain_text(model)
         assert "```\nThe MCP server 'test' asks" in editor.said()
         await editor.prompt("city: Rome, nights: 1")
         assert "city='Rome'" in editor.said() and {x["status"] for x in editor.calls()} == {"completed"}
+
+
+@on_asyncio
+async def test_a_turn_that_a_child_begins_keeps_to_a_narrower_mode_that_was_set_meanwhile(model, monkeypatch):
+    has_changed = threading.Event()
+
+    async def script(request):
+        last = request.messages[-1]
+        if last.text == "Find it.":
+            await trio.to_thread.run_sync(has_changed.wait, 60)
+        elif last.text == "go":
+            return call("explore_in_background", task="Find it.")
+        return call("bash", command="touch made") if "Its task" in last.text else f"re: {last.text}"
+
+    monkeypatch.setattr("tests.conftest.echo", script)
+    async with editing("--allow", "touch") as editor:
+        id = await editor.new("auto")
+        await editor.prompt("go")
+        await editor.agent.set_session_mode(session_id=id, mode_id="read_only")
+        has_changed.set()
+        await editor.until(lambda: editor.said().count("re: ") == 2)
+    assert "only read-only tools" in editor.said() and not os.path.exists("made")
+
+
+def test_in_the_mode_auto_allow_binds_the_turn_when_a_terminal_goes_on_with_it(model):
+    model.steps += [call("bash", command="touch a"), call("bash", command="touch b")]
+
+    @on_asyncio
+    async def begin():
+        async with editing("--allow", "ls") as editor:
+            await editor.new("auto")
+            editor.will(RuntimeError("The editor cannot ask."))
+            await editor.prompt("go")
+
+    begin()
+    review = json.loads(terminal("reviews", "--json")[1])["id"]
+    code, _ = terminal("approve", review, "--resume")
+    assert (code, os.path.exists("a"), os.path.exists("b")) == (4, True, False)

@@ -3,15 +3,17 @@
 from argparse import Namespace
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from typing import get_args
 
 import msgspec
+from attrs import evolve
 
-from ... import Session, SessionInfo, SessionNotFound, conversation
+from ... import Agent, Session, SessionInfo, SessionNotFound, conversation
 from ...tools import MCPServer, ask_user
 from ..config import Config, configure, store_for
 from ..mcp import signed_in
 from ..sessions import is_missing, open_existing, open_store, project_for, session_named_by_flags, sessions_of
-from ..settings import Project, defer
+from ..settings import Mode, Project, defer
 from ..terminal import Say
 
 
@@ -67,7 +69,15 @@ class Projects:
             say("The editor's MCP servers are given only to the built-in agents, not to those of --agents.")
         toolsets = list({server.name: server for server in (*signed_in(servers), *config.servers)}.values())
         agents = config.agents(toolsets=toolsets, tools=[ask_user], asker=defer)
-        async with open_store(store, agents, shutdown_grace=0) as runtime:
+
+        async def under_mode(info: SessionInfo) -> Agent | None:
+            """A turn that a timer or a child begins has no mode from the editor, so its agent must narrow it."""
+            agent, modes = next((x for x in agents if x.name == info.agent), None), get_args(Mode)
+            if agent and not info.spawned_by and modes.index(config.mode) < modes.index(agent.permission_mode):
+                return evolve(agent, permission_mode=config.mode, asker=agent.asker or defer)
+            return None
+
+        async with open_store(store, agents, shutdown_grace=0, agent_for=under_mode) as runtime:
             session = await config.start(runtime, session_id, say)
             if config.sandbox_mode.startswith("sandbox"):
                 say(f"Commands run unasked, in a {config.sandbox_mode}.")
