@@ -7,15 +7,18 @@ from typing import Any, TypeVar
 
 import trio
 
-from ..core import history, openai_style, validate
+from .._util.paging import pages_back
+from ..core import history, openai_style, results, validate
 from ..core.errors import CompactionFailed, InvalidInput, PixirError
-from ..core.events import Compacted, CompactionAbandoned, SummarySet
+from ..core.events import Compacted, CompactionAbandoned, HistoryEdited, MessageReceived, SummarySet, ToolResult
 from ..core.inputs import refuse_if_busy
 from ..core.messages import Message, Role
+from ..core.state import State
 from ..core.transaction import Transaction
 from ..providers.protocol import Provider
 from ..runtime import model_request
 from ..runtime.config import config_outside_turn
+from ..runtime.log_reader import PAGE, read_range
 from ..runtime.prices import name_of
 from ..runtime.screening import screen_message
 from .handle import Session, commit, input_hooks, runtime_of, screen, state_of, turn_options, worker_of
@@ -37,9 +40,42 @@ def _as_message(given: AnyMessage, name: str) -> Message:
     return openai_style.from_dict(given, name) if isinstance(given, Mapping) else given
 
 
-async def _screened(session: Session, messages: list[Message]) -> list[Message]:
-    """Each message that the history does not have yet passes the hooks for its role."""
+async def _put(session: Session, given: list[Message], plan: Callable[[Transaction, list[Message]], None]) -> None:
+    """Store messages by this plan. An excerpt that had left the history gets its whole text back."""
     state = await state_of(session)
+    excerpts = await _dropped_excerpts(session, state, given)
+    messages = await _screened(session, state, given)
+
+    def put(tx: Transaction) -> None:
+        plan(tx, messages)
+        if excerpts and (tx.state.created.log, tx.state.first) == (state.created.log, state.first):  # not vacuumed
+            old = tx.state.messages.to_list()
+            new = history.with_wholes(old, [*excerpts, *old])
+            if places := [index for index, message in enumerate(old) if message.whole != new[index].whole]:
+                start, stop = places[0], places[-1] + 1
+                tx.add(HistoryEdited(start=start, stop=stop, messages=tuple(new[start:stop])))
+
+    await edit(session, put)
+
+
+async def _dropped_excerpts(session: Session, state: State, messages: list[Message]) -> list[Message]:
+    """Those of the messages that the log has as excerpts and the history lacks, each with its `whole`."""
+    wanted = {(x.call_id, x.text) for x in messages if f'{results.READ_RESULT}(id="{x.call_id}"' in x.text}
+    wanted -= {(x.call_id, x.text) for x in state.messages if x.whole} if wanted else set()
+    store, found = worker_of(session.runtime).store, list[Message]()
+    for after, upto in pages_back(state.first, state.seq, PAGE):
+        if not wanted:
+            break
+        for event, _ in await read_range(store, state.stored_info(), after, upto):
+            for one in [event] if isinstance(event, ToolResult | MessageReceived) else getattr(event, "messages", ()):
+                if one.whole and (key := (results.name_of(one), one.text)) in wanted:
+                    wanted.remove(key)
+                    found.append(Message("tool", one.text, call_id=key[0], whole=one.whole))
+    return found
+
+
+async def _screened(session: Session, state: State, messages: list[Message]) -> list[Message]:
+    """Each message that the history does not have yet passes the hooks for its role."""
     if (config := await input_hooks(session, state)) is None or not config.hooks:
         return messages
     known = {_content(message) for message in state.messages}
@@ -60,8 +96,7 @@ async def add_message(session: Session, role: Role | AnyMessage, text: str | Non
     if isinstance(role, str) == (text is None):
         raise InvalidInput("Give add_message a role and a text, or one whole message.")
     given = Message(role, text or "") if isinstance(role, str) else _as_message(role, name)
-    (message,) = await _screened(session, [history.check(given, name, limit)])
-    await edit(session, lambda tx: history.append(tx, message, limit))
+    await _put(session, [history.check(given, name, limit)], lambda tx, passed: history.append(tx, passed[0], limit))
 
 
 async def set_history(session: Session, messages: Iterable[AnyMessage]) -> None:
@@ -71,8 +106,7 @@ async def set_history(session: Session, messages: Iterable[AnyMessage]) -> None:
         raise InvalidInput(f"The history must be a list of messages, not {type(messages).__name__}.")
     named = ((f"Message {index}", given) for index, given in enumerate(messages))
     mended = history.mend(((name, _as_message(given, name)) for name, given in named), limit)
-    mended = await _screened(session, mended)
-    await edit(session, lambda tx: history.replace_all(tx, mended))
+    await _put(session, mended, history.replace_all)
 
 
 async def truncate_history(session: Session, keep_last: int) -> None:

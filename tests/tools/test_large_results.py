@@ -226,6 +226,24 @@ async def test_a_result_goes_wherever_its_session_does(store, tmp_path):
         assert await whole(screened) == LOG.replace("caught fire", "[redacted]")
 
 
+@pytest.mark.parametrize("how", ["set", "add"])
+async def test_an_excerpt_that_is_put_back_gets_its_whole_text_back(how):
+    script = [call("dump"), "ok", call("dump"), "ok", reading(pattern="ERROR"), echo]
+    async with chatting(script, tools=[giving(LOG)]) as (session, _):
+        await conversation.chat(session, "one")
+        await conversation.chat(session, "two")
+        history = await conversation.history(session)
+        await conversation.truncate_history(session, 4 if how == "set" else 0)
+        if how == "set":
+            await conversation.set_history(session, history)
+        else:
+            for message in history:
+                await conversation.add_message(session, message)
+        assert await conversation.history(session) == history
+        await conversation.vacuum(session)
+        assert await whole(session) == LOG and "caught fire" in await conversation.chat(session, "look")
+
+
 async def test_a_session_reads_only_its_own_results():
     async with chatting([call("dump"), "ok", lambda _: theirs, echo], tools=[giving(LOG)]) as (session, _):
         await conversation.chat(session, "go")
