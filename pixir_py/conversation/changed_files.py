@@ -1,9 +1,10 @@
 """What the workspace's file tools would change, what they have changed, and taking that back."""
 
+import math
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import trio
 
@@ -22,8 +23,8 @@ from .handle import Session, commit, screen, state_of, worker_of
 if TYPE_CHECKING:
     from ..tools.workspace.files import ChangedFile
 
-_Call = tuple[e.ToolResult, dict[str, Any]]
-"""The result of a call that changed a file, and its arguments."""
+_Call = tuple[e.ToolStarted, e.ToolResult]
+"""A call that changed a file."""
 
 
 async def preview(session: Session, review: Review | Wait) -> FileChange | None:
@@ -73,49 +74,57 @@ def _context(session: Session, state: State) -> ToolContext:
 
 
 async def _newest_changes(session: Session, state: State) -> tuple[int, list["ChangedFile"], list[FileChange]]:
-    """The turn, its files, and their changes. A file that someone has put back already has no change."""
-    from ..tools.workspace.files import ChangedFile
+    """The turn, its files, and their changes. A file that someone has put back already has no change.
 
-    ctx = _context(session, state)
+    An older turn goes first if its background child has since changed one of those files, and so is in the way.
+    """
+    from ..tools.workspace.files import changed_by
+
+    ctx, conflicts = _context(session, state), dict[str, float]()
+    newest: tuple[int, list[ChangedFile], list[FileChange]] = 0, [], []
     async with aclosing(_turns(session, state)) as turns:
         async for number, calls in turns:
-            files: dict[str, ChangedFile] = {}
-            for result, arguments in sorted(calls, key=lambda call: call[0].time):
-                if (note := result.file) and note.patch:
-                    files.setdefault(note.path, ChangedFile(note.path, [])).calls.append((note, note.patch, arguments))
-            if changed := [file for file in files.values() if file.differs]:
-                found = [await trio.to_thread.run_sync(file.as_change, ctx) for file in changed]
-                return number, changed, [change for change in found if change]
-    return 0, [], []
+            files = changed_by(calls)
+            times = {file.path: file.calls[-1].ended for file in files}
+            if any(not conflicts or time > conflicts.get(path, math.inf) for path, time in times.items()):
+                changes = [x for file in files if (x := await trio.to_thread.run_sync(file.as_change, ctx))]
+                newest, conflicts = (number, files, changes), {x.path: times[x.path] for x in changes if x.conflict}
+                if not (conflicts and state.child_ids):
+                    break
+    return newest
 
 
 async def _turns(session: Session, state: State) -> AsyncGenerator[tuple[int, list[_Call]], None]:
-    """Each turn that has not been undone, newest first, with its own and its children's changes."""
+    """Each turn, newest first, with its own and its children's changes that have not been undone."""
     store, info = worker_of(session.runtime).store, state.info()
-    undone: set[int | None] = set()
+    undone_at: dict[int | None, float] = {}
     results: dict[str, e.ToolResult] = {}
     calls: list[_Call] = []
     for after, upto in pages_back(state.first, state.seq, PAGE):
         for event, _ in reversed(await read_range(store, info, after, upto)):
             match event:
                 case e.HistoryEdited(undone=int()):
-                    undone.add(event.undone)
-                case _ if event.turn in undone:
+                    undone_at.setdefault(event.undone, event.time)
+                case e.Delegated(background=True):  # its children may have gone on after an undo
+                    since = undone_at.get(event.turn, 0)
+                    calls += [call for call in await _calls_of_children(session, event) if call[1].time > since]
+                case e.TurnStarted():
+                    yield event.turn or 0, calls[::-1]
+                    calls = []
+                case _ if event.turn in undone_at:
                     pass
                 case e.ToolResult(file=e.FileNote(patch=e.FilePatch())):
                     results[event.call_id] = event
                 case e.ToolStarted() if event.call_id in results:
-                    calls.append((results.pop(event.call_id), event.arguments))
+                    calls.append((event, results.pop(event.call_id)))
                 case e.Delegated():
-                    for child in event.children:
-                        calls += await _calls_of_child(Session(session.runtime, child.id))
-                case e.TurnStarted():
-                    yield event.turn or 0, calls[::-1]
-                    calls = []
+                    calls += await _calls_of_children(session, event)
 
 
-async def _calls_of_child(child: Session) -> list[_Call]:
-    """The changes that a child made for its parent, which are those of its first turn."""
-    with suppress(SessionNotFound):
-        return [call async for number, calls in _turns(child, await state_of(child)) if number == 1 for call in calls]
-    return []
+async def _calls_of_children(session: Session, event: e.Delegated) -> list[_Call]:
+    """The changes that children made for their parent, which are those of their first turns."""
+    found = []
+    for child in (Session(session.runtime, one.id) for one in event.children):
+        with suppress(SessionNotFound):
+            found += [x async for number, calls in _turns(child, await state_of(child)) if number == 1 for x in calls]
+    return found

@@ -69,7 +69,8 @@ def _make_tool(found: dict[str, "Skill"]) -> Tool[..., Any]:
         text = f"The skill {name!r}, whose folder is {chosen.folders[-1]}:\n\n{chosen.body()}"
         if others := chosen.other_files():
             text += f"\n\nIts other files, which this tool reads with `file`: {', '.join(others)}"
-        history = ctx._scope.state.history() if ctx._scope else []
+        state = ctx._scope and ctx._scope.state
+        history = state.history() if state and state.turn and not state.turn.calls[ctx.call_id].by_code else []
         return _LOADED if any(text in message.text for message in history) else text
 
     listing = "\n".join(f"- {one.name}: {one.description}" for one in found.values())

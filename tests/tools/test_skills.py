@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from pixir_py import InvalidOption, ToolError, agents, conversation, tool
+from pixir_py import Flow, InvalidOption, ToolError, agents, conversation, tool, workflow
 from pixir_py.testing import ScriptedProvider, call
 from pixir_py.tools import skills
 from pixir_py.tools.skill_toolset import find_skills
@@ -172,3 +172,15 @@ async def test_a_loaded_skill_outlasts_compactions(beside):
         assert sum("Run the tests, then tag." in text for text in await texts(session)) == 1
     counts = [sum("Run the tests, then tag." in one.text for one in x.messages) for x in model.requests[1:]]
     assert set(counts) == {1}
+
+
+async def test_code_gets_the_text_of_a_skill_that_the_history_has_already():
+    load(PLAIN)
+
+    @workflow
+    async def fetch(flow: Flow) -> str:
+        return await flow.call("skill", name="release")
+
+    async with chatting(tools=[fetch], toolsets=[skills("skills")]) as (session, _):
+        for made in call("fetch"), call("fetch"), call("skill", name="release"):
+            assert (await conversation.chat(session, made)).endswith("Run the tests, then tag.")

@@ -5,23 +5,28 @@ import shutil
 from pathlib import Path
 
 import pytest
+import trio
 
 from pixir_py import (
     Agent,
     FileChange,
+    Flow,
     Hooks,
     Refuse,
     Review,
     SessionBusy,
+    ToolContext,
     UndoRefused,
     conversation,
     open_runtime,
     subagent,
+    tool,
     transfer,
+    workflow,
 )
 from pixir_py.testing import ScriptedProvider, call
 from pixir_py.tools import rules_for, workspace_tools
-from tests.support import chatting, echo, onlooker, picture, timeline
+from tests.support import chatting, echo, onlooker, picture, timeline, until
 from tests.tools.test_workspace import make, workspace  # noqa: F401
 
 TOOLS = workspace_tools()
@@ -295,3 +300,69 @@ async def test_a_session_that_is_imported_beside_a_copy_undoes_in_the_copy(tmp_p
         await conversation.update(moved := await conversation.start(runtime, id="s"), workspace=".")
         await conversation.undo(moved)
     assert (Path("a").read_text(), (tmp_path / "work/a").read_text()) == ("one", "1")
+
+
+@workflow
+async def steps(flow: Flow, calls: list[tuple[str, dict[str, str]]]) -> None:
+    await flow.gather(*(flow.call(name, **arguments) for name, arguments in calls), limit=1)
+
+
+async def test_steps_that_edit_one_file_at_once_are_undone_in_the_order_in_which_they_wrote():
+    make(a="one two")
+    has_written = trio.Event()
+
+    @tool
+    async def slow_edit(ctx: ToolContext) -> None:
+        next(x for x in TOOLS if x.name == "edit").function(ctx, "a", "one", "1")
+        has_written.set()
+        await until(ctx.session, "tool_result", 2)
+
+    @tool
+    async def wait() -> None:
+        await has_written.wait()
+
+    @workflow
+    async def both(flow: Flow) -> None:
+        async def quick():
+            await flow.call(wait)
+            await flow.call("edit", path="a", old="two", new="2")
+
+        await flow.gather(flow.call(slow_edit), quick())
+
+    async with chatting(tools=[*TOOLS, both]) as (session, _):
+        await conversation.chat(session, call("both"))
+        assert await conversation.undo(session) == [FileChange(path="a", old="one two", new="1 2")]
+
+
+async def test_the_model_cannot_replace_what_only_a_step_has_read_or_written():
+    make(a="one", b="one")
+    reading = call("steps", calls=[["read", {"path": "a"}], ["read", {"path": "b"}]])
+    writing = call("steps", calls=[["write", {"path": "b", "content": text}] for text in ("2", "3")])
+    script = [call("read", path="b"), reading, write("a", "x"), write("b", "1"), writing, write("b", "x"), "ok"]
+    async with chatting(script, tools=[*TOOLS, steps]) as (session, _):
+        await conversation.chat(session, "go")
+        assert files() == {"a": b"one", "b": b"3"}
+        assert await conversation.undo(session) == [FileChange(path="b", old="one", new="3")]
+
+
+@pytest.mark.parametrize("meanwhile", ["undo", "edit"])
+async def test_what_a_background_child_changes_late_can_be_undone(meanwhile):
+    make(a="one two", b="one")
+    has_begun, may_go_on = trio.Event(), trio.Event()
+
+    async def later(request):
+        has_begun.set()
+        await may_go_on.wait()
+        return edit("a", "two", "2")
+
+    child = Agent("child", ScriptedProvider([edit("b", "one", "1"), later, "ok"]), tools=TOOLS)
+    script = [call("child", task="Go."), "ok", *([edit("a", "one", "1"), "ok"] if meanwhile == "edit" else []), "ok"]
+    async with chatting(script, tools=[*TOOLS, subagent(child, background=True)]) as (session, _):
+        await conversation.chat(session, "go")
+        await has_begun.wait()
+        await (conversation.undo(session) if meanwhile == "undo" else conversation.chat(session, "edit"))
+        may_go_on.set()
+        await until(session, "turn_ended", 2 if meanwhile == "undo" else 3)
+        while await conversation.undo(session):
+            pass
+        assert files() == {"a": b"one two", "b": b"one"}

@@ -7,14 +7,16 @@ import base64
 import contextlib
 import os
 import re
-from collections.abc import Iterable
+from bisect import insort
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePath
-from typing import Any
+from typing import Any, NamedTuple
 
 from attrs import frozen
 
 from ...core.errors import UndoRefused
-from ...core.events import FileNote, FilePatch
+from ...core.events import FileNote, FilePatch, ToolResult, ToolStarted
 from ...core.files import Image, is_image
 from ...core.records import FileChange
 from ..context import ToolContext
@@ -26,6 +28,8 @@ _MAX_LINES, _MAX_CHARS, _MAX_LINE_CHARS = 2_000, 80_000, 2_000
 _MAX_KEPT_BYTES = 4_000_000
 _PART_READ = "lines:"
 """How the digest of a file begins that the model has read only up to some line."""
+_BY_STEP = "step:"
+"""How the digest of a file begins that only a workflow's step has seen as it is now."""
 _NEED_APPROVAL = {
     ".git": "It changes git's own files, which can make git run programs.",
     ".pixir": "It changes the project's settings, which say what may run.",
@@ -76,12 +80,26 @@ def _with_notice(result: str, notice: str | None) -> str:
 
 def _record_seen(ctx: ToolContext, real: Path, digest: str) -> None:
     if ctx._scope:
-        ctx._scope.file = FileNote(path=relative(ctx, real), digest=digest)
+        ctx._scope.file = FileNote(path=relative(ctx, real), digest=_as_recorded(ctx, real, digest))
+
+
+def _is_step(ctx: ToolContext) -> bool:
+    turn = ctx._scope and ctx._scope.state.turn
+    return bool(turn and ctx.call_id in turn.calls and turn.calls[ctx.call_id].step)
+
+
+def _recorded(ctx: ToolContext, real: Path) -> str:
+    return ctx._scope.state.created.seen_files.get(relative(ctx, real), "") if ctx._scope else ""
+
+
+def _as_recorded(ctx: ToolContext, real: Path, digest: str) -> str:
+    return _BY_STEP + digest if _is_step(ctx) and digest != _recorded(ctx, real) else digest
 
 
 def _last_seen(ctx: ToolContext, real: Path) -> str:
-    """The digest of what the model last saw of this file. Empty if it has seen nothing."""
-    return ctx._scope.state.created.seen_files.get(relative(ctx, real), "") if ctx._scope else ""
+    """The digest of what the caller last saw of this file, or empty. The model does not see what a step does."""
+    seen = _recorded(ctx, real)
+    return seen.removeprefix(_BY_STEP) if _is_step(ctx) or not seen.startswith(_BY_STEP) else ""
 
 
 def _digest_of_start(lines: list[str], count: int) -> str:
@@ -182,7 +200,8 @@ def _note_of_change(ctx: ToolContext, real: Path, before: bytes | None, after: b
     path = relative(ctx, real)
     if before is None:
         new_folders = sum(not folder.exists() for folder in real.parents)
-        return FileNote(path=path, digest=digest_of(after), patch=FilePatch(before=None, new_folders=new_folders))
+        digest = _as_recorded(ctx, real, digest_of(after))
+        return FileNote(path=path, digest=digest, patch=FilePatch(before=None, new_folders=new_folders))
     head, tail = disk.common_ends(before, after)
     removed = before[head : len(before) - tail]
     if len(removed) > _MAX_KEPT_BYTES:
@@ -193,7 +212,9 @@ def _note_of_change(ctx: ToolContext, real: Path, before: bytes | None, after: b
     patch = FilePatch(
         before=old, offset=head, length=len(after) - head - tail, removed=base64.b64encode(removed).decode()
     )
-    return FileNote(path=path, digest=new, patch=None if before == after else patch, seen=is_seen)
+    return FileNote(
+        path=path, digest=_as_recorded(ctx, real, new), patch=None if before == after else patch, seen=is_seen
+    )
 
 
 def preview(ctx: ToolContext, tool: str, arguments: dict[str, Any]) -> FileChange | None:
@@ -219,21 +240,51 @@ _CHANGED = "it has been changed since"
 _NOT_KEPT = "its old text could not be kept"
 
 
+class _Call(NamedTuple):
+    """A call that changed a file."""
+
+    patch: FilePatch
+    digest: str
+    arguments: dict[str, Any]
+    began: float
+    ended: float
+
+
+def changed_by(calls: Iterable[tuple[ToolStarted, ToolResult]]) -> list["ChangedFile"]:
+    """The files that these calls did not leave as they found them."""
+    by_path = defaultdict(list)
+    for started, result in sorted(calls, key=lambda call: call[1].time):
+        if (note := result.file) and note.patch:
+            digest = note.digest.removeprefix(_BY_STEP)
+            by_path[note.path].append(_Call(note.patch, digest, started.arguments, started.time, result.time))
+    files = (ChangedFile(path, list(_as_written(its_calls))) for path, its_calls in by_path.items())
+    return [file for file in files if file.first_patch.before != file.calls[-1].digest]
+
+
+def _as_written(calls: list[_Call]) -> Iterator[_Call]:
+    """Steps or children that ran at once may have ended in another order than they wrote, which the digests tell."""
+    groups: list[list[_Call]] = []
+    for call in sorted(calls, key=lambda call: call.began):
+        if not groups or call.began >= groups[-1][-1].ended:
+            groups.append([])
+        insort(groups[-1], call, key=lambda call: call.ended)
+    for group in groups:
+        to_come = Counter[str | None](call.digest for call in group)
+        while group:
+            yield (call := group.pop(next((n for n, one in enumerate(group) if not to_come[one.patch.before]), 0)))
+            to_come[call.digest] -= 1
+
+
 @frozen
 class ChangedFile:
-    """One file, and the calls of one turn that changed it, oldest first, each with its arguments."""
+    """One file, and the calls of one turn that changed it, oldest first."""
 
     path: str
-    calls: list[tuple[FileNote, FilePatch, dict[str, Any]]]
+    calls: list[_Call]
 
     @property
     def first_patch(self) -> FilePatch:
-        return self.calls[0][1]
-
-    @property
-    def differs(self) -> bool:
-        """The turn did not leave the file as it found it."""
-        return self.first_patch.before != self.calls[-1][0].digest
+        return self.calls[0].patch
 
     def versions(self, ctx: ToolContext) -> tuple[bytes | None, bytes | None]:
         """The file's bytes before the turn, and now. Raises `ToolError` with the reason if the first are not known."""
@@ -244,10 +295,10 @@ class ChangedFile:
             raise ToolError(_CHANGED) from None
         if relative(ctx, real) != self.path:  # a symbolic link has replaced the file
             raise ToolError(_CHANGED)
-        for note, patch, _ in reversed(self.calls):
+        for patch, digest, *_ in reversed(self.calls):
             if has_digest(data, self.first_patch.before):  # someone put it back, perhaps an undo that was cut short
                 break
-            if data is None or not has_digest(data, note.digest):
+            if data is None or not has_digest(data, digest):
                 raise ToolError(_CHANGED)
             data = None if patch.before is None else _without(patch, data)
         return data, now
@@ -257,11 +308,11 @@ class ChangedFile:
         try:
             before, now = self.versions(ctx)
         except ToolError as error:
-            old = "\n".join(str(arguments["old"]) for _, _, arguments in self.calls if "old" in arguments)
-            new = "\n".join(str(arguments.get("new", arguments.get("content"))) for _, _, arguments in self.calls)
+            old = "\n".join(str(call.arguments["old"]) for call in self.calls if "old" in call.arguments)
+            new = "\n".join(str(call.arguments.get("new", call.arguments.get("content"))) for call in self.calls)
             is_new = self.first_patch.before is None
             return FileChange(path=self.path, old=None if is_new else old, new=new, conflict=str(error))
-        encoding = self.calls[-1][2].get("encoding")
+        encoding = self.calls[-1].arguments.get("encoding")
         return None if now is None or before == now else _as_change(self.path, before, now, encoding)
 
 
