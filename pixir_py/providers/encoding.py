@@ -152,7 +152,7 @@ def without_pdfs(message: Message, pdfs: Sequence[File]) -> Message:
 _BLOCK_MESSAGES = 32
 _MERGED_MESSAGES = 512
 """A block takes in the next one until it is this long. An edit of any of its messages encodes them all again."""
-_NOT_ENCODED = ("", b"")
+_NOT_ENCODED: tuple[object, bytes] = ("", b"")
 
 Encode = Callable[[Sequence[Message], int, Target], list[dict[str, Any]]]
 """From the message at a place in the history to the API's items for it."""
@@ -174,20 +174,22 @@ def encode_history(
     """The encoded history, in pieces that make the inside of a JSON list when they are joined with commas."""
     key = sys.intern(" ".join([target.origin, *sorted(target.quirks - {"no_format", "chat_format"})]))
 
-    def fill(index: int) -> bytes:
-        piece = dumps_for_wire(encode(history, index, target))[1:-1]
-        object.__setattr__(history[index], "_wire", (key, piece))
-        return piece
+    def pieces_at(places: range) -> Iterator[bytes]:
+        context: object = key  # a result's bytes depend on its call too, which a hook may replace by itself
+        for index, message in enumerate(history[places.start : places.stop], places.start):
+            if message.role != "tool":
+                context = (key, message.origin, message.tool_calls) if message.tool_calls else key
+            if (wire := getattr(message, "_wire", _NOT_ENCODED))[0] != context:
+                wire = context, dumps_for_wire(encode(history, index, target))[1:-1]
+                object.__setattr__(message, "_wire", wire)
+            yield wire[1]
 
     blocks, start = list[_Block](), 0
     while start < len(history):
         block: _Block | None = getattr(history[start], "_wire_block", None)
         if not (block and block.key == (key, start == 0) and _still_holds(block, history, start)):
             places = range(start, _end_of_block(history, start))
-            pieces = [
-                wire[1] if (wire := getattr(message, "_wire", _NOT_ENCODED))[0] is key else fill(index)
-                for index, message in enumerate(history[start : places.stop], start)
-            ]
+            pieces = list(pieces_at(places))
             data = b",".join(frame(history, places, pieces, target) if frame else pieces)
             block = _Block((key, start == 0), history[start + 1 : places.stop], data)
             if places.stop < len(history):
