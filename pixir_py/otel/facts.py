@@ -75,7 +75,7 @@ class Facts:
                 self.parents[event.call_id] = event.parent
                 self.waiting_calls[event.parent] = self.tools.get(event.parent, "")
                 self.waiting_calls |= {event.call_id: event.tool} if event.tool == SLEEP else {}
-            case events.ToolDeferred() | events.Delegated():
+            case events.ToolDeferred() | events.Delegated() | events.ChildrenAwaited():
                 self.waiting_calls[event.call_id] = self.tools.get(event.call_id, "")
             case events.ToolResult():
                 self.tools.pop(event.call_id, None)

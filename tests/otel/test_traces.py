@@ -34,6 +34,7 @@ from pixir_py.server import bearer, create_app
 from pixir_py.testing import ScriptedProvider, call, serve_model
 from pixir_py.tools import timer_tools
 from tests import office
+from tests.conversation.test_background import approve_all
 from tests.conversation.test_background import team as background_team
 from tests.conversation.test_tree import Team, until_asked
 from tests.otel.test_otel import observed
@@ -304,3 +305,12 @@ async def test_a_background_childs_span_sits_under_its_call_and_outlasts_the_tur
         await until(root, "turn_ended", 2)
     assert paths(spans) == ["boss", "boss", "boss/start", "boss/start/scout"]
     assert [span.attributes["pixir.turn.source"] for span in turns(spans)] == ["user", "agent"]
+
+
+async def test_a_wait_for_children_has_a_span_again_after_a_pause(clock):
+    async with traced(SimpleNamespace(open=background_team)) as (root, spans):
+        await conversation.run(root, "start sign")
+        await conversation.run(root, "call wait_for_children")
+        await approve_all(root)
+        await until(root, "turn_ended", 2)
+    assert paths(spans).count("boss/wait_for_children") == 2
