@@ -208,6 +208,8 @@ class ResolvedValue:
             data = self._data if wait.schema is None else self._checked(wait.schema, wait.tool, tool)
         except ValueError as error:
             raise InvalidInput(f"The value does not fit the result of {wait.tool!r}: {error!s:.2000}.") from None
+        if wait.schema is None and not by_code:  # no type asks for private fields, so the model does not get them
+            data = JsonWriter(None).public_part(self._given)
         if by_code and self._list:  # as `render_value` has it
             rest = iter(data if self._has_several else [data])
             items = [_ONLY_IMAGES if isinstance(x, Image) else x if x == "" else next(rest) for x in self._list]

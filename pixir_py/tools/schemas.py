@@ -11,7 +11,7 @@ import pathlib
 import re
 import types
 import typing
-from collections.abc import Callable, Iterable, Mapping, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from contextlib import suppress
 from contextvars import ContextVar
 from decimal import Decimal
@@ -30,7 +30,7 @@ _PREFIX = "#/$defs/"
 Schema = dict[str, Any]
 
 CLASS_KEY = "$type"
-"""In an object that would fit several classes of a union: the name of its own."""
+"""In an object that would fit several classes of a union: the names of its own and of that one's bases."""
 ENCODED_KEY = "$encoded"
 """The one key of an object around text that is no `str`, such as the date in a `date | str`."""
 
@@ -439,17 +439,20 @@ def _default_settings(default: object) -> dict[str, Any]:
 
 def fields_of(value: Any) -> Mapping[Any, object]:
     """The fields of a decoded object, under the keys that they have in JSON."""
-    if isinstance(value, msgspec.Struct):
-        return dict(zip(value.__struct_encode_fields__, msgspec.structs.astuple(value), strict=True))
     if isinstance(value, Mapping):
         return value
-    if infos := getattr(type(value), "__pydantic_fields__", None):
-        return {info.alias or name: getattr(value, name, None) for name, info in infos.items()}
-    if attrs.has(type(value)):
-        return attrs.asdict(value, recurse=False)
-    if dataclasses.is_dataclass(value):
-        return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
-    return {}
+    return {key: getattr(value, name, None) for key, name in _field_names(value.__class__)}
+
+
+@functools.lru_cache(256)
+def _field_names(cls: Any) -> list[tuple[str, str]]:
+    """Each field's key in JSON, and its attribute."""
+    if issubclass(cls, msgspec.Struct):
+        return list(zip(cls.__struct_encode_fields__, cls.__struct_fields__, strict=True))
+    if infos := getattr(cls, "__pydantic_fields__", None):
+        return [(info.alias or name, name) for name, info in infos.items()]
+    fields = attrs.fields(cls) if attrs.has(cls) else dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ()
+    return [(field.name, field.name) for field in fields]
 
 
 def _annotated(base: Any, marks: tuple[Any, ...], within: tuple[type, ...]) -> Any:
@@ -495,12 +498,17 @@ def _enum(cls: Any) -> Any:
     """msgspec reads an enum only if its values are all text or all whole numbers."""
     if {type(member.value) for member in cls} in ({str}, {int}, set()) or issubclass(cls, str | int):
         return cls
-    values = jsonio.loads(jsonio.dumps(list(cls)))
+    try:
+        values = jsonio.loads(jsonio.dumps(list(cls)))
+    except TypeError:  # it is refused only where it must be read, so not as a `ClassVar`
+        return cls
 
     def member_of(value: object) -> object:
-        if value not in values:
-            raise ValueError(f"Invalid enum value {value!r:.80}")
-        return list(cls)[values.index(value)]
+        for is_same in jsonio.is_same, lambda one, text: jsonio.as_text(one) == text:  # a dict's key is text
+            for member, one in zip(cls, values, strict=True):
+                if is_same(one, value):
+                    return member
+        raise ValueError(f"Invalid enum value {value!r:.80}")
 
     return Custom.of(member_of, Annotated[Any, msgspec.Meta(extra_json_schema={"enum": values})])
 
@@ -515,30 +523,56 @@ def _union(choices: tuple[Any, ...]) -> Any:
 
 
 def _best_choice(choices: tuple[Any, ...], value: Any) -> object:
-    """Of the choices that accept `value`: the one that it names, or the first to use most keys or change nothing."""
+    """Of the choices that accept `value`: the one that it names, or the first to use most of it and change least."""
     if isinstance(value, dict) and value.keys() == {ENCODED_KEY} and _restoring.get():
         return _best_choice(tuple(x for x in choices if x is not str), value[ENCODED_KEY])
     if isinstance(value, dict) and CLASS_KEY in value:
         fields = {key: item for key, item in value.items() if key != CLASS_KEY}
-        for choice in choices:
-            with suppress(msgspec.ValidationError):
-                if type(decoded := decode(fields, choice)).__name__ == value[CLASS_KEY]:
-                    return decoded
+        accepted = [x for x in _try_each(choices, fields)[0] if not isinstance(x, dict)]
+        for name in str(value[CLASS_KEY]).split():
+            if named := [x for x in accepted if type(x).__name__ == name]:
+                return _closest(named, fields)
+    accepted, reasons = _try_each(choices, value)
+    if not accepted:
+        raise ValueError(f"It fits none of its types ({'; '.join(reasons)})")
+    return _closest(accepted, value)
+
+
+def _try_each(choices: tuple[Any, ...], value: object) -> tuple[list[object], list[str]]:
+    """What the choices that accept `value` make of it, and why the others do not."""
     accepted, reasons = [], []
     for choice in choices:
         try:
             accepted.append(decode(value, choice))
         except msgspec.ValidationError as error:
             reasons.append(str(error))
-    if not accepted:
-        raise ValueError(f"It fits none of its types ({'; '.join(reasons)})")
-    keys = value.keys() if isinstance(value, dict) else set()
+    return accepted, reasons
 
+
+def _closest(readings: list[object], value: object) -> object:
     def fit(x: object) -> tuple[object, ...]:
-        keeps_kind = isinstance(x, int | float) == isinstance(value, int | float) and (x is None) == (value is None)
-        return len(keys & fields_of(x).keys()), keeps_kind, x == value
+        keeps_kind = list(itertools.starmap(_keeps_kind, _used_parts(value, x)))
+        is_other_number = type(x) in (bool, int, float, Decimal) and type(x) is not type(value)
+        is_timestamp = isinstance(x, datetime.datetime) and ":" not in str(value)
+        return len(keeps_kind), not is_timestamp, sum(keeps_kind), x == value, not is_other_number
 
-    return max(accepted, key=fit)
+    return max(readings, key=fit) if len(readings) > 1 else readings[0]
+
+
+def _used_parts(given: object, decoded: object) -> Iterator[tuple[object, object]]:
+    """`given`, and each value inside it that `decoded` has kept, with what that became."""
+    yield given, decoded
+    if isinstance(given, dict):
+        for key in given.keys() & (fields := fields_of(decoded)).keys():
+            yield from _used_parts(given[key], fields[key])
+    elif isinstance(given, list) and isinstance(decoded, list | tuple | collections.deque):
+        for pair in zip(given, decoded, strict=False):
+            yield from _used_parts(*pair)
+
+
+def _keeps_kind(given: object, decoded: object) -> bool:
+    """False for a number or `None` that was made of text."""
+    return not (isinstance(given, str) and isinstance(decoded, int | float | None))
 
 
 def _record(cls: type, within: tuple[type, ...]) -> Any:

@@ -1,6 +1,6 @@
 """A value that passes between code and a tool, as JSON from which its type makes the same again."""
 
-import re
+import functools
 from collections import deque
 from collections.abc import Callable, Mapping, Set
 from contextlib import suppress
@@ -13,6 +13,7 @@ from .._util import jsonio
 from .schemas import CLASS_KEY, ENCODED_KEY, Schema, choices_of, fields_of, item_of, mixes_texts, property_of
 
 _SCALARS = frozenset({str, int, float, bool, type(None)})
+_LIBRARIES = ("builtins", "abc", "typing", "msgspec", "pydantic")
 
 
 class JsonWriter:
@@ -22,15 +23,19 @@ class JsonWriter:
         self, schema: Schema | None, simplify: Callable[[object], object] | None = None, *, is_result: bool = False
     ) -> None:
         """`simplify` takes an object that JSON lacks a step towards one that it has, where an error is not wanted."""
-        self._root = schema if schema and re.search("anyOf|oneOf", str(schema)) else {}  # only its unions matter
+        self._root = schema if schema and _has_unions(schema) else {}  # only those matter
         self._simplify, self._is_result = simplify, is_result
 
     def write(self, value: object, parts: list[Any] | None = None) -> Any:
         """Raises `TypeError`. For a value inside another, `parts` are the schemas that may apply to it."""
-        plain = msgspec.to_builtins(value, enc_hook=self._towards_json, str_keys=True)
+        plain = self.public_part(value)
         if parts is None and isinstance(plain, str):  # a result says by itself whether it is a `str`
             return plain
         return self._completed(plain, value, [self._root] if self._root and parts is None else parts or [])
+
+    def public_part(self, value: object) -> Any:
+        """What msgspec makes of the value, which lacks an attrs class's private fields. Raises `TypeError`."""
+        return msgspec.to_builtins(value, enc_hook=self._towards_json, str_keys=True)
 
     def _towards_json(self, value: object) -> object:
         if hasattr(value, "model_dump"):
@@ -42,40 +47,71 @@ class JsonWriter:
     def _completed(self, plain: Any, value: Any, parts: list[Any]) -> Any:
         if type(value) is dict and len(plain) == len(value) and _SCALARS.issuperset(map(type, value.values())):
             return plain  # a short cut for rows of plain data
-        unions = [union for part in parts if (union := choices_of([part], self._root))]
-        choices = [choice for union in unions for choice in union]
-        if isinstance(plain, str):
+        unions = [union for part in parts if (union := choices_of([part], self._root))] if parts else []
+        choices = [choice for union in unions for choice in union] if unions else []
+        if isinstance(plain, dict):
+            self._complete_fields(plain, value, choices)
+            if choices and not isinstance(value, Mapping) and any(_fits_several(plain, x) for x in unions):
+                return {CLASS_KEY: _class_names(value.__class__), **plain}
+        elif isinstance(plain, str):
             is_ambiguous = self._is_result and not isinstance(value, str) and unions and all(map(mixes_texts, unions))
             return {ENCODED_KEY: plain} if is_ambiguous else plain
-        if isinstance(plain, list | tuple) and isinstance(value, list | tuple | deque | Set):
+        elif isinstance(plain, (list, tuple)) and isinstance(value, (list, tuple, deque, Set)):
             return self._items(plain, value, choices) if len(plain) == len(value) else plain
-        if not isinstance(plain, dict):
-            return plain
+        return plain
+
+    def _complete_fields(self, plain: dict[str, Any], value: Any, choices: list[Schema]) -> None:
         if is_mapping := isinstance(value, Mapping):
             if len(plain) < len(value) and len(set(map(str, value))) < len(value):
                 raise TypeError("two keys of a dict are the same as text, so an item would be lost")
-            fields = dict(zip(plain, value.values(), strict=True)) if len(plain) == len(value) else {}
-        else:
-            fields = dict(fields_of(value))
-        is_attrs = attrs.has(type(value)) and not isinstance(value, msgspec.Struct)
-        choices = [] if hasattr(value, "__pydantic_validator__") else choices  # pydantic reads what is inside
-        for key, item in fields.items():
-            if key in plain and type(item) not in _SCALARS:
-                plain[key] = self._completed(plain[key], item, [property_of(x, key) for x in choices])
-            elif key not in plain and is_attrs:  # msgspec leaves out `_x`
-                plain[key] = self.write(item, [property_of(x, key) for x in choices])
-        if not is_mapping and any(sum(_may_fit(plain, x) for x in union) > 1 for union in unions if len(union) > 1):
-            return {CLASS_KEY: type(value).__name__, **plain}
-        return plain
+        elif choices and hasattr(value, "__pydantic_validator__"):  # pydantic reads what is inside
+            choices = []
+        if choices or not _SCALARS.issuperset(map(type, plain.values())):
+            fields = fields_of(value)
+            if is_mapping:
+                fields = dict(zip(plain, value.values(), strict=True)) if len(plain) == len(value) else {}
+            for key, item in fields.items():
+                if key in plain and type(item if choices else plain[key]) not in _SCALARS:
+                    plain[key] = self._completed(plain[key], item, [property_of(x, key) for x in choices])
+        for field in _private_fields(value.__class__):
+            # One that the object makes for itself may be unset, or be something like a lock.
+            with suppress(*() if field.init else (TypeError, AttributeError)):
+                plain[field.name] = self.write(
+                    getattr(value, field.name), [property_of(x, field.name) for x in choices]
+                )
 
     def _items(self, plain: Any, value: Any, choices: list[Schema]) -> list[Any]:
-        items = [
-            one if type(item) in _SCALARS else self._completed(one, item, [item_of(x, at) for x in choices])
-            for at, (one, item) in enumerate(zip(plain, value, strict=True))
-        ]
-        if isinstance(value, Set):  # its order differs between processes
+        items = list(plain)
+        if choices or not _SCALARS.issuperset(map(type, items)):
+            for at, item in enumerate(value):
+                if type(item) not in _SCALARS:
+                    items[at] = self._completed(items[at], item, [item_of(x, at) for x in choices])
+        if isinstance(value, (set, frozenset)):  # its order differs between processes, unlike that of a dict's keys
             items.sort(key=lambda x: (0, x) if isinstance(x, int | float) else (1, repr(x)))
         return items
+
+
+def _has_unions(node: object) -> bool:
+    """Whether a schema has a choice anywhere, other than between one type and `None`."""
+    if isinstance(node, list):
+        return sum(isinstance(x, dict) and x != {"type": "null"} for x in node) > 1 or any(map(_has_unions, node))
+    return isinstance(node, dict) and any(map(_has_unions, node.values()))
+
+
+@functools.lru_cache(256)
+def _private_fields(cls: Any) -> list[Any]:
+    """The fields that msgspec leaves out: those of an attrs class that begin with `_`."""
+    is_attrs = attrs.has(cls) and not issubclass(cls, msgspec.Struct)
+    return [field for field in attrs.fields(cls) if field.name.startswith("_")] if is_attrs else []
+
+
+@functools.lru_cache(256)
+def _class_names(cls: Any) -> str:
+    return " ".join(x.__name__ for x in cls.__mro__ if x.__module__.partition(".")[0] not in _LIBRARIES)
+
+
+def _fits_several(fields: dict[str, Any], union: list[Schema]) -> bool:
+    return len(union) > 1 and sum(_may_fit(fields, x) for x in union) > 1
 
 
 def _may_fit(fields: dict[str, Any], schema: Schema) -> bool:

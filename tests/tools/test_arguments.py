@@ -8,7 +8,7 @@ import enum
 import json
 import sqlite3
 import types
-from typing import Annotated, Literal, NotRequired, TypedDict
+from typing import Annotated, ClassVar, Literal, NotRequired, TypedDict
 
 import attrs
 import jsonschema
@@ -77,6 +77,17 @@ class Level(enum.IntEnum):
     HIGH = 2
 
 
+class Speed(enum.Enum):
+    HALF = 0.5
+    FULL = 1.0
+
+
+@dataclasses.dataclass
+class Parcel:
+    grams: int
+    carrier: ClassVar[enum.Enum("Carrier", {"POST": object()})]
+
+
 Tagged = Annotated[Fish | Bird, Field(discriminator="kind")]
 REX = {"name": "Rex", "breed": "pug"}
 
@@ -122,6 +133,11 @@ NOON = datetime.datetime(2027, 1, 4, 12, tzinfo=datetime.UTC)
         (dict[int, int], {"1": "2"}, {"1": 2}, {1: 2}, {"1": None}),
         (Cat | None, '{"name": "Tom", "lives": null}', {"name": "Tom"}, Cat("Tom"), {"name": None}),
         (TypeAliasType("Pet", Cat | Dog), REX, REX, Dog(**REX), {}),
+        (list[Cat] | list[Dog], [REX], [REX], [Dog("Rex", "pug")], [{}]),
+        (datetime.datetime | int, "5", 5, 5, "soon"),
+        (Speed, "1.0", 1.0, Speed.FULL, True),
+        (dict[Speed, int], {"0.5": 1}, {"0.5": 1}, {Speed.HALF: 1}, {"2": 1}),
+        (Parcel, {"grams": 1}, {"grams": 1}, Parcel(1), {}),
         (Cat | Dog, REX, REX, Dog("Rex", "pug"), {}),
         (Cat | Dog, {"name": "T", "lives": "3", "breed": None}, {"name": "T", "lives": 3}, Cat("T", 3), 1),
         (Fish | Bird | str, '{"kind": 1}', '{"kind": 1}', '{"kind": 1}', {"kind": "cow"}),
@@ -387,3 +403,30 @@ def test_a_parameter_may_have_the_name_of_a_keyword():
     shown = choose.schema["properties"]
     assert [list(shown[name]["properties"]) for name in ("default", "title", "enum")] == [["name", "lives"]] * 3
     assert shown["properties"]["examples"] == [{"title": "Dr"}]
+
+
+@pytest.mark.parametrize(
+    "hint", [bool | float | int | decimal.Decimal, decimal.Decimal | int | float | bool | Cat | Dog]
+)
+@pytest.mark.parametrize("value", [True, 1, 1.0])
+def test_a_number_keeps_its_type_in_a_union(hint, value):
+    assert type(JsonType(hint).convert(value)) is type(value)
+
+
+@dataclasses.dataclass
+class Lynx:
+    name: str
+
+
+@dataclasses.dataclass
+class YoungLynx(Lynx):
+    pass
+
+
+def test_an_argument_from_code_keeps_its_declared_class_and_its_order():
+    @tool
+    def feed(pet: Cat | Lynx, foods: list[str]):
+        return pet, foods
+
+    arguments = call(feed, pet=YoungLynx("Tom"), foods=dict.fromkeys("ba").keys()).parse()
+    assert run(feed, **arguments) == (Lynx("Tom"), ["b", "a"])

@@ -1,7 +1,9 @@
 import dataclasses
+import threading
 import types
 from typing import Any
 
+import attrs
 import pydantic
 import pytest
 from typing_extensions import TypedDict
@@ -86,3 +88,18 @@ def test_an_image_stays_an_image(result_type, value, text):
 def test_base64_never_passes_for_text(value):
     with pytest.raises(InvalidInput, match=r"image must be|File cannot"):
         ResolvedValue(value, 10_000)
+
+
+@attrs.define
+class Login:
+    name: str
+    _token: str
+    _lock: Any = attrs.field(init=False, factory=threading.Lock)
+
+
+@pytest.mark.parametrize(("result_type", "text"), [(True, '{"name": "a"}'), (Login, '{"name": "a", "_token": "b"}')])
+async def test_a_model_gets_private_fields_only_if_the_type_has_them(result_type, text):
+    async with chatting([call("ask"), echo], tools=[waiting_for(result_type)]) as (session, _):
+        await conversation.run(session, "go")
+        await conversation.resolve(session, (await conversation.pending_waits(session))[0].id, Login("a", "b"))
+        assert (await conversation.wait(session)).text == f"re: {text}"
