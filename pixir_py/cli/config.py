@@ -169,7 +169,8 @@ class Config:
         if self.own_agents or info.agent not in BUILT_IN:
             return
         metadata = {key: value for key, value in info.metadata.items() if key != _SHELL_KEY}
-        metadata |= {key: value for key, value in ((_MODEL_KEY, model), (_SHELL_KEY, self.shell_flags)) if value}
+        flags = self.shell_flags and self.shell_flags | {"log": info.log}
+        metadata |= {key: value for key, value in ((_MODEL_KEY, model), (_SHELL_KEY, flags)) if value}
         is_onlooker = info.status == "running" and not model  # Another process runs the turn, with its own flags.
         if metadata != info.metadata and not is_onlooker:
             await conversation.update(session, metadata=metadata)
@@ -239,7 +240,8 @@ def runs_code_of(project: Project, args: Namespace) -> bool:
 async def shell_flags_of(session: Session, *, always: bool = False) -> dict[str, Any]:
     """The flags that bound the shell in the session's last turn, if that is open or failed, or else `always`.
 
-    They also bind the turns that its background work will begin.
+    They also bind the turns that its background work will begin. `allow` and `wrapper` can make a command run, so they
+    count only in the log that they were given to. An import has a new log, whose id its author cannot know.
     """
     info = await info_of(session)
     if info.status in ("new", "finished") and not always:
@@ -247,9 +249,9 @@ async def shell_flags_of(session: Session, *, always: bool = False) -> dict[str,
         if not (left.background or left.queue):
             return {}
     with suppress(msgspec.ValidationError):  # The metadata is an application's.
-        found = msgspec.convert(info.metadata.get(_SHELL_KEY, {}), Settings)
-        flags = Settings(allow=found.allow, deny=found.deny, wrapper=found.wrapper, sandbox=found.sandbox or None)
-        return flags.given()
+        stored = msgspec.convert(info.metadata.get(_SHELL_KEY, {}), dict[str, Any])
+        names = "deny", "sandbox", *(["allow", "wrapper"] if stored.get("log") == info.log else [])
+        return msgspec.convert({name: stored[name] for name in names if stored.get(name)}, Settings).given()
     return {}
 
 
