@@ -3,6 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from datetime import timedelta
 from typing import Any, get_args
 
@@ -12,8 +13,9 @@ from msgspec.structs import replace
 from .._util.concurrency import for_each
 from ..core import snapshots, validate
 from ..core.errors import CorruptLog, InvalidInput, UnsupportedVersion
-from ..core.records import Memory, SessionInfo, SessionStatus
+from ..core.records import Entry, Memory, SessionInfo, SessionStatus
 from ..core.transaction import Transaction
+from ..core.tree import Mail
 from ..runtime import commands
 from ..runtime.lifecycle import Runtime, registry_of
 from ..runtime.memory import memories_in
@@ -65,7 +67,7 @@ async def prune(
     """Delete the sessions of these statuses that have not changed for that many seconds, and return their ids.
 
     Descendants are deleted with their root, and never alone. A tree is kept if any session in it is newer, has a
-    timer, is damaged, or changes while this runs.
+    timer, a post or a message on its way, is damaged, or changes while this runs.
     """
     registry, worker, store = registry_of(runtime), worker_of(runtime), worker_of(runtime).store
     seconds = older_than.total_seconds() if isinstance(older_than, timedelta) else older_than
@@ -75,7 +77,7 @@ async def prune(
         validate.one_of(one, "status", get_args(SessionStatus))
     cutoff = time.time() - seconds
     infos = await store.list_sessions(Query())
-    owing = {entry.session_id for entry in await store.entries(["outbox"])}
+    owing = {x.session_id for x in await store.entries(["outbox", "mail"]) if x.kind == "outbox" or _is_message(x)}
     listed, children, deleted = {info.id for info in infos}, _by_parent(infos), dict[str, list[str]]()
 
     def may_go(info: SessionInfo, top: SessionInfo) -> bool:
@@ -103,6 +105,12 @@ async def prune(
     await for_each(tops, remove, at_once=_AT_ONCE)
     trees = [ids for top in tops if (ids := deleted.get(top.id))]
     return [ids[0] for ids in trees] + [id for ids in trees for id in ids[1:]]
+
+
+def _is_message(mail: Entry) -> bool:
+    with suppress(CorruptLog):
+        return Mail.of(mail).type == "message"
+    return False
 
 
 async def erase(

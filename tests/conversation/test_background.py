@@ -415,6 +415,17 @@ async def test_a_message_is_stored_with_its_calls_result_and_passes_both_sides_h
         assert (await conversation.history(other))[0].from_session == "s"
 
 
+async def test_prune_spares_a_session_whose_message_is_still_in_the_mail(clock, monkeypatch):
+    async with team(notify) as session:
+        await conversation.start(session.runtime, id="other", create=True)
+        await trio.sleep(100)
+        monkeypatch.setattr("pixir_py.runtime.registry.Registry.deliver", lambda *_: None)  # as if its worker died
+        await conversation.run(session, call(notify, to="other", text="Hello."))
+        assert await conversation.prune(session.runtime, older_than=50) == []
+        await trio.sleep(5)
+        assert await texts(Session(session.runtime, "other")) == ["Hello.", "heard"]
+
+
 @pytest.mark.parametrize("lookup", ["agent_for", "context_for"])
 async def test_a_message_outlasts_a_failing_lookup_for_its_receiver(clock, lookup):
     failures = []
