@@ -101,7 +101,7 @@ def test_a_turn_that_background_work_begins_keeps_the_shell_flags(cli, model, ho
     assert cli(*command, "--allow", "touch")[0] == 0 and "touch" in cli("show", "s")[1] and not (home / "made").exists()
 
 
-@pytest.mark.parametrize("flags", [("--allow", "touch"), ("--wrapper", "touch wrapped")])
+@pytest.mark.parametrize("flags", [("--allow", "touch"), ("--wrapper", "touch wrapped --")])
 def test_an_imported_session_cannot_choose_what_runs(cli, model, flags):
     model.steps += [Raw.error(404, "No such model"), call("bash", command="ls"), call("bash", command="touch made")]
     assert cli("ask", "go", "--session", "s", *AUTO, *flags)[0] == 1
