@@ -407,7 +407,7 @@ def readable(hint: Any, within: tuple[type, ...] = ()) -> Any:
         return hint
     rewritten = tuple(readable(argument, within) for argument in arguments)
     if origin in (typing.Union, types.UnionType):
-        return _union(rewritten)
+        return _union(rewritten, arguments)
     if origin in _COLLECTIONS and rewritten:
         return _collection(origin, *rewritten)
     return hint if rewritten == arguments else origin[rewritten if len(rewritten) > 1 else rewritten[0]]
@@ -513,11 +513,13 @@ def _enum(cls: Any) -> Any:
     return Custom.of(member_of, Annotated[Any, msgspec.Meta(extra_json_schema={"enum": values})])
 
 
-def _union(choices: tuple[Any, ...]) -> Any:
+def _union(choices: tuple[Any, ...], declared: tuple[Any, ...]) -> Any:
     union: Any = typing.Union[choices]  # noqa: UP007
-    with suppress(TypeError):
-        msgspec.inspect.type_info(union)
-        if not (Decimal in choices and (int in choices or float in choices)):  # msgspec would read "1" as a number
+    # msgspec would read "1" as a number and never as a `Decimal`, and hand "null" to the stand-in for a time.
+    mixes_numbers = Decimal in declared and (int in declared or float in declared)
+    if not (mixes_numbers or any(kind in declared for kind in _TIME_TYPES)):
+        with suppress(TypeError):
+            msgspec.inspect.type_info(union)
             return union
     return Custom.of(functools.partial(_best_choice, choices), list(choices))
 

@@ -135,6 +135,7 @@ NOON = datetime.datetime(2027, 1, 4, 12, tzinfo=datetime.UTC)
         (TypeAliasType("Pet", Cat | Dog), REX, REX, Dog(**REX), {}),
         (list[Cat] | list[Dog], [REX], [REX], [Dog("Rex", "pug")], [{}]),
         (datetime.datetime | int, "5", 5, 5, "soon"),
+        (datetime.datetime | None, "null", None, None, "soon"),
         (Speed, "1.0", 1.0, Speed.FULL, True),
         (dict[Speed, int], {"0.5": 1}, {"0.5": 1}, {Speed.HALF: 1}, {"2": 1}),
         (Parcel, {"grams": 1}, {"grams": 1}, Parcel(1), {}),
