@@ -72,7 +72,7 @@ class TurnResult(Generic[Value]):
     status: TurnStatus
     turn: int
     text: str = ""
-    """The turn's last assistant message."""
+    """The turn's last assistant message. For a turn that is a call, its whole result."""
     finish: Finish | None = None
     """Why that message ended: `"length"` at the token limit, `"refusal"` if the model declined."""
     error: TurnError | None = None
@@ -175,7 +175,7 @@ async def wait(
         wanted = await _output_of(session, waiter.events)
     result = result_of(status, number, waiter.events, wanted)
     if status == "done" and result.finish and not _asked_model(waiter.events):
-        return evolve(result, value=await _value_of_call(session, waiter.events, wanted))
+        return await _with_result_of_call(session, result, wanted)
     if status in ("interrupted", "error"):
         return evolve(result, usage=result.usage + await _late_usage(session, waiter.events))
     return result
@@ -185,18 +185,19 @@ def _asked_model(events: list[e.Event]) -> bool:
     return next(event.by_model for event in reversed(events) if event.type == "assistant_message")
 
 
-async def _value_of_call(session: Session, events: list[e.Event], output: AnswerType | None) -> Any:
-    """The result of a turn that is a call: as `output`, or as its tool's type if this worker has that tool."""
-    result = next(event for event in reversed(events) if event.type == "tool_result")
+async def _with_result_of_call(session: Session, turn: TurnResult, output: AnswerType | None) -> TurnResult:
+    """A call's whole text, and its value: as `output`, or as its tool's type if this worker has that tool."""
+    result = next(event for event in reversed(turn.events) if event.type == "tool_result")
     if result.whole:
         result = replace(result, text=await tool_result(session, result.call_id))
+        turn = evolve(turn, text=result.text)
     tool = None
     if output is None:
         with suppress(UnknownAgent, AgentForFailed):
             agent = await worker_of(session.runtime).find_agent(await state_of(session))
             tool = next((tool for tool in agent._all_tools if tool.name == result.tool), None)
     try:
-        return value_of(result, tool, output)
+        return evolve(turn, value=value_of(result, tool, output))
     except ValueError as error:
         raise InvalidOption(f"The result of {result.tool!r} does not fit its type: {error}.") from None
 

@@ -41,6 +41,8 @@ class Outgoing:
     """How often posting it has failed."""
     error: str | None = None
     """The last failure."""
+    excerpt_of: str | None = None
+    """The id of a call whose large result `undelivered` shows only in part. The `outbox` gets it whole."""
     seq: int = field(default=0, repr=False)
     """The event that caused it."""
 
@@ -91,6 +93,8 @@ def caused_by(event: e.DurableEvent, before: State, after: State) -> list[Outgoi
             return [message("error", error.message)]
         case e.UserMessage() if turn and (turn.interrupting or turn.finish == "interrupted"):
             return []  # the turn is ending, and unread steering follows what was written so far
+        case e.TurnEnded(status="done") if turn and turn.options.call and (result := before.messages[-2]).whole:
+            return [evolve(message("answer", result.text), excerpt_of=result.call_id)]
         # A steering prompt may follow an answer in its turn.
         case e.TurnEnded(status="done") | e.UserMessage() if turn and turn.answer is not None:
             answers = [message("answer", turn.answer)] if turn.answer.strip() else []

@@ -268,6 +268,11 @@ class Turn(Frozen, frozen=True, kw_only=True):
         return self.paused == "waiting" and self.retry_at is not None
 
     @property
+    def awaits_sleep(self) -> bool:
+        """It is paused until a branch's sleep ends, whatever holds up its other branches."""
+        return any(call.wakes_at == self.retry_at for call in self.sleeping_calls)
+
+    @property
     def may_pause(self) -> bool:
         """Whether a pause would cut no tool short."""
         return not self.count("running")

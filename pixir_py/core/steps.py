@@ -90,7 +90,8 @@ def _wait_for_children(state: State, wakes_at: float | None = None) -> list[e.Du
     if any(child.status == "running" for child in children):
         return []
     if any(child.status == "hibernated" for child in children):
-        return [e.TurnPaused(status="hibernated", error=next((x.obstacle for x in children if x.obstacle), None))]
+        obstacle = next((child.obstacle for child in children if child.obstacle), None)
+        return [e.TurnPaused(status="hibernated", retry_at=wakes_at, error=obstacle)]
     return [e.TurnPaused(status="waiting", retry_at=wakes_at)]
 
 

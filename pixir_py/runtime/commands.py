@@ -21,7 +21,7 @@ from ..stores.protocol import Conflict, Query
 from ..tools.tool import Tool
 from .directory import unknown_agent
 from .live_values import LiveValues
-from .ownership import can_run, hold_for_answers, missing_options, read_messages, take_up
+from .ownership import as_given, can_run, hold_for_answers, missing_options, read_messages, take_up
 from .task import SessionTask, View
 from .worker import Worker
 
@@ -114,7 +114,10 @@ class Submit(Struct, frozen=True):
             prompt = replace(prompt, options=evolve(prompt.options, given=given))
         # A queued turn asks `agent_for` again when it starts.
         worker.held.add(tx.state.id, prompt.input_id, replace(self.live, agents=None) if tx.state.turn else self.live)
-        return inputs.send(tx, prompt, if_busy, limit, self.replace_from)
+        receipt = inputs.send(tx, prompt, if_busy, limit, self.replace_from)
+        if receipt.status == "steered" and (turn := tx.state.turn) and turn.paused and turn.count("awaiting"):
+            take_up(worker, tx, "answer", as_given(worker, self.live, turn.options))  # it ends a wait for children
+        return receipt
 
 
 def _loss_of_options(worker: Worker, state: State) -> TurnError | None:

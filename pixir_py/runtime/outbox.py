@@ -20,6 +20,7 @@ from ..core.records import Entry, EntryId
 from ..stores.protocol import Commit, Conflict, Connection
 from .agent import Post
 from .callbacks import ThreadPool, must_pass
+from .stored_texts import result_text
 from .worker import Worker, logger
 
 _LONGEST_DELAY = 300
@@ -95,8 +96,9 @@ class Poster:
                 continue
             if (post := await self._function_for(message)) is None:
                 return await queue.change(Posting(), done) if posting.worker or done else None
+            whole = await self._with_whole_text(message)
             await queue.change(Posting(time.time() + limits.callback_seconds + limits.store_seconds, worker.id), done)
-            if failure := await self._attempt(post, message):
+            if failure := await self._attempt(post, whole):
                 delay = min(2 ** min(message.attempts, 9) * random.uniform(1, 1.25), _LONGEST_DELAY)
                 failed = evolve(message, attempts=message.attempts + 1, error=failure)
                 return await queue.change(Posting(time.time() + delay), puts=[entry_of(failed)])
@@ -112,6 +114,13 @@ class Poster:
             return (await worker.find_agent(await worker.sessions.read(message.session_id), message.agent)).outbox
         except (UnknownAgent, AgentForFailed):
             return None
+
+    async def _with_whole_text(self, message: Outgoing) -> Outgoing:
+        if message.excerpt_of is None:
+            return message
+        state = await self._worker.sessions.read(message.session_id)
+        text = await result_text(self._worker.store, state, message.excerpt_of)
+        return message if text is None else evolve(message, text=text, excerpt_of=None)
 
     async def _attempt(self, post: Post, message: Outgoing) -> str | None:
         """The failure, if the message is to be tried again."""

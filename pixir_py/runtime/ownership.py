@@ -6,6 +6,7 @@ from ..core import agent_messages
 from ..core import events as e
 from ..core.inputs import take_and_end
 from ..core.messages import NO_USAGE, Usage
+from ..core.options import Options
 from ..core.ownership import Cause, leave_for_others, verdict
 from ..core.state import State
 from ..core.steps import start_queued
@@ -33,7 +34,7 @@ def take_up(worker: Worker, tx: Transaction, cause: Cause, live: LiveValues) -> 
         return False
     if cause == "prompt" and worker.sweep == "watched":  # a program that serves one person asks that person first
         cause = "sight"
-    tried = cause == "sight" and (turn.input_id, turn.obstacle) in worker.obstacles
+    tried = cause == "sight" and (turn.input_id, turn.obstacle) in worker.obstacles and not turn.awaits_sleep
     able = not tried and can_run(worker, state, live)
     match verdict(tx, cause, able=able, auto_resume=worker.auto_resume, attended=not live.unattended):
         case "claim":
@@ -106,6 +107,11 @@ def hold_for_answers(worker: Worker, tx: Transaction, live: LiveValues) -> None:
         if (child := message.from_session) in tx.before.children:
             own = held.with_mail.get(id, {}).get(child) or next(iter(held.of(child).values()), None)
             its = (own.for_relative(id) if own else live).for_turn(message.options)
-            kept = {name: getattr(its, name) for name in message.options.given}
-            if not its.unattended or any(x is not None for x in kept.values()):
-                held.add(id, message.input_id, replace(worker.unattended(), variables=its.variables, **kept))
+            if not its.unattended or set(its.given()) & set(message.options.given):
+                held.add(id, message.input_id, as_given(worker, its, message.options))
+
+
+def as_given(worker: Worker, live: LiveValues, options: Options) -> LiveValues:
+    """Of the values that came with other work, only those that a turn with these options was given too."""
+    live = live.for_turn(options)
+    return replace(worker.unattended(), variables=live.variables, **{x: getattr(live, x) for x in options.given})

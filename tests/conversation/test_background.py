@@ -605,3 +605,15 @@ async def test_a_child_that_is_a_call_takes_no_message(clock):
         await conversation.run(session, "call ask")
         await conversation.run(session, "tell sign the other one")
         assert "no model to read a message" in (await texts(session))[-2]
+
+
+@pytest.mark.parametrize("context", [None, "the user's"])
+async def test_steering_ends_a_wait_for_a_child_that_waits_itself(clock, context):
+    async with team() as session:
+        await conversation.run(session, "start sign", context=context)
+        assert (await conversation.run(session, "call wait_for_children", context=context)).status == "waiting"
+        other = ScriptedProvider(["This prompt's own model must not take over the turn."])
+        result = await conversation.run(session, "hi", if_busy="steer", context=context, provider=other)
+        assert (result.status, result.turn, result.text) == ("done", 2, "hello")
+        assert "The user has written" in (await texts(session))[-3]
+        assert len(await conversation.pending_reviews(session)) == 1

@@ -227,3 +227,39 @@ async def test_one_coroutine_cannot_be_two_branches():
         result = await conversation.run(session, call(job))
         assert (ran, result.status) == ([], "error")
         assert "a new one for each branch" in result.error.message
+
+
+@pytest.mark.parametrize("cause", ["checkpoint", "tool_missing"])
+async def test_a_hibernated_child_holds_up_no_sleeping_branch(cause, clock):
+    store, woken = MemoryStore(), []
+
+    async def note() -> None:
+        woken.append(cause)
+
+    @workflow
+    async def job(flow: Flow):
+        async def later():
+            await flow.sleep(100)
+            await flow.call(note)
+
+        return (await flow.gather(flow.ask("helper", "Go."), later()))[0]
+
+    def helper(*tools, **settings):
+        model = ScriptedProvider(lambda request: "ok" if request.messages[-1].role == "tool" else call("confirm"))
+        return [Agent("helper", model, tools=tools, **settings)]
+
+    async with running(job, store=store, others=helper(confirm)) as session:
+        assert (await conversation.run(session, call(job))).status == "waiting"
+    changed = helper(confirm, checkpoint="each_step") if cause == "checkpoint" else helper()
+    async with running(job, store=store, others=changed) as session:
+        await approve(session)
+        await trio.sleep(50)
+        assert ((await conversation.wait(session)).status, woken) == ("hibernated", [])
+        await trio.sleep(60)
+        result = await conversation.wait(session)
+        assert (result.status, woken) == ("hibernated", [cause])
+        assert (result.error and result.error.code) == (None if cause == "checkpoint" else cause)
+    async with running(job, store=store, others=helper(confirm)) as session:
+        await conversation.resume(session)
+        await trio.sleep(5)
+        assert ((await conversation.wait(session)).value, woken) == ("ok", [cause])

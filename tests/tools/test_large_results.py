@@ -317,10 +317,21 @@ async def test_read_result_does_not_take_an_agent_over_the_cap_on_tools(count, o
     assert "read_result" in [one.name for one in model.requests[1].tools]
 
 
-async def test_a_turn_that_is_a_call_has_the_whole_result_as_its_value():
+async def test_a_turn_that_is_a_call_has_the_whole_result_as_its_value_and_its_text():
     async def lines() -> tuple[str, ...]:
         return (NEEDLE, *LINES[:5_000])
 
     async with chatting(tools=[lines]) as (session, _):
         result = await conversation.run(session, call("lines"))
-        assert result.value == await lines() and "characters left out" in result.text
+        assert result.value == await lines() and tuple(json.loads(result.text)) == result.value
+        assert "characters left out" in (await texts(session))[-1]  # which a model may read later
+
+
+@pytest.mark.parametrize("deferred", [False, True])
+async def test_the_outbox_posts_the_whole_result_of_a_turn_that_is_a_call(deferred):
+    send, posts = trio.open_memory_channel(10)
+    async with chatting(tools=[giving(None if deferred else LOG, deferred=deferred)], outbox=send.send) as (session, _):
+        await conversation.send(session, call("dump"))
+        if deferred:
+            await conversation.resolve(session, (await posts.receive()).wait.id, LOG)
+        assert ((post := await posts.receive()).text == LOG, post.excerpt_of) == (True, None)
