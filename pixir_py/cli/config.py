@@ -207,7 +207,7 @@ async def configure(
     store = store_for(project, args)
     if session and not own_agents and _SHELL_KEY in session.metadata:
         async with open_existing(store) as runtime:
-            earlier = await shell_flags_of(Session(runtime, session.id), always=args.run == "turns.retry")
+            earlier = await shell_flags_of(Session(runtime, session.id), mode, is_retry=args.run == "turns.retry")
         rules = {x: list(dict.fromkeys([*earlier[x], *(flag(x) or ())])) for x in ("allow", "deny") if x in earlier}
         shell_flags = earlier | shell_flags | rules
     other_flags = {name: flag(name) for name in _SETTINGS_FLAGS if name in args}
@@ -237,19 +237,22 @@ def runs_code_of(project: Project, args: Namespace) -> bool:
     return bool(args.agents) and project.holds(os.getcwd())
 
 
-async def shell_flags_of(session: Session, *, always: bool = False) -> dict[str, Any]:
-    """The flags that bound the shell in the session's last turn, if that is open or failed, or else `always`.
+async def shell_flags_of(session: Session, mode: Mode, *, is_retry: bool = False) -> dict[str, Any]:
+    """The flags that bound the shell in the session's last turn, if that is open, has failed or is to be retried.
 
     They also bind the turns that its background work will begin. `allow` and `wrapper` can make a command run, so they
     count only in the log that they were given to. An import has a new log, whose id its author cannot know.
     """
     info = await info_of(session)
-    if info.status in ("new", "finished") and not always:
+    if is_over := info.status in ("new", "finished", "error") and not is_retry:
         left = await conversation.transcript(session, turns=1)
-        if not (left.background or left.queue):
-            return {}
+        is_over = not (left.background or left.queue)
+    if is_over and info.status != "error":
+        return {}
     with suppress(msgspec.ValidationError):  # The metadata is an application's.
         stored = msgspec.convert(info.metadata.get(_SHELL_KEY, {}), dict[str, Any])
+        if is_over and mode != "auto":  # There `allow` would narrow nothing, and only grant.
+            stored.pop("allow", None)
         names = "deny", "sandbox", *(["allow", "wrapper"] if stored.get("log") == info.log else [])
         return msgspec.convert({name: stored[name] for name in names if stored.get(name)}, Settings).given()
     return {}

@@ -108,3 +108,10 @@ def test_an_imported_session_cannot_choose_what_runs(cli, model, flags):
     assert cli("export", "s", "--output", "s.jsonl")[0] == 0 and cli("import", "s.jsonl", "--id", "copy")[0] == 0
     assert cli("ask", "again", "--session", "copy", "--allow", "ls")[0] == 0
     assert not (Path("made").exists() or Path("wrapped").exists())
+
+
+def test_a_failed_auto_turn_grants_nothing_to_a_new_turn_that_asks(cli, model):
+    model.steps += [Raw.error(404, "No such model"), call("bash", command="touch made")]
+    assert cli("ask", "go", "--session", "s", *AUTO, "--allow", "touch")[0] == 1
+    assert cli("ask", "again", "--session", "s", "--allow", "ls")[0] == 0
+    assert not Path("made").exists()
