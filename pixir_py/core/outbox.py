@@ -42,7 +42,7 @@ class Outgoing:
     error: str | None = None
     """The last failure."""
     excerpt_of: str | None = None
-    """The id of a call whose large result `undelivered` shows only in part. The `outbox` gets it whole."""
+    """The id of a call whose large result `undelivered` shows in part. `post` gets it whole, unless that was erased."""
     seq: int = field(default=0, repr=False)
     """The event that caused it."""
 

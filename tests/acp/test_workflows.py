@@ -102,8 +102,8 @@ async def test_a_turn_that_a_child_begins_keeps_to_a_narrower_mode_that_was_set_
         await editor.prompt("go")
         await editor.agent.set_session_mode(session_id=id, mode_id="read_only")
         has_changed.set()
-        await editor.until(lambda: editor.said().count("re: ") == 2)
-    assert "only read-only tools" in editor.said() and not os.path.exists("made")
+        await editor.until(lambda: editor.said().endswith("only read-only tools."))
+    assert not os.path.exists("made")
 
 
 def test_in_the_mode_auto_allow_binds_the_turn_when_a_terminal_goes_on_with_it(model):

@@ -54,6 +54,7 @@ class Disk:
     def note(self, link, commit, deleted):
         for append in commit.appends:
             self._note_append(link, append.info, append.records)
+            self.stories[append.info.id].blobs |= {id: content for id, content in append.blobs.items() if content}
         for session_id, *key in *commit.acks, *commit.drops:
             self.stories[session_id].pending.pop(tuple(key), None)
         for entry in commit.puts:

@@ -119,6 +119,7 @@ class Story:
         self._by_type, self._by_append = defaultdict(list), defaultdict(list)
         self.pending = {}
         """The store's entries for it, by kind and key."""
+        self.blobs = {}
 
     def __len__(self):
         return len(self.entries)
@@ -170,6 +171,17 @@ class Story:
     def answer(self, turn):
         """The text of a turn that ended `done`."""
         return self.find("assistant_message", turn=turn)[-1].event.get("text", "")
+
+    def whole_answer(self, turn):
+        """What the application is told. For a turn that is a call, the history may have only an excerpt of that."""
+        replies, results = self.find("assistant_message", turn=turn), self.find("tool_result", turn=turn)
+        if replies and replies[-1].event.get("by_model") is False and "text" in replies[-1].event:
+            if whole := results[-1].event.get("whole"):
+                return b"".join(map(self._blob, whole["blobs"])).decode()
+        return self.answer(turn) if replies else ""
+
+    def _blob(self, id):
+        return self.blobs.get(id) or self.origin._blob(id)
 
     def at(self, seq):
         return self.entries[seq - 1].after

@@ -21,6 +21,7 @@ class WhatIsOwedIsDelivered(Promise):
             message, story = post.message, self.stories[post.message.session_id]
             self.require(not story.parent, "a child has posted", post)
             self.require(SECRET not in message.text, "a secret was posted", post)
+            self.require(not message.excerpt_of or story.first > message.seq, "only an excerpt was posted", post)
             self.require(self._subject(message) in self._said(story, message.turn), "no log says this", post)
             subject = story.id, self._subject(message), message.turn
             same = self._keys.setdefault(subject, message.key), self._keys.setdefault(message.key, subject)
@@ -45,10 +46,13 @@ class WhatIsOwedIsDelivered(Promise):
         return any(x.outcome in ("accepts", "refuses") for x in posts) or message.key in self.world.chat.given_up
 
     def _subject(self, message):
+        if message.excerpt_of:
+            return message.kind, self.stories[message.session_id].whole_answer(message.turn)
         return message.kind, message.wait.id if message.wait else message.text
 
     def _said(self, story, turn):
         replies = [x.event for x in story.find("assistant_message", turn=turn) if "tool_calls" not in x.event]
+        replies = [reply for reply in replies if reply.get("by_model", True)]
         waits = [x.event for one in story.tree() for x in one.find("review_requested", "result_requested")]
         return {
             *(("answer", reply.get("text")) for reply in replies),
@@ -63,7 +67,7 @@ class WhatIsOwedIsDelivered(Promise):
             if entry.type == "turn_ended" and "error" in event:
                 yield ("error", event["error"]["message"]), turn
             elif entry.type == "turn_ended" and event["status"] == "done":
-                if text := story.answer(turn):
+                if text := story.whole_answer(turn):
                     yield ("answer", text), turn
             elif entry.type == "turn_paused" and event["status"] == "waiting":
                 yield from ((("wait", id), turn) for id in entry.after.waits if self._is_left(entry, id))

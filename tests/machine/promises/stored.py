@@ -129,8 +129,7 @@ class AcknowledgedMeansStored(Promise):
         result = act.result
         if result.status in ("done", "error", "interrupted"):
             found = story.find("turn_ended", upto=act.last, turn=result.turn, status=result.status)
-            replies = [x.event.get("text", "") for x in story.find("assistant_message", turn=result.turn)]
-            self.require(found and result.text == "".join(replies[-1:]), "the result is not in the log", act)
+            self.require(found and result.text == story.whole_answer(result.turn), "the result is not in the log", act)
         elif result.status in ("waiting", "hibernated"):
             stops = [(view.turn, view.paused) for view in story.views(act.first, act.last)]
             self.require((result.turn, result.status) in stops, "the turn was not in that pause", act)
