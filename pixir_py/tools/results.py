@@ -152,6 +152,7 @@ async def render_value(value: object, tool: Tool[..., Any] | None) -> tuple[str,
     text = _encoder.encode(JsonWriter(schema, _simplify, is_result=True).write(value))
     if '"base64"' in text:  # the search is slow, and most values need none
         _refuse_attachments(value)
+    _refuse_masked(value, text)
     return text, images, True
 
 
@@ -172,7 +173,9 @@ def value_of(result: ToolResult, tool: Tool[..., Any] | None, output: AnswerType
 
 def arguments_as_json(arguments: dict[str, Any], tool: object = None) -> Any:
     """The same in every process. Raises `TypeError`."""
-    return JsonWriter(tool._parameters.type.schema if isinstance(tool, Tool) else None, _simplify).write(arguments)
+    data = JsonWriter(tool._parameters.type.schema if isinstance(tool, Tool) else None, _simplify).write(arguments)
+    _refuse_masked(arguments, str(data))
+    return data
 
 
 def plain_arguments(arguments: dict[str, Any], tool: object = None) -> dict[str, Any]:
@@ -238,10 +241,21 @@ class ResolvedValue:
 
 def _refuse_attachments(value: object) -> None:
     """An image or a file inside other data would reach the model as base64 text."""
-    if isinstance(value, Image | File):
-        raise TypeError(_MISPLACED_IMAGE if isinstance(value, Image) else "a File cannot be a value; give its text")
-    for item in value if isinstance(value, list | tuple | Set) else fields_of(value).values():
-        _refuse_attachments(item)
+    for part in _parts_of(value):
+        if isinstance(part, Image | File):
+            raise TypeError(_MISPLACED_IMAGE if isinstance(part, Image) else "a File cannot be a value; give its text")
+
+
+def _refuse_masked(value: object, text: str) -> None:
+    """pydantic writes a secret as stars, which code would get back in its place."""
+    if "*" * 10 in text and any(hasattr(part, "get_secret_value") for part in _parts_of(value)):
+        raise TypeError("a secret is never stored; have the tool that needs it look it up, or take it from its context")
+
+
+def _parts_of(value: object) -> Iterator[object]:
+    yield value
+    for item in value if isinstance(value, list | tuple | Set | deque) else fields_of(value).values():
+        yield from _parts_of(item)
 
 
 def _from_words(text: str, schema: Schema) -> Any:

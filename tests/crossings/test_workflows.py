@@ -5,6 +5,7 @@ import re
 from decimal import Decimal
 from typing import Any
 
+import pydantic
 import pytest
 import trio
 
@@ -263,3 +264,31 @@ async def test_a_hibernated_child_holds_up_no_sleeping_branch(cause, clock):
         await conversation.resume(session)
         await trio.sleep(5)
         assert ((await conversation.wait(session)).value, woken) == ("ok", [cause])
+
+
+class Login(pydantic.BaseModel):
+    note: str
+    passwords: list[pydantic.SecretStr] = []
+
+
+@pytest.mark.parametrize("secret", [pydantic.SecretStr("hunter2"), Login(note="", passwords=["hunter2"])])
+@pytest.mark.parametrize("way", ["argument", "result"])
+async def test_code_never_gets_stars_in_place_of_a_secret(secret, way):
+    async def look_up() -> type(secret):
+        return secret
+
+    @workflow
+    async def job(flow: Flow):
+        await (flow.call(keep, value=secret) if way == "argument" else flow.call(look_up))
+
+    async with running(job) as session:
+        result = await conversation.run(session, call(job))
+        assert result.status == "error" and "a secret is never stored" in result.error.message
+        assert "hunter2" not in await transfer.export_session(session)
+
+
+async def test_stars_that_are_no_secret_pass():
+    async def job(flow: Flow):
+        return await flow.call(keep, value=Login(note="*" * 20))
+
+    assert await value_of(job) == {"note": "*" * 20, "passwords": []}
