@@ -175,9 +175,9 @@ class Story:
     def whole_answer(self, turn):
         """What the application is told. For a turn that is a call, the history may have only an excerpt of that."""
         replies, results = self.find("assistant_message", turn=turn), self.find("tool_result", turn=turn)
-        if replies and replies[-1].event.get("by_model") is False and "text" in replies[-1].event:
-            if whole := results[-1].event.get("whole"):
-                return b"".join(map(self._blob, whole["blobs"])).decode()
+        is_call = replies and replies[-1].event.get("by_model") is False and "text" in replies[-1].event
+        if is_call and (whole := results[-1].event.get("whole")):
+            return b"".join(map(self._blob, whole["blobs"])).decode()
         return self.answer(turn) if replies else ""
 
     def _blob(self, id):
