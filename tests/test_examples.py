@@ -50,6 +50,7 @@ async def test_the_refund_is_approved_by_a_second_process_and_paid_once():
     assert approved.count("pays 50 euros") == 1 and approved.endswith("outcome: paid\n")
 
 
+@pytest.mark.slow
 async def test_the_order_goes_on_in_a_new_process_at_each_step():
     async def step(*words, days_later=0):
         later = f"import time; now = time.time; time.time = lambda: now() + {days_later * 86_400}"
@@ -66,6 +67,7 @@ async def test_the_order_goes_on_in_a_new_process_at_each_step():
     assert await step("look", days_later=1) == "[done] Has your parcel come?\n"
 
 
+@pytest.mark.slow
 async def test_the_team_outlives_two_kills_and_runs_nothing_twice():
     code, printed, errors = await python(ROOT / "examples/team.py")
     assert (code, errors) == (0, "") and printed.count("kill -9") == 2
@@ -80,6 +82,7 @@ async def test_the_team_outlives_two_kills_and_runs_nothing_twice():
     assert sum(x.type == "assistant_message" for log in logs for x in log) == 10
 
 
+@pytest.mark.slow
 async def test_a_stream_outlives_the_server_that_wrote_it(tmp_path, monkeypatch):
     monkeypatch.setenv("PIXIR_STORE", postgres.url_for(tmp_path, lease=2))
     code, printed, _ = await python(ROOT / "examples/failover.py")

@@ -197,6 +197,7 @@ async def test_a_cancel_ends_the_turn_at_any_point_and_leaves_the_session_usable
         assert (await editor.prompt("Back."), editor.said(), listed()) == ("end_turn", "re: Back.", [])
 
 
+@pytest.mark.slow
 @on_asyncio
 async def test_an_approval_and_an_answer_survive_a_kill(model):
     model.steps += [call("bash", command="echo ran >> a"), Hang("It is"), "It is done."]
@@ -227,6 +228,7 @@ async def test_an_approval_and_an_answer_survive_a_kill(model):
 
 
 @pytest.mark.parametrize("ending", ["kill", "terminate"])
+@pytest.mark.slow
 @on_asyncio
 async def test_an_unfinished_turn_does_not_go_on_unless_the_person_agrees(model, ending):
     async with editing() as editor:

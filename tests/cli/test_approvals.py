@@ -3,12 +3,15 @@
 import json
 from pathlib import Path
 
+import pytest
 import trio
 
 from pixir_py import Agent, subagent, tool
 from pixir_py.cli import settings
 from pixir_py.testing import call
 from tests.cli.terminal import CTRL_C, CTRL_U, ESC
+
+pytestmark = pytest.mark.slow
 
 
 def last_result(model):

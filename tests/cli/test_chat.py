@@ -6,6 +6,7 @@ import signal
 import sys
 from pathlib import Path
 
+import pytest
 import trio
 
 from pixir_py import conversation, open_runtime
@@ -13,6 +14,8 @@ from pixir_py.cli import settings
 from pixir_py.testing import Hang, Raw, call
 from tests.cli.terminal import CTRL_C, CTRL_G, CTRL_O, CTRL_U, ESC, UP
 from tests.providers.support import delta, stream
+
+pytestmark = pytest.mark.slow
 
 UNTIL_GO = "echo wait$((1))ing; until [ -e go ]; do sleep 0.02; done"
 

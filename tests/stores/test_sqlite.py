@@ -277,6 +277,7 @@ async def test_an_erasure_takes_steps_that_other_sessions_do_not_change():
     assert 0 < costs[1] < 1.1 * costs[0]
 
 
+@pytest.mark.slow
 async def test_no_title_metadata_entry_memory_or_blob_outlives_its_session_in_any_page(tmp_path, monkeypatch):
     """In plain tables, rows that change move between pages, and leave copies which deleting them does not zero."""
     monkeypatch.setattr(erasure, "_MOVE_ROWS", 500)

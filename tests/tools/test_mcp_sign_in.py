@@ -19,7 +19,7 @@ from tests.support import chatting, python, together
 from tests.tools.test_mcp import ask, free_port, http_server, obey
 
 # The SDK leaves httpx2's generators unfinished when it has read a streamed response.
-pytestmark = pytest.mark.filterwarnings("ignore:Async generator 'http(x|core)2:ResourceWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:Async generator 'http(x|core)2:ResourceWarning")]
 
 
 @pytest.fixture
@@ -138,7 +138,6 @@ async def test_an_async_function_runs_on_the_programs_own_loop(url, app):
     assert result.text == "bob"
 
 
-@pytest.mark.slow
 async def test_the_terminal_signs_in_and_out(url, model, monkeypatch):
     Path("mcp.json").write_text(json.dumps({"mcpServers": {"test": {"url": url}}}))
     Path("user").write_text("ann")
