@@ -177,7 +177,13 @@ class Config:
 
 
 async def configure(
-    args: Namespace, project: Project, session: SessionInfo | None, *, mode: Mode | None = None, say: Say = note
+    args: Namespace,
+    project: Project,
+    session: SessionInfo | None,
+    *,
+    mode: Mode | None = None,
+    takes_prompts: bool = True,
+    say: Say = note,
 ) -> Config:
     """Read the settings, and put the flags that `args` has on top. `mode` wins over the settings', but not the flag.
 
@@ -208,6 +214,9 @@ async def configure(
     if session and not own_agents and _SHELL_KEY in session.metadata:
         async with open_existing(store) as runtime:
             earlier = await shell_flags_of(Session(runtime, session.id), mode, is_retry=args.run == "turns.retry")
+        if "allow" in earlier and takes_prompts and mode != "auto":
+            # New turns share the shell, and must be granted nothing. Any rule makes the earlier turn go on asking.
+            earlier["allow"] = ["true"]
         rules = {x: list(dict.fromkeys([*earlier[x], *(flag(x) or ())])) for x in ("allow", "deny") if x in earlier}
         shell_flags = earlier | shell_flags | rules
     other_flags = {name: flag(name) for name in _SETTINGS_FLAGS if name in args}
@@ -289,6 +298,7 @@ async def agents_of(args: Namespace, session_id: str) -> list[Agent]:
         root = await root_of(runtime, (await find_session(runtime, session_id)).id)
         if not args.agents and root.agent not in BUILT_IN:
             raise InvalidInput(f"This needs the session's agent, {root.agent!r}. Name it with --agents MODULE:NAME.")
-        config = await configure(args, project_for(root, args, Project.find(), args.store), root, mode="ask")
+        project = project_for(root, args, Project.find(), args.store)
+        config = await configure(args, project, root, mode="ask", takes_prompts=False)
         await config.adopt(await conversation.start(runtime, id=root.id))
     return config.agents(asker=settings.defer)

@@ -120,3 +120,15 @@ def test_in_the_mode_auto_allow_binds_the_turn_when_a_terminal_goes_on_with_it(m
     review = json.loads(terminal("reviews", "--json")[1])["id"]
     code, _ = terminal("approve", review, "--resume")
     assert (code, os.path.exists("a"), os.path.exists("b")) == (4, True, False)
+
+
+@on_asyncio
+async def test_an_open_auto_turn_grants_nothing_to_an_editor_that_asks(model):
+    model.steps += [call("bash", command="mkdir a"), "Done.", call("bash", command="touch made")]
+    assert terminal("ask", "go", "--session", "s", "--permission-mode", "auto", "--allow", "touch")[0] == 4
+    async with editing() as editor:
+        editor.will("allow_once", "reject_once")
+        await editor.load("s")
+        await editor.until(lambda: editor.said().endswith("Done."))
+        await editor.prompt("again")
+    assert (os.path.exists("a"), os.path.exists("made")) == (True, False)

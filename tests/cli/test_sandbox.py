@@ -115,3 +115,15 @@ def test_a_failed_auto_turn_grants_nothing_to_a_new_turn_that_asks(cli, model):
     assert cli("ask", "go", "--session", "s", *AUTO, "--allow", "touch")[0] == 1
     assert cli("ask", "again", "--session", "s", "--allow", "ls")[0] == 0
     assert not Path("made").exists()
+
+
+def test_an_open_auto_turn_grants_nothing_to_a_chat_that_asks(cli, terminal, model):
+    model.steps += [call("bash", command="mkdir first"), call("bash", command="mkdir second")]
+    assert cli("ask", "go", "--session", "s", *AUTO, "--allow", "touch")[0] == 4
+    chat = terminal("--session", "s", ready="y: yes")
+    chat.asks("y\r", "mkdir second")
+    chat.finishes("n\r")
+    model.steps.append(call("bash", command="touch made"))
+    chat.asks("again\r", "touch made")
+    chat.finishes("n\r")
+    assert [Path(name).exists() for name in ("first", "second", "made")] == [True, False, False]
