@@ -8,12 +8,14 @@ import trio
 
 from pixir_py import (
     Agent,
+    Budget,
     Delegate,
     Hooks,
     NothingToResume,
     ProviderError,
     Session,
     StoreError,
+    Tool,
     UnknownReview,
     UnknownWait,
     conversation,
@@ -146,6 +148,29 @@ async def test_a_wait_for_a_queued_turn_ends_when_the_child_ahead_of_it_is_orpha
         assert await status(root) == "orphaned"
         with trio.fail_after(60):
             assert (await conversation.run(root, "next", if_busy="queue")).status == "orphaned"
+
+
+async def test_a_child_that_the_budget_has_no_permit_for_waits_with_its_orphaned_parent(clock, disk):
+    async def child(request):
+        if request.messages[0].text == "Ask.":
+            return call("refund")
+        await trio.sleep(30)
+        return "Done."
+
+    refund = Tool(lambda: "Refunded.", name="refund", review=True)
+    team = {"child": child, "tools": [refund], "tasks": ["Ask.", "Work."], "auto_resume": False}
+    async with leading(Link(disk), **team) as far:
+        async with leading(Link(disk), **team) as root:
+            await conversation.send(root, "go", budget=Budget(requests=3))
+            await trio.sleep(1)
+            await conversation.decide(far, (review := (await conversation.pending_reviews(far))[0]).id, approve=True)
+            await trio.sleep(1)
+        await trio.sleep(60)
+        assert disk.stories[review.session_id].entries[-1].type == "permit_requested"
+        assert (await conversation.wait(far)).status == "orphaned"
+        await conversation.resume(far)
+        assert (await conversation.wait(far)).error.code == "turn_budget"
+        assert {x.status for x in await conversation.children(far)} == {"finished"}
 
 
 async def test_an_orphan_is_taken_up_though_its_task_crashed_at_the_first_try(clock, disk):

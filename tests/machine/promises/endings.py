@@ -52,17 +52,28 @@ class EveryWaitHasAnEnd(Promise):
                 yield ("a timer", timer), max(timer["due"] - EPOCH, last.time)
         if view.retry_at and (view.paused == "waiting" or self._is_adopted(view)):
             yield ("a retry", last), view.retry_at - EPOCH
-        if view.turn and not view.paused and not self.disk.lives(view.owner) and self._is_adopted(view):
+        if self._is_orphaned(view) and self._is_adopted(view):
             yield ("an orphan", last), last.time
 
     def _runs(self, story):
         """A turn that awaits an orphaned child is stuck with it, as with one that cannot have its permit."""
         members = [x for x in story.working_tree() if x is story or not x.now.paused]
-        if any(x.entries[-1].type == "permit_requested" and _is_held_back(x) for x in members):
+        if any(x.entries[-1].type == "permit_requested" and self._is_held_back(x) for x in members):
             return False
         return all(
             x.now.turn and not x.now.paused and self.disk.lives(x.now.owner) and not self._given_up(x) for x in members
         )
+
+    def _is_held_back(self, child):
+        """The budget has no permit for it, and an ancestor is hibernated or orphaned, and so cannot end the turn."""
+        if not child.parent or _is_owed_a_permit(child):
+            return False
+        view = child.parent.now
+        is_stopped = view.paused == "hibernated" or self._is_orphaned(view)
+        return is_stopped or (view.turn == 1 and self._is_held_back(child.parent))
+
+    def _is_orphaned(self, view):
+        return view.turn and not view.paused and not self.disk.lives(view.owner)
 
     def _is_adopted(self, view):
         settings = [worker.settings for worker in self.world.workers]
@@ -84,13 +95,6 @@ class EveryWaitHasAnEnd(Promise):
 
 def _last_write(story):
     return max(member.entries[-1].time for member in story.tree())
-
-
-def _is_held_back(child):
-    """The budget has no permit for it, and an ancestor is hibernated and so cannot end the turn."""
-    if not child.parent or _is_owed_a_permit(child):
-        return False
-    return child.parent.now.paused == "hibernated" or (child.parent.now.turn == 1 and _is_held_back(child.parent))
 
 
 def _is_owed_a_permit(child):
