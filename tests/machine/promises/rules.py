@@ -46,7 +46,11 @@ class RulesFollowTheWork(Promise):
             if entry.type == "tool_started" and event["tool"] not in read_only:
                 self.require(not self._only_reads(entry), "permissions grew", entry)
             elif entry.type == "tool_result" and ("a dry run" in event["text"] or "only read-only" in event["text"]):
-                self.require(self._only_reads(entry), "a call was refused by a rule that does not bind it", entry)
+                # The application may also do so between a call's check and the record of its refusal.
+                changes = entry.story.find("agent_changed", upto=entry.seq)
+                moments = [entry, *(x for x in changes if event["call_id"].startswith(x.before.calls))]
+                was_bound = any(map(self._only_reads, moments))
+                self.require(was_bound, "a call was refused by a rule that does not bind it", entry)
             elif entry.type in ("turn_started", "turn_queued", "timer_set", "user_message"):
                 self._keeps_the_options(entry, event)
             self._keeps_the_budgets(entry)
