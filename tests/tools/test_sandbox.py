@@ -91,7 +91,8 @@ async def test_no_socket_of_the_host_is_reached_and_the_network_only_if_allowed(
 for place in {places}:
     print(socket.socket(socket.AF_INET if isinstance(place, tuple) else socket.AF_UNIX).connect_ex(place) == 0)"""
         make(**{f"{short}/work/try.py": code})
-        text = await run(f"{sys.executable} try.py", Sandbox(network=network), workspace=Path(short, "work"))
+        # Without -S, Python may report that the sandbox hides this checkout, which an editable install names.
+        text = await run(f"{sys.executable} -S try.py", Sandbox(network=network), workspace=Path(short, "work"))
     assert text.split() == [str(network), str(network), "False", "False"]
 
 
