@@ -40,7 +40,7 @@ test-live: $(VENV)/.test
 chaos: $(VENV)/.test
 	$(BIN)/python -m tests.chaos $(ARGS)
 
-soak: $(VENV)/.test
+soak: $(TESTING)
 	SOAK=1 $(BIN)/pytest -q -n 2 tests/processes/test_scenes.py tests/crossings tests/faults tests/server/console tests/server/test_chat_kits.py tests/stores/test_postgres_plans.py
 	$(BIN)/python -m tests.machine --steps $(STEPS)
 	$(BIN)/python -m tests.machine.soak
