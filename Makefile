@@ -3,9 +3,11 @@ VENV ?= .venv
 STEPS ?= 50000
 BIN = $(VENV)/bin
 CLIENTS = tests/server/clients
-TESTING = $(VENV)/.test $(if $(shell command -v npm),$(CLIENTS)/node_modules/.ready)
 
-.PHONY: demo serve test test-slow test-lowest test-live lint chaos soak bench bench-scale
+# pip compiles nothing, which halves an install, so Python must cache the bytecode of what it does import.
+export PYTHONDONTWRITEBYTECODE =
+
+.PHONY: demo serve test test-slow test-install test-lowest test-live lint chaos soak bench bench-scale
 
 demo: $(VENV)/.base
 	@$(BIN)/python examples/demo.py
@@ -13,12 +15,14 @@ demo: $(VENV)/.base
 serve: $(VENV)/.server
 	$(BIN)/python examples/serving.py --open
 
-# Many tests wait for processes, and those start much sooner from cached bytecode.
-test: $(TESTING)
-	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -n 4 --dist worksteal -m 'not live and not slow'
+test: test-install
+	$(BIN)/pytest -q -n 4 --dist worksteal -m 'not live and not slow'
 
-test-slow: $(TESTING)
-	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -n 4 --dist worksteal -m slow
+test-slow: test-install
+	$(BIN)/pytest -q -n 4 --dist worksteal -m slow
+
+test-install:
+	@$(MAKE) -s -j2 $(VENV)/.test $(if $(shell command -v npm),$(CLIENTS)/node_modules/.ready)
 
 # The official clients of the AI SDK and AG-UI. Without npm, their tests skip.
 $(CLIENTS)/node_modules/.ready: $(CLIENTS)/package.json
@@ -40,7 +44,7 @@ test-live: $(VENV)/.test
 chaos: $(VENV)/.test
 	$(BIN)/python -m tests.chaos $(ARGS)
 
-soak: $(TESTING)
+soak: test-install
 	SOAK=1 $(BIN)/pytest -q -n 2 tests/processes/test_scenes.py tests/crossings tests/faults tests/server/console tests/server/test_chat_kits.py tests/stores/test_postgres_plans.py
 	$(BIN)/python -m tests.machine --steps $(STEPS)
 	$(BIN)/python -m tests.machine.soak
@@ -68,12 +72,10 @@ lint: $(VENV)/.lint
 	$(BIN)/mypy --strict
 	$(BIN)/lint-imports
 
-$(VENV)/.base: pyproject.toml
+$(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=...")'
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install -q -e .
-	@touch $@
 
-$(VENV)/.test $(VENV)/.lint $(VENV)/.server: $(VENV)/.%: $(VENV)/.base
-	$(BIN)/pip install -q -e '.[$*]'
+$(VENV)/.base $(VENV)/.test $(VENV)/.lint $(VENV)/.server: $(VENV)/.%: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install -q --no-compile -e '.$(filter-out [base],[$*])'
 	@touch $@
