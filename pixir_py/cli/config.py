@@ -26,6 +26,8 @@ _MODEL_KEY = "model"
 """The key in a session's metadata under which a built-in agent's session remembers its model."""
 _SHELL_KEY = "shell"
 """The key under which it remembers the flags that bind its shell, for a turn that another command goes on with."""
+_GRANTS_NOTHING = "true"
+"""An `allow` rule for the one command that has no effect."""
 _SETTINGS_FLAGS = ("allow", "env", "web_search", "context_window", "max_iterations")
 _BUILT_IN_ONLY = ("allow", "deny", "env", "wrapper", "sandbox", "mcp", "web_search")
 """The flags that do nothing for the agents of `--agents`."""
@@ -213,10 +215,9 @@ async def configure(
     store = store_for(project, args)
     if session and not own_agents and _SHELL_KEY in session.metadata:
         async with open_existing(store) as runtime:
-            earlier = await shell_flags_of(Session(runtime, session.id), mode, is_retry=args.run == "turns.retry")
-        if "allow" in earlier and takes_prompts and mode != "auto":
-            # New turns share the shell, and must be granted nothing. Any rule makes the earlier turn go on asking.
-            earlier["allow"] = ["true"]
+            earlier = await shell_flags_of(
+                Session(runtime, session.id), mode, is_retry=args.run == "turns.retry", takes_prompts=takes_prompts
+            )
         rules = {x: list(dict.fromkeys([*earlier[x], *(flag(x) or ())])) for x in ("allow", "deny") if x in earlier}
         shell_flags = earlier | shell_flags | rules
     other_flags = {name: flag(name) for name in _SETTINGS_FLAGS if name in args}
@@ -246,7 +247,9 @@ def runs_code_of(project: Project, args: Namespace) -> bool:
     return bool(args.agents) and project.holds(os.getcwd())
 
 
-async def shell_flags_of(session: Session, mode: Mode, *, is_retry: bool = False) -> dict[str, Any]:
+async def shell_flags_of(
+    session: Session, mode: Mode, *, is_retry: bool = False, takes_prompts: bool = True
+) -> dict[str, Any]:
     """The flags that bound the shell in the session's last turn, if that is open, has failed or is to be retried.
 
     They also bind the turns that its background work will begin. `allow` and `wrapper` can make a command run, so they
@@ -260,8 +263,9 @@ async def shell_flags_of(session: Session, mode: Mode, *, is_retry: bool = False
         return {}
     with suppress(msgspec.ValidationError):  # The metadata is an application's.
         stored = msgspec.convert(info.metadata.get(_SHELL_KEY, {}), dict[str, Any])
-        if is_over and mode != "auto":  # There `allow` would narrow nothing, and only grant.
-            stored.pop("allow", None)
+        if stored.get("allow") and mode != "auto" and (is_over or takes_prompts):
+            # In this mode the rules would grant, and to new turns too. An open `auto` turn asks if there is any rule.
+            stored["allow"] = [] if is_over else [_GRANTS_NOTHING]
         names = "deny", "sandbox", *(["allow", "wrapper"] if stored.get("log") == info.log else [])
         return msgspec.convert({name: stored[name] for name in names if stored.get(name)}, Settings).given()
     return {}

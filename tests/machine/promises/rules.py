@@ -46,7 +46,7 @@ class RulesFollowTheWork(Promise):
             if entry.type == "tool_started" and event["tool"] not in read_only:
                 self.require(not self._only_reads(entry), "permissions grew", entry)
             elif entry.type == "tool_result" and ("a dry run" in event["text"] or "only read-only" in event["text"]):
-                # The application may also do so between a call's check and the record of its refusal.
+                # `update(agent=)` may free the session of a rule between a call's check and the record of its refusal.
                 changes = entry.story.find("agent_changed", upto=entry.seq)
                 moments = [entry, *(x for x in changes if event["call_id"].startswith(x.before.calls))]
                 was_bound = any(map(self._only_reads, moments))
