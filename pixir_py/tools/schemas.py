@@ -23,7 +23,8 @@ import msgspec
 
 from .._util import jsonio
 from .._util.exception_groups import describe
-from ..core.errors import InvalidOption
+from ..core.errors import InvalidInput, InvalidOption
+from ..core.timers import time_zone
 
 _PREFIX = "#/$defs/"
 
@@ -33,6 +34,10 @@ CLASS_KEY = "$type"
 """In an object that would fit several classes of a union: the names of its own and of that one's bases."""
 ENCODED_KEY = "$encoded"
 """The one key of an object around text that is no `str`, such as the date in a `date | str`."""
+SUBCLASS_KEY = "$subclass"
+"""In a result whose class derives from the declared one: that class's name. In its schema: the declared one's."""
+TIME_MARK = {"minLength": 1}
+"""In the schema of a time, so that `repair` takes "" for none. The format "date-time" would demand an offset."""
 
 _restoring = ContextVar("restoring", default=False)
 """A stored result is being read, which may say more than a model or a caller may."""
@@ -41,8 +46,8 @@ _restoring = ContextVar("restoring", default=False)
 class JsonType:
     """A type hint with its schema. It takes JSON that has one clear meaning, such as `"2"` for 2."""
 
-    def __init__(self, hint: Any) -> None:
-        self._hint = readable(hint)
+    def __init__(self, hint: Any, *, is_result: bool = False) -> None:
+        self._hint = readable(hint, (_Result,) if is_result else ())
         self.schema = _json_schema(self._hint)
 
     def convert(self, value: object) -> Any:
@@ -297,7 +302,7 @@ class AnswerType:
 
     def __init__(self, cls: Any) -> None:
         try:
-            self.value_type = self._type = JsonType(cls)
+            self._type, self.value_type = JsonType(cls), JsonType(cls, is_result=True)
             self._wrapped = self._type.schema.get("type") != "object"  # the APIs want an object at the top
             if self._wrapped:
                 self._type = JsonType(struct("Answer", [Parameter("value", Parameter.KEYWORD_ONLY, annotation=cls)]))
@@ -357,6 +362,7 @@ _cached = functools.lru_cache(256)(AnswerType)
 
 _TIME_TYPES = (datetime.datetime, datetime.time)
 _NO_SECONDS = r"^(\d{4}-\d\d-\d\d[Tt ]|)(\d?\d:\d\d)(?![:\d])"
+_WITH_ZONE = r"(\d{4}-.{11,30}(?:Z|[+-]\d\d:\d\d))\[(.+)\]"
 _COLLECTIONS = (collections.deque, collections.Counter, collections.OrderedDict, collections.defaultdict)
 
 
@@ -391,7 +397,7 @@ def _decode_custom(cls: Any, value: object) -> object:
 
 
 def readable(hint: Any, within: tuple[type, ...] = ()) -> Any:
-    """`hint` in a form that msgspec reads. `within` holds the classes whose fields led here."""
+    """`hint` in a form that msgspec reads. `within` holds the classes whose fields led here, and perhaps `_Result`."""
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
     if origin is Annotated:
         return _annotated(arguments[0], arguments[1:], within)
@@ -400,7 +406,8 @@ def readable(hint: Any, within: tuple[type, ...] = ()) -> Any:
     if isinstance(hint, enum.EnumType):
         return _enum(hint)
     if origin is None and isinstance(hint, type):
-        return _pydantic(hint) if _is_pydantic(hint) else _record(hint, within)
+        own = _pydantic(hint) if _is_pydantic(hint) else _record(hint, within)
+        return _or_subclass(hint, own) if _Result in within and _has_fields(hint) and _subclasses(hint) else own
     if origin is None and hasattr(hint, "__value__") and hint not in within:  # made by a `type` statement
         return readable(hint.__value__, (*within, hint))
     if origin is None or origin is Literal:
@@ -473,18 +480,20 @@ def _annotated(base: Any, marks: tuple[Any, ...], within: tuple[type, ...]) -> A
 
 
 def _time(hint: Any) -> Custom:
-    """A `datetime` or a `time` that may be written without seconds, which msgspec alone would refuse."""
+    """A `datetime` or a `time` that may lack seconds, or name its zone as in RFC 9557. msgspec would refuse both."""
 
-    def with_seconds(value: object) -> object:
+    def read(value: object) -> object:
+        zone = None
         if isinstance(value, str):
+            value, zone = found.groups() if (found := re.fullmatch(_WITH_ZONE, value)) else (value, None)
             value = re.sub(_NO_SECONDS, lambda found: f"{found[1]}{found[2]:0>5}:00", value)
         try:
-            return decode(value, hint)
-        except msgspec.ValidationError as error:
+            time = decode(value, hint)
+            return time.astimezone(time_zone(zone)) if zone else time
+        except (msgspec.ValidationError, InvalidInput) as error:
             raise ValueError(str(error)) from None
 
-    # The length tells `repair` that "" is no time. The format "date-time" would demand an offset of the model.
-    return Custom.of(with_seconds, Annotated[hint, msgspec.Meta(extra_json_schema={"minLength": 1})])
+    return Custom.of(read, Annotated[hint, msgspec.Meta(extra_json_schema=TIME_MARK)])
 
 
 def _collection(kind: Any, first: Any, second: Any = int) -> Custom:
@@ -582,7 +591,7 @@ def _record(cls: type, within: tuple[type, ...]) -> Any:
     is_dict = issubclass(cls, dict) and hasattr(cls, "__required_keys__")
     if cls in within:
         raise _Recursive(cls)
-    if not (is_dict or dataclasses.is_dataclass(cls) or attrs.has(cls) or issubclass(cls, msgspec.Struct)):
+    if not (is_dict or _has_fields(cls)):
         return cls
     hints, within = typing.get_type_hints(cls, include_extras=True), (*within, cls)
     try:
@@ -617,6 +626,47 @@ def _typed_dict(cls: Any, fields: dict[str, Any]) -> Any:
         if typing.get_origin(fields[name]) not in (typing.Required, typing.NotRequired):
             fields[name] = typing.NotRequired[fields[name]]
     return typing.TypedDict(cls.__name__, fields)  # type: ignore[operator]
+
+
+def _has_fields(cls: type) -> bool:
+    is_struct = issubclass(cls, msgspec.Struct)
+    return is_struct or dataclasses.is_dataclass(cls) or attrs.has(cls) or hasattr(cls, "__pydantic_fields__")
+
+
+class _Result:
+    """Marks the type of a result. Only code makes one, so unlike a model's JSON, it may name any subclass."""
+
+
+def _or_subclass(cls: type, own: Any) -> Custom:
+    """`own`, the readable form of `cls`, or else the subclass that a value names."""
+
+    def read(value: Any) -> object:
+        if not (isinstance(value, dict) and SUBCLASS_KEY in value):
+            return decode(value, own)
+        name = str((fields := dict(value)).pop(SUBCLASS_KEY))
+        # The module may have moved, or be `__main__` in one process alone. `slots=True` leaves an older class behind.
+        found = [x for x in reversed(_subclasses(cls)) if x.__name__ == name.rpartition(".")[2]]
+        if not found:
+            raise ValueError(f"{cls.__name__} has no subclass {name:.200}, or its module is not imported")
+        return type_of_subclass(max(found, key=lambda x: full_name(x) == name)).read(fields)
+
+    return Custom.of(read, Annotated[own, msgspec.Meta(extra_json_schema={SUBCLASS_KEY: full_name(cls)})])
+
+
+def _subclasses(cls: Any) -> list[type]:
+    return [x for child in cls.__subclasses__() for x in (child, *_subclasses(child))]
+
+
+def full_name(cls: type) -> str:
+    return f"{cls.__module__}.{cls.__qualname__}"
+
+
+@functools.lru_cache(256)
+def type_of_subclass(cls: Any) -> JsonType:
+    try:
+        return JsonType(cls, is_result=True)
+    except Exception as error:
+        raise TypeError(f"a {cls.__name__} cannot be stored whole ({describe(error)})") from None
 
 
 class _Recursive(Exception):

@@ -379,7 +379,7 @@ class Parameters:
             declared = self._target.__annotations__["return"]
             if declared in (None, "None") or re.search(r"\b(Delegate|Handoff|Question|Image|File)\b", str(declared)):
                 return None
-            return JsonType(_hint("return", declared, self._target))
+            return JsonType(_hint("return", declared, self._target), is_result=True)
         except Exception:
             return None
 

@@ -4,13 +4,15 @@ import functools
 from collections import deque
 from collections.abc import Callable, Mapping, Set
 from contextlib import suppress
+from datetime import datetime
 from typing import Any
 
 import attrs
 import msgspec
 
 from .._util import jsonio
-from .schemas import CLASS_KEY, ENCODED_KEY, Schema, choices_of, fields_of, item_of, mixes_texts, property_of
+from . import schemas
+from .schemas import CLASS_KEY, ENCODED_KEY, SUBCLASS_KEY, Schema, choices_of, fields_of, item_of, property_of
 
 _SCALARS = frozenset({str, int, float, bool, type(None)})
 _LIBRARIES = ("builtins", "abc", "typing", "msgspec", "pydantic")
@@ -23,14 +25,14 @@ class JsonWriter:
         self, schema: Schema | None, simplify: Callable[[object], object] | None = None, *, is_result: bool = False
     ) -> None:
         """`simplify` takes an object that JSON lacks a step towards one that it has, where an error is not wanted."""
-        self._root = schema if schema and _has_unions(schema) else {}  # only those matter
+        self._root = schema if schema and _needs_marks(schema) else {}
         self._simplify, self._is_result = simplify, is_result
 
     def write(self, value: object, parts: list[Any] | None = None) -> Any:
         """Raises `TypeError`. For a value inside another, `parts` are the schemas that may apply to it."""
         plain = self.public_part(value)
         if parts is None and isinstance(plain, str):  # a result says by itself whether it is a `str`
-            return plain
+            return _with_zone(plain, value, choices_of([self._root], self._root))
         return self._completed(plain, value, [self._root] if self._root and parts is None else parts or [])
 
     def public_part(self, value: object) -> Any:
@@ -50,12 +52,19 @@ class JsonWriter:
         unions = [union for part in parts if (union := choices_of([part], self._root))] if parts else []
         choices = [choice for union in unions for choice in union] if unions else []
         if isinstance(plain, dict):
-            self._complete_fields(plain, value, choices)
+            if choices and _is_of_subclass(value.__class__, choices):
+                own = JsonWriter(schemas.type_of_subclass(value.__class__).schema, self._simplify, is_result=True)
+                plain = {SUBCLASS_KEY: schemas.full_name(value.__class__), **own._completed(plain, value, [own._root])}
+            else:
+                self._complete_fields(plain, value, choices)
             if choices and not isinstance(value, Mapping) and any(_fits_several(plain, x) for x in unions):
                 return {CLASS_KEY: _class_names(value.__class__), **plain}
         elif isinstance(plain, str):
-            is_ambiguous = self._is_result and not isinstance(value, str) and unions and all(map(mixes_texts, unions))
-            return {ENCODED_KEY: plain} if is_ambiguous else plain
+            if isinstance(value, str) or not unions:
+                return plain
+            if not all(map(schemas.mixes_texts, unions)):
+                return _with_zone(plain, value, choices)
+            return {ENCODED_KEY: _with_zone(plain, value, choices)} if self._is_result else plain
         elif isinstance(plain, (list, tuple)) and isinstance(value, (list, tuple, deque, Set)):
             return self._items(plain, value, choices) if len(plain) == len(value) else plain
         return plain
@@ -91,11 +100,31 @@ class JsonWriter:
         return items
 
 
-def _has_unions(node: object) -> bool:
-    """Whether a schema has a choice anywhere, other than between one type and `None`."""
+def _needs_marks(node: object) -> bool:
+    """Whether a schema has anywhere a time, a class with subclasses, or a choice beyond one type and `None`."""
     if isinstance(node, list):
-        return sum(isinstance(x, dict) and x != {"type": "null"} for x in node) > 1 or any(map(_has_unions, node))
-    return isinstance(node, dict) and any(map(_has_unions, node.values()))
+        return sum(isinstance(x, dict) and x != {"type": "null"} for x in node) > 1 or any(map(_needs_marks, node))
+    return isinstance(node, dict) and (SUBCLASS_KEY in node or _is_time(node) or any(map(_needs_marks, node.values())))
+
+
+def _is_time(schema: Schema) -> bool:
+    return schema.items() >= schemas.TIME_MARK.items()
+
+
+def _with_zone(text: str, value: object, choices: list[Schema]) -> str:
+    """A time with the name of its zone, if its type reads that. An offset alone goes wrong when the clocks change."""
+    zone = getattr(value.tzinfo, "key", None) if isinstance(value, datetime) else None
+    return f"{text}[{zone}]" if zone and any(map(_is_time, choices)) else text
+
+
+def _is_of_subclass(cls: type, choices: list[Schema]) -> bool:
+    """pydantic's `Page[Item]` is left out, since it exists only in a process that has spelled it."""
+    declared = [choice[SUBCLASS_KEY] for choice in choices if SUBCLASS_KEY in choice]
+    return (
+        bool(declared)
+        and cls.__name__.isidentifier()
+        and any(schemas.full_name(x) in declared for x in cls.__mro__[1:])
+    )
 
 
 @functools.lru_cache(256)

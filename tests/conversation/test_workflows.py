@@ -12,7 +12,8 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
-from typing import Any
+from typing import Any, Generic, TypeVar
+from zoneinfo import ZoneInfo
 
 import attrs
 import msgspec
@@ -242,6 +243,50 @@ class Reading(pydantic.BaseModel):
     level: float | None
 
 
+@dataclass
+class Payment:
+    pass
+
+
+@dataclass
+class Paid(Payment):
+    pass
+
+
+@dataclass(slots=True)
+class Declined(Payment):
+    verdict: Approved | Rejected
+
+
+@dataclass
+class Refunded(Declined):
+    original: Payment
+    at: datetime
+
+
+class Supplier(Vendor, extra="forbid"):
+    terms: int
+
+
+class Express(Delivery, forbid_unknown_fields=True):
+    fee: Decimal
+
+
+@attrs.define
+class Savings(Account):
+    _rate: Rate = Rate.LOW
+
+
+T = TypeVar("T")
+
+
+class Page(pydantic.BaseModel, Generic[T]):
+    items: list[T]
+
+
+PARIS = datetime(2027, 3, 27, 9, tzinfo=ZoneInfo("Europe/Paris"))
+"""The morning before the clocks change."""
+DECLINED = Declined(Rejected("Ann"))
 STATEMENT = Statement([Account(5)], datetime(2027, 1, 4, tzinfo=UTC))
 STATEMENT.notes.append(INVOICE.due)
 
@@ -278,6 +323,19 @@ STATEMENT.notes.append(INVOICE.due)
         (Counter[int], Counter([1, 1])),
         (deque[date], deque([INVOICE.due])),
         (Reading, Reading(level=math.inf)),
+        (Payment, Payment()),
+        (Payment, Paid()),
+        (Payment | None, DECLINED),
+        (Payment | Approved | dict, Paid()),
+        (Payment | Declined, DECLINED),
+        (dict[str, list[Payment]], {"a": [Paid(), Refunded(Approved("Bo"), DECLINED, PARIS), Payment()]}),
+        (Vendor, Supplier(name="Acme", since=datetime(2020, 1, 1, tzinfo=UTC), terms=30)),
+        (Delivery, Express(INVOICE.due, Decimal(5))),
+        (Statement, Statement([Savings(5, Rate.RANGE)], PARIS)),
+        (datetime, PARIS),
+        (datetime | str, PARIS),
+        (datetime | str, "2027-03-27T09:00:00+01:00[Europe/Paris]"),
+        (list[datetime | str | None], [PARIS, None, datetime(2027, 10, 31, 2, 30, fold=1, tzinfo=PARIS.tzinfo)]),
         (Image, PHOTO),
         (list[Image], [PHOTO]),
         (list[Any], ["Before:", PHOTO, "", {"a": 1}, Image.from_bytes(picture(colour="blue"))]),
@@ -302,6 +360,70 @@ async def test_a_value_has_the_same_type_the_first_time_and_on_replay(hint, valu
     async with running(body, store=store) as session:
         assert (await approve(session)).status == "done"
     assert seen == [value, value] and [type(x) for x in seen] == [type(value)] * 2
+    assert [repr(x).count("Europe/Paris") for x in seen] == [repr(value).count("Europe/Paris")] * 2
+
+
+async def test_a_time_keeps_its_zone_as_an_argument_and_as_a_resolved_value():
+    def next_day(at: datetime) -> datetime:
+        return at + timedelta(days=1)
+
+    def untyped():
+        return PARIS
+
+    @workflow
+    async def body(flow: Flow, start: datetime) -> list[str]:
+        given = await flow.call(tool(lambda: None, name="ask", deferred=datetime))
+        return [*[(await flow.call(next_day, x)).isoformat() for x in (start, given)], await flow.call(untyped)]
+
+    async with running(body) as session:
+        with pytest.raises(InvalidInput, match="no time zone 'Europe/Parys'"):
+            await conversation.run(session, call(body, start="2027-03-27T09:00+01:00[Europe/Parys]"))
+        await conversation.run(session, call(body, start=PARIS))
+        await conversation.resolve(session, (await conversation.pending_waits(session))[0].id, PARIS)
+        assert (await conversation.wait(session)).value == [*["2027-03-28T09:00:00+02:00"] * 2, PARIS.isoformat()]
+
+
+async def test_a_subclass_comes_from_a_child_but_no_argument_can_name_one():
+    @tool
+    def pay() -> Payment:
+        return DECLINED
+
+    def page() -> Page:
+        return Page[int](items=[1])
+
+    @tool
+    def name_of(payment: Payment) -> str:
+        return type(payment).__name__
+
+    async def body(flow: Flow) -> list[str]:
+        found = await flow.ask("office", call(pay), output=Payment), await flow.call(page)
+        return [*map(repr, found), await flow.call(name_of, {"$subclass": f"{__name__}.Paid"})]
+
+    async with running(flow := workflow(body), pay) as session:
+        assert (await conversation.run(session, call(flow))).value == [repr(DECLINED), "Page(items=[1])", "Payment"]
+
+
+async def test_a_subclass_that_cannot_be_stored_or_is_gone_is_never_taken_for_its_base():
+    @dataclass
+    class Held(Payment):
+        until: trio.Event
+
+    class Rename(Hooks):
+        def on_result(self, ctx, call, text):
+            return text.replace("Paid", "Settled")
+
+    def pay(hold: bool) -> Payment:
+        return Held(trio.Event()) if hold else Paid()
+
+    @workflow
+    async def body(flow: Flow) -> None:
+        with pytest.raises(StepFailed, match="a Held cannot be stored whole"):
+            await flow.call(pay, True)
+        await flow.call(pay, False)
+
+    async with running(body, hooks=[Rename()]) as session:
+        error = (await conversation.run(session, call(body))).error
+        assert error.code == "workflow_changed" and f"no subclass {__name__}.Settled" in error.message
 
 
 async def test_an_argument_and_a_resolved_value_keep_their_class_among_look_alikes():
