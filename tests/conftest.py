@@ -1,3 +1,4 @@
+import gc
 import os
 import queue
 import threading
@@ -12,6 +13,14 @@ from tests.support import STORES, echo
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=100)
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "terminal" in item.fixturenames:  # the chat, in a process of its own
+            item.add_marker(pytest.mark.slow)
+    gc.freeze()  # else each full collection walks every module and test
 
 
 @pytest.fixture(autouse=True)

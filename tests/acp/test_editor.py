@@ -16,6 +16,8 @@ from tests.providers.support import DONE, STOP, delta, stream
 from tests.support import ROOT, picture
 from tests.tools.test_sandbox import needs_bwrap
 
+pytestmark = pytest.mark.slow
+
 
 def output(shown):
     return "\n".join(x["content"]["text"] for x in shown.get("content", ()) if x["type"] == "content")
@@ -197,7 +199,6 @@ async def test_a_cancel_ends_the_turn_at_any_point_and_leaves_the_session_usable
         assert (await editor.prompt("Back."), editor.said(), listed()) == ("end_turn", "re: Back.", [])
 
 
-@pytest.mark.slow
 @on_asyncio
 async def test_an_approval_and_an_answer_survive_a_kill(model):
     model.steps += [call("bash", command="echo ran >> a"), Hang("It is"), "It is done."]
@@ -228,7 +229,6 @@ async def test_an_approval_and_an_answer_survive_a_kill(model):
 
 
 @pytest.mark.parametrize("ending", ["kill", "terminate"])
-@pytest.mark.slow
 @on_asyncio
 async def test_an_unfinished_turn_does_not_go_on_unless_the_person_agrees(model, ending):
     async with editing() as editor:

@@ -4,12 +4,14 @@ import json
 import os
 import threading
 
+import pytest
 import trio
 
 from pixir_py.testing import call
 from tests.acp.support import editing, on_asyncio, terminal
 from tests.acp.test_editor import output
 
+pytestmark = pytest.mark.slow
 OFFICE = ("--agents", "tests.office:agents", "--permission-mode", "auto")
 
 

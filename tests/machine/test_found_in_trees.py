@@ -157,8 +157,10 @@ async def test_a_child_that_the_budget_has_no_permit_for_waits_with_its_orphaned
         await trio.sleep(30)
         return "Done."
 
-    refund = Tool(lambda: "Refunded.", name="refund", review=True)
-    team = {"child": child, "tools": [refund], "tasks": ["Ask.", "Work."], "auto_resume": False}
+    async def refund():  # the virtual clock would not wait for a thread
+        return "Refunded."
+
+    team = {"child": child, "tools": [Tool(refund, review=True)], "tasks": ["Ask.", "Work."], "auto_resume": False}
     async with leading(Link(disk), **team) as far:
         async with leading(Link(disk), **team) as root:
             await conversation.send(root, "go", budget=Budget(requests=3))

@@ -166,9 +166,9 @@ async def open_until_killed(url, step):
 
 
 @every_store
-@pytest.mark.parametrize("stride", [11, pytest.param(1, marks=pytest.mark.slow)])
-async def test_a_migration_that_is_killed_at_any_step_is_done_whole_the_next_time(kind, stride):
-    sample = "v2" if kind == "jsonl" and stride > 1 else "v2_trees"  # each file is several steps
+@pytest.mark.slow
+@pytest.mark.parametrize(("sample", "stride"), [("v2", 11), ("v2_trees", 1)])
+async def test_a_migration_that_is_killed_at_any_step_is_done_whole_the_next_time(kind, sample, stride):
     wanted = await contents(resolve_store(copy_of(sample, kind)))
     for step in itertools.count(1, stride):
         killed = await is_killed(open_until_killed, url := copy_of(sample, kind), step)
