@@ -27,12 +27,15 @@ class JsonWriter:
         """`simplify` takes an object that JSON lacks a step towards one that it has, where an error is not wanted."""
         self._root = schema if schema and _needs_marks(schema) else {}
         self._simplify, self._is_result = simplify, is_result
+        self._unions: dict[int, list[Schema]] = {}
+        """By the id of a part of the schema: its alternatives."""
+        self._subclass_writers: dict[type, JsonWriter] = {}
 
     def write(self, value: object, parts: list[Any] | None = None) -> Any:
         """Raises `TypeError`. For a value inside another, `parts` are the schemas that may apply to it."""
         plain = self.public_part(value)
         if parts is None and isinstance(plain, str):  # a result says by itself whether it is a `str`
-            return _with_zone(plain, value, choices_of([self._root], self._root))
+            return _with_zone(plain, value, self._union_of(self._root))
         return self._completed(plain, value, [self._root] if self._root and parts is None else parts or [])
 
     def public_part(self, value: object) -> Any:
@@ -49,25 +52,36 @@ class JsonWriter:
     def _completed(self, plain: Any, value: Any, parts: list[Any]) -> Any:
         if type(value) is dict and len(plain) == len(value) and _SCALARS.issuperset(map(type, value.values())):
             return plain  # a short cut for rows of plain data
-        unions = [union for part in parts if (union := choices_of([part], self._root))] if parts else []
-        choices = [choice for union in unions for choice in union] if unions else []
+        unions = list(filter(None, map(self._union_of, parts)))
+        choices = unions[0] if len(unions) == 1 else [choice for union in unions for choice in union]
         if isinstance(plain, dict):
             if choices and _is_of_subclass(value.__class__, choices):
-                own = JsonWriter(schemas.type_of_subclass(value.__class__).schema, self._simplify, is_result=True)
-                plain = {SUBCLASS_KEY: schemas.full_name(value.__class__), **own._completed(plain, value, [own._root])}
+                plain = self._as_subclass(plain, value)
             else:
                 self._complete_fields(plain, value, choices)
-            if choices and not isinstance(value, Mapping) and any(_fits_several(plain, x) for x in unions):
+            if len(choices) > 1 and not isinstance(value, Mapping) and any(_fits_several(plain, x) for x in unions):
                 return {CLASS_KEY: _class_names(value.__class__), **plain}
         elif isinstance(plain, str):
             if isinstance(value, str) or not unions:
                 return plain
-            if not all(map(schemas.mixes_texts, unions)):
+            if len(choices) == 1 or not all(map(schemas.mixes_texts, unions)):
                 return _with_zone(plain, value, choices)
             return {ENCODED_KEY: _with_zone(plain, value, choices)} if self._is_result else plain
         elif isinstance(plain, (list, tuple)) and isinstance(value, (list, tuple, deque, Set)):
             return self._items(plain, value, choices) if len(plain) == len(value) else plain
         return plain
+
+    def _union_of(self, part: object) -> list[Schema]:
+        if id(part) not in self._unions:
+            self._unions[id(part)] = choices_of([part], self._root)
+        return self._unions[id(part)]
+
+    def _as_subclass(self, plain: dict[str, Any], value: Any) -> dict[str, Any]:
+        if (cls := value.__class__) not in self._subclass_writers:
+            schema = schemas.type_of_subclass(cls).schema
+            self._subclass_writers[cls] = JsonWriter(schema, self._simplify, is_result=True)
+        own = self._subclass_writers[cls]
+        return {SUBCLASS_KEY: schemas.full_name(cls), **own._completed(plain, value, [own._root] if own._root else [])}
 
     def _complete_fields(self, plain: dict[str, Any], value: Any, choices: list[Schema]) -> None:
         if is_mapping := isinstance(value, Mapping):
