@@ -1,5 +1,6 @@
 """Workflows, hosted tools and background children under the official client."""
 
+import asyncio
 import json
 import os
 import threading
@@ -106,6 +107,18 @@ async def test_a_turn_that_a_child_begins_keeps_to_a_narrower_mode_that_was_set_
         has_changed.set()
         await editor.until(lambda: editor.said().endswith("only read-only tools."))
     assert not os.path.exists("made")
+
+
+@pytest.mark.parametrize(("mode", "runs"), [("ask", True), ("read_only", False)])
+@on_asyncio
+async def test_a_timers_turn_keeps_to_the_editors_mode(model, mode, runs):
+    model.steps += ["Hello.", call("bash", command="touch made"), "Done."]
+    async with editing("--allow", "touch") as editor:
+        id = await editor.new(mode)
+        await editor.prompt("hello")
+        assert (await asyncio.to_thread(terminal, "schedule", id, "later", "go", "--after", "0s"))[0] == 0
+        await editor.until(lambda: editor.said().endswith("Done."))
+    assert os.path.exists("made") == runs
 
 
 def test_in_the_mode_auto_allow_binds_the_turn_when_a_terminal_goes_on_with_it(model):

@@ -2,6 +2,7 @@
 
 import decimal
 import re
+from datetime import datetime
 from decimal import Decimal
 from typing import Any
 
@@ -27,7 +28,7 @@ from pixir_py import (
 )
 from pixir_py.stores import MemoryStore
 from pixir_py.testing import Hang, ScriptedProvider, rerun
-from tests.conversation.test_workflows import approve, running, value_of
+from tests.conversation.test_workflows import PARIS, Approved, Paid, Payment, Refunded, approve, running, value_of
 from tests.support import add, chatting, echo, texts
 
 LONG = "word " * 200
@@ -138,6 +139,35 @@ async def test_an_import_shows_no_hook_the_time_of_a_step(tmp_path):
         copy = (await transfer.import_file(session.runtime, await exported(session, tmp_path), id="copy")).session
         await approve(copy)
         assert (await conversation.wait(copy)).value is True
+
+
+async def test_a_subclass_and_a_zone_last_through_hooks_a_child_a_cut_a_rerun_and_an_import(store, tmp_path):
+    class Redact(Hooks):
+        def on_input(self, ctx, text):
+            return text.replace("4111", "[card]")
+
+        def on_result(self, ctx, call, text):
+            return text.replace("4111", "[card]")
+
+    @tool
+    async def refund(at: datetime) -> Payment:
+        return Refunded(Approved("4111" + LONG * 500), Paid(), at)
+
+    @workflow
+    async def job(flow: Flow, at: datetime) -> list[Payment]:
+        found = [await flow.call(refund, at), await flow.ask("office", call(refund, at=at), output=Payment)]
+        await flow.call(confirm)
+        return found
+
+    async with running(job, refund, hooks=[Redact()], store=store) as session:
+        assert (await conversation.run(session, call(job, at=PARIS))).status == "waiting"
+        path = await exported(session, tmp_path)
+    agents = [Agent("office", tools=[job, refund], hooks=[Redact()])]
+    assert not (await trio.to_thread.run_sync(rerun, path, agents)).differences
+    async with open_runtime(agents, store="memory:") as runtime:
+        found = (await approve((await transfer.import_file(runtime, path)).session)).value
+    assert found == [Refunded(Approved("[card]" + LONG * 500), Paid(), PARIS)] * 2
+    assert [x.at.tzinfo for x in found] == [PARIS.tzinfo] * 2
 
 
 async def test_a_rerun_shows_the_hooks_the_arguments_of_a_call_and_not_its_prompt(tmp_path):
