@@ -37,7 +37,7 @@ def isolated(request, monkeypatch, tmp_path):
                 monkeypatch.delenv(name)
 
 
-@pytest.fixture(params=STORES)
+@pytest.fixture(params=[x if x in ("memory", "sqlite") else pytest.param(x, marks=pytest.mark.slow) for x in STORES])
 def store(request, tmp_path):
     """Each kind of store, as an object that several runtimes can share."""
     return STORES[request.param](tmp_path)

@@ -1,18 +1,27 @@
+import functools
 import io
+import os
 import signal
 import sys
 from pathlib import Path
 
 import pytest
 
-from pixir_py.cli.main import main
+from pixir_py.cli.main import _parser, main
 from tests.cli.terminal import Terminal
+
+
+@functools.cache
+def parser_for(default_store):
+    """Building it is a third of a short command's time."""
+    return _parser()
 
 
 @pytest.fixture
 def cli(capsys, monkeypatch):
     """The command, run in this process: its exit code, and what it wrote."""
     monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setattr("pixir_py.cli.main._parser", lambda: parser_for(os.environ.get("PIXIR_STORE")))
 
     def run(*args, stdin=b""):
         monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin) if isinstance(stdin, bytes) else stdin))
