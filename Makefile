@@ -4,7 +4,7 @@ STEPS ?= 50000
 BIN = $(VENV)/bin
 CLIENTS = tests/server/clients
 
-# pip compiles nothing, which halves an install, so Python must cache the bytecode of what it does import.
+# pip compiles nothing, which shortens an install, so Python must cache the bytecode of what it imports.
 export PYTHONDONTWRITEBYTECODE =
 
 .PHONY: demo serve test test-slow test-install test-lowest test-live lint chaos soak bench bench-scale

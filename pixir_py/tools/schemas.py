@@ -302,13 +302,18 @@ class AnswerType:
 
     def __init__(self, cls: Any) -> None:
         try:
-            self._type, self.value_type = JsonType(cls), JsonType(cls, is_result=True)
+            self._cls, self._type = cls, JsonType(cls)
             self._wrapped = self._type.schema.get("type") != "object"  # the APIs want an object at the top
             if self._wrapped:
                 self._type = JsonType(struct("Answer", [Parameter("value", Parameter.KEYWORD_ONLY, annotation=cls)]))
         except Exception as error:
             raise InvalidOption(f"output must be a type that JSON can carry: {describe(error)}") from error
         self.schema = self._type.schema
+
+    @functools.cached_property
+    def value_type(self) -> JsonType:
+        """For the answer of a turn that is a call, which code wrote."""
+        return JsonType(self._cls, is_result=True)
 
     def parse(self, text: str) -> Any:
         """The value, or `ValueError` with a reason that the model can read."""

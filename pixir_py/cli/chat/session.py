@@ -208,7 +208,7 @@ class Chat:
         config, info = self.config, await info_of(session)
         if not config.own_agents and (other := project_elsewhere(info, config.project, config.store)):
             raise InvalidInput(f"That session works in {other.root}. Open it with: pixir-py --session {info.id}")
-        bound = await shell_flags_of(session, config.mode)
+        bound = await shell_flags_of(session, config.mode, takes_prompts=False)  # as they were given, to compare
         denied = set(bound.pop("deny", ())) - set(config.settings.deny)
         if denied or any(getattr(config.settings, name) != value for name, value in bound.items()):
             raise InvalidInput(f"That session's turn has other shell flags. Open it with: pixir-py --session {info.id}")
