@@ -3,6 +3,7 @@
 import dataclasses
 import datetime
 import enum
+import functools
 import json
 import re
 from collections import deque
@@ -19,12 +20,14 @@ from ..core.errors import InputTooLarge, InvalidInput
 from ..core.events import ToolResult
 from ..core.files import File, Image, check_images
 from ..core.records import Wait
-from .schemas import AnswerType, Schema, check_against, fields_of, repair
+from .marks import is_record
+from .schemas import AnswerType, Schema, check_against, repair
 from .tool import Tool
-from .values import JsonWriter
+from .values import Described, JsonWriter, ValueType, parts_of
 
 _JSON_TYPES = (str, int, float, dict, list, tuple, type(None))
 _LARGE_BYTES = 1_000_000
+_LARGE_VALUE_BYTES = 50_000
 _PIECES_AT_ONCE = 10_000
 _ONLY_IMAGES = "(see the image)"
 _MISPLACED_IMAGE = "an image must be the result itself, or an item of a list that is"
@@ -57,7 +60,7 @@ async def _as_text(value: object) -> str:
         return str.__str__(value)  # a plain str, even from a subclass
     pieces = []
     try:
-        if _is_small(value):
+        if _is_small(value, _LARGE_BYTES):
             return _encoder.encode(value)
         for piece in _encoder.iterencode(value):  # slower, but it lets other sessions run meanwhile
             pieces.append(piece)
@@ -85,10 +88,10 @@ def _json_or_text(plain: object) -> str:
     return plain if isinstance(plain, str) else _encoder.encode(plain)
 
 
-def _is_small(value: object) -> bool:
+def _is_small(value: object, limit: int) -> bool:
     """Whether the value's JSON is small. msgspec only measures, since it writes NaN as null, and bytes in base64."""
     try:
-        return len(msgspec.json.encode(value, enc_hook=lambda _: " " * 200)) < _LARGE_BYTES
+        return len(msgspec.json.encode(value, enc_hook=lambda _: " " * 200)) < limit
     except Exception:
         return False
 
@@ -136,6 +139,7 @@ def _simplify(value: object) -> object:
 
 
 _encoder = json.JSONEncoder(ensure_ascii=False, default=_simplify)
+_writer, _strict_writer = JsonWriter(_simplify), JsonWriter()
 
 
 # Values that pass between code and a tool, as a workflow's steps do. Unlike text for a model, they decode again.
@@ -148,20 +152,30 @@ async def render_value(value: object, tool: Tool[..., Any] | None) -> tuple[str,
     if (images := _split_images(value)[1]) and isinstance(value, list | tuple):
         value = [_ONLY_IMAGES if isinstance(item, Image) else item for item in value]
     # A value with images is read as plain JSON.
-    schema = tool._value_type.schema if tool and tool._value_type and not images else None
-    text = _encoder.encode(JsonWriter(schema, _simplify, is_result=True).write(value))
+    write = functools.partial(_value_text, value, tool._value_type if tool and not images else None)
+    if _is_small(value, _LARGE_VALUE_BYTES):
+        return write(), images, True
+    with trio.CancelScope(shield=True):  # the tool has run, so an interrupt must not lose its result
+        text = await trio.to_thread.run_sync(write, limiter=trio.CapacityLimiter(1))
+    return text, images, True
+
+
+def _value_text(value: object, kind: ValueType | None) -> str:
+    text = _encoder.encode(_writer.write(value, kind.declared if kind else None))
     if '"base64"' in text:  # the search is slow, and most values need none
         _refuse_attachments(value)
     _refuse_masked(value, text)
-    return text, images, True
+    return text
 
 
 def value_of(result: ToolResult, tool: Tool[..., Any] | None, output: AnswerType | None = None) -> Any:
     """The reverse of `render_value`, as the `output` or else in the tool's type. Raises `ValueError`."""
     data, images = json.loads(result.text) if result.is_json else result.text, deque(result.images)
     if not images:
-        wanted = output.value_type if output else tool._value_type if tool else None
-        return wanted.restore(data, is_text=not result.is_json) if wanted else data
+        wanted = _type_of_output(output) if output else tool._value_type if tool else None
+        if wanted and result.is_json and isinstance(data, str):
+            return wanted.read_encoded(data)
+        return wanted.read(data) if wanted else data
     if is_list := isinstance(data, list) and _ONLY_IMAGES in data:
         items = [images.popleft() if images and item == _ONLY_IMAGES else item for item in data]
     else:
@@ -171,17 +185,22 @@ def value_of(result: ToolResult, tool: Tool[..., Any] | None, output: AnswerType
     return items if is_list or len(items) > 1 else items[0]
 
 
-def arguments_as_json(arguments: dict[str, Any], tool: object = None) -> Any:
+@functools.lru_cache(256)
+def _type_of_output(output: AnswerType) -> ValueType:
+    return ValueType(output.cls, "result")
+
+
+def arguments_as_json(arguments: dict[str, Any], kind: ValueType | None) -> Any:
     """The same in every process. Raises `TypeError`."""
-    data = JsonWriter(tool._parameters.type.schema if isinstance(tool, Tool) else None, _simplify).write(arguments)
+    data = _writer.write(arguments, kind.declared if kind else None)
     _refuse_masked(arguments, str(data))
     return data
 
 
-def plain_arguments(arguments: dict[str, Any], tool: object = None) -> dict[str, Any]:
+def plain_arguments(arguments: dict[str, Any], kind: ValueType | None = None) -> dict[str, Any]:
     """The arguments as a log would give them back."""
     try:
-        return dict(jsonio.loads(jsonio.dumps(jsonio.copy_plain(arguments_as_json(arguments, tool)))))
+        return dict(jsonio.loads(jsonio.dumps(jsonio.copy_plain(arguments_as_json(arguments, kind)))))
     except (TypeError, ValueError, RecursionError) as error:
         raise InvalidInput(f"The arguments cannot be stored as JSON: {error}.") from None
 
@@ -196,7 +215,7 @@ class ResolvedValue:
         self._has_several = len(items) > 1
         self._given = items if self._has_several else items[0]
         try:
-            data = self._data = jsonio.copy_plain(JsonWriter(None).write(self._given))
+            data = self._data = jsonio.copy_plain(_strict_writer.write(self._given))
             _refuse_attachments(self._given)
         except (TypeError, ValueError, RecursionError) as error:
             raise InvalidInput(f"The value cannot be stored as JSON: {error}.") from None
@@ -204,27 +223,42 @@ class ResolvedValue:
             raise InputTooLarge(f"The value has {size:,} characters, over Limits.result_bytes, which is {limit:,}.")
         self.identity = [data, *(image.id for image in self.images)] if self.images else data
         """Plain JSON that is equal for equal values, by which a repeated answer is recognised."""
+        self.classes = [type(part).__name__ for part in parts_of(self._given) if is_record(type(part))]
+        """Those of its records. `Approved("Ann")` and `Rejected("Ann")` have the same `identity`."""
 
     def text_for(self, wait: Wait, tool: Tool[..., Any] | None, *, by_code: bool = False) -> tuple[str, bool]:
         """The text, and whether it is JSON. Raises `InvalidInput` unless the value fits the call's type."""
         try:
-            data = self._data if wait.schema is None else self._checked(wait.schema, wait.tool, tool)
-        except ValueError as error:
+            if wait.schema is not None and by_code and not self.images:
+                data = self._with_marks(wait.schema, wait.tool, tool)
+            else:
+                data = self._data if wait.schema is None else self._checked(wait.schema, wait.tool, tool)
+        except (TypeError, ValueError) as error:
             raise InvalidInput(f"The value does not fit the result of {wait.tool!r}: {error!s:.2000}.") from None
         if wait.schema is None and not by_code:  # no type asks for private fields, so the model does not get them
-            data = JsonWriter(None).public_part(self._given)
+            data = _strict_writer.public_part(self._given)
         if by_code and self._list:  # as `render_value` has it
             rest = iter(data if self._has_several else [data])
             items = [_ONLY_IMAGES if isinstance(x, Image) else x if x == "" else next(rest) for x in self._list]
             return _encoder.encode(items), True
-        if by_code and not self.images:
-            if (marked := JsonWriter(wait.schema, is_result=True).write(self._given)) != self._data:
-                data = marked
-            if not isinstance(self._given, str):
-                return _encoder.encode(data), True
+        if by_code and not (self.images or type(self._given) is str):
+            return _encoder.encode(data), True
         if self._has_several:
             return "\n".join(map(_json_or_text, data)), False
         return _json_or_text(data), not isinstance(data, str)
+
+    def _with_marks(self, schema: Schema, name: str, tool: Tool[..., Any] | None) -> Any:
+        """Like `_checked`, for code. A subclass is judged as itself, since its base may refuse its fields."""
+        kind = tool._value_type if tool and tool._result_schema == schema else None
+        declared = kind.declared if kind else Described(schema)
+        if (marked := _writer.write(self._given, declared)) == self._data:
+            return _writer.write(self._checked(schema, name, tool), declared)
+        if kind:
+            repair(self._given, schema, refuse_unknown=True)
+            kind.read(marked)
+        else:
+            self._checked(schema, name, tool)
+        return marked
 
     def _checked(self, schema: Schema, name: str, tool: Tool[..., Any] | None) -> Any:
         """The value in the type that the tool declared. If the tool is absent or has changed, the schema judges."""
@@ -241,21 +275,15 @@ class ResolvedValue:
 
 def _refuse_attachments(value: object) -> None:
     """An image or a file inside other data would reach the model as base64 text."""
-    for part in _parts_of(value):
+    for part in parts_of(value):
         if isinstance(part, Image | File):
             raise TypeError(_MISPLACED_IMAGE if isinstance(part, Image) else "a File cannot be a value; give its text")
 
 
 def _refuse_masked(value: object, text: str) -> None:
     """pydantic writes a secret as stars, which code would get back in its place."""
-    if "*" * 10 in text and any(hasattr(part, "get_secret_value") for part in _parts_of(value)):
+    if "*" * 10 in text and any(hasattr(part, "get_secret_value") for part in parts_of(value)):
         raise TypeError("a secret is never stored; have the tool that needs it look it up, or take it from its context")
-
-
-def _parts_of(value: object) -> Iterator[object]:
-    yield value
-    for item in value if isinstance(value, list | tuple | Set | deque) else fields_of(value).values():
-        yield from _parts_of(item)
 
 
 def _from_words(text: str, schema: Schema) -> Any:

@@ -13,7 +13,6 @@ import types
 import typing
 from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from contextlib import suppress
-from contextvars import ContextVar
 from decimal import Decimal
 from inspect import Parameter, signature
 from typing import Annotated, Any, Literal
@@ -29,25 +28,18 @@ from ..core.timers import time_zone
 _PREFIX = "#/$defs/"
 
 Schema = dict[str, Any]
+Rewrite = Callable[[Any], Any]
+"""Makes of a type hint one that msgspec reads."""
 
-CLASS_KEY = "$type"
-"""In an object that would fit several classes of a union: the names of its own and of that one's bases."""
-ENCODED_KEY = "$encoded"
-"""The one key of an object around text that is no `str`, such as the date in a `date | str`."""
-SUBCLASS_KEY = "$subclass"
-"""In a result whose class derives from the declared one: that class's name. In its schema: the declared one's."""
 TIME_MARK = {"minLength": 1}
 """In the schema of a time, so that `repair` takes "" for none. The format "date-time" would demand an offset."""
-
-_restoring = ContextVar("restoring", default=False)
-"""A stored result is being read, which may say more than a model or a caller may."""
 
 
 class JsonType:
     """A type hint with its schema. It takes JSON that has one clear meaning, such as `"2"` for 2."""
 
-    def __init__(self, hint: Any, *, is_result: bool = False) -> None:
-        self._hint = readable(hint, (_Result,) if is_result else ())
+    def __init__(self, hint: Any) -> None:
+        self._hint = readable(hint)
         self.schema = _json_schema(self._hint)
 
     def convert(self, value: object) -> Any:
@@ -70,25 +62,12 @@ class JsonType:
     def read(self, value: object) -> Any:
         """Like `convert`, for JSON that code wrote, which needs no repair."""
         try:
-            return decode(value, self._hint)
+            return self._decode(value)
         except Exception as error:  # a class's own validators may raise anything
             raise ValueError(str(error) if isinstance(error, msgspec.ValidationError) else describe(error)) from None
 
-    def restore(self, value: object, *, is_text: bool) -> Any:
-        """Like `read`, for a call's result. `is_text` if that was a `str`, as opposed to a value with text as JSON."""
-        token = _restoring.set(True)
-        try:
-            if isinstance(value, str) and not is_text and mixes_texts(choices_of([self.schema], self.schema)):
-                with suppress(ValueError):
-                    return self.read({ENCODED_KEY: value})
-            return self.read(value)
-        finally:
-            _restoring.reset(token)
-
-
-def mixes_texts(choices: list[Schema]) -> bool:
-    """Whether a union has both `str` and another type that is text in JSON."""
-    return {"type": "string"} in choices and sum(choice.get("type") == "string" for choice in choices) > 1
+    def _decode(self, value: Any) -> Any:
+        return decode(value, self._hint)
 
 
 def repair(value: Any, root: Schema, parts: list[Any] | None = None, refuse_unknown: bool = False) -> Any:
@@ -302,18 +281,13 @@ class AnswerType:
 
     def __init__(self, cls: Any) -> None:
         try:
-            self._cls, self._type = cls, JsonType(cls)
+            self.cls, self._type = cls, JsonType(cls)
             self._wrapped = self._type.schema.get("type") != "object"  # the APIs want an object at the top
             if self._wrapped:
                 self._type = JsonType(struct("Answer", [Parameter("value", Parameter.KEYWORD_ONLY, annotation=cls)]))
         except Exception as error:
             raise InvalidOption(f"output must be a type that JSON can carry: {describe(error)}") from error
         self.schema = self._type.schema
-
-    @functools.cached_property
-    def value_type(self) -> JsonType:
-        """For the answer of a turn that is a call, which code wrote."""
-        return JsonType(self._cls, is_result=True)
 
     def parse(self, text: str) -> Any:
         """The value, or `ValueError` with a reason that the model can read."""
@@ -394,7 +368,7 @@ def decode(value: object, readable_hint: Any) -> Any:
 def _decode_custom(cls: Any, value: object) -> object:
     if isinstance(cls, Custom):
         return cls.decode(value)
-    if _is_pydantic(cls):  # inside a recursive class, which is not rewritten
+    if is_pydantic(cls):  # inside a recursive class, which is not rewritten
         return _pydantic(cls).decode(value)
     if issubclass(cls, pathlib.PurePath) and isinstance(value, str):
         return cls(value)
@@ -402,7 +376,7 @@ def _decode_custom(cls: Any, value: object) -> object:
 
 
 def readable(hint: Any, within: tuple[type, ...] = ()) -> Any:
-    """`hint` in a form that msgspec reads. `within` holds the classes whose fields led here, and perhaps `_Result`."""
+    """`hint` in a form that msgspec reads. `within` holds the classes whose fields led here."""
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
     if origin is Annotated:
         return _annotated(arguments[0], arguments[1:], within)
@@ -411,8 +385,7 @@ def readable(hint: Any, within: tuple[type, ...] = ()) -> Any:
     if isinstance(hint, enum.EnumType):
         return _enum(hint)
     if origin is None and isinstance(hint, type):
-        own = _pydantic(hint) if _is_pydantic(hint) else _record(hint, within)
-        return _or_subclass(hint, own) if _Result in within and _has_fields(hint) and _subclasses(hint) else own
+        return _pydantic(hint) if is_pydantic(hint) else _record(hint, within)
     if origin is None and hasattr(hint, "__value__") and hint not in within:  # made by a `type` statement
         return readable(hint.__value__, (*within, hint))
     if origin is None or origin is Literal:
@@ -425,7 +398,7 @@ def readable(hint: Any, within: tuple[type, ...] = ()) -> Any:
     return hint if rewritten == arguments else origin[rewritten if len(rewritten) > 1 else rewritten[0]]
 
 
-def struct(name: str, members: Iterable[Parameter], *, closed: bool = False, within: tuple[type, ...] = ()) -> Any:
+def struct(name: str, members: Iterable[Parameter], *, closed: bool = False, rewrite: Rewrite = readable) -> Any:
     """A msgspec struct with a field for each parameter. If `closed`, it refuses other keys."""
     fields = []
     for member in members:
@@ -438,7 +411,7 @@ def struct(name: str, members: Iterable[Parameter], *, closed: bool = False, wit
             elif not info.is_required():
                 settings = _default_settings(info.default)
             settings["name"] = info.alias
-        fields.append((member.name, readable(hint, within), msgspec.field(**settings)))
+        fields.append((member.name, rewrite(hint), msgspec.field(**settings)))
     return msgspec.defstruct(name, fields, kw_only=True, forbid_unknown_fields=closed)
 
 
@@ -453,11 +426,11 @@ def fields_of(value: Any) -> Mapping[Any, object]:
     """The fields of a decoded object, under the keys that they have in JSON."""
     if isinstance(value, Mapping):
         return value
-    return {key: getattr(value, name, None) for key, name in _field_names(value.__class__)}
+    return {key: getattr(value, name, None) for key, name in field_names(value.__class__)}
 
 
 @functools.lru_cache(256)
-def _field_names(cls: Any) -> list[tuple[str, str]]:
+def field_names(cls: Any) -> list[tuple[str, str]]:
     """Each field's key in JSON, and its attribute."""
     if issubclass(cls, msgspec.Struct):
         return list(zip(cls.__struct_encode_fields__, cls.__struct_fields__, strict=True))
@@ -469,7 +442,7 @@ def _field_names(cls: Any) -> list[tuple[str, str]]:
 
 def _annotated(base: Any, marks: tuple[Any, ...], within: tuple[type, ...]) -> Any:
     """Plain text describes the value. pydantic checks its own constraints, and msgspec checks a `Meta`."""
-    checks = [mark for mark in marks if _is_pydantic_check(mark)]
+    checks = [mark for mark in marks if is_pydantic_check(mark)]
     metas = [mark for mark in marks if isinstance(mark, msgspec.Meta)]
     texts = [mark for mark in marks if isinstance(mark, str)]
     notes: dict[str, Any] = {"description": " ".join(texts)} if texts else {}
@@ -535,43 +508,26 @@ def _union(choices: tuple[Any, ...], declared: tuple[Any, ...]) -> Any:
         with suppress(TypeError):
             msgspec.inspect.type_info(union)
             return union
-    return Custom.of(functools.partial(_best_choice, choices), list(choices))
+    return Custom.of(functools.partial(best_choice, choices), list(choices))
 
 
-def _best_choice(choices: tuple[Any, ...], value: Any) -> object:
-    """Of the choices that accept `value`: the one that it names, or the first to use most of it and change least."""
-    if isinstance(value, dict) and value.keys() == {ENCODED_KEY} and _restoring.get():
-        return _best_choice(tuple(x for x in choices if x is not str), value[ENCODED_KEY])
-    if isinstance(value, dict) and CLASS_KEY in value:
-        fields = {key: item for key, item in value.items() if key != CLASS_KEY}
-        accepted = [x for x in _try_each(choices, fields)[0] if not isinstance(x, dict)]
-        for name in str(value[CLASS_KEY]).split():
-            if named := [x for x in accepted if type(x).__name__ == name]:
-                return _closest(named, fields)
-    accepted, reasons = _try_each(choices, value)
-    if not accepted:
-        raise ValueError(f"It fits none of its types ({'; '.join(reasons)})")
-    return _closest(accepted, value)
+def best_choice(choices: Iterable[Any], value: object) -> object:
+    """Of the choices that accept `value`, the first to use most of it and change least."""
 
-
-def _try_each(choices: tuple[Any, ...], value: object) -> tuple[list[object], list[str]]:
-    """What the choices that accept `value` make of it, and why the others do not."""
-    accepted, reasons = [], []
-    for choice in choices:
-        try:
-            accepted.append(decode(value, choice))
-        except msgspec.ValidationError as error:
-            reasons.append(str(error))
-    return accepted, reasons
-
-
-def _closest(readings: list[object], value: object) -> object:
     def fit(x: object) -> tuple[object, ...]:
         keeps_kind = list(itertools.starmap(_keeps_kind, _used_parts(value, x)))
         is_other_number = type(x) in (bool, int, float, Decimal) and type(x) is not type(value)
         is_timestamp = isinstance(x, datetime.datetime) and ":" not in str(value)
         return len(keeps_kind), not is_timestamp, sum(keeps_kind), x == value, not is_other_number
 
+    readings, reasons = [], []
+    for choice in choices:
+        try:
+            readings.append(decode(value, choice))
+        except msgspec.ValidationError as error:
+            reasons.append(str(error))
+    if not readings:
+        raise ValueError(f"It fits none of its types ({'; '.join(reasons)})")
     return max(readings, key=fit) if len(readings) > 1 else readings[0]
 
 
@@ -593,85 +549,82 @@ def _keeps_kind(given: object, decoded: object) -> bool:
 
 def _record(cls: type, within: tuple[type, ...]) -> Any:
     """A class in a form that msgspec reads. It is rewritten only if a field needs that, and never if recursive."""
-    is_dict = issubclass(cls, dict) and hasattr(cls, "__required_keys__")
     if cls in within:
         raise _Recursive(cls)
-    if not (is_dict or _has_fields(cls)):
+    if not (is_typed_dict(cls) or has_fields(cls)):
         return cls
-    hints, within = typing.get_type_hints(cls, include_extras=True), (*within, cls)
+    hints, rewrite = hints_of(cls), functools.partial(readable, within=(*within, cls))
     try:
-        rewritten = {name: readable(hint, within) for name, hint in hints.items()}
+        rewritten = {name: rewrite(hint) for name, hint in hints.items()}
     except _Recursive as found:
         if found.args[0] is not cls:
             raise
         return cls
-    if is_dict:
-        return cls if rewritten == hints else _typed_dict(cls, rewritten)
-    parameters = signature(cls).parameters
-    names = {name: name for name in parameters}
-    names |= {x.alias: x.name for x in attrs.fields(cls) if x.alias in names} if attrs.has(cls) else {}  # `x` for `_x`
-    members = [p.replace(name=names[key], annotation=hints.get(names[key], Any)) for key, p in parameters.items()]
-    if issubclass(cls, msgspec.Struct) or (rewritten == hints and not any(_is_field_info(m.default) for m in members)):
-        return cls  # a struct's tags and renamed fields are for msgspec alone to read
-    shadow = struct(cls.__name__, members, within=within)
+    if is_typed_dict(cls):
+        return cls if rewritten == hints else typed_dict(cls, rewritten)
+    if issubclass(cls, msgspec.Struct):  # its tags and renamed fields are for msgspec alone to read
+        return cls
+    is_readable = rewritten == hints and not any(_is_field_info(p.default) for p in signature(cls).parameters.values())
+    return cls if is_readable else constructed(cls, hints, rewrite)
+
+
+def constructed(cls: type, hints: dict[str, Any], rewrite: Rewrite, *, sets_all: bool = False) -> Custom:
+    """A stand-in that reads the arguments of a dataclass or an attrs class, and calls the class."""
+    members = {key: p.replace(annotation=hints.get(p.name, Any)) for key, p in _init_parameters(cls).items()}
+    late = {name: rewrite(hints.get(name, Any)) for name in late_fields(cls)} if sets_all else {}
+    shadow = struct(cls.__name__, members.values(), rewrite=rewrite)
     shadow.__doc__ = None if dataclasses.is_dataclass(cls) and f"{cls.__name__}(" in str(cls.__doc__) else cls.__doc__
 
     def make(value: Any) -> object:
-        made = cls(**dict(zip(names, msgspec.structs.astuple(decode(value, shadow)), strict=True)))
-        for name in value.keys() & rewritten.keys() - set(names.values()) if _restoring.get() else ():  # `init=False`
+        made = cls(**dict(zip(members, msgspec.structs.astuple(decode(value, shadow)), strict=True)))
+        for name in late.keys() & value.keys() if late else ():
             with suppress(msgspec.ValidationError):  # JSON cannot carry its type
-                object.__setattr__(made, name, decode(value[name], rewritten[name]))
+                object.__setattr__(made, name, decode(value[name], late[name]))
         return made
 
     return Custom.of(make, shadow)
 
 
-def _typed_dict(cls: Any, fields: dict[str, Any]) -> Any:
+def _init_parameters(cls: type) -> dict[str, Parameter]:
+    """By keyword: each parameter, under the name of its field. attrs takes `x` for `_x`."""
+    names = {x.alias: x.name for x in attrs.fields(cls)} if attrs.has(cls) else {}
+    return {key: p.replace(name=names.get(key, key)) for key, p in signature(cls).parameters.items()}
+
+
+def late_fields(cls: type) -> set[str]:
+    """The fields that `__init__` does not take."""
+    return {name for _, name in field_names(cls)} - {p.name for p in _init_parameters(cls).values()}
+
+
+def hints_of(hint: Any) -> dict[str, Any]:
+    """The hints of a class's fields. In `Box[int]`, and in a class that derives from it, `T` becomes `int`."""
+    cls = typing.get_origin(hint) or hint
+    hints = typing.get_type_hints(cls, include_extras=True)
+    for base in getattr(cls, "__orig_bases__", ()):
+        if isinstance(origin := typing.get_origin(base), type) and (has_fields(origin) or is_typed_dict(origin)):
+            inherited = hints_of(origin)
+            hints |= {name: own for name, own in hints_of(base).items() if hints[name] == inherited[name]}
+    given = dict(zip(getattr(cls, "__parameters__", ()), typing.get_args(hint), strict=False))
+    for name, own in hints.items() if given else ():
+        if variables := (holder := types.GenericAlias(list, own)).__parameters__:
+            (hints[name],) = holder[tuple(given.get(x, x) for x in variables)].__args__
+    return hints
+
+
+def is_typed_dict(cls: object) -> bool:
+    return isinstance(cls, type) and issubclass(cls, dict) and hasattr(cls, "__required_keys__")
+
+
+def typed_dict(cls: Any, fields: dict[str, Any]) -> Any:
     for name in cls.__optional_keys__:
         if typing.get_origin(fields[name]) not in (typing.Required, typing.NotRequired):
             fields[name] = typing.NotRequired[fields[name]]
     return typing.TypedDict(cls.__name__, fields)  # type: ignore[operator]
 
 
-def _has_fields(cls: type) -> bool:
+def has_fields(cls: type) -> bool:
     is_struct = issubclass(cls, msgspec.Struct)
     return is_struct or dataclasses.is_dataclass(cls) or attrs.has(cls) or hasattr(cls, "__pydantic_fields__")
-
-
-class _Result:
-    """Marks the type of a result. Only code makes one, so unlike a model's JSON, it may name any subclass."""
-
-
-def _or_subclass(cls: type, own: Any) -> Custom:
-    """`own`, the readable form of `cls`, or else the subclass that a value names."""
-
-    def read(value: Any) -> object:
-        if not (isinstance(value, dict) and SUBCLASS_KEY in value):
-            return decode(value, own)
-        name = str((fields := dict(value)).pop(SUBCLASS_KEY))
-        # The module may have moved, or be `__main__` in one process alone. `slots=True` leaves an older class behind.
-        found = [x for x in reversed(_subclasses(cls)) if x.__name__ == name.rpartition(".")[2]]
-        if not found:
-            raise ValueError(f"{cls.__name__} has no subclass {name:.200}, or its module is not imported")
-        return type_of_subclass(max(found, key=lambda x: full_name(x) == name)).read(fields)
-
-    return Custom.of(read, Annotated[own, msgspec.Meta(extra_json_schema={SUBCLASS_KEY: full_name(cls)})])
-
-
-def _subclasses(cls: Any) -> list[type]:
-    return [x for child in cls.__subclasses__() for x in (child, *_subclasses(child))]
-
-
-def full_name(cls: type) -> str:
-    return f"{cls.__module__}.{cls.__qualname__}"
-
-
-@functools.lru_cache(256)
-def type_of_subclass(cls: Any) -> JsonType:
-    try:
-        return JsonType(cls, is_result=True)
-    except Exception as error:
-        raise TypeError(f"a {cls.__name__} cannot be stored whole ({describe(error)})") from None
 
 
 class _Recursive(Exception):
@@ -685,7 +638,7 @@ def _pydantic(hint: Any) -> Custom:
 
     def validate(value: object) -> object:
         text = jsonio.dumps_for_wire(value)  # a strict date is read from JSON only
-        if _restoring.get() and b"null" in text:  # which may stand for NaN or infinity
+        if b"null" in text:  # which may stand for NaN or infinity
             text = json.dumps(value, ensure_ascii=False).encode(errors="replace")
         try:
             return adapter.validate_json(text)
@@ -696,7 +649,7 @@ def _pydantic(hint: Any) -> Custom:
     return Custom.of(validate, adapter)
 
 
-def _is_pydantic(thing: object) -> bool:
+def is_pydantic(thing: object) -> bool:
     return hasattr(thing, "__pydantic_validator__") or hasattr(thing, "__get_pydantic_core_schema__")
 
 
@@ -704,7 +657,7 @@ def _is_field_info(thing: object) -> bool:
     return any(cls.__name__ == "FieldInfo" and cls.__module__.startswith("pydantic.") for cls in type(thing).__mro__)
 
 
-def _is_pydantic_check(mark: Any) -> bool:
+def is_pydantic_check(mark: Any) -> bool:
     if _is_field_info(mark):
         return bool(mark.metadata or mark.discriminator)
-    return _is_pydantic(mark) or type(mark).__module__.partition(".")[0] in ("pydantic", "annotated_types")
+    return is_pydantic(mark) or type(mark).__module__.partition(".")[0] in ("pydantic", "annotated_types")

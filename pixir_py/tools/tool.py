@@ -35,9 +35,9 @@ from ..core.files import Image
 from ..core.messages import ToolCall
 from ..core.policy import Verdict
 from ..core.records import SessionInfo
-from . import schemas
 from .context import CallScope, ToolContext
 from .schemas import JsonType
+from .values import ArgumentsType, ValueType
 
 logger = logging.getLogger("pixir_py")
 
@@ -218,9 +218,20 @@ class Tool(Generic[P, R]):
         raise ValueError("it is not a workflow")
 
     @property
-    def _value_type(self) -> JsonType | None:
+    def _value_type(self) -> ValueType | None:
         """The type in which code gets the result. `None` for plain JSON."""
-        return self._result_type if self.deferred else self._parameters.return_type
+        return self._deferred_type if self.deferred else self._parameters.return_type
+
+    @functools.cached_property
+    def _deferred_type(self) -> ValueType | None:
+        return ValueType(self._deferred_hint, "result") if self._result_type else None
+
+    def _as_step(self) -> Self:
+        """A copy that trusts its arguments as a workflow's own."""
+        made = copy.copy(self)
+        made._parameters = copy.copy(self._parameters)
+        made._parameters.type = self._parameters.type.for_step
+        return made
 
     def _bind_answer(
         self, arguments: dict[str, Any], context: ToolContext, state: dict[str, Any], answer: str | None
@@ -357,7 +368,7 @@ class Parameters:
             candidates = parameters[1:] if takes_flow else parameters
             hinted = [p.replace(annotation=_hint(p.name, p.annotation, self._target)) for p in candidates]
             filled = {p.name: p for p in hinted if not _is_context(p.annotation)}
-            self.type = JsonType(schemas.struct(name, filled.values(), closed=True))
+            self.type = ArgumentsType(name, list(filled.values()), "call")
         except Exception as error:  # pydantic has errors of its own
             raise InvalidInput(f"The parameters of tool {name!r} have no JSON Schema: {describe(error)}") from error
         self._context_names = [p.name for p in parameters if p.name not in filled]
@@ -373,13 +384,13 @@ class Parameters:
                 entry["default"] = str(default) if isinstance(default, pathlib.PurePath) else default
 
     @functools.cached_property
-    def return_type(self) -> JsonType | None:
+    def return_type(self) -> ValueType | None:
         """`None` if it is not declared, if JSON cannot carry it, or if the result is not the value that is returned."""
         try:
             declared = self._target.__annotations__["return"]
             if declared in (None, "None") or re.search(r"\b(Delegate|Handoff|Question|Image|File)\b", str(declared)):
                 return None
-            return JsonType(_hint("return", declared, self._target), is_result=True)
+            return ValueType(_hint("return", declared, self._target), "result")
         except Exception:
             return None
 

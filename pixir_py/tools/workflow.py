@@ -16,6 +16,7 @@ from ..core.flow import ONLY_FLOW, Body, Changed, Gather, NotAStep, Step
 from ..core.messages import ToolCall
 from .agents import Delegate, NamedAgent, name_of
 from .context import ToolContext
+from .marks import has_marks
 from .results import arguments_as_json, plain_arguments, value_of
 from .schemas import AnswerType, StoredAnswerType, answer_type
 from .tool import Predicate, Tool, ToolError
@@ -77,7 +78,8 @@ class Flow:
                 raise InvalidInput(f"{tool!r} is not the name of a tool.")
             return await Step(tool, plain_arguments(arguments), _read_call)
         made = tool if isinstance(tool, Tool) else _tool_of(tool)
-        return await Step(made.name, plain_arguments(made._parameters.named(args, arguments), made), _read_call, made)
+        plain = plain_arguments(made._parameters.named(args, arguments), made._parameters.type.for_step)
+        return await Step(made.name, plain, _read_call, made._as_step() if has_marks(plain) else made)
 
     @overload
     async def ask(self, agent: str | NamedAgent, prompt: str | ToolCall, *, output: None = None) -> str: ...
@@ -268,7 +270,8 @@ def call(tool: str | Callable[..., Any], /, **arguments: Any) -> ToolCall:
     name = tool if isinstance(tool, str) else getattr(tool, "name", getattr(tool, "__name__", None))
     if not isinstance(name, str):
         raise InvalidInput(f"Expected a tool or its name, not {tool!r:.80}.")
+    kind = tool._parameters.type if isinstance(tool, Tool) else None
     try:
-        return ToolCall(name, json.dumps(arguments_as_json(arguments, tool)))
+        return ToolCall(name, json.dumps(arguments_as_json(arguments, kind)))
     except (TypeError, RecursionError) as error:
         raise InvalidInput(f"The arguments of {name!r} cannot be stored as JSON: {error}.") from None

@@ -383,7 +383,7 @@ async def test_a_time_keeps_its_zone_as_an_argument_and_as_a_resolved_value():
         assert (await conversation.wait(session)).value == [*["2027-03-28T09:00:00+02:00"] * 2, PARIS.isoformat()]
 
 
-async def test_a_subclass_comes_from_a_child_but_no_argument_can_name_one():
+async def test_a_subclass_comes_from_a_child_and_goes_to_a_step():
     @tool
     def pay() -> Payment:
         return DECLINED
@@ -397,10 +397,10 @@ async def test_a_subclass_comes_from_a_child_but_no_argument_can_name_one():
 
     async def body(flow: Flow) -> list[str]:
         found = await flow.ask("office", call(pay), output=Payment), await flow.call(page)
-        return [*map(repr, found), await flow.call(name_of, {"$subclass": f"{__name__}.Paid"})]
+        return [*map(repr, found), await flow.call(name_of, Paid())]
 
     async with running(flow := workflow(body), pay) as session:
-        assert (await conversation.run(session, call(flow))).value == [repr(DECLINED), "Page(items=[1])", "Payment"]
+        assert (await conversation.run(session, call(flow))).value == [repr(DECLINED), "Page(items=[1])", "Paid"]
 
 
 async def test_a_subclass_that_cannot_be_stored_or_is_gone_is_never_taken_for_its_base():
@@ -423,7 +423,7 @@ async def test_a_subclass_that_cannot_be_stored_or_is_gone_is_never_taken_for_it
 
     async with running(body, hooks=[Rename()]) as session:
         error = (await conversation.run(session, call(body))).error
-        assert error.code == "workflow_changed" and f"no subclass {__name__}.Settled" in error.message
+        assert error.code == "workflow_changed" and "no subclass Settled" in error.message
 
 
 async def test_an_argument_and_a_resolved_value_keep_their_class_among_look_alikes():

@@ -429,5 +429,7 @@ def test_an_argument_from_code_keeps_its_declared_class_and_its_order():
     def feed(pet: Cat | Lynx, foods: list[str]):
         return pet, foods
 
-    arguments = call(feed, pet=YoungLynx("Tom"), foods=dict.fromkeys("ba").keys()).parse()
+    with pytest.raises(InvalidInput, match="a YoungLynx would arrive as a Lynx; declare both"):
+        call(feed, pet=YoungLynx("Tom"), foods=[])
+    arguments = call(feed, pet=Lynx("Tom"), foods=dict.fromkeys("ba").keys()).parse()
     assert run(feed, **arguments) == (Lynx("Tom"), ["b", "a"])
