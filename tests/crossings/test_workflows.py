@@ -29,6 +29,7 @@ from pixir_py import (
 from pixir_py.stores import MemoryStore
 from pixir_py.testing import Hang, ScriptedProvider, rerun
 from tests.conversation.test_workflows import PARIS, Approved, Paid, Payment, Refunded, approve, running, value_of
+from tests.server.support import listening
 from tests.support import add, chatting, echo, texts
 
 LONG = "word " * 200
@@ -168,6 +169,49 @@ async def test_a_subclass_and_a_zone_last_through_hooks_a_child_a_cut_a_rerun_an
         found = (await approve((await transfer.import_file(runtime, path)).session)).value
     assert found == [Refunded(Approved("[card]" + LONG * 500), Paid(), PARIS)] * 2
     assert [x.at.tzinfo for x in found] == [PARIS.tzinfo] * 2
+
+
+class Claim(pydantic.BaseModel):
+    payment: Payment
+
+
+async def test_a_subclass_lasts_through_a_handoff_a_budget_a_fork_and_an_edit_over_http_until_it_is_erased(store):
+    booked = []
+
+    async def book(claim: Claim, note: str) -> Claim:
+        booked.append((claim, note))
+        return claim
+
+    @workflow
+    async def job(flow: Flow) -> str:
+        claim = await flow.call(book, Claim(payment=Refunded(Approved("Ann"), Paid(), PARIS)), "as asked")
+        return f"{type(claim.payment.original).__name__} in {claim.payment.at.tzinfo}"
+
+    def ask(review):
+        return "defer" if review.tool == "book" else "allow"
+
+    async def transfer_to_billing() -> Handoff:
+        return Handoff("billing")
+
+    agents = [
+        Agent(
+            "desk", ScriptedProvider([call("transfer_to_billing")]), tools=[tool(transfer_to_billing, read_only=True)]
+        ),
+        Agent("billing", ScriptedProvider([call(job), echo]), tools=[job], asker=ask),
+    ]
+    async with open_runtime(agents, store=store) as runtime:
+        session = await conversation.start(runtime, id="s", create=True, metadata={"user": "ann"})
+        result = await conversation.run(session, "Go.", permission_mode="ask", budget=Budget(requests=3))
+        assert (result.status, booked) == ("waiting", [])
+        assert "Refunded" not in await transfer.export_session(await conversation.fork(session))
+    async with open_runtime(agents, store=store) as runtime, listening(runtime) as http:
+        session = await conversation.start(runtime, id="s")
+        (review,) = await conversation.pending_reviews(session)
+        decision = {"approve": True, "arguments": review.arguments | {"note": "edited"}}
+        assert (await http.post(f"sessions/s/reviews/{review.id}", json=decision)).is_success
+        assert (await conversation.wait(session)).text == "re: Paid in Europe/Paris"
+        assert booked == [(Claim(payment=Refunded(Approved("Ann"), Paid(), PARIS)), "edited")]
+        assert len(await conversation.erase(runtime, metadata={"user": "ann"})) == 2
 
 
 async def test_a_rerun_shows_the_hooks_the_arguments_of_a_call_and_not_its_prompt(tmp_path):

@@ -7,6 +7,9 @@ each post, each edge of a commit, and each move of the calendar.
 import json
 import time
 from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from datetime import datetime
+from zoneinfo import ZoneInfo
 
 import trio
 
@@ -111,10 +114,20 @@ async def fan_out() -> list[Delegate]:
     return [Delegate(name, "Work.") for name in ("payer", "talker", "manager")]
 
 
+@dataclass
+class Note:
+    text: str
+
+
+@dataclass
+class DatedNote(Note):
+    at: datetime
+
+
 @tool(idempotent=True)
-async def tell(ctx: ToolContext) -> str:
+async def tell(ctx: ToolContext) -> Note:
     ctx.send("s", "Halfway.")
-    return "word " * 10_000
+    return DatedNote("word " * 8_000, datetime(2027, 1, 1, tzinfo=ZoneInfo("Asia/Tokyo")))
 
 
 @workflow
@@ -129,7 +142,8 @@ async def settle(flow: Flow) -> list[str]:
     async def give_back() -> str:
         with suppress(StepFailed):
             await flow.call(refund, amount=50)
-        return str(len(await flow.call(tell)))
+        note = await flow.call(tell)
+        return f"{len(note.text)} {note.at.tzinfo}"
 
     return list(await flow.gather(pay_twice(), give_back(), flow.ask("talker", "Work.")))
 

@@ -155,7 +155,9 @@ async def check_job(runtime):
             assert (results[id].outcome, runs) in [("finished", 1), ("unknown", 0), ("unknown", 1)]
 
     halfway, answer = of_type(logs["desk"], "message_received")
-    assert halfway.text.endswith("Halfway.") and answer.text.endswith('runner(["paid", "50000", "talker()"])')
+    assert halfway.text.endswith("Halfway.") and answer.text.endswith(
+        'runner(["paid", "40000 Asia/Tokyo", "talker()"])'
+    )
     read = [event.input_id for event in logs["desk"] if getattr(event, "source", None) == "agent"]
     assert read == [halfway.input_id, answer.input_id]
 
