@@ -6,7 +6,7 @@ import time
 
 import pytest
 import trio
-from hypothesis import settings
+from hypothesis import given, settings, strategies
 
 from pixir_py.testing import serve_model
 from tests.support import STORES, echo
@@ -20,6 +20,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "terminal" in item.fixturenames:  # the chat, in a process of its own
             item.add_marker(pytest.mark.slow)
+    # Hypothesis's first run looks for who holds its generator, and would not find a frozen holder.
+    given(strategies.none())(lambda _: None)()
     gc.freeze()  # else each full collection walks every module and test
 
 
