@@ -27,7 +27,7 @@ from . import schemas
 from .schemas import Custom, Rewrite, decode, is_pydantic, readable
 
 CLASS_KEY, ENCODED_KEY = "$pyclass", "$encoded"
-UNSURE = "object"
+UNSURE = "?"
 """Ends the mark of a writer that lacked the declared type, and so named all bases. Such a mark need not fit."""
 
 Use = Literal["result", "step", "call"]
@@ -54,7 +54,7 @@ def names_in(data: object) -> list[str]:
 @functools.lru_cache(1_024)
 def names_of(cls: type) -> tuple[str, str]:
     """The short name by which a mark knows a class, and the full one that tells it from a namesake."""
-    return cls.__name__.partition("[")[0], f"{cls.__module__}.{cls.__qualname__}".partition("[")[0]
+    return cls.__name__.replace(" ", ""), f"{cls.__module__}.{cls.__qualname__}".replace(" ", "")
 
 
 def is_named(classes: Iterable[type], names: Sequence[str]) -> bool:
@@ -130,10 +130,11 @@ def _read_record(hint: Any, use: Use, data: Any) -> object:
         return _record_reader(hint, use)(data)
     if not is_named([cls := class_of(hint)], names) and getattr(cls, "__pydantic_root_model__", False):
         return _record_reader(hint, use)(data)  # the mark is that of its root
-    if not is_named([cls], names[:1]) and (is_named([cls], names) or UNSURE not in names):
+    own = next((name for name in names if "[" not in name or is_named([cls], [name])), names[0])
+    if not is_named([cls, generic_of(cls)], [own]) and (is_named([generic_of(cls)], names) or UNSURE not in names):
         if use == "call":
-            raise ValueError(f"it must be a {cls.__name__}, and not a {names[0]:.200}")
-        hint = as_subclass(hint, _subclass_named(cls, names[0]))
+            raise ValueError(f"it must be a {cls.__name__}, and not a {own:.200}")
+        hint = as_subclass(hint, _subclass_named(generic_of(cls), own))
     fields = {key: item for key, item in data.items() if key != CLASS_KEY}
     return _record_reader(hint, use)(data[ENCODED_KEY] if is_wrapper(data, use) else fields)
 
@@ -141,7 +142,7 @@ def _read_record(hint: Any, use: Use, data: Any) -> object:
 @functools.lru_cache(256)
 def _subclass_named(cls: type, name: str) -> type:
     # `slots=True` leaves an older class of the same name behind, so the newest counts.
-    found = {names_of(x)[1]: x for x in subclasses(cls) if name in names_of(x) and "[" not in x.__name__}
+    found = {names_of(x)[1]: x for x in subclasses(cls) if name in names_of(x)}
     if len(found) != 1:
         fault = "several subclasses" if found else "no subclass"
         raise ValueError(f"{cls.__name__} has {fault} {name:.200} in the modules that are imported")
@@ -178,7 +179,8 @@ def _struct_form(hint: Any, rewrite: Rewrite) -> Custom:
 
 def _model_form(cls: Any, rewrite: Rewrite) -> Custom:
     """pydantic gets the fields with marks as finished objects, and the others as JSON."""
-    own, readers = readable(cls), {key: rewrite(hint) for key, _, hint in model_fields(cls)}
+    own, fields = readable(cls), cls.__pydantic_fields__
+    readers = {key: rewrite(fields[name].annotation) for name, key in model_keys(cls).values()}
 
     def read(data: Any) -> object:
         if getattr(cls, "__pydantic_root_model__", False):
@@ -208,8 +210,10 @@ def _bare_hint(hint: Any) -> tuple[Any, list[Any]]:
     if origin in (Annotated, Required, NotRequired, typing.Final):
         bare, notes = _bare_hint(arguments[0])
         return bare, [*notes, *arguments[1:]]
-    if origin is None and (meant := getattr(hint, "__value__", None) or getattr(hint, "__supertype__", None)):
-        return _bare_hint(meant)  # of a `type` statement or a `NewType`
+    if meant := getattr(alias := origin or hint, "__value__", None):  # of a `type` statement
+        return _bare_hint(schemas.filled_in(meant, dict(zip(alias.__type_params__, arguments, strict=False))))
+    if meant := getattr(hint, "__supertype__", None) or getattr(hint, "__bound__", None):  # `NewType` or `TypeVar`
+        return _bare_hint(meant)
     if is_pydantic(hint) and re.fullmatch(r"pydantic\..*Datetime", names_of(origin or hint)[1]):
         return datetime, [hint]
     return hint, []
@@ -232,16 +236,23 @@ def class_of(choice: Any) -> Any:
 
 
 def is_record(cls: type) -> bool:
-    return schemas.has_fields(cls) or (issubclass(cls, tuple) and hasattr(cls, "_fields"))
+    return (
+        schemas.has_fields(cls)
+        or hasattr(cls, "model_validate")
+        or (issubclass(cls, tuple) and hasattr(cls, "_fields"))
+    )
 
 
-def model_fields(cls: Any) -> list[tuple[str, str, Any]]:
-    """For each key that a field of a pydantic class may have: that key, the field's name, and its hint."""
-    return [
-        (key, name, info.annotation)
-        for name, info in cls.__pydantic_fields__.items()
-        for key in dict.fromkeys(filter(None, (info.serialization_alias, info.alias, name)))
-    ]
+def model_keys(cls: Any) -> dict[str, tuple[str, str]]:
+    """For each key under which a pydantic class may write a field: the field's name, and a key that the class reads."""
+    found = {}
+    for name, info in cls.__pydantic_fields__.items():
+        is_read = isinstance(info.validation_alias, str) and getattr(cls, "model_config", {}).get(
+            "validate_by_alias", True
+        )
+        for key in filter(None, (name, info.alias, info.serialization_alias)):
+            found[key] = name, info.validation_alias if is_read else key
+    return found
 
 
 def has_late_fields(hint: Any) -> bool:
@@ -254,7 +265,12 @@ def subclasses(cls: Any) -> list[type]:
     return [x for child in cls.__subclasses__() for x in (child, *subclasses(child))]
 
 
+def generic_of(cls: type) -> type:
+    """`Page` for pydantic's `Page[Item]`, which is a class, but exists only in a process that has spelled it."""
+    return getattr(cls, "__pydantic_generic_metadata__", {}).get("origin") or cls
+
+
 def as_subclass(hint: Any, cls: Any) -> Any:
     """`Box[int]` becomes `Crate[int]`, if that is generic too."""
-    arguments = typing.get_args(hint)
+    arguments = typing.get_args(hint) or getattr(hint, "__pydantic_generic_metadata__", {}).get("args", ())
     return cls[arguments] if len(getattr(cls, "__parameters__", ())) == len(arguments) > 0 else cls

@@ -588,7 +588,8 @@ def constructed(cls: type, hints: dict[str, Any], rewrite: Rewrite, *, sets_all:
 def _init_parameters(cls: type) -> dict[str, Parameter]:
     """By keyword: each parameter, under the name of its field. attrs takes `x` for `_x`."""
     names = {x.alias: x.name for x in attrs.fields(cls)} if attrs.has(cls) else {}
-    return {key: p.replace(name=names.get(key, key)) for key, p in signature(cls).parameters.items()}
+    named = (p for p in signature(cls).parameters.values() if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD))
+    return {p.name: p.replace(name=names.get(p.name, p.name)) for p in named}
 
 
 def late_fields(cls: type) -> set[str]:
@@ -605,10 +606,13 @@ def hints_of(hint: Any) -> dict[str, Any]:
             inherited = hints_of(origin)
             hints |= {name: own for name, own in hints_of(base).items() if hints[name] == inherited[name]}
     given = dict(zip(getattr(cls, "__parameters__", ()), typing.get_args(hint), strict=False))
-    for name, own in hints.items() if given else ():
-        if variables := (holder := types.GenericAlias(list, own)).__parameters__:
-            (hints[name],) = holder[tuple(given.get(x, x) for x in variables)].__args__
-    return hints
+    return {name: filled_in(own, given) for name, own in hints.items()} if given else hints
+
+
+def filled_in(hint: Any, given: Mapping[Any, Any]) -> Any:
+    """A hint with types in place of its type variables."""
+    variables = (holder := types.GenericAlias(list, hint)).__parameters__
+    return holder[tuple(given.get(x, x) for x in variables)].__args__[0] if variables else hint
 
 
 def is_typed_dict(cls: object) -> bool:

@@ -18,7 +18,7 @@ import msgspec
 from .._util import jsonio
 from .._util.exception_groups import describe
 from . import marks, schemas
-from .marks import CLASS_KEY, ENCODED_KEY, Use, class_of, has_marks, is_record, names_of
+from .marks import CLASS_KEY, ENCODED_KEY, Use, class_of, generic_of, has_marks, is_record, names_of
 from .schemas import JsonType, Schema, fields_of, is_pydantic
 
 _SCALARS = frozenset({str, int, float, bool, type(None)})
@@ -107,6 +107,10 @@ class JsonWriter:
             plain = self._fields(plain, value, shape.inside)
         elif isinstance(plain, (list, tuple)):
             plain = self._items(plain, value, shape.inside)
+        if declared and declared.checked and not has_marks(plain) and any(type(x) is bytes for x in parts_of(value)):
+            plain = self._completed(
+                declared.checked.described_by.dump_python(value, **_AS_JSON), value, None
+            )  # no base64
         return declared.marked(plain, value, shape) if declared else plain
 
     def _fields(self, plain: dict[str, Any], value: Any, inside: "Inside") -> dict[str, Any]:
@@ -145,14 +149,22 @@ class JsonWriter:
         def rewritten(name: str, own: object) -> Any:
             if type(item := getattr(value, name, None)) in _SCALARS:
                 return own
-            if (declared := inside(name)) and has_marks(marked := self.write(item, declared)):
-                return marked
+            try:
+                marked = (declared := inside(name)) and self.write(item, declared)
+                if has_marks(marked) and _may_rewrite(value.__class__, name):
+                    return marked
+            except Exception:  # it matters only in a field that is not left to pydantic
+                if _may_rewrite(value.__class__, name):
+                    raise
             return self._completed(own, item, None)
 
         if getattr(value, "__pydantic_root_model__", False):
             return rewritten("root", plain)
-        names = _names_by_key(value.__class__) if isinstance(plain, dict) else {}
-        return {key: rewritten(names[key], x) if key in names else x for key, x in plain.items()} if names else plain
+        if not isinstance(plain, dict):
+            return plain
+        known = _model_keys(value.__class__)
+        fields = ((*known.get(key, (key, key)), own) for key, own in plain.items())
+        return {key: rewritten(name, own) for name, key, own in fields}
 
 
 def parts_of(value: object) -> Iterator[object]:
@@ -167,9 +179,7 @@ def _with_zone(text: str, value: object, declared: "Declared | None") -> str:
     return f"{text}[{zone}]" if zone and declared and declared.takes_zone else text
 
 
-@functools.lru_cache(256)
-def _names_by_key(cls: Any) -> dict[str, str]:
-    return {key: name for key, name, _ in marks.model_fields(cls)} if is_pydantic(cls) else {}
+_model_keys = functools.lru_cache(256)(marks.model_keys)
 
 
 @functools.lru_cache(256)
@@ -222,21 +232,20 @@ class Declared:
         self._use, self._reader, self._choices = use, marks.reader(hint, use), marks.choices_of(hint)
         self._classes = [class_of(choice) for choice in self._choices]
         optional = typing.get_args(hint) if type(None) in typing.get_args(hint) and len(self._choices) == 1 else ()
-        self._checked = next(filter(None, map(marks.checked_form, (hint, *optional))), None)
+        self.checked = next(filter(None, map(marks.checked_form, (hint, *optional))), None)
+        """Its reader, if that is pydantic's for the sake of constraints."""
         self.takes_zone = datetime in self._classes and (use == "result" or str not in self._classes)
         self.shape_of: Callable[[type], Shape] = functools.cache(self._shape_of)
 
     def marked(self, plain: Any, value: object, shape: Shape) -> Any:
         """The value's JSON, with its class if that is needed. Raises `TypeError` if the class would be lost."""
-        if self._checked and not has_marks(plain) and any(type(part) is bytes for part in parts_of(value)):
-            plain = self._checked.described_by.dump_python(value, **_AS_JSON)  # pydantic does not read base64
         if not (shape.name and (shape.needs_mark or self._would_misread(plain, type(value), shape))):
             return plain
         if isinstance(plain, dict) and CLASS_KEY not in plain and is_record(type(value)):
             return {CLASS_KEY: shape.name, **plain}
         if self._use == "result":
             return {CLASS_KEY: shape.name, ENCODED_KEY: plain}
-        if isinstance(plain, dict) or is_record(type(value)):
+        if is_record(type(value)) or marks.names_in(plain):
             raise TypeError(f"a {type(value).__name__} would arrive as a value of another class")
         return plain
 
@@ -254,21 +263,20 @@ class Declared:
 
     def _base_of(self, cls: type) -> type | None:
         """The nearest of the declared classes."""
-        return next((base for base in cls.__mro__[:-1] if base in self._classes), None)
+        return next((x for base in cls.__mro__[:-1] for x in self._classes if base in (x, generic_of(x))), None)
 
     def _shape_of(self, cls: type) -> Shape:
         if (base := self._base_of(cls)) is None:  # it stands in, as a tuple may for a list, or a dict for a dataclass
             like = [x for x in self._choices if class_of(x) is not object and _has_keys(class_of(x)) == _has_keys(cls)]
             return Shape(_inside(like, self._use), self._name_of(class_of(like[0]))) if like else _UNDECLARED
         own = [choice for choice in self._choices if class_of(choice) is base]
-        # pydantic's `Page[Item]` counts as `Page`, since it exists only in a process that has spelled it.
-        derived = next(x for x in cls.__mro__ if "[" not in x.__name__)
-        if derived in base.__mro__ or not is_record(base):
+        if (derived := generic_of(cls)) is generic_of(base) or not is_record(base):
             needs_mark = self._use != "call" and is_record(base) and marks.has_late_fields(own[0])
             return Shape(_inside(own, self._use), self._name_of(base), needs_mark, len(self._choices) > 1)
         if self._use == "call":
             raise TypeError(f"a {cls.__name__} would arrive as a {base.__name__}; declare both, as a union")
-        if fault := _fault_in(hint := marks.as_subclass(own[0], derived)):
+        hint = marks.as_subclass(own[0], derived)
+        if fault := not is_pydantic(hint) and _fault_in(hint):
             raise TypeError(f"a {cls.__name__} cannot be stored whole ({fault})")
         return Shape(_inside([hint], self._use), f"{self._name_of(derived)} {self._name_of(base)}", needs_mark=True)
 
@@ -283,9 +291,9 @@ class Described(Declared):
     """A result's type of which only the schema is known, or some `parts` of it. What might need a mark gets one."""
 
     def __init__(self, root: Schema, parts: list[Any] | None = None) -> None:
-        self._use, self._checked, self.shape_of, self._root = "result", None, self._shape_of, root
+        self._use, self.checked, self.shape_of, self._root = "result", None, self._shape_of, root
         self._choices = schemas.choices_of([root] if parts is None else parts, root)
-        self._has_records = any("properties" in choice for choice in self._choices)
+        self._has_records = any("properties" in choice or "prefixItems" in choice for choice in self._choices)
         self.takes_zone = any(
             x.get("format") == "date-time" or x.items() >= schemas.TIME_MARK.items() for x in self._choices
         )
@@ -294,7 +302,7 @@ class Described(Declared):
         return self._has_records and bool(marks.names_in(plain)) and not is_record(cls)
 
     def _shape_of(self, cls: type) -> Shape:
-        name = " ".join(names_of(base)[0] for base in cls.__mro__)
+        name = " ".join([*(names_of(base)[0] for base in cls.__mro__[:-1]), marks.UNSURE])
         is_rivalled = sum(x.get("type") == ("object" if _has_keys(cls) else "string") for x in self._choices) > 1
         if is_record(cls) and self._has_records:
             return Shape(_inside([cls], "result"), name, is_rivalled or any(map(is_record, cls.__mro__[1:])))
@@ -338,7 +346,7 @@ def _inside_record(hint: Any, use: Use) -> Inside:
 def _hints_inside(choice: Any) -> Mapping[Place, Any]:
     cls, arguments = class_of(choice), typing.get_args(choice)
     if hasattr(cls, "__pydantic_fields__"):
-        return {name: x.annotation for name, x in cls.__pydantic_fields__.items() if _may_rewrite(cls, name)}
+        return {name: x.annotation for name, x in cls.__pydantic_fields__.items()}
     if is_record(cls) or schemas.is_typed_dict(typing.get_origin(choice) or choice):
         hints = schemas.hints_of(choice)
         keys = schemas.field_names(cls) or [(name, name) for name in hints]
@@ -349,9 +357,27 @@ def _hints_inside(choice: Any) -> Mapping[Place, Any]:
     return dict(zip(places, arguments, strict=False))
 
 
+@functools.lru_cache(1_024)
 def _may_rewrite(model: Any, name: str) -> bool:
     """Whether a field can do without pydantic. A serializer of the user's own may hide something, so it is obeyed."""
     field, own = model.__pydantic_fields__[name], model.__pydantic_decorators__
     if own.model_serializers or any({name, "*"} & set(x.info.fields) for x in own.field_serializers.values()):
         return False
-    return not any(type(x).__name__.endswith("Serializer") for x in field.metadata) and not _fault_in(field.annotation)
+    if _fault_in(field.annotation):
+        return False
+    import pydantic
+
+    with suppress(pydantic.PydanticUserError):  # it takes that type only as an arbitrary one
+        return not _may_hide(pydantic.TypeAdapter(field.rebuild_annotation()).core_schema)
+    return False
+
+
+def _may_hide(node: object) -> bool:
+    """Whether pydantic's schema has an excluded field, or a user's serializer. A model inside obeys its own."""
+    if not isinstance(node, dict):
+        return isinstance(node, list | tuple) and any(map(_may_hide, node))
+    if node.get("type") == "model":
+        return False
+    function = node.get("function") if node.get("type") in ("function-plain", "function-wrap") else None
+    is_users = callable(function) and not str(getattr(function, "__module__", "")).startswith("pydantic")
+    return is_users or node.get("serialization_exclude") is True or any(map(_may_hide, node.values()))

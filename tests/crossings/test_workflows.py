@@ -197,11 +197,11 @@ async def test_a_subclass_lasts_through_a_handoff_a_budget_a_fork_and_an_edit_ov
         Agent(
             "desk", ScriptedProvider([call("transfer_to_billing")]), tools=[tool(transfer_to_billing, read_only=True)]
         ),
-        Agent("billing", ScriptedProvider([call(job), echo]), tools=[job], asker=ask),
+        Agent("billing", ScriptedProvider([call(job), echo]), tools=[job]),
     ]
     async with open_runtime(agents, store=store) as runtime:
         session = await conversation.start(runtime, id="s", create=True, metadata={"user": "ann"})
-        result = await conversation.run(session, "Go.", permission_mode="ask", budget=Budget(requests=3))
+        result = await conversation.run(session, "Go.", permission_mode="ask", asker=ask, budget=Budget(requests=3))
         assert (result.status, booked) == ("waiting", [])
         assert "Refunded" not in await transfer.export_session(await conversation.fork(session))
     async with open_runtime(agents, store=store) as runtime, listening(runtime) as http:

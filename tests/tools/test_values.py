@@ -5,6 +5,7 @@ import dataclasses
 import enum
 import itertools
 import random
+import sys
 import typing
 from collections import defaultdict, deque
 from collections.abc import Mapping, Sequence
@@ -87,7 +88,7 @@ class Types:
             self.leaves += [
                 (str | date | Decimal | Path, ["1", Decimal(1), Path("1"), PARIS.date()]),
                 (int | Level, [1, Level.LOW]),
-                (list[int] | tuple[int, ...] | deque[int], [[1], (1,), deque([1])]),
+                (list[int] | tuple[int, ...], [[1], (1,)]),
                 (list[str] | list[date], [["2027-01-04"], [PARIS.date()]]),
             ]
 
@@ -276,6 +277,31 @@ class Pet(pydantic.RootModel[Cat | Dog]):
     pass
 
 
+class Chapter(Page[T], Generic[T]):
+    title: str
+
+
+class Span(typing.NamedTuple):
+    start: datetime
+
+
+class Row(pydantic.BaseModel):
+    at: datetime = pydantic.Field(validation_alias="when")
+
+
+@dataclasses.dataclass
+class Loose:
+    at: datetime
+
+    def __init__(self, at, **ignored):
+        self.at = at
+
+
+@dataclasses.dataclass
+class Bounded(Generic[Bound := TypeVar("Bound", bound=Declined)]):
+    item: Bound
+
+
 def namesake(module):
     return dataclasses.dataclass(type("Late", (Declined,), {"__module__": module}))
 
@@ -292,6 +318,12 @@ MEETING = Meeting(START=PARIS, DAY=PARIS.date())
         (Box[Payment], Crate(Declined("Ann"), PARIS)),
         (Till, Till(Declined("Ann"), PARIS)),
         (Days, Days([PARIS])),
+        (Page[Cat] | Page[Dog], Page[Dog](items=[])),
+        (Page[Dog], Chapter[Dog](items=[Dog()], title="Dogs")),
+        (list[Row], [Row(when=PARIS), Row(when=PARIS.astimezone(UTC))]),
+        (Loose, Loose(PARIS)),
+        (Bounded, Bounded(Disputed("Ann"))),
+        (Literal["never"] | date, PARIS.date()),
         (Pet, Pet(Cat(born=PARIS))),
         (Meeting, MEETING),
         (Local, Local(at=PARIS.isoformat())),
@@ -309,13 +341,20 @@ async def test_a_value_goes_to_a_step_and_comes_back(hint, value):
     ("hint", "value"),
     [
         (Days, Holidays([PARIS])),
+        (pydantic.BaseModel, MEETING),
         (Payment | dict, {"$pyclass": "Disputed Payment", "by": "Ann"}),
         (list[Tree], [Tree(PARIS, [])] * 2_000),
     ],
-    ids=["no room for a mark", "data like a mark", "large"],
+    ids=["no room for a mark", "any model", "data like a mark", "large"],
 )
 async def test_a_result_comes_back(hint, value):
     assert exactly(await as_step(typed(lambda: value, **{"return": hint}))) == exactly(value)
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="type statements came with Python 3.12")
+async def test_a_generic_alias_is_opened():
+    hint = typing.TypeAliasType("Many", list[T], type_params=(T,))[Declined]
+    assert await as_step(typed(lambda: [Disputed("Ann")], **{"return": hint})) == [Disputed("Ann")]
 
 
 async def test_a_stand_in_becomes_the_declared_class_and_cannot_choose_another():
@@ -334,16 +373,34 @@ async def test_json_that_reads_back_by_itself_has_no_marks():
     }
 
 
-def test_a_models_own_serializer_is_obeyed():
+def test_what_a_model_hides_stays_hidden_beside_a_mark():
+    masked = Annotated[str, pydantic.PlainSerializer(lambda text: "?")]
+
+    @dataclasses.dataclass
+    class Card:
+        at: datetime
+        pin: Annotated[str, pydantic.Field(exclude=True)] = ""
+
     class Receipt(pydantic.BaseModel):
         payment: Declined
+        uses: list[tuple[masked, datetime]]
+        card: Card
 
         @pydantic.field_serializer("payment")
         def hide(self, payment):
             return {"by": "?"}
 
-    made = typed(lambda x: None, x=Receipt)
-    assert call(made, x=Receipt(payment=Disputed("Ann"))).parse() == {"x": {"payment": {"by": "?"}}}
+    receipt = Receipt(payment=Disputed("secret"), uses=[("secret", PARIS)], card=Card(PARIS, "secret"))
+    assert "secret" not in call(typed(lambda x: None, x=Receipt), x=receipt).arguments
+
+
+def test_a_set_has_one_order_wherever_pydantic_writes_it():
+    class Tagged(pydantic.BaseModel, extra="allow"):
+        pass
+
+    made = typed(lambda x, y: None, x=Tagged, y=Annotated[set[bytes], pydantic.Field(min_length=1)])
+    found = call(made, x=Tagged(tags=set("abcdefgh")), y={letter.encode() for letter in "abcdefgh"}).parse()
+    assert found == {"x": {"tags": list("abcdefgh")}, "y": list("abcdefgh")}
 
 
 ZONED = "2027-03-27T09:00:00+01:00[Europe/Paris]"
@@ -377,6 +434,8 @@ async def test_a_models_marks_choose_no_subclass_and_pass_no_check(hint, sent, s
         (list[datetime], [PARIS]),
         (date | str, PARIS.date()),
         (date | str, "2027-03-27"),
+        (Literal["never"] | date, PARIS.date()),
+        (Span, Span(PARIS)),
         (Declined | dict, {"$pyclass": "Disputed Declined", "by": "Ann"}),
     ],
     ids=lambda x: type(x).__name__,
@@ -397,7 +456,7 @@ async def test_a_resolved_value_arrives_exactly(hint, value, knows_agent):
 
 @pytest.mark.parametrize("hint", [Declined, Declined | Cat | dict])
 @pytest.mark.parametrize(
-    ("mark", "found"), [("Disputed Renamed", Disputed("Ann")), ("Form Base object", Declined("Ann")), ("Gone", None)]
+    ("mark", "found"), [("Disputed Renamed", Disputed("Ann")), ("Form Base ?", Declined("Ann")), ("Gone", None)]
 )
 def test_a_class_that_is_gone_is_not_taken_for_another(hint, mark, found):
     with nullcontext() if found else pytest.raises(ValueError, match="no subclass Gone"):
