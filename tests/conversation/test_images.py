@@ -104,3 +104,13 @@ def test_an_upload_that_is_too_large_is_scaled_down_and_turned_upright():
         File.from_upload(picture() + bytes(30_000_000))
     with pytest.raises(InvalidInput, match="not a whole"):
         File.from_upload(picture()[:20] + bytes(4_000_000))
+
+
+async def test_a_message_in_openais_form_keeps_its_file_and_a_remote_images_address():
+    file = {"filename": "notes.txt", "file_data": "data:text/plain;base64,TXkgbm90ZXMu"}
+    parts = [{"type": "file", "file": file}, {"type": "image_url", "image_url": {"url": "https://example.com/a.png"}}]
+    async with chatting() as (session, _):
+        await conversation.add_message(session, {"role": "user", "content": parts})
+        (message,) = await conversation.history(session)
+    assert [(x.name, x.text) for x in message.files] == [("notes.txt", "My notes.")]
+    assert (message.text, message.images) == ("[image: https://example.com/a.png]", ())

@@ -448,6 +448,33 @@ async def test_an_argument_and_a_resolved_value_keep_their_class_among_look_alik
         assert (await conversation.wait(session)).value == "Rejected"
 
 
+@pytest.mark.parametrize(
+    ("step", "cause"),
+    [
+        (lambda flow: flow.call("add", 1, 2), "by name"),
+        (lambda flow: flow.call(""), "not the name of a tool"),
+        (lambda flow: flow.call(add, 1, 2, 3), "2 arguments by position"),
+        (lambda flow: flow.gather([]), "Put * before a list"),
+    ],
+)
+async def test_a_misused_step_says_how_to_mend_it(step, cause):
+    @workflow
+    async def body(flow: Flow):
+        return await step(flow)
+
+    async with running(body, add) as session:
+        assert cause in (await conversation.run(session, call(body))).error.message
+
+
+async def test_a_step_that_is_returned_and_not_awaited_fails_its_workflow():
+    @workflow
+    async def body(flow: Flow):
+        return flow.call(add, 1, 2)
+
+    async with running(body) as session:
+        assert "Put `await` before it" in (await conversation.run(session, call(body))).error.message
+
+
 def test_a_set_of_any_values_has_one_order_and_no_key_is_lost():
     made = call("pay", who={Approved(name) for name in "dcba"}, shares={"z": {10, 9}, "a": 1})
     assert made.arguments == json.dumps({"who": [{"by": x} for x in "abcd"], "shares": {"z": [9, 10], "a": 1}})

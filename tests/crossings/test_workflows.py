@@ -256,6 +256,20 @@ async def test_a_rerun_finds_that_a_workflow_ends_with_another_agent(ending, tmp
     assert [len(one.differences) for one in found] == [0, 1, 1]
 
 
+async def test_a_rerun_finds_that_a_workflow_fails_now(tmp_path):
+    def dividing(by):
+        async def job(flow: Flow):
+            return await flow.call(add, 1, 2) / by
+
+        return workflow(job)
+
+    async with running(dividing(1)) as session:
+        await conversation.run(session, call("job"))
+        path = await exported(session, tmp_path)
+    (found,) = rerun(path, [Agent("office", tools=[dividing(0)])]).differences
+    assert (found.kind, found.before) == ("answer", "3.0") and "ZeroDivisionError" in found.after
+
+
 async def test_read_result_with_an_empty_id_reads_no_prompt():
     async with chatting([call("read_result", id=""), "Done."]) as (session, _):
         await conversation.chat(session, "Hello.")

@@ -322,3 +322,27 @@ async def test_a_handshake_that_gets_no_answer_meets_the_deadline():
         )
         async with chatting(provider) as (session, _):
             assert "no connection was made in 0.2 seconds" in (await conversation.run(session, "go")).error.message
+
+
+async def test_a_request_larger_than_the_sockets_buffers_arrives_whole(transport):
+    text = "word " * 3_000_000
+    async with serve_model(lambda request: str(request.messages[-1].text == text)) as server:
+        reply = await server.provider().complete(Request(messages=[Message("user", text)]), Sink())
+    assert reply.text == "True"
+
+
+async def test_endless_headers_are_refused():
+    async def answer(connection):
+        with suppress(trio.BrokenResourceError):
+            await connection.send_all(b"HTTP/1.1 200 OK\r\n")
+            while True:
+                await connection.send_all(b"x-more: " + b"a" * 1_000 + b"\r\n")
+
+    async with trio.open_nursery() as nursery:
+        (listener,) = await nursery.start(
+            lambda task_status: trio.serve_tcp(answer, 0, host="127.0.0.1", task_status=task_status)
+        )
+        provider = OpenAIChat("m", base_url=f"http://127.0.0.1:{listener.socket.getsockname()[1]}", retries=0)
+        result = await conversation.run_once(Agent("a", provider), "go")
+        nursery.cancel_scope.cancel()
+    assert "over 100,000 bytes of headers" in result.error.message

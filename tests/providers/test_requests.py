@@ -215,3 +215,9 @@ def test_an_output_is_strict_only_if_each_item_and_choice_can_be(field, is_stric
             "type": "array",
             "items": {"anyOf": [closed, {"type": "null"}]},
         }
+
+
+def test_the_reasoning_effort_goes_where_the_responses_api_has_it():
+    request = Request(messages=GO, options={"reasoning_effort": "low", "reasoning": {"summary": "auto"}})
+    body = json.loads(APIS["responses"]._api.encode(request, Target("m", "responses")))
+    assert body["reasoning"] == {"effort": "low", "summary": "auto"} and "reasoning_effort" not in body

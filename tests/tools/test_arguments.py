@@ -317,6 +317,9 @@ def test_a_context_that_is_imported_only_for_type_checkers(hint):
         ),
         ({NOON.date(): 1, "2027-01-04": 2}, [["2027-01-04", 1], ["2027-01-04", 2]]),
         ({"notes": File.from_bytes(b"Text.")}, {"notes": "Text."}),
+        (pydantic.create_model("Visit", on=datetime.date)(on=NOON.date()), {"on": "2027-01-04"}),
+        ([msgspec.defstruct("Visit", ["on"])(NOON.date())], [{"on": "2027-01-04"}]),
+        (types.MappingProxyType({"a": 1}), {"a": 1}),
     ],
 )
 async def test_a_result_is_json_whatever_its_keys(value, wanted):

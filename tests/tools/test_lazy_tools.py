@@ -142,3 +142,9 @@ async def test_the_terminals_servers_are_lazy_when_together_they_bring_many_tool
         second.offer(FILLERS[30:41])
         await conversation.chat(session, "hi")
         assert offered(model) == ["find_tools"]
+
+
+async def test_a_search_that_finds_nothing_says_so_and_offers_nothing():
+    async with chatting([call("find_tools", query="zebra"), echo], lazy_tools=TOOLS) as (session, model):
+        assert "No tool matches" in await conversation.chat(session, "go")
+        assert offered(model) == ["find_tools"]

@@ -302,6 +302,11 @@ class Bounded(Generic[Bound := TypeVar("Bound", bound=Declined)]):
     item: Bound
 
 
+class Slot(TypedDict, total=False):
+    start: typing.Required[datetime]
+    payment: Payment
+
+
 def namesake(module):
     return dataclasses.dataclass(type("Late", (Declined,), {"__module__": module}))
 
@@ -324,6 +329,7 @@ MEETING = Meeting(START=PARIS, DAY=PARIS.date())
         (Loose, Loose(PARIS)),
         (Bounded, Bounded(Disputed("Ann"))),
         (Literal["never"] | date, PARIS.date()),
+        (list[Slot], [{"start": PARIS}, {"start": PARIS, "payment": Declined("Ann")}]),
         (Pet, Pet(Cat(born=PARIS))),
         (Meeting, MEETING),
         (Local, Local(at=PARIS.isoformat())),
