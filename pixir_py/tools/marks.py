@@ -39,6 +39,7 @@ those of a call, so they never choose a subclass, or set a field that `__init__`
 
 _ZONE = re.compile(rb'\[(?:(?<=\dZ\[)|(?<=\d:\d\d\[))[\w/+-]+\]"')
 _UNIONS = (typing.Union, types.UnionType)
+_STRUCT_OPTIONS = ("tag", "tag_field", "array_like", "forbid_unknown_fields")
 
 
 def has_marks(data: object) -> bool:
@@ -126,17 +127,22 @@ def _read_union(members: dict[Any, list[type]], use: Use, data: Any) -> object:
 
 
 def _read_record(hint: Any, use: Use, data: Any) -> object:
-    if not (names := names_in(data)):
-        return _record_reader(hint, use)(data)
-    if not is_named([cls := class_of(hint)], names) and getattr(cls, "__pydantic_root_model__", False):
-        return _record_reader(hint, use)(data)  # the mark is that of its root
-    own = next((name for name in names if "[" not in name or is_named([cls], [name])), names[0])
-    if not is_named([cls, generic_of(cls)], [own]) and (is_named([generic_of(cls)], names) or UNSURE not in names):
-        if use == "call":
-            raise ValueError(f"it must be a {cls.__name__}, and not a {own:.200}")
-        hint = as_subclass(hint, _subclass_named(generic_of(cls), own))
-    fields = {key: item for key, item in data.items() if key != CLASS_KEY}
-    return _record_reader(hint, use)(data[ENCODED_KEY] if is_wrapper(data, use) else fields)
+    names = names_in(data)
+    # A root model has the JSON of its root, so a mark may be that one's.
+    if names and (is_named([cls := class_of(hint)], names) or not getattr(cls, "__pydantic_root_model__", False)):
+        if name := _subclass_in(names, cls):
+            if use == "call":
+                raise ValueError(f"it must be a {cls.__name__}, and not a {name:.200}")
+            hint = as_subclass(hint, _subclass_named(generic_of(cls), name))
+        data = data[ENCODED_KEY] if is_wrapper(data, use) else {key: x for key, x in data.items() if key != CLASS_KEY}
+    return _record_reader(hint, use)(data)
+
+
+def _subclass_in(names: list[str], cls: type) -> str | None:
+    """The name of the subclass that a mark asks for in place of `cls`, if any."""
+    if UNSURE in names:  # it may be of an unrelated class with the same fields, and may begin with a `Page[Item]`
+        names = [name for name in names if "[" not in name] if is_named([generic_of(cls)], names) else []
+    return names[0] if names and not is_named([cls, generic_of(cls)], names[:1]) else None
 
 
 @functools.lru_cache(256)
@@ -170,9 +176,7 @@ def _struct_form(hint: Any, rewrite: Rewrite) -> Custom:
     for x in msgspec.structs.fields(hint):
         settings = msgspec.field(default=x.default, default_factory=x.default_factory, name=x.encode_name)  # type: ignore[call-overload]
         fields.append((x.name, rewrite(x.type), settings))
-    options = {
-        x: getattr(cls.__struct_config__, x) for x in ("tag", "tag_field", "array_like", "forbid_unknown_fields")
-    }
+    options = {name: getattr(cls.__struct_config__, name) for name in _STRUCT_OPTIONS}
     shadow = msgspec.defstruct(cls.__name__, fields, kw_only=True, **options)
     return Custom.of(lambda data: cls(**msgspec.structs.asdict(decode(data, shadow))), hint)
 
@@ -236,22 +240,18 @@ def class_of(choice: Any) -> Any:
 
 
 def is_record(cls: type) -> bool:
-    return (
-        schemas.has_fields(cls)
-        or hasattr(cls, "model_validate")
-        or (issubclass(cls, tuple) and hasattr(cls, "_fields"))
-    )
+    is_named_tuple = issubclass(cls, tuple) and hasattr(cls, "_fields")
+    return is_named_tuple or schemas.has_fields(cls) or hasattr(cls, "model_validate")  # `BaseModel` has no fields
 
 
+@functools.lru_cache(256)
 def model_keys(cls: Any) -> dict[str, tuple[str, str]]:
     """For each key under which a pydantic class may write a field: the field's name, and a key that the class reads."""
-    found = {}
+    found: dict[str, tuple[str, str]] = {}
+    reads_aliases = getattr(cls, "model_config", {}).get("validate_by_alias", True)
     for name, info in cls.__pydantic_fields__.items():
-        is_read = isinstance(info.validation_alias, str) and getattr(cls, "model_config", {}).get(
-            "validate_by_alias", True
-        )
-        for key in filter(None, (name, info.alias, info.serialization_alias)):
-            found[key] = name, info.validation_alias if is_read else key
+        alias = info.validation_alias if reads_aliases and isinstance(info.validation_alias, str) else None
+        found |= {key: (name, alias or key) for key in (name, info.alias, info.serialization_alias) if key}
     return found
 
 

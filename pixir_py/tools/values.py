@@ -100,17 +100,17 @@ class JsonWriter:
         if isinstance(value, datetime):
             plain = _with_zone(plain, value, declared)
         elif serializer := getattr(value.__class__, "__pydantic_serializer__", None):
+            # msgspec takes pydantic's dataclass for a plain one. Where they disagree, a mark has pydantic read it.
             if not hasattr(value, "model_dump") and plain != (own := serializer.to_python(value, **_AS_JSON)):
-                plain, shape = own, shape._replace(needs_mark=True)  # or msgspec might read it, as a plain dataclass
+                plain, shape = own, shape._replace(needs_mark=True)
             plain = self._model(plain, value, shape.inside)
         elif isinstance(plain, dict):
             plain = self._fields(plain, value, shape.inside)
         elif isinstance(plain, (list, tuple)):
             plain = self._items(plain, value, shape.inside)
         if declared and declared.checked and not has_marks(plain) and any(type(x) is bytes for x in parts_of(value)):
-            plain = self._completed(
-                declared.checked.described_by.dump_python(value, **_AS_JSON), value, None
-            )  # no base64
+            plain = declared.checked.described_by.dump_python(value, **_AS_JSON)  # pydantic does not read base64
+            plain = self._completed(plain, value, None)
         return declared.marked(plain, value, shape) if declared else plain
 
     def _fields(self, plain: dict[str, Any], value: Any, inside: "Inside") -> dict[str, Any]:
@@ -162,7 +162,7 @@ class JsonWriter:
             return rewritten("root", plain)
         if not isinstance(plain, dict):
             return plain
-        known = _model_keys(value.__class__)
+        known = marks.model_keys(value.__class__)
         fields = ((*known.get(key, (key, key)), own) for key, own in plain.items())
         return {key: rewritten(name, own) for name, key, own in fields}
 
@@ -177,9 +177,6 @@ def _with_zone(text: str, value: object, declared: "Declared | None") -> str:
     """A time with the name of its zone, if its type reads that. An offset alone goes wrong when the clocks change."""
     zone = getattr(value.tzinfo, "key", None) if isinstance(value, datetime) else None
     return f"{text}[{zone}]" if zone and declared and declared.takes_zone else text
-
-
-_model_keys = functools.lru_cache(256)(marks.model_keys)
 
 
 @functools.lru_cache(256)
