@@ -10,7 +10,7 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from .. import InputTooLarge, InvalidInput, PixirError, Runtime, traceparent
-from . import chat, console, operating, operations  # noqa: F401 (importing them adds their routes)
+from . import chat, console, operations  # noqa: F401 (importing them adds their routes)
 from .access import Access, Authenticate, Caller, is_cross_site
 from .responses import JsonStream, Refused, error_body, loads, reply, status_of
 from .routing import EVENTS_PATH, ROUTES, describe, match
