@@ -191,9 +191,9 @@ class NewImage(NewFile):
     """A PNG, JPEG, GIF or WebP picture, which is scaled down if need be. An SVG is taken as a text file."""
 
 
-async def checked(images: Sequence[NewFile], files: Sequence[NewFile]) -> tuple[list[Image], list[File]]:
+async def images_and_files(uploads: Sequence[NewFile]) -> tuple[list[Image], list[File]]:
     """What the client sent, as `send` takes it. Scaling and finding an encoding are slow, so this uses a thread."""
-    if len(uploads := [*images, *files]) > _MOST_ATTACHMENTS:
+    if len(uploads) > _MOST_ATTACHMENTS:
         raise InputTooLarge(f"A message may have up to {_MOST_ATTACHMENTS} images and files together.")
     made = await anyio.to_thread.run_sync(lambda: [*map(_attachment, uploads, count(1))]) if uploads else []
     return [x for x in made if isinstance(x, Image)], [x for x in made if isinstance(x, File)]
@@ -287,7 +287,7 @@ class NewTurn(Body):
 async def send(access: Access, body: NewTurn, id: str) -> Json:
     """Send a prompt: 202 with a receipt, or 409 when the session is busy."""
     session = await access.session_to_change(id)
-    images, files = await checked(body.images, body.files)
+    images, files = await images_and_files([*body.images, *body.files])
     options: Json = {"if_busy": body.if_busy, "request_id": body.request_id, **access.as_sender}
     receipt = await conversation.send(session, _prompt_of(access, body.prompt), images=images, files=files, **options)
     answer = asdict(accepted(receipt, id, 'Wait for it, or send with "if_busy": "queue".'))
@@ -402,7 +402,7 @@ async def resolve(access: Access, body: Result, id: str, call_id: str) -> Json:
 
 async def _value_of(result: Result) -> object:
     """The value as `resolve` takes it. An SVG is text to a model, so it joins the value's text."""
-    images, files = await checked(result.images, ())
+    images, files = await images_and_files(result.images)
     value, texts = result.value, [file.text for file in files if file.text is not None]
     if len(texts) < len(files):
         raise InvalidInput("A result may have pictures, but no PDF.")

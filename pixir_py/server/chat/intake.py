@@ -176,7 +176,7 @@ class Prompter:
             stored = self._stored_attachments()
         kept = [stored[x.url] for x in message.uploads if x.url in stored]
         new = [NewFile(x.read(), x.filename) for x in message.uploads if x.url not in stored]
-        images, files = await operations.checked((), new)
+        images, files = await operations.images_and_files(new)
         images = [x for x in kept if isinstance(x, Image)] + images
         files = [x for x in kept if isinstance(x, File)] + files
         return Prompt(id=message.id, turn=None, text=message.text, images=tuple(images), files=tuple(files))
