@@ -250,9 +250,9 @@ async def _state_changes(thread: Thread, body: RunAgentInput) -> dict[_Path, obj
 
     # The events that lead back to where that reply began, or else its turn.
     turn = known.turn if known else None
-    is_running = turn == thread.transcript.turn and not thread.transcript.is_on_hold
-    is_last_of_turn = known is next((x for x in reversed(replies) if x.turn == turn), None) and not is_running
-    landmarks = ["assistant_message", "request_started"] if is_last_of_turn else ["turn_started"]
+    is_last_of_turn = known is next((x for x in reversed(replies) if x.turn == turn), None)
+    is_final_reply = is_last_of_turn and not thread.is_running(turn)
+    landmarks = ["assistant_message", "request_started"] if is_final_reply else ["turn_started"]
     has_changed_since, events = False, thread.newest_first()
     while changes and (event := await anext(events, None)):
         if event.type in ("state_changed", "snapshot", "session_created"):

@@ -152,8 +152,7 @@ async def _take_prompt(thread: Thread, body: ChatRequest, message: UserMessage) 
     if body.trigger == "submit-message":
         return known
     # A regeneration is a repeat if one is under way, or if it names an answer that is gone.
-    is_running = known.turn is not None and known.turn == thread.transcript.turn and not thread.transcript.is_on_hold
-    is_under_way = is_running and (was_replaced or len(known.turns) > 1)
+    is_under_way = thread.is_running(known.turn) and (was_replaced or len(known.turns) > 1)
     if is_under_way or body.messageId not in (None, message.id, known.answer_id):
         return known
     return await prompter.regenerate(known, attempt)

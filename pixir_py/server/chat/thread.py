@@ -187,6 +187,9 @@ class Thread:
     def is_queued(self, turn: int | None) -> bool:
         return turn != self.transcript.turn and any(prompt.turn == turn for prompt in self.transcript.queue)
 
+    def is_running(self, turn: int | None) -> bool:
+        return turn is not None and turn == self.transcript.turn and not self.transcript.is_on_hold
+
     def has_just_failed(self, exchange: Exchange) -> bool:
         return self.transcript.status == "error" and exchange.answer_id == self.exchanges()[-1].answer_id
 
