@@ -96,7 +96,8 @@ class Recorder:
             if call_id not in facts.waiting_calls:
                 return None
             (await self._open(session_id, facts, event)).stand_in = True
-        return turn if call_id in (turn := self._turns[session_id]).calls else None
+        turn = self._turns[session_id]
+        return turn if call_id in turn.calls else None
 
     def _advance(self, turn: _Turn, event: Event) -> None:
         _add_span_event(turn.request[0] if turn.request and not event.seq else turn.span, event, self._include_text)

@@ -5,7 +5,7 @@ import secrets
 import time
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
 from contextlib import suppress
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 from urllib.parse import unquote, urlsplit
 
 from attrs import Attribute, field, frozen
@@ -100,7 +100,7 @@ class Caller:
 
 
 def _allows(rule: bool | Collection[str], name: str) -> bool:
-    return rule is True or (bool(rule) and name in cast(Collection[str], rule))
+    return rule is True or name in (rule or ())
 
 
 @frozen

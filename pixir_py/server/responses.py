@@ -122,7 +122,7 @@ class EventStream(EventSourceResponse):
         self,
         produce: Callable[[Write], Awaitable[None]],
         *,
-        last_words: Callable[[], str] = str,
+        last_words: Callable[[], str] = lambda: "",
         headers: Mapping[str, str] = {},
     ) -> None:
         chunks, body = anyio.create_memory_object_stream[bytes]()

@@ -424,5 +424,6 @@ def _is_settled(known: ChildState, child: State | None) -> bool:
     """Whether a parent, which knows this of its child, and that child have nothing to tell each other."""
     if known.status == "ended":
         return True
-    both_wait = child is not None and child.spawn is not None and known.status == child.status == "waiting"
-    return bool(both_wait and child and known.unwanted_since is None and known.waits.keys() == child.waits.keys())
+    if child is None or child.spawn is None or known.unwanted_since is not None:
+        return False
+    return known.status == child.status == "waiting" and known.waits.keys() == child.waits.keys()

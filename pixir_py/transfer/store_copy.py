@@ -59,11 +59,11 @@ async def copy_sessions(
             on_progress(result, total)
 
     await for_each(trees, copy, at_once=_TREES_AT_ONCE)
-    for place in await origin.list_namespaces() if ids is None else ():
-        there = {memory.id: memory for memory in await memories_in(destination, *place)}
-        if new := [memory for memory in await memories_in(origin, *place) if there.get(memory.id) != memory]:
-            await destination.commit(Commit(memories=new))
     if ids is None:
+        for place in await origin.list_namespaces():
+            there = {memory.id: memory for memory in await memories_in(destination, *place)}
+            if new := [memory for memory in await memories_in(origin, *place) if there.get(memory.id) != memory]:
+                await destination.commit(Commit(memories=new))
         await _copy_spending(origin, destination)
     return results
 
