@@ -107,6 +107,11 @@ async def info_of(session: Session) -> SessionInfo:
     return await conversation.get(session.runtime, session.id)
 
 
+def agent_of(runtime: Runtime, info: SessionInfo) -> Agent:
+    """The session's agent, or the runtime's default if it has none of that name."""
+    return next((agent for agent in runtime.agents if agent.name == info.agent), runtime.agents[0])
+
+
 async def root_of(runtime: Runtime, id: str) -> SessionInfo:
     """The top of a session's tree, as far as that is in the store."""
     info, seen = await conversation.get(runtime, id), {id}

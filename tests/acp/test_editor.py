@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from acp import RequestError, schema
 
+from pixir_py import Agent
 from pixir_py.providers import Reply
 from pixir_py.testing import Hang, Raw, call
 from tests.acp.support import editing, on_asyncio, terminal
@@ -402,3 +403,20 @@ async def test_a_store_that_came_with_the_folder_is_not_opened_until_it_is_trust
         terminal("trust", "--sessions")
         await editor.load("s")
         assert editor.said() == "re: hello"
+
+
+@on_asyncio
+async def test_usage_is_measured_against_the_window_of_the_sessions_own_agent_and_model(model):
+    def sizes():
+        return [x["size"] for x in editor.updates if x["sessionUpdate"] == "usage_update"]
+
+    staff = "--agents", "tests.cli.shop:staff", "--store", f"sqlite:{Path.cwd()}/s.db"
+    assert terminal("ask", "Hi.", *staff, "--agent", "roomy", "--session", "s")[0] == 0
+    async with editing(*staff) as editor:
+        await editor.load("s")
+        await editor.prompt("Hi.")
+        assert sizes() == [54_321]
+    async with editing(*staff, "--model", "openai:gpt-4.1-mini") as editor:
+        await editor.new()
+        await editor.prompt("Hi.")
+        assert sizes() == [Agent("a", "openai:gpt-4.1-mini").window_for()]

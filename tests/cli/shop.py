@@ -55,3 +55,6 @@ FOUND = Reply(
     sources=[Citation("https://example.org/\x1b[2J\n", "Weather")],
 )
 searcher = Agent("searcher", ScriptedProvider(lambda request: FOUND))
+
+roomy = Agent("roomy", ScriptedProvider(lambda request: "Noted."), context_window=54_321)
+staff = [clerk, roomy]

@@ -22,7 +22,7 @@ from ... import (
     conversation,
 )
 from ..config import Config
-from ..sessions import Attachment, answer_to, by_kind, give_title, info_of, is_for_the_user, is_question
+from ..sessions import Attachment, agent_of, answer_to, by_kind, give_title, info_of, is_for_the_user, is_question
 from ..settings import defer
 from ..terminal import clock, login
 from .jsonrpc import Code, RPCError
@@ -134,8 +134,9 @@ class EditorSession:
         if event.session_id != self._session.id or event.seq is None:
             return
         if event.type == "assistant_message":
-            tokens = {"used": event.usage.total_tokens, "size": int(self._session.runtime.agents[0].window_for())}
-            await self._view.send([{"sessionUpdate": "usage_update", **tokens}])
+            info = await info_of(self._session)
+            window = int(agent_of(self._session.runtime, info).window_for(self.config.model_for(info)))
+            await self._view.send([{"sessionUpdate": "usage_update", "used": event.usage.total_tokens, "size": window}])
         self._shown_seq = event.seq
         await self._attend_to_waits()
 

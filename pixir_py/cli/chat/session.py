@@ -16,6 +16,7 @@ from ..config import Config, shell_flags_of
 from ..renderer import Renderer
 from ..sessions import (
     Attachment,
+    agent_of,
     by_kind,
     give_title,
     has_stopped_background,
@@ -226,8 +227,7 @@ class Chat:
         self._look_up_model(await info_of(self.session))
 
     def _look_up_model(self, info: SessionInfo) -> None:
-        agents = self.session.runtime.agents
-        agent = next((agent for agent in agents if agent.name == info.agent), agents[0])
+        agent = agent_of(self.session.runtime, info)
         self.model = self.config.model_for(info)
         model = self.model or agent.model
         named = model or "no model"
