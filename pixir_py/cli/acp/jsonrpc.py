@@ -11,9 +11,10 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
 
-import msgspec
 import trio
 from attrs import frozen
+
+from ..._util.jsonio import dumps_for_wire
 
 logger = logging.getLogger("pixir_py")
 
@@ -91,7 +92,7 @@ class Peer:
     async def _send(self, message: Json) -> None:
         abandoned, self._abandoned = self._abandoned, []
         cancels = [{"method": "$/cancel_request", "params": {"requestId": id}} for id in abandoned]
-        lines = [_encode({"jsonrpc": "2.0", **one}) + b"\n" for one in (*cancels, message)]
+        lines = [dumps_for_wire({"jsonrpc": "2.0", **one}) + b"\n" for one in (*cancels, message)]
         await self._outbox.send(b"".join(lines))
 
     async def write(self) -> None:
@@ -160,11 +161,3 @@ class Peer:
             await self._send({"id": message["id"], "result": answer.result})
         if answer.then:
             answer.then()
-
-
-def _encode(message: Json) -> bytes:
-    """A lone surrogate becomes a question mark. Strict parsers refuse a whole message that holds one, even escaped."""
-    try:
-        return msgspec.json.encode(message)
-    except UnicodeEncodeError:
-        return json.dumps(message, ensure_ascii=False).encode(errors="replace")
