@@ -14,6 +14,7 @@ from .sessions import if_moved, info_of, is_missing, next_steps, open_existing, 
 from .terminal import (
     clock,
     cut_short,
+    excerpt,
     hosted_lines,
     json_object,
     note,
@@ -195,7 +196,7 @@ async def replay(args: Namespace) -> None:
 
 
 def _cell(text: str) -> str:
-    return one_line(text[: _CELL_CHARS + 1], _CELL_CHARS)
+    return excerpt(text, _CELL_CHARS)
 
 
 def _print_journal(journal: Sequence[Any]) -> None:

@@ -15,6 +15,7 @@ from .terminal import (
     MAIN_ARGUMENTS,
     clock,
     cut_short,
+    excerpt,
     hosted_lines,
     one_line,
     print_json,
@@ -233,7 +234,7 @@ class Renderer:
         lines = []
         for child in sorted(children, key=lambda child: child.status == "ended")[:_PREVIEW_CHILDREN]:
             doing = {"running": self._child_activity.get(child.id, "working"), "ended": "finished"}
-            task = f" ({one_line(child.prompt[:41], 40)})" if child.background else ""
+            task = f" ({excerpt(child.prompt, 40)})" if child.background else ""
             lines.append(cut("  ↳ ", f"{child.agent}{task}: {doing.get(child.status, child.status)}"))
         more = len(children) - len(lines)
         return lines + ([cut("  ↳ ", f"and {more} more")] if more else [])

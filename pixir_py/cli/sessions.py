@@ -26,7 +26,7 @@ from .. import (
     open_runtime,
 )
 from .settings import Project, store_path
-from .terminal import Say, clock, note, one_line, show_arguments
+from .terminal import Say, clock, excerpt, note, one_line, show_arguments
 
 _GENERATED_ID = re.compile("[0-9a-f]{20}")
 SHORTEST_PREFIX = 4
@@ -213,7 +213,7 @@ async def has_stopped_background(session: Session, transcript: Transcript) -> bo
 
 def what_is_left(transcript: Transcript) -> list[str]:
     """A line for each background child, for a user who leaves."""
-    return [f"Left unfinished: {child.agent} ({one_line(child.prompt[:61], 60)})" for child in transcript.background]
+    return [f"Left unfinished: {child.agent} ({excerpt(child.prompt, 60)})" for child in transcript.background]
 
 
 def _describe(wait: Wait) -> str:

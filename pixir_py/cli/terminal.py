@@ -49,6 +49,11 @@ def safe(text: str) -> str:
     return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
 
 
+def excerpt(text: str, width: int) -> str:
+    """The text's start as one line. Only that much is escaped, so the text may be long."""
+    return one_line(text[: width + 1], width)
+
+
 def cut_short(finish: str | None) -> str | None:
     """What to say of a reply that ended with this `finish`, if it is no whole answer."""
     return _NOT_WHOLE.get(finish or "")
@@ -56,7 +61,7 @@ def cut_short(finish: str | None) -> str | None:
 
 def hosted_lines(reply: Message | Transcript.Reply) -> list[str]:
     """A line for each call that the vendor ran for this reply, and for each page that it cites."""
-    calls = [one_line(f"→ {call.name} {call.arguments[:201]}", 200) for call in reply.hosted_calls]
+    calls = [excerpt(f"→ {call.name} {call.arguments}", 200) for call in reply.hosted_calls]
     return calls + [one_line(f"Source: {source.url} {source.title}".rstrip()) for source in reply.sources]
 
 

@@ -38,10 +38,10 @@ from .settings import defer
 from .terminal import (
     Exit,
     cut_short,
+    excerpt,
     hosted_lines,
     json_object,
     note,
-    one_line,
     print_json,
     read_prompt,
     report,
@@ -208,7 +208,7 @@ class _Printer:
                 case "finished", Transcript.Call(result=result) as call if result:
                     self._name(call)
                     mark = "✗" if result.is_error else "←"
-                    self._note(one_line(f"{self._indents[call.id]}{mark} {result.text[:201]}", 200))
+                    self._note(excerpt(f"{self._indents[call.id]}{mark} {result.text}", 200))
                 case "added", Transcript.Notice() as notice if event.type not in ("turn_ended", "turn_paused"):
                     self._note(f"({notice.text})")
 
@@ -221,7 +221,7 @@ class _Printer:
         """A result goes under its own call, so the call is named again if another line came between."""
         indent = self._indents[call.id] = self._indents.get(call.parent or "", "") + "  " * bool(call.parent)
         if self._last_call != call.id:
-            self._note(one_line(f"{indent}→ {call.tool} {show_arguments(call.arguments)[:201]}", 200))
+            self._note(excerpt(f"{indent}→ {call.tool} {show_arguments(call.arguments)}", 200))
             self._last_call = call.id
 
     def _note(self, text: str) -> None:
