@@ -5,7 +5,7 @@ import sys
 from argparse import Namespace
 
 from .. import CorruptLog, InvalidInput, PixirError, SessionExists, StoreError, conversation, transfer
-from .config import load_agents
+from .config import load_agents, store_for
 from .sessions import complete, open_existing, open_session, open_store
 from .settings import Project
 from .terminal import Exit, note, print_json, print_lines, report, seconds
@@ -19,8 +19,7 @@ async def import_(args: Namespace) -> Exit:
     if args.id is not None and len(files) > 1:
         raise InvalidInput("--id names one session, so give one file with it.")
     code, agents = Exit.DONE, load_agents(args.agents)
-    store = args.given_store or Project.find().store(agents)
-    async with open_store(store, agents) as runtime:
+    async with open_store(store_for(Project.find(), args), agents) as runtime:
         for file in files:
             try:
                 done = await transfer.import_file(runtime, file, agent=args.agent, id=args.id)

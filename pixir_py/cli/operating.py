@@ -19,7 +19,7 @@ from attrs import asdict
 
 from .. import InvalidInput, PixirError, Session, Usage, conversation, open_runtime
 from .._util.concurrency import for_each
-from .config import configure, imported, load_agents
+from .config import configure, imported, load_agents, store_for
 from .sessions import complete, find_session, open_existing, open_session
 from .settings import Project
 from .terminal import Exit, clock, login, note, one_line, print_json, print_listing, print_table, safe
@@ -35,7 +35,7 @@ async def serve(args: Namespace) -> None:
     except ImportError:
         raise InvalidInput("Serving needs the extra: install pixir-py[server].") from None
     agents, given = load_agents(args.agents), os.environ.get("PIXIR_TOKEN")
-    store = args.given_store or Project.find().store(agents)
+    store = store_for(Project.find(), args)
     token = given or secrets.token_urlsafe(24)
     authenticate, stopped = bearer(token), trio.Event()
     try:

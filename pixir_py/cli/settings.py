@@ -196,12 +196,15 @@ def load(project: Project) -> Loaded:
     return Loaded(user.under(counted).under(own), untrusted)
 
 
+def is_wider(mode: Mode, other: Mode) -> bool:
+    return get_args(Mode).index(mode) > get_args(Mode).index(other)
+
+
 def _needing_trust(shared: Settings, user: Settings) -> dict[str, Any]:
     """All that could run a program, widen a permission, spend more or send the conversation elsewhere."""
     given = shared.given().keys() - _NEED_NO_TRUST
     found = {name: value for name, value in msgspec.to_builtins(shared).items() if name in given}
-    modes = get_args(Mode)
-    if shared.permission_mode and modes.index(shared.permission_mode) <= modes.index(user.permission_mode or "ask"):
+    if shared.permission_mode and not is_wider(shared.permission_mode, user.permission_mode or "ask"):
         del found["permission_mode"]
     return found
 

@@ -3,7 +3,6 @@
 from argparse import Namespace
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import get_args
 
 import msgspec
 from attrs import evolve
@@ -13,7 +12,7 @@ from ...tools import MCPServer, ask_user
 from ..config import Config, configure, store_for
 from ..mcp import signed_in
 from ..sessions import is_missing, open_existing, open_store, project_for, session_named_by_flags, sessions_of
-from ..settings import Mode, Project, defer
+from ..settings import Project, defer, is_wider
 from ..terminal import Say
 
 
@@ -72,8 +71,8 @@ class Projects:
 
         async def under_mode(info: SessionInfo) -> Agent | None:
             """A turn that a timer or a child begins has no mode from the editor, so its agent must narrow it."""
-            agent, modes = next((x for x in agents if x.name == info.agent), None), get_args(Mode)
-            if agent and not info.spawned_by and modes.index(config.mode) < modes.index(agent.permission_mode):
+            agent = next((x for x in agents if x.name == info.agent), None)
+            if agent and not info.spawned_by and is_wider(agent.permission_mode, config.mode):
                 return evolve(agent, permission_mode=config.mode, asker=agent.asker or defer)
             return None
 
