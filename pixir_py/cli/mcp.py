@@ -1,5 +1,6 @@
 """The terminal's MCP servers, and `pixir-py mcp`. The MCP SDK does the OAuth, and keeps tokens in a private file."""
 
+import logging
 from argparse import Namespace
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
@@ -11,10 +12,10 @@ import platformdirs
 import trio
 from attrs import evolve
 
-from .. import InvalidInput
+from .. import InvalidInput, PixirError
 from ..tools import MCPServer, Tool, Toolset
 from . import settings
-from .terminal import Exit, note, print_listing
+from .terminal import note, print_listing
 
 _Offer = Callable[[Sequence[Tool[..., Any]]], None]
 _MANY_TOOLS = 40
@@ -79,7 +80,36 @@ class _AllServers:
                 nursery.start_soon(server.serve, partial(collect, index))
 
 
-async def mcp(args: Namespace) -> Exit:
+class WatchedServer:
+    """A toolset that passes a server's tools on, and remembers them and the last warning about that server."""
+
+    def __init__(self, server: MCPServer) -> None:
+        self._server, self._warning = server, ""
+        self.tools: Sequence[Tool[..., Any]] = ()
+
+    async def serve(self, offer: _Offer) -> None:
+        def remember(tools: Sequence[Tool[..., Any]]) -> None:
+            self.tools = tools
+            offer(tools)
+
+        logger = logging.getLogger("pixir_py")
+        logger.addFilter(self._notice)
+        try:
+            await self._server.serve(remember)
+        finally:
+            logger.removeFilter(self._notice)
+
+    def _notice(self, record: logging.LogRecord) -> bool:
+        if f"MCP server {self._server.name!r}" in (message := record.getMessage()):
+            self._warning = message
+        return True
+
+    def describe(self) -> str:
+        names = ", ".join(tool.name for tool in self.tools) or "no tools"
+        return f"{self._server.name}: {names}." + (f" Last warning: {self._warning}" if self._warning else "")
+
+
+async def mcp(args: Namespace) -> None:
     project = settings.Project.find()
     loaded = settings.load(project)
     if "mcp" in loaded.untrusted:
@@ -103,9 +133,7 @@ async def mcp(args: Namespace) -> Exit:
         else:
             await _logout(server)
     except OAuthError as error:
-        note(f"pixir-py: The {args.action} to {server.name!r} failed: {error}")
-        return Exit.ERROR
-    return Exit.DONE
+        raise PixirError(f"The {args.action} to {server.name!r} failed: {error}") from None
 
 
 async def _logout(server: MCPServer) -> None:
@@ -118,7 +146,7 @@ async def _logout(server: MCPServer) -> None:
         note(f"The tokens for {server.name!r} are deleted here, but the server did not confirm that it revoked them.")
 
 
-async def _list(servers: Iterable[MCPServer], *, as_json: bool) -> Exit:
+async def _list(servers: Iterable[MCPServer], *, as_json: bool) -> None:
     rows = []
     for server in servers:
         state = "-" if not _takes_sign_in(server) else "not signed in"
@@ -130,7 +158,6 @@ async def _list(servers: Iterable[MCPServer], *, as_json: bool) -> Exit:
     header = "NAME", "SERVER", "SIGN-IN"
     if_none = "No MCP server is set. Add an [mcp.NAME] table to the settings, or pass --mcp FILE."
     print_listing(rows, header, [list(row.values()) for row in rows], if_none, as_json=as_json)
-    return Exit.DONE
 
 
 def _takes_sign_in(server: MCPServer) -> bool:

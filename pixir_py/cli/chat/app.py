@@ -11,14 +11,15 @@ from rich.text import Text
 from ... import InvalidInput, PixirError
 from ...tools import ask_user
 from ..config import configure
+from ..mcp import WatchedServer
 from ..sessions import is_for_the_user, open_store, session_to_continue, what_is_left
 from ..settings import ask_for_trust, store_path
 from ..styled_text import columns, count, cut, output_lines, paint
-from ..terminal import Exit, clock, note, on_termination, one_line
+from ..terminal import clock, note, on_termination, one_line
 from .commands import COMMANDS, DESCRIPTIONS, run_in_shell
 from .keyboard import ChatCompleter, Keyboard, Line, Question
 from .questions import ask_about
-from .session import Chat, WatchedServer
+from .session import Chat
 
 _SLASH = re.compile(r"(/[A-Za-z]+)(?:\s+(.*))?", re.DOTALL)
 _DOING = {"tool_call_delta": "writing a call", "reasoning_delta": "thinking", "compaction_started": "writing a summary"}
@@ -26,7 +27,7 @@ _STOPPED = {"hibernated": "This turn is paused.", "orphaned": "This turn's proce
 _MOST_LISTED, _OUTPUT_LINES = 3, 6
 
 
-async def chat(args: Namespace) -> Exit:
+async def chat(args: Namespace) -> None:
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise InvalidInput("The chat needs a terminal. In a script, use `pixir-py ask`.")
     if args.pick and args.prompt:
@@ -63,7 +64,6 @@ async def chat(args: Namespace) -> Exit:
         if not await shown.discard_if_unused():
             note(*what_is_left(shown.renderer.transcript))
             note(f"To go on: pixir-py --session {shlex.quote(shown.session.id)}")
-    return Exit.DONE
 
 
 # What is typed
