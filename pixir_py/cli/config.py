@@ -184,6 +184,7 @@ async def configure(
     session: SessionInfo | None,
     *,
     mode: Mode | None = None,
+    is_retry: bool = False,
     takes_prompts: bool = True,
     say: Say = note,
 ) -> Config:
@@ -216,7 +217,7 @@ async def configure(
     if session and not own_agents and _SHELL_KEY in session.metadata:
         async with open_existing(store) as runtime:
             earlier = await shell_flags_of(
-                Session(runtime, session.id), mode, is_retry=args.run == "turns.retry", takes_prompts=takes_prompts
+                Session(runtime, session.id), mode, is_retry=is_retry, takes_prompts=takes_prompts
             )
         rules = {x: list(dict.fromkeys([*earlier[x], *(flag(x) or ())])) for x in ("allow", "deny") if x in earlier}
         shell_flags = earlier | shell_flags | rules
@@ -296,13 +297,13 @@ class _StayInProject(Hooks):
             raise Refuse(f"This session works in {ctx.workspace}, but was taken up in {self.project.root}.")
 
 
-async def agents_of(args: Namespace, session_id: str) -> list[Agent]:
+async def agents_of(args: Namespace, session_id: str, *, is_retry: bool = False) -> list[Agent]:
     """Those of `--agents`, or the built-in ones if the session's tree is theirs."""
     async with open_existing(args.store) as runtime:
         root = await root_of(runtime, (await find_session(runtime, session_id)).id)
         if not args.agents and root.agent not in BUILT_IN:
             raise InvalidInput(f"This needs the session's agent, {root.agent!r}. Name it with --agents MODULE:NAME.")
         project = project_for(root, args, Project.find(), args.store)
-        config = await configure(args, project, root, mode="ask", takes_prompts=False)
+        config = await configure(args, project, root, mode="ask", is_retry=is_retry, takes_prompts=False)
         await config.adopt(await conversation.start(runtime, id=root.id))
     return config.agents(asker=settings.defer)

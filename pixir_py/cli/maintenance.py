@@ -13,9 +13,8 @@ from .terminal import Exit, note, print_json, print_lines, report, seconds
 
 async def import_(args: Namespace) -> Exit:
     # A pattern such as sessions/* names both files of a PicoClaw pair.
-    files = [
-        x for x in dict.fromkeys(args.files) if not (x.endswith(".meta.json") and x[:-10] + ".jsonl" in args.files)
-    ]
+    companions = {x.removesuffix(".jsonl") + ".meta.json" for x in args.files if x.endswith(".jsonl")}
+    files = [x for x in dict.fromkeys(args.files) if x not in companions]
     if args.id is not None and len(files) > 1:
         raise InvalidInput("--id names one session, so give one file with it.")
     code, agents = Exit.DONE, load_agents(args.agents)

@@ -184,8 +184,8 @@ async def next_steps(session: Session) -> list[str]:
     info, waits = await info_of(session), await conversation.pending_waits(session)
     root = await root_of(session.runtime, session.id)
     lines = [line for wait in waits for line in (f"Pending: {_describe(wait)}", f"  {_command_for(wait)}")]
-    id = shlex.quote(info.id) + ("" if root.agent in BUILT_IN else " --agents MODULE:NAME")
-    turn, resume = await conversation.transcript(session, turns=1), f"pixir-py resume {id}"
+    arguments = shlex.quote(info.id) + ("" if root.agent in BUILT_IN else " --agents MODULE:NAME")
+    turn, resume = await conversation.transcript(session, turns=1), f"pixir-py resume {arguments}"
     if info.status == "hibernated":
         lines += turn.obstacle.message.split("\n") if turn.obstacle else []
         lines.append(f"The turn is hibernated: no process runs it. To go on: {resume}")
@@ -198,7 +198,7 @@ async def next_steps(session: Session) -> list[str]:
     elif info.status == "error" and any(isinstance(x, Transcript.Reply) and not x.by_model for x in turn.entries):
         lines.append("The last turn was a call, and failed. To run it anew, send it again.")
     elif info.status == "error":
-        lines.append(f"The last turn failed. To ask the model again: pixir-py retry {id}")
+        lines.append(f"The last turn failed. To ask the model again: pixir-py retry {arguments}")
     if turn.turn is None and await has_stopped_background(session, turn):
         lines.append(f"No process runs its background work. To go on: {resume}")
     return lines

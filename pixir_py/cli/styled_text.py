@@ -113,8 +113,11 @@ class Blocks:
     def _end_line(self) -> None:
         line, self._line = self._line, ""
         self._lines.append(line)
-        if found := _FENCE.match(line):
-            self._fence = found[1] if not self._fence else "" if found[1].startswith(self._fence) else self._fence
+        found = _FENCE.match(line)
+        if found and not self._fence:
+            self._fence = found[1]
+        elif found and found[1].startswith(self._fence):
+            self._fence = ""
 
 
 # The difference between two texts, with line numbers and context.

@@ -180,12 +180,16 @@ class _Printer:
 
     async def show(self, event: Event) -> None:
         is_new = event.seq > self.transcript.seq if event.seq else not self._is_replaying
-        self._is_replaying = event.seq < self.transcript.seq if event.seq else self._is_replaying
-        self._is_call = event.options.call is not None if event.type == "turn_started" else self._is_call
+        if event.seq:
+            self._is_replaying = event.seq < self.transcript.seq
+        if event.type == "turn_started":
+            self._is_call = event.options.call is not None
         changes = self.transcript.apply(event)
-        if self._as_json and is_new:
-            print_json(event.to_json())
-        for change in [] if self._as_json else changes:
+        if self._as_json:
+            if is_new:
+                print_json(event.to_json())
+            return
+        for change in changes:
             match change.kind, change.entry:
                 case "appended", Transcript.Reply() if change.field == "text" and not self._is_call:
                     self._held += change.text
@@ -310,7 +314,7 @@ async def resume(args: Namespace) -> Exit:
 
 
 async def retry(args: Namespace) -> Exit:
-    async with open_session(args, await agents_of(args, args.session)) as session:
+    async with open_session(args, await agents_of(args, args.session, is_retry=True)) as session:
         sent = await conversation.retry(session, model=args.model, asker=None if args.agents else defer)
         if sent.status == "busy":
             raise SessionBusy(f"Session {session.id!r} has an open turn. Wait for it to end, or interrupt it.")
