@@ -22,7 +22,7 @@ from .._util.concurrency import for_each
 from .config import configure, imported, load_agents, store_for
 from .sessions import complete, find_session, open_existing, open_session
 from .settings import Project
-from .terminal import Exit, clock, login, note, one_line, print_json, print_listing, print_table, safe
+from .terminal import Exit, clock, login, note, one_line, print_json, print_listing, safe
 
 _LAST_WRITES_SECONDS = 2.0
 
@@ -125,26 +125,22 @@ async def spending(args: Namespace) -> None:
     by = list(dict.fromkeys(name for given in args.by or ["day"] for name in given.split(",") if name))
     async with open_existing(args.store) as runtime:
         found = await conversation.spending(runtime, by=by, since=args.since, until=args.until)
-    if args.json:
-        for row in found:
-            print_json(row.to_json(by))
-    elif args.csv:
+    if args.csv and not args.json:
         writer = csv.writer(sys.stdout, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
         writer.writerow([*by, "requests", *asdict(Usage())])
         for row in found:
             writer.writerow([*(_as_text(getattr(row, name)) for name in by), row.requests, *asdict(row.usage).values()])
-    elif found:
-        rows = [
-            (
-                *(getattr(row, name) or "-" for name in by),
-                *(f"{n:,}" for n in (row.requests, row.usage.input_tokens, row.usage.output_tokens)),
-                ("-" if row.usage.cost is None else f"{row.usage.cost:,.4f}") + " (estimated)" * row.usage.estimated,
-            )
-            for row in found
-        ]
-        print_table([*map(str.upper, by), "REQUESTS", "INPUT", "OUTPUT", "COST"], rows)
-    else:
-        note("Nothing was spent.")
+        return
+    rows = [
+        (
+            *(getattr(row, name) or "-" for name in by),
+            *(f"{n:,}" for n in (row.requests, row.usage.input_tokens, row.usage.output_tokens)),
+            ("-" if row.usage.cost is None else f"{row.usage.cost:,.4f}") + " (estimated)" * row.usage.estimated,
+        )
+        for row in found
+    ]
+    header = *map(str.upper, by), "REQUESTS", "INPUT", "OUTPUT", "COST"
+    print_listing((row.to_json(by) for row in found), header, rows, "Nothing was spent.", as_json=args.json)
 
 
 def _as_text(value: object) -> str:
