@@ -1,1 +1,1 @@
-"""Private. The `pixir-py` command. It uses the public API and nothing else."""
+"""Private. The `pixir-py` command. It reaches sessions only through the public API."""
