@@ -208,6 +208,13 @@ async def test_parallel_edits_to_one_file_all_land():
     assert Path("a").read_text() == "x" * 30
 
 
+def test_a_backwards_range_is_skipped_in_gitignore_and_refused_as_a_pattern():
+    make(**{".gitignore": "[a-Z]*.tmp\n*.log\n", "a.py": "", "a.log": ""})
+    assert use("ls").split() == [".gitignore", "a.py"]
+    with pytest.raises(ToolError, match="is not a file pattern"):
+        use("glob", pattern="[a-Z]*.py")
+
+
 def test_finding_follows_gitignore_as_git_does():
     ignores = {".gitignore": "\ufeff*.log\r\n\r\nbuild/\r\n/top.py\r\n!\r\n", "src/.gitignore": "!keep.log\ngen_*\n"}
     make(

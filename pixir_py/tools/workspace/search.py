@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from pathlib import Path
@@ -19,6 +20,7 @@ _MAX_RESULTS, _SHOWN_CHARS = 500, 300
 _MAX_PATTERNS, _MAX_PATTERN_CHARS, _MAX_BRACES = 1_000, 2_000, 12
 _SECONDS_PER_LINE = 1.0
 _NEVER_LISTED = (".git", ".pixir")
+_MALFORMED = (ValueError, re.error)  # pathspec leaves a range such as `[a-Z]` for `re` to refuse
 
 _Ignores = list[tuple[Path, GitIgnoreSpec]]
 
@@ -29,7 +31,7 @@ def _with_rules_of(folder: Path, ignores: _Ignores) -> _Ignores:
         return ignores
     with contextlib.suppress(OSError, ToolError):
         for line in Text(load(file, ".gitignore"), ".gitignore").lines():
-            with contextlib.suppress(ValueError):  # git skips a malformed line too
+            with contextlib.suppress(*_MALFORMED):  # git skips a malformed line too
                 patterns += GitIgnoreSpec.from_lines([line])
     return [*ignores, (folder, patterns)]
 
@@ -80,7 +82,7 @@ def _spec_of(pattern: str) -> GitIgnoreSpec:
         return GitIgnoreSpec.from_lines(["*", *lines] if pattern.startswith("!") else lines)
     except bracex.ExpansionLimitException:
         raise ToolError(f"The pattern's braces make more than {_MAX_PATTERNS:,} patterns. Simplify it.") from None
-    except ValueError:
+    except _MALFORMED:
         raise ToolError(f"{pattern!r:.200} is not a file pattern.") from None
 
 
