@@ -3,6 +3,7 @@ import os
 import random
 import shutil
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -213,6 +214,13 @@ def test_a_backwards_range_is_skipped_in_gitignore_and_refused_as_a_pattern():
     assert use("ls").split() == [".gitignore", "a.py"]
     with pytest.raises(ToolError, match="is not a file pattern"):
         use("glob", pattern="[a-Z]*.py")
+
+
+def test_a_long_gitignore_is_read_in_linear_time():
+    make(**{".gitignore": "".join(f"made_{n}.txt\n" for n in range(8000)), "made_7999.txt": "", "a.py": ""})
+    began = time.process_time()
+    assert use("ls").split() == [".gitignore", "a.py"]
+    assert time.process_time() - began < 8
 
 
 def test_finding_follows_gitignore_as_git_does():

@@ -26,14 +26,14 @@ _Ignores = list[tuple[Path, GitIgnoreSpec]]
 
 
 def _with_rules_of(folder: Path, ignores: _Ignores) -> _Ignores:
-    file, patterns = folder / ".gitignore", GitIgnoreSpec.from_lines([])
+    file, patterns = folder / ".gitignore", list[Any]()
     if not file.is_file() or file.is_symlink():
         return ignores
     with contextlib.suppress(OSError, ToolError):
         for line in Text(load(file, ".gitignore"), ".gitignore").lines():
             with contextlib.suppress(*_MALFORMED):  # git skips a malformed line too
-                patterns += GitIgnoreSpec.from_lines([line])
-    return [*ignores, (folder, patterns)]
+                patterns += GitIgnoreSpec.from_lines([line]).patterns
+    return [*ignores, (folder, GitIgnoreSpec(patterns))]
 
 
 def _is_ignored(path: Path, is_folder: bool, ignores: _Ignores) -> bool:
