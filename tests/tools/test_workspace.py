@@ -356,6 +356,13 @@ async def test_rules_come_right_after_read_only(command, mode, outcome):
         workspace_tools(allow="ls")
 
 
+@pytest.mark.parametrize("name", ["allow", "deny", "wrapper", "env"])
+def test_the_lists_of_a_shell_hold_strings_and_can_be_read_twice(name):
+    for wrong in [["git", "status"]], [Path("/usr/bin/env")], iter(["env"]):
+        with pytest.raises(InvalidOption, match="must be a list"):
+            workspace_tools(**{name: wrong})
+
+
 @pytest.mark.parametrize(("make_agent", "count"), [(agents.build, 10), (agents.plan, 4)])
 async def test_the_ready_agents_read_agents_md(make_agent, count):
     model = ScriptedProvider(echo)

@@ -2,7 +2,8 @@
 
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from contextlib import suppress
 from typing import Any
 
 from ...core.errors import InvalidOption
@@ -131,14 +132,16 @@ def _spellings(words: list[str], count: int) -> tuple[list[str], list[str]]:
     return words[:count], [words[0].rpartition("/")[2], *words[1:count]][:count]
 
 
+def is_string_list(value: object) -> bool:
+    """Whether it is a collection of strings. An iterator is none, since it would serve only the first command."""
+    return isinstance(value, Collection) and not isinstance(value, str) and all(isinstance(x, str) for x in value)
+
+
 def _prefixes(rules: Sequence[str]) -> list[list[str]]:
-    try:
-        prefixes = [] if isinstance(rules, str) else [shlex.split(rule) for rule in rules]
-    except ValueError:
-        prefixes = []
-    if len(prefixes) != len(rules) or not all(prefixes):
-        raise InvalidOption('Rules must be a list of command prefixes, such as ["git status", "ls"].')
-    return prefixes
+    with suppress(ValueError):  # a quote that is not closed
+        if is_string_list(rules) and all(prefixes := [shlex.split(rule) for rule in rules]):
+            return prefixes
+    raise InvalidOption('Rules must be a list of command prefixes, such as ["git status", "ls"].')
 
 
 def _split(command: str) -> tuple[list[tuple[list[str], int]], bool]:

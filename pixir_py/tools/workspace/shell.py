@@ -23,7 +23,7 @@ from ...core.options import Limits
 from ...core.results import GAP, dropped, joined
 from ..context import ToolContext
 from ..tool import Tool, ToolError, scope_of
-from .command_rules import CommandRules
+from .command_rules import CommandRules, is_string_list
 from .sandbox import Confinement, Sandbox, TempFolder, probe
 
 # The environment
@@ -218,9 +218,9 @@ _LEAVES_SANDBOX = "It would run OUTSIDE the sandbox, with all your files and the
 def shell_tools(
     allow: Sequence[str], deny: Sequence[str], wrapper: Sequence[str], env: Sequence[str], sandbox: Sandbox | None
 ) -> list[Tool[..., Any]]:
-    if isinstance(wrapper, str):
+    if not is_string_list(wrapper):
         raise InvalidOption('wrapper must be a list of words, such as ["docker", "exec", "box"].')
-    if isinstance(env, str | Mapping) or not all(isinstance(name, str) and "=" not in name for name in env):
+    if not is_string_list(env) or isinstance(env, Mapping) or any("=" in name for name in env):
         raise InvalidOption('env must be a list of the names of variables, such as ["GITHUB_TOKEN"].')
 
     @on_trio
