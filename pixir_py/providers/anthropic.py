@@ -14,6 +14,7 @@ from msgspec import Struct, field
 
 from .._util import jsonio
 from ..core.errors import ProviderError
+from ..core.files import File, Image
 from ..core.messages import Finish, Message, ToolCall, Usage
 from . import encoding
 from .admission import Ticket
@@ -40,7 +41,7 @@ def encode_request(request: Request, target: Target) -> bytes:
             "format": {"type": "json_schema", "schema": strict},
             **options.get("output_config", {}),
         }
-    if "drop_unbound_thinking" in target.quirks and "no_reasoning" not in target.quirks:
+    if _drops_unbound_thinking(target.quirks):
         options["thinking"] = {
             "type": "adaptive",
             **thinking,
@@ -63,6 +64,11 @@ def encode_request(request: Request, target: Target) -> bytes:
         **options,
     }
     return encoding.assemble(fields, "messages", encode_history(history, target, _blocks, _messages))
+
+
+def _drops_unbound_thinking(quirks: frozenset[Quirk]) -> bool:
+    """Whether the request has `block_binding`, and so needs the beta header that allows it."""
+    return "drop_unbound_thinking" in quirks and "no_reasoning" not in quirks
 
 
 def _with_hosted_calls_paired(history: Sequence[Message], target: Target) -> tuple[Sequence[Message], str | None]:
@@ -106,13 +112,8 @@ def _blocks(history: Sequence[Message], index: int, target: Target) -> list[dict
     if message.role == "assistant":
         return [_reply_block(message, part, content, target) for part, content in encoding.layout(message, target)]
     blocks: list[dict[str, Any]] = [{"type": "text", "text": message._wire_text}] if message._wire_text.strip() else []
-    for image in message.images:
-        blocks.append(
-            {"type": "image", "source": {"type": "base64", "media_type": image.media_type, "data": image.base64}}
-        )
-    for file in message._pdfs:
-        source = {"type": "base64", "media_type": file.media_type, "data": file.base64}
-        blocks.append({"type": "document", "source": source, "title": file.name})
+    blocks += [{"type": "image", "source": _source(image)} for image in message.images]
+    blocks += [{"type": "document", "source": _source(file), "title": file.name} for file in message._pdfs]
     blocks = blocks or [{"type": "text", "text": "(empty)"}]
     if message.role == "user":
         return blocks
@@ -122,6 +123,10 @@ def _blocks(history: Sequence[Message], index: int, target: Target) -> list[dict
         "content": blocks,
     }
     return [result | {"is_error": True} if message.is_error else result]
+
+
+def _source(attachment: Image | File) -> dict[str, Any]:
+    return {"type": "base64", "media_type": attachment.media_type, "data": attachment.base64}
 
 
 def _reply_block(
@@ -290,7 +295,7 @@ class Anthropic(HTTPProvider):
     def _with_api_headers(self, headers: dict[str, str], quirks: frozenset[Quirk]) -> dict[str, str]:
         # The newer version refuses `temperature` on every model, and adds nothing that we use.
         headers = {"anthropic-version": "2023-06-01"} | headers
-        if "drop_unbound_thinking" in quirks and "no_reasoning" not in quirks:
+        if _drops_unbound_thinking(quirks):
             betas = (headers.get("anthropic-beta"), "thinking-binding-controls-2026-08-01")
             headers["anthropic-beta"] = ",".join(filter(None, betas))
         return headers

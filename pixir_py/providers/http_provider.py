@@ -70,7 +70,7 @@ class HTTPProvider:
             known = ", ".join(sorted(Settings.__optional_keys__))
             raise InvalidOption(f"A provider has no setting {min(unknown)!r}. The settings are: {known}.")
         self.model = model
-        self._service = service = _service or PRESETS[self._preset]
+        self._service = _service or PRESETS[self._preset]
         self._retries, client = settings.get("retries", 2), settings.get("client")
         validate.number(self._retries, "retries", least=0, whole=True)
         for name in "connect_timeout", "idle_timeout", "total_timeout":
@@ -80,7 +80,7 @@ class HTTPProvider:
         self._client = httpx.AsyncClient(transport=client) if isinstance(client, httpx.AsyncBaseTransport) else client
 
         self._endpoint = Endpoint(
-            service, settings.get("base_url"), settings.get("api_key"), settings.get("headers", {})
+            self._service, settings.get("base_url"), settings.get("api_key"), settings.get("headers", {})
         )
         if client is None:
             self._endpoint.require_key()
@@ -91,15 +91,15 @@ class HTTPProvider:
         self._account = self.origin, self._endpoint.credentials
         """What a rate limit applies to. Provider objects that agree in it share their backoff."""
         self._last_headers: tuple[str, frozenset[Quirk], httpx.Headers] | None = None
-        dialect = self._dialect(service)
+        dialect = self._dialect()
         self._lessons = Lessons(Target(model, self.origin, frozenset(dialect.quirks), dialect.limit_field))
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.model} at {self._endpoint.address}>"
 
-    def _dialect(self, service: Service) -> Service:
+    def _dialect(self) -> Service:
         """The preset whose quirks the server is assumed to have."""
-        return service
+        return self._service
 
     def _with_api_headers(self, headers: dict[str, str], quirks: frozenset[Quirk]) -> dict[str, str]:
         return headers

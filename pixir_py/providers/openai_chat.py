@@ -373,8 +373,8 @@ class OpenAIChat(HTTPProvider):
     _api = Api("/chat/completions", encode_request, ChatDecoder)
     _preset = "openai-chat"
 
-    def _dialect(self, service: Service) -> Service:
-        if service is not PRESETS["openai-chat"]:
-            return service
+    def _dialect(self) -> Service:
+        if self._service is not PRESETS["openai-chat"]:
+            return self._service
         hosted = (x for x in PRESETS.values() if x.api == "chat" and x.needs_key and x.base_url)
         return next((x for x in hosted if urlsplit(x.base_url).hostname == self._endpoint.base.host), COMPATIBLE)

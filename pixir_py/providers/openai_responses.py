@@ -66,11 +66,12 @@ def _reply_items(message: Message, target: Target) -> list[dict[str, Any]]:
             held.append(part["reasoning"])
             continue
         if isinstance(content, ToolCall):
-            call = {
+            item: dict[str, Any] = {
+                "type": "function_call",
+                "name": content._wire_name,
                 "call_id": encoding.wire_id(message, content, target),
                 "arguments": encoding.arguments_text(content),
             }
-            item: dict[str, Any] = {"type": "function_call", "name": content._wire_name, **call}
         elif content is None:
             item = dict(part["hosted"])
         else:
@@ -140,12 +141,10 @@ class ResponsesDecoder(Decoder):
         """The item that an event belongs to. Some servers give no `output_index`, and some give a call no item id."""
         named = event.get("item") or {}
         key = event.get("output_index", event.get("item_id") or named.get("id") or named.get("call_id"))
-        if key not in self._items and "output_index" not in event:
-            # A delta may name a call by its call id, or by nothing.
-            same = (
-                k for k, x in self._items.items() if x.fields.get("type") == (kind or named.get("type")) and not x.done
-            )
-            key = next(same, key) if not str(event["type"]).endswith("added") else key
+        if key not in self._items and "output_index" not in event and not str(event["type"]).endswith("added"):
+            # A delta may name a call by its call id, or by nothing. It goes to the first open item of its kind.
+            wanted = kind or named.get("type")
+            key = next((k for k, x in self._items.items() if x.fields.get("type") == wanted and not x.done), key)
         if key not in self._items:
             self._items[key] = _Item({"type": kind})
             self.size += OVERHEAD
@@ -166,12 +165,11 @@ class ResponsesDecoder(Decoder):
             elif arguments != "{}":  # a placeholder must not replace what was streamed
                 item.pieces = [arguments]
         elif not item.pieces and fields.get("type") in ("message", "reasoning"):  # nothing of it was streamed
+            add = self.add_reasoning if fields.get("type") == "reasoning" else self.add_text
             for part in [*(fields.get("summary") or ()), *(fields.get("content") or ())]:
                 self._refused |= part.get("type") == "refusal"
                 if text := part.get("text") or part.get("refusal"):
-                    item.pieces.append(
-                        (self.add_reasoning if fields.get("type") == "reasoning" else self.add_text)(text)
-                    )
+                    item.pieces.append(add(text))
 
     def _on_end(self, response: dict[str, Any], error: object) -> None:
         self.note_tier(response)
