@@ -39,8 +39,8 @@ async def preview(session: Session, review: Review | Wait) -> FileChange | None:
 
 async def file_changes(session: Session) -> list[FileChange]:
     """What `undo` would take back: the changes of the newest turn that has made any, and has not been undone."""
-    state = await state_of(session)
-    return (await _newest_changes(session, state))[2]
+    _, _, changes = await _newest_changes(session, await state_of(session))
+    return changes
 
 
 async def undo(session: Session) -> list[FileChange]:

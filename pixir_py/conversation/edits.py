@@ -61,7 +61,9 @@ async def _put(session: Session, given: list[Message], plan: Callable[[Transacti
 async def _dropped_excerpts(session: Session, state: State, messages: list[Message]) -> list[Message]:
     """Those of the messages that the log has as excerpts and the history lacks, each with its `whole`."""
     wanted = {(x.call_id, x.text) for x in messages if f'{results.READ_RESULT}(id="{x.call_id}"' in x.text}
-    wanted -= {(x.call_id, x.text) for x in state.messages if x.whole} if wanted else set()
+    if not wanted:
+        return []
+    wanted -= {(x.call_id, x.text) for x in state.messages if x.whole}
     store, found = worker_of(session.runtime).store, list[Message]()
     for after, upto in pages_back(state.first, state.seq, PAGE):
         if not wanted:

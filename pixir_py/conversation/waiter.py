@@ -89,7 +89,7 @@ class TurnResult(Generic[Value]):
         return self.error.message if self.error else f"Turn {self.turn} {_WHAT_NEXT[self.status]}"
 
 
-def is_typed(events: list[e.Event]) -> bool:
+def _is_typed(events: list[e.Event]) -> bool:
     """Whether the turn has ended with an answer of some output type. Format 1 notes that only at its start."""
     if not (events and isinstance(last := events[-1], e.TurnEnded) and last.status == "done"):
         return False
@@ -97,12 +97,12 @@ def is_typed(events: list[e.Event]) -> bool:
     return last.typed or (started is not None and "output" in started.options.given)
 
 
-def result_of(status: TurnStatus, turn: int, events: list[e.Event], output: AnswerType | None) -> TurnResult:
+def _result_of(status: TurnStatus, turn: int, events: list[e.Event], output: AnswerType | None) -> TurnResult:
     """Build a turn's result from its events. With no `output`, a typed turn's value is plain JSON."""
     stored = [event for event in events if event.seq]
     replies = [event for event in stored if event.type == "assistant_message"]
     stop = next((event for event in reversed(stored) if isinstance(event, e.TurnEnded | e.TurnPaused)), None)
-    value = _parse(replies[-1].text, output, turn) if replies and is_typed(events) else None
+    value = _parse(replies[-1].text, output, turn) if replies and _is_typed(events) else None
     return TurnResult(
         status=status,
         turn=turn,
@@ -155,12 +155,12 @@ async def wait(
     registry = registry_of(runtime_of(session))
     check_waiting(on_event, idle_timeout)
     if turn is not None and (isinstance(turn, bool) or not isinstance(turn, int)):
-        validate.number(turn, "turn", least=1, whole=True)
+        validate.number(turn, "turn", least=1, whole=True)  # a whole number that is out of range gets `NoTurn` below
 
     wanted = None if output is None else answer_type(output)
 
     with registry.worker.bus.listening(session.id), lend_thread_slot():
-        state, topic, _ = await _look(session, registry.tasks.get(session.id), turn)
+        state, topic, _ = await _view_for_wait(session, registry.tasks.get(session.id), turn)
         count = state.turns
         number = count if turn is None else turn
         if not 1 <= number <= count:
@@ -171,9 +171,9 @@ async def wait(
         waiter = _Waiter(session, registry, state, topic, number, math.inf if idle_timeout is None else idle_timeout)
         with closing(waiter.alarm):
             status = await waiter.follow(on_event)
-    if wanted is None and is_typed(waiter.events):
+    if wanted is None and _is_typed(waiter.events):
         wanted = await _output_of(session, waiter.events)
-    result = result_of(status, number, waiter.events, wanted)
+    result = _result_of(status, number, waiter.events, wanted)
     if status == "done" and result.finish and not _asked_model(waiter.events):
         return await _with_result_of_call(session, result, wanted)
     if status in ("interrupted", "error"):
@@ -236,7 +236,7 @@ async def _output_of(session: Session, events: list[e.Event]) -> AnswerType | No
     return None
 
 
-async def _look(session: Session, task: SessionTask | None, turn: int | None) -> View:
+async def _view_for_wait(session: Session, task: SessionTask | None, turn: int | None) -> View:
     """The session's view. For a turn that runs here, skip the mailbox, so that the wait starts before the reply."""
     if task and (view := task.running_view) and (state := view.state).turn and not view.topic.notice:
         if (turn == state.turn.number and task.is_current) or task.peek():  # anything newer will reach us on the bus
@@ -260,7 +260,7 @@ class _Waiter:
         self.alarm = Alarm(self._worker.alarms, topic.wake_readers)
         self._agent = state.created.agent
         self.events: list[e.Event] = []
-        self._look_at_children = trio.current_time() + _CHILD_SECONDS if state.children else math.inf
+        self._next_child_check = trio.current_time() + _CHILD_SECONDS if state.children else math.inf
         self._lost = set[str]()
         # A pause from before the wait began counts only if the turn was still in it.
         self._began = state.seq
@@ -281,7 +281,7 @@ class _Waiter:
                     continue
                 if stopped := self._stop_at(event):
                     return stopped
-                if kind == "turn_orphaned" and not await self._has_new_owner(event):
+                if kind == "turn_orphaned" and not (await self._adopted() or await self._adopted_elsewhere(event)):
                     return "orphaned"
 
     def _stop_at(self, event: e.Event) -> TurnStatus | None:
@@ -292,13 +292,10 @@ class _Waiter:
         if event.seq == self._began:
             return self._paused
         if event.type == "delegated":
-            self._look_at_children = trio.current_time() + _CHILD_SECONDS
+            self._next_child_check = trio.current_time() + _CHILD_SECONDS
         if event.type == "store_failing":
             raise StoreError(f"{event.message} Turn {self._number} is still open, and goes on when it is back.")
         return None
-
-    async def _has_new_owner(self, notice: e.Event) -> bool:
-        return await self._adopted() or await self._adopted_elsewhere(notice)
 
     async def _adopted(self) -> bool:
         """Take up the orphaned turn, if this worker does that. Returns whether the turn has an owner again."""
@@ -322,14 +319,14 @@ class _Waiter:
     async def _wait_for_more(self) -> TurnStatus | None:
         subscription, since = self._subscription, self._worker.now()
         while True:
-            self.alarm.ring_by(min(since + self._idle_timeout, self._look_at_children))
+            self.alarm.ring_by(min(since + self._idle_timeout, self._next_child_check))
             if not await subscription.more():
                 if self._registry.closed:
                     return "orphaned"
                 raise no_such_session(self._session.id)
             if not subscription.exhausted:
                 return None
-            if self._look_at_children <= trio.current_time() and await self._a_child_is_lost():
+            if self._next_child_check <= trio.current_time() and await self._a_child_is_lost():
                 return "orphaned"
             now, draft = trio.current_time(), self._topic.draft
             since = max(since, draft.active) if draft else since
@@ -344,7 +341,7 @@ class _Waiter:
     async def _a_child_is_lost(self) -> bool:
         """Whether a descendant was orphaned at two checks in a row. It may run on another worker than its parent."""
         state, lost = await state_of(self._session), set()
-        self._look_at_children = trio.current_time() + _CHILD_SECONDS if state.children else math.inf
+        self._next_child_check = trio.current_time() + _CHILD_SECONDS if state.children else math.inf
         for child in state.awaited_children:
             task = self._registry.tasks.get(child.id)
             if child.status == "running" and not (task and task.runs_turn):

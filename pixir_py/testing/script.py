@@ -208,7 +208,10 @@ def serve_model(script: Script, *, delay: float = 0) -> "_Serving":
 
 
 class _Serving:
-    """The server's lifetime. Outside trio, it runs on the thread that serves `pixir_py.aio` and `pixir_py.sync`."""
+    """The server's lifetime. Outside trio, it runs on the thread that serves `pixir_py.aio` and `pixir_py.sync`.
+
+    The bridges take what a block yields for an iterator of events, so the server is handed over in `_server`.
+    """
 
     def __init__(self, script: Script, delay: float) -> None:
         self._script, self._delay = script, delay

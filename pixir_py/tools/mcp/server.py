@@ -45,10 +45,11 @@ def require_extra() -> None:
 
 
 def _patterns(given: Iterable[str]) -> tuple[str, ...]:
-    patterns = tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (None,)
-    if not all(isinstance(pattern, str) for pattern in patterns):
-        raise InvalidOption('include and exclude must be lists of tool names, or of patterns such as "get_*".')
-    return patterns  # type: ignore[return-value]
+    if isinstance(given, Iterable) and not isinstance(given, str):
+        patterns = tuple(given)
+        if all(isinstance(pattern, str) for pattern in patterns):
+            return patterns
+    raise InvalidOption('include and exclude must be lists of tool names, or of patterns such as "get_*".')
 
 
 def _items(values: Mapping[str, str]) -> tuple[tuple[str, str], ...]:
@@ -414,7 +415,7 @@ class _Connection:
             link.cancelled_at[live.session_id] = trio.current_time()
             raise
         except Exception as error:
-            unreachable = not statuses and isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout)
+            unreachable = isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout)
             is_refusal = isinstance(error, OAuthError) or bool(statuses)
             if isinstance(error, SessionNotFoundError) or (unreachable and not is_refusal):
                 link.broken.set()

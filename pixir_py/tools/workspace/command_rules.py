@@ -88,7 +88,7 @@ class CommandRules:
         return any(rule in _spellings(words, len(rule)) for rule in self._deny)
 
 
-def missing_prefixes(command: str, granted: Sequence[str], deny: Sequence[str] = ()) -> list[str] | None:
+def missing_prefixes(command: str, granted: Sequence[str], deny: Sequence[str]) -> list[str] | None:
     """The prefixes that would allow the command, beyond those granted. `None` if it is not plain enough for any."""
     parts, understood = _split(command)
     if not parts or not understood:

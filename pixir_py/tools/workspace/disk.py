@@ -287,7 +287,7 @@ def _common_start(one: Sequence[object], other: Sequence[object]) -> int:
     return low
 
 
-def for_diff(data: bytes, name: str, encoding: str | None = None) -> str:
+def for_diff(data: bytes, name: str, encoding: str | None) -> str:
     """A file's text, or a line that stands for binary data."""
     try:
         return Text(data, name, encoding).plain
