@@ -368,7 +368,7 @@ class Parameters:
             candidates = parameters[1:] if takes_flow else parameters
             hinted = [p.replace(annotation=_hint(p.name, p.annotation, self._target)) for p in candidates]
             filled = {p.name: p for p in hinted if not _is_context(p.annotation)}
-            self.type = ArgumentsType(name, list(filled.values()), "call")
+            self.type = ArgumentsType(name, list(filled.values()))
         except Exception as error:  # pydantic has errors of its own
             raise InvalidInput(f"The parameters of tool {name!r} have no JSON Schema: {describe(error)}") from error
         self._context_names = [p.name for p in parameters if p.name not in filled]

@@ -3,6 +3,7 @@
 This file writes that JSON. `marks.py` describes it, and reads it.
 """
 
+import copy
 import functools
 import typing
 from collections import deque
@@ -55,13 +56,18 @@ class ValueType(JsonType):
 class ArgumentsType(ValueType):
     """A function's parameters. They are written as a dict, and read as a struct that refuses other keys."""
 
-    def __init__(self, name: str, parameters: Sequence[Parameter], use: Use) -> None:
-        super().__init__(schemas.struct(name, parameters, closed=True), use)
+    def __init__(self, name: str, parameters: Sequence[Parameter]) -> None:
+        super().__init__(schemas.struct(name, parameters, closed=True), "call")
         self._name, self._parameters = name, parameters
 
     @functools.cached_property
     def for_step(self) -> "ArgumentsType":
-        return ArgumentsType(self._name, self._parameters, "step")
+        """It shares the struct and the schema, which take most of the time that a new tool needs."""
+        made = copy.copy(self)
+        made._use = "step"
+        for made_for_a_call in "declared", "_marked_form":
+            vars(made).pop(made_for_a_call, None)
+        return made
 
     @functools.cached_property
     def declared(self) -> "Declared":
@@ -226,7 +232,7 @@ class Declared:
     """A type hint, or a part of one."""
 
     def __init__(self, hint: Any, use: Use) -> None:
-        self._use, self._reader, self._choices = use, marks.reader(hint, use), marks.choices_of(hint)
+        self._hint, self._use, self._choices = hint, use, marks.choices_of(hint)
         self._classes = [class_of(choice) for choice in self._choices]
         optional = typing.get_args(hint) if type(None) in typing.get_args(hint) and len(self._choices) == 1 else ()
         self.checked = next(filter(None, map(marks.checked_form, (hint, *optional))), None)
@@ -257,6 +263,10 @@ class Declared:
         with suppress(Exception):  # another member's `__post_init__` may raise anything
             return self._base_of(type(schemas.decode(plain, self._reader))) is not self._base_of(cls)
         return is_record(cls)
+
+    @functools.cached_property
+    def _reader(self) -> Any:
+        return marks.reader(self._hint, self._use)
 
     def _base_of(self, cls: type) -> type | None:
         """The nearest of the declared classes."""
