@@ -270,7 +270,10 @@ def call(tool: str | Callable[..., Any], /, **arguments: Any) -> ToolCall:
     name = tool if isinstance(tool, str) else getattr(tool, "name", getattr(tool, "__name__", None))
     if not isinstance(name, str):
         raise InvalidInput(f"Expected a tool or its name, not {tool!r:.80}.")
-    kind = tool._parameters.type if isinstance(tool, Tool) else None
+    kind = None
+    if not isinstance(tool, str):
+        with suppress(InvalidInput):  # the function may only lend its name, as the body of a workflow does
+            kind = (tool if isinstance(tool, Tool) else _tool_of(tool))._parameters.type
     try:
         return ToolCall(name, json.dumps(arguments_as_json(arguments, kind)))
     except (TypeError, RecursionError) as error:

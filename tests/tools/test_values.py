@@ -379,6 +379,12 @@ async def test_json_that_reads_back_by_itself_has_no_marks():
     }
 
 
+def test_a_plain_function_gives_a_call_its_types_as_a_tool_does():
+    def remind(at: datetime): ...
+
+    assert call(remind, at=PARIS).parse() == {"at": ZONED}
+
+
 def test_what_a_model_hides_stays_hidden_beside_a_mark():
     masked = Annotated[str, pydantic.PlainSerializer(lambda text: "?")]
 
