@@ -44,6 +44,7 @@ from pixir_py import (
     tool,
     workflow,
 )
+from pixir_py.core.flow import _unclosable
 from pixir_py.stores import MemoryStore
 from pixir_py.testing import Hang, ScriptedProvider
 from tests.support import Flaky, Gate, add, chatting, echo, onlooker, picture, status, texts, timeline, until
@@ -892,9 +893,11 @@ async def test_an_interrupt_or_a_budget_closes_every_step_and_stops_every_child(
         finally:
             await flow.call(pay, cents=1)
 
+    is_over = False
+
     @workflow
     async def body(flow: Flow) -> None:
-        while True:
+        while not is_over:
             try:
                 await flow.gather(flow.call(inner), flow.call(pay, cents=2), limit=1)
             except BaseException:
@@ -909,6 +912,8 @@ async def test_an_interrupt_or_a_budget_closes_every_step_and_stops_every_child(
         assert ((await conversation.wait(session)).status, paid) == (ending, [])
         assert [entry.ended is not None for entry in (await conversation.replay(session)).journal] == [True] * 6
         assert [child.status for child in await conversation.children(session)] == ["finished"]
+    is_over = True  # or the body would spin when the interpreter leaves
+    _unclosable.clear()
 
 
 # Changed code
