@@ -77,7 +77,7 @@ class Flow:
             if tool in (ASK, NOW, SLEEP, ""):
                 raise InvalidInput(f"{tool!r} is not the name of a tool.")
             return await Step(tool, plain_arguments(arguments), _read_call)
-        made = tool if isinstance(tool, Tool) else _tool_of(tool)
+        made = _tool_of(tool)
         plain = plain_arguments(made._parameters.named(args, arguments), made._parameters.type.for_step)
         return await Step(made.name, plain, _read_call, made._as_step() if has_marks(plain) else made)
 
@@ -141,6 +141,8 @@ class Flow:
 
 def _tool_of(function: Callable[..., Any]) -> Tool[..., Any]:
     """The tool for a function. Making one takes a millisecond, and a method or a closure is new each time."""
+    if isinstance(function, Tool):
+        return function
     if inspect.ismethod(function):
         return _cached_tool(function.__func__).__get__(function.__self__)
     return _cached_tool(function) if inspect.isfunction(function) else Tool(function)
@@ -273,7 +275,7 @@ def call(tool: str | Callable[..., Any], /, **arguments: Any) -> ToolCall:
     kind = None
     if not isinstance(tool, str):
         with suppress(InvalidInput):  # the function may only lend its name, as the body of a workflow does
-            kind = (tool if isinstance(tool, Tool) else _tool_of(tool))._parameters.type
+            kind = _tool_of(tool)._parameters.type
     try:
         return ToolCall(name, json.dumps(arguments_as_json(arguments, kind)))
     except (TypeError, RecursionError) as error:
