@@ -67,17 +67,21 @@ def _content(content: Any, name: str) -> tuple[str, tuple[Image, ...], tuple[Fil
     return "\n".join(texts), tuple(images), tuple(files)
 
 
+def _bytes_of(data: str) -> bytes:
+    """`data` is base64 in either alphabet, alone or in a data URL."""
+    return base64.b64decode(data.rpartition(",")[2], altchars=b"-_")
+
+
 def _image(url: str, name: str) -> Image:
     try:
-        return Image.from_bytes(base64.b64decode(url.partition(",")[2]))
+        return Image.from_bytes(_bytes_of(url))
     except ValueError as error:
         raise InvalidInput(f"{name} has an image that cannot be used. {error}") from None
 
 
 def decode_file(data: str, filename: str | None, name: str) -> File:
-    """`data` is base64, alone or in a data URL."""
     try:
-        return File.from_bytes(base64.b64decode(data.rpartition(",")[2], altchars=b"-_"), name=filename)
+        return File.from_bytes(_bytes_of(data), name=filename)
     except ValueError as error:
         raise InvalidInput(f"{name} has a file that cannot be used. {error}") from None
 

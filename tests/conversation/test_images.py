@@ -1,3 +1,4 @@
+import base64
 import io
 from pathlib import Path
 
@@ -104,6 +105,14 @@ def test_an_upload_that_is_too_large_is_scaled_down_and_turned_upright():
         File.from_upload(picture() + bytes(30_000_000))
     with pytest.raises(InvalidInput, match="not a whole"):
         File.from_upload(picture()[:20] + bytes(4_000_000))
+
+
+async def test_an_image_may_come_in_the_base64_of_urls():
+    image = Image.from_bytes(picture("JPEG"))  # its base64 begins with a slash
+    url = "data:image/jpeg;base64," + base64.urlsafe_b64encode(image.data).decode()
+    async with chatting() as (session, _):
+        await conversation.add_message(session, {"role": "user", "content": [{"image_url": url}]})
+        assert (await conversation.history(session))[0].images == (image,)
 
 
 async def test_a_message_in_openais_form_keeps_its_file_and_a_remote_images_address():
