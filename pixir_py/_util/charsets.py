@@ -1,6 +1,8 @@
-"""Bytes into text, for files that people have saved; and text into a line that hides nothing."""
+"""Bytes into text, for files that people have saved; and text into a line that hides nothing, or a form to search."""
 
 import codecs
+import re
+import unicodedata
 from contextlib import suppress
 
 _BYTE_ORDER_MARKS = {  # UTF-32's come first, since one begins as UTF-16's does
@@ -10,6 +12,14 @@ _BYTE_ORDER_MARKS = {  # UTF-32's come first, since one begins as UTF-16's does
     codecs.BOM_UTF16_BE: "utf-16-be",
     codecs.BOM_UTF8: "utf-8",
 }
+_ACCENTS = re.compile("[\u0300-\u036f\u05b0-\u05bd\u064b-\u0652\u00ad\u200b-\u200f\ufe0f]")
+"""Also the vowel points of Hebrew and Arabic, and characters that are not seen."""
+_PLAIN_FORMS = str.maketrans(
+    dict.fromkeys("\u2018\u2019\u201a\u201b\u02bc", "'")
+    | dict.fromkeys("\u201c\u201d\u201e\u201f«»「」『』", '"')
+    | dict.fromkeys("\u2010\u2012\u2013\u2014\u2212", "-")
+    | {"ł": "l", "ø": "o", "đ": "d", "\u0131": "i", "æ": "ae", "œ": "oe"}
+)
 
 
 def encoding_of(data: bytes, given: str | None = None) -> tuple[str, bool]:
@@ -51,3 +61,11 @@ def one_line(text: str, width: int | None = None) -> str:
     """The text with newlines and all invisible characters escaped, so that a reviewer sees all of it."""
     line = text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
     return line if width is None or len(line) <= width else line[: width - 1] + "…"
+
+
+def normalized(text: str) -> str:
+    """The text without case or accents, and with plain apostrophes, quotes and dashes."""
+    if text.isascii():
+        return text.lower()
+    decomposed = unicodedata.normalize("NFKD", text.replace("\u00b4", "'"))
+    return unicodedata.normalize("NFC", _ACCENTS.sub("", decomposed).casefold().translate(_PLAIN_FORMS))

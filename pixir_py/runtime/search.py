@@ -6,7 +6,6 @@ The index may name too many sessions, never too few, and the search then reads t
 import functools
 import logging
 import re
-import unicodedata
 from collections.abc import Callable, Iterator
 from zlib import crc32
 
@@ -14,6 +13,7 @@ import trio
 from attrs import evolve
 
 from .._util import jsonio
+from .._util.charsets import normalized
 from ..core.errors import CorruptLog, InvalidInput, LogTruncated, SessionNotFound, StoreError, UnsupportedVersion
 from ..core.events import DurableEvent
 from ..core.messages import Message
@@ -27,24 +27,8 @@ logger = logging.getLogger("pixir_py")
 
 # What a search means
 
-_ACCENTS = re.compile("[\u0300-\u036f\u05b0-\u05bd\u064b-\u0652\u00ad\u200b-\u200f\ufe0f]")
-"""Also the vowel points of Hebrew and Arabic, and characters that are not seen."""
-_PLAIN_FORMS = str.maketrans(
-    dict.fromkeys("\u2018\u2019\u201a\u201b\u02bc", "'")
-    | dict.fromkeys("\u201c\u201d\u201e\u201f«»「」『』", '"')
-    | dict.fromkeys("\u2010\u2012\u2013\u2014\u2212", "-")
-    | {"ł": "l", "ø": "o", "đ": "d", "\u0131": "i", "æ": "ae", "œ": "oe"}
-)
 _BETWEEN_WORDS = re.compile(r'[\s";、。]|(?<!\d),|,(?!\d)')
 _AROUND_A_WORD = "'`.:!?¿¡()[]{}"
-
-
-def normalized(text: str) -> str:
-    """The text without case or accents, and with plain apostrophes, quotes and dashes."""
-    if text.isascii():
-        return text.lower()
-    decomposed = unicodedata.normalize("NFKD", text.replace("\u00b4", "'"))
-    return unicodedata.normalize("NFC", _ACCENTS.sub("", decomposed).casefold().translate(_PLAIN_FORMS))
 
 
 def _words_of(text: str) -> list[str]:

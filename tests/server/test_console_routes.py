@@ -237,6 +237,9 @@ async def test_a_search_shows_where_it_matched_whatever_the_accents_and_after_an
 
         await conversation.run(session, "Die Straße zum CAFÉ hier")
         assert await excerpt("cafe") == ["re: Die Straße zum ", "CAFÉ", " hier", 1]
+        for search, word in ("lodz", "Łódź"), ("が", "か\u3099"), ("한", "\u1112\u1161\u11ab"), ("fin", "ﬁn"):
+            await conversation.run(session, f"Née à {word}!")
+            assert (await excerpt(search))[:3] == ["re: Née à ", word, "!"]
         await conversation.set_history(session, [Message("user", "A zebra.")])
         assert await excerpt("zebra") == ["A ", "zebra", ".", None]
         await conversation.vacuum(session)

@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Iterator
 
 from ... import CorruptLog, Event, LogTruncated, Runtime, Session, SessionInfo, SessionNotFound, UnsupportedVersion
+from ..._util.charsets import normalized
 from ...events import TurnRated
 from ..responses import Json
 from ..streams import NewestFirst
@@ -51,10 +52,10 @@ async def outcome_of_wait(runtime: Runtime, info: SessionInfo, wait_id: str, cal
 
 async def excerpt(runtime: Runtime, info: SessionInfo, search: str) -> Json | None:
     """The newest place that has the search's longest word: the word as it is there, its surroundings, and its turn."""
-    if not (word := max(re.findall(r"\w+", _folded(search)), key=len, default="")):
+    if not (word := max(re.findall(r"\w+", normalized(search)), key=len, default="")):
         return None
     async for event in _newest_first(runtime, info):
-        if text := next((text for text in _texts(event) if word in _folded(text)), None):
+        if text := next((text for text in _texts(event) if word in normalized(text)), None):
             start, end = _place_of(word, text)
             before = re.sub(r"\s+", " ", text[max(0, start - _CHARS_BEFORE) : start])
             return {
@@ -89,15 +90,10 @@ def _texts(event: Event) -> Iterator[str]:
             yield from (message.text for message in reversed(event.messages))
 
 
-def _folded(text: str) -> str:
-    """Without case and accents, as a search compares words."""
-    if text.isascii():
-        return text.lower()
-    return "".join(char for char in unicodedata.normalize("NFKD", text.casefold()) if not unicodedata.combining(char))
-
-
 def _place_of(word: str, text: str) -> tuple[int, int]:
-    """Where a folded word is in a text, whose length folding may change."""
-    origins = range(len(text)) if text.isascii() else [i for i, char in enumerate(text) for _ in _folded(char)]
-    start = _folded(text).index(word)
+    """Where a normalized word is in a text. Both are taken apart, since several characters may have become one."""
+    if text.isascii():
+        return (start := text.lower().index(word)), start + len(word)
+    parts, word = [unicodedata.normalize("NFD", normalized(char)) for char in text], unicodedata.normalize("NFD", word)
+    origins, start = [at for at, part in enumerate(parts) for _ in part], max("".join(parts).find(word), 0)
     return origins[start], origins[start + len(word) - 1] + 1
