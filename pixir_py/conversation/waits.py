@@ -198,7 +198,6 @@ async def resolve(
         digest=await _digest(given.identity, error is None) + (waits.digest(given.classes) if given.classes else ""),
     )
     async with _holder_of(session, resolution.call_id, UnknownWait) as (holder, state):
-        resolution = _as_earlier(state, resolution)
         if waits.find(state, "result", call_id):
             resolution = await _with_text(holder, state, resolution, given, live)
             resolution = await prepared(resolution, state.turn.calls[call_id] if state.turn else None, worker.limits)
@@ -208,13 +207,6 @@ async def resolve(
         else:
             waits.check_repeated_result(state, resolution)
         return await _answer(session, holder, state, resolution, live)
-
-
-def _as_earlier(state: State, given: ResultResolved) -> ResultResolved:
-    """The same JSON is the same answer, unless both digests go on to name classes, and those differ."""
-    own = given.digest or ""
-    earlier = (x.digest for x in state.resolutions if x.call_id == given.call_id and x.digest)
-    return next((replace(given, digest=x) for x in earlier if x.startswith(own) or own.startswith(x)), given)
 
 
 async def _digest(value: object, succeeded: bool) -> str:

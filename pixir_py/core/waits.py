@@ -27,6 +27,11 @@ def digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:8]
 
 
+def _is_same_result(earlier: str | None, given: str | None) -> bool:
+    """A result's digest is that of its JSON, and may go on with that of its classes. Those count if both have them."""
+    return earlier == given or bool(earlier and given and (earlier.startswith(given) or given.startswith(earlier)))
+
+
 def find(state: State, kind: str, id: str) -> Wait | None:
     """One of the session's own open waits."""
     wait = state.waits.get(id)
@@ -66,7 +71,8 @@ def _check_repeated_decision(state: State, given: e.ReviewDecided) -> None:
 
 def may_be_redacted_repeat(state: State, given: e.ResultResolved) -> bool:
     """Whether the call has had a result that differs from this one, as it would if hooks had changed it."""
-    return any(x.call_id == given.call_id and not x.expired and x.digest != given.digest for x in state.resolutions)
+    earlier = (x.digest for x in state.resolutions if x.call_id == given.call_id and not x.expired)
+    return not all(_is_same_result(x, given.digest) for x in earlier)
 
 
 def deferred_call(state: State, call_id: str) -> tuple[ToolCall, Wait, bool]:
@@ -85,7 +91,7 @@ def check_repeated_result(state: State, given: e.ResultResolved) -> None:
         raise UnknownWait(f"No call {given.call_id!r} of session {state.id!r} waits for a result. {advice}")
     if earlier.expired:
         _refuse(f"Call {given.call_id!r} expired before its result came", None, "that")
-    if earlier.digest != given.digest:
+    if not _is_same_result(earlier.digest, given.digest):
         _refuse(f"Call {given.call_id!r} was given another result", earlier.by, "that one")
 
 
