@@ -43,7 +43,7 @@ class StepTool(Protocol):
 
     @property
     def version(self) -> int | None: ...
-    def _body(self, arguments: dict[str, Any], version: int, /) -> Body: ...
+    def _body(self, arguments: dict[str, Any], version: int, tools: Mapping[str, Any], /) -> Body: ...
 
 
 class Step(Struct, eq=False):
@@ -275,7 +275,7 @@ class Flows:
         if tool is None or tool.version is None:
             raise Changed(f"{began} the agent has no workflow of that name")
         try:
-            return tool._body(detached(call.started.arguments), call.started.version)
+            return tool._body(detached(call.started.arguments), call.started.version, tools)
         except ValueError as error:
             raise Changed(f"{began} it refuses those arguments ({error!s:.500})") from None
 

@@ -213,7 +213,7 @@ class Tool(Generic[P, R]):
         """The function with its typed arguments filled in, and its `ToolContext` or `Flow`."""
         return self._parameters.bind(self.function, arguments, context)
 
-    def _body(self, arguments: dict[str, Any], version: int) -> Coroutine[Any, Any, Any]:
+    def _body(self, arguments: dict[str, Any], version: int, tools: Mapping[str, Any]) -> Coroutine[Any, Any, Any]:
         """A workflow's coroutine, which has not begun. `ValueError` if the arguments do not fit."""
         raise ValueError("it is not a workflow")
 

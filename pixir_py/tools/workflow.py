@@ -3,7 +3,7 @@
 import functools
 import inspect
 import json
-from collections.abc import Awaitable, Callable, Coroutine, Generator
+from collections.abc import Awaitable, Callable, Coroutine, Generator, Mapping
 from contextlib import suppress
 from datetime import datetime, timedelta
 from functools import partial
@@ -52,9 +52,10 @@ class _Value(Protocol[Returned]):
 class Flow:
     """All that a workflow's body may await. Each await is a step, which is stored and never runs again."""
 
-    def __init__(self, version: int) -> None:
+    def __init__(self, version: int, _tools: Mapping[str, Tool[..., Any]] | None = None) -> None:
         self.version = version
         """The workflow's `version` when this run began."""
+        self._tools = _tools or {}
 
     @overload
     def call(self, tool: str, /, **arguments: Any) -> Awaitable[Any]: ...
@@ -76,10 +77,13 @@ class Flow:
                 raise InvalidInput(f"Give the arguments of {tool!r} by name, since the tool is given by its name.")
             if tool in (ASK, NOW, SLEEP, ""):
                 raise InvalidInput(f"{tool!r} is not the name of a tool.")
-            return await Step(tool, plain_arguments(arguments), _read_call)
-        made = _tool_of(tool)
-        plain = plain_arguments(made._parameters.named(args, arguments), made._parameters.type.for_step)
-        return await Step(made.name, plain, _read_call, made._as_step() if has_marks(plain) else made)
+            name, given = tool, None
+        else:
+            given = _tool_of(tool)
+            name, arguments = given.name, given._parameters.named(args, arguments)
+        known = given or self._tools.get(name)
+        plain = plain_arguments(arguments, known._parameters.type.for_step if known else None)
+        return await Step(name, plain, _read_call, known._as_step() if known and has_marks(plain) else given)
 
     @overload
     async def ask(self, agent: str | NamedAgent, prompt: str | ToolCall, *, output: None = None) -> str: ...
@@ -215,8 +219,8 @@ class _Workflow(Tool[P, R]):
         self.version = version
         super().__init__(function, timeout=None, **settings)
 
-    def _body(self, arguments: dict[str, Any], version: int) -> Body:
-        return _explaining(self._bind(arguments, Flow(version)))
+    def _body(self, arguments: dict[str, Any], version: int, tools: Mapping[str, Any]) -> Body:
+        return _explaining(self._bind(arguments, Flow(version, tools)))
 
 
 async def _explaining(function: Callable[[], Any]) -> object:

@@ -163,14 +163,14 @@ def typed(function, **hints):
     return tool(function, name="typed")
 
 
-async def as_step(made, **arguments):
+async def as_step(made, *, by_name=False, **arguments):
     found = []
 
     @workflow
     async def body(flow: Flow) -> None:
-        found.append(await flow.call(made, **arguments))
+        found.append(await flow.call(made.name if by_name else made, **arguments))
 
-    async with open_runtime([Agent("office", tools=[body])], store="memory:") as runtime:
+    async with open_runtime([Agent("office", tools=[body, *[made] * by_name])], store="memory:") as runtime:
         result = await conversation.run(await conversation.start(runtime), call(body))
     assert result.status == "done", result.explain()
     return found[0]
@@ -182,10 +182,11 @@ async def test_a_result_of_any_type_comes_back_exactly(seed):
     assert exactly(await as_step(typed(lambda: value, **{"return": hint}))) == exactly(value), (hint, value)
 
 
+@pytest.mark.parametrize("by_name", [False, True])
 @pytest.mark.parametrize("seed", range(40))
-async def test_a_steps_argument_of_any_type_arrives_exactly(seed):
+async def test_a_steps_argument_of_any_type_arrives_exactly(seed, by_name):
     (hint, value), got = sample(seed, for_arguments=True), []
-    await as_step(typed(lambda x: got.append(x), x=hint), x=value)
+    await as_step(typed(lambda x: got.append(x), x=hint), by_name=by_name, x=value)
     assert exactly(got) == exactly([value]), (hint, value)
 
 
