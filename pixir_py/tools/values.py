@@ -6,7 +6,7 @@ This file writes that JSON. `marks.py` describes it, and reads it.
 import copy
 import functools
 import typing
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from contextlib import suppress
 from datetime import datetime
@@ -150,7 +150,7 @@ class JsonWriter:
         return items
 
     def _model(self, plain: Any, value: Any, inside: "Inside") -> Any:
-        """pydantic writes only the declared class of a field, so a field that needs marks is written again."""
+        """A field that needs marks is written again, since pydantic will not be its reader."""
 
         def rewritten(name: str, own: object) -> Any:
             if type(item := getattr(value, name, None)) in _SCALARS:
@@ -158,6 +158,7 @@ class JsonWriter:
             try:
                 marked = (declared := inside(name)) and self.write(item, declared)
                 if has_marks(marked) and _may_rewrite(value.__class__, name):
+                    _refuse_dropped(marked, own, f"{value.__class__.__name__}.{name}")
                     return marked
             except Exception:  # it matters only in a field that is not left to pydantic
                 if _may_rewrite(value.__class__, name):
@@ -177,6 +178,19 @@ def parts_of(value: object) -> Iterator[object]:
     yield value
     for item in value if isinstance(value, list | tuple | Set | deque) else fields_of(value).values():
         yield from parts_of(item)
+
+
+def _refuse_dropped(marked: object, own: object, field: str) -> None:
+    """pydantic drops the fields that a subclass adds, and programs rely on that to keep a password out."""
+
+    def keys_in(data: object) -> Counter[str]:
+        return Counter(key for part in parts_of(data) if isinstance(part, dict) for key in part)
+
+    if subclasses := [part for part in parts_of(marked) if len(marks.names_in(part)) > 1]:
+        added = keys_in(subclasses) & (keys_in(marked) - keys_in(own))
+        if key := next((x for x in added if x not in (CLASS_KEY, ENCODED_KEY) and not has_marks(x)), None):
+            advice = "Give the declared class, or declare it as SerializeAsAny[…] to have that stored"
+            raise TypeError(f"{field} holds a subclass, whose {key!r:.80} pydantic would drop. {advice}")
 
 
 def _with_zone(text: str, value: object, declared: "Declared | None") -> str:

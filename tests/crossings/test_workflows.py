@@ -172,7 +172,7 @@ async def test_a_subclass_and_a_zone_last_through_hooks_a_child_a_cut_a_rerun_an
 
 
 class Claim(pydantic.BaseModel):
-    payment: Payment
+    payment: pydantic.SerializeAsAny[Payment]
 
 
 async def test_a_subclass_lasts_through_a_handoff_a_budget_a_fork_and_an_edit_over_http_until_it_is_erased(store):

@@ -22,7 +22,7 @@ import pydantic
 import pytest
 from typing_extensions import TypedDict
 
-from pixir_py import Agent, AlreadyDecided, Flow, call, conversation, open_runtime, tool, workflow
+from pixir_py import Agent, AlreadyDecided, Flow, call, conversation, open_runtime, tool, transfer, workflow
 from pixir_py.stores import MemoryStore
 from pixir_py.testing import ScriptedProvider
 from pixir_py.tools.values import ValueType
@@ -72,6 +72,8 @@ class Types:
     def __init__(self, seed, *, for_arguments):
         self.random, self.count = random.Random(seed), itertools.count()
         self.has_checks = False  # msgspec ignores pydantic's
+        self.has_subclasses = False
+        self.suits_pydantic = True  # a subclass's field may not, which its base's hint does not show
         self.arrays = [] if for_arguments else ["array"]
         self.leaves = [
             (int, [1]),
@@ -117,6 +119,8 @@ class Types:
 
     def define(self, kind, fields, base=None):
         name, bases = f"C{next(self.count)}", (base,) if base else ()
+        if kind in ("model", "checked dataclass") and self.has_subclasses:
+            fields = {key: pydantic.SerializeAsAny[hint] for key, hint in fields.items()}
         if kind in ("dataclass", "checked dataclass"):
             decorator = dataclasses.dataclass if kind == "dataclass" else pydantic.dataclasses.dataclass
             return decorator(type(name, bases, {"__annotations__": fields}))
@@ -131,7 +135,11 @@ class Types:
 
     def holder(self, hint, *more):
         """A kind of class that can have a field of this type."""
-        kinds = ["dataclass", "attrs", *["model", "checked dataclass"] * is_for_pydantic(hint)]
+        kinds = [
+            "dataclass",
+            "attrs",
+            *["model", "checked dataclass"] * (self.suits_pydantic and is_for_pydantic(hint)),
+        ]
         return self.random.choice(kinds + ["struct", "tagged", *more] * (is_for_msgspec(hint) and not self.has_checks))
 
     def record(self, depth):
@@ -150,6 +158,7 @@ class Types:
         hint, make = self.any(depth)
         base = self.define(kind := self.holder(hint, *self.arrays), {"n": int})
         derived = self.define(kind, {"x": hint}, base)
+        self.has_subclasses, self.suits_pydantic = True, self.suits_pydantic and is_for_pydantic(hint)
         return base, lambda: derived(n=1, x=make()) if self.random.random() < 0.8 else base(n=1)
 
 
@@ -237,7 +246,7 @@ class Till(Box[Payment]):
 
 
 class Page(pydantic.BaseModel, Generic[T]):
-    items: list[T]
+    items: list[pydantic.SerializeAsAny[T]]
 
 
 class Days(pydantic.RootModel[list[datetime]]):
@@ -405,6 +414,66 @@ def test_what_a_model_hides_stays_hidden_beside_a_mark():
 
     receipt = Receipt(payment=Disputed("secret"), uses=[("secret", PARIS)], card=Card(PARIS, "secret"))
     assert "secret" not in call(typed(lambda x: None, x=Receipt), x=receipt).arguments
+
+
+class User(pydantic.BaseModel):
+    name: str
+
+
+class SignUp(User):
+    password: str
+
+
+class Admin(User):
+    pass
+
+
+@dataclasses.dataclass
+class Visit:
+    user: User
+
+
+@dataclasses.dataclass
+class FirstVisit(Visit):
+    user: SignUp
+
+
+ANN = SignUp(name="Ann", password="secret")
+
+
+@pytest.mark.parametrize(
+    ("hint", "value"),
+    [
+        (User, ANN),
+        (dict[datetime, list[User | None]], {PARIS: [Admin(name="Bo"), ANN]}),
+        (tuple[SignUp, User], (SignUp(name="Bo", password=""), ANN)),
+        (Visit, Visit(ANN)),
+        (Visit, FirstVisit(ANN)),
+        (pydantic.RootModel[User], pydantic.RootModel[User](ANN)),
+    ],
+    ids=lambda x: type(x).__name__,
+)
+async def test_a_field_that_pydantic_would_drop_is_never_stored(hint, value):
+    order = pydantic.create_model("Order", by=hint)
+    assert "secret" not in order(by=value).model_dump_json()
+    give, take = typed(lambda: order(by=value), **{"return": order}), typed(lambda x: None, x=order)
+
+    @workflow
+    async def body(flow: Flow, as_argument: bool) -> None:
+        await (flow.call(take, x=order(by=value)) if as_argument else flow.call(give))
+
+    async with open_runtime([Agent("office", tools=[body])], store="memory:") as runtime:
+        session = await conversation.start(runtime)
+        for as_argument in False, True:
+            result = await conversation.run(session, call(body, as_argument=as_argument))
+            assert "'password' pydantic would drop" in result.explain()
+        assert "secret" not in await transfer.export_session(session)
+
+
+async def test_a_subclass_that_adds_no_field_needs_no_declaration():
+    order = pydantic.create_model("Order", by=dict[datetime, User])
+    value = order(by={PARIS: Admin(name="Bo")})
+    assert exactly(await as_step(typed(lambda: value, **{"return": order}))) == exactly(value)
 
 
 def test_a_set_has_one_order_wherever_pydantic_writes_it():
