@@ -315,7 +315,11 @@ class Transcript:
     @property
     def is_on_hold(self) -> bool:
         """Whether nothing will happen soon: the turn has paused for its `waits`, or to sleep for over a minute."""
-        return self.status == "waiting" and ((self.wakes_at or 0) > self._standing.soon or bool(self.waits))
+        if self.status != "waiting" or not self._open_calls:
+            return False
+        if any(call.waits for call in self.open_calls):
+            return True
+        return wakes_at > self._standing.soon if (wakes_at := self.wakes_at) else bool(self.waits)
 
     @property
     def obstacle(self) -> TurnError | None:

@@ -24,7 +24,7 @@ from pixir_py import (
     workflow,
 )
 from pixir_py.testing import Hang, ScriptedProvider, call
-from pixir_py.tools import ask_user
+from pixir_py.tools import ask_user, child_tools
 from tests.core.transcript.support import View, fold, of_kind, pay, pay_later, settle
 from tests.support import add, chatting, status, timeline
 
@@ -298,3 +298,18 @@ async def test_a_descendants_sleeps_say_when_they_end(clock, depth, background):
         await trio.sleep(3_600)
         transcript = await conversation.transcript(session)
         assert (transcript.status, transcript.wakes_at, transcript.background) == ("finished", None, [])
+
+
+@pytest.mark.parametrize(("pause", "is_on_hold"), [("nap", False), ("wait_for_children", True)])
+async def test_a_background_childs_review_holds_only_a_turn_that_waits_for_it(clock, pause, is_on_hold):
+    @workflow
+    async def nap(flow: Flow) -> None:
+        await flow.sleep(30)
+
+    clerk = Agent("clerk", ScriptedProvider([call("sign")]), tools=[tool(lambda: None, name="sign", review=True)])
+    tools = [nap, subagent(clerk, background=True), *child_tools()]
+    async with chatting([call("clerk", task="Sign."), call(pause)], tools=tools) as (session, _):
+        await conversation.send(session, "Go.")
+        await trio.sleep(10)
+        transcript = await conversation.transcript(session)
+        assert (transcript.status, len(transcript.waits), transcript.is_on_hold) == ("waiting", 1, is_on_hold)
