@@ -88,6 +88,8 @@ def decode_file(data: str, filename: str | None, name: str) -> File:
 
 def _call(fields: Mapping[str, Any]) -> ToolCall:
     function = fields.get("function") or fields
+    if custom := fields.get("custom"):  # a tool that takes free text
+        function = {"name": custom["name"], "arguments": {"input": custom["input"]}}
     arguments = function.get("arguments") or "{}"
     text = arguments if isinstance(arguments, str) else jsonio.dumps(arguments).decode()
     return ToolCall(function["name"], text, id=str(fields.get("id") or ""))
