@@ -13,7 +13,7 @@ from . import events as e
 from .messages import cap
 from .options import Options
 from .policy import Rules
-from .state import ChildState, State
+from .state import ChildState, State, Turn
 from .transaction import Transaction
 
 _TASK_CHARS = 1_000
@@ -53,6 +53,14 @@ def to_deliver(state: State, rules: Rules) -> list[e.DurableEvent]:
         for one in state.agent_messages
         if may_join(one.options)
     ]
+
+
+def may_follow_answer(state: State, turn: Turn) -> bool:
+    """Whether a turn that has its answer reads on. A caller must not get a reply to other news in place of theirs."""
+    own = state.messages.since(turn.start)
+    calls = tuple(call.id for one in own for call in one.tool_calls)  # a step's id begins with its workflow's
+    is_for_agents = bool(state.spawn) or (bool(own) and own[0].source == "agent")
+    return is_for_agents or any(one.call_id.startswith(calls) for one in state.agent_messages)
 
 
 def turn_for(state: State, worker: str, given: tuple[str, ...]) -> e.TurnStarted:

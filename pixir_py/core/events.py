@@ -308,7 +308,7 @@ class MessagesHeld(BaseEvent, frozen=True, kw_only=True):
     """The messages that have come stay pending until the next prompt."""
 
     type: ClassVar[Literal["messages_held"]] = "messages_held"
-    reason: Literal["wakeups", "stopped"]
+    reason: Literal["wakeups", "stopped", "no_model"]
 
 
 class ChildrenStarted(BaseEvent, frozen=True, kw_only=True):
@@ -341,6 +341,8 @@ class ChildReported(BaseEvent, frozen=True, kw_only=True):
     """Why it is hibernated, if it needs other code to go on."""
     wakes_at: float | None = None
     """If it is waiting: when the first sleep of its workflows and its descendants' ends."""
+    only_asks: bool = False
+    """It is running, but only to wait for an asker, so the time counts against no budget."""
     answer: str | None = None
     is_error: bool = False
     answer_form: AnswerForm = "reply"

@@ -284,6 +284,16 @@ class Flows:
         step = self._steps.get(call.call.id) if call.step else None
         return (step and step.tool) or (tools.get(call.call.name) if step or not call.step else None)
 
+    def misfit(self, result: ToolResult, tools: Mapping[str, StepTool]) -> str | None:
+        """Why the workflow could not read this result of an open step, if it could not."""
+        if step := self._steps.get(result.call_id):
+            with self._isolated(), suppress(Exception):  # the body gets any other error
+                try:
+                    step.read(result, step.tool or tools.get(step.name))
+                except Changed as cause:
+                    return str(cause)
+        return None
+
     def ending_of(self, call_id: str) -> Ending | None:
         return self._runs[call_id].ending if call_id in self._runs else None
 

@@ -100,8 +100,11 @@ def _changes(state: State, event: e.DurableEvent) -> Changes:
                 "timers": state.timers | {event.name: event},
                 "fired_timers": _without(state.fired_timers, event.name),
             }
-        case e.TimerCancelled() | e.TimerFired():
-            return _end_timer(state, event)
+        case e.TimerCancelled():
+            _require(event.name in state.timers or event.name in state.fired_timers, "a timer must be set first")
+            return {name: _without(getattr(state, name), event.name) for name in ("timers", "fired_timers")}
+        case e.TimerFired():
+            return _fire_timer(state, event)
         case e.AgentChanged():
             return _change_agent(state, event)
         case e.StateChanged():
@@ -141,11 +144,9 @@ def _without(items: dict[Any, Any], *keys: object) -> dict[Any, Any]:
     return rest
 
 
-def _end_timer(state: State, event: e.TimerCancelled | e.TimerFired) -> Changes:
+def _fire_timer(state: State, event: e.TimerFired) -> Changes:
     _require(event.name in state.timers, "a timer must be set first")
     timer, others = state.timers[event.name], _without(state.timers, event.name)
-    if isinstance(event, e.TimerCancelled):
-        return {"timers": others}
     if event.due is not None:
         return {"timers": state.timers | {event.name: replace(timer, due=event.due, tick=event.input_id)}}
     fired = state.fired_timers | {event.name: replace(timer, prompt="", options=Options(), tick=event.input_id)}
@@ -310,6 +311,10 @@ def _stop_clock(turn: Turn, event: e.DurableEvent, cost: Spent | None = None, **
     return replace(turn, spent=replace(spent, seconds=spent.seconds + seconds), working_since=None, **fields)
 
 
+def _stop_clock_if_idle(state: State, turn: Turn, event: e.DurableEvent) -> Turn:
+    return turn if turn.is_working(state.children) else _stop_clock(turn, event)
+
+
 def _pause(turn: Turn, event: e.TurnPaused) -> Turn:
     retry_at = event.time if event.error and event.retry_at is None else event.retry_at
     turn = _stop_clock(turn, event, paused=event.status, retry_at=retry_at, obstacle=event.error)
@@ -416,13 +421,14 @@ def _call_changes(state: State, turn: Turn, event: e.DurableEvent) -> Changes:
             return _result(state, turn, event) | _seen_file(state, event.file)
         case e.HandoffRequested():
             turn = _move(turn, event.call_id, ("running", "stepping"), "handing off", handoff=event)
-            return {"turn": turn if turn.is_working else _stop_clock(turn, event)}
+            return {"turn": _stop_clock_if_idle(state, turn, event)}
         case e.Delegated():
             turn = _move(turn, event.call_id, ("running", "stepping"), "delegated", delegation=event)
             turn = replace(turn, working_since=turn.working_since or event.time)  # a workflow's body runs no clock
             return {"turn": turn, **_add_children(state, event)}
         case e.ChildrenAwaited():
-            return {"turn": _move(turn, event.call_id, ("running",), "awaiting", awaited=event.children)}
+            turn = _move(turn, event.call_id, ("running",), "awaiting", awaited=event.children)
+            return {"turn": _stop_clock_if_idle(state, turn, event)}
         case e.ChildrenStarted():
             made = {id: replace(x, confirmed=True) for id, x in state.children.items() if x.call_id == event.call_id}
             return {"children": state.children | made}
@@ -441,7 +447,7 @@ def _call_changes(state: State, turn: Turn, event: e.DurableEvent) -> Changes:
         case e.ToolDeferred():
             _require(_call(turn, event.call_id).deferral is not None, "only a deferred call can wait for its result")
             turn = _move(turn, event.call_id, ("running", "lost"), "deferred")
-            return {"turn": turn if turn.is_working else _stop_clock(turn, event)}
+            return {"turn": _stop_clock_if_idle(state, turn, event)}
         case e.ResultResolved():
             call = _call(turn, event.call_id)
             _require(isinstance(call.open_wait, e.ResultRequested), "a result must be given only to an open wait")
@@ -500,8 +506,7 @@ def _result(state: State, turn: Turn, event: e.ToolResult) -> Changes:
         turn, changes["children"] = _release_children(state, turn, delegation.children, event.time)
     if event.outcome == "finished" and (turn.takeovers or turn.postponements):
         turn = replace(turn, takeovers=0, postponements=0)
-    if not turn.is_working:
-        turn = _stop_clock(turn, event)
+    turn = _stop_clock_if_idle(state, turn, event)
     if call.step:
         return _end_step(state, turn, call.step.parent, event) | changes
     if not all(call.result for call in reversed(turn.calls.values())):
@@ -573,6 +578,7 @@ def _take_report(state: State, event: e.ChildReported) -> Changes:
         descendant_estimate=event.estimate,
         obstacle=event.error,
         wakes_at=event.wakes_at,
+        only_asks=event.only_asks,
         answer=None if event.answer is None else Answer(event.answer, event.is_error, event.answer_form),
     )
     changes: Changes = {"children": state.children | {child.id: child}}
@@ -586,12 +592,21 @@ def _take_report(state: State, event: e.ChildReported) -> Changes:
     if (turn := state.turn) and turn.number == child.turn:
         takeovers = 0 if event.requests or event.status in ("waiting", "ended") else turn.takeovers
         waits = updated(turn.waits) if is_for_call else turn.waits
-        return changes | {"turn": replace(turn, spent=turn.spent + cost, waits=waits, takeovers=takeovers)}
+        turn = replace(turn, spent=turn.spent + cost, waits=waits, takeovers=takeovers)
+        return changes | {"turn": _clock_after_report(turn, event, changes["children"])}
     if child.turn in state.spent_by_turn:
         by_turn = state.spent_by_turn | {child.turn: state.spent_by_turn[child.turn] + cost}
         is_last = not any(other.turn == child.turn for other in changes["children"].values())
         changes["spent_by_turn"] = _without(by_turn, child.turn) if is_last else by_turn
     return changes | {"spent": state.spent + cost}
+
+
+def _clock_after_report(turn: Turn, event: e.ChildReported, children: dict[str, ChildState]) -> Turn:
+    if turn.paused or not turn.calls:
+        return turn
+    if turn.is_working(children):
+        return turn if turn.working_since else replace(turn, working_since=event.time)
+    return _stop_clock(turn, event) if any(child.only_asks for child in children.values()) else turn
 
 
 def _release_children(

@@ -259,7 +259,15 @@ def plan_cut(state: State, window: int, outlasts: Callable[[ToolCall, str], bool
     lasting = _lasting(messages[:cut], outlasts, window // _KEPT_SHARE)
     brief |= {i: evolve(messages[i], text=MOVED) for i in brief.keys() & lasting.keys()}
     prompts = [i for i in range(start, cut) if messages[i].role == "user" and not _is_notice(messages[i])]
-    kept = (*lasting.values(), *(brief.get(i, messages[i]) for i in sorted([*prompts, *brief])))
+    # What agents have sent is like results: the summary stands for what the model has read, and the rest is shortened.
+    read_until = max((i for i in range(start, len(messages)) if messages[i].role == "assistant"), default=start)
+    prompts = [i for i in prompts if messages[i].source != "agent" or not start < i < read_until]
+    unread = [i for i in prompts if messages[i].source == "agent" and i >= read_until]
+    for i in unread:
+        named = evolve(messages[i], call_id=messages[i].call_id or f"message_{state.seq}_{i}")
+        if (short := shortened(named, int(room * CHARS_PER_TOKEN / len(unread)))) is not named:
+            brief[i] = short
+    kept = (*lasting.values(), *(brief.get(i, messages[i]) for i in sorted({*prompts, *brief})))
     return Cut(messages[:cut], kept) if list(kept) != messages[:cut] else None
 
 

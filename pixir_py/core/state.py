@@ -3,6 +3,7 @@
 They are msgspec structs because every event copies some, which takes attrs far longer.
 """
 
+from collections.abc import Iterable
 from typing import Any, Literal
 
 from attrs import evolve
@@ -97,6 +98,13 @@ class OpenCall(Frozen, frozen=True):
         return self.status == "stepping" and self.started is not None and self.started.version is not None
 
     @property
+    def child_ids(self) -> Iterable[str]:
+        """Those of the children for which it waits now."""
+        if self.status == "delegated" and self.delegation:
+            return (child.id for child in self.delegation.children)
+        return self.awaited if self.status == "awaiting" else ()
+
+    @property
     def undecided(self) -> bool:
         return self.status in ("asking", "parked")
 
@@ -162,6 +170,7 @@ class ChildState(Frozen, frozen=True, kw_only=True):
     permits_wanted: int = 0
     obstacle: TurnError | None = None
     wakes_at: float | None = None
+    only_asks: bool = False
     answer: Answer | None = None
     unwanted_since: float | None = None
     """When the parent's call was closed before this child ended. The child must then be stopped."""
@@ -178,6 +187,10 @@ class ChildState(Frozen, frozen=True, kw_only=True):
     def turn(self) -> int:
         """The parent's turn that made it."""
         return self.origin.turn or 0
+
+    @property
+    def is_working(self) -> bool:
+        return self.status == "running" and not self.only_asks
 
     @property
     def is_in_background(self) -> bool:
@@ -277,9 +290,12 @@ class Turn(Frozen, frozen=True, kw_only=True):
         """Whether a pause would cut no tool short."""
         return not self.count("running")
 
-    @property
-    def is_working(self) -> bool:
-        return any(call.status in ("running", "delegated", "awaiting") for call in self.calls.values())
+    def is_working(self, children: dict[str, ChildState]) -> bool:
+        """Whether a tool runs, or a child for which a call waits does more than ask a person."""
+        return any(
+            call.status == "running" or any(id in children and children[id].is_working for id in call.child_ids)
+            for call in self.calls.values()
+        )
 
     @property
     def active_calls(self) -> list[OpenCall]:

@@ -50,7 +50,8 @@ def next_step(state: State, rules: Rules) -> list[e.DurableEvent]:
     if turn.calls:
         return _tool_step(state, turn, rules)
     messages = agent_messages.to_deliver(state, rules)
-    if turn.answer is not None and not turn.inbox and (not messages or rules.exhausted(state)):
+    reads_on = messages and agent_messages.may_follow_answer(state, turn) and not rules.exhausted(state)
+    if turn.answer is not None and not (turn.inbox or reads_on):
         if state.awaited_children:
             return _wait_for_children(state)
         return end_turn(turn, "done") if is_answered(state) and not rules.has_output else []
@@ -257,7 +258,9 @@ def advance_call(state: State, call: OpenCall, rules: Rules) -> e.DurableEvent |
         note = f" Note: {call.decision.note}" if call.decision.note else ""
         return not_run(call.call, f"the call was denied.{note}", "expired" if call.decision.by == EXPIRY else "denied")
     if call.status in ("deferred", "lost") and call.resolution:
-        return close_call(call, "")
+        result, tool = close_call(call, ""), rules.tool_of(call)
+        has_same_type = tool and call.deferral and tool._result_schema == call.deferral.schema
+        return readable_or_failed(result, rules) if has_same_type else result
     if tree.have_ended(state, call):
         if call.status == "awaiting":
             return tree.result_of_wait(state, call)
@@ -268,6 +271,14 @@ def advance_call(state: State, call: OpenCall, rules: Rules) -> e.DurableEvent |
     if call.status == "lost" and not _may_repeat(call, rules.tool_of(call)):
         return cut_short(call, "its worker stopped while it ran")
     return None
+
+
+def readable_or_failed(result: e.ToolResult, rules: Rules) -> e.ToolResult:
+    """A hook or a resolver may leave a result that its step cannot read. Stored, that would pass for changed code."""
+    if (cause := rules.flows.misfit(result, rules.tools)) is None:
+        return result
+    text = f"It ran, and gave {result.text:.300}, but {cause}."
+    return e.ToolResult(call_id=result.call_id, tool=result.tool, text=text, is_error=True, outcome="unknown")
 
 
 def woken(call: OpenCall) -> e.ToolResult:

@@ -60,7 +60,8 @@ def new_timer(
 def set_timer(tx: Transaction, timer: e.TimerSet, limit: int) -> Timer:
     """Set a timer in place of any of its name. One that is set again unchanged, as at every start-up, is left alone."""
     old, fired = tx.state.timers.get(timer.name), tx.state.fired_timers.get(timer.name)
-    if fired and fired.due == timer.due and not timer.cron:
+    waiting = [(x.prompt, x.options) for x in tx.state.queue if fired and x.input_id == fired.tick]
+    if fired and fired.due == timer.due and not timer.cron and waiting in ([], [(timer.prompt, timer.options)]):
         return tx.state.timer(replace(timer, tick=fired.tick))
     if old is None and len(tx.state.timers) >= limit:
         raise InvalidInput(f"The session has {limit:,} timers, which is the limit (Limits.timers). Cancel one first.")
@@ -76,10 +77,9 @@ def _settings(timer: e.TimerSet) -> tuple[object, ...]:
 
 def cancel(tx: Transaction, name: str) -> bool:
     """Remove a timer, and its prompt if that is still queued. Returns whether there was either."""
-    withdrawn = _withdraw_tick(tx, name)
-    if found := name in tx.state.timers:
+    if found := _withdraw_tick(tx, name) or name in tx.state.timers:
         tx.add(e.TimerCancelled(name=name))
-    return found or withdrawn
+    return found
 
 
 def withdraw_ticks(tx: Transaction) -> None:

@@ -210,8 +210,15 @@ def _wakes_at(state: State) -> float | None:
     return min(times, default=None)
 
 
+def _only_asks(state: State) -> bool:
+    turn = state.turn
+    if not (turn and state.waits) or turn.paused or turn.working_since:
+        return False
+    return bool(turn.count("asking")) or any(child.only_asks for child in state.awaited_children)
+
+
 def _has_news(before: State, after: State) -> bool:
-    if _status_for_parent(before) != _status_for_parent(after) or _wakes_at(before) != _wakes_at(after):
+    if any(fact(before) != fact(after) for fact in (_status_for_parent, _wakes_at, _only_asks)):
         return True
     if before.waits is not after.waits and before.waits.keys() != after.waits.keys():
         return True
@@ -244,7 +251,9 @@ def report_of(state: State, *, since: State | None = None) -> e.ChildReported:
         report = replace(
             report, permits_wanted=wanted, estimate=max(permits.prices(state).values(), key=permits.size, default=None)
         )
-    return replace(report, waits=tuple(waits.values()), error=obstacle, wakes_at=_wakes_at(state))
+    return replace(
+        report, waits=tuple(waits.values()), error=obstacle, wakes_at=_wakes_at(state), only_asks=_only_asks(state)
+    )
 
 
 def last_report_of(state: State) -> e.ChildReported:
@@ -278,7 +287,8 @@ def take_report(tx: Transaction, report: e.ChildReported) -> bool:
     if not report.child_seq:  # its log could not be read
         report = report_of_missing(known)
     is_awaited, usage = tx.state.awaits(known), report.usage._since(known.spent.usage)
-    report = replace(report, usage=usage, requests=report.requests - known.spent.requests)
+    only_asks = report.only_asks and not tx.orphaned  # a clock that stopped now would count the downtime
+    report = replace(report, usage=usage, requests=report.requests - known.spent.requests, only_asks=only_asks)
     tx.add(replace(report, answer=None) if known.origin.background else report)
     if known.is_in_background and report.status == "ended":
         tx.add(agent_messages.from_child(known, report.answer or "", is_error=report.is_error))

@@ -25,7 +25,7 @@ from ..core.messages import NO_USAGE, ToolCall, Usage, tokens_in
 from ..core.options import Budget, Options
 from ..core.policy import budget_left
 from ..core.state import Answer, OpenCall, State
-from ..core.steps import noting_edits
+from ..core.steps import noting_edits, readable_or_failed
 from ..core.transaction import Events, Plan, Transaction
 from ..tools.agents import Delegate, Handoff
 from ..tools.context import CallScope, ToolContext
@@ -111,7 +111,8 @@ async def _delegate(
     if background and len(delegates) + len(state.children) > _BACKGROUND_CHILDREN:
         raise InvalidInput(f"A session may have {_BACKGROUND_CHILDREN:,} children that have not ended. Wait for some.")
     budget = config.policy.budget_for_tree(state)
-    if (left := budget_left(budget, state.turn.spent)) and left.requests and len(delegates) > left.requests:
+    asking = sum(not isinstance(one.prompt, ToolCall) for one in delegates)
+    if (left := budget_left(budget, state.turn.spent)) and left.requests and asking > left.requests:
         raise InvalidInput(f"The budget has {left.requests:,} model requests left, too few for that many children.")
     # A session that was imported under another id has the original's calls, but a log id of its own.
     prefix = f"child_{call_id.removeprefix('call_')}_{state.created.log[:8]}"
@@ -177,7 +178,7 @@ def hold_children(config: TurnConfig, output: AnswerType | None, tx: Transaction
 
 async def collect_answers(config: TurnConfig, state: State, call: OpenCall) -> Events:
     """Fetch the answers that the children kept out of their reports, and show each to the hooks."""
-    answers, after = [], list[e.DurableEvent]()
+    answers, after, is_changed = [], list[e.DurableEvent](), False
     for child in tree.children_of(state, call):
         try:
             answer = child.answer or tree.answer_of(await config.worker.sessions.read(child.id))
@@ -186,10 +187,13 @@ async def collect_answers(config: TurnConfig, state: State, call: OpenCall) -> E
         try:
             text, is_error = await screen_result(config, state, call.as_started(), answer.text, answer.is_error)
             answers.append(Answer(text, is_error, answer.form))
+            is_changed |= text != answer.text
         except HookFailed as error:
             answers.append(Answer(WITHHELD, answer.is_error))
             after = [ending_for(error)]
-    return [noting_edits(call, await prepared(tree.result_of(call, answers), call, config.worker.limits)), *after]
+    result = tree.result_of(call, answers)
+    result = readable_or_failed(result, config.rules) if is_changed else result
+    return [noting_edits(call, await prepared(result, call, config.worker.limits)), *after]
 
 
 # Messages: each passes its sender's `on_result` hooks and its receiver's `on_input` hooks before it is stored

@@ -7,6 +7,7 @@ is an event.
 
 import errno
 import math
+import sys
 import threading
 import time
 from collections.abc import Awaitable, Callable, Collection
@@ -41,7 +42,7 @@ from ..core.events import (
 from ..core.flow import Ending
 from ..core.records import Review
 from ..core.state import OpenCall, State
-from ..core.steps import ask_question, check_call, finish_call, not_run
+from ..core.steps import ask_question, check_call, finish_call, not_run, readable_or_failed, unknown
 from ..core.transaction import Events, Outcome, Plan
 from ..tools.agents import Delegate
 from ..tools.context import CallScope, ToolContext
@@ -162,6 +163,8 @@ def mistake_in(answer: str, output: AnswerType) -> str | None:
 # Running a call
 
 _PROGRESS_CHARS = 8_000
+_AT_EXIT = "interpreter shutdown"
+"""In Python's errors for a thread or a job of an executor that is started while the process exits."""
 
 
 async def run_tool(
@@ -206,7 +209,7 @@ async def run_tool(
             if effect.cancelled and not worker.closing:
                 effect.output_so_far = await _output_so_far(config, call, scope, ctx)
             raise
-        if worker.closing and holds(error, (RuntimeClosed,)):
+        if worker.closing and (holds(error, (RuntimeClosed,)) or _AT_EXIT in describe(error)):
             await trio.sleep_forever()  # do not store our shutdown as the result; the next owner closes the call
         ending, effect.deadline = _failure(config, state, call, error, returned=returned), math.inf
     finally:
@@ -307,6 +310,8 @@ async def _ending_for(value: object, config: TurnConfig, scope: CallScope, call:
 def _failure(config: TurnConfig, state: State, call: OpenCall, error: BaseException, *, returned: bool) -> ToolResult:
     # An exception may quote a secret. Where the application screens results, the logger does not get it either.
     logger.info("Tool %r of session %r raised.", call.call.name, state.id, exc_info="on_result" not in config.hooks)
+    if (asyncio := sys.modules.get("asyncio")) and holds(error, (asyncio.CancelledError,)):
+        return unknown(call.call, "it was cancelled while it ran")
     text = str(error) if isinstance(error, ToolError) else describe(error)
     if returned and not isinstance(error, ToolError):
         text = f"The tool ran, but its result cannot be shown as text ({text})."
@@ -326,7 +331,8 @@ async def screened(
         except HookFailed as error:
             return replace(result, text=WITHHELD, images=()), [ending_for(error)]
         refused = is_error and not result.is_error
-        result = replace(result, text=text, is_error=is_error, images=() if refused else result.images)
+        given, result = result, replace(result, text=text, is_error=is_error, images=() if refused else result.images)
+        result = result if text == given.text else readable_or_failed(result, config.rules)
     return await prepared(result, call, config.worker.limits), ()
 
 

@@ -13,6 +13,7 @@ from pixir_py import (
     Delegate,
     Hooks,
     Limits,
+    ProviderError,
     Refuse,
     Session,
     ToolContext,
@@ -28,7 +29,7 @@ from pixir_py.providers import Reply
 from pixir_py.stores import MemoryStore
 from pixir_py.testing import Hang, ScriptedProvider
 from pixir_py.tools import child_tools
-from tests.support import Gate, onlooker, status, texts, timeline, until
+from tests.support import Gate, add, onlooker, status, texts, timeline, until
 
 
 def boss(request):
@@ -133,7 +134,7 @@ async def test_an_answer_does_not_wait_long_for_a_slow_sibling_nor_at_all_withou
 
 
 @pytest.mark.parametrize("busy", ["review", "last request"])
-async def test_a_parent_that_is_busy_hears_once_in_its_open_turn(clock, busy):
+async def test_a_parent_that_is_busy_hears_once_and_keeps_an_answer_that_it_has_given(clock, busy):
     gate = Gate("slow")
 
     def model(request):
@@ -147,7 +148,84 @@ async def test_a_parent_that_is_busy_hears_once_in_its_open_turn(clock, busy):
         gate.opened.set()
         await approve_all(session)
         await trio.sleep(10)
-        assert (len(await heard(session)), await turns(session)) == (1, 2)
+        assert (len(await heard(session)), await turns(session)) == (1, 2 if busy == "review" else 3)
+        assert (await conversation.wait(session, turn=2)).text == ("heard" if busy == "review" else "slow")
+
+
+async def test_a_turn_reads_on_if_its_own_child_ends_during_its_last_request(clock):
+    async def model(request):
+        await trio.sleep(10 * (request.messages[-1].role == "tool"))
+        return boss(request)
+
+    async with team(model=model) as session:
+        assert (await conversation.chat(session, "start 5"), await turns(session)) == ("heard", 1)
+
+
+@pytest.mark.parametrize("at_once", [False, True])
+async def test_answers_that_overflow_the_window_are_summarised_if_read_and_else_shortened(clock, at_once):
+    tasks = [f"1.{n}" for n in range(10, 40)]
+    batches, seen = [tasks] if at_once else [[task] for task in tasks], set()
+
+    def model(request):
+        if sum(len(message.text) for message in request.messages) > 64_000:
+            return ProviderError("Too long.", "overflow")
+        if not request.tools:
+            return "A summary."
+        seen.update(re.findall(r"End of ([\d.]+)!", " ".join(message.text for message in request.messages)))
+        if request.messages[-1].text.startswith("Started"):
+            return call("wait_for_children")
+        if batches:
+            return call("start", tasks=batches.pop())
+        if cut := re.search(r'read_result\(id="(\w+)"', request.messages[0].text + request.messages[1].text):
+            last = request.messages[-1]
+            return last.text[-20:] if last.role == "tool" else call("read_result", id=cut[1], pattern="middle")
+        return "the middle"
+
+    def child(request):
+        return f"{'word ' * 400}\nthe middle\n{'word ' * 400} End of {request.messages[-1].text}!"
+
+    async with team(model=model, child=child, context_window=16_000, max_iterations=99) as session:
+        assert "the middle" in await conversation.chat(session, "Research.")
+        assert "compacted" in [event.type for event in await timeline(session)] and seen == set(tasks)
+
+
+async def test_an_answer_for_an_agent_with_no_model_stays_pending(clock):
+    agents = [Agent("boss", tools=[start]), Agent("scout", ScriptedProvider(scout))]
+    async with open_runtime(agents, store="memory:") as runtime:
+        await conversation.run(session := await conversation.start(runtime), call(start, tasks=["5"]))
+        await trio.sleep(60)
+        (message,) = await conversation.pending_inputs(session)
+        assert (await status(session), await turns(session)) == ("finished", 1) and "found after 5" in message.prompt
+
+
+@pytest.mark.parametrize("background", [False, True])
+@pytest.mark.parametrize("depth", [1, 2])
+@pytest.mark.parametrize(("works", "ending"), [(5, "done"), (15, "error")])
+async def test_the_time_that_a_childs_asker_takes_counts_against_no_budget(clock, background, depth, works, ending):
+    @tool(review=True)
+    async def pay() -> None:
+        await trio.sleep(works)
+
+    async def pass_on(depth: int) -> Delegate:
+        job = call(pass_on, depth=depth - 1) if depth > 1 else call(pay)
+        return Delegate("scout", job, background=background and depth == 1)
+
+    async def asker(review):
+        await trio.sleep(100)
+        return "allow"
+
+    script = [call(pass_on, depth=depth), *[call("wait_for_children")] * (background and depth == 1), "Paid."]
+    async with team(pay, pass_on, model=script) as session:
+        result = await conversation.run(session, "Pay.", asker=asker, budget=Budget(seconds=10), idle_timeout=None)
+        assert result.status == ending, result.explain()
+
+
+async def test_children_that_are_calls_need_no_room_in_a_budget_of_requests():
+    async def spread() -> list[Delegate]:
+        return [Delegate("scout", call(add, a=n, b=1)) for n in range(3)]
+
+    async with team(spread, add) as session:
+        assert (await conversation.run(session, call(spread), budget=Budget(requests=1))).value == [1, 2, 3]
 
 
 async def test_neither_an_interrupt_nor_a_full_queue_drops_a_message_or_stops_a_child(clock):

@@ -337,3 +337,18 @@ async def test_a_queued_tick_that_a_worker_without_the_agent_comes_to_is_left_fo
         async with chatting(store=store) as (session, _):
             await trio.sleep(5)
             assert (await texts(session))[3:] == ["Tick.", "re: Tick."]
+
+
+@pytest.mark.parametrize("cancels", [False, True])
+async def test_a_timer_whose_prompt_is_still_queued_can_be_corrected(clock, cancels):
+    gate, at = Gate("Done."), time.time() + 5
+    async with chatting([gate, "Reminded."]) as (session, _):
+        await conversation.send(session, "Work.")
+        await conversation.schedule(session, "Call Bo.", name="call", at=at)
+        await trio.sleep(10)
+        assert not cancels or await conversation.unschedule(session, "call")
+        for _ in range(2):
+            await conversation.schedule(session, "Call Ann.", name="call", at=at)
+            await trio.sleep(10)
+        assert [(x.turn, x.prompt) for x in await conversation.pending_inputs(session)] == [(3, "Call Ann.")]
+        gate.opened.set()

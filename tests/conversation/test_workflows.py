@@ -420,11 +420,53 @@ async def test_a_subclass_that_cannot_be_stored_or_is_gone_is_never_taken_for_it
     async def body(flow: Flow) -> None:
         with pytest.raises(StepFailed, match="a Held cannot be stored whole"):
             await flow.call(pay, True)
-        await flow.call(pay, False)
+        with pytest.raises(StepFailed, match="no subclass Settled"):
+            await flow.call(pay, False)
 
     async with running(body, hooks=[Rename()]) as session:
-        error = (await conversation.run(session, call(body))).error
-        assert error.code == "workflow_changed" and "no subclass Settled" in error.message
+        assert (await conversation.run(session, call(body))).status == "done"
+
+
+@dataclass
+class Parcel:
+    due: date
+
+    def __post_init__(self):
+        if self.due.year < 2000:
+            raise ValueError("that is past")
+
+
+@pytest.mark.parametrize("source", ["tool", "child", "resolver", "resolver with no agent"])
+async def test_a_result_that_never_fitted_its_type_fails_its_step_and_is_no_change_of_code(source):
+    class Redact(Hooks):
+        def on_result(self, ctx, call, text):
+            return text.replace("2027-01-04", "[date]")
+
+    def track() -> Parcel:
+        return Parcel(date(2027, 1, 4))
+
+    ship, store = tool(lambda: None, name="ship", deferred=Parcel), MemoryStore()
+
+    @workflow
+    async def body(flow: Flow) -> str:
+        try:
+            if source == "child":
+                await flow.ask("reader", "Read.", output=Parcel)
+            await flow.call(track if source == "tool" else ship)
+        except StepFailed as error:
+            return error.outcome
+
+    reader = Agent("reader", ScriptedProvider(['{"due": "2027-01-04"}']))
+    settings = {"store": store, "others": [reader], "hooks": [Redact()] * ("no agent" not in source)}
+    async with running(body, **settings) as session:
+        await conversation.run(session, call(body))
+        if source == "resolver":
+            await conversation.resolve(session, (await conversation.pending_waits(session))[0].id, track())
+    async with open_runtime([], store=store) as runtime:
+        for wait in await conversation.pending_waits(session := await conversation.start(runtime, id="s")):
+            await conversation.resolve(session, wait.id, {"due": "1999-01-04"})
+    async with running(body, **settings) as session:
+        assert (await finished(session)).value == "unknown"
 
 
 async def test_an_argument_and_a_resolved_value_keep_their_class_among_look_alikes():

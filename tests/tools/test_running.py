@@ -67,7 +67,7 @@ async def test_any_result_becomes_text_or_an_error(value, text):
         (KeyError("k"), "KeyError: 'k'"),
         (ToolError("No such order."), "No such order."),
         (SystemExit(2), "SystemExit: 2"),
-        (asyncio.CancelledError(), "CancelledError"),
+        (asyncio.CancelledError(), "Outcome unknown"),
         (ExceptionGroup("g", [ValueError("a"), OSError("b")]), "ValueError: a; OSError: b"),
         (Hostile(), "Hostile"),
         (StopIteration(), "RuntimeError"),
