@@ -77,11 +77,18 @@ class ToolContext(Generic[Context]):
         return self._is_cancelled()
 
     @property
+    def _is_for_code(self) -> bool:
+        """Whether code will read the call's result, and not a model."""
+        turn = self._scope.state.turn if self._scope else None
+        return turn is not None and turn.calls[self.call_id].by_code
+
+    @property
     def state(self) -> dict[str, Any]:
         """A copy of the session's state as this call found it, with the call's own changes."""
         copy = detached(self._state)
         for change in self._changes:
             change(copy)
+            copy = detached(copy)  # it may now hold the tool's own objects, which the next change must not alter
         return copy
 
     def update_state(self, change: app_state.Change) -> None:

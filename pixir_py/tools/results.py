@@ -113,14 +113,14 @@ def _simplify(value: object) -> object:
         return value.isoformat()
     if isinstance(value, enum.Enum):
         return value.value
+    if hasattr(value, "model_dump") or hasattr(value, "__pydantic_serializer__"):
+        return _dumped(value)
     if attrs.has(type(value)):
-        return attrs.asdict(value, recurse=False)  # type: ignore[arg-type]
+        return attrs.asdict(value, recurse=False, filter=lambda field, _: field.name[0] != "_")  # type: ignore[arg-type]
     if dataclasses.is_dataclass(value):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if isinstance(value, msgspec.Struct):
         return msgspec.structs.asdict(value)
-    if hasattr(value, "model_dump"):
-        return value.model_dump()
     if isinstance(value, Mapping):
         return dict(value)
     if isinstance(value, Iterator):  # it may have no end
@@ -136,6 +136,14 @@ def _simplify(value: object) -> object:
     if public := {name: getattr(value, name) for name in names if not name.startswith("_") and hasattr(value, name)}:
         return public
     raise TypeError(f"a {type(value).__name__} has no text or public attributes; return a string, a dict or a list")
+
+
+def _dumped(value: Any) -> object:
+    """What pydantic makes of its model or dataclass. Serializers that mask a field may apply only to JSON."""
+    dump = getattr(value, "model_dump", None) or functools.partial(value.__pydantic_serializer__.to_python, value)
+    with suppress(Exception):  # it has no JSON, as with binary data or a type that pydantic does not know
+        return dump(mode="json")
+    return dump()
 
 
 _encoder = json.JSONEncoder(ensure_ascii=False, default=_simplify)

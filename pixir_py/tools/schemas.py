@@ -181,6 +181,8 @@ def _with_decoded_values(given: Any, decoded: Any, *, exact: bool = False) -> An
         return {key: _with_decoded_values(item, fields.get(key, item), exact=exact) for key, item in given.items()}
     if isinstance(given, list) and isinstance(decoded, list | tuple) and len(decoded) == len(given):
         return [_with_decoded_values(*pair, exact=exact) for pair in zip(given, decoded, strict=True)]
+    if isinstance(given, str) and isinstance(decoded, datetime.datetime):
+        _check_offset(given, decoded)
     if exact:
         return decoded
     if isinstance(given, list) and isinstance(decoded, Set):
@@ -270,7 +272,8 @@ def parse_json(text: str) -> Any:
     fenced = re.split(_FENCE, answer.replace("\r\n", "\n"))[1::2]
     start = min((at for at in map(answer.find, "{[") if at >= 0), default=0)
     bracketed = answer[start : max(map(answer.rfind, "}]")) + 1]
-    for candidate in (answer, *reversed(fenced), bracketed):  # of several blocks, the last is the final answer
+    # Of several blocks, the last is the final answer.
+    for candidate in (answer, *reversed(fenced), bracketed, bracketed.rpartition("\n\n")[2]):
         with suppress(ValueError):
             return jsonio.loads(candidate)
     raise ValueError(f"it is not valid JSON ({reason})")
@@ -467,11 +470,23 @@ def _time(hint: Any) -> Custom:
             value = re.sub(_NO_SECONDS, lambda found: f"{found[1]}{found[2]:0>5}:00", value)
         try:
             time = decode(value, hint)
-            return time.astimezone(time_zone(zone)) if zone else time
+            return _in_zone(time, time_zone(zone)) if zone else time
         except (msgspec.ValidationError, InvalidInput) as error:
             raise ValueError(str(error)) from None
 
     return Custom.of(read, Annotated[hint, msgspec.Meta(extra_json_schema=TIME_MARK)])
+
+
+def _in_zone(time: datetime.datetime, zone: datetime.tzinfo) -> datetime.datetime:
+    """The same moment, with the same reading of the clock if the zone allows that, as in an hour that it skips."""
+    same_reading = time.replace(tzinfo=zone)
+    return same_reading if same_reading.utcoffset() == time.utcoffset() else time.astimezone(zone)
+
+
+def _check_offset(text: str, time: datetime.datetime) -> None:
+    """Whoever edits the day or the zone of a time may forget its offset, and would get another hour."""
+    if (found := re.fullmatch(_WITH_ZONE, text)) and not found[1].endswith(("Z", time.isoformat()[-6:])):
+        raise ValueError(f"the offset in {text!r} is not that of its zone, which is {time.isoformat()[-6:]} then")
 
 
 def _collection(kind: Any, first: Any, second: Any = int) -> Custom:

@@ -10,7 +10,7 @@ import pathlib
 import re
 import types
 import typing
-from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping, Sequence
 from typing import (
     Any,
     Concatenate,
@@ -46,7 +46,8 @@ Rest = ParamSpec("Rest")
 R = TypeVar("R")
 Owner = TypeVar("Owner")
 
-_REASON_CHARS = 2_000
+_REASON_CHARS, _MAX_LAYERS = 2_000, 100
+_OF_BUILT_IN_TOOLS = ("_agent", "_outlasts_compaction", "_probe", "_pages", "_asks_person")
 
 Predicate = Callable[[dict[str, Any]], object]
 
@@ -95,8 +96,34 @@ class Tool(Generic[P, R]):
 
     version: int | None = None
     """For a workflow."""
+    _agent: Any = None
+    """The `Agent` that this tool brings into its runtime, for `subagent` and `handoff`."""
+    _precheck: Callable[[ToolContext, dict[str, Any]], str | None] | None = None
+    """Runs in a thread before any review. It raises `ToolError`, or may return a reason to insist on a review."""
+    _outlasts_compaction: Callable[[ToolCall, str], bool] | None = None
+    """Whether a call's result must stay in the history when the messages around it are summarised."""
+    _probe: Callable[[], Awaitable[None]] | None = None
+    """Awaited when a runtime opens. It raises `InvalidOption` if the tool's sandbox does not work here."""
+    _pages = False
+    """It keeps its own output short enough for a model, so that is not cut again."""
+    _asks_person = False
+    """Its deferred result is a person's words, which pass the `on_input` hooks too."""
 
-    def __init__(
+    def __init__(self, function: Callable[P, R], **settings: Any) -> None:
+        """A partial or a decorator around a tool keeps that tool's settings, its approval above all."""
+        inner = next((layer for layer in _layers(function) if isinstance(layer, Tool)), None)
+        if inner and type(inner) is not Tool:
+            raise InvalidInput(f"{inner.name!r} cannot be wrapped. Wrap its function, and make the tool of that.")
+        bound = _bound_in(function)
+        inherited = inner._settings if inner else {}
+        judges = {key: _given(bound, inherited[key]) for key in ("review", "rule") if callable(inherited.get(key))}
+        self._settings: dict[str, Any] = inherited | judges | settings
+        self._set_up(function, **self._settings)
+        if inner:
+            vars(self).update({name: getattr(inner, name) for name in _OF_BUILT_IN_TOOLS})
+            self._precheck = inner._precheck and _given(bound, inner._precheck)
+
+    def _set_up(
         self,
         function: Callable[P, R],
         *,
@@ -135,18 +162,6 @@ class Tool(Generic[P, R]):
         functools.update_wrapper(self, function, updated=())
         self._parameters = Parameters(function, self.name, takes_flow=self.version is not None)
         self._review, self._rule = review, rule
-        self._agent: Any = None
-        """The `Agent` that this tool brings into its runtime, for `subagent` and `handoff`."""
-        self._precheck: Callable[[ToolContext, dict[str, Any]], str | None] | None = None
-        """Runs in a thread before any review. It raises `ToolError`, or may return a reason to insist on a review."""
-        self._outlasts_compaction: Callable[[ToolCall, str], bool] | None = None
-        """Whether a call's result must stay in the history when the messages around it are summarised."""
-        self._probe: Callable[[], Awaitable[None]] | None = None
-        """Awaited when a runtime opens. It raises `InvalidOption` if the tool's sandbox does not work here."""
-        self._pages = False
-        """It keeps its own output short enough for a model, so that is not cut again."""
-        self._asks_person = False
-        """Its deferred result is a person's words, which pass the `on_input` hooks too."""
         self.function = function
         self.description = self._parameters.description if description is None else description
         self.schema = self._parameters.type.schema
@@ -240,6 +255,27 @@ class Tool(Generic[P, R]):
         raise ToolError("The tool was replaced while its question waited. The call may or may not have taken effect.")
 
 
+def _layers(function: Any) -> Iterator[Any]:
+    """A function, and all that it wraps as a partial, a decorator or a tool, from the outside in."""
+    for _ in range(_MAX_LAYERS):
+        yield function
+        inner = function.func if isinstance(function, functools.partial) else getattr(function, "__wrapped__", None)
+        if (function := inner) is None:
+            return
+
+
+def _bound_in(function: object) -> dict[str, Any]:
+    """The arguments that partials have filled by name."""
+    return {
+        key: x for one in _layers(function) if isinstance(one, functools.partial) for key, x in one.keywords.items()
+    }
+
+
+def _given(bound: dict[str, Any], judge: Callable[..., Any]) -> Callable[..., Any]:
+    """`judge` takes a call's arguments last. It also gets those that are `bound`."""
+    return lambda *args: judge(*args[:-1], bound | args[-1])
+
+
 def valid_name(text: str) -> str:
     """`text` as a name that models accept. If it must change for that, a hash keeps it apart from similar names."""
     name = re.sub("[^a-zA-Z0-9_-]", "_", text)
@@ -249,8 +285,8 @@ def valid_name(text: str) -> str:
 
 
 def is_async(function: object) -> bool:
-    while isinstance(function, functools.partial):
-        function = function.func
+    while isinstance(function, functools.partial | Tool):
+        function = function.function if isinstance(function, Tool) else function.func
     return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
 
 
@@ -357,7 +393,7 @@ class Parameters:
     def __init__(self, function: Callable[..., object], name: str, *, takes_flow: bool = False) -> None:
         self._target = _underlying(function)
         self.description, notes = _read_docstring(inspect.getdoc(self._target) or "")
-        bound = getattr(function, "keywords", {})  # by a partial: the model must neither see nor replace these
+        bound = _bound_in(function)  # the model must neither see nor replace these
         parameters = [p for p in inspect.signature(function).parameters.values() if p.name not in bound]
         self.needs_instance = _is_unbound_method(function, parameters)
         if self.needs_instance:
@@ -413,9 +449,17 @@ def _read_docstring(text: str) -> tuple[str, dict[str, str | None]]:
     import docstring_parser
 
     doc = docstring_parser.parse(f"\n{text}")  # or it would take the indent from an `Args:` that comes first
-    gap = "\n\n" if doc.blank_after_short_description else "\n"
-    description = gap.join(filter(None, (doc.short_description, doc.long_description)))
-    return description, {param.arg_name: param.description for param in doc.params}
+    notes = {param.arg_name: param.description for param in doc.params}
+    if any(map(str.isidentifier, notes)):  # else the parser has not understood them
+        text = re.sub(r"\n{3,}", "\n\n", re.sub(_PARAMETER_NOTES, "", f"{text}\n")).strip()
+    return text, notes
+
+
+_PARAMETER_NOTES = (
+    r"(?m)^(?:Args|Arguments|Parameters|Params):\s*\n(?:[ \t].*\n|\n(?=[ \t]))+"  # Google's style
+    r"|^Parameters\n-+\n(?:\w+(?: *:.*)?\n(?!-)|[ \t].*\n|\n(?=[ \t]|\w+ :))+"  # NumPy's
+    r"|^[:@](?:param|parameter|arg|argument|key|keyword|type) .*\n(?:[ \t].*\n)*"  # Sphinx's and Epydoc's
+)
 
 
 def _is_unbound_method(function: object, parameters: list[inspect.Parameter]) -> bool:
@@ -426,8 +470,9 @@ def _is_unbound_method(function: object, parameters: list[inspect.Parameter]) ->
 
 def _underlying(function: Callable[..., object]) -> Callable[..., object]:
     """The function that holds the docstring and annotations of a partial or a callable object."""
-    while hasattr(function, "func"):
-        function = function.func
+    function = next((x for x in _layers(function) if isinstance(x, functools.partial)), function)
+    while isinstance(function, Tool) or hasattr(function, "func"):
+        function = function.function if isinstance(function, Tool) else function.func
     return function if inspect.isroutine(function) else type(function).__call__
 
 

@@ -2,14 +2,18 @@ import asyncio
 import dataclasses
 import datetime
 import decimal
+import functools
 import itertools
 import math
 import threading
+from typing import Annotated
 
+import attrs
+import pydantic
 import pytest
 import trio
 
-from pixir_py import Limits, ToolCall, ToolContext, ToolError, conversation, tool
+from pixir_py import Flow, InvalidInput, Limits, ToolCall, ToolContext, ToolError, conversation, tool, workflow
 from pixir_py.testing import call
 from tests.support import Gate, add, chatting, echo, texts, until
 
@@ -193,3 +197,91 @@ async def test_tool_started_is_stored_before_the_tool_runs(store):
         await gate.reached.wait()
         async with store.connect("inspector") as connection:
             assert b'"tool_started"' in (await connection.read("s", 0, 100)).records[-1]
+
+
+def logged(function):
+    @functools.wraps(function)
+    def wrapper(*args, **kwargs):
+        return function(*args, **kwargs)
+
+    return wrapper
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda made: functools.partial(made, limit=3),
+        lambda made: logged(functools.partial(made, limit=3)),
+        lambda made: functools.partial(logged(made), limit=3),
+        lambda made: tool(functools.partial(made, limit=3), timeout=5),
+    ],
+)
+@pytest.mark.parametrize(("amount", "status"), [(2, "done"), (5, "waiting")])
+async def test_a_wrapped_tool_keeps_its_settings(wrap, amount, status):
+    @tool(name="refund", review=lambda given: given["amount"] > given["limit"])
+    async def pay_back(amount: int, limit: int) -> int:
+        """Give money back."""
+        return amount
+
+    async with chatting([call("refund", amount=amount), echo], tools=[wrap(pay_back)]) as (session, model):
+        result = await conversation.run(session, "Go.")
+    assert (result.status, result.text) == (status, "re: 2" if status == "done" else "")
+    (offered,) = model.requests[0].tools
+    assert (offered.description, list(offered.parameters["properties"])) == ("Give money back.", ["amount"])
+
+
+def test_a_workflow_is_not_taken_for_a_plain_function_inside_a_wrapper():
+    @workflow
+    async def job(flow: Flow, n: int) -> None: ...
+
+    with pytest.raises(InvalidInput, match="'job' cannot be wrapped"):
+        tool(functools.partial(job, n=1))
+
+
+@pydantic.dataclasses.dataclass
+class Login:
+    name: str
+    password: str = pydantic.Field(exclude=True)
+
+
+class Card(pydantic.BaseModel):
+    name: str
+    number: Annotated[str, pydantic.PlainSerializer(lambda _: "?", when_used="json")]
+
+
+@attrs.define
+class Account:
+    name: str
+    _token: str
+
+
+@pytest.mark.parametrize("value", [Login("Ann", "secret"), Card(name="Ann", number="secret"), Account("Ann", "secret")])
+async def test_what_a_class_hides_does_not_reach_the_model(value):
+    text = (await outcome(call("find"), tool(lambda: [value], name="find"))).text
+    assert "Ann" in text and "secret" not in text
+
+
+async def test_reading_the_state_repeats_no_change():
+    def order(ctx: ToolContext) -> list:
+        new = {"items": []}
+        ctx.update_state(lambda state: state.update(order=new))
+        ctx.update_state(lambda state: state["order"]["items"].append("tea"))
+        return [ctx.state, ctx.state][1]["order"]["items"]
+
+    assert (await outcome(call("order"), tool(order))).text == '["tea"]'
+
+
+@pytest.mark.parametrize(
+    ("sent", "seen"),
+    [
+        ("2027-03-29T09:00:00+01:00[Europe/Paris]", "which is +02:00 then"),
+        ("2027-03-29T07:00:00Z[Europe/Paris]", "2027-03-29T09:00:00+02:00"),
+        ("2027-03-28T02:30:00+01:00[Europe/Paris]", "2027-03-28T02:30:00+01:00"),
+        ("2027-10-31T02:30:00+01:00[Europe/Paris]", "2027-10-31T02:30:00+01:00"),
+    ],
+)
+async def test_an_offset_that_contradicts_its_zone_is_refused(sent, seen):
+    def book(at: datetime.datetime) -> str:
+        return at.isoformat()
+
+    assert seen in (await outcome(call("book", at=sent), tool(book))).text

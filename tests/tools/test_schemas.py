@@ -152,3 +152,23 @@ def generates():
 def test_what_cannot_be_a_tool_is_refused_at_once(function):
     with pytest.raises(InvalidInput):
         tool(function)
+
+
+@pytest.mark.parametrize(
+    "notes",
+    [
+        "Args:\n    x: In mm,\n        or so.\n\n    y: Up.",
+        "Parameters\n----------\nx : int\n    In mm,\n    or so.\ny : int\n    Up.",
+        ":param x: In mm,\n    or so.\n:type x: int\n:param y: Up.",
+    ],
+)
+@pytest.mark.parametrize(
+    "rest", ["Ask first.", "Returns:\n    Cents, not dollars.", "Warnings\n--------\nIt is final."]
+)
+def test_the_model_sees_all_of_a_docstring_once(notes, rest):
+    def move(x: int, y: int): ...
+
+    move.__doc__ = f"Move it.\n\n{notes}\n\n{rest}"
+    made = tool(move)
+    assert f"{made.description} {made.schema}".count("In mm") == 1
+    assert made.description.startswith("Move it.") and made.description.endswith(rest)
