@@ -1,6 +1,7 @@
 import contextlib
 import os
 import random
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -583,3 +584,33 @@ def test_a_write_makes_no_folder_named_tilde_and_no_file_in_place_of_a_folder(pa
     with pytest.raises(ToolError, match=words):
         use("write", path=path, content="x")
     assert not os.listdir()
+
+
+def test_a_folder_that_ignores_all_of_itself_is_shown_when_it_is_named():
+    make(
+        **{".venv/.gitignore": "*", ".venv/lib/a.py": "x", "src/.gitignore": "*.log", "src/b.py": "x", "src/b.log": "x"}
+    )
+    assert [use("glob", pattern="*.{py,log}", path=path) for path in (".", ".venv", "src")] == [
+        "src/b.py",
+        ".venv/lib/a.py",
+        "src/b.py",
+    ]
+
+
+def test_a_pattern_for_names_takes_in_no_folder_of_such_a_name():
+    make(**{"chart.js/index.js": "", "chart.js/README.md": ""})
+    assert {use("glob", pattern=pattern) for pattern in ("*.js", "**/*.js", "!*.md")} == {"chart.js/index.js"}
+    assert use("glob", pattern="chart.js").split() == ["chart.js/README.md", "chart.js/index.js"]
+
+
+@pytest.mark.parametrize("step", [call("read", path="a"), call("grep", pattern="needle")])
+@pytest.mark.parametrize("length", [1_990, 30_000])
+async def test_no_cut_of_a_long_line_hides_a_secret_from_a_hook(step, length):
+    class Redact(Hooks):
+        def on_result(self, ctx, call, text):
+            return re.sub(r"sk-Z{20}", "[key]", text)
+
+    make(a="." * length + "sk-" + "Z" * 20 + "." * 90 + "needle" + "." * 400)
+    async with chatting([step, echo], tools=workspace_tools(), hooks=[Redact()]) as (session, _):
+        text = await conversation.chat(session, "Go.")
+    assert "Z" not in text and ("[key]" if length < 2_000 else "too long to show") in text

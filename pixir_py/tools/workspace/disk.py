@@ -15,6 +15,7 @@ from ..context import ToolContext
 from ..tool import ToolError
 
 MAX_BYTES = 20_000_000
+_MAX_UNCUT_CHARS = 20_000
 INNER_STORE = ".pixir/sessions.db"
 _STORE_PARTS = ("", "-workers", "-search", "-pipes", "-reserve")
 _SQLITE_SUFFIXES = ("", "-wal", "-shm", "-journal")
@@ -293,3 +294,11 @@ def for_diff(data: bytes, name: str, encoding: str | None) -> str:
         return Text(data, name, encoding).plain
     except BinaryFile:
         return f"({len(data):,} bytes of binary data)\n"
+
+
+def excerpt(ctx: ToolContext, line: str, chars: int, place: int = 0) -> str:
+    """The part of a line around that place, with a mark at each end that is cut."""
+    if ctx._scope and ctx._scope.screens_results:  # a hook would not recognise what a cut has left of a secret
+        return line if len(line) <= _MAX_UNCUT_CHARS else f"(A line of {len(line):,} characters, too long to show.)"
+    start = max(min(place - chars // 3, len(line) - chars), 0)
+    return "[…] " * (start > 0) + line[start : start + chars] + " […]" * (start + chars < len(line))

@@ -61,10 +61,9 @@ def read(
         if page and (len(page) == _MAX_LINES or room < 0):
             page.append(f"(It has {len(lines)} lines. Go on with start={number}.)")
             break
-        is_cut = len(line) > _MAX_LINE_CHARS
-        page.append(f"{number}\t{line[:_MAX_LINE_CHARS]}{' […]' * is_cut}")
+        page.append(f"{number}\t{(shown := disk.excerpt(ctx, line, _MAX_LINE_CHARS))}")
         room -= len(page[-1]) + 1
-        if number == known + 1 and not is_cut:
+        if number == known + 1 and shown == line:
             known = number
     if known >= start:
         _record_seen(ctx, real, digest_of(data) if known == len(lines) else _digest_of_start(lines, known))

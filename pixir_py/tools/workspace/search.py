@@ -14,7 +14,7 @@ from pathspec import GitIgnoreSpec
 from ..added_tools import searching
 from ..context import ToolContext
 from ..tool import ToolError, tool
-from .disk import BinaryFile, Text, is_among, load, resolve, root_of, store_paths
+from .disk import BinaryFile, Text, excerpt, is_among, load, resolve, root_of, store_paths
 
 _MAX_RESULTS, _SHOWN_CHARS = 500, 300
 _MAX_PATTERNS, _MAX_PATTERN_CHARS, _MAX_BRACES = 1_000, 2_000, 12
@@ -55,12 +55,13 @@ def _walk(ctx: ToolContext, path: str, *, deep: bool) -> Iterator[tuple[Path, bo
     ignores: _Ignores = []
     for parent in reversed(start.parents):
         ignores = _with_rules_of(parent, ignores) if parent.is_relative_to(root) else ignores
-    if _is_ignored(start, True, ignores):  # it was asked for by name, so it must not seem empty
+    ignores = _with_rules_of(start, ignores)
+    if start != root and _is_ignored(start / "any name", False, ignores):  # it was asked for, so it must not seem empty
         ignores = []
     folders, stores = [(start, ignores)], store_paths(ctx)
     while folders:
         folder, ignores = folders.pop()
-        ignores, inner = _with_rules_of(folder, ignores), []
+        ignores, inner = ignores if folder == start else _with_rules_of(folder, ignores), []
         with contextlib.suppress(OSError), os.scandir(folder) as entries:
             for entry in sorted(entries, key=lambda entry: entry.name):
                 found, is_folder = Path(entry.path), entry.is_dir(follow_symlinks=False)
@@ -73,13 +74,17 @@ def _walk(ctx: ToolContext, path: str, *, deep: bool) -> Iterator[tuple[Path, bo
         folders += reversed(inner)
 
 
-def _spec_of(pattern: str) -> GitIgnoreSpec:
+def _matcher(pattern: str) -> Callable[[str], bool]:
+    """As in `.gitignore`, a folder's name stands for its files. But `*.js` does not mean all files in `chart.js/`."""
     if len(pattern) > _MAX_PATTERN_CHARS or pattern.count("{") > _MAX_BRACES:
         raise ToolError(f"A pattern may have {_MAX_PATTERN_CHARS:,} characters and {_MAX_BRACES} braces. Simplify it.")
     try:
         patterns = bracex.expand(pattern or "*", keep_escapes=True, limit=_MAX_PATTERNS)
         lines = ["\\" * one.startswith("#") + one.removeprefix("./") for one in patterns]
-        return GitIgnoreSpec.from_lines(["*", *lines] if pattern.startswith("!") else lines)
+        paths = GitIgnoreSpec.from_lines(["*", *lines] if pattern.startswith("!") else lines)
+        last_parts = [line.rpartition("/")[2] for line in lines]
+        names = GitIgnoreSpec.from_lines(x if "*" in x and not pattern.startswith("!") else "*" for x in last_parts)
+        return lambda path: paths.match_file(path) and names.match_file(path.rpartition("/")[2])
     except bracex.ExpansionLimitException:
         raise ToolError(f"The pattern's braces make more than {_MAX_PATTERNS:,} patterns. Simplify it.") from None
     except _MALFORMED:
@@ -88,9 +93,11 @@ def _spec_of(pattern: str) -> GitIgnoreSpec:
 
 def _files(ctx: ToolContext, path: str, pattern: str) -> Iterator[tuple[Path, str]]:
     root, start = root_of(ctx), resolve(ctx, path)
-    wanted = _spec_of(pattern.removeprefix(start.as_posix()) if pattern.startswith(f"{start.as_posix()}/") else pattern)
+    is_wanted = _matcher(
+        pattern.removeprefix(start.as_posix()) if pattern.startswith(f"{start.as_posix()}/") else pattern
+    )
     for found, is_folder in _walk(ctx, path, deep=True):
-        if not is_folder and (found == start or wanted.match_file(found.relative_to(start).as_posix())):
+        if not is_folder and (found == start or is_wanted(found.relative_to(start).as_posix())):
             yield found, found.relative_to(root).as_posix()
 
 
@@ -99,12 +106,6 @@ def _report(results: Iterable[str]) -> str:
     if len(found) > _MAX_RESULTS:
         found[-1] = f"(There are more than {_MAX_RESULTS}. Narrow it down.)"
     return "\n".join(found) or "(Nothing was found.)"
-
-
-def _excerpt(line: str, place: int) -> str:
-    """The part of a line around that place, with a mark at each end that is cut."""
-    start = max(min(place - _SHOWN_CHARS // 3, len(line) - _SHOWN_CHARS), 0)
-    return "[…] " * (start > 0) + line[start : start + _SHOWN_CHARS] + " […]" * (start + _SHOWN_CHARS < len(line))
 
 
 @tool(read_only=True, ordered=True)
@@ -139,7 +140,7 @@ def _matches(ctx: ToolContext, search: Callable[..., Any], file: Path, name: str
         if ctx.cancelled:
             return
         if match := search(line, timeout=_SECONDS_PER_LINE):
-            yield f"{name}:{number}:{_excerpt(line, match.start())}"
+            yield f"{name}:{number}:{excerpt(ctx, line, _SHOWN_CHARS, match.start())}"
             if notice and not line.isascii():
                 yield f"({notice})"
                 notice = None
