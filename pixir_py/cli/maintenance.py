@@ -1,8 +1,10 @@
 """The commands import, export, copy, doctor, vacuum and prune."""
 
+import errno
 import os
 import sys
 from argparse import Namespace
+from contextlib import suppress
 
 from .. import CorruptLog, InvalidInput, PixirError, SessionExists, StoreError, conversation, transfer
 from .config import load_agents, store_for
@@ -47,6 +49,9 @@ async def export(args: Namespace) -> None:
         with open(args.output, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:  # noqa: ASYNC230
             file.write(data)
     except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):  # Half an export must not pass for a backup.
+            with suppress(OSError):
+                os.unlink(args.output)
         raise InvalidInput(f"{args.output} cannot be made: {error.strerror}. Give --output another name.") from None
 
 

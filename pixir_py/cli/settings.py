@@ -9,6 +9,7 @@ import tomllib
 from argparse import Namespace
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import reduce
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, get_args
 
@@ -188,12 +189,17 @@ def user_file() -> Path:
 def load(project: Project) -> Loaded:
     """The user's settings, the project's on top, and on top of those the user's own for that project."""
     user, shared = _read(user_file(), _UserFile), _read(project.settings_file, Settings)
-    own = user.projects.get(str(project.root), _ProjectTable())
+    own = [table for path, table in user.projects.items() if _is_path_of(project, path)]
     untrusted = _needing_trust(shared, user)
-    if own.trusted == _digest(untrusted):
+    if any(table.trusted == _digest(untrusted) for table in own):
         untrusted = {}
     counted = Settings(**{name: value for name, value in shared.given().items() if name not in untrusted})
-    return Loaded(user.under(counted).under(own), untrusted)
+    return Loaded(reduce(Settings.under, own, user.under(counted)), untrusted)
+
+
+def _is_path_of(project: Project, path: str) -> bool:
+    """A person may write it with `~`, through a link, or with a slash at its end."""
+    return os.path.isabs(path := os.path.expanduser(path)) and os.path.realpath(path) == os.path.realpath(project.root)
 
 
 def is_wider(mode: Mode, other: Mode) -> bool:
@@ -221,8 +227,10 @@ def _record_trust(project: Project, untrusted: dict[str, Any]) -> None:
 
 def save_rules(project: Project, rules: list[str]) -> None:
     with _editing_table_of(project) as table:
-        saved = table.setdefault("allow", [])
-        saved.extend([rule for rule in rules if rule not in saved])
+        if "allow" in table:  # This keeps the list's comments.
+            table["allow"].extend([rule for rule in rules if rule not in table["allow"]])
+        else:
+            table["allow"] = rules
 
 
 @contextmanager
@@ -233,7 +241,8 @@ def _editing_table_of(project: Project) -> Iterator[Any]:
     path = Path(os.path.realpath(user_file()))
     _read(path, _UserFile)  # A file with a mistake is left alone.
     document = tomlkit.parse(text := _text_of(path))
-    yield document.setdefault("projects", {}).setdefault(str(project.root), {})
+    document.setdefault("projects", {}).setdefault(str(project.root), {})
+    yield document["projects"][str(project.root)]  # In a table that is split, `setdefault` returns a copy.
     scratch = path.with_name(f".{path.name}.{os.getpid()}")
     try:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)

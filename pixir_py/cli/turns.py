@@ -99,8 +99,8 @@ async def print_turn(session: Session, turn: int | None, *, as_json: bool, after
 
 
 async def _run_out(session: Session, turn: int | None, printer: "_Printer") -> TurnResult | None:
-    """Wait for the turn, through its short sleeps, and then for its background children and the turns they cause."""
-    result, awaited = None, set[str]()
+    """Wait for the turn, through its short sleeps, and then for the turns of its queue and its background children."""
+    result, failed, awaited = None, None, set[str]()
     while turn:
         result = await conversation.wait(session, turn=turn, on_event=printer.show, idle_timeout=None)
         children = await conversation.children(session) if result.status == "waiting" else []
@@ -109,9 +109,22 @@ async def _run_out(session: Session, turn: int | None, printer: "_Printer") -> T
         elif working := next((x.id for x in children if x.status == "running" and x.id not in awaited), None):
             awaited.add(working)  # To leave now would cut its calls short.
             await conversation.wait(Session(session.runtime, working), idle_timeout=None)
-        else:
-            turn = await _woken_turn(session, printer.transcript.seq) if result.status == "done" else None
-    return result
+        elif turn := await _handed_on(session, result):
+            failed = failed or (result if result.status == "error" else None)
+        elif result.status == "done":
+            turn = await _woken_turn(session, printer.transcript.seq)
+    return failed or result
+
+
+async def _handed_on(session: Session, ended: TurnResult) -> int | None:
+    """The queued turn that the same worker began when this one ended. To leave now would cut its calls short."""
+    workers = [event.worker for event in ended.events if event.type in ("turn_started", "turn_claimed")]
+    for event in (
+        await conversation.read_log(session, after=max(x.seq or 0 for x in ended.events), limit=3) if workers else ()
+    ):
+        if event.type == "turn_started" and event.worker == workers[-1] and event.source != "agent":
+            return event.turn
+    return None
 
 
 async def _follow_sleeps(session: Session, turn: int, printer: "_Printer") -> None:

@@ -82,7 +82,15 @@ def test_a_mistake_in_the_settings_is_named(cli, model, text, words):
 
 @pytest.mark.parametrize(
     "text",
-    ["", "projects = {}", 'projects."/other".allow = ["ls"]', '[projects."{root}"]\nallow = [\n"ls", # safe\n]\n[mcp]'],
+    [
+        "",
+        "projects = {}",
+        'projects."/other".allow = ["ls"]',
+        '[projects."{root}"]\nallow = [\n"ls", # safe\n]\n[mcp]',
+        '[projects."/a"]\n[mcp.x]\ncommand = "x"\n[projects."/b"]',
+        '[projects."{root}"]\n[mcp.x]\ncommand = "x"\n[projects."{root}".mcp.y]\ncommand = "y"',
+        '[projects]\n"{root}".deny = ["a"]\n"/z".deny = ["b"]',
+    ],
 )
 def test_saved_rules_join_any_form_of_the_users_file_and_follow_its_link(tmp_path, text):
     put("dotfile", text.replace("{root}", str(tmp_path)))
@@ -90,7 +98,7 @@ def test_saved_rules_join_any_form_of_the_users_file_and_follow_its_link(tmp_pat
     settings.user_file().symlink_to(tmp_path / "dotfile")
     for _ in range(2):
         settings.save_rules(Project.find(), ['say "é"'])
-    assert settings.load(Project.find()).settings.allow == (*(["ls"] if "safe" in text else []), 'say "é"')
+        assert settings.load(Project.find()).settings.allow == (*(["ls"] if "safe" in text else []), 'say "é"')
     assert settings.user_file().is_symlink()
 
 
@@ -262,3 +270,12 @@ def test_web_search_is_asked_for_and_an_api_without_it_says_so(cli, model):
     code, _, err = cli("ask", "hi")
     assert code == 1 and "no hosted tools, such as the agent's 'web_search'" in err
     assert cli("ask", "hi", "--no-web-search")[0] == 0
+
+
+@pytest.mark.parametrize(("path", "counts"), [("{root}/", True), ("~/link", True), (".", False)])
+def test_a_projects_table_counts_however_its_path_is_spelled(tmp_path, home, path, counts):
+    (home / "link").symlink_to(tmp_path)
+    put(settings.user_file(), f'[projects."{path.format(root=tmp_path)}"]\ndeny = ["git push"]')
+    settings.save_rules(Project.find(), ["ls"])
+    found = settings.load(Project.find()).settings
+    assert (found.deny, found.allow) == (("git push",) * counts, ("ls",))

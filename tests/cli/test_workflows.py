@@ -3,9 +3,11 @@
 import json
 from pathlib import Path
 
-from pixir_py import Agent, Delegate, Flow, call, tool, workflow
+from pixir_py import Agent, Delegate, Flow, call, sync, tool, workflow
+from pixir_py.cli.settings import Project
 from pixir_py.providers import Reply
 from pixir_py.testing import ScriptedProvider
+from tests import office
 from tests.cli.test_cli import AUTO, objects
 from tests.cli.test_commands import refused
 from tests.office import nap
@@ -130,3 +132,12 @@ def test_a_call_prints_a_large_result_whole(cli):
 def test_json_repeats_no_text_after_a_sleep(cli):
     events = objects(cli("ask", "Hello.", "--json", "--agents", "tests.cli.test_workflows:sleeper", *AUTO)[1])
     assert "".join(event["text"] for event in events if event["type"] == "text_delta") == "Wait. Done."
+
+
+def test_a_prompt_that_was_queued_behind_a_review_runs_to_its_end_in_sight(cli):
+    assert cli("call", "both", "--session", "s", *BILLING)[0] == 4
+    with sync.open_runtime(office.modelless, auto_resume=False, store=Project.find().store()) as runtime:
+        sync.conversation.send(sync.conversation.start(runtime, id="s"), call("count", upto=4), if_busy="queue")
+    for wait in pending(cli):
+        code, out, _ = cli("approve", wait, *BILLING)
+    assert (code, out.splitlines()[-1]) == (0, "12")
