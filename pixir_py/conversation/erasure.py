@@ -12,12 +12,13 @@ from msgspec.structs import replace
 
 from .._util.concurrency import for_each
 from ..core import snapshots, validate
-from ..core.errors import CorruptLog, InvalidInput, UnsupportedVersion
+from ..core.errors import CorruptLog, InvalidInput, LogTruncated, SessionNotFound, UnsupportedVersion
 from ..core.records import Entry, Memory, SessionInfo, SessionStatus
 from ..core.transaction import Transaction
 from ..core.tree import Mail
 from ..runtime import commands
 from ..runtime.lifecycle import Runtime, registry_of
+from ..runtime.log_reader import fold_whole
 from ..runtime.memory import memories_in
 from ..runtime.worker import logger
 from ..stores.protocol import Commit, Conflict, Connection, Deletion, Query
@@ -90,13 +91,16 @@ async def prune(
         tree = [top, *_below(top.id, children)]
         if not all(may_go(info, top) for info in tree) or (top.spawned_by and await exists(store, top.spawned_by)):
             return
-        if dry_run:
-            deleted[top.id] = [info.id for info in tree]
-            return
         try:
-            deleted[top.id] = await worker.commit_deletions(Commit(deletions=[Deletion(x.id, x) for x in tree]))
-            await registry.forget(deleted[top.id])
-        except Conflict:
+            for info in tree:  # only its log shows damage, or a message that is yet to be read
+                if (state := await fold_whole(store, info)).agent_messages and not state.messages_held:
+                    return
+            if dry_run:
+                deleted[top.id] = [info.id for info in tree]
+            else:
+                deleted[top.id] = await worker.commit_deletions(Commit(deletions=[Deletion(x.id, x) for x in tree]))
+                await registry.forget(deleted[top.id])
+        except (Conflict, SessionNotFound, LogTruncated):  # it has changed meanwhile
             pass
         except (CorruptLog, UnsupportedVersion) as error:
             logger.warning("Session %r was not pruned: %s", top.id, error)

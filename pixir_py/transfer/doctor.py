@@ -25,6 +25,9 @@ from ..runtime.stored_texts import read_stored
 from ..stores.protocol import Connection
 from .logs import is_awaited, map_parts, parts_of
 
+_STAND_ALONE = (e.StateChanged, e.AgentChanged, e.SessionUpdated, e.SummarySet, e.MemoryWritten, e.MemoryForgotten)
+"""These depend on no earlier event, so they hold past any damage."""
+
 
 @frozen
 class Finding:
@@ -77,30 +80,37 @@ async def salvage(runtime: Runtime, session_id: str, *, id: str | None = None) -
     contents = await _readable_blobs(worker.store, session_id, events)
     events = _with_content(events, contents)
     state: State | None = None
-    later: list[Message] = []
+    later: list[e.DurableEvent] = []
     for event in events:
         try:
             if later and not isinstance(event, e.Snapshot):  # past the damage, only a snapshot can be folded
                 raise CorruptLog("")
             state, later = fold(None if isinstance(event, e.Snapshot) else state, event), []
         except CorruptLog:
-            later += _messages_of(event)
-    if state is None and not later:
+            later.append(event)
+    messages = _orphan_results_as_notes(_history_after(state, later))
+    if state is None and not messages:
         raise CorruptLog(f"Nothing of session {session_id!r} can be read. Restore it from a backup.")
 
-    messages = _orphan_results_as_notes((state.history() if state else []) + later)
     mended = history.mend(((f"Message {i}", message) for i, message in enumerate(messages)), 2**63)
     whole = {id for id, content in contents.items() if blobs.is_content(id, content)}
     mended = history.with_wholes(mended, (x for x in messages if whole.issuperset(blobs.stored_ids([x]))))
     texts = {id: contents[id] for id in blobs.stored_ids(mended)}
-    created = state.created if state else await _guess_creation(worker.store, session_id, events[0].time)
-    # A change of the state or of the agent depends on no earlier event, so those past the damage hold too.
-    state = state or State(created=created, updated=created.time)
-    for event in events:
-        if (event.seq or 0) > state.seq and isinstance(event, e.StateChanged | e.AgentChanged):
+    began = events[0].time
+    state = state or State(
+        created=e.SessionCreated(time=began, log="", agent="assistant", workspace=os.getcwd()), updated=began
+    )
+    for event in later:
+        if isinstance(event, e.Compacted):
+            state = replace(state, summary=event.summary)
+        elif isinstance(event, _STAND_ALONE):
             state = fold(state, replace(event, seq=state.seq + 1))
     created = replace(
-        state.created, session_id=new, parent=session_id, parent_seq=None, bound_by=state.lasting_bindings
+        await _as_listed(worker.store, session_id, state.created),
+        session_id=new,
+        parent=session_id,
+        parent_seq=None,
+        bound_by=state.lasting_bindings,
     )
     return await create(runtime, created, mended, state.summary, kept_beside_history(state), texts, time.time())
 
@@ -141,8 +151,8 @@ def _with_content(given: list[e.DurableEvent], contents: dict[str, bytes]) -> li
     return [map_parts(event, fill) if blobs.has_attachments(event) else event for event in events]
 
 
-async def _guess_creation(store: Connection, session_id: str, when: float) -> e.SessionCreated:
-    created = e.SessionCreated(time=when, log="", agent="assistant", workspace=os.getcwd())
+async def _as_listed(store: Connection, session_id: str, created: e.SessionCreated) -> e.SessionCreated:
+    """With what the store lists of the session, since the damage may hide that. `erase` goes by it."""
     with contextlib.suppress(PixirError):
         if page := await store.read(session_id, 0, 0):
             kept = "agent", "metadata", "title", "namespace", "account"
@@ -150,17 +160,27 @@ async def _guess_creation(store: Connection, session_id: str, when: float) -> e.
     return created
 
 
-def _messages_of(event: e.DurableEvent) -> list[Message]:
-    match event:
-        case e.TurnStarted(prompt=text) | e.UserMessage(text=text):
-            return [Message("user", text, images=event.images, files=event.files, source=event.source)]
-        case e.AssistantMessage():
-            return [Message("assistant", event.text, tool_calls=event.tool_calls)]
-        case e.ToolResult(parent=""):  # a step's result is in no history
-            return [event._as_message()]
-        case e.HistoryEdited():
-            return list(event.messages)
-    return []
+def _history_after(state: State | None, later: list[e.DurableEvent]) -> list[Message]:
+    """The history with the events past the damage. Each lost record may have been a message, and moved those after it.
+
+    So an edit also takes that many messages before its start, or text that it removed might come back.
+    """
+    messages, seq, lost = (state.history(), state.seq, 0) if state else ([], 0, 0)
+    sound = len(messages)
+    for event in later:
+        seq, lost = event.seq or 0, lost + (event.seq or 0) - seq - 1
+        match event:
+            case e.TurnStarted(prompt=text, retry=False) | e.UserMessage(text=text):
+                messages.append(Message("user", text, images=event.images, files=event.files, source=event.source))
+            case e.AssistantMessage():
+                messages.append(Message("assistant", event.text, tool_calls=event.tool_calls))
+            case e.ToolResult(parent=""):  # a step's result is in no history
+                messages.append(event._as_message())
+            case e.HistoryEdited(start=start, stop=stop):
+                messages[min(start, max(start - lost, sound)) if start < stop else start : stop] = event.messages
+            case e.Compacted():
+                messages[: event.dropped], sound = event.messages, 0
+    return messages
 
 
 def _orphan_results_as_notes(messages: list[Message]) -> list[Message]:

@@ -93,7 +93,8 @@ def _messages_key(data: object) -> str | None:
     match data:
         case {"messages": _}:
             return "messages"
-        case {"input": list(), **rest} if "type" not in rest:  # a request to the Responses API
+        # A request to the Responses API
+        case {"input": list(), **rest} | {"input": str(), "model": _, **rest} if "type" not in rest:
             return "input"
     return None
 
@@ -107,6 +108,10 @@ def _read_object(source: Source, value: Value, default_id: str, limit: int) -> C
     for name in "system", "instructions":
         found.add_instructions(_system_text(value.data.get(name), place, found))
     messages = source.member(value, key)
+    if key == "input" and isinstance(messages.data, str):
+        return _with_messages(
+            found, source, [messages._replace(data={"role": "user", "content": messages.data})], limit
+        )
     if not isinstance(messages.data, list | None):
         raise InvalidInput(f'{source.place(messages.start)} must have a list as its "messages".')
     return _with_messages(found, source, list(source.children(messages)) if messages.data else [], limit)

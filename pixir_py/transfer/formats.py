@@ -84,6 +84,24 @@ _BLOCK_FIELDS = (
     "text refusal thinking reasoning name toolName input args output result content"
     " source file image_url image url data base64 file_data filename title"
 )
+_TEXT_BLOCK_FIELDS = {
+    *[
+        "type",
+        "text",
+        "refusal",
+        "source",
+        "title",
+        "context",
+        "citations",
+        "annotations",
+        "cache_control",
+        "logprobs",
+        "index",
+        "id",
+        "extras",
+    ],
+    *["_meta", "meta", "mime_type", "providerOptions", "prompt_cache_breakpoint"],
+}
 
 
 def _from_blocks(role: str, content: Any, report: Report) -> Iterator[Fields]:
@@ -116,6 +134,8 @@ def _from_blocks(role: str, content: Any, report: Report) -> Iterator[Fields]:
             case _:
                 parts.append(_part(block, report, images=role in ("user", "tool")))
     if parts or calls or not has_results:
+        if role == "assistant" and any(isinstance(block, dict) and block.get("citations") for block in blocks):
+            parts = ["".join(map(str, parts))]  # a reply is split in mid-sentence wherever a citation begins or ends
         reasoning = "\n".join(filter(None, thoughts))
         yield {"role": role, "content": [*filter(None, parts)], "tool_calls": calls, "reasoning_content": reasoning}
 
@@ -139,6 +159,8 @@ def _is_blocks(output: object) -> bool:
         return False
     typed = [block for block in output if isinstance(block, dict) and "type" in block]
     is_content = any(_text(block) is not None or _image_url(block) or _media_type(block) for block in typed)
+    if any(_text(block) is not None and block.keys() - _TEXT_BLOCK_FIELDS for block in typed):
+        return False  # a record that has a "type" and a "text" among its fields
     return is_content and len(typed) + sum(isinstance(block, str) for block in output) == len(output)
 
 

@@ -90,6 +90,7 @@ def _place(row: Spending) -> tuple[object, ...]:
 
 async def _trees(origin: Connection, ids: Collection[str] | None) -> list[list[str]]:
     """The ids to copy, grouped by root. A session whose info cannot be read stands alone."""
+    ids = [ids] if isinstance(ids, str) else ids
     infos = await origin.list_sessions(Query(ids=None if ids is None else frozenset(ids)))
     if ids is not None:
         infos += [below for info in infos for below in await descendants(origin, info)]

@@ -172,6 +172,22 @@ CASES = {
         [("assistant", "", "f", "g"), ("tool", "of f"), ("tool", "of g"), ("user", "And this?\n[image left out]")],
         ["'image'"],
     ),
+    "a tool's records, a custom tool and citations": (
+        [
+            {"role": "assistant", "tool_calls": [{"id": "a", "type": "custom", "custom": {"name": "f", "input": "x"}}]},
+            {"role": "tool", "tool_call_id": "a", "content": [{"type": "text", "text": "Rent", "amount": 12}]},
+            {
+                "role": "assistant",
+                "content": [
+                    {"type": "text", "text": "It is "},
+                    {"type": "text", "text": "12", "citations": [{"start_char_index": 1}]},
+                    {"type": "text", "text": "."},
+                ],
+            },
+        ],
+        [("assistant", "", "f"), ("tool", '[{"type":"text","text":"Rent","amount":12}]'), ("assistant", "It is 12.")],
+        [],
+    ),
     "ag_ui": (
         [
             {"id": "1", "role": "assistant", "toolCalls": [{"id": x, "function": {"name": x}} for x in "fg"]},
@@ -344,3 +360,9 @@ async def test_a_real_ollama_request_keeps_its_picture():
         done = await transfer.import_file(session.runtime, SHARED / "files" / "ollama_image.json")
         (prompt,) = await conversation.history(done.session)
     assert ([image.media_type for image in prompt.images], done.warnings) == (["image/png"], [])
+
+
+async def test_a_responses_request_may_have_text_as_its_input():
+    async with chatting() as (session, _):
+        done = await transfer.import_file(session.runtime, write({"model": "gpt-5", "input": "Hello."}))
+        assert list(map(outline, await conversation.history(done.session))) == [("user", "Hello.")]

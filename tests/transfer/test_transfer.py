@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
+from attrs import evolve
 
 from pixir_py import (
     InputTooLarge,
@@ -214,3 +215,30 @@ async def test_a_result_whose_call_was_lost_is_salvaged_as_a_note():
         saved = await transfer.salvage(session.runtime, "s")
         assert await texts(saved) == ["go", "(A tool, whose call was lost, gave this result: 3)", "re: 3"]
         assert await conversation.chat(saved, "next") == "re: next"
+
+
+@pytest.mark.parametrize("lost", [2, 3, 6])
+async def test_a_salvage_keeps_later_edits_and_is_erased_with_its_session(lost):
+    store = MemoryStore()
+    async with chatting(store=store) as (session, _):
+        for prompt in "Hello.", "Again.", "My card is 4111.":
+            await conversation.chat(session, prompt)
+        await conversation.update(session, metadata={"user": "ada"}, title="Cards")
+        await conversation.write_memory(session, "Likes tea.")
+        redacted = [evolve(x, text=x.text.replace("4111", "[card]")) for x in await conversation.history(session)]
+        await conversation.set_history(session, redacted)
+        await damage(store, "s", lost)
+        saved = await transfer.salvage(session.runtime, "s")
+        assert (await texts(saved))[-2:] == ["My card is [card].", "re: My card is [card]."]
+        exported = await transfer.export_session(saved)
+        assert "4111" not in exported and "Likes tea." in exported and "Cards" in exported
+        assert sorted(await conversation.erase(session.runtime, metadata={"user": "ada"})) == ["s", "s-salvaged"]
+
+
+@pytest.mark.parametrize("dry_run", [True, False])
+async def test_prune_leaves_a_damaged_session_to_be_salvaged(dry_run):
+    store = MemoryStore()
+    async with chatting(store=store) as (session, _):
+        await conversation.chat(session, "Hello.")
+        await damage(store, "s", 3)
+        assert await conversation.prune(session.runtime, older_than=0, dry_run=dry_run) == []
