@@ -147,3 +147,16 @@ async def test_an_open_auto_turn_grants_nothing_to_an_editor_that_asks(model):
         await editor.until(lambda: editor.said().endswith("Done."))
         await editor.prompt("again")
     assert (os.path.exists("a"), os.path.exists("made")) == (True, False)
+
+
+@on_asyncio
+async def test_a_cancel_leaves_a_background_childs_review_for_the_next_prompt(model):
+    async with editing(*OFFICE) as editor:
+        await editor.new()
+        editor.will("cancelled")
+        await editor.prompt("scout refund")
+        await editor.until(lambda: "waits for approval" in editor.said())
+        editor.will("allow_once")
+        assert await editor.prompt("hello") == "end_turn"
+        await editor.until(lambda: editor.said().endswith("heard: found it"))
+        assert [x["status"] for x in editor.calls()] == ["completed", "completed"]

@@ -3,12 +3,25 @@
 from contextlib import asynccontextmanager
 
 import pytest
+import trio
 from attrs import evolve
 
-from pixir_py import Agent, Citation, ProviderError, Session, ToolContext, call, conversation, open_runtime
+from pixir_py import (
+    Agent,
+    Citation,
+    Delegate,
+    ProviderError,
+    Session,
+    ToolContext,
+    call,
+    conversation,
+    open_runtime,
+    tool,
+)
 from pixir_py.server import Caller
 from pixir_py.stores import MemoryStore
 from pixir_py.testing import ScriptedProvider
+from pixir_py.tools import ask_user
 from tests import office
 from tests.cli import shop
 from tests.server import test_ag_ui as ag_ui
@@ -211,3 +224,30 @@ async def test_both_kits_get_an_mcp_servers_form_and_answer_it(node):
         (interrupt,) = ag_ui.outcome(await ag_ui.say(agent, "test__book"))["interrupts"]
         assert interrupt["responseSchema"]["required"] == [*trip]
         assert "city='Oslo'" in (await ag_ui.answer(agent, trip))["messages"][-1]["content"]
+
+
+@pytest.mark.parametrize(("prompt", "status"), [("rest", 409), ("ask", 200)])
+async def test_a_message_ends_only_a_turn_that_waits_for_the_models_own_question(prompt, status):
+    def rest() -> Delegate:
+        return Delegate("clerk", call(office.nap))
+
+    last = call(rest) if prompt == "rest" else call("ask_user", question="Size?")
+    model = ScriptedProvider([call("scout", task="refund"), last, "Fine."])
+    agents = [evolve(office.clerk, name="desk", model=model, tools=[*office.clerk.tools, rest, ask_user]), office.clerk]
+    async with open_runtime(agents, store="memory:") as runtime, listening(runtime) as http:
+        session = await conversation.start(runtime, id="t", agent="desk", create=True)
+        await conversation.run(session, "Go.")
+        while not await conversation.pending_reviews(session):  # the background child's
+            await trio.sleep(0.01)
+        assert (await http.post("ai-sdk", json={"id": "t", "messages": [ai_sdk.user("Large.")]})).status_code == status
+
+
+@pytest.mark.parametrize(("hint", "text", "value"), [(str | None, "123", "123"), (int | str, "123", 123)])
+async def test_an_ag_ui_result_that_looks_like_json_stays_text_if_its_type_wants_that(hint, text, value):
+    code_of = tool(lambda: None, name="code", deferred=hint)
+    async with open_runtime([Agent("a", tools=[code_of])], store="memory:") as runtime, listening(runtime) as http:
+        await conversation.run(session := await conversation.start(runtime, id="t", create=True), call(code_of))
+        (wait,) = await conversation.pending_waits(session)
+        result = {"id": "r", "role": "tool", "toolCallId": wait.call_id, "content": text}
+        assert (await http.post("ag-ui", json={"threadId": "t", "runId": "1", "messages": [result]})).is_success
+        assert (await conversation.wait(session)).value == value

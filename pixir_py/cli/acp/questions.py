@@ -80,6 +80,8 @@ class Questions:
         cancel = self._cancel()
         chosen = await _request_permission(self._view, call, {"allow_once": "Allow", **always, "reject_once": "Reject"})
         if chosen == "cancelled":
+            if any(wait.id == one.id for child in self._view.transcript.background for one in child.waits):
+                return None  # A cancel leaves background work alone, so the next prompt asks again.
             return cancel or partial(decide, approve=False, note="The user dismissed the request.")
         if chosen == "allow_always":
             self._grants.rules += rules or []

@@ -12,6 +12,7 @@ from starlette.responses import Response
 from ... import InvalidInput, PixirError, Transcript, Wait
 from ...aio import conversation
 from ...events import TurnQueued, TurnStarted, TurnSteered
+from ...tools.schemas import check_against, choices_of
 from ..access import Access
 from ..operations import Decision, Result
 from ..responses import Json, as_body, loads
@@ -213,8 +214,11 @@ def _result(message: AgentMessage, wait: Wait) -> Result:
     if uploads:
         return result_with(text, uploads)
     if wait.schema and wait.schema.get("type") != "string" and text.strip():  # A result of another type comes as JSON.
-        with suppress(InvalidInput):
-            return Result(loads(text))
+        with suppress(ValueError):
+            value = loads(text)
+            if any(choice.get("type") == "string" for choice in choices_of([wait.schema], wait.schema)):
+                check_against(wait.schema, value)  # Else it is text, such as "123456".
+            return Result(value)
     return Result(text)
 
 

@@ -95,8 +95,7 @@ class Prompter:
         prompt = await self._as_prompt(message)
         if thread.transcript.is_on_hold and if_busy == "queue":
             # In the queue it might wait for days. But a message that follows a question is how people answer one.
-            in_steps = any(call.parent for call in thread.transcript.open_calls)
-            if in_steps or any(wait.tool != "ask_user" for wait in thread.transcript.waits):
+            if any(call.parent or call.tool != "ask_user" for call in thread.transcript.open_calls):
                 raise SessionBusy(f"The last answer still {thread.awaited}. Send this after that, or stop it.")
             if_busy = "interrupt"
         await thread.access.get_or_create(thread.session.id, agent=self.agent)
