@@ -104,7 +104,7 @@ class Recorder:
         if event.type in ("request_started", "compaction_started"):
             turn.request = self._start(turn.handed_to or turn.span, turn.session_id, event, "chat", {}), event.time
         elif event.type in ("assistant_message", "compacted", "compaction_abandoned") and event.turn:
-            self._end_request(turn, event, None)
+            self._end_request(turn, event, event.type if event.type == "compaction_abandoned" else None)
         elif event.type in ("request_overflowed", "request_failed"):
             self._end_request(turn, event, event.error.code if event.type == "request_failed" else "overflow")
         elif event.type == "tool_started" or (event.type == "step_requested" and event.tool == SLEEP):

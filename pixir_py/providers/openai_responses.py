@@ -119,7 +119,7 @@ class ResponsesDecoder(Decoder):
         kind = str(event.get("type")).removeprefix("response.")
         if kind in ("output_text.delta", "refusal.delta"):
             self._refused |= kind == "refusal.delta"
-            self._item(event, "message").pieces.append(self.add_text(event["delta"]))
+            self._write_text(self._item(event, "message"), event["delta"])
         elif kind in ("reasoning_summary_text.delta", "reasoning_text.delta"):
             self._item(event, "reasoning").pieces.append(self.add_reasoning(event["delta"]))
         elif kind == "function_call_arguments.delta":
@@ -150,6 +150,11 @@ class ResponsesDecoder(Decoder):
             self.size += OVERHEAD
         return self._items[key]
 
+    def _write_text(self, item: _Item, piece: object) -> None:
+        if piece and self._text and not any(item.pieces) and self._text[-1][-1:].strip():  # each message is a paragraph
+            item.pieces.append(self.add_text("\n\n"))
+        item.pieces.append(self.add_text(piece))
+
     def _write_arguments(self, item: _Item, piece: object) -> str:
         if item.call_index is None:
             item.call_index = next(self._call_indexes)
@@ -165,11 +170,12 @@ class ResponsesDecoder(Decoder):
             elif arguments != "{}":  # a placeholder must not replace what was streamed
                 item.pieces = [arguments]
         elif not item.pieces and fields.get("type") in ("message", "reasoning"):  # nothing of it was streamed
-            add = self.add_reasoning if fields.get("type") == "reasoning" else self.add_text
             for part in [*(fields.get("summary") or ()), *(fields.get("content") or ())]:
                 self._refused |= part.get("type") == "refusal"
-                if text := part.get("text") or part.get("refusal"):
-                    item.pieces.append(add(text))
+                if (text := part.get("text") or part.get("refusal")) and fields.get("type") == "reasoning":
+                    item.pieces.append(self.add_reasoning(text))
+                elif text:
+                    self._write_text(item, text)
 
     def _on_end(self, response: dict[str, Any], error: object) -> None:
         self.note_tier(response)

@@ -4,6 +4,7 @@ import importlib
 import importlib.util
 import logging
 import math
+import re
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from contextvars import copy_context
@@ -90,6 +91,8 @@ class MCPServer:
     _sign_in_advice: str = field(default="", kw_only=True, repr=False, alias="_sign_in_advice")
 
     def __attrs_post_init__(self) -> None:
+        if isinstance(self.args, str):
+            raise InvalidOption(f"The args of the MCP server {self.name!r} must be a list, and not one string.")
         if (self.command is None) == (self.url is None):
             raise InvalidOption(f'The MCP server {self.name!r} needs either a "command" or a "url".')
         if self.url is None and (self.auth is not None or self._is_per_session):
@@ -172,10 +175,10 @@ class _RemoteTool(ExternalTool):
         self._call = partial(connection.call, listed.name)
 
     def _bind(self, arguments: Json, context: ToolContext) -> partial[Any]:
-        return partial(self._call, arguments, context.session_id, None, None)
+        return partial(self._call, arguments, context, None, None)
 
     def _bind_answer(self, arguments: Json, context: ToolContext, state: Json, answer: str | None) -> partial[Any]:
-        return partial(self._call, arguments, context.session_id, state, answer)
+        return partial(self._call, arguments, context, state, answer)
 
 
 class _NotSent(Exception):
@@ -290,7 +293,8 @@ class _Connection:
         if (server := self._server).url:
             streams = transport.over_http(server.url, self._headers, lambda: self.auth, self._redactor)
         else:
-            launch = {"command": server.command, "args": [*server.args], "env": {**server.env}, "cwd": server.cwd}
+            env = dict(_items(server.env))
+            launch = {"command": server.command, "args": [*map(str, server.args)], "env": env, "cwd": server.cwd}
             streams = transport.over_stdio(link.stderr, link.mark_stale, **launch)
         # To check a result, the SDK may send another request, whose failure would look like the call's.
         client = Client(
@@ -356,11 +360,13 @@ class _Connection:
             await trio.sleep(0.05)  # a burst of notices costs one listing
 
     @on_trio
-    async def call(self, name: str, arguments: Json, session_id: str, state: Json | None, answer: str | None) -> object:
+    async def call(
+        self, name: str, arguments: Json, ctx: ToolContext, state: Json | None, answer: str | None
+    ) -> object:
         """A call's result or `Question`. With the `state` of a question, the call goes on from there."""
         if state is None or "live_call" not in state:
             round = Round() if state is None else Round.after(state, answer)
-            result = await self._send_rounds(name, arguments, session_id, round)
+            result = await self._send_rounds(name, arguments, ctx.session_id, round)
         elif live := self._pool.waiting_calls.get(state["live_call"]):
             result = await live.answer(answer)
         else:
@@ -374,7 +380,13 @@ class _Connection:
         text = "\n".join(part for part in parts if isinstance(part, str))
         if result.is_error:
             raise ToolError(self._redactor.hide(text) or "The tool failed.")
-        return text if all(isinstance(part, str) for part in parts) else parts
+        if not all(isinstance(part, str) for part in parts):
+            return parts
+        if not ctx._is_for_code or (value := result.structured_content) is None:
+            return text
+        # The SDKs wrap a value that is no object, and then leave the wrapper out of the text.
+        is_wrapped = isinstance(value, dict) and value.keys() == {"result"} and not re.match(r'{\s*"result"', text)
+        return value["result"] if is_wrapped else value
 
     async def _send_rounds(self, name: str, arguments: Json, session_id: str, round: Round) -> Any:
         from mcp.types import InputRequiredResult
