@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 import trio
+from attrs import evolve
 
 from .._util.paging import pages_back
 from ..core import history, openai_style, results, validate
@@ -82,7 +83,10 @@ async def _screened(session: Session, state: State, messages: list[Message]) -> 
         return messages
     known = {_content(message) for message in state.messages}
     calls = {call.id: call for message in (*state.messages, *messages) for call in message.tool_calls}
-    return [x if _content(x) in known else await screen_message(config, state, x, calls) for x in messages]
+    known.add(_content(Message("tool", history.NO_RESULT)))  # `add_message` finds a placeholder by its words
+    passed = [x if _content(x) in known else await screen_message(config, state, x, calls) for x in messages]
+    # Providers refuse a reply that is empty, as a hook may leave one.
+    return [x for x in passed if x.role != "assistant" or x.tool_calls or x.text.strip() or len(passed) == 1]
 
 
 def _content(message: Message) -> object:
@@ -98,7 +102,11 @@ async def add_message(session: Session, role: Role | AnyMessage, text: str | Non
     if isinstance(role, str) == (text is None):
         raise InvalidInput("Give add_message a role and a text, or one whole message.")
     given = Message(role, text or "") if isinstance(role, str) else _as_message(role, name)
-    await _put(session, [history.check(given, name, limit)], lambda tx, passed: history.append(tx, passed[0], limit))
+    if (given := history.check(given, name, limit)).role == "tool":  # the hooks must see the call that it answers
+        messages = (await state_of(session)).messages
+        place = history.open_place(messages, given.call_id)
+        given = given if place is None else evolve(given, call_id=messages[place].call_id)
+    await _put(session, [given], lambda tx, passed: history.append(tx, passed[0], limit))
 
 
 async def set_history(session: Session, messages: Iterable[AnyMessage]) -> None:

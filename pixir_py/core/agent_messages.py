@@ -41,7 +41,7 @@ def to_deliver(state: State, rules: Rules) -> list[e.DurableEvent]:
         return []
     if state.wakeups >= rules.limits.wakeups and not state.is_reading_messages:
         return []
-    own = rules.policy.as_options()
+    own, has_answered = rules.policy.as_options(), turn.answer is not None or turn.rejections > 0
 
     def may_join(cause: Options) -> bool:
         # A child's first turn spends only what its parent permits.
@@ -50,17 +50,18 @@ def to_deliver(state: State, rules: Rules) -> list[e.DurableEvent]:
 
     return [
         e.UserMessage(text=one.text, input_id=one.input_id, source="agent")
-        for one in state.agent_messages
+        for one in (_may_follow_answer(state, turn) if has_answered else state.agent_messages)
         if may_join(one.options)
     ]
 
 
-def may_follow_answer(state: State, turn: Turn) -> bool:
-    """Whether a turn that has its answer reads on. A caller must not get a reply to other news in place of theirs."""
+def _may_follow_answer(state: State, turn: Turn) -> list[e.MessageReceived]:
+    """The messages that a turn reads after it has answered. A caller must not get a reply to other news instead."""
     own = state.messages.since(turn.start)
+    if state.spawn or turn.inbox or (own and own[0].source == "agent"):
+        return list(state.agent_messages)
     calls = tuple(call.id for one in own for call in one.tool_calls)  # a step's id begins with its workflow's
-    is_for_agents = bool(state.spawn) or (bool(own) and own[0].source == "agent")
-    return is_for_agents or any(one.call_id.startswith(calls) for one in state.agent_messages)
+    return [one for one in state.agent_messages if one.call_id.startswith(calls)]
 
 
 def turn_for(state: State, worker: str, given: tuple[str, ...]) -> e.TurnStarted:

@@ -308,7 +308,7 @@ class MessagesHeld(BaseEvent, frozen=True, kw_only=True):
     """The messages that have come stay pending until the next prompt."""
 
     type: ClassVar[Literal["messages_held"]] = "messages_held"
-    reason: Literal["wakeups", "stopped", "no_model"]
+    reason: Literal["wakeups", "stopped"]
 
 
 class ChildrenStarted(BaseEvent, frozen=True, kw_only=True):
@@ -346,6 +346,8 @@ class ChildReported(BaseEvent, frozen=True, kw_only=True):
     answer: str | None = None
     is_error: bool = False
     answer_form: AnswerForm = "reply"
+    _had_worker: bool = False
+    """The parent's turn had one when this was recorded, so the time until then was work, and no downtime."""
 
 
 class ParentNotified(BaseEvent, frozen=True, kw_only=True):
@@ -824,6 +826,7 @@ class Snapshot(BaseEvent, frozen=True, kw_only=True):
     request_ids: dict[str, int] = msgspec.field(default_factory=dict)
     decisions: tuple[ReviewDecided, ...] = ()
     last_options: Options = Options()
+    last_start: int | None = None
     last_handed_off: tuple[str, ...] = ()
     resolutions: tuple[ResultResolved, ...] = ()
     timers: tuple[TimerSet, ...] = ()

@@ -201,10 +201,11 @@ def _start_turn(state: State, event: e.TurnStarted) -> Changes:
     )
     accepted = {"queue": state.queue[1:]} if queued else _accept_turn(state, event)
     accepted |= _count_prompt(state, event)
-    if event.retry:  # the turn works on the newest prompt that the history has
-        start = max((i for i, message in enumerate(state.messages) if message.role == "user"), default=None)
-        _require(start is not None, "a retry must follow a prompt")
-        prompt = state.messages[start or 0].text
+    if event.retry:  # the turn works on the last turn's prompt, or else on the newest that the history has
+        prompts = [i for i, message in enumerate(state.messages) if message.role == "user"]
+        _require(bool(prompts), "a retry must follow a prompt")
+        start = state.last_start if state.last_start in prompts else prompts[-1]
+        prompt = state.messages[start].text
         return {"turn": replace(turn, start=start, prompt=prompt, handed_off=state.last_handed_off), **accepted}
     return {"turn": turn, **_extend(state, _prompt(state, event.prompt, event, event.options)), **accepted}
 
@@ -234,7 +235,7 @@ def _end_turn(state: State, event: e.TurnEnded) -> Changes:
     own = _stop_clock(turn, event, Spent(event.usage, requests=event.usage != NO_USAGE)).spent
     options = evolve(turn.options, call=replace(turn.options.call, arguments={})) if turn.options.call else turn.options
     changes: Changes = {"turn": None, "last_ending": event.status, "last_options": options, "spent": state.spent + own}
-    changes["last_handed_off"] = turn.handed_off
+    changes |= {"last_handed_off": turn.handed_off, "last_start": None if event.status == "done" else turn.start}
     if turn.handed_off:
         changes["created"] = replace(state.created, bound_by=state.lasting_bindings)
     if state.spawn:
@@ -589,11 +590,12 @@ def _take_report(state: State, event: e.ChildReported) -> Changes:
     is_for_call = child.unwanted_since is None and not child.origin.background
     if event.status == "ended" and not is_for_call:
         del changes["children"][child.id]
-    if (turn := state.turn) and turn.number == child.turn:
+    if turn := state.turn:
+        turn = changes["turn"] = _clock_after_report(turn, event, changes["children"])
+    if turn and turn.number == child.turn:
         takeovers = 0 if event.requests or event.status in ("waiting", "ended") else turn.takeovers
         waits = updated(turn.waits) if is_for_call else turn.waits
-        turn = replace(turn, spent=turn.spent + cost, waits=waits, takeovers=takeovers)
-        return changes | {"turn": _clock_after_report(turn, event, changes["children"])}
+        return changes | {"turn": replace(turn, spent=turn.spent + cost, waits=waits, takeovers=takeovers)}
     if child.turn in state.spent_by_turn:
         by_turn = state.spent_by_turn | {child.turn: state.spent_by_turn[child.turn] + cost}
         is_last = not any(other.turn == child.turn for other in changes["children"].values())
@@ -606,7 +608,7 @@ def _clock_after_report(turn: Turn, event: e.ChildReported, children: dict[str, 
         return turn
     if turn.is_working(children):
         return turn if turn.working_since else replace(turn, working_since=event.time)
-    return _stop_clock(turn, event) if any(child.only_asks for child in children.values()) else turn
+    return _stop_clock(turn, event) if event._had_worker else turn
 
 
 def _release_children(
@@ -658,7 +660,9 @@ def _splice(state: State, start: int, stop: int, messages: tuple[Message, ...], 
     kept[start:stop] = messages
     live = size_of(kept) + tokens_in(summary)
     due = _outweighs(dropped, live)
-    return {"messages": AppendList(kept), "summary": summary, "tokens": live, "dropped": dropped, "wants_snapshot": due}
+    changes = {"messages": AppendList(kept), "summary": summary, "tokens": live, "dropped": dropped}
+    is_moved = start <= (state.last_start or 0) and (start < stop or bool(messages))
+    return changes | {"wants_snapshot": due, "last_start": None if is_moved else state.last_start}
 
 
 def _clear(state: State, turn: Turn, event: e.ResultsCleared) -> Changes:

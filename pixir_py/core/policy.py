@@ -205,6 +205,7 @@ class Rules(Struct, frozen=True, kw_only=True):
     screens_results: bool = False
     """An `on_result` hook binds the turn."""
     screens_input: bool = False
+    has_model: bool = True
     has_output: bool = False
     """The answer must fit a type before the turn can end."""
     output_retries: int = 0

@@ -346,8 +346,10 @@ class State(Frozen, frozen=True, kw_only=True):
     last_ending: Ending | None = None
     last_options: Options = Options()
     """The options of the turn that ended last, for `retry`."""
+    last_start: int | None = None
+    """The index of that turn's prompt in the history, unless it was done, or an edit has reached it since."""
     last_handed_off: tuple[str, ...] = ()
-    """The agents that handed that turn off."""
+    """The agents that handed the last turn off."""
     spent: Spent = Spent()
     """What the turns that have ended spent."""
     app_state: dict[str, Any] = field(default_factory=dict)

@@ -50,13 +50,14 @@ def next_step(state: State, rules: Rules) -> list[e.DurableEvent]:
     if turn.calls:
         return _tool_step(state, turn, rules)
     messages = agent_messages.to_deliver(state, rules)
-    reads_on = messages and agent_messages.may_follow_answer(state, turn) and not rules.exhausted(state)
-    if turn.answer is not None and not (turn.inbox or reads_on):
+    if turn.answer is not None and not turn.inbox and (not messages or rules.exhausted(state)):
         if state.awaited_children:
             return _wait_for_children(state)
         return end_turn(turn, "done") if is_answered(state) and not rules.has_output else []
     if turn.options.call:
         return _call_step(state, turn, turn.options.call)
+    if not rules.has_model and state.is_reading_messages:  # the history has them, and nobody is there to answer
+        return messages or end_turn(turn, "done")
     if error := rules.exhausted(state):
         return end_turn(turn, "error", error)
     first = rules.checkpoint == "after_prompt" and turn.replies == 0
@@ -258,25 +259,32 @@ def advance_call(state: State, call: OpenCall, rules: Rules) -> e.DurableEvent |
         note = f" Note: {call.decision.note}" if call.decision.note else ""
         return not_run(call.call, f"the call was denied.{note}", "expired" if call.decision.by == EXPIRY else "denied")
     if call.status in ("deferred", "lost") and call.resolution:
-        result, tool = close_call(call, ""), rules.tool_of(call)
-        has_same_type = tool and call.deferral and tool._result_schema == call.deferral.schema
-        return readable_or_failed(result, rules) if has_same_type else result
+        return readable_or_failed(call, close_call(call, ""), rules)
     if tree.have_ended(state, call):
         if call.status == "awaiting":
             return tree.result_of_wait(state, call)
         children = tree.children_of(state, call)
         answers = [child.answer for child in children if child.answer]
         if len(answers) == len(children):
-            return noting_edits(call, tree.result_of(call, answers))
+            return noting_edits(call, readable_or_failed(call, tree.result_of(call, answers), rules))
     if call.status == "lost" and not _may_repeat(call, rules.tool_of(call)):
         return cut_short(call, "its worker stopped while it ran")
     return None
 
 
-def readable_or_failed(result: e.ToolResult, rules: Rules) -> e.ToolResult:
-    """A hook or a resolver may leave a result that its step cannot read. Stored, that would pass for changed code."""
-    if (cause := rules.flows.misfit(result, rules.tools)) is None:
-        return result
+def readable_or_failed(call: OpenCall, result: e.ToolResult, rules: Rules, *, by_hook: bool = False) -> e.ToolResult:
+    """A step's result from outside may never have fitted its type. Stored as it is, that would pass for changed code.
+
+    So it is an error if a hook has changed it, or if the type is still the one that was asked for.
+    """
+    child = call.delegation.children[0] if call.delegation else None
+    asked_for = child.options.output_schema if child else call.deferral and call.deferral.schema
+    is_same_type = asked_for and (tool := rules.tool_of(call)) and tool._result_schema == asked_for
+    cause = rules.flows.misfit(result, rules.tools) if by_hook or is_same_type else None
+    return unreadable(result, cause) if cause else result
+
+
+def unreadable(result: e.ToolResult, cause: str) -> e.ToolResult:
     text = f"It ran, and gave {result.text:.300}, but {cause}."
     return e.ToolResult(call_id=result.call_id, tool=result.tool, text=text, is_error=True, outcome="unknown")
 

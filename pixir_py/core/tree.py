@@ -287,8 +287,8 @@ def take_report(tx: Transaction, report: e.ChildReported) -> bool:
     if not report.child_seq:  # its log could not be read
         report = report_of_missing(known)
     is_awaited, usage = tx.state.awaits(known), report.usage._since(known.spent.usage)
-    only_asks = report.only_asks and not tx.orphaned  # a clock that stopped now would count the downtime
-    report = replace(report, usage=usage, requests=report.requests - known.spent.requests, only_asks=only_asks)
+    had_worker = tx.state.owner is not None and not tx.orphaned
+    report = replace(report, usage=usage, requests=report.requests - known.spent.requests, _had_worker=had_worker)
     tx.add(replace(report, answer=None) if known.origin.background else report)
     if known.is_in_background and report.status == "ended":
         tx.add(agent_messages.from_child(known, report.answer or "", is_error=report.is_error))

@@ -88,6 +88,14 @@ class Fallback:
             return f" {str(self._models[0]).partition(':')[2]}"
         return str(getattr(first, "origin", "") or f" {getattr(first, 'model', '')}")
 
+    def _model_of(self, origin: str) -> str | Provider:
+        """The model that wrote a reply of this origin, as it was given. Its price depends on that."""
+        for model in self._models:
+            with suppress(ProviderError):
+                if origin and getattr(self._provider(model), "origin", None) == origin:
+                    return model
+        return self
+
     def _provider(self, model: str | Provider) -> Provider:
         return self._named(model) if isinstance(model, str) else model
 

@@ -188,14 +188,21 @@ def _as_toolsets(toolsets: Iterable[Toolset]) -> tuple[Toolset, ...]:
     found = tuple(toolsets) if isinstance(toolsets, Iterable) else (None,)
     if not all(isinstance(one, Toolset) for one in found):
         raise InvalidOption("toolsets must be a list of servers, such as MCPServer objects.")
-    return found
+    return _joined(found)
+
+
+def _joined(given: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Toolsets of skills become one, since each offers the same tool."""
+    if len(alike := [one for one in given if hasattr(type(one), "_join")]) < 2:
+        return given
+    return *(one for one in given if one not in alike), alike[0]._join(alike[1:])
 
 
 def _as_lazy(given: Iterable[Callable[..., Any] | Toolset]) -> tuple[Tool[..., Any] | Toolset, ...]:
     found = tuple(given) if isinstance(given, Iterable) else (None,)
     if not all(isinstance(one, Toolset) or callable(one) for one in found):
         raise InvalidOption("lazy_tools must be a list of tools and toolsets. A hosted tool belongs in tools.")
-    return tuple(_as_tool(one) if callable(one) and not isinstance(one, Toolset) else one for one in found)
+    return _joined(tuple(_as_tool(one) if callable(one) and not isinstance(one, Toolset) else one for one in found))
 
 
 def _as_hooks(hooks: Iterable[Hooks]) -> tuple[Hooks, ...]:
@@ -212,7 +219,7 @@ def _as_opts(opts: Mapping[str, Any]) -> dict[str, Any]:
 def _as_prices(prices: Mapping[str, Price]) -> dict[str, Price]:
     if not isinstance(prices, Mapping) or not all(isinstance(price, Price) for price in prices.values()):
         raise InvalidOption("prices must be a dict from a model's name to a Price.")
-    return {name.partition(":")[2]: price for name, price in prices.items() if ":" in name} | dict(prices)
+    return dict(prices)
 
 
 @frozen(eq=False)

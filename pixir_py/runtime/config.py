@@ -21,7 +21,7 @@ from ..tools.added_tools import MAX_OFFERED, LazyTools, read_result
 from ..tools.context import ToolContext
 from ..tools.schemas import StoredAnswerType
 from ..tools.tool import ClientTool, Tool
-from .agent import HookName, by_method
+from .agent import NO_MODEL, HookName, by_method
 from .callbacks import must_pass
 from .directory import Agents
 from .live_values import LiveValues
@@ -73,6 +73,7 @@ class TurnConfig:
             checkpoint=options.checkpoint or agent.checkpoint,
             screens_results="on_result" in self.hooks,
             screens_input="on_input" in self.hooks,
+            has_model=self.model is not NO_MODEL,
             has_output=self.output is not None,
             output_retries=agent.output_retries,
             window=self.window if agent.compaction else None,

@@ -88,9 +88,8 @@ class ModelRequest:
         config = self._config
         if message.usage.cost is None and config.policy.has_budget and config.policy.needs_price:
             advice = "Give the agent its prices, or install pixir-py[catalog]."
-            error = TurnError(
-                "no_price", f"A cost budget needs a price for the model {name_of(config.model)!r}. {advice}"
-            )
+            name = name_of(config.model) or message.origin.partition(" ")[2]
+            error = TurnError("no_price", f"A cost budget needs a price for the model {name!r}. {advice}")
             return [TurnEnded(status="error", error=error)]
         if "on_request" not in config.hooks:
             return []

@@ -191,8 +191,7 @@ async def collect_answers(config: TurnConfig, state: State, call: OpenCall) -> E
         except HookFailed as error:
             answers.append(Answer(WITHHELD, answer.is_error))
             after = [ending_for(error)]
-    result = tree.result_of(call, answers)
-    result = readable_or_failed(result, config.rules) if is_changed else result
+    result = readable_or_failed(call, tree.result_of(call, answers), config.rules, by_hook=is_changed)
     return [noting_edits(call, await prepared(result, call, config.worker.limits)), *after]
 
 

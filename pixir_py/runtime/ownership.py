@@ -92,8 +92,6 @@ def read_messages(worker: Worker, state: State, now: float) -> Events:
         return []
     first = state.agent_messages[0]
     live = worker.held.of(state.id).get(first.input_id) or worker.unattended()
-    if (agent := worker.agents.named.get(state.agent)) and not (agent.model or first.options.model or live.provider):
-        return [e.MessagesHeld(reason="no_model")]
     worker.held.take(state.id, first.input_id, live)
     given = tuple(name for name in first.options.given if name in (*live.given(), "asker"))
     return [agent_messages.turn_for(state, worker.id, given)]

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from ..core.messages import Usage
 from ..core.spending import Price
+from ..providers.models import Fallback
 from ..providers.protocol import Provider, Reply
 
 if TYPE_CHECKING:
@@ -36,14 +37,22 @@ def with_cost(usage: Usage, agent: Priced, model: str | Provider, reply: Reply |
     if usage.cost is not None:
         return usage
     reply = reply or Reply()
+    model = model._model_of(reply.origin) if isinstance(model, Fallback) else model
     name = reply.model or name_of(model)
-    if price := agent.prices.get(name):
+    if agent.prices and (price := _own_price(agent.prices, _vendor_of(model)[0], name)):
         return price._add_cost(usage)
     if found := _look_up(_vendor_of(model, reply.origin), name):
         return replace(usage, cost=_catalog_cost(found, usage, reply.billing))
     if agent.prices:
         _warn_once(agent.name, name, ", ".join(sorted(agent.prices)))
     return usage
+
+
+def _own_price(prices: Mapping[str, Price], vendor: str | None, name: str) -> Price | None:
+    """Another provider may serve the same model at another price. A provider object is known only by its model."""
+    named = {_vendor_of(key)[0]: price for key, price in prices.items() if name_of(key) == name}
+    only = next(iter(named.values())) if vendor is None and len(named) == 1 else None
+    return named.get(vendor) or prices.get(name) or only
 
 
 def catalog_window(model: str | Provider) -> int | None:

@@ -87,7 +87,10 @@ class _Patch(Frozen, frozen=True):
 
     setup: str
     instructions: list[Any] | None = None
-    """Pieces to join: text, or a list that names a known text, such as `["memory", id]`."""
+    """Pieces to join: text, or a list that names a known text, such as `["memory", id]`.
+
+    `["text", text, id, …]` may hold a hook's wording of those memories, and is left out once one is forgotten.
+    """
     tools: list[Any] | None = None
     """For each, its index in the setup or its blob."""
     messages: list[Any] | None = None
@@ -189,7 +192,8 @@ class Recorder:
             known, key=lambda pair: (pair[0][0] != "memory", -len(pair[1]))
         ):  # one may hold another
             pieces = [new for piece in pieces for new in _split(piece, text, list(name))]
-        return pieces
+        reworded = [x.id for x in memories if list(_name_of(x)) not in pieces and "on_request" in self._config.hooks]
+        return [["text", x, *reworded] if reworded and isinstance(x, str) and x else x for x in pieces]
 
     def _tools(self, tools: Sequence[ToolSpec], of_setup: Sequence[ToolSpec]) -> list[Any]:
         places = {spec.name: index for index, spec in enumerate(of_setup)}
@@ -319,7 +323,12 @@ def rebuild(found: Sequence[Sent], blobs: Mapping[str, bytes], memories: Iterabl
 
 
 def _joined(pieces: list[Any], texts: Mapping[Any, str]) -> str:
-    text = "".join(piece if isinstance(piece, str) else texts.get(tuple(piece), "") for piece in pieces)
+    def text_of(piece: list[str]) -> str:
+        if piece[0] == "text":
+            return piece[1] if all(("memory", id) in texts for id in piece[2:]) else "[…]"
+        return texts.get(tuple(piece), "")
+
+    text = "".join(piece if isinstance(piece, str) else text_of(piece) for piece in pieces)
     recalled = [tuple(piece) in texts for piece in pieces if isinstance(piece, list) and piece[0] == "memory"]
     if recalled and not any(recalled):
         return text.replace(f"\n\n{HEADING}", "").replace(f"{HEADING}\n\n", "").replace(HEADING, "")

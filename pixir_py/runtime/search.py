@@ -15,7 +15,7 @@ from attrs import evolve
 from .._util import jsonio
 from .._util.charsets import normalized
 from ..core.errors import CorruptLog, InvalidInput, LogTruncated, SessionNotFound, StoreError, UnsupportedVersion
-from ..core.events import DurableEvent
+from ..core.events import DurableEvent, HistoryEdited
 from ..core.messages import Message
 from ..core.records import SessionInfo
 from ..core.state import State
@@ -53,6 +53,11 @@ class Search:
         return all(phrase in words_alone for phrase in self._phrases)
 
 
+def _removes_start(before: State, edit: HistoryEdited) -> bool:
+    """Whether the edit takes away the history's start, and so all before it. An empty history may be cleared too."""
+    return edit.start == 0 and (edit.stop > 0 or not (before.messages or edit.messages))
+
+
 async def _texts_of(store: Connection, info: SessionInfo) -> list[str]:
     """The title, summary and messages, with those that compaction replaced but not those that an edit removed."""
     compacted: list[Message] = []
@@ -60,7 +65,10 @@ async def _texts_of(store: Connection, info: SessionInfo) -> list[str]:
     def keep_compacted(before: State | None, event: DurableEvent) -> None:
         if before and event.type == "compacted":
             compacted.extend(before.messages.to_list()[: event.dropped])
-        elif event.type == "history_edited" and event.start == 0:
+        elif before and event.type == "results_cleared":
+            cleared = {message.call_id for message in event.messages}
+            compacted.extend(message for message in before.messages if message.call_id in cleared)
+        elif before and event.type == "history_edited" and _removes_start(before, event):
             compacted.clear()
 
     try:

@@ -42,11 +42,11 @@ from ..core.events import (
 from ..core.flow import Ending
 from ..core.records import Review
 from ..core.state import OpenCall, State
-from ..core.steps import ask_question, check_call, finish_call, not_run, readable_or_failed, unknown
+from ..core.steps import ask_question, check_call, finish_call, not_run, unknown, unreadable
 from ..core.transaction import Events, Outcome, Plan
 from ..tools.agents import Delegate
 from ..tools.context import CallScope, ToolContext
-from ..tools.results import render, render_value
+from ..tools.results import render, render_value, value_of
 from ..tools.schemas import AnswerType
 from ..tools.tool import Question, ToolError, is_async
 from ..tools.workflow import StepFailed
@@ -332,7 +332,11 @@ async def screened(
             return replace(result, text=WITHHELD, images=()), [ending_for(error)]
         refused = is_error and not result.is_error
         given, result = result, replace(result, text=text, is_error=is_error, images=() if refused else result.images)
-        result = result if text == given.text else readable_or_failed(result, config.rules)
+        if call.by_code and text != given.text and not is_error:
+            try:
+                value_of(result, config.tool_of(call))
+            except ValueError as error:
+                result = unreadable(result, f"a hook has left no value of its type ({error!s:.500})")
     return await prepared(result, call, config.worker.limits), ()
 
 

@@ -94,7 +94,9 @@ def best_matches(query: str, tools: Sequence[Tool[..., Any]]) -> list[Tool[..., 
 
 
 def _terms(tool: Tool[..., Any]) -> list[str]:
-    return [" ".join(_words(text)) for text in (tool.name, tool.description, " ".join(tool.schema["properties"] or ()))]
+    fields = (tool.schema["properties"] or {}).items()
+    about = " ".join(f"{name} {x.get('description', '') if isinstance(x, dict) else ''}" for name, x in fields)
+    return [" ".join(_words(text)) for text in (tool.name, tool.description, about)]
 
 
 def _words(text: str) -> Iterator[str]:

@@ -134,7 +134,7 @@ def _own(state: State) -> dict[str, TimerSet]:
 def _set_own(tx: Transaction, timer: TimerSet, own_limit: int, limit: int) -> None:
     """Set the model's timer. The limit is checked in the transaction, so parallel calls cannot pass it together."""
     if timer.name not in (own := _own(tx.state)):
-        if timer.name in _pending(tx.state):
+        if (other := (tx.state.fired_timers | tx.state.timers).get(timer.name)) and not other.by_model:
             raise InvalidInput(f"The name {timer.name!r} is taken. Choose another.")
         if len(own) >= own_limit:
             raise InvalidInput(f"You have {own_limit} timers, which is the limit. Cancel one first.")

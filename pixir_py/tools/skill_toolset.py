@@ -50,6 +50,9 @@ class _Skills:
 
     folders: tuple[Path, ...]
 
+    def _join(self, others: list["_Skills"]) -> "_Skills":
+        return _Skills(tuple(folder for one in (self, *others) for folder in one.folders))
+
     async def serve(self, offer: Offer) -> None:
         found = await trio.to_thread.run_sync(find_skills, self.folders)
         offer([_make_tool(found)] if found else [])
@@ -69,8 +72,7 @@ def _make_tool(found: dict[str, "Skill"]) -> Tool[..., Any]:
         text = f"The skill {name!r}, whose folder is {chosen.folders[-1]}:\n\n{chosen.body()}"
         if others := chosen.other_files():
             text += f"\n\nIts other files, which this tool reads with `file`: {', '.join(others)}"
-        state = ctx._scope and ctx._scope.state
-        history = state.history() if state and state.turn and not state.turn.calls[ctx.call_id].by_code else []
+        history = ctx._scope.state.history() if ctx._scope and not ctx._is_for_code else []
         return _LOADED if any(text in message.text for message in history) else text
 
     listing = "\n".join(f"- {one.name}: {one.description}" for one in found.values())

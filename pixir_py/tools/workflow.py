@@ -18,7 +18,7 @@ from .agents import Delegate, NamedAgent, name_of
 from .context import ToolContext
 from .marks import has_marks
 from .results import arguments_as_json, plain_arguments, value_of
-from .schemas import AnswerType, StoredAnswerType, answer_type
+from .schemas import AnswerType, answer_type
 from .tool import Predicate, Tool, ToolError
 
 P = ParamSpec("P")
@@ -161,7 +161,7 @@ def _asking_tool(output: AnswerType | None) -> Tool[..., Any]:
         return Delegate(agent, prompt if arguments is None else call(prompt, **arguments), _output=output)
 
     made = Tool(ask, read_only=True)
-    made.name = ASK
+    made.name, made._result_schema = ASK, output.schema if output else None
     return made
 
 
@@ -192,10 +192,6 @@ def _read_reply(output: AnswerType | None, result: ToolResult, _: object) -> obj
     try:
         return output.parse(result.text)
     except ValueError as error:
-        # A child that was resumed has only the schema, and so lets pass what the type's own validators refuse.
-        with suppress(ValueError):
-            StoredAnswerType(output.schema).parse(result.text)
-            raise StepFailed(f"The step {ASK} failed. The answer does not fit: {error}.") from None
         raise Changed(f"that does not fit its output type ({error!s:.500})") from None
 
 

@@ -134,3 +134,25 @@ def test_under_gunicorn_with_preload(tmp_path):
     with sync.open_runtime() as runtime:
         history = sync.conversation.history(sync.conversation.start(runtime, id="s"))
     assert (process.returncode, [message.text for message in history]) == (0, ["go", "stored"] * 4)
+
+
+def test_a_tool_that_the_exit_breaks_is_not_stored_as_having_failed():
+    run_program("""
+        import threading
+        from pixir_py import call
+
+        exiting = threading.Event()
+
+        async def save():
+            while not exiting.is_set():
+                await asyncio.sleep(0.01)
+            await asyncio.to_thread(print)
+
+        agent = Agent("a", ScriptedProvider([call(save), "Done."]), tools=[save])
+        runtime = stack.enter_context(sync.open_runtime([agent], shutdown_grace=0.5))
+        atexit.register(stack.close)
+        atexit.register(exiting.set)
+        sync.conversation.send(sync.conversation.start(runtime, id="s", create=True), "go")
+    """)
+    with sync.open_runtime() as runtime:
+        assert sync.conversation.get(runtime, "s").status == "orphaned"

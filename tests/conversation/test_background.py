@@ -189,13 +189,18 @@ async def test_answers_that_overflow_the_window_are_summarised_if_read_and_else_
         assert "compacted" in [event.type for event in await timeline(session)] and seen == set(tasks)
 
 
-async def test_an_answer_for_an_agent_with_no_model_stays_pending(clock):
+@pytest.mark.parametrize("is_listed", [True, False])
+async def test_an_agent_with_no_model_takes_an_answer_into_its_history(clock, is_listed):
     agents = [Agent("boss", tools=[start]), Agent("scout", ScriptedProvider(scout))]
-    async with open_runtime(agents, store="memory:") as runtime:
-        await conversation.run(session := await conversation.start(runtime), call(start, tasks=["5"]))
+
+    async def find(info):
+        return next(x for x in agents if x.name == info.agent)
+
+    async with open_runtime(agents * is_listed, agent_for=None if is_listed else find, store="memory:") as runtime:
+        session = await conversation.start(runtime, agent="boss")
+        await conversation.run(session, call(start, tasks=["5", "5.5"]))
         await trio.sleep(60)
-        (message,) = await conversation.pending_inputs(session)
-        assert (await status(session), await turns(session)) == ("finished", 1) and "found after 5" in message.prompt
+        assert (await status(session), len(await heard(session))) == ("finished", 2)
 
 
 @pytest.mark.parametrize("background", [False, True])
@@ -695,3 +700,45 @@ async def test_steering_ends_a_wait_for_a_child_that_waits_itself(clock, context
         assert (result.status, result.turn, result.text) == ("done", 2, "hello")
         assert "The user has written" in (await texts(session))[-3]
         assert len(await conversation.pending_reviews(session)) == 1
+
+
+async def test_prune_spares_an_answer_that_is_yet_to_be_read(clock):
+    agents = [Agent("boss", ScriptedProvider(boss), tools=[start]), Agent("scout", ScriptedProvider(scout))]
+    async with open_runtime(agents, store=(store := MemoryStore())) as runtime:  # the child ends within the grace
+        await conversation.run(await conversation.start(runtime, id="s", create=True), "start 5")
+    async with open_runtime(store=store) as runtime:
+        assert len(await conversation.pending_inputs(Session(runtime, "s"))) == 1
+        assert await conversation.prune(runtime, older_than=0) == []
+
+
+async def test_other_news_does_not_displace_an_answer_that_is_asked_for_again(clock):
+    async def model(request):
+        last = request.messages[-1]
+        await trio.sleep(10 * (last.text == "think"))
+        return '{"value": 4}' if "does not fit" in last.text else boss(request)
+
+    async with team(model=model) as session:
+        await conversation.run(session, "start 5")
+        assert (await conversation.run(session, "think", output=int)).value == 4
+
+
+@pytest.mark.parametrize("begins", [0, 5])
+@pytest.mark.parametrize(("works", "ending"), [(1, "done"), (15, "error")])
+async def test_a_wait_for_an_earlier_turns_child_counts_its_work_and_not_its_asker(clock, begins, works, ending):
+    @tool(review=True)
+    async def pay() -> None:
+        await trio.sleep(works)
+
+    async def child(request):
+        await trio.sleep(begins * (len(request.messages) == 1))
+        return await scout(request)
+
+    async def asker(review):
+        await trio.sleep(100)
+        return "allow"
+
+    async with team(pay, child=child, asker=asker) as session:
+        await conversation.run(session, "start pay")
+        await trio.sleep(1)
+        result = await conversation.run(session, "call wait_for_children", budget=Budget(seconds=10), idle_timeout=None)
+        assert result.status == ending

@@ -436,7 +436,7 @@ class Parcel:
             raise ValueError("that is past")
 
 
-@pytest.mark.parametrize("source", ["tool", "child", "resolver", "resolver with no agent"])
+@pytest.mark.parametrize("source", ["tool", "child", "child's call", "resolver", "resolver with no agent"])
 async def test_a_result_that_never_fitted_its_type_fails_its_step_and_is_no_change_of_code(source):
     class Redact(Hooks):
         def on_result(self, ctx, call, text):
@@ -452,11 +452,13 @@ async def test_a_result_that_never_fitted_its_type_fails_its_step_and_is_no_chan
         try:
             if source == "child":
                 await flow.ask("reader", "Read.", output=Parcel)
+            if source == "child's call":
+                await flow.ask("reader", call(track), output=Parcel)
             await flow.call(track if source == "tool" else ship)
         except StepFailed as error:
             return error.outcome
 
-    reader = Agent("reader", ScriptedProvider(['{"due": "2027-01-04"}']))
+    reader = Agent("reader", ScriptedProvider(['{"due": "2027-01-04"}']), tools=[track])
     settings = {"store": store, "others": [reader], "hooks": [Redact()] * ("no agent" not in source)}
     async with running(body, **settings) as session:
         await conversation.run(session, call(body))
@@ -466,7 +468,7 @@ async def test_a_result_that_never_fitted_its_type_fails_its_step_and_is_no_chan
         for wait in await conversation.pending_waits(session := await conversation.start(runtime, id="s")):
             await conversation.resolve(session, wait.id, {"due": "1999-01-04"})
     async with running(body, **settings) as session:
-        assert (await finished(session)).value == "unknown"
+        assert (await finished(session)).value == ("failed" if source == "child's call" else "unknown")
 
 
 async def test_an_argument_and_a_resolved_value_keep_their_class_among_look_alikes():

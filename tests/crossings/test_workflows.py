@@ -28,7 +28,17 @@ from pixir_py import (
 )
 from pixir_py.stores import MemoryStore
 from pixir_py.testing import Hang, ScriptedProvider, rerun
-from tests.conversation.test_workflows import PARIS, Approved, Paid, Payment, Refunded, approve, running, value_of
+from tests.conversation.test_workflows import (
+    PARIS,
+    Approved,
+    Paid,
+    Payment,
+    Refunded,
+    Rejected,
+    approve,
+    running,
+    value_of,
+)
 from tests.server.support import listening
 from tests.support import add, chatting, echo, texts
 
@@ -380,3 +390,18 @@ async def test_stars_that_are_no_secret_pass():
         return await flow.call(keep, value=Login(note="*" * 20))
 
     assert await value_of(job) == {"note": "*" * 20, "passwords": []}
+
+
+async def test_a_zone_and_a_member_of_a_union_last_through_a_timer_and_a_background_child(clock):
+    got = []
+
+    async def record(verdict: Approved | Rejected, at: datetime) -> None:
+        got.append((verdict, at.tzinfo))
+
+    async def hand_on(verdict: Approved | Rejected, at: datetime) -> Delegate:
+        return Delegate("office", call(record, verdict=verdict, at=at), background=True)
+
+    async with running(record, hand_on) as session:
+        await conversation.schedule(session, call(hand_on, verdict=Rejected("Ann"), at=PARIS), name="later", after=60)
+        await trio.sleep(70)
+    assert got == [(Rejected("Ann"), PARIS.tzinfo)]

@@ -121,6 +121,8 @@ class Standing:
     usage: Usage = NO_USAGE
     background: dict[str, Child] = Factory(dict)
     """Kept apart from their calls, which an edit or a partial load may leave out."""
+    awaited: dict[str, tuple[str, ...]] = Factory(dict)
+    """By its id: the background children for which a call has waited."""
     messages_held: bool = False
     soon: float = 0
     """A sleep is short if it ends by then: a minute after a turn last started or paused, or a child reported."""
@@ -147,6 +149,8 @@ class Standing:
                 self.background[event.child] = child_after(self.background[event.child], event)
                 if self.background[event.child].outcome:
                     del self.background[event.child]
+            case e.ChildrenAwaited():
+                self.awaited[event.call_id] = event.children
             case e.TurnStarted() | e.TurnClaimed():
                 self.status, self.turn, self.pause = "running", event.turn, None
             case e.AssistantMessage() | e.ToolResult() if self.status == "orphaned":
@@ -315,11 +319,13 @@ class Transcript:
     @property
     def is_on_hold(self) -> bool:
         """Whether nothing will happen soon: the turn has paused for its `waits`, or to sleep for over a minute."""
-        if self.status != "waiting" or not self._open_calls:
+        if self.status != "waiting":
             return False
-        if any(call.waits for call in self.open_calls):
-            return True
-        return wakes_at > self._standing.soon if (wakes_at := self.wakes_at) else bool(self.waits)
+        if not self._open_calls:  # it waits for its provider, or is a child that waits for all of its own
+            return self.retry_at is None and bool(self.waits)
+        standing = self._standing
+        awaited = [standing.background.get(id) for call in self._open_calls for id in standing.awaited.get(call, ())]
+        return any(x and x.waits for x in (*self.open_calls, *awaited)) or (self.wakes_at or 0) > standing.soon
 
     @property
     def obstacle(self) -> TurnError | None:
