@@ -212,8 +212,7 @@ class EditorSession:
         self._prompts.append(prompt := _Prompt())
         try:
             async with self._in_order:
-                turn = self._agreed_turn = await self._hand_in(prompt, blocks)
-            self._nursery.start_soon(self._take_up)
+                turn = await self._hand_in(prompt, blocks)
             await self._catch_up()
             self._questions.ask_reviews_again(self._transcript.waits)
 
@@ -249,8 +248,10 @@ class EditorSession:
             prompt.input_id = receipt.input_id
             if not info.title:
                 await give_title(self._session)
+            self._agreed_turn = receipt.turn
+            self._nursery.start_soon(self._take_up)
             return receipt.turn
-        turn = self._transcript.turn
+        turn = self._agreed_turn = self._transcript.turn  # The answer itself takes it up.
         if attached:
             await self._send("", attached)
         await conversation.resolve(self._session, question.id, answer_to(question, text), by=login(), asker=defer)
