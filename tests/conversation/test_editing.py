@@ -1,8 +1,19 @@
 import pytest
+from attrs import evolve
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pixir_py import Hooks, InvalidInput, Message, Refuse, SessionBusy, SessionExists, ToolCall, conversation
+from pixir_py import (
+    Hooks,
+    InvalidInput,
+    Message,
+    ProviderError,
+    Refuse,
+    SessionBusy,
+    SessionExists,
+    ToolCall,
+    conversation,
+)
 from pixir_py.core.history import NO_RESULT, mend
 from pixir_py.testing import Hang, ScriptedProvider, call
 from pixir_py.testing.script import find_fault
@@ -217,3 +228,56 @@ async def test_a_prompt_replaces_an_earlier_one_wholly_or_not_at_all():
         await conversation.send(session, "three")
         assert (await conversation.send(session, "x", replace_from=0, if_busy="queue")).status == "busy"
         assert await texts(session) == ["one", "re: one", "2", "re: 2", "three"]
+
+
+class Tidy(Hooks):
+    def on_result(self, ctx, call, text):
+        return f"{call.name}: {text}"
+
+    def on_reply(self, ctx, reply):
+        return evolve(reply, text=reply.text.removeprefix("Hm."))
+
+
+@pytest.mark.parametrize("id", ["c", ""])
+async def test_hooks_see_an_added_result_with_the_call_that_it_answers(id):
+    async with chatting(hooks=[Tidy()]) as (session, _):
+        await conversation.set_history(session, [user("Go."), calls("c")])
+        await conversation.add_message(session, result(id, "1"))
+        await conversation.add_message(session, Message("assistant", tool_calls=(ToolCall("card", id="c"),)))
+        await conversation.add_message(session, result(id, "2"))
+        assert await texts(session) == ["Go.", "", "add: 1", "", "card: 2"]
+
+
+async def test_a_reply_that_a_hook_leaves_empty_is_not_stored():
+    async with chatting(hooks=[Tidy()]) as (session, _):
+        await conversation.set_history(session, [user("Go."), Message("assistant", "Hm."), user("Well?")])
+        assert await conversation.chat(session, "Now.") == "re: Now."
+
+
+@pytest.mark.parametrize("vacuums", [False, True])
+async def test_a_retry_works_on_the_turns_prompt_and_not_on_its_steering(vacuums):
+    gate = Gate("Working.")
+    script = [gate, ProviderError("No.", "refused_request"), "Done."]
+    async with chatting(script, memory="auto") as (first, _):
+        session = await conversation.start(first.runtime, namespace="ann")
+        await conversation.send(session, "The task.")
+        await conversation.send(session, "Be brief.", if_busy="steer")
+        gate.opened.set()
+        assert (await conversation.wait(session)).status == "error"
+        if vacuums:
+            await conversation.vacuum(session)
+        await conversation.retry(session)
+        await conversation.wait(session)
+        assert [x.text for x in await conversation.memories(session)] == ["User: The task.\nAssistant: Done."]
+
+
+async def test_cleared_results_stay_in_a_search_through_edits_that_remove_nothing():
+    def page(n: int) -> str:
+        return f"{'word ' * 300} needle{n} {'word ' * 300}"
+
+    script = [*(call(page, n=n) for n in range(8)), "Done."]
+    async with chatting(script, tools=[page], context_window=6_000) as (session, _):
+        await conversation.chat(session, "Read.")
+        assert "needle0" not in " ".join(await texts(session))
+        await conversation.truncate_history(session, 1_000)
+        assert len(await conversation.list_sessions(session.runtime, search="needle0")) == 1

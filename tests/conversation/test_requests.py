@@ -158,3 +158,16 @@ async def test_a_request_that_is_no_json_is_sent_and_not_taken_for_the_one_befor
         with pytest.raises(InvalidInput, match="not recorded"):
             await conversation.requests(session, 2)
         assert await conversation.requests(session, 3) == model.requests[2:]
+
+
+async def test_a_memory_that_a_hook_reworded_is_left_out_once_it_is_forgotten():
+    class Mask(Hooks):
+        def on_request(self, ctx, request):
+            return evolve(request, instructions=request.instructions.replace("bo@example.com", "[email]"))
+
+    async with chatting(hooks=[Mask()], instructions="Be kind.") as (session, model):
+        memory = await conversation.write_memory(session, "Has asthma; the doctor is bo@example.com")
+        await conversation.chat(session, "Hello.")
+        assert (await conversation.requests(session))[0].instructions == model.requests[0].instructions
+        await conversation.forget_memory(session, memory.id)
+        assert (await conversation.requests(session))[0].instructions == "Be kind.[…]"

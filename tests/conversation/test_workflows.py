@@ -1172,3 +1172,13 @@ def test_a_workflow_runs_from_asyncio_and_from_blocking_code():
         assert (
             pixir_py.sync.conversation.run(pixir_py.sync.conversation.start(runtime), call(double, number=0)).value == 0
         )
+
+
+async def test_a_call_whose_value_a_hook_has_broken_fails_and_says_so():
+    class Redact(Hooks):
+        def on_result(self, ctx, call, text):
+            return text.replace("4111", "[card]")
+
+    async with running(add, hooks=[Redact()]) as session:
+        error = (await conversation.run(session, call(add, a=4110, b=1))).error
+    assert error.code == "call_failed" and "a hook has left no value" in error.message

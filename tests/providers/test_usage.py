@@ -7,7 +7,8 @@ import pytest
 import trio
 
 from pixir_py import Agent, Budget, Message, Price, ProviderError, Usage, conversation
-from pixir_py.providers import Fallback, make_provider
+from pixir_py.providers import Fallback, Reply, make_provider
+from pixir_py.testing import serve_model
 from tests.providers.support import DONE, STOP, Wire, decode, delta, event, refusal, says
 from tests.support import chatting, until
 
@@ -191,3 +192,25 @@ async def test_the_catalog_is_told_what_was_billed(wrap, model, body, options, c
     wanted = catalog.calc_price(usage, name, price_context=terms).total_price
     assert result.usage.cost == float(wanted)
     assert not terms or wanted != catalog.calc_price(usage, name).total_price
+
+
+@pytest.mark.parametrize("wrap", [str, Fallback])
+@pytest.mark.parametrize(("key", "cost"), [("groq:m", 1.0), ("m", 1.0), ("groq:other", None)])
+async def test_a_price_holds_only_for_its_own_provider(monkeypatch, wrap, key, cost):
+    prices = {key: Price(input=1e4, output=0), "vllm:m": Price(input=0, output=0)}
+    async with serve_model([Reply("fine", usage=Usage(100, 1))]) as server:
+        monkeypatch.setenv("GROQ_BASE_URL", server.url)
+        monkeypatch.setenv("GROQ_API_KEY", "key")
+        assert (await conversation.run_once(Agent("a", wrap("groq:m"), prices=prices), "go")).usage.cost == cost
+
+
+@pytest.mark.parametrize("streams", [True, False])
+async def test_the_messages_of_a_response_are_paragraphs_and_the_last_is_the_answer(streams):
+    def message(index, text):
+        item = {"type": "message", "content": [{"type": "output_text", "text": text}]}
+        piece = event({"type": "response.output_text.delta", "output_index": index, "delta": text}) * streams
+        return piece + event({"type": "response.output_item.done", "output_index": index, "item": item})
+
+    wire = Wire("responses", message(0, '{"value": 1}') + message(1, '{"value": 2}') + ended("completed"))
+    result = await conversation.run_once(Agent("a", wire.provider()), "go", output=int)
+    assert (result.text, result.value) == ('{"value": 1}\n\n{"value": 2}', 2)

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 import trio
 
-from pixir_py import Image, conversation
+from pixir_py import Image, InvalidOption, conversation
 from pixir_py.testing import call
 from pixir_py.tools import MCPServer, load_mcp_servers
 from pixir_py.tools.mcp.calls import result_parts
@@ -172,3 +172,13 @@ def test_content_that_is_not_text_keeps_what_the_server_says_about_it():
         Image.from_bytes(picture()),
         '[audio {"mime_type":"audio/wav"}]',
     ]
+
+
+async def test_code_gets_a_structured_result_from_a_server_that_is_given_by_a_path():
+    server = MCPServer("test", command=sys.executable, args=[Path(SERVER)], env={"GIVEN": 7})
+    async with chatting(obey, toolsets=[server]) as (session, _):
+        values = [(await conversation.run(session, call(f"test__{name}"))).value for name in ("numbers", "weather")]
+        assert values == [[1, 2], {"degrees": 12}]
+        assert (await conversation.run(session, call("test__who", greeting="hi"))).value.split()[2] == "7"
+    with pytest.raises(InvalidOption, match="must be a list"):
+        MCPServer("test", command=sys.executable, args=SERVER)

@@ -88,3 +88,11 @@ async def test_a_child_cannot_outlast_its_parents_budget_by_a_timer(clock, budge
         await trio.sleep(630)
     assert len(model.requests) == (2 if budget else 12)
     assert ("budget" in model.requests[1].messages[-1].text) == bool(budget)
+
+
+async def test_the_name_of_the_applications_timer_stays_taken_after_it_has_fired(clock):
+    script = ["Reminded.", call("set_timer", name="t", prompt="Mine.", after=60), echo]
+    async with chatting(script, tools=timer_tools()) as (session, _):
+        await conversation.schedule(session, "Remind.", name="t", after=1)
+        await trio.sleep(10)
+        assert "is taken" in await conversation.chat(session, "Set one.")
