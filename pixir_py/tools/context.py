@@ -69,6 +69,9 @@ class ToolContext(Generic[Context]):
     _is_cancelled: Callable[[], bool] = field(default=lambda: False, repr=False)
     _state: dict[str, Any] = field(factory=dict, repr=False)
     _changes: list[app_state.Change] = field(factory=list, init=False, repr=False)
+    """Those that `state` has yet to apply."""
+    _changed: list[dict[str, Any]] = field(factory=list, init=False, repr=False)
+    """The state with the others, once there are any."""
     _scope: CallScope | None = field(default=None, repr=False, alias="_scope")
 
     @property
@@ -85,11 +88,11 @@ class ToolContext(Generic[Context]):
     @property
     def state(self) -> dict[str, Any]:
         """A copy of the session's state as this call found it, with the call's own changes."""
-        copy = detached(self._state)
-        for change in self._changes:
-            change(copy)
-            copy = detached(copy)  # it may now hold the tool's own objects, which the next change must not alter
-        return copy
+        while self._changes:
+            self._changes[0](draft := detached(self._changed[-1] if self._changed else self._state))
+            self._changed[:] = [detached(draft)]  # the draft may hold the tool's own objects, which it may alter
+            del self._changes[0]
+        return detached(self._changed[-1] if self._changed else self._state)
 
     def update_state(self, change: app_state.Change) -> None:
         """Have `change` alter the newest state, in the same write as this call's result, unless the call fails.

@@ -182,7 +182,7 @@ def _with_decoded_values(given: Any, decoded: Any, *, exact: bool = False) -> An
     if isinstance(given, list) and isinstance(decoded, list | tuple) and len(decoded) == len(given):
         return [_with_decoded_values(*pair, exact=exact) for pair in zip(given, decoded, strict=True)]
     if isinstance(given, str) and isinstance(decoded, datetime.datetime):
-        _check_offset(given, decoded)
+        _check_offset(given)
     if exact:
         return decoded
     if isinstance(given, list) and isinstance(decoded, Set):
@@ -483,10 +483,12 @@ def _in_zone(time: datetime.datetime, zone: datetime.tzinfo) -> datetime.datetim
     return same_reading if same_reading.utcoffset() == time.utcoffset() else time.astimezone(zone)
 
 
-def _check_offset(text: str, time: datetime.datetime) -> None:
+def _check_offset(text: str) -> None:
     """Whoever edits the day or the zone of a time may forget its offset, and would get another hour."""
-    if (found := re.fullmatch(_WITH_ZONE, text)) and not found[1].endswith(("Z", time.isoformat()[-6:])):
-        raise ValueError(f"the offset in {text!r} is not that of its zone, which is {time.isoformat()[-6:]} then")
+    if (found := re.fullmatch(_WITH_ZONE, text)) and not found[1].endswith("Z"):
+        given, local = (decode(one, readable(datetime.datetime)) for one in (found[1], text))
+        if abs(local.utcoffset() - given.utcoffset()).total_seconds() >= 60:  # before 1920, offsets had seconds
+            raise ValueError(f"the offset in {text!r} is not that of its zone, which is {local:%z} then")
 
 
 def _collection(kind: Any, first: Any, second: Any = int) -> Custom:

@@ -456,7 +456,7 @@ def _read_docstring(text: str) -> tuple[str, dict[str, str | None]]:
 
 
 _PARAMETER_NOTES = (
-    r"(?m)^(?:Args|Arguments|Parameters|Params):\s*\n(?:[ \t].*\n|\n(?=[ \t]))+"  # Google's style
+    r"(?m)^(?:Keyword |Other )?(?:Args|Arguments|Parameters|Params):\s*\n(?:[ \t].*\n|\n(?=[ \t]))+"  # Google's style
     r"|^Parameters\n-+\n(?:\w+(?: *:.*)?\n(?!-)|[ \t].*\n|\n(?=[ \t]|\w+ :))+"  # NumPy's
     r"|^[:@](?:param|parameter|arg|argument|key|keyword|type) .*\n(?:[ \t].*\n)*"  # Sphinx's and Epydoc's
 )

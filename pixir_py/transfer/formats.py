@@ -6,6 +6,7 @@ Nothing is dropped in silence. A part that a history cannot hold, and a field th
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from itertools import groupby
 from typing import Any
 
 from .._util import jsonio
@@ -135,7 +136,8 @@ def _from_blocks(role: str, content: Any, report: Report) -> Iterator[Fields]:
                 parts.append(_part(block, report, images=role in ("user", "tool")))
     if parts or calls or not has_results:
         if role == "assistant" and any(isinstance(block, dict) and block.get("citations") for block in blocks):
-            parts = ["".join(map(str, parts))]  # a reply is split in mid-sentence wherever a citation begins or ends
+            # A reply is split in mid-sentence wherever a citation begins or ends. A block that is left out is "".
+            parts = ["".join(map(str, run)) for _, run in groupby(parts, bool)]
         reasoning = "\n".join(filter(None, thoughts))
         yield {"role": role, "content": [*filter(None, parts)], "tool_calls": calls, "reasoning_content": reasoning}
 
@@ -158,9 +160,9 @@ def _is_blocks(output: object) -> bool:
     if not isinstance(output, list):
         return False
     typed = [block for block in output if isinstance(block, dict) and "type" in block]
-    is_content = any(_text(block) is not None or _image_url(block) or _media_type(block) for block in typed)
-    if any(_text(block) is not None and block.keys() - _TEXT_BLOCK_FIELDS for block in typed):
-        return False  # a record that has a "type" and a "text" among its fields
+    texts = [{key for key in block if block[key] is not None} for block in typed if _text(block) is not None]
+    has_media = any(_image_url(block) or _media_type(block) for block in typed)
+    is_content = has_media or (bool(texts) and all(keys <= _TEXT_BLOCK_FIELDS for keys in texts))
     return is_content and len(typed) + sum(isinstance(block, str) for block in output) == len(output)
 
 

@@ -274,7 +274,8 @@ async def test_reading_the_state_repeats_no_change():
 @pytest.mark.parametrize(
     ("sent", "seen"),
     [
-        ("2027-03-29T09:00:00+01:00[Europe/Paris]", "which is +02:00 then"),
+        ("2027-03-29T09:00:00+01:00[Europe/Paris]", "which is +0200 then"),
+        ("1900-01-01T00:00:00+00:09[Europe/Paris]", "1900-01-01T00:00:21+00:09:21"),
         ("2027-03-29T07:00:00Z[Europe/Paris]", "2027-03-29T09:00:00+02:00"),
         ("2027-03-28T02:30:00+01:00[Europe/Paris]", "2027-03-28T02:30:00+01:00"),
         ("2027-10-31T02:30:00+01:00[Europe/Paris]", "2027-10-31T02:30:00+01:00"),

@@ -600,11 +600,17 @@ def test_a_folder_that_ignores_all_of_itself_is_shown_when_it_is_named():
 def test_a_pattern_for_names_takes_in_no_folder_of_such_a_name():
     make(**{"chart.js/index.js": "", "chart.js/README.md": ""})
     assert {use("glob", pattern=pattern) for pattern in ("*.js", "**/*.js", "!*.md")} == {"chart.js/index.js"}
-    assert use("glob", pattern="chart.js").split() == ["chart.js/README.md", "chart.js/index.js"]
+    for pattern in "chart.js", "chart*":
+        assert use("glob", pattern=pattern).split() == ["chart.js/README.md", "chart.js/index.js"]
+
+
+def test_an_ignored_folder_that_is_named_keeps_its_own_rules():
+    make(**{".gitignore": "repos/", "repos/web/.gitignore": ".*", "repos/web/.env": "", "repos/web/a.js": ""})
+    assert use("glob", pattern="*", path="repos/web") == "repos/web/a.js"
 
 
 @pytest.mark.parametrize("step", [call("read", path="a"), call("grep", pattern="needle")])
-@pytest.mark.parametrize("length", [1_990, 30_000])
+@pytest.mark.parametrize("length", [1_990, 70_000])
 async def test_no_cut_of_a_long_line_hides_a_secret_from_a_hook(step, length):
     class Redact(Hooks):
         def on_result(self, ctx, call, text):

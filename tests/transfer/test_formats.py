@@ -179,14 +179,20 @@ CASES = {
             {
                 "role": "assistant",
                 "content": [
+                    {"type": "text", "text": "Wait."},
+                    {"type": "server_tool_use"},
                     {"type": "text", "text": "It is "},
                     {"type": "text", "text": "12", "citations": [{"start_char_index": 1}]},
                     {"type": "text", "text": "."},
                 ],
             },
         ],
-        [("assistant", "", "f"), ("tool", '[{"type":"text","text":"Rent","amount":12}]'), ("assistant", "It is 12.")],
-        [],
+        [
+            ("assistant", "", "f"),
+            ("tool", '[{"type":"text","text":"Rent","amount":12}]'),
+            ("assistant", "Wait.\nIt is 12."),
+        ],
+        ["'server_tool_use'"],
     ),
     "ag_ui": (
         [

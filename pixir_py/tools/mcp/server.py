@@ -4,7 +4,6 @@ import importlib
 import importlib.util
 import logging
 import math
-import re
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from contextvars import copy_context
@@ -384,9 +383,11 @@ class _Connection:
             return parts
         if not ctx._is_for_code or (value := result.structured_content) is None:
             return text
+        with suppress(ValueError):
+            if jsonio.loads(text) == value:
+                return value
         # The SDKs wrap a value that is no object, and then leave the wrapper out of the text.
-        is_wrapped = isinstance(value, dict) and value.keys() == {"result"} and not re.match(r'{\s*"result"', text)
-        return value["result"] if is_wrapped else value
+        return value["result"] if isinstance(value, dict) and value.keys() == {"result"} else value
 
     async def _send_rounds(self, name: str, arguments: Json, session_id: str, round: Round) -> Any:
         from mcp.types import InputRequiredResult

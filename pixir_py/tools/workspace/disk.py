@@ -15,7 +15,7 @@ from ..context import ToolContext
 from ..tool import ToolError
 
 MAX_BYTES = 20_000_000
-_MAX_UNCUT_CHARS = 20_000
+_MAX_UNCUT_CHARS = 60_000
 INNER_STORE = ".pixir/sessions.db"
 _STORE_PARTS = ("", "-workers", "-search", "-pipes", "-reserve")
 _SQLITE_SUFFIXES = ("", "-wal", "-shm", "-journal")

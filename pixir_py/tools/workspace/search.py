@@ -55,9 +55,9 @@ def _walk(ctx: ToolContext, path: str, *, deep: bool) -> Iterator[tuple[Path, bo
     ignores: _Ignores = []
     for parent in reversed(start.parents):
         ignores = _with_rules_of(parent, ignores) if parent.is_relative_to(root) else ignores
-    ignores = _with_rules_of(start, ignores)
-    if start != root and _is_ignored(start / "any name", False, ignores):  # it was asked for, so it must not seem empty
-        ignores = []
+    # The folder was asked for by name, so neither the rules above it nor its own may make it seem empty.
+    layers, anything = (ignores, _with_rules_of(start, [])), start / "any name"
+    ignores = [x for rules in layers if start == root or not _is_ignored(anything, False, rules) for x in rules]
     folders, stores = [(start, ignores)], store_paths(ctx)
     while folders:
         folder, ignores = folders.pop()
@@ -83,7 +83,7 @@ def _matcher(pattern: str) -> Callable[[str], bool]:
         lines = ["\\" * one.startswith("#") + one.removeprefix("./") for one in patterns]
         paths = GitIgnoreSpec.from_lines(["*", *lines] if pattern.startswith("!") else lines)
         last_parts = [line.rpartition("/")[2] for line in lines]
-        names = GitIgnoreSpec.from_lines(x if "*" in x and not pattern.startswith("!") else "*" for x in last_parts)
+        names = GitIgnoreSpec.from_lines(x if "*." in x and not pattern.startswith("!") else "*" for x in last_parts)
         return lambda path: paths.match_file(path) and names.match_file(path.rpartition("/")[2])
     except bracex.ExpansionLimitException:
         raise ToolError(f"The pattern's braces make more than {_MAX_PATTERNS:,} patterns. Simplify it.") from None
