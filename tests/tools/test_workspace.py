@@ -620,3 +620,16 @@ async def test_no_cut_of_a_long_line_hides_a_secret_from_a_hook(step, length):
     async with chatting([step, echo], tools=workspace_tools(), hooks=[Redact()]) as (session, _):
         text = await conversation.chat(session, "Go.")
     assert "Z" not in text and ("[key]" if length < 2_000 else "too long to show") in text
+
+
+@pytest.mark.skipif(not shutil.which("timeout"), reason="it needs the program timeout")
+async def test_an_interrupt_ends_what_has_a_group_of_its_own_and_lets_it_clean_up():
+    make(job="trap 'sleep 0.05; touch tidy; exit' TERM; echo $$; sleep 100 & wait")
+    async with chatting([call("bash", command="timeout 100 bash job | cat && true"), echo], tools=TOOLS.values()) as (
+        session,
+        _,
+    ):
+        await conversation.send(session, "go")
+        progress = await until(session, "tool_progress")
+        assert await conversation.interrupt(session)
+        assert await gone(progress.text.strip()) and os.path.exists("tidy")

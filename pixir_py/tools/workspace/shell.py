@@ -68,7 +68,10 @@ _LINGER_SECONDS = 0.5
 # The guard reads a process group's id from a pipe, and ends that group when our end of the pipe closes.
 # The command's own process writes that id before it begins, so it never runs unguarded.
 _ANNOUNCE = 'echo $$ >&0; exec -- "$@" </dev/null'
-_GUARD = f"read group || exit; read; kill -TERM -- -$group; sleep {_LINGER_SECONDS}; kill -KILL -- -$group"
+_GUARD = (
+    "read group || exit; read; "
+    f"for how in TERM KILL; do kill -$how -- -$group; pkill -$how -s $group; sleep {_LINGER_SECONDS}; done"
+)
 
 
 class Output:
@@ -149,7 +152,7 @@ class Command:
                     with trio.move_on_after(_LINGER_SECONDS):  # a child may hold the pipe open for ever
                         await self.output.ended.wait()
                 finally:
-                    await self._kill_group(process)
+                    await self._kill_groups(process)
                     collecting.deadline = trio.current_time() + _LINGER_SECONDS / 2
         except (OSError, ValueError) as error:
             self.failure = error
@@ -189,14 +192,25 @@ class Command:
                 for pipe in filter(None, (guard.stdin, process and process.stdout)):
                     await pipe.aclose()
 
-    async def _kill_group(self, process: trio.Process) -> None:
+    async def _kill_groups(self, process: trio.Process) -> None:
         for kill in signal.SIGTERM, signal.SIGKILL:
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, kill)
+            for group in _groups_in(process.pid):
+                with contextlib.suppress(ProcessLookupError, PermissionError):
+                    os.killpg(group, kill)
             with trio.move_on_after(_LINGER_SECONDS, shield=True):
                 await process.wait()
-                if self._confinement:  # bwrap exits at once, while the command may still be cleaning up
+                if kill == signal.SIGTERM or self._confinement:  # the shell exits at once, while others clean up
                     await self.output.ended.wait()
+
+
+def _groups_in(session: int) -> set[int]:
+    """The process groups of a command's session. A program such as `timeout` makes one of its own."""
+    groups = {session}
+    for entry in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            if os.getsid(pid := int(entry.name)) == session:
+                groups.add(os.getpgid(pid))
+    return groups
 
 
 # The tools
