@@ -11,14 +11,31 @@ from typing import Literal, NamedTuple
 
 from markdown_it import MarkdownIt
 from rich.cells import cell_len, chop_cells
-from rich.console import Console, RenderableType
-from rich.markdown import Markdown
+from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
+from rich.markdown import Markdown, TableElement
 from rich.text import Text
 
 from .terminal import one_line, safe
 
 _COLOUR = re.compile("(\x1b\\[[0-9;]*m)")
 _parser = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "table"])
+_parser.disable("reference")  # Blocks are parsed one by one, so a link's address would vanish with its definition.
+
+
+class _Table(TableElement):
+    """A table that wraps a long word, where rich's would cut it."""
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        for table in super().__rich_console__(console, options):
+            for column in getattr(table, "columns", ()):
+                column.overflow = "fold"
+            yield table
+
+
+class _Markdown(Markdown):
+    """Markdown with such tables."""
+
+    elements = Markdown.elements | {"table_open": _Table}
 
 
 def columns() -> int:
@@ -42,7 +59,7 @@ def paint(items: Iterable[RenderableType], *, colour: bool = True) -> str:
 
 def paint_markdown(text: str, *, colour: bool = True) -> str:
     """The Markdown, without the blank lines that rich puts around lists, tables and code."""
-    rendered = Markdown("", hyperlinks=False, code_theme="ansi_dark")
+    rendered = _Markdown("", hyperlinks=False, code_theme="ansi_dark")
     rendered.parsed = _parser.parse(safe(text))  # rich's own parser would drop text that looks like HTML
     lines = paint([rendered], colour=colour).splitlines(keepends=True)
     filled = [index for index, line in enumerate(lines) if _COLOUR.sub("", line).strip()]

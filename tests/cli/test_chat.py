@@ -264,3 +264,16 @@ def test_searches_and_sources_are_shown_as_text(terminal, cli):
     assert (code, out) == (0, "Sun.\n")
     for text in err, cli("show", "s")[1], terminal("-c", *agent, ready="Source:").text:
         assert all(line in text for line in lines)
+
+
+def test_an_unread_message_comes_back_with_its_attachments_and_may_begin_with_a_path(terminal, model):
+    model.steps.append(Hang("Thinking"))
+    chat = terminal("chat", "think")
+    chat.shows("Thinking")
+    chat.says("!echo full$((1))\r", "full1")
+    chat.says("/tmp is full\r", "Not read yet: /tmp is full")
+    chat.has_input(ESC, "/tmp is full")
+    chat.shows("Interrupted.")
+    model.steps.append("Seen.")
+    chat.says("\r", "Seen.")
+    assert "full1" in str(prompts(model)[-1])

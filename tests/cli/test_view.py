@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pixir_py.cli.styled_text import Blocks, Diff
+from pixir_py.cli.styled_text import Blocks, Diff, paint_markdown
 
 texts = st.lists(st.sampled_from("aaaabc"), max_size=30)
 
@@ -40,3 +40,9 @@ def test_markdown_is_cut_into_the_same_blocks_however_it_arrives(cuts):
     given_out = [block for a, b in itertools.pairwise(edges) if (block := blocks.add(text[a:b]))]
     assert ("\n".join(given_out) + "\n", blocks.rest) == (done, last)
     assert all(block.startswith(("One", "````\na", "- item")) for block in given_out)
+
+
+def test_markdown_loses_no_long_word_of_a_table_and_no_address_of_a_link():
+    table = "|" + " a |" * 4 + "\n|" + " - |" * 4 + "\n|" + f" {'x' * 200} |" * 4
+    assert paint_markdown(table, colour=False).count("x") == 800
+    assert "https://example.com/guide" in paint_markdown("[1]: https://example.com/guide", colour=False)

@@ -90,7 +90,7 @@ async def _take_line(chat: Chat, text: str, question: Question | None) -> None:
     slash, literal = _SLASH.fullmatch(text.strip()), question is not None and question.takes_any_text
     if slash and slash[1] in COMMANDS:
         await COMMANDS[slash[1]](chat, (slash[2] or "").strip())
-    elif slash and not literal:
+    elif slash and not literal and not await trio.Path(slash[1]).exists():
         raise InvalidInput(f"There is no command {slash[1]}. See /help.")
     elif text.startswith("!") and not literal:
         await run_in_shell(chat, text[1:].strip())

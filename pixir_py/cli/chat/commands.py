@@ -42,7 +42,7 @@ def _command(name: str, does: str) -> Callable[[Handler], Handler]:
 @_command("/diff", "show the last turn's changes to files")
 async def _diff(chat: Chat, _: str) -> None:
     if not (changes := await conversation.file_changes(chat.session)):
-        chat.renderer.say("The file tools have changed nothing.")
+        chat.renderer.say("The file tools have changed nothing, or their last changes are gone.")
     for change in changes:
         diff = Diff(change.old, change.new, numbered=not change.conflict)
         conflict = [prose("  ", change.conflict, "yellow")] if change.conflict else []
@@ -52,7 +52,9 @@ async def _diff(chat: Chat, _: str) -> None:
 @_command("/undo", "take those changes back")
 async def _undo(chat: Chat, _: str) -> None:
     if not await conversation.undo(chat.session):  # Otherwise the notice that the model gets names the files.
-        chat.renderer.say("There is nothing to undo. What a shell command did cannot be undone.")
+        has_more = await conversation.file_changes(chat.session)
+        again = "The last changes were gone already. /undo again takes back those of the turn before."
+        chat.renderer.say(again if has_more else "There is nothing to undo. What a shell command did cannot be undone.")
 
 
 @_command("/expand", "show the last call whole, as Ctrl-O does; with N, the Nth last")

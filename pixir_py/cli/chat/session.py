@@ -53,6 +53,8 @@ class Chat:
     last_event_type: str = ""
     background_is_stopped: bool = False
     """The session was opened with background children that no process runs."""
+    _sent_along: dict[str | None, list[Attachment]] = field(factory=dict)
+    """By input id: what went with the prompts that the model may not have read."""
     _following: trio.CancelScope = field(factory=trio.CancelScope)
     _asking: trio.StrictFIFOLock = field(factory=trio.StrictFIFOLock)
     _answered: set[tuple[str, str]] = field(factory=set)
@@ -69,11 +71,12 @@ class Chat:
         try:
             named = [self.read_file(path) for path in mentioned(prompt, project.folder, project.root)]
             more = by_kind(self.attached + named) | await self.turn_options()
-            if (await conversation.send(self.session, prompt, if_busy="steer", **more)).status == "busy":
+            if (sent := await conversation.send(self.session, prompt, if_busy="steer", **more)).status == "busy":
                 raise InvalidInput("Too much input is waiting. Try again in a moment.")
         except PixirError:
             self.keyboard.put_back(prompt)
             raise
+        self._sent_along = {} if sent.status == "started" else self._sent_along | {sent.input_id: self.attached}
         self.attached = []
         if (info := await info_of(self.session)).status in ("hibernated", "orphaned") or self.background_is_stopped:
             with suppress(NothingToResume):
@@ -105,7 +108,9 @@ class Chat:
     async def _withdraw_unread(self) -> str:
         """Take back the user's prompts that the model has not read, which an interrupt would drop."""
         unread = [x for x in await conversation.pending_inputs(self.session) if x.source == "user"]
-        return "\n".join([x.prompt for x in unread if await conversation.withdraw(self.session, x.id)])
+        taken = [x for x in unread if await conversation.withdraw(self.session, x.id)]
+        self.attached[:0] = [one for x in taken for one in self._sent_along.pop(x.id, ())]
+        return "\n".join(x.prompt for x in taken)
 
     async def end_running_turn(self) -> str:
         """Before the chat leaves a session. Returns what the model had not read.
