@@ -11,8 +11,8 @@ from ..runtime.agent import Agent
 from ..runtime.lifecycle import open_runtime
 from .handle import TurnOptions
 from .sessions import start
-from .turns import run
-from .waiter import OnEvent, TurnResult
+from .turns import send
+from .waiter import OnEvent, TurnResult, check_waiting, wait_for_turn
 
 
 async def run_once(
@@ -25,17 +25,11 @@ async def run_once(
     idle_timeout: float | None = None,
     **options: Unpack[TurnOptions],
 ) -> TurnResult:
-    """Run one whole turn, tools included. None of its work is left running when this returns."""
+    """Run one whole turn, with its tools, sleeps and retries. None of its work is left running when this returns."""
     async with open_runtime([agent], store="memory:", shutdown_grace=0) as runtime:
-        return await run(
-            await start(runtime),
-            prompt,
-            images=images,
-            files=files,
-            on_event=on_event,
-            idle_timeout=idle_timeout,
-            **options,
-        )
+        check_waiting(on_event, idle_timeout)
+        await send(session := await start(runtime), prompt, images=images, files=files, **options)
+        return await wait_for_turn(session, None, on_event, idle_timeout, options.get("output"), through_delays=True)
 
 
 async def complete(

@@ -152,6 +152,19 @@ async def wait(
 
     If another worker was given the turn's `output`, pass it here too, or the value is plain JSON.
     """
+    return await wait_for_turn(session, turn, on_event, idle_timeout, output)
+
+
+async def wait_for_turn(
+    session: Session,
+    turn: int | None,
+    on_event: OnEvent | None,
+    idle_timeout: float | None,
+    output: object,
+    *,
+    through_delays: bool = False,
+) -> TurnResult:
+    """With `through_delays`, a pause that will end by itself does not end the wait."""
     registry = registry_of(runtime_of(session))
     check_waiting(on_event, idle_timeout)
     if turn is not None and (isinstance(turn, bool) or not isinstance(turn, int)):
@@ -171,6 +184,8 @@ async def wait(
         waiter = _Waiter(session, registry, state, topic, number, math.inf if idle_timeout is None else idle_timeout)
         with closing(waiter.alarm):
             status = await waiter.follow(on_event)
+            while through_delays and status == "waiting" and await _goes_on_by_itself(session):
+                status = await waiter.follow(on_event)
     if wanted is None and _is_typed(waiter.events):
         wanted = await _output_of(session, waiter.events)
     result = _result_of(status, number, waiter.events, wanted)
@@ -179,6 +194,12 @@ async def wait(
     if status in ("interrupted", "error"):
         return evolve(result, usage=result.usage + await _late_usage(session, waiter.events))
     return result
+
+
+async def _goes_on_by_itself(session: Session) -> bool:
+    state = await state_of(session)
+    is_delayed = state.turn is not None and (state.turn.awaits_time or any(x.wakes_at for x in state.awaited_children))
+    return state.status != "waiting" or (is_delayed and not state.waits)
 
 
 def _asked_model(events: list[e.Event]) -> bool:

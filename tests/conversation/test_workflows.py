@@ -35,6 +35,7 @@ from pixir_py import (
     InvalidInput,
     Limits,
     NothingToResume,
+    ProviderError,
     Refuse,
     StepFailed,
     ToolContext,
@@ -1182,3 +1183,16 @@ async def test_a_call_whose_value_a_hook_has_broken_fails_and_says_so():
     async with running(add, hooks=[Redact()]) as session:
         error = (await conversation.run(session, call(add, a=4110, b=1))).error
     assert error.code == "call_failed" and "a hook has left no value" in error.message
+
+
+@pytest.mark.parametrize("delay", ["outage", "sleep", "child's sleep"])
+async def test_run_once_outlasts_a_delay_and_shows_each_event_once(clock, delay):
+    @workflow
+    async def nap(flow: Flow, depth: int) -> None:
+        await (flow.ask("a", call(nap, depth=0)) if depth else flow.sleep(600))
+
+    first = ProviderError("Down.", "unavailable") if delay == "outage" else call(nap, depth=int(delay != "sleep"))
+    seen, agent = [], Agent("a", ScriptedProvider([first, "Done."]), tools=[nap], retry_for=60)
+    result = await conversation.run_once(agent, "Go.", on_event=lambda event: seen.append(event.seq))
+    stored = list(filter(None, seen))
+    assert (result.status, result.text, stored) == ("done", "Done.", list(range(2, stored[-1] + 1)))
