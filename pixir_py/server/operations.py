@@ -24,6 +24,7 @@ from .. import (
     Session,
     SessionBusy,
     SessionInfo,
+    SessionNotFound,
     ToolCall,
     UnknownWait,
     call,
@@ -76,10 +77,16 @@ async def list_sessions(
     before: str | None = None,
     limit: Annotated[int, Meta(ge=1, le=1000)] = 100,
     order: Literal["created", "updated"] = "created",
+    before_created: Annotated[float, Meta(ge=0, le=1e12)] | None = None,
     before_updated: Annotated[float, Meta(ge=0, le=1e12)] | None = None,
 ) -> list[Json]:
-    """List sessions, newest first. `before` and `before_updated` are the id and `updated` of the last page's last."""
-    last = None if before is None else await access.info(before)
+    """List sessions, newest first. The three `before`s are the id, `created` and `updated` of the last page's last."""
+    try:
+        last = None if before is None else await access.info(before)
+    except SessionNotFound:
+        if (moment := before_created if order == "created" else before_updated) is None:
+            raise
+        last = SessionInfo(id="", agent="", status="new", created=moment, updated=moment, seq=1, log="z")  # after ties
     if last and before_updated is not None:  # That session may have moved to the top since.
         last = structs.replace(last, updated=before_updated)
     filters = {"status": status, "agent": agent, "search": search, "rating": rating}

@@ -162,12 +162,19 @@ class JsonStream(Response):
     produce: Callable[[WriteJson], Awaitable[None]]
     answer: Callable[[str | bytes], Awaitable[Json]] | None = None
     """Gives the reply to each message that a WebSocket's client sends."""
+    first_id: str | None = None
+    """Where an `EventSource` is to go on if it reconnects before any event has come."""
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "websocket":
             return await self._over_socket(scope, receive, send)
-        events = EventStream(lambda write: self.produce(lambda message: write(_server_sent(message))))
-        await events(scope, receive, send)
+
+        async def produce(write: Write) -> None:
+            if self.first_id is not None:
+                await write(f"id: {self.first_id}\n\n")
+            await self.produce(lambda message: write(_server_sent(message)))
+
+        await EventStream(produce)(scope, receive, send)
 
     async def _over_socket(self, scope: Scope, receive: Receive, send: Send) -> None:
         lock, has_left, is_intact = anyio.Lock(fast_acquire=True), False, True

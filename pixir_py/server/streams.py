@@ -128,7 +128,8 @@ async def serve_events(
             await write({"type": "error", **error_body(error), "id": cursor.id})
 
     async with conversation.subscribe(Session(access.runtime, id), after=cursor.seq, children=children) as events:
-        await JsonStream(forward, partial(_command, access, id, max_command_bytes))(connection.scope, receive, send)
+        stream = JsonStream(forward, partial(_command, access, id, max_command_bytes), cursor.id)
+        await stream(connection.scope, receive, send)
 
 
 async def _command(access: Access, id: str, limit: int, data: str | bytes) -> Json:

@@ -194,3 +194,23 @@ async def test_every_route_is_in_openapi_and_in_the_manual():
         assert document["paths"][operation.path][operation.method.lower()]["operationId"] == name
         assert f"`{operation.method} {operation.path.replace('/sessions/{id}', '…')}`" in manual
         assert not operation.is_command or f"| `{name}` |" in manual
+
+
+@pytest.mark.parametrize("order", ["created", "updated"])
+async def test_the_next_page_follows_a_session_that_was_deleted(order):
+    async with serving() as (http, session):
+        await conversation.start(session.runtime, id="new", create=True)
+        (last,) = (await http.get("/sessions", params={"order": order, "limit": 1})).json()
+        await http.delete("/sessions/new")
+        place = {"before": "new", "before_created": last["created"], "before_updated": last["updated"]}
+        assert [x["id"] for x in (await http.get("/sessions", params={"order": order, **place})).json()] == ["s"]
+
+
+async def test_a_stream_says_where_it_begins_before_any_event():
+    async with serving() as (http, _), await trio.open_tcp_stream("127.0.0.1", http.base_url.port) as stream:
+        await stream.send_all(b"GET /at/sessions/s/events HTTP/1.1\r\nhost: a\r\nauthorization: Bearer secret\r\n\r\n")
+        text = b""
+        with trio.fail_after(30):
+            while b"id: " not in text:
+                text += await stream.receive_some()
+    assert b"id: 1\n\n" in text and b"data:" not in text
