@@ -122,9 +122,12 @@ async def rerun_on(runtime: Runtime, path: str | os.PathLike[str], *, live: bool
         await walk.run()
     if not (turns := sum(walk.turns for walk in walks)):
         raise InvalidInput(f"{path} has no turn to rerun. A fork or a vacuum leaves only the history of earlier turns.")
-    unrecorded = sum(walk.unrecorded for walk in walks)
-    warning = f"Unrecorded requests, whose instructions and tools were not compared: {unrecorded:,}."
-    return Rerun([x for walk in walks for x in walk.found.values()], turns, [warning] if unrecorded else [])
+    counts = {
+        "Unrecorded requests, whose instructions and tools were not compared": sum(x.unrecorded for x in walks),
+        "Failed or interrupted turns, whose ends the model did not play": sum(x.unplayed for x in walks),
+    }
+    warnings = [f"{what}: {count:,}." for what, count in counts.items() if count]
+    return Rerun([x for walk in walks for x in walk.found.values()], turns, warnings)
 
 
 def _read(path: str | os.PathLike[str]) -> list[Log]:
@@ -156,6 +159,7 @@ class _Walk:
         self._endings = {(x.turn, x.time) for x in log.events if isinstance(x, e.TurnEnded) and x.status != "done"}
         self.found: dict[object, Difference] = {}
         self.turns = self.unrecorded = 0
+        self.unplayed = len(self._endings) if self._live else 0
 
     def _compare(self, state: State, kind: Kind, before: str, after: str, about: object = None) -> None:
         """A turn reports its first difference of each kind, for each thing that it is `about`."""
@@ -253,12 +257,13 @@ class _Walk:
         if not isinstance(reply, e.AssistantMessage) or reply.finish == "interrupted":
             return
         self._steps.append(_Step(config, state, schema or None, reply))
-        if not (self._live or reply._rewritten):
+        if not self._live:
             given = Reply(reply.text, tool_calls=reply.tool_calls, finish=reply.finish, reasoning=reply.reasoning)
             given = evolve(given, hosted_calls=reply.hosted_calls, sources=reply.sources)
             now = await screen(config, state, "on_reply", given)
-            self._compare(state, "call", _show_all(reply.tool_calls), _show_all(now.tool_calls), "reply")
-            self._compare(state, "answer", reply.text, now.text)
+            if not reply._rewritten:  # else the hooks would change it a second time, so only a refusal counts
+                self._compare(state, "call", _show_all(reply.tool_calls), _show_all(now.tool_calls), "reply")
+                self._compare(state, "answer", reply.text, now.text)
 
     async def _request(self, config: TurnConfig, state: State, schema: dict[str, Any] | None) -> Request:
         return await build_request(config, state, await Recall().memories(self._worker, config.agent, state), schema)

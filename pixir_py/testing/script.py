@@ -119,6 +119,16 @@ class Raw:
         return cls(json.dumps({"error": {"message": message, **fields}}).encode(), status, headers or {})
 
 
+_STATUSES = {
+    "authentication": 401,
+    "quota": 402,
+    "unknown_model": 404,
+    "overflow": 413,
+    "rate_limit": 429,
+    "unavailable": 503,
+}
+
+
 class ModelServer:
     """What `serve_model` yields."""
 
@@ -174,7 +184,7 @@ class ModelServer:
         try:
             step = await self._player.next(request)
         except ProviderError as error:
-            return Raw.error(503 if error.code == "unavailable" else 400, error.message)
+            return Raw.error(_STATUSES.get(error.code, 400), error.message)
         if isinstance(step, Hang):
             return Raw(_deltas(Reply(step.text)), then="hang")
         if isinstance(step, Reply):

@@ -214,3 +214,10 @@ async def test_the_messages_of_a_response_are_paragraphs_and_the_last_is_the_ans
     wire = Wire("responses", message(0, '{"value": 1}') + message(1, '{"value": 2}') + ended("completed"))
     result = await conversation.run_once(Agent("a", wire.provider()), "go", output=int)
     assert (result.text, result.value) == ('{"value": 1}\n\n{"value": 2}', 2)
+
+
+@pytest.mark.parametrize("code", ["authentication", "quota", "unknown_model", "overflow", "rate_limit", "unavailable"])
+async def test_a_served_script_keeps_the_code_of_its_error(code):
+    async with serve_model([ProviderError("No.", code)]) as server:
+        agent = Agent("a", make_provider("openai:m", base_url=server.url, retries=0))
+        assert (await conversation.run_once(agent, "go")).error.code == code

@@ -244,3 +244,25 @@ async def test_the_command_prints_a_diff_and_a_total(monkeypatch):
     code, out, progress = await python(*command, "old.jsonl", "missing.jsonl")
     assert code == 1 and "+ Be kind." in out and "\x1b" not in out and "[3/3]" in progress
     assert out.endswith("Differences: 1, in 1 of 3 files. Turns: 3. Failed: 1.\n")
+
+
+async def test_a_rewritten_reply_meets_a_new_guard_and_a_turn_that_is_not_played_is_named(tmp_path):
+    class Sign(Hooks):
+        def on_reply(self, ctx, reply):
+            return evolve(reply, text=f"{reply.text} Ann")
+
+    class Guard(Hooks):
+        def on_reply(self, ctx, reply):
+            raise Refuse("No promises.")
+
+    signs = Agent("a", ScriptedProvider(lambda _: "I promise."), hooks=[Sign()])
+    guards = evolve(signs, hooks=[Sign(), Guard()])
+    for recorded in signs, guards:
+        async with open_runtime([recorded], store="memory:") as runtime:
+            await conversation.run(session := await conversation.start(runtime), "Will you?")
+            (path := tmp_path / "log.jsonl").write_text(await transfer.export_session(session))
+        if recorded is signs:
+            assert not (await trio.to_thread.run_sync(rerun, path, [signs])).differences
+            assert "No promises." in (await trio.to_thread.run_sync(rerun, path, [guards])).differences[0].after
+    found = await trio.to_thread.run_sync(lambda: rerun(path, [signs], live=True))
+    assert found.warnings == ["Failed or interrupted turns, whose ends the model did not play: 1."]
