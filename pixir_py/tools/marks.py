@@ -87,7 +87,7 @@ def marked_form(hint: Any, use: Use) -> Custom:
         unchecked = reader(bare, use)
         return Custom.of(lambda data: _validated(checked, decode(data, unchecked)), hint)
     if origin in _UNIONS:
-        members = {reader(x, use): [*map(class_of, choices_of(x))] for x in arguments}
+        members = {reader(x, use): [*map(class_of, members_of(x))] for x in arguments}
         return Custom.of(partial(_read_union, members, use), hint)
     if is_record(cls := class_of(bare)):
         return Custom.of(partial(_read_record, bare, use), hint)
@@ -223,15 +223,15 @@ def _bare_hint(hint: Any) -> tuple[Any, list[Any]]:
     return hint, []
 
 
-def choices_of(hint: Any) -> list[Any]:
+def members_of(hint: Any) -> list[Any]:
     """The types that a hint allows, with unions opened at any depth, but for `None`."""
     if typing.get_origin(bare := _bare_hint(hint)[0]) in _UNIONS:
-        return [choice for member in typing.get_args(bare) for choice in choices_of(member)]
+        return [choice for member in typing.get_args(bare) for choice in members_of(member)]
     return [] if bare in (None, type(None)) else [bare]
 
 
 def class_of(choice: Any) -> Any:
-    """The class of the values that are read as one of `choices_of`, or else `object`."""
+    """The class of the values that are read as one of `members_of`, or else `object`."""
     if not isinstance(cls := typing.get_origin(choice) or choice, type) or cls is Any:
         return object
     if cls.__module__ == "collections.abc":

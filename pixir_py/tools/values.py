@@ -42,7 +42,7 @@ class ValueType(JsonType):
 
     def read_encoded(self, text: str) -> Any:
         """Read what is text in JSON, but was no `str`."""
-        is_union = len(marks.choices_of(self._declared_as)) > 1
+        is_union = len(marks.members_of(self._declared_as)) > 1
         return self.read({CLASS_KEY: marks.UNSURE, ENCODED_KEY: text} if is_union else text)
 
     def _decode(self, value: Any) -> Any:
@@ -246,7 +246,7 @@ class Declared:
     """A type hint, or a part of one."""
 
     def __init__(self, hint: Any, use: Use) -> None:
-        self._hint, self._use, self._choices = hint, use, marks.choices_of(hint)
+        self._hint, self._use, self._choices = hint, use, marks.members_of(hint)
         self._classes = [class_of(choice) for choice in self._choices]
         optional = typing.get_args(hint) if type(None) in typing.get_args(hint) and len(self._choices) == 1 else ()
         self.checked = next(filter(None, map(marks.checked_form, (hint, *optional))), None)
