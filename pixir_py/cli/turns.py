@@ -118,11 +118,11 @@ async def _run_out(session: Session, turn: int | None, printer: "_Printer") -> T
 
 async def _handed_on(session: Session, ended: TurnResult) -> int | None:
     """The queued turn that the same worker began when this one ended. To leave now would cut its calls short."""
+    if ended.status not in ("done", "error"):
+        return None
     workers = [event.worker for event in ended.events if event.type in ("turn_started", "turn_claimed")]
-    for event in (
-        await conversation.read_log(session, after=max(x.seq or 0 for x in ended.events), limit=3) if workers else ()
-    ):
-        if event.type == "turn_started" and event.worker == workers[-1] and event.source != "agent":
+    for event in await conversation.read_log(session, after=ended.events[-1].seq or 0, limit=3):
+        if event.type == "turn_started" and [event.worker] == workers[-1:] and event.source != "agent":
             return event.turn
     return None
 
