@@ -145,8 +145,10 @@ def _tool_step(state: State, turn: Turn, rules: Rules) -> list[e.DurableEvent]:
     if rules.checkpoint in ("before_tools", "each_step") and not turn.past_checkpoint:
         return [e.TurnPaused(status="hibernated")]
     rules.flows.follow(turn, rules.tools)
-    if rules.flows.changed:
-        return [e.TurnPaused(status="hibernated", error=rules.flows.changed)] if turn.may_pause else []
+    over_budget = _over_budget(state, rules.policy) if state.children and state.awaited_children else None
+    if rules.flows.changed:  # a spent budget ends the turn under any code, and its children wait for that
+        pause = e.TurnPaused(status="hibernated", error=rules.flows.changed)
+        return end_turn(turn, "error", over_budget) if over_budget else [pause] if turn.may_pause else []
     active, sleeping = turn.active_calls, turn.sleeping_calls
     events = [event for call in active if (event := advance_call(state, call, rules))]
     if events := events or [woken(call) for call in sleeping if call.wakes_at <= state.updated]:
@@ -154,8 +156,8 @@ def _tool_step(state: State, turn: Turn, rules: Rules) -> list[e.DurableEvent]:
     if steps := rules.flows.new_steps(state, rules.limits):
         error = _too_many_steps(turn, steps, rules.limits)
         return end_turn(turn, "error", error) if error else [*steps]
-    if state.children and state.awaited_children and (error := _over_budget(state, rules.policy)):
-        return end_turn(turn, "error", error)
+    if over_budget:
+        return end_turn(turn, "error", over_budget)
     if all(call.status in ("handing off", "finished") for call in turn.calls.values()):
         return tree.hand_off([call for call in active if call.status == "handing off"])
     blocked = blocked_calls(turn, rules)

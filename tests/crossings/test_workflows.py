@@ -405,3 +405,26 @@ async def test_a_zone_and_a_member_of_a_union_last_through_a_timer_and_a_backgro
         await conversation.schedule(session, call(hand_on, verdict=Rejected("Ann"), at=PARIS), name="later", after=60)
         await trio.sleep(70)
     assert got == [(Rejected("Ann"), PARIS.tzinfo)]
+
+
+async def test_a_spent_budget_ends_a_changed_workflow_whose_child_waits_for_a_permit(clock):
+    def deploy(n):
+        @workflow
+        async def job(flow: Flow) -> None:
+            await flow.call(add, a=n, b=0)
+            await flow.ask("helper", "Work.")
+
+        async def wait() -> None:
+            await trio.sleep(1_000)
+
+        return [Agent("office", tools=[job]), Agent("helper", ScriptedProvider(lambda _: call(wait)), tools=[wait])]
+
+    async with open_runtime(deploy(1), store=(store := MemoryStore()), shutdown_grace=0) as runtime:
+        session = await conversation.start(runtime, id="s", agent="office", create=True)
+        await conversation.send(session, call("job"), budget=Budget(requests=1))
+        await trio.sleep(10)
+    async with open_runtime(deploy(2), store=store) as runtime:
+        await trio.sleep(60)
+        session = await conversation.start(runtime, id="s")
+        assert (await conversation.wait(session)).error.code == "turn_budget"
+        assert [child.status for child in await conversation.children(session)] == ["finished"]
