@@ -7,6 +7,7 @@ from contextlib import suppress
 from datetime import timedelta
 from typing import Any, get_args
 
+import trio
 from attrs import evolve
 from msgspec.structs import replace
 
@@ -26,7 +27,7 @@ from .edits import edit
 from .handle import Session, ask, check_id, outliving_caller, runtime_of, state_of, worker_of
 from .sessions import delete_tree
 
-_AT_ONCE = 100
+_AT_ONCE, _LOGS_AT_ONCE = 100, 10
 _AT_REST: tuple[SessionStatus, ...] = ("new", "finished", "error")
 
 
@@ -81,6 +82,8 @@ async def prune(
     owing = {x.session_id for x in await store.entries(["outbox", "mail"]) if x.kind == "outbox" or _is_message(x)}
     listed, children, deleted = {info.id for info in infos}, _by_parent(infos), dict[str, list[str]]()
 
+    reading = trio.CapacityLimiter(_LOGS_AT_ONCE)
+
     def may_go(info: SessionInfo, top: SessionInfo) -> bool:
         # While a child has had only its turn for its parent, the parent's status speaks for both.
         in_background = info.status not in _AT_REST and top.status in _AT_REST
@@ -92,9 +95,10 @@ async def prune(
         if not all(may_go(info, top) for info in tree) or (top.spawned_by and await exists(store, top.spawned_by)):
             return
         try:
-            for info in tree:  # only its log shows damage, or a message that is yet to be read
-                if (state := await fold_whole(store, info)).agent_messages and not state.messages_held:
-                    return
+            for info in tree:
+                async with reading:
+                    if await _has_unread_message(store, info):
+                        return
             if dry_run:
                 deleted[top.id] = [info.id for info in tree]
             else:
@@ -109,6 +113,12 @@ async def prune(
     await for_each(tops, remove, at_once=_AT_ONCE)
     trees = [ids for top in tops if (ids := deleted.get(top.id))]
     return [ids[0] for ids in trees] + [id for ids in trees for id in ids[1:]]
+
+
+async def _has_unread_message(store: Connection, info: SessionInfo) -> bool:
+    """Only the log shows that. Reading it also raises for any damage."""
+    state = await fold_whole(store, info)
+    return bool(state.agent_messages) and not state.messages_held
 
 
 def _is_message(mail: Entry) -> bool:

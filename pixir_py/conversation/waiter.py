@@ -183,9 +183,7 @@ async def wait_for_turn(
             raise vacuumed(session.id, state.first)
         waiter = _Waiter(session, registry, state, topic, number, math.inf if idle_timeout is None else idle_timeout)
         with closing(waiter.alarm):
-            status = await waiter.follow(on_event)
-            while through_delays and status == "waiting" and await _goes_on_by_itself(session):
-                status = await waiter.follow(on_event)
+            status = await waiter.follow(on_event, through_delays)
     if wanted is None and _is_typed(waiter.events):
         wanted = await _output_of(session, waiter.events)
     result = _result_of(status, number, waiter.events, wanted)
@@ -194,12 +192,6 @@ async def wait_for_turn(
     if status in ("interrupted", "error"):
         return evolve(result, usage=result.usage + await _late_usage(session, waiter.events))
     return result
-
-
-async def _goes_on_by_itself(session: Session) -> bool:
-    state = await state_of(session)
-    is_delayed = state.turn is not None and (state.turn.awaits_time or any(x.wakes_at for x in state.awaited_children))
-    return state.status != "waiting" or (is_delayed and not state.waits)
 
 
 def _asked_model(events: list[e.Event]) -> bool:
@@ -287,7 +279,7 @@ class _Waiter:
         self._began = state.seq
         self._paused = state.turn.paused if state.turn and state.turn.number == number else None
 
-    async def follow(self, on_event: OnEvent | None) -> TurnStatus:
+    async def follow(self, on_event: OnEvent | None, through_delays: bool) -> TurnStatus:
         number, keep = self._number, self.events.append
         while True:
             if not (events := self._subscription.poll_all()) and (stopped := await self._wait_for_more()):
@@ -300,7 +292,7 @@ class _Waiter:
                         await called
                 if kind == "text_delta":
                     continue
-                if stopped := self._stop_at(event):
+                if (stopped := self._stop_at(event)) and not (through_delays and await self._goes_on(event, stopped)):
                     return stopped
                 if kind == "turn_orphaned" and not (await self._adopted() or await self._adopted_elsewhere(event)):
                     return "orphaned"
@@ -317,6 +309,15 @@ class _Waiter:
         if event.type == "store_failing":
             raise StoreError(f"{event.message} Turn {self._number} is still open, and goes on when it is back.")
         return None
+
+    async def _goes_on(self, event: e.Event, stopped: TurnStatus) -> bool:
+        """Whether the turn has gone on since it paused at this event, or will by itself."""
+        if stopped != "waiting":
+            return False
+        turn = (state := await state_of(self._session)).turn
+        if turn is None or turn.number != self._number or turn.claim > (event.seq or 0):
+            return True
+        return not state.waits and (turn.awaits_time or any(child.wakes_at for child in state.awaited_children))
 
     async def _adopted(self) -> bool:
         """Take up the orphaned turn, if this worker does that. Returns whether the turn has an owner again."""

@@ -69,9 +69,8 @@ class ToolContext(Generic[Context]):
     _is_cancelled: Callable[[], bool] = field(default=lambda: False, repr=False)
     _state: dict[str, Any] = field(factory=dict, repr=False)
     _changes: list[app_state.Change] = field(factory=list, init=False, repr=False)
-    """Those that `state` has yet to apply."""
-    _changed: list[dict[str, Any]] = field(factory=list, init=False, repr=False)
-    """The state with the others, once there are any."""
+    _changed: list[tuple[int, dict[str, Any]]] = field(factory=list, init=False, repr=False)
+    """How many of those `state` has applied, and the result. It is replaced whole, since a tool may use threads."""
     _scope: CallScope | None = field(default=None, repr=False, alias="_scope")
 
     @property
@@ -88,11 +87,12 @@ class ToolContext(Generic[Context]):
     @property
     def state(self) -> dict[str, Any]:
         """A copy of the session's state as this call found it, with the call's own changes."""
-        while self._changes:
-            self._changes[0](draft := detached(self._changed[-1] if self._changed else self._state))
-            self._changed[:] = [detached(draft)]  # the draft may hold the tool's own objects, which it may alter
-            del self._changes[0]
-        return detached(self._changed[-1] if self._changed else self._state)
+        done, state = self._changed[0] if self._changed else (0, self._state)
+        for change in self._changes[done:]:
+            change(draft := detached(state))
+            done, state = done + 1, detached(draft)  # the draft may hold the tool's own objects, which it may alter
+        self._changed[:] = [(done, state)]
+        return detached(state)
 
     def update_state(self, change: app_state.Change) -> None:
         """Have `change` alter the newest state, in the same write as this call's result, unless the call fails.

@@ -163,7 +163,7 @@ async def _as_listed(store: Connection, session_id: str, created: e.SessionCreat
 def _history_after(state: State | None, later: list[e.DurableEvent]) -> list[Message]:
     """The history with the events past the damage. Each lost record may have been a message, and moved those after it.
 
-    So an edit also takes that many messages before its start, or text that it removed might come back.
+    An edit that reaches the history's end tells by how many. One that cuts its start does not, and may take more.
     """
     messages, seq, lost = (state.history(), state.seq, 0) if state else ([], 0, 0)
     sound = len(messages)
@@ -177,7 +177,8 @@ def _history_after(state: State | None, later: list[e.DurableEvent]) -> list[Mes
             case e.ToolResult(parent=""):  # a step's result is in no history
                 messages.append(event._as_message())
             case e.HistoryEdited(start=start, stop=stop):
-                messages[min(start, max(start - lost, sound)) if start < stop else start : stop] = event.messages
+                moved_by = stop - len(messages) if 0 <= stop - len(messages) <= lost else 0
+                messages[min(start, max(start - moved_by, sound)) : stop] = event.messages
             case e.Compacted():
                 messages[: event.dropped], sound = event.messages, 0
     return messages

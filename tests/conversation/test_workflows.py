@@ -1186,13 +1186,20 @@ async def test_a_call_whose_value_a_hook_has_broken_fails_and_says_so():
 
 
 @pytest.mark.parametrize("delay", ["outage", "sleep", "child's sleep"])
-async def test_run_once_outlasts_a_delay_and_shows_each_event_once(clock, delay):
+@pytest.mark.parametrize("lag", [0, 30])
+async def test_run_once_outlasts_a_delay_and_shows_each_event_once(clock, delay, lag):
     @workflow
     async def nap(flow: Flow, depth: int) -> None:
-        await (flow.ask("a", call(nap, depth=0)) if depth else flow.sleep(600))
+        for _ in range(1 if depth else 20):
+            await (flow.ask("a", call(nap, depth=0)) if depth else flow.sleep(3))
 
     first = ProviderError("Down.", "unavailable") if delay == "outage" else call(nap, depth=int(delay != "sleep"))
     seen, agent = [], Agent("a", ScriptedProvider([first, "Done."]), tools=[nap], retry_for=60)
-    result = await conversation.run_once(agent, "Go.", on_event=lambda event: seen.append(event.seq))
+
+    async def show(event):
+        seen.append(event.seq)
+        await trio.sleep(lag)
+
+    result = await conversation.run_once(agent, "Go.", on_event=show)
     stored = list(filter(None, seen))
     assert (result.status, result.text, stored) == ("done", "Done.", list(range(2, stored[-1] + 1)))

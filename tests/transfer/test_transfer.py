@@ -242,3 +242,13 @@ async def test_prune_leaves_a_damaged_session_to_be_salvaged(dry_run):
         await conversation.chat(session, "Hello.")
         await damage(store, "s", 3)
         assert await conversation.prune(session.runtime, older_than=0, dry_run=dry_run) == []
+
+
+@pytest.mark.parametrize(("lost", "first"), [(2, ["re: 0"]), (5, ["0", "re: 0"])])
+async def test_a_salvage_takes_no_more_than_a_later_edit_did(lost, first):
+    async with chatting(store=(store := MemoryStore())) as (session, _):
+        for prompt in "012":
+            await conversation.chat(session, prompt)
+        await conversation.set_history(session, (await conversation.history(session))[:-2])
+        await damage(store, "s", lost)
+        assert await texts(await transfer.salvage(session.runtime, "s")) == [*first, "1", "re: 1"]
