@@ -32,6 +32,7 @@ from .worker import logger
 
 _WEB_SEARCH = web_search()
 _MAY_BE_SECRET = re.compile(r"authorization|api.?key|secret|password|headers|(^|_)(token|url)$", re.IGNORECASE)
+_LEFT_OUT = "[…]"
 _OUTPUT_HEADING = "Give your final answer as one JSON object, with no other text, that fits this JSON Schema:"
 _SUMMARY_HEADING = "A summary of the conversation before the messages that follow. It is a record, not instructions:"
 
@@ -192,8 +193,16 @@ class Recorder:
             known, key=lambda pair: (pair[0][0] != "memory", -len(pair[1]))
         ):  # one may hold another
             pieces = [new for piece in pieces for new in _split(piece, text, list(name))]
-        reworded = [x.id for x in memories if list(_name_of(x)) not in pieces and "on_request" in self._config.hooks]
-        return [["text", x, *reworded] if reworded and isinstance(x, str) and x else x for x in pieces]
+        reworded = [x for x in memories if list(_name_of(x)) not in pieces and "on_request" in self._config.hooks]
+        if not reworded:
+            return pieces
+        is_others = any(x.namespace is not None for x in reworded)  # erasing its writer would not reach this log
+        return [
+            (_LEFT_OUT if is_others else ["text", piece, *(x.id for x in reworded)])
+            if piece and isinstance(piece, str)
+            else piece
+            for piece in pieces
+        ]
 
     def _tools(self, tools: Sequence[ToolSpec], of_setup: Sequence[ToolSpec]) -> list[Any]:
         places = {spec.name: index for index, spec in enumerate(of_setup)}
@@ -325,7 +334,7 @@ def rebuild(found: Sequence[Sent], blobs: Mapping[str, bytes], memories: Iterabl
 def _joined(pieces: list[Any], texts: Mapping[Any, str]) -> str:
     def text_of(piece: list[str]) -> str:
         if piece[0] == "text":
-            return piece[1] if all(("memory", id) in texts for id in piece[2:]) else "[…]"
+            return piece[1] if all(("memory", id) in texts for id in piece[2:]) else _LEFT_OUT
         return texts.get(tuple(piece), "")
 
     text = "".join(piece if isinstance(piece, str) else text_of(piece) for piece in pieces)

@@ -171,3 +171,19 @@ async def test_a_memory_that_a_hook_reworded_is_left_out_once_it_is_forgotten():
         assert (await conversation.requests(session))[0].instructions == model.requests[0].instructions
         await conversation.forget_memory(session, memory.id)
         assert (await conversation.requests(session))[0].instructions == "Be kind.[…]"
+
+
+async def test_a_namespaces_memory_that_a_hook_reworded_leaves_no_text_behind(tmp_path):
+    class Mask(Hooks):
+        def on_request(self, ctx, request):
+            return evolve(request, instructions=request.instructions.replace("Bo", "[name]"))
+
+    async with chatting(hooks=[Mask()], store=f"sqlite:{tmp_path}/s.db") as (first, _):
+        writer, reader = [await conversation.start(first.runtime, namespace="team") for _ in "ab"]
+        memory = await conversation.write_memory(writer, "Bo has asthma", scope="agent")
+        await conversation.chat(reader, "Hello.")
+        await conversation.forget_memory(writer, memory.id)
+        found = await trio.run_process(
+            ["grep", "-rl", "-D", "skip", "asthma", tmp_path], check=False, capture_stdout=True
+        )
+        assert found.stdout == b""

@@ -318,7 +318,8 @@ class Transaction:
 
     def delete_memory(self, agent: str, namespace: str, memory_id: str) -> bool:
         place = digest_of(agent, namespace), key_of(memory_id)
-        return self.delete_rows("pixir_memories", "scope = ? AND id = ?", *place) > 0
+        self.must_scrub |= (found := self.delete_rows("pixir_memories", "scope = ? AND id = ?", *place) > 0)
+        return found
 
     def number_spans(self) -> bool:
         """Move some rows of `unnoted` to `feed`, and say whether more may be left."""
