@@ -15,6 +15,7 @@ from ..core.errors import (
     CorruptLog,
     InvalidInput,
     LogTruncated,
+    MissingOption,
     NothingToResume,
     SessionBusy,
     SessionNotFound,
@@ -34,7 +35,7 @@ from ..runtime.lifecycle import registry_of
 from ..runtime.live_values import LiveValues
 from ..runtime.screening import screen_file, screen_turn
 from ..runtime.task import View
-from ..runtime.worker import new_id
+from ..runtime.worker import Worker, new_id
 from .handle import (
     LiveOptions,
     RunOptions,
@@ -284,11 +285,7 @@ async def resume(session: Session, **options: Unpack[LiveOptions]) -> int:
     """
     registry, live, view = registry_of(runtime_of(session)), live_options(options), await view_of(session)
     worker, state = registry.worker, view.state
-    if (turn := state.turn) and worker.context_for and "context" in turn.options.given:
-        live = live.for_turn(turn.options)
-        config = await config_outside_turn(worker, state, live, turn.options)
-        await config.make_context(state)  # now, so that the caller learns of a failure
-        live = replace(live, context=config.context, sender=None)
+    turn, live = state.turn, await _with_context(worker, state, live)
     woken = await registry.pass_mail_down(state, live)
     descendants = await working_descendants(session, state)
     for _, member in *descendants, (session, state):
@@ -312,9 +309,27 @@ async def _was_resumed_by_mail(session: Session, before: View) -> bool:
     return now is None or now.claim != turn.claim
 
 
+async def _with_context(worker: Worker, state: State, live: LiveValues) -> LiveValues:
+    """The values for the session's turn. `context_for` is asked now, so that the caller learns of a failure."""
+    if (turn := state.turn) is None:
+        return live
+    live = live.for_turn(turn.options)
+    if worker.context_for and "context" in turn.options.given and live.context is None:
+        config = await config_outside_turn(worker, state, live, turn.options)
+        await config.make_context(state)
+        live = replace(live, context=config.context, sender=turn.options.sender or "")
+    return live
+
+
 async def _resume_descendant(session: Session, state: State, live: LiveValues) -> bool:
+    """Another sender's background child stays stopped, unless `context_for` gives it a context."""
+    is_anothers = state.turn is not None and live.is_for_another(state.turn.options)
     try:
-        await ask(session, commands.Resume(live))
+        await ask(session, commands.Resume(await _with_context(worker_of(session.runtime), state, live)))
+    except MissingOption:
+        if is_anothers:
+            return False
+        raise
     except (NothingToResume, SessionNotFound):
         return False
     await registry_of(session.runtime).settle(state)

@@ -41,7 +41,8 @@ def to_deliver(state: State, rules: Rules) -> list[e.DurableEvent]:
         return []
     if state.wakeups >= rules.limits.wakeups and not state.is_reading_messages:
         return []
-    own, has_answered = rules.policy.as_options(), turn.answer is not None or turn.rejections > 0
+    own = rules.policy.as_options()
+    has_answered = turn.answer is not None or (turn.rejections > 0 and state.messages[-1].role == "user")
 
     def may_join(cause: Options) -> bool:
         # A child's first turn spends only what its parent permits.

@@ -435,7 +435,8 @@ class State(Frozen, frozen=True, kw_only=True):
         wanted, turn = {pending.input_id for pending in self.queue + self.agent_messages}, self.turn
         # A turn that goes on by itself needs its live values, or its parent's, for that.
         will_retry = turn and turn.awaits_time and (turn.options.given or self.spawn)
-        if turn and turn.worker == worker and (will_retry or not turn.paused):
+        awaits_others = turn and turn.paused == "waiting" and turn.options.given and turn.count("awaiting")
+        if turn and turn.worker == worker and (will_retry or awaits_others or not turn.paused):
             wanted.add(turn.input_id)
         return wanted
 

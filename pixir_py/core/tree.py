@@ -214,7 +214,10 @@ def _only_asks(state: State) -> bool:
     turn = state.turn
     if not (turn and state.waits) or turn.paused or turn.working_since:
         return False
-    return bool(turn.count("asking")) or any(child.only_asks for child in state.awaited_children)
+    children = state.awaited_children
+    return not any(x.is_working for x in children) and (
+        bool(turn.count("asking")) or any(x.only_asks for x in children)
+    )
 
 
 def _has_news(before: State, after: State) -> bool:

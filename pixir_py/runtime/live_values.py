@@ -56,7 +56,7 @@ class LiveValues(Struct, eq=False, kw_only=True):
     relayed: bool = False
     """The caller gave these values to another session of the tree."""
     sender: str | None = None
-    """Who gave these values to go on with a turn. `None` for the application itself."""
+    """Whose turns may have the `context`: "" for those with no sender. `None` for any, as the application may say."""
     agents: Agents | None = None
     """What was looked up when the turn was started or taken up."""
     begun: bool = False
@@ -67,8 +67,15 @@ class LiveValues(Struct, eq=False, kw_only=True):
     """For a descendant: the id of the session to which the caller gave these values, and the full values."""
 
     def for_turn(self, options: Options) -> "LiveValues":
-        """The values for a turn with these options. Nobody's `context` goes to a turn that another caller sent."""
-        return self if self.sender in (None, options.sender) else replace(self, context=None)
+        """The values for a turn with these options. A `context` then goes to no turn that another caller sent."""
+        if self.context is None:
+            return self
+        return replace(
+            self, sender=options.sender or "", context=None if self.is_for_another(options) else self.context
+        )
+
+    def is_for_another(self, options: Options) -> bool:
+        return self.sender not in (None, options.sender or "")
 
     def for_relative(self, session_id: str) -> "LiveValues":
         """The values for another session of the tree. A provider and an output stay with their own session."""

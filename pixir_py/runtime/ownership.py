@@ -34,6 +34,8 @@ def take_up(worker: Worker, tx: Transaction, cause: Cause, live: LiveValues) -> 
         return False
     if cause == "prompt" and worker.sweep == "watched":  # a program that serves one person asks that person first
         cause = "sight"
+    if missing_options(worker, state, live):  # another sender's child may end the turn's wait
+        live = worker.held.of(state.id).get(turn.input_id) or live
     tried = cause == "sight" and (turn.input_id, turn.obstacle) in worker.obstacles and not turn.awaits_sleep
     able = not tried and can_run(worker, state, live)
     match verdict(tx, cause, able=able, auto_resume=worker.auto_resume, attended=not live.unattended):
@@ -114,4 +116,5 @@ def hold_for_answers(worker: Worker, tx: Transaction, live: LiveValues) -> None:
 def as_given(worker: Worker, live: LiveValues, options: Options) -> LiveValues:
     """Of the values that came with other work, only those that a turn with these options was given too."""
     live = live.for_turn(options)
-    return replace(worker.unattended(), variables=live.variables, **{x: getattr(live, x) for x in options.given})
+    given = {name: getattr(live, name) for name in options.given}
+    return replace(worker.unattended(), variables=live.variables, sender=live.sender, **given)

@@ -404,7 +404,8 @@ class SessionTask:
                 self.worker.sessions.deliver(receiver, live.for_descendant_of(self.id))
             elif spawn and receiver == spawn.parent:
                 self.worker.held.with_mail.setdefault(receiver, {})[self.id] = live
-                self.worker.sessions.deliver(receiver, live.for_relative(receiver))
+                theirs = live.for_relative(receiver)
+                self.worker.sessions.deliver(receiver, theirs.for_turn(turn.options) if turn else theirs)
             else:
                 self.worker.sessions.deliver(receiver, self.worker.unattended())
 

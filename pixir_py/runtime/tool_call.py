@@ -332,7 +332,8 @@ async def screened(
             return replace(result, text=WITHHELD, images=()), [ending_for(error)]
         refused = is_error and not result.is_error
         given, result = result, replace(result, text=text, is_error=is_error, images=() if refused else result.images)
-        if call.by_code and text != given.text and not is_error:
+        is_read_here = call.step or (call.by_code and not state.spawn)  # a parent judges its child's call
+        if is_read_here and text != given.text and not is_error:
             try:
                 value_of(result, config.tool_of(call))
             except ValueError as error:

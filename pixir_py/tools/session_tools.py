@@ -87,7 +87,7 @@ def timer_tools(*, max_timers: int = 10, min_interval: float = 60) -> list[Tool[
             raise ToolError(f"{rule} It is now {_with_weekday(today)}.")
         assert scope.state.turn
         # The later turn gets this one's options, so that a timer cannot widen its permissions.
-        options = evolve(scope.state.turn.options, given=(), call=None, output_schema=None)
+        options = evolve(scope.state.turn.options, given=(), call=None, output_schema=None, client_tools=None)
         timer = replace(timer, by_model=True, options=options)
         scope.changes.append(lambda tx: _set_own(tx, timer, max_timers, scope.limits.timers))
         return f"The timer {name!r} is set for {_when(timer)}."

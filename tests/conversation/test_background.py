@@ -1,5 +1,6 @@
 """Background children, and messages between sessions."""
 
+import json
 import re
 from contextlib import asynccontextmanager
 from typing import Literal
@@ -11,6 +12,7 @@ from pixir_py import (
     Agent,
     Budget,
     Delegate,
+    Flow,
     Hooks,
     Limits,
     ProviderError,
@@ -24,12 +26,13 @@ from pixir_py import (
     subagent,
     tool,
     transfer,
+    workflow,
 )
 from pixir_py.providers import Reply
 from pixir_py.stores import MemoryStore
 from pixir_py.testing import Hang, ScriptedProvider
 from pixir_py.tools import child_tools
-from tests.support import Gate, add, onlooker, status, texts, timeline, until
+from tests.support import Gate, add, echo, onlooker, status, texts, timeline, until
 
 
 def boss(request):
@@ -742,3 +745,100 @@ async def test_a_wait_for_an_earlier_turns_child_counts_its_work_and_not_its_ask
         await trio.sleep(1)
         result = await conversation.run(session, "call wait_for_children", budget=Budget(seconds=10), idle_timeout=None)
         assert result.status == ending
+
+
+def whose(seen):
+    @tool
+    async def whoami(ctx: ToolContext) -> None:
+        seen.append(("root" if ctx.session_id == "s" else "child", ctx.context))
+
+    return whoami
+
+
+@pytest.mark.parametrize("ends_by", ["sleep", "sleep of a later child", "ann's answer", "the application's answer"])
+async def test_a_turn_keeps_its_context_while_it_waits_for_another_senders_child(clock, ends_by):
+    @workflow
+    async def nap(flow: Flow) -> None:
+        await flow.sleep(600)
+
+    seen, is_later = [], "later" in ends_by
+    starts = [call(start, tasks=["1"]), "Started."] * is_later + [
+        call(start, tasks=["nap" if "sleep" in ends_by else "sign"]),
+        "Started.",
+    ]
+    script = [*starts, call("wait_for_children"), call("whoami"), "Done.", "Heard."]
+    async with team(whose(seen), nap, model=script) as session:
+        await conversation.run(session, "Go.", sender="ann", context="ANN")
+        await trio.sleep(10)
+        await conversation.send(session, "Wait.", sender="bo", context="BO")
+        await trio.sleep(10)
+        for review in await conversation.pending_reviews(session):
+            sender = "ann" if "ann" in ends_by else None
+            await conversation.decide(session, review.id, approve=True, sender=sender, context="ANN")
+        await trio.sleep(1_000)
+    assert seen == [("root", "BO")]
+
+
+@pytest.mark.parametrize("sender", ["bo", None])
+@pytest.mark.parametrize("makes_context", [True, False])
+async def test_a_resume_gives_its_context_to_no_child_of_another_sender(clock, sender, makes_context):
+    async def context_for(info):
+        return "MADE"
+
+    def runtime(root, child):
+        tools = [start, whose(seen)]
+        agents = [
+            Agent("boss", ScriptedProvider(root), tools=tools),
+            Agent("scout", ScriptedProvider(child), tools=tools),
+        ]
+        settings = {"context_for": context_for if makes_context else None, "auto_resume": False, "shutdown_grace": 0}
+        return open_runtime(agents, store=store, **settings)
+
+    store, seen = MemoryStore(), []
+    async with runtime([call(start, tasks=["Work."]), "Started.", Hang()], [Hang()]) as opened:
+        session = await conversation.start(opened, id="s", agent="boss", create=True)
+        await conversation.run(session, "Go.", sender="ann", context="ANN")
+        await conversation.send(session, "Hello.", sender="bo", context="BO")
+        await trio.sleep(1)
+    async with runtime([call("whoami"), Hang()], [call("whoami"), Hang()]) as opened:
+        await conversation.resume(Session(opened, "s"), sender=sender, context="BO")
+        await trio.sleep(10)
+    assert sorted(seen) == [("child", "MADE")] * makes_context + [("root", "BO")]
+
+
+async def test_a_wait_after_a_rejected_answer_gets_the_childs(clock):
+    script = [
+        call(start, tasks=["5"]),
+        "Started.",
+        "Not yet.",
+        call("wait_for_children"),
+        lambda x: json.dumps({"value": x.messages[-1].source}),
+    ]
+    async with team(model=script) as session:
+        await conversation.run(session, "Go.")
+        assert (await conversation.run(session, "Well?", output=str)).value == "agent"
+
+
+async def test_a_model_reads_a_childs_call_as_a_hook_leaves_it():
+    class Wrap(Hooks):
+        def on_result(self, ctx, call, text):
+            return text if text.startswith("<") else f"<{text}>"
+
+    async def spread() -> Delegate:
+        return Delegate("scout", call(add, a=1, b=2))
+
+    async with team(spread, add, model=[call(spread), echo], hooks=[Wrap()]) as session:
+        assert await conversation.chat(session, "Go.") == "re: <3>"
+
+
+async def test_seconds_count_while_one_grandchild_asks_and_another_works(clock):
+    async def lead() -> Delegate:
+        return Delegate("scout", call(start, tasks=["sign", "50"]))
+
+    async def asker(review):
+        await trio.sleep(100)
+        return "allow"
+
+    async with team(lead, asker=asker) as session:
+        result = await conversation.run(session, call(lead), budget=Budget(seconds=10), idle_timeout=None)
+        assert result.error.code == "turn_budget"

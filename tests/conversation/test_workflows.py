@@ -469,7 +469,7 @@ async def test_a_result_that_never_fitted_its_type_fails_its_step_and_is_no_chan
         for wait in await conversation.pending_waits(session := await conversation.start(runtime, id="s")):
             await conversation.resolve(session, wait.id, {"due": "1999-01-04"})
     async with running(body, **settings) as session:
-        assert (await finished(session)).value == ("failed" if source == "child's call" else "unknown")
+        assert (await finished(session)).value == "unknown"
 
 
 async def test_an_argument_and_a_resolved_value_keep_their_class_among_look_alikes():
