@@ -106,6 +106,7 @@ async def test_the_readme_streams_and_interrupts(model):
     assert (result.status, result.text) == ("interrupted", "Roses")
 
 
+@pytest.mark.slow
 async def test_the_tutorial_from_its_first_command_to_its_approval(model):
     write_files_of(page := ROOT / "docs/tutorial.md")
     model.steps += [call("find_order", number=17), "Order 17 was a kettle.", call("refund", number=17, amount=50)]

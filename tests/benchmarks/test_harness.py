@@ -84,6 +84,7 @@ def test_every_workload_can_be_imported():
     ],
     ids=["stored", "idle", "subscribers", "delays", "stalls", "reviews", "state", "outbox", "workflows"],
 )
+@pytest.mark.slow
 def test_a_workload_passes_its_own_checks(workload, sizes, start, tmp_path, monkeypatch):
     monkeypatch.setattr(workload, "fresh", trio.run)
     rows, targets = workload.run(tmp_path, **sizes)

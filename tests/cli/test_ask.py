@@ -31,6 +31,7 @@ def test_piped_input_that_cannot_be_sent_is_refused(cli, model, data, words):
 
 
 @pytest.mark.parametrize(("data", "prompt"), [(b"", "hi"), (b"so far", "hi\n\nso far")])
+@pytest.mark.slow
 def test_an_input_that_nobody_closes_does_not_hang(model, data, prompt):
     quick = "import pixir_py.cli.terminal as p; p._FIRST_BYTE_SECONDS = 60 if %r else 0.1; p._SILENCE_SECONDS = 0.1"
     run = "; import pixir_py.cli.main as m; raise SystemExit(m.main(['ask', 'hi']))"

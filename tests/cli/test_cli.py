@@ -89,6 +89,7 @@ def test_a_failed_turn_and_a_busy_session_have_their_own_exit_codes(cli, model):
 
 
 @pytest.mark.parametrize(("how", "code"), [("ctrl-c", 130), ("closed pipe", 141)])
+@pytest.mark.slow
 def test_leaving_in_mid_answer_interrupts_the_turn_and_keeps_the_session(cli, model, how, code):
     model.steps.append(Hang("half"))
     with asking() as process:

@@ -82,6 +82,7 @@ def free_port():
         return spare.getsockname()[1]
 
 
+@pytest.mark.slow
 async def test_an_http_server_that_goes_and_comes_back():
     port = free_port()
     server = MCPServer("test", url=f"http://127.0.0.1:{port}/mcp", trust_hints=True)

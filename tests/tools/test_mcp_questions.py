@@ -64,6 +64,7 @@ async def answered(session, wait, *value, **error):
 
 
 @pytest.mark.parametrize("how", ["new http", "old http", "old stdio"])
+@pytest.mark.slow
 async def test_a_question_is_a_wait(how):
     store = MemoryStore()
     async with reachable(how) as server:

@@ -269,6 +269,7 @@ async def test_steps_stand_under_their_workflow_and_a_sleep_says_when_it_ends(cl
 
 @pytest.mark.parametrize("background", [False, True])
 @pytest.mark.parametrize("depth", [1, 2])
+@pytest.mark.slow
 async def test_a_descendants_sleeps_say_when_they_end(clock, depth, background):
     @workflow
     async def nap(flow: Flow, depth: int) -> None:
