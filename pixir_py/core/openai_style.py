@@ -69,7 +69,7 @@ def _content(content: Any, name: str) -> tuple[str, tuple[Image, ...], tuple[Fil
 
 def _bytes_of(data: str) -> bytes:
     """`data` is base64 in either alphabet, alone or in a data URL."""
-    return base64.b64decode(data.rpartition(",")[2], altchars=b"-_")
+    return base64.b64decode(data.rpartition(",")[2].replace("-", "+").replace("_", "/"))
 
 
 def _image(url: str, name: str) -> Image:

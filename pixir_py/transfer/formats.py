@@ -216,7 +216,7 @@ def _image_url(block: Fields) -> str | None:
     if not found or ":" in found:
         return found or None
     is_base64 = re.fullmatch(r"[\w+/=\s-]+", found)  # Ollama's client also takes a file's path
-    return "data:;base64," + found.replace("-", "+").replace("_", "/") if is_base64 else None
+    return f"data:;base64,{found}" if is_base64 else None
 
 
 def _file(block: Fields) -> File | None:
