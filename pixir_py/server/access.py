@@ -409,3 +409,8 @@ def is_cross_site(connection: HTTPConnection, allowed: Collection[str]) -> bool:
         return origin not in allowed and urlsplit(origin).netloc.lower() != connection.headers.get("host", "").lower()
     except ValueError:
         return True
+
+
+def place_at(moment: float, tie: str = "z") -> SessionInfo:
+    """A `before` that needs no session. `tie` is a `log` id, and by default no session of that moment is skipped."""
+    return SessionInfo(id="", agent="", status="new", created=moment, updated=moment, seq=1, log=tie)

@@ -30,7 +30,7 @@ from .. import (
     call,
 )
 from ..aio import conversation
-from .access import Access
+from .access import Access, place_at
 from .responses import HEADERS, Json, Refused, as_download, json_without
 from .routing import Body, route
 from .streams import NewestFirst
@@ -86,7 +86,7 @@ async def list_sessions(
     except SessionNotFound:
         if (moment := before_created if order == "created" else before_updated) is None:
             raise
-        last = SessionInfo(id="", agent="", status="new", created=moment, updated=moment, seq=1, log="z")  # after ties
+        last = place_at(moment)
     if last and before_updated is not None:  # That session may have moved to the top since.
         last = structs.replace(last, updated=before_updated)
     filters = {"status": status, "agent": agent, "search": search, "rating": rating}

@@ -12,7 +12,7 @@ from msgspec import Meta
 
 from ... import InputTooLarge, InvalidInput, Outgoing, Runtime, SessionInfo, SessionNotFound, Wait
 from ...aio import conversation
-from ..access import Access
+from ..access import Access, place_at
 from ..responses import Json, WriteJson, json_without, until_one_ends
 from ..routing import Body
 from . import forms, lookups
@@ -72,9 +72,8 @@ class Listing:
 
 async def _matching(access: Access, filters: Filters, limit: int) -> list[SessionInfo]:
     """The most recently active first. A search matches a conversation's words, or a part of a recent session's id."""
-    place, words = None, filters.search.strip()
-    if (moment := filters.before) is not None:
-        place = SessionInfo(id="", agent="", status="new", created=moment, updated=moment, seq=1, log=filters.tie)
+    place = None if filters.before is None else place_at(filters.before, filters.tie)
+    words = filters.search.strip()
     wanted = {"order": "updated", "status": filters.status, "agent": filters.agent, "rating": filters.rating}
     found = await access.list_sessions(limit, place, search=words, **wanted)
     if not words:
