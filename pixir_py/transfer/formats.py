@@ -85,24 +85,10 @@ _BLOCK_FIELDS = (
     "text refusal thinking reasoning name toolName input args output result content"
     " source file image_url image url data base64 file_data filename title"
 )
-_TEXT_BLOCK_FIELDS = {
-    *[
-        "type",
-        "text",
-        "refusal",
-        "source",
-        "title",
-        "context",
-        "citations",
-        "annotations",
-        "cache_control",
-        "logprobs",
-        "index",
-        "id",
-        "extras",
-    ],
-    *["_meta", "meta", "mime_type", "providerOptions", "prompt_cache_breakpoint"],
-}
+_TEXT_BLOCK_FIELDS = (
+    "type text refusal source title context citations annotations cache_control logprobs index id extras"
+    " _meta meta mime_type providerOptions prompt_cache_breakpoint"
+)
 
 
 def _from_blocks(role: str, content: Any, report: Report) -> Iterator[Fields]:
@@ -162,7 +148,7 @@ def _is_blocks(output: object) -> bool:
     typed = [block for block in output if isinstance(block, dict) and "type" in block]
     texts = [{key for key in block if block[key] is not None} for block in typed if _text(block) is not None]
     has_media = any(_image_url(block) or _media_type(block) for block in typed)
-    is_content = has_media or (bool(texts) and all(keys <= _TEXT_BLOCK_FIELDS for keys in texts))
+    is_content = has_media or (bool(texts) and set().union(*texts).issubset(_TEXT_BLOCK_FIELDS.split()))
     return is_content and len(typed) + sum(isinstance(block, str) for block in output) == len(output)
 
 
