@@ -1,7 +1,8 @@
 """A transaction on the folder and its database, which indexes the files and holds all that is in no log.
 
 The files are the truth about sessions. The database notes each file's stamp, and whoever finds another stamp on the
-disk has that file indexed again. So a file may be copied in, restored or removed while workers run.
+disk has that file indexed again. So a file may be copied in or removed while workers run. To restore an older one is
+not safe then: an append is checked only by log id and seq, which a worker's outdated state can match again.
 """
 
 import contextlib
