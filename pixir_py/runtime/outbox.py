@@ -90,12 +90,20 @@ class Poster:
                 return await queue.change(posting) if len(queue.marks) > 1 else None
             if await worker.store.is_connected(posting.worker):
                 return None
+        passed: dict[str, Outgoing] = {}  # the first message of each agent that this worker lacks
         for message in queue.messages:
             entry_id: EntryId = message.session_id, "outbox", message.key
             if entry_id in done:
                 continue
-            if (post := await self._function_for(message)) is None:
-                return await queue.change(Posting(), done) if posting.worker or done else None
+            try:
+                post = None if message.agent in passed else await self._function_for(message)
+            except AgentForFailed:
+                break
+            if post is None:
+                passed.setdefault(message.agent, message)
+                continue
+            if not all([await self._is_stranded(earlier) for earlier in passed.values()]):
+                break
             whole = await self._with_whole_text(message)
             await queue.change(Posting(time.time() + limits.callback_seconds + limits.store_seconds, worker.id), done)
             if failure := await self._attempt(post, whole):
@@ -103,16 +111,24 @@ class Poster:
                 failed = evolve(message, attempts=message.attempts + 1, error=failure)
                 return await queue.change(Posting(time.time() + delay), puts=[entry_of(failed)])
             done[:] = [entry_id]
-        return await queue.change(None, done) if queue.marks else None
+        else:
+            if not passed:
+                return await queue.change(None, done) if queue.marks else None
+        return await queue.change(Posting(), done) if posting.worker or done else None
+
+    async def _is_stranded(self, message: Outgoing) -> bool:
+        """Whether nobody seems to have the message's agent, as after a renaming. Other agents' posts then go ahead."""
+        is_old = time.time() > message.created + _LONGEST_DELAY
+        return is_old and not await self._worker.store.is_offered(message.agent)
 
     async def _function_for(self, message: Outgoing) -> Post | None:
-        """`None` if the message must be left to another worker, or to a later sweep."""
+        """`None` if the message must be left to another worker."""
         worker = self._worker
         if worker.agents.agent_for is None:
             return agent.outbox if (agent := worker.agents.named.get(message.agent)) else None
         try:
             return (await worker.find_agent(await worker.sessions.read(message.session_id), message.agent)).outbox
-        except (UnknownAgent, AgentForFailed):
+        except UnknownAgent:
             return None
 
     async def _with_whole_text(self, message: Outgoing) -> Outgoing:
