@@ -1,5 +1,6 @@
 """The stored form of events and infos: one JSON object each, with its format version in `v`."""
 
+import zlib
 from collections.abc import Callable
 from typing import Any, TypeVar, get_args
 
@@ -100,6 +101,11 @@ def encode(value: object) -> bytes:
 def decode(record: bytes | str, cls: type[T], place: str) -> T:
     """The reverse of `encode`. `place` names the record in an error."""
     return _structure(_open(record, place), cls, place)
+
+
+def checksum(record: bytes) -> int:
+    """Tells a record from another of the same seq, which a log may have after it was restored from a backup."""
+    return zlib.crc32(record)
 
 
 def damaged(place: str, reason: str) -> CorruptLog:

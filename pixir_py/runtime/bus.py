@@ -13,6 +13,7 @@ from trio.lowlevel import ParkingLot
 
 from .._util.copies import detached
 from .._util.jsonio import join_surrogates
+from ..core.codec import checksum
 from ..core.errors import PixirError
 from ..core.events import (
     DraftReset,
@@ -153,7 +154,8 @@ class Topic:
         self.bus, self.session_id = bus, session_id
         self.log: str | None = None
         """The log's id, which tells this session from a deleted one of the same name."""
-        self.seq = 0
+        self.seq = self.checksum = 0
+        """The seq of the newest event, and the checksum of its record."""
         self.recent: deque[DurableEvent] = deque(maxlen=_RECENT)
         """The log's last events, so that a subscriber that keeps up never reads the store."""
         self.draft: Draft | None = None
@@ -169,14 +171,14 @@ class Topic:
         if self.readers:
             self.readers.unpark_all()
 
-    def publish(self, event: DurableEvent, log: str, *, own: bool) -> None:
+    def publish(self, event: DurableEvent, record: bytes, log: str, *, own: bool) -> None:
         if event.seq is None or event.seq <= self.seq:  # a session that loads again reads old events
             return
         if event.seq > self.seq + 1:  # loading began at a snapshot; subscribers read the rest from the store
             self.recent.clear()
             if self.draft:
                 self.draft.open, self.draft = False, None
-        self.log, self.seq, self.notice = log, event.seq, None
+        self.log, self.seq, self.checksum, self.notice = log, event.seq, checksum(record), None
         self.recent.append(event)
         if self.draft and ends_draft(event, self.draft.turn):
             if event.type != "assistant_message":

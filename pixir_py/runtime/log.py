@@ -8,19 +8,23 @@ import trio
 
 from ..core import codec, tree
 from ..core.blobs import stored_ids
-from ..core.errors import LogTruncated, SessionNotFound, StoreError, no_such_session
+from ..core.errors import CorruptLog, LogTruncated, SessionNotFound, StoreError, no_such_session
 from ..core.inputs import take_and_end
 from ..core.messages import LONG_HISTORY
 from ..core.outbox import Posting, entry_of
 from ..core.records import Entry, EntryId, SessionInfo
 from ..core.state import State
 from ..core.transaction import Transaction, entry_changes
-from ..stores.protocol import Append, Commit, Conflict, Deletion
+from ..stores.protocol import Append, Commit, Conflict, Deletion, Page
 from .log_reader import PAGE, decode_page, fold
 from .stored_texts import put_blobs_ahead
 from .worker import Worker
 
 _RETRY_DELAYS = (0.0, 0.05, 0.2, 0.8)
+
+
+class Restored(CorruptLog):
+    """The log no longer has what this worker has seen of it."""
 
 
 class Log:
@@ -71,7 +75,7 @@ class Log:
         """Read and publish what others have appended."""
         if self.is_at_end():
             return await trio.lowlevel.checkpoint_if_cancelled()
-        after = self.state.seq if self.state else 0
+        after = self.state.seq - 1 if self.state else 0  # the last record again, to see that it is still the same
         while True:
             began = self._worker.now()
             page = await self._store.read(self._id, after, PAGE)
@@ -84,8 +88,11 @@ class Log:
             if after + 1 < (page.info.first if self.state else page.info.base):
                 self.state, after = None, page.info.base - 1
                 continue
-            if page.info.seq < after:
-                raise codec.damaged(f"Session {self._id!r}", f"it had {after} events and now has {page.info.seq}")
+            self._refuse_if_restored(page, after)
+            if self.state and after < self.state.seq and page.records:
+                page, after = Page(page.info, page.records[1:]), after + 1
+                if not page.records and after < page.info.seq:  # that record filled the page
+                    continue
             try:
                 events = await decode_page(self._store, page, after)
             except (LogTruncated, SessionNotFound):  # that happened just now, and the next read shows it
@@ -93,13 +100,24 @@ class Log:
             self._worker.bus.broadcast_creation(page.info.log)
             for event, record in zip(events, page.records, strict=True):
                 self.state = fold(self.state, event)
-                self.topic.publish(event, page.info.log, own=record in self.unsure)
+                self.topic.publish(event, record, page.info.log, own=record in self.unsure)
                 if self.unsure and record == self.unsure[-1]:
                     self._publish_children(self._unborn)
             if (after := after + len(page.records)) >= page.info.seq:
                 await self._note_owner(page.info)
                 self.current_at = began
                 return
+
+    def _refuse_if_restored(self, page: Page, after: int) -> None:
+        seen = self.topic.seq
+        is_changed = 0 < seen - after <= len(page.records) and (
+            codec.checksum(page.records[seen - after - 1]) != self.topic.checksum
+        )
+        if is_changed or page.info.seq < seen:
+            raise Restored(
+                f"Session {self._id!r} has lost its event {seen}, as after a restore from a backup. "
+                "It now stands as the store has it, so look at it before you go on."
+            )
 
     async def _note_owner(self, info: SessionInfo) -> None:
         dead = info.worker if info.status == "orphaned" else None
@@ -119,10 +137,11 @@ class Log:
         that landed unseen is recognised, and nothing is doubled.
         """
         append_id = f"{next(self._worker.append_ids):012x}"
+        follows = self.topic.checksum if self.topic.seq == tx.before.seq else None
         if len(tx.state.messages) > LONG_HISTORY and any(hasattr(event, "messages") for event in tx.events):
-            commit = await trio.to_thread.run_sync(commit_of, tx, append_id, limiter=trio.CapacityLimiter(1))
+            commit = await trio.to_thread.run_sync(commit_of, tx, append_id, follows, limiter=trio.CapacityLimiter(1))
         else:
-            commit = commit_of(tx, append_id)
+            commit = commit_of(tx, append_id, follows)
         records = commit.appends[0].records if tx.events else ()
         for child in tx.children:
             self._worker.bus.creations[child.state.created.log] = child
@@ -153,8 +172,8 @@ class Log:
         self._worker.append_seconds += self._worker.now() - began
         # Log first: a subscriber must never see what a restart would forget.
         self.state, self.unsure, self.current_at = tx.state, (), began
-        for event in tx.events:
-            self.topic.publish(event, tx.state.created.log, own=True)
+        for event, record in zip(tx.events, records, strict=True):
+            self.topic.publish(event, record, tx.state.created.log, own=True)
         self._publish_children(tx.children)
         return commit
 
@@ -175,7 +194,7 @@ class Log:
         return page is not None and list(page.records) == [records[0]]
 
 
-def commit_of(tx: Transaction, append_id: str) -> Commit:
+def commit_of(tx: Transaction, append_id: str, follows: int | None) -> Commit:
     """All that a transaction writes: its events, its children's, and the entries and mail that they cause."""
     puts = list(tx.mail)
     appends: list[Append] = []
@@ -189,7 +208,7 @@ def commit_of(tx: Transaction, append_id: str) -> Commit:
             # A vacuum must name the blobs that stay. Since the store has them, it ignores their content.
             blobs = dict.fromkeys(stored_ids(one.events) if replaces else (), b"") | one.blobs
             records = [codec.encode_event(event, append_id, blobs) for event in one.events]
-            appends.append(Append(one.state.stored_info(), records, blobs, replace=replaces))
+            appends.append(Append(one.state.stored_info(), records, blobs, replaces, follows if one is tx else None))
             new, gone = entry_changes(one.before, one.state)
             puts += new + tree.mail_of(one)
             drops += gone

@@ -38,7 +38,7 @@ from ..stores.protocol import Commit, Deletion
 from ..tools.tool import Tool
 from .bus import Topic
 from .live_values import LiveValues
-from .log import Log
+from .log import Log, Restored
 from .memory import captured_memory
 from .runner import Runner
 from .worker import Worker, logger
@@ -250,9 +250,13 @@ class SessionTask:
                 self._log.topic.announce(StoreFailing(session_id=self.id, time=time.time(), message=error.message))
         except PixirError as error:  # the log is damaged or too new, so this worker can record nothing more in it
             self.worker.report_unreadable(self.id, error)
-            self._log.topic.close(error)
-            self.release()
-            self._log = Log(self.worker, self.id)
+            self._abandon(error)
+
+    def _abandon(self, error: PixirError) -> None:
+        """Tell the subscribers, and forget the turn and the state. The next command reads the log afresh."""
+        self._log.topic.close(error)
+        self.release()
+        self._log = Log(self.worker, self.id)
 
     # What commands may do
 
@@ -261,6 +265,11 @@ class SessionTask:
         before, self._log.stale = self._log.state, False
         try:
             await self._log.refresh()
+        except Restored as error:
+            self._abandon(error)
+            if before is None:  # only subscribers had seen what is lost
+                return await self.refresh()
+            raise
         except PixirError:
             self._log.stale = True
             if before is None:  # a log that was read only in part must not pass for the whole

@@ -47,6 +47,8 @@ class Append(Struct, frozen=True, gc=False):
     """By id (ASCII letters and digits). One that the session has already is left as it is."""
     replace: bool = False
     """The log must exist. All its earlier records, and its blobs but these, are erased from the disk."""
+    follows: int | None = None
+    """The CRC-32 of the record before these. A store that can be restored while workers run checks that too."""
 
     @property
     def after(self) -> int:

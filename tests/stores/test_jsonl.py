@@ -23,7 +23,7 @@ from pixir_py import (
 from pixir_py.stores import Commit, Deletion, Entry, JSONLStore, Query
 from pixir_py.stores.jsonl import folder, logfile
 from pixir_py.stores.sqlite import database
-from pixir_py.testing import ScriptedProvider, call
+from pixir_py.testing import Hang, ScriptedProvider, call
 from tests.stores.support import append, fill, ids, info
 from tests.support import chatting, echo, onlooker, texts
 
@@ -205,6 +205,42 @@ async def test_the_feed_follows_a_file_that_is_restored_or_removed():
         assert (await news(), await connection.entries(["mail"])) == (["deleted", (0, 1)], [mail])
         path.unlink()
         assert (await news(), await connection.entries(["mail"]), await ids(connection)) == (["deleted"], [], [])
+
+
+@pytest.mark.parametrize("since", [[], ["other"], ["other", "more"]], ids=["shorter", "as long", "longer"])
+@pytest.mark.parametrize("act", [conversation.history, lambda session: conversation.chat(session, "refused")])
+async def test_a_worker_builds_nothing_on_what_a_restored_file_has_lost(since, act):
+    path = await written("one")
+    backup = path.read_bytes()
+    async with chatting(store=STORE) as (session, provider):
+        await conversation.chat(session, "lost")
+        path.write_bytes(backup)
+        await written(*since)
+        with pytest.raises(CorruptLog, match="restore"):
+            await act(session)
+        await conversation.chat(session, "next")
+        prompts = [message.text for message in provider.requests[-1].messages if message.role == "user"]
+        assert prompts == ["one", *since, "next"] == (await texts(session))[::2]
+
+
+async def test_a_tool_does_not_run_again_when_its_file_is_restored_under_it():
+    runs, backups, path = [], [], Path("logs", folder.file_name("s"))
+
+    @tool
+    async def charge() -> str:
+        runs.append(1)
+        backups.append(path.read_bytes())
+        return "Charged."
+
+    async with chatting([call("charge"), Hang(), echo], store=STORE, tools=[charge]) as (session, provider):
+        await conversation.send(session, "Pay.")
+        while len(provider.requests) < 2:
+            await trio.sleep(0.001)
+        path.write_bytes(backups[0])
+        with pytest.raises(CorruptLog, match="restore"):
+            await conversation.history(session)
+        await conversation.wait(session)
+        assert "may or may not" in (await texts(session))[2] and runs == [1]
 
 
 async def damaged_tree(*, indexed, keep=None):

@@ -84,6 +84,7 @@ class End(NamedTuple):
     metadata_seq: int
     """The seq of the line whose info holds the metadata in full."""
     stored_info: bytes
+    record: bytes
 
 
 def encode_append(append: Append, end: End | None, drops: Iterable[EntryId], puts: Iterable[Entry]) -> bytes:
@@ -120,11 +121,11 @@ class LogFile:
         place = f"The info in {self.file.name}"
         info = codec.decode(line.info, SessionInfo, place)
         if info.metadata or b'"metadata_seq":' not in line.info:
-            return End(info, offset, line.seq, line.info)
+            return End(info, offset, line.seq, line.info, line.record)
         seq = jsonio.loads(line.info).get("metadata_seq", line.seq)
         source = next((found for _, _, found in self._forwards(self._before(seq)) if found and found.seq >= seq), None)
         metadata = codec.decode(source.info if source and source.seq == seq else b"", SessionInfo, place).metadata
-        return End(replace(info, metadata=metadata), offset, seq, line.info)
+        return End(replace(info, metadata=metadata), offset, seq, line.info, line.record)
 
     def readable_end(self) -> tuple[End | None, str | None]:
         """The last append whose info can be read, and what is wrong after it, if it is not the `end`."""

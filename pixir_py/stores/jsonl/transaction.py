@@ -1,8 +1,7 @@
 """A transaction on the folder and its database, which indexes the files and holds all that is in no log.
 
 The files are the truth about sessions. The database notes each file's stamp, and whoever finds another stamp on the
-disk has that file indexed again. So a file may be copied in or removed while workers run. To restore an older one is
-not safe then: an append is checked only by log id and seq, which a worker's outdated state can match again.
+disk has that file indexed again. So a file may be copied in, restored or removed while workers run.
 """
 
 import contextlib
@@ -107,9 +106,15 @@ class FolderTransaction(Transaction):
             with self._folder.open(file_name(deletion.session_id)) as log:
                 if log:
                     log.end()  # raises if it is damaged: nobody can tell then whether it has changed
-        if fits := super()._fits(commit):
+        if fits := super()._fits(commit) and all(map(self._follows_its_record, commit.appends)):
             self._taken += [(append, commit) for append in commit.appends]
         return fits
+
+    def _follows_its_record(self, append: Append) -> bool:
+        """A restored file may have grown again to the very seq at which a worker last saw it."""
+        with self._folder.open(file_name(append.info.id)) as log:
+            end = log.end() if log else None
+        return end is None or append.follows in (None, codec.checksum(end.record))
 
     def _write_logs(self, appends: list[Append]) -> None:
         self.must_scrub |= any(append.replace for append in appends)
