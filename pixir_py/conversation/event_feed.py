@@ -97,7 +97,7 @@ class _Entries:
         for piece in pieces:
             for seq, event in _events_of(piece):
                 has_blobs = event.seq and blobs.ids_in([cast(DurableEvent, event)])
-                cursor = str(self._reader.cursor_at(piece.span, seq))
+                cursor = str(self._reader.cursor_at(piece, seq))
                 self._items.append(_Item(cursor, event, piece.span.log if has_blobs else None))
 
     async def _read_blobs(self) -> None:

@@ -16,7 +16,7 @@ _SPANS = 200
 _READS_AT_ONCE = 32
 _EVENTS = 1_000
 _BYTES = 4_000_000
-_CURSOR = re.compile(r"(([0-9a-zA-Z]{1,64})-([0-9]{1,18})-([0-9]{1,18})-([0-9a-f]{8}))-([0-9a-f]{8})")
+_CURSOR = re.compile(r"(([0-9a-zA-Z]{1,64})-([0-9]{1,18})-([0-9]{1,18})-([0-9a-f]{8})([0-9a-f]{8})?)-([0-9a-f]{8})")
 
 
 def _checksum(data: bytes) -> str:
@@ -34,17 +34,19 @@ class Cursor(Struct, frozen=True):
     position: int
     seq: int
     digest: str
+    record: str = ""
+    """The checksum of that event's record, if it was read. A restored log may have another event there."""
 
     def __str__(self) -> str:
-        text = f"{self.feed}-{self.position}-{self.seq}-{self.digest}"
+        text = f"{self.feed}-{self.position}-{self.seq}-{self.digest}{self.record}"
         return f"{text}-{_checksum(text.encode())}"
 
     @classmethod
     def parse(cls, text: object) -> "Cursor":
         found = _CURSOR.fullmatch(text.strip().lstrip("\ufeff")) if isinstance(text, str) else None
-        if not found or _checksum(found[1].encode()) != found[6]:
+        if not found or _checksum(found[1].encode()) != found[7]:
             raise InvalidInput(f"{text!r:.100} is not a cursor of a feed. Pass one that `feed` gave, or None.")
-        return cls(found[2], int(found[3]), int(found[4]), found[5])
+        return cls(found[2], int(found[3]), int(found[4]), found[5], found[6] or "")
 
     def check(self, page: FeedPage) -> None:
         """Raise unless the page, which was read from `position` on, is of the feed that gave this cursor."""
@@ -76,8 +78,9 @@ class FeedReader:
         self._spans: Sequence[Span] = []
         self._is_last_page = False
 
-    def cursor_at(self, span: Span, seq: int) -> Cursor:
-        return Cursor(self._page.name, span.position, seq, _digest(span))
+    def cursor_at(self, piece: Piece, seq: int) -> Cursor:
+        record = _checksum(piece.records[seq - piece.after - 1]) if piece.records else ""
+        return Cursor(self._page.name, piece.span.position, seq, _digest(piece.span), record)
 
     async def fetch_spans(self) -> None:
         """Ask the store what follows the cursor. Raises `InvalidInput` if the cursor is not of this store."""
@@ -85,9 +88,18 @@ class FeedReader:
         page = await self._store.read_feed(cursor.position if cursor else 0, _SPANS)
         if cursor:
             cursor.check(page)
+            if not self._page.name:
+                await self._check_record(cursor, page)
         self._page, self._is_last_page = page, len(page.spans) < _SPANS
         self._spans = page.spans
         self._drop_finished()
+
+    async def _check_record(self, cursor: Cursor, page: FeedPage) -> None:
+        if cursor.record and page.spans and page.spans[0].position == cursor.position:
+            with suppress(CorruptLog):
+                found = await self._sound_page(page.spans[0], cursor.seq - 1, 1)
+                if found and found.records and _checksum(found.records[0]) != cursor.record:
+                    raise foreign_cursor()
 
     async def wait(self) -> None:
         await self._store.wait_for_feed(self._page.end)
@@ -129,7 +141,7 @@ class FeedReader:
                 break
             given.append(piece)
         if given:
-            self.cursor = self.cursor_at(given[-1].span, given[-1].upto)
+            self.cursor = self.cursor_at(given[-1], given[-1].upto)
             self._drop_finished()
         return given
 

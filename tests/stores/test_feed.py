@@ -111,6 +111,21 @@ async def test_a_cursor_from_after_a_backup_is_refused_by_the_restored_store(tmp
         assert brief(await entries(session.runtime, early)) == [("s", 2), ("s", 3)]
 
 
+@pytest.mark.parametrize("kind", ["sqlite", "jsonl"])
+async def test_a_restored_session_that_grows_as_far_again_does_not_pass_for_the_lost_one(tmp_path, kind):
+    async with chatting(store=STORES[kind](tmp_path / "live")):
+        pass
+    shutil.copytree(tmp_path / "live", tmp_path / "backup")
+    async with chatting(store=STORES[kind](tmp_path / "live")) as (session, _):
+        await conversation.chat(session, "lost")
+        late = (await entries(session.runtime))[-1][0]
+    async with chatting(store=STORES[kind](tmp_path / "backup")) as (session, _):
+        await conversation.chat(session, "other")
+        assert len(await entries(session.runtime)) == 5
+        with pytest.raises(InvalidInput, match="restore"):
+            await entries(session.runtime, late)
+
+
 async def test_a_damaged_event_is_reported_and_a_newer_one_stops_the_reader(tmp_path):
     async with chatting(store=(store := STORES["sqlite"](tmp_path))) as (session, _):
         await conversation.chat(session, "hi")
