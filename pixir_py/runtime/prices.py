@@ -56,13 +56,17 @@ def _own_price(prices: Mapping[str, Price], vendor: str | None, name: str) -> Pr
 
 
 def catalog_window(model: str | Provider) -> int | None:
-    found = _look_up(_vendor_of(model), name_of(model))
+    found = _look_up(_vendor_of(first := _first_tried(model)), name_of(first))
     return found.model.context_window if found else None
+
+
+def _first_tried(model: str | Provider) -> str | Provider:
+    return _first_tried(model._models[0]) if isinstance(model, Fallback) else model
 
 
 async def load_catalog(models: Iterable[str | Provider]) -> None:
     """Load the catalog in a thread if one of these models will need it, since that takes over a tenth of a second."""
-    wanted = next((x for x in models if name_of(x) and any(_vendor_of(x))), None)
+    wanted = next((x for x in map(_first_tried, models) if name_of(x) and any(_vendor_of(x))), None)
     if wanted and "genai_prices" not in sys.modules and importlib.util.find_spec("genai_prices"):
         await trio.to_thread.run_sync(_look_up, _vendor_of(wanted), name_of(wanted))
 

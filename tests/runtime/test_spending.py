@@ -2,7 +2,7 @@ import pytest
 import trio
 
 from pixir_py import Agent, Budget, Price, ProviderError, Usage, conversation, open_runtime
-from pixir_py.providers import Reply
+from pixir_py.providers import Fallback, Reply
 from pixir_py.stores import MemoryStore
 from pixir_py.testing import Hang, call, serve_model
 from tests.support import add, chatting
@@ -88,4 +88,5 @@ async def test_the_catalog_supplies_a_price_and_a_window(monkeypatch):
     assert results[0].usage.cost == pytest.approx(float(wanted.total_price)) and results[0].usage.cost > 0
     assert "compaction_started" not in [event.type for event in results[1].events]  # as it would at 128,000
     assert Agent("a", "openai:unknown").window_for("openai:gpt-4.1-mini") >= 1_000_000
+    assert Agent("a", Fallback("openai:gpt-4.1-mini", "openai:unknown")).window_for() >= 1_000_000
     assert Agent("a", "openai:gpt-4.1-mini", context_window=500).window_for() == 500
