@@ -159,7 +159,7 @@ class Standing:
                 self.status, self.turn, self.pause = event.status, event.turn, event
             case e.TurnEnded():
                 if not self.is_queued(event.turn):
-                    self.status, self.turn, self.pause = _STATUS_AFTER[event.status], None, None
+                    self.status, self.turn, self.pause, self.awaited = _STATUS_AFTER[event.status], None, None, {}
                 self.endings[event.turn] = event
                 self.queue = [prompt for prompt in self.queue if prompt.turn != event.turn]
             case e.StateChanged():
