@@ -814,6 +814,7 @@ class Snapshot(BaseEvent, frozen=True, kw_only=True):
     updated: float
     messages: tuple[Message, ...] = ()
     summary: str = ""
+    summarised: int = 0
     memories: tuple[MemoryWritten, ...] = ()
     queue: tuple[TurnQueued, ...] = ()
     last_ending: Ending | None = None

@@ -88,9 +88,10 @@ def _changes(state: State, event: e.DurableEvent) -> Changes:
             return {"ratings": state.ratings | {event.turn: event.rating}}
         case e.HistoryEdited():
             _require(state.turn is None, "history must not be edited during a turn")
-            return _splice(state, event.start, event.stop, event.messages, state.summary)
+            left = min(state.summarised, event.start) + max(state.summarised - event.stop, 0)
+            return _splice(state, event.start, event.stop, event.messages, state.summary) | {"summarised": left}
         case e.SummarySet():
-            return _splice(state, 0, 0, (), event.summary)
+            return _splice(state, 0, 0, (), event.summary) | {"summarised": 0}
         case e.Compacted():
             return _compact(state, event)
         case e.CompactionAbandoned(by_hand=True):
@@ -688,6 +689,7 @@ def _outweighs(dropped: int, live: int) -> bool:
 def _compact(state: State, event: e.Compacted) -> Changes:
     changes, turn = _splice(state, 0, event.dropped, event.messages, event.summary), state.turn
     _require(event.by_hand != bool(turn and turn.compaction), "one compaction must end before another")
+    changes["summarised"] = len(event.messages) + max(state.summarised - event.dropped, 0)
     if event.by_hand:
         changes["spent"] = state.spent + Spent(event.usage)
     elif turn:

@@ -103,6 +103,8 @@ def _in_place_of(tx: Transaction, index: int, prompt: e.TurnQueued) -> e.TurnQue
     history = tx.state.messages
     if index >= len(history) or history[index].role != "user":
         raise InvalidInput(f"replace_from must be the index of a user message in the history, and {index} is not.")
+    if index < tx.state.summarised:  # the model would still read of the prompt, and of the work for it
+        raise InvalidInput("That message is now part of a summary, so it cannot be changed. Send a new one.")
     tx.add(e.HistoryEdited(start=index, stop=len(history)))
     earlier = history[index].restrictions or Options()
     return replace(prompt, options=evolve(prompt.options._within(earlier), narrow_only=earlier.narrow_only))

@@ -334,6 +334,8 @@ class State(Frozen, frozen=True, kw_only=True):
     sent_blobs: frozenset[str] = frozenset()
     """The blobs that such descriptions have brought since `base`."""
     summary: str = ""
+    summarised: int = 0
+    """How many of the first messages the summary tells of too, since a compaction kept them out of what it replaced."""
     tokens: int = 0
     """The size of the next request: as last reported, plus an estimate of what came since."""
     dropped: int = 0

@@ -15,6 +15,7 @@ from pixir_py import (
     conversation,
 )
 from pixir_py.core.history import NO_RESULT, mend
+from pixir_py.providers import Reply
 from pixir_py.testing import Hang, ScriptedProvider, call
 from pixir_py.testing.script import find_fault
 from tests.support import Gate, add, chatting, echo, onlooker, status, texts, timeline
@@ -228,6 +229,40 @@ async def test_a_prompt_replaces_an_earlier_one_wholly_or_not_at_all():
         await conversation.send(session, "three")
         assert (await conversation.send(session, "x", replace_from=0, if_busy="queue")).status == "busy"
         assert await texts(session) == ["one", "re: one", "2", "re: 2", "three"]
+
+
+async def test_replaced_turns_leave_no_captured_memory(store):
+    async with chatting(store=store, memory="auto", start={"namespace": "ada"}) as (session, _):
+        for prompt in "cut", "same", "same":
+            await conversation.chat(session, prompt)
+        await conversation.truncate_history(session, keep_last=4)
+        await conversation.add_message(session, "user", "by hand")
+        await conversation.chat(session, "wrong")
+        for prompt in "again", "right":
+            await conversation.wait(session, turn=(await conversation.send(session, prompt, replace_from=2)).turn)
+        kept = [memory.text.split()[1] for memory in await conversation.memories(session)]
+        assert kept == ["right", "same", "cut"]
+
+
+@pytest.mark.parametrize("vacuumed", [False, True])
+async def test_a_prompt_that_the_summary_tells_of_is_not_replaced(vacuumed):
+    async def summarise(job):
+        return " ".join(message.text[:9] for message in job.messages)
+
+    script = [Reply("word " * 400, tool_calls=(ToolCall("add", '{"a": 1, "b": 2}'),)), echo, echo, echo, echo]
+    async with chatting(script, tools=[add], context_window=500, compaction=summarise) as (session, _):
+        await conversation.chat(session, "regretted")
+        await conversation.chat(session, "later")
+        if vacuumed:
+            await conversation.vacuum(session)
+        history = await texts(session)
+        assert history[0] == "regretted" and "regretted" in await conversation.summary(session)
+        with pytest.raises(InvalidInput, match="part of a summary"):
+            await conversation.send(session, "other", replace_from=0)
+        await conversation.send(session, "other", replace_from=history.index("later"))
+        await conversation.wait(session)
+        await conversation.set_summary(session, "")
+        assert (await conversation.send(session, "other", replace_from=0)).status == "started"
 
 
 class Tidy(Hooks):
