@@ -7,7 +7,7 @@ import functools
 import json
 import re
 from collections import deque
-from collections.abc import Iterator, Mapping, Set, ValuesView
+from collections.abc import Iterable, Iterator, Mapping, Set, ValuesView
 from contextlib import suppress
 from typing import Any
 
@@ -115,12 +115,12 @@ def _simplify(value: object) -> object:
         return value.value
     if hasattr(value, "model_dump") or hasattr(value, "__pydantic_serializer__"):
         return _dumped(value)
-    if attrs.has(type(value)):
-        return attrs.asdict(value, recurse=False, filter=lambda field, _: field.name[0] != "_")  # type: ignore[arg-type]
+    if attrs.has(cls := type(value)):
+        return _public(value, attrs.fields_dict(cls))
     if dataclasses.is_dataclass(value):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        return _public(value, [field.name for field in dataclasses.fields(value)])
     if isinstance(value, msgspec.Struct):
-        return msgspec.structs.asdict(value)
+        return _public(value, value.__struct_fields__)
     if isinstance(value, Mapping):
         return dict(value)
     if isinstance(value, Iterator):  # it may have no end
@@ -132,10 +132,13 @@ def _simplify(value: object) -> object:
     # Python's default text for an object is its address, which tells the model nothing.
     if hasattr(value, "keys") and hasattr(value, "__getitem__"):
         return dict(value)
-    names = [*getattr(value, "__dict__", ()), *getattr(value, "__slots__", ())]
-    if public := {name: getattr(value, name) for name in names if not name.startswith("_") and hasattr(value, name)}:
+    if public := _public(value, [*getattr(value, "__dict__", ()), *getattr(value, "__slots__", ())]):
         return public
     raise TypeError(f"a {type(value).__name__} has no text or public attributes; return a string, a dict or a list")
+
+
+def _public(value: object, names: Iterable[str]) -> dict[str, object]:
+    return {name: getattr(value, name) for name in names if not name.startswith("_") and hasattr(value, name)}
 
 
 def _dumped(value: Any) -> object:
@@ -244,7 +247,7 @@ class ResolvedValue:
         except (TypeError, ValueError) as error:
             raise InvalidInput(f"The value does not fit the result of {wait.tool!r}: {error!s:.2000}.") from None
         if wait.schema is None and not by_code:  # no type asks for private fields, so the model does not get them
-            data = _strict_writer.public_part(self._given)
+            data = _with_text_keys(self._given)
         if by_code and self._list:  # as `render_value` has it
             rest = iter(data if self._has_several else [data])
             items = [_ONLY_IMAGES if isinstance(x, Image) else x if x == "" else next(rest) for x in self._list]

@@ -88,11 +88,9 @@ class JsonWriter:
 
     def write(self, value: object, declared: "Declared | None" = None) -> Any:
         """Raises `TypeError`."""
-        return value if type(value) in _SCALARS else self._completed(self.public_part(value), value, declared)
-
-    def public_part(self, value: object) -> Any:
-        """What msgspec makes of the value, which lacks an attrs class's private fields. Raises `TypeError`."""
-        return msgspec.to_builtins(value, enc_hook=self._towards_json, str_keys=True)
+        if type(value) in _SCALARS:
+            return value
+        return self._completed(msgspec.to_builtins(value, enc_hook=self._towards_json, str_keys=True), value, declared)
 
     def _towards_json(self, value: object) -> object:
         if hasattr(value, "model_dump"):

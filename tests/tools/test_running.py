@@ -6,9 +6,11 @@ import functools
 import itertools
 import math
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated
 
 import attrs
+import msgspec
 import pydantic
 import pytest
 import trio
@@ -255,10 +257,45 @@ class Account:
     _token: str
 
 
-@pytest.mark.parametrize("value", [Login("Ann", "secret"), Card(name="Ann", number="secret"), Account("Ann", "secret")])
+@dataclasses.dataclass
+class Client:
+    name: str
+    _token: str
+
+
+class Member(msgspec.Struct):
+    name: str
+    _token: str
+
+
+@pytest.mark.parametrize(
+    "value", [Card(name="Ann", number="secret"), *(cls("Ann", "secret") for cls in (Login, Account, Client, Member))]
+)
 async def test_what_a_class_hides_does_not_reach_the_model(value):
     text = (await outcome(call("find"), tool(lambda: [value], name="find"))).text
     assert "Ann" in text and "secret" not in text
+    async with chatting([call("find"), echo], tools=[tool(lambda: None, name="find", deferred=True)]) as (session, _):
+        await conversation.run(session, "go")
+        await conversation.resolve(session, (await conversation.pending_waits(session))[0].id, [value])
+        assert (await conversation.wait(session)).text == f"re: {text}"
+
+
+async def test_threads_that_read_the_state_at_once_each_see_a_change_once():
+    both_inside = threading.Barrier(2, timeout=30)
+
+    def count(state):
+        state["n"] = state.get("n", 0) + 1
+        if threading.current_thread().name.startswith("reader"):
+            both_inside.wait()
+
+    def read_twice(ctx: ToolContext) -> list:
+        ctx.update_state(count)
+        with ThreadPoolExecutor(2, "reader") as readers:
+            seen = list(readers.map(lambda _: ctx.state["n"], "ab"))
+        ctx.update_state(count)
+        return [*seen, ctx.state["n"]]
+
+    assert (await outcome(call("read_twice"), tool(read_twice))).text == "[1, 1, 2]"
 
 
 async def test_reading_the_state_repeats_no_change():
