@@ -108,13 +108,16 @@ class Sessions:
         if first.type != "turn_started":
             facts = await self._replay(first.session_id, first.seq)
         else:
-            facts = Facts(agent=self._runtime.agents[0].name if len(self._runtime.agents) == 1 else "unknown")
-            with suppress(PixirError):
-                facts.agent = (await conversation.get(self._runtime, first.session_id)).agent
+            facts = Facts(agent=await self.agent_of(first.session_id))
             facts.take(first)
         facts.seq, facts.turn = first.seq or 0, first.turn
         self._remember(first.session_id, facts)
         return facts
+
+    async def agent_of(self, session_id: str) -> str:
+        with suppress(PixirError):
+            return (await conversation.get(self._runtime, session_id)).agent
+        return self._runtime.agents[0].name if len(self._runtime.agents) == 1 else "unknown"
 
     def call_span(self, session_id: str, child_id: str) -> Span | None:
         return self._known[session_id].background.get(child_id) if session_id in self._known else None

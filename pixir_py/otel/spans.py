@@ -11,7 +11,7 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 
 from .. import Event, Usage, events
 from .facts import SLEEP, Facts, Sessions
-from .instruments import Instruments, request_labels
+from .instruments import Instruments, Labels, request_labels
 
 _Attributes = dict[str, str | bool | float]
 
@@ -51,8 +51,17 @@ class Recorder:
             self.end_all()
         elif event.type in ("turn_started", "turn_claimed"):
             await self._begin(event)
+        elif getattr(event, "by_hand", False):
+            await self._record_compaction(event)
         elif (turn := self._turns.get(event.session_id)) and event.turn in (turn.number, None) and not turn.stand_in:
             self._advance(turn, event)
+
+    async def _record_compaction(self, event: Event) -> None:
+        """One by hand is in no turn, and no event marks its start. So its span has tokens, and takes no time."""
+        facts = Facts(agent=await self._sessions.agent_of(event.session_id))
+        span = self._start(None, event.session_id, event, "chat", {"gen_ai.agent.name": facts.agent})
+        self._describe_request(span, facts, event)
+        _end(span, event, event.type if event.type == "compaction_abandoned" else None)
 
     def end_all(self) -> None:
         while self._turns:
@@ -163,20 +172,25 @@ class Recorder:
         if turn.request is None:
             return
         (span, began), turn.request = turn.request, None
-        labels = request_labels(self._sessions.model_of(turn.facts), getattr(event, "origin", ""))
-        span.update_name(f"chat {labels.get('gen_ai.request.model', '')}".strip())
-        span.set_attributes(labels)
+        labels = self._describe_request(span, turn.facts, event)
         turn.span.set_attribute("gen_ai.provider.name", labels["gen_ai.provider.name"])
-        usage = getattr(event, "usage", Usage())
-        if usage.total_tokens and not usage.estimated:  # The conventions ask for what the provider reported.
-            counts = self._instruments.record_usage(usage, labels)
-            span.set_attributes({f"gen_ai.usage.{kind}": count for kind, count in counts.items()})
         if event.type == "assistant_message":
             span.set_attribute("gen_ai.response.finish_reasons", [event.finish])
             self._set_text(span, "pixir.answer", event.text)
         seconds = max(0.0, event.time - began)
         self._instruments.duration.record(seconds, labels | {"error.type": error} if error else labels)
         _end(span, event, error)
+
+    def _describe_request(self, span: Span, facts: Facts, event: Event) -> Labels:
+        """Give the span its model and its tokens, count those, and return the request's labels."""
+        labels = request_labels(self._sessions.model_of(facts), getattr(event, "origin", ""))
+        span.update_name(f"chat {labels.get('gen_ai.request.model', '')}".strip())
+        span.set_attributes(labels)
+        usage = getattr(event, "usage", Usage())
+        if usage.total_tokens and not usage.estimated:  # The conventions ask for what the provider reported.
+            counts = self._instruments.record_usage(usage, labels)
+            span.set_attributes({f"gen_ai.usage.{kind}": count for kind, count in counts.items()})
+        return labels
 
     def _end_turn(self, turn: _Turn, event: Event | None, error: str | None = None) -> None:
         del self._turns[turn.session_id]

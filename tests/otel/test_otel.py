@@ -1,6 +1,6 @@
 import asyncio
 import json
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 
 import pytest
@@ -11,7 +11,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-from pixir_py import Agent, ProviderError, Usage, aio, conversation, open_runtime, otel
+from pixir_py import Agent, CompactionFailed, ProviderError, Usage, aio, conversation, open_runtime, otel
 from pixir_py.providers import Reply, make_provider
 from pixir_py.testing import Hang, ScriptedProvider, call, serve_model
 from tests.bridges.test_bridges import agent
@@ -190,3 +190,21 @@ async def test_an_interrupted_request_has_a_duration_but_no_tokens(draft):
     assert exported.points()["gen_ai.client.operation.duration"][0].count == 2
     assert "gen_ai.usage.input_tokens" not in exported.attributes("chat")[1]
     assert json.loads(exported.attributes("execute_tool")[0]["gen_ai.tool.call.arguments"]) == {"a": 1, "b": 2}
+
+
+@pytest.mark.parametrize("by_hand", [True, False])
+@pytest.mark.parametrize(("finish", "error"), [("stop", None), ("length", "compaction_abandoned")])
+async def test_a_compaction_has_a_span_and_its_tokens_count(by_hand, finish, error):
+    def script(request):
+        return Reply("Hello.", usage=Usage(7, 3), finish=finish if len(request.messages) == 1 else "stop")
+
+    async with observed(ScriptedProvider(script), context_window=20_000) as (session, exported):
+        await conversation.set_history(
+            session, [{"role": x, "content": "word " * 1_700} for x in ("user", "assistant")] * 5
+        )
+        with suppress(CompactionFailed):
+            await (conversation.compact(session) if by_hand else conversation.chat(session, "go"))
+        spent = (await conversation.get(session.runtime, "s")).usage.input_tokens
+    spans = exported.attributes("chat")
+    assert spans[0].get("error.type") == error and len(spans) == 2 - by_hand
+    assert sum(span["gen_ai.usage.input_tokens"] for span in spans) == spent > 0
