@@ -245,9 +245,14 @@ def _run(args: argparse.Namespace) -> int:
         code = next((code for kind, code in codes.items() if isinstance(error, kind)), Exit.ERROR)
     except* KeyboardInterrupt:
         code = Exit.INTERRUPTED
-    except* BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Otherwise the flush at exit fails too.
-        code = Exit.PIPE_CLOSED
+    except* OSError as group:
+        code = Exit.PIPE_CLOSED if group.subgroup(BrokenPipeError) else Exit.ERROR
+        if code == Exit.ERROR:
+            note(f"pixir-py: {_first(group)}")
+        try:
+            sys.stdout.flush()
+        except OSError:  # The flush at exit would fail too.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     return code
 
 

@@ -46,6 +46,22 @@ def test_a_retry_leaves_no_stray_text_in_a_pipe(cli, model, monkeypatch):
     assert cli("ask", "hi")[:2] == (0, "re: hi\n")
 
 
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="There is no /dev/full.")
+def test_a_full_disk_is_named_and_leaves_no_half_export(cli, model, monkeypatch):
+    cli("ask", "hi", "--session", "s")
+    with open("/dev/full", "w") as full:
+        shown = subprocess.run([sys.executable, "-m", "pixir_py", "show", "s"], stdout=full, stderr=subprocess.PIPE)
+    assert (shown.returncode, shown.stderr) == (1, b"pixir-py: [Errno 28] No space left on device\n")
+
+    def open_on_a_full_disk(name, *args, **options):
+        open(name, *args, **options).close()
+        return open("/dev/full", "wb")
+
+    monkeypatch.setattr("pixir_py.cli.maintenance.open", open_on_a_full_disk, raising=False)
+    code, _, error = cli("export", "s", "--output", "s.jsonl")
+    assert code == 2 and "No space" in error and not Path("s.jsonl").exists()
+
+
 def test_control_characters_never_reach_the_terminal(cli, model):
     nasty = "\x1b]0;title\x07\x9b2J\r\u202e"
     outputs = [
