@@ -88,7 +88,7 @@ async def salvage(runtime: Runtime, session_id: str, *, id: str | None = None) -
             state, later = fold(None if isinstance(event, e.Snapshot) else state, event), []
         except CorruptLog:
             later.append(event)
-    messages = _orphan_results_as_notes(_history_after(state, later))
+    messages = _orphan_results_as_notes(_history_after(state, later)) + _unread_prompts(state, later)
     if state is None and not messages:
         raise CorruptLog(f"Nothing of session {session_id!r} can be read. Restore it from a backup.")
 
@@ -182,6 +182,20 @@ def _history_after(state: State | None, later: list[e.DurableEvent]) -> list[Mes
             case e.Compacted():
                 messages[: event.dropped], sound = event.messages, 0
     return messages
+
+
+def _unread_prompts(state: State | None, later: list[e.DurableEvent]) -> list[Message]:
+    """People's steering and queued prompts that the model was never given. They end the history, and start no turn."""
+    steering = state.turn.inbox if state and state.turn else ()
+    unread: list[e.TurnSteered | e.TurnQueued] = [*steering, *(state.queue if state else ())]
+    for event in later:
+        if isinstance(event, e.TurnSteered | e.TurnQueued):
+            unread.append(event)
+        elif isinstance(event, e.TurnStarted | e.UserMessage | e.InputWithdrawn):
+            unread = [x for x in unread if x.input_id != event.input_id]
+        elif isinstance(event, e.TurnEnded):
+            unread = [x for x in unread if x.turn != event.turn]
+    return [Message("user", x.prompt, images=x.images, files=x.files) for x in unread if x.source == "user"]
 
 
 def _orphan_results_as_notes(messages: list[Message]) -> list[Message]:

@@ -18,7 +18,7 @@ from pixir_py import (
 )
 from pixir_py.core.history import NO_RESULT
 from pixir_py.stores import MemoryStore
-from pixir_py.testing import call
+from pixir_py.testing import Hang, call
 from pixir_py.transfer import source
 from tests.support import STORES, Flaky, add, chatting, echo, texts, timeline
 from tests.transfer.test_trees import damage
@@ -233,6 +233,25 @@ async def test_a_salvage_keeps_later_edits_and_is_erased_with_its_session(lost):
         exported = await transfer.export_session(saved)
         assert "4111" not in exported and "Likes tea." in exported and "Cards" in exported
         assert sorted(await conversation.erase(session.runtime, metadata={"user": "ada"})) == ["s", "s-salvaged"]
+
+
+@pytest.mark.parametrize("is_damaged_first", [True, False])
+async def test_a_salvage_keeps_the_prompts_that_were_still_waiting(is_damaged_first):
+    async with chatting([Hang()], store=(store := MemoryStore())) as (session, _):
+        await conversation.update(session, title="Lost")
+        for prompt, if_busy in ("first", "reject"), ("steers", "steer"), ("queued", "queue"), ("regretted", "queue"):
+            receipt = await conversation.send(session, prompt, if_busy=if_busy)
+        await conversation.withdraw(session, receipt.input_id)
+        await conversation.update(session, title="Lost too")
+        await damage(store, "s", 2 if is_damaged_first else (await conversation.get(session.runtime, "s")).seq)
+        saved = await transfer.salvage(session.runtime, "s")
+        assert await texts(saved) == ["first", "steers", "queued"] and not await conversation.pending_inputs(saved)
+
+
+async def test_a_copy_takes_one_id_as_that_id():
+    async with chatting() as (session, _), open_runtime(store="memory:") as there:
+        await conversation.start(session.runtime, id="ss", create=True)
+        assert await transfer.copy_sessions(session.runtime, there, ids="ss") == [transfer.Copied("ss", "copied")]
 
 
 @pytest.mark.parametrize("dry_run", [True, False])
