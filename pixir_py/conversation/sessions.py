@@ -256,8 +256,7 @@ async def fork(session: Session, *, at: int | None = None, id: str | None = None
 
 def kept_beside_history(state: State) -> list[e.DurableEvent]:
     """The events that give a new session this one's memories and application state."""
-    memories = [e.MemoryWritten(memory_id=entry.memory_id, text=entry.text) for entry in state.memories]
-    return [*memories, state_changed(state.app_state, None)] if state.app_state else [*memories]
+    return [*state.memories, state_changed(state.app_state, None)] if state.app_state else [*state.memories]
 
 
 def _stand_in(call: OpenCall) -> Message:
@@ -313,8 +312,14 @@ def with_past(
 ) -> Transaction:
     """The first events of a session that has a history, and no parent."""
     tx = Transaction.creating(replace(created, seq=1, log=new_id(size=8), spawn=None), worker=worker.id)
-    tx.now = created.time if updated is None else updated
-    tx.add(e.HistoryEdited(messages=tuple(messages)), *([e.SummarySet(summary=summary)] if summary else []), *more)
+    now = created.time if updated is None else updated
+    for event in (
+        *more,
+        e.HistoryEdited(messages=tuple(messages)),
+        *([e.SummarySet(summary=summary)] if summary else []),
+    ):
+        tx.now = event.time or now  # a memory keeps its time, which is its place among those of the namespace
+        tx.add(event)
     return tx
 
 

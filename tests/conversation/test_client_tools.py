@@ -1,7 +1,9 @@
 import pytest
+import trio
 
 from pixir_py import InvalidInput, conversation
 from pixir_py.testing import call
+from pixir_py.tools import timer_tools
 from tests.support import add, chatting, echo
 
 LOCATE = {"name": "locate", "description": "Where the user is.", "parameters": {"properties": {"exact": {}}}}
@@ -42,3 +44,11 @@ async def test_a_bad_description_is_refused(bad):
         with pytest.raises(InvalidInput):
             await conversation.send(session, "go", client_tools=bad)
         assert await conversation.history(session) == []
+
+
+async def test_the_turn_of_a_model_s_timer_has_no_client_to_run_its_tools(clock):
+    script = [call("set_timer", name="later", prompt="Wake.", after=60), echo, echo]
+    async with chatting(script, tools=timer_tools()) as (session, model):
+        await conversation.run(session, "go", client_tools=[LOCATE])
+        await trio.sleep(70)
+        assert ["locate" in [x.name for x in request.tools] for request in model.requests] == [True, True, False]

@@ -120,3 +120,13 @@ async def test_a_request_waits_for_its_memories_while_the_store_is_down(clock, c
         flaky.down = False
         assert (await conversation.wait(session)).text == "re: hi"
         assert model.requests[0].instructions.endswith("- likes tea")
+
+
+async def test_a_fork_keeps_its_memories_in_their_order():
+    async with chatting(start={"namespace": "ada"}) as (session, _):
+        await conversation.write_memory(session, "She lives in Paris.")
+        await conversation.write_memory(session, "She has moved to Rome.", scope="agent")
+        fork = await conversation.fork(session)
+        assert [x.text for x in await conversation.memories(fork)] == ["She has moved to Rome.", "She lives in Paris."]
+        info = await conversation.get(session.runtime, fork.id)
+        assert info.updated == info.created

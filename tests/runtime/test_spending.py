@@ -90,3 +90,13 @@ async def test_the_catalog_supplies_a_price_and_a_window(monkeypatch):
     assert Agent("a", "openai:unknown").window_for("openai:gpt-4.1-mini") >= 1_000_000
     assert Agent("a", Fallback("openai:gpt-4.1-mini", "openai:unknown")).window_for() >= 1_000_000
     assert Agent("a", "openai:gpt-4.1-mini", context_window=500).window_for() == 500
+
+
+@pytest.mark.parametrize(("other", "cost"), [(PRICES["m"], 5), (Price(input=0, output=0), None)])
+async def test_a_provider_object_gets_the_price_of_its_model_only_if_all_providers_agree(other, cost):
+    async with chatting(lambda _: Reply("ok", usage=Usage(1, 2)), prices={"a:m": PRICES["m"], "b:m": other}) as (
+        session,
+        model,
+    ):
+        model.model = "m"
+        assert (await conversation.run(session, "go")).usage.cost == cost
