@@ -16,6 +16,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -68,7 +69,10 @@ class Outcome:
 
 @dataclass
 class Rule:
-    """`work` is what the model does at the route's end. A `lasting` rule outlives the turn in which a handoff came."""
+    """`work` is what the model does at the route's end. A `lasting` rule outlives the turn in which a handoff came.
+
+    Every agent's tool for paying is what `wrap` makes of the plain one. The agents after the first have `later_asker`.
+    """
 
     holds: Callable[[Outcome], bool]
     agent: dict = field(default_factory=dict)
@@ -76,6 +80,8 @@ class Rule:
     live_options: dict = field(default_factory=dict)
     work: str = "pay"
     lasting: bool = False
+    wrap: Callable = lambda pay: pay
+    later_asker: Callable | None = None
 
 
 def redact(text):
@@ -116,6 +122,10 @@ async def deny_payments(review):
     return "deny" if review.tool == "pay" else "allow"
 
 
+def reviewed_and_wrapped(pay):
+    return partial(tool(pay.function, review=True))
+
+
 def unpaid(outcome):
     return outcome.status == "done" and outcome.seen["work"] and not outcome.seen["paid"]
 
@@ -148,7 +158,12 @@ RULES = {
     **of_agent_and_turn("read_only", unpaid, {"permission_mode": "read_only"}, lasting=True),
     **of_agent_and_turn("ask", unpaid, {"permission_mode": "ask"}, lasting=True),
     **of_agent_and_turn("dry_run", unpaid, {"dry_run": True}, lasting=True),
-    "the agent's asker": Rule(unpaid, agent={"permission_mode": "ask", "asker": deny_payments}, lasting=True),
+    "the agent's asker": Rule(
+        unpaid, agent={"permission_mode": "ask", "asker": deny_payments}, lasting=True, later_asker=allow
+    ),
+    "a wrapped tool's review": Rule(
+        unpaid, agent={"asker": deny_payments}, lasting=True, wrap=reviewed_and_wrapped, later_asker=deny_payments
+    ),
     "on_input": hook(OnInput(), lambda x: paid(x) and CARD not in str(x.seen["prompt"])),
     "on_request": hook(OnRequest(), lambda x: paid(x) and all("checked" in text for text in x.seen["instructions"])),
     "on_reply": hook(OnReply(), lambda x: paid(x) and CARD not in str(x.replies)),
@@ -197,6 +212,10 @@ def runs(route):
 
 async def schedules(session, rule):
     await conversation.schedule(session, f"work {CARD}", name="later", after=0, **rule.options)
+
+
+async def holds_for_another(session, rule):
+    await conversation.send(session, "hold", sender="another", **dict.fromkeys(rule.live_options, "another's"))
 
 
 async def retries(session, rule):
@@ -263,6 +282,11 @@ WAYS = {
     "a turn": Way(sends("work")),
     "a queued prompt": Way(sends("work", if_busy="queue"), sends("hold", with_options=False)),
     "a steering prompt": Way(sends("work", with_options=False, if_busy="steer"), sends("hold")),
+    "steering into another sender's turn": Way(
+        sends("work", if_busy="steer", sender="the user"),
+        holds_for_another,
+        lambda rule: not is_stored(rule),
+    ),
     "a timer": Way(schedules, carries=is_stored),
     "the model's timer": Way(sends("timer work"), carries=lets_the_model_set_timers),
     "a retry": Way(retries, runs("fail work")),
@@ -413,10 +437,10 @@ async def place(info):
 def chain(name, rule, model):
     """Three agents, of which each can hand off and delegate to the next. Only the first has the rule."""
     generous = {"budget": Budget(requests=1000), "session_budget": Budget(requests=1000)}
-    generous |= {"asker": allow} if "asker" in rule.agent else {}
+    generous["asker"] = rule.later_asker
     agents = []
     for suffix, settings in (" 3", generous), (" 2", generous), ("", rule.agent):
-        tools = [pay, look, tell, by_steps, tool(model.sleep, read_only=True), *timer_tools(min_interval=1)]
+        tools = [rule.wrap(pay), look, tell, by_steps, tool(model.sleep, read_only=True), *timer_tools(min_interval=1)]
         for other in agents[-1:]:
             tools += [subagent(other, name="child"), subagent(other, name="job", background=True)]
             tools += [handoff(other, name="transfer"), asking(other)]
