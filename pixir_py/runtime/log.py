@@ -75,7 +75,7 @@ class Log:
         """Read and publish what others have appended."""
         if self.is_at_end():
             return await trio.lowlevel.checkpoint_if_cancelled()
-        after = self.state.seq - 1 if self.state else 0  # the last record again, to see that it is still the same
+        after = self.state.seq if self.state else 0
         while True:
             began = self._worker.now()
             page = await self._store.read(self._id, after, PAGE)
@@ -88,11 +88,11 @@ class Log:
             if after + 1 < (page.info.first if self.state else page.info.base):
                 self.state, after = None, page.info.base - 1
                 continue
-            self._refuse_if_restored(page, after)
-            if self.state and after < self.state.seq and page.records:
-                page, after = Page(page.info, page.records[1:]), after + 1
-                if not page.records and after < page.info.seq:  # that record filled the page
-                    continue
+            if not await self._has_newest_seen(page):
+                raise Restored(
+                    f"Session {self._id!r} has lost its event {self.topic.seq}, as after a restore from a backup. "
+                    "It now stands as the store has it, so look at it before you go on."
+                )
             try:
                 events = await decode_page(self._store, page, after)
             except (LogTruncated, SessionNotFound):  # that happened just now, and the next read shows it
@@ -108,16 +108,15 @@ class Log:
                 self.current_at = began
                 return
 
-    def _refuse_if_restored(self, page: Page, after: int) -> None:
-        seen = self.topic.seq
-        is_changed = 0 < seen - after <= len(page.records) and (
-            codec.checksum(page.records[seen - after - 1]) != self.topic.checksum
-        )
-        if is_changed or page.info.seq < seen:
-            raise Restored(
-                f"Session {self._id!r} has lost its event {seen}, as after a restore from a backup. "
-                "It now stands as the store has it, so look at it before you go on."
-            )
+    async def _has_newest_seen(self, page: Page) -> bool:
+        """Whether the log still has the newest event that this worker has published."""
+        seq, checksum = self.topic.seq, self.topic.checksum
+        if page.checksum is None or not page.info.first <= seq <= page.info.seq:
+            return seq <= page.info.seq
+        if seq == page.info.seq:
+            return checksum == page.checksum
+        there = await self._store.read(self._id, seq - 1, 1)
+        return not (there and there.records) or checksum == codec.checksum(there.records[0])
 
     async def _note_owner(self, info: SessionInfo) -> None:
         dead = info.worker if info.status == "orphaned" else None

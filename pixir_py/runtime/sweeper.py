@@ -11,6 +11,7 @@ import trio
 from .._util.concurrency import for_each
 from ..core.errors import CorruptLog, PixirError, StoreError, UnsupportedVersion
 from ..stores.protocol import Due
+from .log import Restored
 from .registry import Registry
 from .worker import Worker, logger
 
@@ -97,7 +98,7 @@ class Sweeper:
                 again = math.inf
                 if lacking:
                     logger.warning("Session %r stays stopped: this worker lacks %s.", info.id, lacking)
-        except StoreError:
+        except (StoreError, Restored):
             again = -math.inf
         except (CorruptLog, UnsupportedVersion) as error:
             again = math.inf

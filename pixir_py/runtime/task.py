@@ -248,6 +248,8 @@ class SessionTask:
             self._tend_at = trio.current_time() + min(max(outage / 2, 0.02), 1.0)
             if outage >= self.worker.limits.store_seconds:
                 self._log.topic.announce(StoreFailing(session_id=self.id, time=time.time(), message=error.message))
+        except Restored:
+            self.poke(stale=True)
         except PixirError as error:  # the log is damaged or too new, so this worker can record nothing more in it
             self.worker.report_unreadable(self.id, error)
             self._abandon(error)
@@ -266,6 +268,7 @@ class SessionTask:
         try:
             await self._log.refresh()
         except Restored as error:
+            logger.warning("%s", error)
             self._abandon(error)
             if before is None:  # only subscribers had seen what is lost
                 return await self.refresh()

@@ -107,6 +107,8 @@ class Page(Frozen, frozen=True):
 
     info: SessionInfo
     records: Sequence[bytes]
+    checksum: int | None = None
+    """The CRC-32 of the log's last record, from a store that can be restored while workers run."""
 
 
 class Due(Struct, frozen=True):

@@ -223,6 +223,29 @@ async def test_a_worker_builds_nothing_on_what_a_restored_file_has_lost(since, a
         assert prompts == ["one", *since, "next"] == (await texts(session))[::2]
 
 
+@pytest.mark.parametrize("more", [0, 1], ids=["as long", "longer"])
+async def test_a_file_that_went_another_way_is_indexed_anew_and_its_timer_fires(more):
+    path = await written("one")
+    old = path.read_bytes()
+    async with onlooker(STORE) as session:
+        await conversation.update(session, title="Kept")
+        await conversation.schedule(session, "Wake.", name="timer", after=0)
+        for _ in range(more):
+            await conversation.add_message(session, "user", "More.")
+    kept = path.read_bytes()
+    path.write_bytes(old)
+    async with chatting(store=STORE) as (session, provider):
+        for _ in range(2):
+            await conversation.update(session, title="Lost")
+        assert await conversation.list_sessions(session.runtime, search="lost")
+        path.write_bytes(kept)
+        assert [x.title for x in await conversation.list_sessions(session.runtime, search="kept")] == ["Kept"]
+        with trio.fail_after(25):
+            while not provider.requests:
+                await trio.sleep(0.01)
+        assert provider.requests[0].messages[-1].text == "Wake."
+
+
 async def test_a_tool_does_not_run_again_when_its_file_is_restored_under_it():
     runs, backups, path = [], [], Path("logs", folder.file_name("s"))
 

@@ -123,9 +123,13 @@ class LogFile:
         if info.metadata or b'"metadata_seq":' not in line.info:
             return End(info, offset, line.seq, line.info, line.record)
         seq = jsonio.loads(line.info).get("metadata_seq", line.seq)
-        source = next((found for _, _, found in self._forwards(self._before(seq)) if found and found.seq >= seq), None)
-        metadata = codec.decode(source.info if source and source.seq == seq else b"", SessionInfo, place).metadata
+        metadata = codec.decode(self.info_at(seq), SessionInfo, place).metadata
         return End(replace(info, metadata=metadata), offset, seq, line.info, line.record)
+
+    def info_at(self, seq: int) -> bytes:
+        """The stored info of the append that ends at this seq. It is empty if none does."""
+        line = next((found for _, _, found in self._forwards(self._before(seq)) if found and found.seq >= seq), None)
+        return line.info if line and line.seq == seq else b""
 
     def readable_end(self) -> tuple[End | None, str | None]:
         """The last append whose info can be read, and what is wrong after it, if it is not the `end`."""

@@ -12,6 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import cast
 
+from ...core.codec import checksum
 from ...core.errors import CorruptLog, InvalidOption, PixirError, StoreError
 from ...core.records import Entry, EntryKind, SessionInfo, SessionStatus
 from ..protocol import Connection, Due, FeedPage, Page, Query
@@ -145,7 +146,8 @@ class _JSONLConnection(FileConnection):
                 if not (log and end and isinstance(page, Page)):
                     return page
                 is_wanted = request.limit and end.info.first - 1 <= request.after < end.info.seq
-                return Page(page.info, log.records(end, request.after, request.limit) if is_wanted else [])
+                records = log.records(end, request.after, request.limit) if is_wanted else []
+                return Page(page.info, records, checksum(end.record))
         except (PixirError, OSError) as error:
             return database.explain(error, self._folder.path)
 

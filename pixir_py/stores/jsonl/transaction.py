@@ -202,15 +202,18 @@ class FolderTransaction(Transaction):
     def _index(self, info: SessionInfo, log: LogFile, end: End) -> None:
         key = key_of(info.id)
         self.load([key])
+        goes_on = False  # from what is indexed, as after a crash that followed a plain append
         if old := self.stored.get(key):
-            if (old.log, old.seq) == (info.log, info.seq):
+            ((updated,),) = self.db.execute("SELECT updated FROM pixir_sessions WHERE key = ?", (key,)).fetchall()
+            goes_on = old.log == info.log and jsonio.loads(log.info_at(old.seq) or b"{}").get("updated") == updated
+            if goes_on and old.seq == info.seq:
                 return
             if old.log != info.log:
                 self.delete_sessions([key])
-            elif old.seq > info.seq:
+            elif not goes_on:
                 self.restart_in_feed([key])
             self.delete_rows("pixir_entries", _OF_LOGGED_KINDS, key)
-        if self.counts_new_files or (old and old.log == info.log):  # as after a crash that followed a plain append
+        if self.counts_new_files or goes_on:
             after, agent = (old.seq, unescape(old.agent)) if old else (0, info.agent)
             records = (line for line in log.readable() if after < line.seq <= info.seq)
             self.pending.spent += spending.in_records(((x.seq, x.record) for x in records), info.account, agent)
