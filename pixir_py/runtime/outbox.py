@@ -90,7 +90,7 @@ class Poster:
                 return await queue.change(posting) if len(queue.marks) > 1 else None
             if await worker.store.is_connected(posting.worker):
                 return None
-        passed: dict[str, Outgoing] = {}  # the first message of each agent that this worker lacks
+        passed: dict[str, Outgoing] = {}  # the first message of each agent whose outbox this worker lacks
         for message in queue.messages:
             entry_id: EntryId = message.session_id, "outbox", message.key
             if entry_id in done:
@@ -117,9 +117,9 @@ class Poster:
         return await queue.change(Posting(), done) if posting.worker or done else None
 
     async def _is_stranded(self, message: Outgoing) -> bool:
-        """Whether nobody seems to have the message's agent, as after a renaming. Other agents' posts then go ahead."""
-        is_old = time.time() > message.created + _LONGEST_DELAY
-        return is_old and not await self._worker.store.is_offered(message.agent)
+        """Whether the message's agent seems to be gone, or to have lost its outbox. Others' posts then go ahead."""
+        worker, is_old = self._worker, time.time() > message.created + _LONGEST_DELAY
+        return is_old and (message.agent in worker.agents.named or not await worker.store.is_offered(message.agent))
 
     async def _function_for(self, message: Outgoing) -> Post | None:
         """`None` if the message must be left to another worker."""

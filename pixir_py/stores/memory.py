@@ -57,6 +57,7 @@ class _MemoryConnection(SQLiteConnection):
         self._db, self._connections, self._search_index = store._db, store._connections, store._search_index
         self._changed: set[str] | None = set()
         self._has_changes = trio.Event()
+        self._offered: Collection[str] = ()
 
     def _find_dead(self, workers: Iterable[str | None]) -> set[str]:
         return {worker for worker in workers if worker and worker not in self._connections}
@@ -95,6 +96,14 @@ class _MemoryConnection(SQLiteConnection):
         await self._has_changes.wait()
         changed, self._changed, self._has_changes = self._changed, set(), trio.Event()
         return changed
+
+    async def offer(self, agents: Collection[str]) -> None:
+        await checkpoint()
+        self._offered = agents
+
+    async def is_offered(self, agent: str) -> bool:
+        await checkpoint()
+        return any(agent in other._offered for other in self._connections.values() if other is not self)
 
     async def wait_for_feed(self, end: int) -> None:
         sql = "SELECT last = $end AND NOT EXISTS (SELECT 1 FROM pixir_unnoted) FROM pixir_feed_meta"

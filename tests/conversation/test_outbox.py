@@ -463,20 +463,22 @@ async def test_a_worker_posts_what_its_agent_owes_from_a_session_that_has_anothe
         assert service.texts == ["re: first"] and len(await conversation.timers(runtime)) == 1
 
 
-@pytest.mark.parametrize("is_renamed", [True, False], ids=["renamed", "on another worker"])
-async def test_what_a_missing_agent_owes_holds_up_another_agent_s_posts_only_for_a_while(is_renamed, clock):
+@pytest.mark.parametrize("fate", ["renamed", "without its outbox", "on another worker"])
+async def test_what_a_missing_agent_owes_holds_up_another_agent_s_posts_only_for_a_while(fate, clock):
     store, failing, service = MemoryStore(), Service(down=True), Service()
     old = Agent("old", ScriptedProvider(echo), outbox=failing.post)
     new = Agent("new", ScriptedProvider(echo), outbox=service.post)
     async with open_runtime([old], store=store) as runtime:
         await conversation.chat(await conversation.start(runtime, id="s", create=True), "first")
-    async with open_runtime([] if is_renamed else [old], store=store), open_runtime([new], store=store) as runtime:
+    mute = Agent("old", ScriptedProvider(echo))  # on a worker that lists it, and never posts
+    here, there = {"renamed": ([], []), "without its outbox": ([mute], [mute]), "on another worker": ([], [mute])}[fate]
+    async with open_runtime(there, store=store), open_runtime([new, *here], store=store) as runtime:
         await conversation.update(session := await conversation.start(runtime, id="s"), agent=new)
         await conversation.chat(session, "second")
         await trio.sleep(200)
         assert service.texts == []
         await trio.sleep(400)
-        assert service.texts == ["re: second"] * is_renamed
+        assert service.texts == ["re: second"] * (fate != "on another worker")
     failing.down = False
     async with open_runtime([old, new], store=store) as runtime:
         await delivered(runtime)
