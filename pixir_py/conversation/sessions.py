@@ -251,12 +251,13 @@ async def fork(session: Session, *, at: int | None = None, id: str | None = None
     )
     messages = state.messages.to_list() + results
     blobs = await read_stored(worker.store, state.stored_info(), stored_ids(messages))
-    return await create(session.runtime, created, messages, state.summary, kept_beside_history(state), blobs)
+    return await create(session.runtime, created, messages, kept_beside_history(state), blobs)
 
 
 def kept_beside_history(state: State) -> list[e.DurableEvent]:
-    """The events that give a new session this one's memories and application state."""
-    return [*state.memories, state_changed(state.app_state, None)] if state.app_state else [*state.memories]
+    """The events that give a new session this one's memories, summary and application state."""
+    summary = [e.SummarySet(summary=state.summary, summarised=state.summarised)] if state.summary else []
+    return [*state.memories, *summary, *([state_changed(state.app_state, None)] if state.app_state else [])]
 
 
 def _stand_in(call: OpenCall) -> Message:
@@ -288,13 +289,12 @@ async def create(
     runtime: Runtime,
     created: e.SessionCreated,
     messages: list[Message],
-    summary: str,
     more: Sequence[e.DurableEvent],
     blobs: Mapping[str, bytes],
     updated: float | None = None,
 ) -> Session:
     """Make a session that starts with a history, in one append, or raise `SessionExists`."""
-    tx = with_past(worker_of(runtime), created, messages, summary, more, updated)
+    tx = with_past(worker_of(runtime), created, messages, more, updated)
     tx.blobs.update(blobs)
     session = Session(runtime, created.session_id)
     if not await ask(session, commands.Create(tx)):
@@ -306,18 +306,13 @@ def with_past(
     worker: Worker,
     created: e.SessionCreated,
     messages: list[Message],
-    summary: str,
     more: Sequence[e.DurableEvent],
     updated: float | None,
 ) -> Transaction:
     """The first events of a session that has a history, and no parent."""
     tx = Transaction.creating(replace(created, seq=1, log=new_id(size=8), spawn=None), worker=worker.id)
     now = created.time if updated is None else updated
-    for event in (
-        *more,
-        e.HistoryEdited(messages=tuple(messages)),
-        *([e.SummarySet(summary=summary)] if summary else []),
-    ):
+    for event in *more, e.HistoryEdited(messages=tuple(messages)):
         tx.now = event.time or now  # a memory keeps its time, which is its place among those of the namespace
         tx.add(event)
     return tx

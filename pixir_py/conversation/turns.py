@@ -33,7 +33,6 @@ from ..runtime.config import TurnConfig, config_outside_turn
 from ..runtime.directory import Agents
 from ..runtime.lifecycle import registry_of
 from ..runtime.live_values import LiveValues
-from ..runtime.memory import forget_replaced
 from ..runtime.screening import screen_file, screen_turn
 from ..runtime.task import View
 from ..runtime.worker import Worker, new_id
@@ -46,7 +45,6 @@ from .handle import (
     check_id,
     commit,
     live_options,
-    outliving_caller,
     runtime_of,
     state_of,
     turn_options,
@@ -115,8 +113,6 @@ async def send(
         receipt, view = await registry.ask(session.id, await _screened(session, submit) if needs_agents else submit)
         if receipt is None and view.orphaned:
             submit = replace(submit, descendant_waits=await _a_descendant_waits(session, view.state))
-    if replace_from is not None and receipt.status == "started":
-        await outliving_caller(worker, lambda: forget_replaced(worker.store, view.state))
     if if_busy == "interrupt" and receipt.status == "started":
         await see_interrupt_through(session, view.state)
     return receipt

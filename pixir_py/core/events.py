@@ -520,6 +520,8 @@ class SummarySet(BaseEvent, frozen=True, kw_only=True):
 
     type: ClassVar[Literal["summary_set"]] = "summary_set"
     summary: str
+    summarised: int = 0
+    """For a fork: how many of the first messages the summary tells of too."""
 
 
 class Compacted(_AfterRequests, frozen=True, kw_only=True):

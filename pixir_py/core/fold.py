@@ -91,7 +91,7 @@ def _changes(state: State, event: e.DurableEvent) -> Changes:
             left = min(state.summarised, event.start) + max(state.summarised - event.stop, 0)
             return _splice(state, event.start, event.stop, event.messages, state.summary) | {"summarised": left}
         case e.SummarySet():
-            return _splice(state, 0, 0, (), event.summary) | {"summarised": 0}
+            return _splice(state, 0, 0, (), event.summary) | {"summarised": event.summarised}
         case e.Compacted():
             return _compact(state, event)
         case e.CompactionAbandoned(by_hand=True):
@@ -383,6 +383,7 @@ def _reply(state: State, turn: Turn, event: e.AssistantMessage) -> Changes:
         hosted_calls=event.hosted_calls,
         sources=event.sources,
         by_model=event.by_model,
+        captured_as=f"{state.captured_id(turn.number)} {turn.agent}" if state.created.namespace and not calls else "",
     )
     tokens = event.history_tokens
     if tokens is None and event.usage.input_tokens:

@@ -184,6 +184,7 @@ def check(message: Message, name: str, limit: int) -> Message:
             is_error=bool(message.is_error),
             opaque=_opaque(message.opaque),
             whole=None,
+            captured_as=str(message.captured_as),
             hosted_calls=tuple(message.hosted_calls),
             sources=tuple(message.sources),
             tool_calls=tuple(evolve(call, cut=bool(call.cut), opaque=_opaque(call.opaque)) for call in calls),

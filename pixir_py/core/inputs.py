@@ -60,6 +60,8 @@ def send(
     tx: Transaction, prompt: e.TurnQueued, if_busy: IfBusy, limit: int, replace_from: int | None = None
 ) -> Receipt:
     if replace_from is not None:
+        if replace_from < tx.state.summarised:  # before `busy`, or a caller would interrupt the turn in vain
+            raise InvalidInput("That message is now part of a summary, so it cannot be changed. Send a new one.")
         if tx.state.turn or tx.state.queue:
             return Receipt("busy")
         prompt = _in_place_of(tx, replace_from, prompt)
@@ -103,8 +105,6 @@ def _in_place_of(tx: Transaction, index: int, prompt: e.TurnQueued) -> e.TurnQue
     history = tx.state.messages
     if index >= len(history) or history[index].role != "user":
         raise InvalidInput(f"replace_from must be the index of a user message in the history, and {index} is not.")
-    if index < tx.state.summarised:  # the model would still read of the prompt, and of the work for it
-        raise InvalidInput("That message is now part of a summary, so it cannot be changed. Send a new one.")
     tx.add(e.HistoryEdited(start=index, stop=len(history)))
     earlier = history[index].restrictions or Options()
     return replace(prompt, options=evolve(prompt.options._within(earlier), narrow_only=earlier.narrow_only))

@@ -143,6 +143,8 @@ class Message(_Cached):
     """For a tool's result whose `text` is only an excerpt. `tool_result` gives all of it."""
     by_model: bool = field(default=True, kw_only=True, repr=False)
     """False for the assistant's messages in a turn that is a call."""
+    captured_as: str = field(default="", kw_only=True, repr=False, eq=False)
+    """For an answer in a namespace: the id and the agent of the memory that `memory="auto"` makes of its turn."""
 
     @property
     def _wire_text(self) -> str:

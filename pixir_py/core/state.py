@@ -442,6 +442,10 @@ class State(Frozen, frozen=True, kw_only=True):
             wanted.add(turn.input_id)
         return wanted
 
+    def captured_id(self, turn: int) -> str:
+        """The id of the memory that is captured from this turn."""
+        return f"{self.created.log}-{turn}"
+
     def seq_of_turn(self, number: int) -> int:
         """A seq at or before the turn's first event."""
         back = self.turns - number + 1

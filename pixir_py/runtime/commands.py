@@ -21,6 +21,7 @@ from ..stores.protocol import Conflict, Query
 from ..tools.tool import Tool
 from .directory import unknown_agent
 from .live_values import LiveValues
+from .memory import forget_captured
 from .ownership import as_given, can_run, hold_for_answers, missing_options, read_messages, take_up
 from .task import SessionTask, View
 from .worker import Worker
@@ -86,7 +87,11 @@ class Submit(Struct, frozen=True):
     async def run(self, task: SessionTask) -> tuple[inputs.Receipt | None, View]:
         if self.if_busy == "interrupt":
             await task.refresh()  # stopping a turn cannot be taken back, so first rule out a duplicate
-        return await task.commit(partial(self._plan, task.worker)), task.view
+        receipt, before = await task.commit(lambda tx: (self._plan(task.worker, tx), tx.before))
+        view = task.view
+        if self.replace_from is not None and receipt and receipt.status == "started":
+            await forget_captured(task.worker.store, before, before.messages.since(self.replace_from))
+        return receipt, view
 
     def _plan(self, worker: Worker, tx: Transaction) -> inputs.Receipt | None:
         worker.refuse_if_closing(self.live)

@@ -112,7 +112,7 @@ async def salvage(runtime: Runtime, session_id: str, *, id: str | None = None) -
         parent_seq=None,
         bound_by=state.lasting_bindings,
     )
-    return await create(runtime, created, mended, state.summary, kept_beside_history(state), texts, time.time())
+    return await create(runtime, created, mended, kept_beside_history(replace(state, summarised=0)), texts, time.time())
 
 
 async def _readable_events(store: Connection, session_id: str) -> list[e.DurableEvent]:

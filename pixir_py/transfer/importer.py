@@ -109,7 +109,8 @@ def _log_of(worker: Worker, found: foreign.Conversation, id: str, agent: str | N
     )
     for what, text in ("system text", found.instructions), ("summary", found.summary):
         validate.text(text or " ", what, worker.limits.prompt_chars, "prompt_chars")
-    tx, append_id = with_past(worker, created, found.messages, found.summary, [], found.updated), new_id(size=6)
+    summary = [e.SummarySet(summary=found.summary)] if found.summary else []
+    tx, append_id = with_past(worker, created, found.messages, summary, found.updated), new_id(size=6)
     return Log(tuple(tx.events), [codec.encode_event(event, append_id, blobs={}) for event in tx.events], tx.state)
 
 

@@ -238,14 +238,20 @@ async def test_replaced_turns_leave_no_captured_memory(store):
         await conversation.truncate_history(session, keep_last=4)
         await conversation.add_message(session, "user", "by hand")
         await conversation.chat(session, "wrong")
+        first, *rest = await conversation.history(session)
+        await conversation.set_history(session, [evolve(first, text="edited"), *rest])
+        await conversation.vacuum(session)
+        await conversation.send(
+            await conversation.fork(session), "in a fork", replace_from=0, checkpoint="after_prompt"
+        )
         for prompt in "again", "right":
             await conversation.wait(session, turn=(await conversation.send(session, prompt, replace_from=2)).turn)
         kept = [memory.text.split()[1] for memory in await conversation.memories(session)]
         assert kept == ["right", "same", "cut"]
 
 
-@pytest.mark.parametrize("vacuumed", [False, True])
-async def test_a_prompt_that_the_summary_tells_of_is_not_replaced(vacuumed):
+@pytest.mark.parametrize("then", [None, "vacuum", "fork"])
+async def test_a_prompt_that_the_summary_tells_of_is_not_replaced(then):
     async def summarise(job):
         return " ".join(message.text[:9] for message in job.messages)
 
@@ -253,12 +259,15 @@ async def test_a_prompt_that_the_summary_tells_of_is_not_replaced(vacuumed):
     async with chatting(script, tools=[add], context_window=500, compaction=summarise) as (session, _):
         await conversation.chat(session, "regretted")
         await conversation.chat(session, "later")
-        if vacuumed:
+        if then == "vacuum":
             await conversation.vacuum(session)
+        session = await conversation.fork(session) if then == "fork" else session
         history = await texts(session)
         assert history[0] == "regretted" and "regretted" in await conversation.summary(session)
-        with pytest.raises(InvalidInput, match="part of a summary"):
+        await conversation.run(session, "waits", checkpoint="after_prompt")
+        with pytest.raises(InvalidInput, match="part of a summary"):  # and not `busy`, which invites an interrupt
             await conversation.send(session, "other", replace_from=0)
+        await conversation.interrupt(session)
         await conversation.send(session, "other", replace_from=history.index("later"))
         await conversation.wait(session)
         await conversation.set_summary(session, "")

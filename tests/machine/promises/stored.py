@@ -161,12 +161,12 @@ class AcknowledgedMeansStored(Promise):
 
     def _fork(self, act, story):
         fork = self.stories[act.result.id]
-        at, history = fork.entries[0].event["parent_seq"], fork.at(2).history
+        made = fork.append_of(fork.entries[0])[-1].after
+        at, history = fork.entries[0].event["parent_seq"], made.history
         self.require(at == act.options["at"] or act.first <= at <= act.last, "forked at another seq", act)
         view = story.at(at)
         same = history[: len(view.history)] == view.history and set(view.results) <= set(history)
         self.require(same and len(history) == len(view.history + view.calls), "the fork has another history", act)
-        made = fork.append_of(fork.entries[0])[-1].after
         self.require((made.agent, made.state) == (view.agent, view.state), "the fork has another state", act)
 
     def check_at_rest(self):
