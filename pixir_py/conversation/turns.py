@@ -80,7 +80,7 @@ async def send(
         source: `"app"` for a notice that no person wrote. The model and front ends are told so.
         replace_from: The index in `history` of an earlier prompt, to edit it or have it answered again. That and
             all later messages are dropped, if and when this prompt is stored, which keeps that one's restrictions.
-            Any open turn makes it `busy`.
+            Any open turn makes it `busy`. A prompt that the summary tells of is `InvalidInput`.
     """
     registry = registry_of(runtime_of(session))
     worker = registry.worker

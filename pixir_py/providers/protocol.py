@@ -43,7 +43,9 @@ class Request:
 
     def to_json(self) -> dict[str, Any]:
         """A plain dict of every attribute. An image or a file has its id, and not its data."""
-        return asdict(self, filter=lambda field, _: field.name not in ("base64", "restrictions", "whole"))
+        return asdict(
+            self, filter=lambda field, _: field.name not in ("base64", "restrictions", "whole", "captured_as")
+        )
 
 
 @frozen

@@ -38,6 +38,7 @@ _BLANK: dict[str, Any] = {
     "instructions": "",
     "workspace": "",
     "origin": "",
+    "captured_as": "",
     "namespace": None,
     "provider_opts": None,
     "opaque": None,

@@ -340,6 +340,7 @@ def holding_secrets(hint):
     """JSON of that type, with a secret in each of the application's fields, however deep it lies."""
     if isinstance(hint, type) and attrs.has(hint):
         secret = ("instructions", "workspace", "origin", "namespace", "provider_opts", "opaque", "resume_with")
+        secret += ("captured_as",)
         return {x.name: "SECRET" if x.name in secret else holding_secrets(x.type) for x in attrs.fields(hint)}
     inner = next(filter(None, map(holding_secrets, get_args(hint))), None)
     return [inner or "id"] if get_origin(hint) is tuple else inner
