@@ -167,8 +167,10 @@ def test_content_that_is_not_text_keeps_what_the_server_says_about_it():
     }
     embedded = {"uri": "db://8", "mimeType": "image/png", "blob": base64.b64encode(picture()).decode()}
     audio = {"type": "audio", "data": "AAAA", "mimeType": "audio/wav"}
-    result = CallToolResult.model_validate({"content": [link, {"type": "resource", "resource": embedded}, audio]})
+    first, second = ({"type": "resource", "resource": x} for x in ({"uri": "db://6", "text": "port=1"}, embedded))
+    result = CallToolResult.model_validate({"content": [first, link, second, audio]})
     assert result_parts(result) == [
+        "[resource db://6]\nport=1",
         '[resource_link {"name":"Q3 report","uri":"db://7","description":"Sales","mime_type":"text/csv"}]',
         Image.from_bytes(picture()),
         '[audio {"mime_type":"audio/wav"}]',

@@ -42,7 +42,7 @@ def _part(block: Any) -> str | Image:
     """One content block. What a model cannot take is described by all that the server says about it."""
     content = getattr(block, "resource", block)
     if (text := getattr(content, "text", None)) is not None:
-        return str(text)
+        return str(text) if content is block else f"[resource {content.uri}]\n{text}"
     encoded = getattr(content, "data", None) or getattr(content, "blob", None)
     if encoded and (block.type == "image" or (content.mime_type or "").startswith("image/")):
         try:
