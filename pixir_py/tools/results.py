@@ -114,13 +114,19 @@ def _simplify(value: object) -> object:
     if isinstance(value, enum.Enum):
         return value.value
     if hasattr(value, "model_dump") or hasattr(value, "__pydantic_serializer__"):
-        return _dumped(value)
+        dumped = _dumped(value)
+        return {key: x for key, x in dumped.items() if key[0] != "_"} if dataclasses.is_dataclass(value) else dumped
     if attrs.has(cls := type(value)):
         return _public(value, attrs.fields_dict(cls))
     if dataclasses.is_dataclass(value):
         return _public(value, [field.name for field in dataclasses.fields(value)])
     if isinstance(value, msgspec.Struct):
-        return _public(value, value.__struct_fields__)
+        config, keys = (
+            value.__struct_config__,
+            dict(zip(value.__struct_fields__, value.__struct_encode_fields__, strict=True)),
+        )
+        fields = {keys[name]: x for name, x in _public(value, keys).items() if x is not msgspec.UNSET}
+        return {config.tag_field: config.tag, **fields} if config.tag_field else fields
     if isinstance(value, Mapping):
         return dict(value)
     if isinstance(value, Iterator):  # it may have no end
@@ -141,7 +147,7 @@ def _public(value: object, names: Iterable[str]) -> dict[str, object]:
     return {name: getattr(value, name) for name in names if not name.startswith("_") and hasattr(value, name)}
 
 
-def _dumped(value: Any) -> object:
+def _dumped(value: Any) -> Any:
     """What pydantic makes of its model or dataclass. Serializers that mask a field may apply only to JSON."""
     dump = getattr(value, "model_dump", None) or functools.partial(value.__pydantic_serializer__.to_python, value)
     with suppress(Exception):  # it has no JSON, as with binary data or a type that pydantic does not know

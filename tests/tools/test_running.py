@@ -263,13 +263,20 @@ class Client:
     _token: str
 
 
+@pydantic.dataclasses.dataclass
+class Guest:
+    name: str
+    _token: str
+
+
 class Member(msgspec.Struct):
     name: str
     _token: str
 
 
 @pytest.mark.parametrize(
-    "value", [Card(name="Ann", number="secret"), *(cls("Ann", "secret") for cls in (Login, Account, Client, Member))]
+    "value",
+    [Card(name="Ann", number="secret"), *(cls("Ann", "secret") for cls in (Login, Account, Client, Member, Guest))],
 )
 async def test_what_a_class_hides_does_not_reach_the_model(value):
     text = (await outcome(call("find"), tool(lambda: [value], name="find"))).text
@@ -278,6 +285,16 @@ async def test_what_a_class_hides_does_not_reach_the_model(value):
         await conversation.run(session, "go")
         await conversation.resolve(session, (await conversation.pending_waits(session))[0].id, [value])
         assert (await conversation.wait(session)).text == f"re: {text}"
+
+
+async def test_a_struct_reaches_the_model_with_its_tag_and_its_own_keys():
+    class Rejected(msgspec.Struct, tag=True, rename="camel"):
+        user_id: int
+        note: str | msgspec.UnsetType = msgspec.UNSET
+
+    assert (
+        await outcome(call("ask"), tool(lambda: Rejected(1), name="ask"))
+    ).text == '{"type": "Rejected", "userId": 1}'
 
 
 async def test_threads_that_read_the_state_at_once_each_see_a_change_once():
