@@ -22,6 +22,8 @@ _SECONDS_PER_LINE = 1.0
 _NEVER_LISTED = (".git", ".pixir")
 _MALFORMED = (ValueError, re.error)  # pathspec leaves a range such as `[a-Z]` for `re` to refuse
 
+_FILE, _FOLDER, _EITHER = "\0f", "\0d", "\0?"
+
 _Ignores = list[tuple[Path, GitIgnoreSpec]]
 
 
@@ -32,16 +34,31 @@ def _with_rules_of(folder: Path, ignores: _Ignores) -> _Ignores:
     with contextlib.suppress(OSError, ToolError):
         for line in Text(load(file, ".gitignore"), ".gitignore").lines():
             with contextlib.suppress(*_MALFORMED):  # git skips a malformed line too
-                patterns += GitIgnoreSpec.from_lines([line]).patterns
+                patterns += GitIgnoreSpec.from_lines([_for_last_name(line)]).patterns
     return [*ignores, (folder, GitIgnoreSpec(patterns))]
+
+
+def _for_last_name(line: str) -> str:
+    """The rule for paths that end in `_FILE` or `_FOLDER`.
+
+    pathspec also matches a path by the folders above it. git judges each entry alone, and these endings ensure that.
+    """
+    rule = re.sub(r"(?<!\\) +$", "", line)
+    ending, rule = _FOLDER if rule.endswith("/") else _EITHER, rule.removesuffix("/")
+    return rule and rule + "/*" * rule.endswith("/**") + ending
 
 
 def _is_ignored(path: Path, is_folder: bool, ignores: _Ignores) -> bool:
     for folder, patterns in reversed(ignores):  # the nearest .gitignore with a matching pattern decides
-        verdict = patterns.check_file(path.relative_to(folder).as_posix() + "/" * is_folder).include
+        verdict = patterns.check_file(path.relative_to(folder).as_posix() + (_FOLDER if is_folder else _FILE)).include
         if verdict is not None:
             return verdict
     return False
+
+
+def _hides_all_in(folder: Path, ignores: _Ignores) -> bool:
+    above = (_is_ignored(x, True, [one for one in ignores if one[0] in x.parents]) for x in (folder, *folder.parents))
+    return _is_ignored(folder / "any name", False, ignores) or any(above)
 
 
 def _walk(ctx: ToolContext, path: str, *, deep: bool) -> Iterator[tuple[Path, bool]]:
@@ -56,8 +73,8 @@ def _walk(ctx: ToolContext, path: str, *, deep: bool) -> Iterator[tuple[Path, bo
     for parent in reversed(start.parents):
         ignores = _with_rules_of(parent, ignores) if parent.is_relative_to(root) else ignores
     # The folder was asked for by name, so neither the rules above it nor its own may make it seem empty.
-    layers, anything = (ignores, _with_rules_of(start, [])), start / "any name"
-    ignores = [x for rules in layers if start == root or not _is_ignored(anything, False, rules) for x in rules]
+    layers = ignores, _with_rules_of(start, [])
+    ignores = [x for rules in layers if start == root or not _hides_all_in(start, rules) for x in rules]
     folders, stores = [(start, ignores)], store_paths(ctx)
     while folders:
         folder, ignores = folders.pop()
