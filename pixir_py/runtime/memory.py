@@ -96,14 +96,15 @@ class Recall:
 
 
 def captured_memory(agent: Agent | None, tx: Transaction) -> Memory | None:
-    """What `memory="auto"` keeps of the turn that this transaction ends, if it ends one as `done`."""
+    """What `memory="auto"` keeps of the turn that this transaction ends, if it ends one with an answer."""
     created, turn = tx.state.created, tx.before.turn
     if agent is None or agent.memory != "auto" or created.namespace is None or turn is None:
         return None
     if not any(isinstance(e, TurnEnded) and e.turn == turn.number and e.status == "done" for e in tx.events):
         return None
     replies = [e.text for e in tx.events if isinstance(e, AssistantMessage) and e.turn == turn.number]
-    answer = replies[-1] if replies else turn.answer or ""
+    if not (answer := replies[-1] if replies else turn.answer or "").strip():
+        return None
     return Memory(
         id=tx.state.captured_id(turn.number),
         text=f"User: {cap(turn.prompt, _CAPTURED_CHARS)}\nAssistant: {cap(answer, _CAPTURED_CHARS)}",

@@ -130,3 +130,16 @@ async def test_a_fork_keeps_its_memories_in_their_order():
         assert [x.text for x in await conversation.memories(fork)] == ["She has moved to Rome.", "She lives in Paris."]
         info = await conversation.get(session.runtime, fork.id)
         assert info.updated == info.created
+
+
+@pytest.mark.parametrize("answer", ["Noted.", " "])
+async def test_a_replaced_turn_leaves_no_memory_though_its_agent_changed_in_mid_reply(answer):
+    async def changes_the_agent(request):
+        await conversation.update(session, agent="b")
+        return answer
+
+    agents = [Agent(name, ScriptedProvider(x), memory="auto") for name, x in [("a", changes_the_agent), ("b", echo)]]
+    async with open_runtime(agents, store="memory:") as runtime:
+        await conversation.run(session := await conversation.start(runtime, namespace="ada"), "regretted")
+        await conversation.wait(session, turn=(await conversation.send(session, "right", replace_from=0)).turn)
+        assert [memory.text.split()[1] for memory in await conversation.memories(session)] == ["right"]
