@@ -87,9 +87,7 @@ def _changes(state: State, event: e.DurableEvent) -> Changes:
             _require(0 < (event.turn or 0) <= state.turns, "only a turn that was accepted can be rated")
             return {"ratings": state.ratings | {event.turn: event.rating}}
         case e.HistoryEdited():
-            _require(state.turn is None, "history must not be edited during a turn")
-            left = min(state.summarised, event.start) + max(state.summarised - event.stop, 0)
-            return _splice(state, event.start, event.stop, event.messages, state.summary) | {"summarised": left}
+            return _edit(state, event)
         case e.SummarySet():
             return _splice(state, 0, 0, (), event.summary) | {"summarised": event.summarised}
         case e.Compacted():
@@ -361,6 +359,7 @@ def _reply(state: State, turn: Turn, event: e.AssistantMessage) -> Changes:
         Spent(event.usage, requests=int(event.by_model)),
         request=None,
         calls=calls,
+        just_read=frozenset(),
         answer=None if calls else event.text,
         screened_answer=None,
         finish=event.finish,
@@ -373,6 +372,7 @@ def _reply(state: State, turn: Turn, event: e.AssistantMessage) -> Changes:
     )
     if not calls and not event.text.strip():  # providers refuse an empty assistant message
         return {"turn": turn}
+    may_be_captured = state.created.namespace and not calls
     message = Message(
         "assistant",
         event.text,
@@ -383,7 +383,7 @@ def _reply(state: State, turn: Turn, event: e.AssistantMessage) -> Changes:
         hosted_calls=event.hosted_calls,
         sources=event.sources,
         by_model=event.by_model,
-        captured_as=f"{state.captured_id(turn.number)} {turn.agent}" if state.created.namespace and not calls else "",
+        captured_as=f"{state.captured_id(turn.number)} {state.created.agent}" if may_be_captured else "",
     )
     tokens = event.history_tokens
     if tokens is None and event.usage.input_tokens:
@@ -421,7 +421,9 @@ def _call_changes(state: State, turn: Turn, event: e.DurableEvent) -> Changes:
         case e.StepRequested():
             return {"turn": _add_step(turn, event)}
         case e.ToolResult():
-            return _result(state, turn, event) | _seen_file(state, event.file)
+            if (note := event.file) and not note.patch and note.digest != state.created.seen_files.get(note.path):
+                turn = replace(turn, just_read=turn.just_read | {note.path})
+            return _result(state, turn, event) | _seen_file(state, note)
         case e.HandoffRequested():
             turn = _move(turn, event.call_id, ("running", "stepping"), "handing off", handoff=event)
             return {"turn": _stop_clock_if_idle(state, turn, event)}
@@ -665,6 +667,14 @@ def _splice(state: State, start: int, stop: int, messages: tuple[Message, ...], 
     changes = {"messages": AppendList(kept), "summary": summary, "tokens": live, "dropped": dropped}
     is_moved = start <= (state.last_start or 0) and (start < stop or bool(messages))
     return changes | {"wants_snapshot": due, "last_start": None if is_moved else state.last_start}
+
+
+def _edit(state: State, event: e.HistoryEdited) -> Changes:
+    _require(state.turn is None, "history must not be edited during a turn")
+    changes = _splice(state, event.start, event.stop, event.messages, state.summary)
+    if state.created.seen_files and any(state.messages[at].role == "tool" for at in range(event.start, event.stop)):
+        changes["created"] = replace(state.created, seen_files={})  # the model may now know only older contents
+    return changes | {"summarised": min(state.summarised, event.start) + max(state.summarised - event.stop, 0)}
 
 
 def _clear(state: State, turn: Turn, event: e.ResultsCleared) -> Changes:

@@ -237,6 +237,8 @@ class Turn(Frozen, frozen=True, kw_only=True):
     """The provider's refusals of a request as too long, since the newest reply."""
     calls: dict[str, OpenCall] = field(default_factory=dict)
     """The newest reply's calls, until each has a result. After them their open steps."""
+    just_read: frozenset[str] = frozenset()
+    """The files of which those calls have shown something new. The model wrote the calls without knowing it."""
     steps: int = 0
     """How many steps it has had."""
     waits: dict[str, Wait] = field(default_factory=dict)

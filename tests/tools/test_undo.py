@@ -64,10 +64,9 @@ async def test_a_review_has_a_preview_and_an_edit_that_cannot_apply_has_no_revie
         edit("a", "2", "3"),
         write("b", "new"),
         call("read", path="blob"),
-        write("blob", "x"),
-        call("bash", command=":"),
     ]
-    async with chatting([hopeless + fine, "ok"], tools=TOOLS, permission_mode="ask", asker=asker) as (session, _):
+    script = [hopeless + fine, [write("blob", "x"), call("bash", command=":")], "ok"]
+    async with chatting(script, tools=TOOLS, permission_mode="ask", asker=asker) as (session, _):
         await conversation.chat(session, "go")
         outcomes = [event.outcome for event in await timeline(session) if event.type == "tool_result"]
     assert outcomes == ["not_run"] * 5 + ["finished"] * 6
@@ -126,7 +125,7 @@ async def test_write_spares_what_was_saved_since_the_read_also_after_a_restart(s
     assert "changed since" in await turn(store, write("a", "new"))
     assert "changed since" in await turn(store, [edit("a", "one", "1"), write("a", "new")])
     assert Path("a").read_text() == "1\nmine\n"
-    await turn(store, [call("read", path="a"), edit("a", "1", "2"), write("a", "3"), write("a", "4")])
+    await turn(store, call("read", path="a"), [edit("a", "1", "2"), write("a", "3"), write("a", "4")])
     assert Path("a").read_text() == "4"
 
 
@@ -151,7 +150,7 @@ async def test_write_spares_what_was_saved_during_its_review(was_there):
 
     if was_there:
         make(a="one")
-    result = await turn("memory:", [call("read", path="a"), write("a", "x")], permission_mode="ask", asker=asker)
+    result = await turn("memory:", call("read", path="a"), write("a", "x"), permission_mode="ask", asker=asker)
     assert ("has changed" if was_there else "have not read") in result and Path("a").read_text() == "mine"
 
 

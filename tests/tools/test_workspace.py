@@ -240,6 +240,58 @@ def test_finding_follows_gitignore_as_git_does():
     assert use("grep", pattern="ne+dle", path="src", glob="*.log") == "src/keep.log:1:needle"
 
 
+def test_random_rules_leave_the_files_that_git_lists():
+    folders = ["", "a/", "a/b/", "b/", "b/a/", "a/b/a/"]
+    make(**{folder + name: "" for folder in folders for name in ("x.py", ".env", "c", "d ")})
+    subprocess.run(["git", "init", "-q"], check=True)
+    rules = [
+        "*",
+        "*/",
+        "/*",
+        "**",
+        "*.py",
+        ".env",
+        "a",
+        "a/",
+        "/a/",
+        "a/**",
+        "a/**/",
+        "a/*",
+        "**/b",
+        "a/**/x.py",
+        "b/a",
+    ]
+    rules += ["c/", "c  ", "d\\ ", "[ab]", "?", "#c", "/", ""]
+    choose = random.Random(0)
+    for _ in range(150):
+        lines = {x: [choose.choice(["", "!"]) + y for y in choose.choices(rules, k=3)] for x in ("", "a/")}
+        make(**{f"{folder}.gitignore": "\n".join(some) for folder, some in lines.items()})
+        listed = subprocess.check_output(["git", "ls-files", "-o", "--exclude-standard"], text=True).splitlines()
+        assert sorted(use("glob", pattern="*").splitlines()) == (sorted(listed) or ["(Nothing was found.)"]), lines
+
+
+@pytest.mark.parametrize("is_known", [True, False])
+async def test_a_write_does_not_count_what_a_read_in_its_own_reply_has_shown(is_known):
+    read, write = call("read", path="a"), call("write", path="a", content="new")
+    make(a="old")
+    async with chatting([read, "Read.", [read, write], echo, write, echo], tools=TOOLS.values()) as (session, _):
+        await conversation.chat(session, "Look.")
+        make(a="old" if is_known else "the user's")
+        assert ("before you had the result" in await conversation.chat(session, "Write.")) != is_known
+        assert Path("a").read_text() == ("new" if is_known else "the user's")
+        assert "Wrote" in await conversation.chat(session, "Again.")
+
+
+async def test_a_write_does_not_count_a_read_that_an_edit_has_dropped():
+    read, write = call("read", path="a"), call("write", path="a", content="new")
+    async with chatting([read, echo, read, echo, write, echo], tools=TOOLS.values()) as (session, _):
+        for text in "old", "the user's":
+            make(a=text)
+            await conversation.chat(session, "Look.")
+        await conversation.send(session, "Write.", replace_from=4)
+        assert "Read it first" in (await conversation.wait(session)).text and Path("a").read_text() == "the user's"
+
+
 @pytest.mark.parametrize(("pattern", "words"), [("(", "not a regular expression"), (r"(a|aa)+\1$", "too long")])
 def test_a_bad_or_endless_pattern_is_an_error(monkeypatch, pattern, words):
     monkeypatch.setattr("pixir_py.tools.workspace.search._SECONDS_PER_LINE", 0.01)

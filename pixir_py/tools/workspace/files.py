@@ -173,6 +173,8 @@ def _propose(ctx: ToolContext, arguments: dict[str, Any]) -> _Proposal:
     before = disk.load_if_there(real, path)
     if is_write and before and ctx._scope:
         _require_seen(_last_seen(ctx, real), before, path)
+        if (turn := ctx._scope.state.turn) and relative(ctx, real) in turn.just_read and not _is_step(ctx):
+            raise ToolError(f"You made this call before you had the result of reading {path}. Look at that, and retry.")
     try:
         text = Text(before or b"", path, encoding)
     except BinaryFile:
