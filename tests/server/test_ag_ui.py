@@ -296,6 +296,17 @@ async def test_with_whole_history_a_cut_list_is_an_edit(tab):
         )
 
 
+async def test_a_page_that_is_out_of_date_erases_nothing(tab):
+    async with shop_served() as (http, session, _):
+        agent = await tab(http)
+        await agent.setMessages((await say(agent, "one"))["messages"][:1])  # as after a lost connection
+        await conversation.chat(session, "another's")
+        assert len(shown(await agent.runAgent())) == 4
+        await conversation.vacuum(session)
+        await say(agent, "two", forwardedProps={"whole_history": True})
+        assert (await texts(session))[::2] == ["one", "another's", "two"]
+
+
 async def test_regenerating_and_editing_are_told_from_the_history(tab):
     async with shop_served() as (http, session, model):
         agent = await tab(http)

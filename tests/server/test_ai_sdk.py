@@ -351,6 +351,30 @@ async def test_files_go_in_and_survive_a_reload_and_an_edit(tab):
         assert (prompt.images[0].data, prompt.files[0].text) == (picture(), "card ****")
 
 
+@pytest.mark.parametrize("index", [0, 2])
+@pytest.mark.parametrize("is_edit", [True, False])
+async def test_a_page_that_outlasts_a_vacuum_must_reload_to_replace_a_message(tab, index, is_edit):
+    async with shop_served() as (http, session, _):
+        chat = await tab(http)
+        for text in "one", "two":
+            await chat.sendMessage({"text": text})
+        await chat.regenerate()
+        chat = await tab(http, load=True)
+        await conversation.vacuum(session)
+        named = {"messageId": chat.page["messages"][index]["id"]}
+        page = await (chat.sendMessage({"text": "edited", **named}) if is_edit else chat.regenerate(named))
+        assert "messages again" in page["error"] and await texts(session) == ["one", "re: one", "two", "re: two"]
+
+
+async def test_an_edit_spares_the_turn_and_the_queue_while_the_application_s_prompt_waits(tab):
+    async with shop_served() as (http, session, _):
+        chat = await tab(http)
+        first = (await chat.sendMessage({"text": "pay"}))["messages"][0]["id"]
+        await conversation.send(session, "The parcel has left.", source="app", if_busy="queue")
+        assert "is waiting" in (await chat.sendMessage({"text": "edited", "messageId": first}))["error"]
+        assert await conversation.pending_reviews(session) and await conversation.pending_inputs(session)
+
+
 async def test_a_chat_that_was_vacuumed_or_summarised(tab):
     async with shop_served() as (http, session, _):
         stale = await tab(http)

@@ -11,7 +11,6 @@ from starlette.responses import Response
 
 from ... import InvalidInput, PixirError, Transcript, Wait
 from ...aio import conversation
-from ...events import TurnQueued, TurnStarted, TurnSteered
 from ...tools.schemas import check_against, choices_of
 from ..access import Access
 from ..operations import Decision, Result
@@ -121,9 +120,10 @@ async def _starter(
     """
     thread = prompter.thread
     if (known := thread.exchange_of(message.id)) is None or known.prompt is None:
-        if await _was_sent(thread, message.id):
+        if await thread.has_had(message.id):
             return None
-        lacking = thread.exchanges_after({x.id for x in body.messages}) if props.whole_history else []
+        is_stale = thread.has_none_of({x.id for x in body.messages if x.role == "user"} - {message.id})
+        lacking = thread.exchanges_after({x.id for x in body.messages}) if props.whole_history and not is_stale else []
         cut = next((x for x in lacking if x.prompt and x.prompt.source == "user"), None)
         return partial(prompter.edit, cut, message) if cut else partial(prompter.send, message)
     if Origin.of(known.prompt).attempt == digest(body.runId):
@@ -132,27 +132,12 @@ async def _starter(
         return partial(prompter.edit, known, message)
     if body.resume or thread.transcript.turn or known.prompt.source != "user":
         return None
-    # A page that lost its connection at once sends the same. So an answer that has had effects is only shown again.
+    # A page that lost its connection at once sends the same. So what has had effects or sequels is only shown again.
+    if not props.whole_history and thread.exchanges_after({message.id}):
+        return None
     entries = thread.transcript.entries
     has_effects = any(isinstance(x, Transcript.Call) for x in entries[entries.index(known.prompt) :])
     return partial(prompter.regenerate, known) if thread.has_just_failed(known) or not has_effects else None
-
-
-async def _was_sent(thread: Thread, message_id: str) -> bool:
-    """Whether the message was stored once, and is now queued, part of another's answer, edited away or vacuumed."""
-    if any(Origin.of(prompt).message_id == message_id for prompt in thread.transcript.queue):
-        return True
-    # The message is newer than any answer that the page has, and the thread reaches back to one.
-    oldest_turn = None if thread.is_whole else min(turn for x in thread.exchanges() for turn in x.turns or {0})
-    async for event in thread.newest_first():
-        origins = [Origin.parse(id) for id in event.request_ids] if event.type == "snapshot" else []
-        if isinstance(event, TurnQueued | TurnSteered | TurnStarted) or event.type == "user_message":
-            origins = [Origin.parse(getattr(event, "request_id", None), event.input_id)]
-        if any(origin.message_id == message_id for origin in origins):
-            return True
-        if (event.type, event.turn) == ("turn_started", oldest_turn):
-            break
-    return False
 
 
 # Answers to interrupts, and the results of the page's tools

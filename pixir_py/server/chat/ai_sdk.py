@@ -142,6 +142,8 @@ async def _take_prompt(thread: Thread, body: ChatRequest, message: UserMessage) 
     if known is None or known.prompt is None:
         if cut := _cut_exchange(thread, body, copy):
             return await prompter.edit(cut, message, _FIRST_ATTEMPT)
+        if (body.trigger != "submit-message" or body.messageId) and await _is_lost(thread, body, message):
+            raise InvalidInput("The chat no longer has that message. Load the chat's messages again.")
         return await prompter.send(message, _FIRST_ATTEMPT)
     # The attempt is the id of the prompt that is replaced, since neither an edit nor a regeneration has one of its own.
     attempt, was_replaced = known.prompt.id, Origin.of(known.prompt).attempt not in ("", digest(_FIRST_ATTEMPT))
@@ -156,6 +158,13 @@ async def _take_prompt(thread: Thread, body: ChatRequest, message: UserMessage) 
     if is_under_way or body.messageId not in (None, message.id, known.answer_id):
         return known
     return await prompter.regenerate(known, attempt)
+
+
+async def _is_lost(thread: Thread, body: ChatRequest, message: UserMessage) -> bool:
+    """Whether the thread had a message that it does not know now. One whose first POST failed, it never had."""
+    if any(Origin.of(prompt).message_id == message.id for prompt in thread.transcript.queue):
+        return False
+    return thread.has_none_of({x.id for x in body.earlier if x.role == "user"}) or await thread.has_had(message.id)
 
 
 def _cut_exchange(thread: Thread, body: ChatRequest, copy: Copy | None) -> Exchange | None:

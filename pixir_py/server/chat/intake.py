@@ -137,6 +137,8 @@ class Prompter:
         session, in_the_way = self.thread.session, self.thread.transcript.turn
         receipt = await self._send(new, attempt, replace_from=await self._index_in_history(old))
         if receipt.status == "busy" and in_the_way:  # Only now, when the hooks have let the prompt pass.
+            if any(x.source != "user" for x in await conversation.pending_inputs(session)):
+                raise SessionBusy("A message of the application's is waiting for its turn. Try again after that.")
             await conversation.interrupt(session, turn=in_the_way)
             receipt = await self._send(new, attempt, replace_from=await self._index_in_history(old))
         return operations.accepted(receipt, session.id).turn

@@ -13,6 +13,7 @@ from attrs import define, frozen
 
 from ... import Citation, File, Image, Session, SessionInfo, SessionNotFound, Transcript, Wait
 from ...aio import conversation
+from ...events import TurnQueued, TurnStarted, TurnSteered
 from ..access import Access
 from ..responses import Json, dumps
 from ..streams import NewestFirst
@@ -165,6 +166,27 @@ class Thread:
         """Those after the last one that has a message with one of these ids."""
         exchanges = self.exchanges()
         return exchanges[max((index + 1 for index, x in enumerate(exchanges) if x.is_among(ids)), default=0) :]
+
+    def has_none_of(self, prompt_ids: Collection[str]) -> bool:
+        """Whether a page's user messages are all strange to the thread. A vacuum or a fork gives each a new id."""
+        exchanges = self.exchanges()
+        return bool(prompt_ids and exchanges) and not any(x.message_id in prompt_ids for x in exchanges)
+
+    async def has_had(self, message_id: str) -> bool:
+        """Whether the message was stored once, and is now queued, part of another's answer, edited away or vacuumed."""
+        if any(Origin.of(prompt).message_id == message_id for prompt in self.transcript.queue):
+            return True
+        # The message is newer than any answer that the page has, and the thread reaches back to one.
+        oldest_turn = None if self.is_whole else min(turn for x in self.exchanges() for turn in x.turns or {0})
+        async for event in self.newest_first():
+            origins = [Origin.parse(id) for id in event.request_ids] if event.type == "snapshot" else []
+            if isinstance(event, TurnQueued | TurnSteered | TurnStarted) or event.type == "user_message":
+                origins = [Origin.parse(getattr(event, "request_id", None), event.input_id)]
+            if any(origin.message_id == message_id for origin in origins):
+                return True
+            if (event.type, event.turn) == ("turn_started", oldest_turn):
+                break
+        return False
 
     def changes_of(self, exchange: Exchange) -> list[Transcript.Change]:
         """The changes that show its answer so far."""
