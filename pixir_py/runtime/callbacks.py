@@ -161,7 +161,9 @@ class Callbacks:
     ) -> T:
         """Like `call`, but raises `TimeoutError` after `Limits.callback_seconds`."""
         with trio.move_on_after(seconds := self._limits.callback_seconds):
-            return await self.call(function, *args, pool=pool)
+            result = await self.call(function, *args, pool=pool)
+            await trio.lowlevel.checkpoint_if_cancelled()  # a hook that swallows its cancellation has not done its work
+            return result
         raise TimeoutError(f"it took over {seconds:g} seconds (Limits.callback_seconds)")
 
     async def run(

@@ -4,6 +4,7 @@ import inspect
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 
@@ -174,3 +175,17 @@ def test_a_subscription_to_a_tree_gives_asyncio_each_log_whole_and_a_child_befor
             assert len(infos) == 5 and seqs == {info.id: list(range(1, info.seq + 1)) for info in infos}
 
     asyncio.run(main())
+
+
+def test_a_hook_that_swallows_its_timeout_lets_nothing_through():
+    class Guard(pixir_py.Hooks):
+        async def on_input(self, ctx, text):
+            with suppress(asyncio.CancelledError):
+                await asyncio.Event().wait()
+
+    limits = pixir_py.Limits(callback_seconds=0.05)
+    with sync.open_runtime([agent(hooks=[Guard()])], store="memory:", limits=limits) as runtime:
+        session = sync.conversation.start(runtime)
+        with pytest.raises(pixir_py.HookFailed, match="TimeoutError"):
+            sync.conversation.send(session, "unscreened")
+        assert sync.conversation.history(session) == []
