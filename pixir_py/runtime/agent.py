@@ -193,9 +193,13 @@ def _as_toolsets(toolsets: Iterable[Toolset]) -> tuple[Toolset, ...]:
 
 def _joined(given: tuple[Any, ...]) -> tuple[Any, ...]:
     """Toolsets of skills become one, since each offers the same tool."""
-    if len(alike := [one for one in given if hasattr(type(one), "_join")]) < 2:
+    if len(alike := _skills_in(given)) < 2:
         return given
     return *(one for one in given if one not in alike), alike[0]._join(alike[1:])
+
+
+def _skills_in(given: tuple[Any, ...]) -> list[Any]:
+    return [one for one in given if hasattr(type(one), "_join")]
 
 
 def _as_lazy(given: Iterable[Callable[..., Any] | Toolset]) -> tuple[Tool[..., Any] | Toolset, ...]:
@@ -340,6 +344,9 @@ class Agent:
         given: tuple[object, ...] = (*self.hosted_tools, *self.tools)
         object.__setattr__(self, "hosted_tools", tuple(one for one in given if isinstance(one, HostedTool)))
         object.__setattr__(self, "tools", tuple(one for one in given if isinstance(one, Tool)))
+        if _skills_in(self.toolsets) and (lazy := _skills_in(self.lazy_tools)):
+            object.__setattr__(self, "toolsets", _joined((*self.toolsets, *lazy)))
+            object.__setattr__(self, "lazy_tools", tuple(one for one in self.lazy_tools if one not in lazy))
         names = Counter([*(tool.name for tool in self._all_tools), *["find_tools"] * bool(self.lazy_tools)])
         if twice := [name for name, count in names.items() if count > 1]:
             raise InvalidInput(f"Agent {self.name!r} has two tools named {min(twice)!r}. Rename one.")

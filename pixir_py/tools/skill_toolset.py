@@ -32,6 +32,7 @@ _IGNORED_FOLDERS = (".", "__", "node_modules")  # by the start of their names
 _RESOURCE_FOLDERS = ("assets", "examples", "references", "scripts", "templates")
 _ABOUT = "Load a skill's instructions before you start a task that fits its description."
 _LOADED = "This skill is loaded already: its instructions are in the conversation above."
+_AGAIN = " If a summary has replaced them, call this again."
 
 
 def skills(*folders: str | os.PathLike[str]) -> Toolset:
@@ -73,7 +74,7 @@ def _make_tool(found: dict[str, "Skill"]) -> Tool[..., Any]:
         if others := chosen.other_files():
             text += f"\n\nIts other files, which this tool reads with `file`: {', '.join(others)}"
         history = ctx._scope.state.history() if ctx._scope and not ctx._is_for_code else []
-        return _LOADED if any(text in message.text for message in history) else text
+        return _LOADED + _AGAIN if any(text in message.text for message in history) else text
 
     listing = "\n".join(f"- {one.name}: {one.description}" for one in found.values())
     made = Tool(skill, description=f"{_ABOUT} The skills are:\n{listing}", read_only=True)

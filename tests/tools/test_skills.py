@@ -186,13 +186,17 @@ async def test_code_gets_the_text_of_a_skill_that_the_history_has_already():
             assert (await conversation.chat(session, made)).endswith("Run the tests, then tag.")
 
 
-@pytest.mark.parametrize("setting", ["toolsets", "lazy_tools"])
+@pytest.mark.parametrize("setting", ["toolsets", "lazy_tools", "both"])
 async def test_two_toolsets_of_many_skills_are_one_that_can_be_found(setting):
     make(
         **{f"a/s{n}/SKILL.md": f"---\ndescription: {'Other work. ' * 20}\n---\nNo." for n in range(9)},
         **{"b/release/SKILL.md": PLAIN},
     )
     script = [call("find_tools", query="release")] * (setting == "lazy_tools") + [call("skill", name="release"), echo]
-    async with chatting(script, **{setting: [skills("a"), skills("b")]}) as (session, model):
+    split = {"toolsets": [skills("a")], "lazy_tools": [skills("b")]}
+    async with chatting(script, **(split if setting == "both" else {setting: [skills("a"), skills("b")]})) as (
+        session,
+        model,
+    ):
         assert "then tag" in await conversation.chat(session, "Go.")
     assert "skill" in [tool.name for tool in model.requests[-1].tools]
