@@ -64,7 +64,9 @@ class Fallback:
         for model in self._models:
             try:
                 provider = self._provider(model)
-                return await provider.complete(self._with_own_options(request, provider), stream)
+                reply = await provider.complete(self._with_own_options(request, provider), stream)
+                is_unnamed = isinstance(reply, Reply) and not reply.model  # its price goes by the name
+                return evolve(reply, model=str(getattr(provider, "model", ""))) if is_unnamed else reply
             except ProviderError as error:
                 failures.append(error)
                 if error.code not in self._on or lacks_descriptors(error):
@@ -99,19 +101,23 @@ class Fallback:
     def _provider(self, model: str | Provider) -> Provider:
         return self._named(model) if isinstance(model, str) else model
 
-    def _services(self) -> Iterator[Service]:
+    def _providers(self) -> Iterator[Provider]:
         for model in self._models:
             with suppress(ProviderError):  # a model that is not set up fails only when its turn comes
-                if isinstance(provider := self._provider(model), HTTPProvider):
-                    yield provider._service
+                yield self._provider(model)
 
     def _with_own_options(self, request: Request, provider: Provider) -> Request:
         """Drop the options of other models' APIs. An option that none of the APIs lists goes to the first model."""
-        if not (request.options and isinstance(provider, HTTPProvider)):
+        if not (request.options and (services := _services_of(provider))):
             return request
-        services = list(self._services())
-        own = OPTIONS[provider._service.api].union(provider._service.options)
-        listed = frozenset().union(*(OPTIONS[service.api] for service in services))
-        is_first = provider._service == services[0]
+        own = frozenset().union(*(OPTIONS[service.api].union(service.options) for service in services))
+        listed = frozenset().union(*(OPTIONS[service.api] for service in _services_of(self)))
+        is_first = services[:1] == _services_of(next(self._providers()))[:1]
         options = {name: x for name, x in request.options.items() if name in own or (is_first and name not in listed)}
         return evolve(request, options=options)
+
+
+def _services_of(provider: Provider) -> list[Service]:
+    if isinstance(provider, Fallback):
+        return [service for inner in provider._providers() for service in _services_of(inner)]
+    return [provider._service] if isinstance(provider, HTTPProvider) else []

@@ -50,7 +50,7 @@ def with_cost(usage: Usage, agent: Priced, model: str | Provider, reply: Reply |
 
 def _own_price(prices: Mapping[str, Price], vendor: str | None, name: str) -> Price | None:
     """Another provider may serve the same model at another price. A provider object is known only by its model."""
-    named = {_vendor_of(key)[0]: price for key, price in prices.items() if name_of(key) == name}
+    named = {_vendor_of(key)[0]: price for key, price in prices.items() if name and name_of(key) == name}
     only = next(iter(named.values())) if vendor is None and len(set(named.values())) == 1 else None
     return named.get(vendor) or prices.get(name) or only
 

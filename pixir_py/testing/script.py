@@ -300,5 +300,12 @@ def _write_reply(reply: Reply, number: int) -> Iterator[bytes]:
         for piece in first, {"function": {"arguments": call.arguments[half:]}}:
             yield _event({"tool_calls": [{"index": index, **piece}]})
     yield _event({}, "stop" if reply.finish == "refusal" else reply.finish)
-    usage = {"prompt_tokens": reply.usage.input_tokens, "completion_tokens": reply.usage.output_tokens}
+    given = reply.usage
+    usage: dict[str, Any] = {"prompt_tokens": given.input_tokens, "completion_tokens": given.output_tokens}
+    usage["prompt_tokens_details"] = {
+        "cached_tokens": given.cached_tokens,
+        "cache_write_tokens": given.cache_write_tokens,
+    }
+    usage["completion_tokens_details"] = {"reasoning_tokens": given.reasoning_tokens}
+    usage |= {} if given.cost is None else {"cost": given.cost}
     yield f"data: {json.dumps({'choices': [], 'usage': usage})}\n\ndata: [DONE]\n\n".encode()

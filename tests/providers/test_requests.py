@@ -8,11 +8,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pixir_py import Agent, Message, conversation
+from pixir_py import Agent, Message, ProviderError, conversation
 from pixir_py.providers import Fallback, Request, ToolSpec, make_provider
 from pixir_py.providers.encoding import Target
 from pixir_py.providers.presets import PRESETS
 from pixir_py.providers.schemas import fit_schema, openai_format
+from pixir_py.testing import ScriptedProvider
 from tests.providers.support import APIS, Sink, Wire, refusal
 from tests.providers.test_apis import STEPS, history_under
 from tests.providers.typed_dicts import misfit
@@ -166,6 +167,17 @@ async def test_a_fallback_gives_each_model_the_options_of_its_own_api():
         {"temperature"},
         {"seed", "num_ctx", "temperature"},
     ]
+
+
+@pytest.mark.parametrize("first", ["one's own", "nested"])
+@pytest.mark.parametrize("is_nested", [True, False])
+async def test_no_backup_gets_the_options_of_any_kind_of_first_model(first, is_nested):
+    down, backup = Wire("anthropic", refusal("down", 503)).provider(retries=0), Wire("chat")
+    first = Fallback(down) if first == "nested" else ScriptedProvider([ProviderError("Down.")])
+    model = Fallback(first, Fallback(backup.provider()) if is_nested else backup.provider())
+    options = {"thinking": {"type": "adaptive"}, "seed": 1, "brand_new": 1}
+    await conversation.run_once(Agent("a", model, provider_opts=options), "go")
+    assert set(options) & set(backup.bodies[0]) == {"seed"}
 
 
 async def test_a_fallback_among_servers_of_one_kind_passes_every_option_on():

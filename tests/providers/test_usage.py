@@ -8,7 +8,7 @@ import trio
 
 from pixir_py import Agent, Budget, Message, Price, ProviderError, Usage, conversation
 from pixir_py.providers import Fallback, Reply, make_provider
-from pixir_py.testing import serve_model
+from pixir_py.testing import ScriptedProvider, serve_model
 from tests.providers.support import DONE, STOP, Wire, decode, delta, event, refusal, says
 from tests.support import chatting, until
 
@@ -74,6 +74,20 @@ async def test_each_model_of_a_fallback_counts_at_its_own_price():
     prices = {"dear": Price(input=2e6, output=0), "cheap": Price(input=1e6, output=0)}
     result = await conversation.run_once(Agent("a", model, prices=prices), "go")
     assert result.usage == Usage(5889, 17, cost=2 * 5789 + 100)
+
+
+@pytest.mark.parametrize(("name", "cost"), [("cheap", 1), ("unpriced", None), ("", None)])
+async def test_one_s_own_provider_in_a_fallback_counts_at_its_own_price(name, cost):
+    first, second = ScriptedProvider([ProviderError("Down.")]), ScriptedProvider([Reply("ok", usage=Usage(1))])
+    second.model = name
+    agent = Agent("a", Fallback(first, second), prices={"cheap": Price(input=1e6, output=0)})
+    assert (await conversation.run_once(agent, "go")).usage.cost == cost
+
+
+async def test_a_served_reply_keeps_its_usage():
+    usage = Usage(100, 20, cached_tokens=60, cache_write_tokens=30, reasoning_tokens=5, cost=0.5)
+    async with serve_model([Reply("ok", usage=usage)]) as server:
+        assert (await conversation.run_once(Agent("a", server.provider()), "go")).usage == usage
 
 
 @pytest.mark.parametrize("then", ["breaks", "is interrupted"])
