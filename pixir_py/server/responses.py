@@ -186,8 +186,9 @@ class JsonStream(Response):
                 await anyio.lowlevel.checkpoint_if_cancelled()
                 if is_intact:
                     is_intact = False
-                    await send({"type": "websocket.send", "text": dumps(message)})
-                    is_intact = True
+                    with suppress(OSError):  # The client has left, and what it sent before is still to be read.
+                        await send({"type": "websocket.send", "text": dumps(message)})
+                        is_intact = True
 
         async def read() -> None:
             nonlocal has_left

@@ -226,6 +226,21 @@ def test_a_websocket_and_a_sigterm_that_drains():
         assert [(x["ref"], x["status"]) for x in messages if x["type"] == "reply"] == [(2, 202)]
 
 
+def test_a_websocket_s_commands_are_carried_out_though_it_closes_at_once():
+    with (
+        served("--store", "memory:", PIXIR_TOKEN="secret") as (_, url),
+        httpx.Client(base_url=url, headers=AUTH) as http,
+    ):
+        http.post("sessions", json={"id": "s"})
+        with connect(f"ws{url[4:]}sessions/s/events", additional_headers=AUTH) as client:
+            for n in range(5):
+                client.send(json.dumps({"command": "send", "prompt": str(n), "if_busy": "queue"}))
+        deadline = time.monotonic() + 25
+        while http.get("sessions/s").json()["turns"] < 5:
+            assert time.monotonic() < deadline
+            time.sleep(0.02)
+
+
 def test_a_client_that_stalls_holds_up_neither_a_turn_nor_the_exit():
     with served("--store", "memory:", PIXIR_TOKEN="secret") as (process, url), socket.socket() as stalled:
         with httpx.Client(base_url=url, headers=AUTH, timeout=60) as client:
