@@ -114,8 +114,7 @@ def _simplify(value: object) -> object:
     if isinstance(value, enum.Enum):
         return value.value
     if hasattr(value, "model_dump") or hasattr(value, "__pydantic_serializer__"):
-        dumped = _dumped(value)
-        return {key: x for key, x in dumped.items() if key[0] != "_"} if dataclasses.is_dataclass(value) else dumped
+        return _dumped(value)
     if attrs.has(cls := type(value)):
         return _public(value, attrs.fields_dict(cls))
     if dataclasses.is_dataclass(value):
@@ -147,12 +146,28 @@ def _public(value: object, names: Iterable[str]) -> dict[str, object]:
     return {name: getattr(value, name) for name in names if not name.startswith("_") and hasattr(value, name)}
 
 
-def _dumped(value: Any) -> Any:
+def _dumped(value: Any) -> object:
     """What pydantic makes of its model or dataclass. Serializers that mask a field may apply only to JSON."""
     dump = getattr(value, "model_dump", None) or functools.partial(value.__pydantic_serializer__.to_python, value)
+    if private := _private_in(value):
+        dump = functools.partial(dump, exclude=private)
     with suppress(Exception):  # it has no JSON, as with binary data or a type that pydantic does not know
         return dump(mode="json")
     return dump()
+
+
+def _private_in(value: Any) -> dict[object, object]:
+    """The private fields of the dataclasses in a value, as pydantic's `exclude` names them. Models dump none."""
+    if getattr(value, "__pydantic_root_model__", False):
+        return _private_in(value.root)
+    if isinstance(value, list | tuple | deque | Mapping):
+        parts: dict[Any, Any] = dict(value.items() if isinstance(value, Mapping) else enumerate(value))
+    elif dataclasses.is_dataclass(value):
+        names = [field.name for field in dataclasses.fields(value)]
+        return _private_in(_public(value, names)) | {name: True for name in names if name.startswith("_")}
+    else:
+        parts = _public(value, getattr(type(value), "model_fields", ()))
+    return {key: inner for key, part in parts.items() if (inner := _private_in(part))}
 
 
 _encoder = json.JSONEncoder(ensure_ascii=False, default=_simplify)

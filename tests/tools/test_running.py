@@ -269,6 +269,10 @@ class Guest:
     _token: str
 
 
+class Team(pydantic.BaseModel):
+    members: dict[str, list[Guest | Client]]
+
+
 class Member(msgspec.Struct):
     name: str
     _token: str
@@ -276,7 +280,11 @@ class Member(msgspec.Struct):
 
 @pytest.mark.parametrize(
     "value",
-    [Card(name="Ann", number="secret"), *(cls("Ann", "secret") for cls in (Login, Account, Client, Member, Guest))],
+    [
+        Card(name="Ann", number="secret"),
+        Team(members={"a": [Guest("Ann", "secret"), Client("Ann", "secret")]}),
+        *(cls("Ann", "secret") for cls in (Login, Account, Client, Member, Guest)),
+    ],
 )
 async def test_what_a_class_hides_does_not_reach_the_model(value):
     text = (await outcome(call("find"), tool(lambda: [value], name="find"))).text
@@ -285,6 +293,19 @@ async def test_what_a_class_hides_does_not_reach_the_model(value):
         await conversation.run(session, "go")
         await conversation.resolve(session, (await conversation.pending_waits(session))[0].id, [value])
         assert (await conversation.wait(session)).text == f"re: {text}"
+
+
+async def test_a_pydantic_dataclass_may_be_its_own_text():
+    @pydantic.dataclasses.dataclass
+    class Money:
+        euros: int
+        _rate: int = 1
+
+        @pydantic.model_serializer
+        def as_text(self):
+            return f"{self.euros} EUR"
+
+    assert (await outcome(call("ask"), tool(lambda: Money(3), name="ask"))).text == "3 EUR"
 
 
 async def test_a_struct_reaches_the_model_with_its_tag_and_its_own_keys():
