@@ -98,6 +98,8 @@ class Config:
         )
 
     async def turn_options(self, session: Session) -> dict[str, Any]:
+        """The options for a prompt or a retry, whose shell flags the session remembers from now on."""
+        await self.remember(session, None, begins_turn=True)
         model = self.model_for(await info_of(session))
         return {"model": model, "permission_mode": self.mode, "max_iterations": self.settings.max_iterations}
 
@@ -165,13 +167,18 @@ class Config:
             await conversation.update(session, workspace=self.project.root)
             say(f"This session was in {info.workspace}. From now on it works in {self.project.root}.")
 
-    async def remember(self, session: Session, model: str | None) -> None:
-        """Store the model, if any, and the shell's flags. An application's session keeps the metadata that it has."""
+    async def remember(self, session: Session, model: str | None, *, begins_turn: bool = False) -> None:
+        """Store the model, if any, and the shell's flags. An application's session keeps the metadata that it has.
+
+        The flags of a turn that has ended stay until another begins, since they would bind its retry.
+        """
         info = await info_of(session)
         if self.own_agents or info.agent not in BUILT_IN:
             return
         metadata = {key: value for key, value in info.metadata.items() if key != _SHELL_KEY}
         flags = self.shell_flags and self.shell_flags | {"log": info.log}
+        if info.status in ("finished", "error") and not begins_turn:
+            flags = info.metadata.get(_SHELL_KEY, {})
         metadata |= {key: value for key, value in ((_MODEL_KEY, model), (_SHELL_KEY, flags)) if value}
         is_onlooker = info.status == "running" and not model  # Another process runs the turn, with its own flags.
         if metadata != info.metadata and not is_onlooker:
@@ -305,5 +312,7 @@ async def agents_of(args: Namespace, session_id: str, *, is_retry: bool = False)
             raise InvalidInput(f"This needs the session's agent, {root.agent!r}. Name it with --agents MODULE:NAME.")
         project = project_for(root, args, Project.find(), args.store)
         config = await configure(args, project, root, mode="ask", is_retry=is_retry, takes_prompts=False)
-        await config.adopt(await conversation.start(runtime, id=root.id))
+        await config.adopt(session := await conversation.start(runtime, id=root.id))
+        if is_retry:
+            await config.remember(session, None, begins_turn=True)
     return config.agents(asker=settings.defer)

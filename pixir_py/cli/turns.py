@@ -13,6 +13,7 @@ from .. import (
     Event,
     InvalidInput,
     NothingToResume,
+    PixirError,
     Session,
     SessionBusy,
     ToolCall,
@@ -299,13 +300,16 @@ async def _send(
             options["asker"] = config.grants.allow_or_deny
         try:
             sent = await conversation.send(session, prompt, **by_kind(attached), **options)
-        except InvalidInput:
-            if not known and not (await info_of(session)).turns:
+            if sent.status == "busy":
+                status = (await info_of(session)).status
+                raise SessionBusy(f"Session {session.id!r} is {status}. Wait for its turn to end, or interrupt it.")
+        except PixirError as error:
+            info = await info_of(session)
+            if known and known.turns == info.turns and known.metadata != info.metadata:
+                await conversation.update(session, metadata=known.metadata)  # The flags were for this prompt alone.
+            elif isinstance(error, InvalidInput) and not (known or info.turns):
                 await conversation.delete(session)
             raise
-        if sent.status == "busy":
-            status = (await info_of(session)).status
-            raise SessionBusy(f"Session {session.id!r} is {status}. Wait for its turn to end, or interrupt it.")
         if known and known.status == "orphaned":
             note("warning: This prompt has ended an earlier turn, which had lost its process.")
         code = await print_turn(session, sent.turn, as_json=args.json)

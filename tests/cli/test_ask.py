@@ -75,6 +75,24 @@ def test_each_result_follows_its_own_call_and_a_limit_names_its_flag(cli, model)
     assert code == 1 and "raise --max-iterations" in lines[-1]
 
 
+@pytest.mark.parametrize("flags", [["--deny", "rm"], ["--allow", "pytest"]])
+def test_a_command_that_begins_no_turn_leaves_the_last_turn_s_flags(cli, model, flags):
+    Path("precious").touch()
+    auto = "--session", "s", "--permission-mode", "auto"
+    model.steps.append(call("bash", command="echo $X"))
+    cli("ask", "go", *auto, *flags)
+    assert cli("ask", "other", *auto, "--allow", "rm")[0] == 3
+    assert (cli("interrupt", "s")[0], cli("resume", "s")[0]) == (0, 1)
+    model.steps.append(call("bash", command="rm precious"))
+    cli("retry", "s")
+    assert not model.steps and Path("precious").exists()
+
+
+def test_a_deny_rule_for_a_whole_tool_is_refused(cli, model):
+    code, _, err = cli("ask", "go", "--permission-mode", "auto", "--deny", "tool:write")
+    assert (code, model.requests) == (2, []) and "tool:write" in err
+
+
 def test_a_picture_is_attached_as_one(cli, model):
     PIL.Image.new("RGB", (2, 2)).save("shot.PNG")
     assert cli("ask", "look", "--file", "shot.PNG")[0] == 0 and "data:image/png;base64," in str(sent(model))

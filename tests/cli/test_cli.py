@@ -177,10 +177,10 @@ def test_import_search_export_copy_doctor_vacuum_and_prune(cli):
 def test_ask_is_read_only_unless_a_flag_says_otherwise(cli, model):
     Path("a").write_text("old")
     for flags, content in ([], "old"), (["--permission-mode", "ask"], "old"), (["--permission-mode", "auto"], "new"):
-        model.steps.append([call("read", path="a"), call("write", path="a", content="new")])
+        model.steps += [call("read", path="a"), call("write", path="a", content="new")]
         code, out, err = cli("ask", "change it", "--session", "s", *flags)
         assert (code, Path("a").read_text()) == (0, content) and "→ read" in err and "\x1b" not in out + err
-    assert cli("ask", "more", "--continue")[0] == 0 and len(model.requests[-1]["messages"]) == 17
+    assert cli("ask", "more", "--continue")[0] == 0 and len(model.requests[-1]["messages"]) == 20
 
 
 def test_the_version_is_the_packages(cli):

@@ -261,7 +261,6 @@ class EditorSession:
         self._request_ids.add(request_id := f"acp-{os.urandom(8).hex()}")
         if self.config.mode == "auto" and self.config.settings.allow:  # In this mode, `--allow` narrows the turn.
             self.config.shell_flags["allow"] = list(self.config.settings.allow)
-            await self.config.remember(self._session, None)
         options = await self.config.turn_options(self._session)
         # To steer a stopped turn would take it up, and the person has not agreed to that.
         if_busy = "interrupt" if self._offer and not self._transcript.waits else "steer"

@@ -47,6 +47,8 @@ class CommandRules:
         # `tool:` rules are for askers.
         self._allow = [rule for rule in _prefixes(allow) if not rule[0].startswith("tool:")]
         self._deny = _prefixes(deny)
+        if name := next((rule[0] for rule in self._deny if rule[0].startswith("tool:")), None):
+            raise InvalidOption(f"A deny rule is the start of a shell command, so {name!r:.80} would deny nothing.")
 
     def __call__(self, arguments: dict[str, Any]) -> Verdict | None:
         parts, understood = _split(arguments["command"])
