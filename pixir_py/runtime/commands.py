@@ -85,8 +85,6 @@ class Submit(Struct, frozen=True):
     """Whether one has a wait or an unused answer. If an orphaned turn's end depends on that, the receipt is `None`."""
 
     async def run(self, task: SessionTask) -> tuple[inputs.Receipt | None, View]:
-        if self.if_busy == "interrupt":
-            await task.refresh()  # stopping a turn cannot be taken back, so first rule out a duplicate
         receipt, before = await task.commit(lambda tx: (self._plan(task.worker, tx), tx.before))
         view = task.view
         if self.replace_from is not None and receipt and receipt.status == "started":

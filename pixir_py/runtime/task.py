@@ -382,10 +382,14 @@ class SessionTask:
     async def _append(self, tx: Transaction, *, deadline: float, live: LiveValues | None = None) -> bool:
         """Add the turn's own steps to the transaction, and store it. `False` if another worker was first."""
         run, turn = self._runner.run, tx.state.turn
-        if run and turn and turn.interrupting and turn.claim == run.claim:
+        if not (run and turn and turn.interrupting and turn.claim == run.claim):
+            self._runner.advance(tx)
+        elif any(getattr(event, "request_id", None) for event in tx.events):
+            self.poke()  # a halt is final, so it waits until this write shows that the prompt is no duplicate
+        else:
             run.withdrawn |= {x.id for x in pending_inputs(tx.before)} - {x.id for x in pending_inputs(tx.state)}
             await run.halt(TurnEnded(status="interrupted"), self.worker.limits.cancel_seconds)
-        self._runner.advance(tx)
+            self._runner.advance(tx)
         if tx.is_empty:
             self._sync()
             return True

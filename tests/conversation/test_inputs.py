@@ -1,6 +1,7 @@
 import pytest
 
 from pixir_py import Limits, ProviderError, SessionBusy, ToolContext, conversation, tool
+from pixir_py.stores import MemoryStore
 from pixir_py.testing import Hang, call
 from tests.support import Gate, chatting, echo, onlooker, status, texts, timeline, together, until
 
@@ -156,3 +157,23 @@ async def test_a_queued_turn_whose_context_died_with_its_worker_is_orphaned(stor
         assert (await conversation.wait(session)).status == "orphaned"
         await conversation.resume(session, context="again")
         assert (await conversation.wait(session)).text == "re: b"
+
+
+async def test_an_interrupting_prompt_that_proves_a_duplicate_at_its_write_stops_nothing():
+    store, gate = MemoryStore(), Gate()
+    async with chatting([gate, echo], store=store) as (session, _), chatting(store=store) as (elsewhere, _):
+        await conversation.send(session, "first")
+        await gate.reached.wait()
+        connection = session.runtime._worker.store
+
+        async def after_the_other_worker(commit):
+            patch.undo()
+            await conversation.send(elsewhere, "second", if_busy="steer", request_id="same")
+            return await connection.commit(commit)
+
+        (patch := pytest.MonkeyPatch()).setattr(connection, "commit", after_the_other_worker)
+        assert (
+            await conversation.send(session, "second", if_busy="interrupt", request_id="same")
+        ).status == "duplicate"
+        gate.opened.set()
+        assert (await conversation.wait(session)).text == "re: second"

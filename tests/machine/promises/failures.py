@@ -85,9 +85,9 @@ class AFailureStaysInItsSession(Promise):
             case SessionNotFound():
                 return story is None or story.deleted
             case InvalidInput() if "replace_from" in act.options:
-                was_compacted = bool(story.find("compacted"))
+                was_compacted = story.find("compacted") or any(x.event.get("summarised") for x in story.entries)
                 reason = act.error.message
-                return "index of a user message" in reason or (was_compacted and "part of a summary" in reason)
+                return "index of a user message" in reason or (bool(was_compacted) and "part of a summary" in reason)
             case InvalidInput() if "label" in act.options.get("arguments", ()):  # changed code cannot check them
                 return len({worker.settings.release for worker in self.world.all_workers}) > 1
             case RuntimeClosed():
