@@ -7,7 +7,7 @@ import functools
 import json
 import re
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Set, ValuesView
+from collections.abc import Collection, Iterable, Iterator, Mapping, Set, ValuesView
 from contextlib import suppress
 from typing import Any
 
@@ -149,25 +149,29 @@ def _public(value: object, names: Iterable[str]) -> dict[str, object]:
 def _dumped(value: Any) -> object:
     """What pydantic makes of its model or dataclass. Serializers that mask a field may apply only to JSON."""
     dump = getattr(value, "model_dump", None) or functools.partial(value.__pydantic_serializer__.to_python, value)
-    if private := _private_in(value):
-        dump = functools.partial(dump, exclude=private)
     with suppress(Exception):  # it has no JSON, as with binary data or a type that pydantic does not know
-        return dump(mode="json")
-    return dump()
+        return _without_private(dump(mode="json"), value)
+    return _without_private(dump(), value)
 
 
-def _private_in(value: Any) -> dict[object, object]:
-    """The private fields of the dataclasses in a value, as pydantic's `exclude` names them. Models dump none."""
-    if getattr(value, "__pydantic_root_model__", False):
-        return _private_in(value.root)
-    if isinstance(value, list | tuple | deque | Mapping):
-        parts: dict[Any, Any] = dict(value.items() if isinstance(value, Mapping) else enumerate(value))
-    elif dataclasses.is_dataclass(value):
-        names = [field.name for field in dataclasses.fields(value)]
-        return _private_in(_public(value, names)) | {name: True for name in names if name.startswith("_")}
+def _without_private(dumped: Any, value: Any) -> object:
+    """pydantic dumps the private fields of the dataclasses in a value."""
+    value = value.root if getattr(value, "__pydantic_root_model__", False) else value
+    if isinstance(dumped, list | tuple) and isinstance(value, Collection) and len(value) == len(dumped):
+        return [
+            _without_private(x, part) if isinstance(x, dict | list | tuple) else x
+            for x, part in zip(dumped, value, strict=True)
+        ]
+    if not isinstance(dumped, dict):
+        return dumped
+    if isinstance(value, Mapping):
+        parts = dict(zip(dumped, value.values(), strict=True)) if len(value) == len(dumped) else value
     else:
-        parts = _public(value, getattr(type(value), "model_fields", ()))
-    return {key: inner for key, part in parts.items() if (inner := _private_in(part))}
+        names = {x.serialization_alias: name for name, x in getattr(value, "__pydantic_fields__", {}).items()}
+        parts = {key: getattr(value, names.get(key, str(key)), None) for key in dumped}
+    if dataclasses.is_dataclass(value):
+        dumped = {key: x for key, x in dumped.items() if not (str(key).startswith("_") and hasattr(value, key))}
+    return {key: _without_private(x, parts.get(key)) for key, x in dumped.items()}
 
 
 _encoder = json.JSONEncoder(ensure_ascii=False, default=_simplify)

@@ -7,7 +7,7 @@ import itertools
 import math
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from typing import Annotated
+from typing import Annotated, Any
 
 import attrs
 import msgspec
@@ -273,6 +273,17 @@ class Team(pydantic.BaseModel):
     members: dict[str, list[Guest | Client]]
 
 
+class Branch(pydantic.BaseModel):
+    """It has a way of its own to hide a field."""
+
+    client: Client
+    password: str
+    parent: Any = pydantic.Field(None, exclude=True)
+
+    def model_dump(self, **options):
+        return super().model_dump(**{"exclude": {"password"}} | options)
+
+
 class Member(msgspec.Struct):
     name: str
     _token: str
@@ -282,6 +293,7 @@ class Member(msgspec.Struct):
     "value",
     [
         Card(name="Ann", number="secret"),
+        Branch(client=Client("Ann", "secret"), password="secret"),
         Team(members={"a": [Guest("Ann", "secret"), Client("Ann", "secret")]}),
         *(cls("Ann", "secret") for cls in (Login, Account, Client, Member, Guest)),
     ],
@@ -293,6 +305,12 @@ async def test_what_a_class_hides_does_not_reach_the_model(value):
         await conversation.run(session, "go")
         await conversation.resolve(session, (await conversation.pending_waits(session))[0].id, [value])
         assert (await conversation.wait(session)).text == f"re: {text}"
+
+
+async def test_a_cycle_through_an_excluded_field_does_no_harm():
+    branch = Branch(client=Client("Ann", "secret"), password="secret")
+    branch.parent = branch
+    assert (await outcome(call("ask"), tool(lambda: branch, name="ask"))).text == '{"client": {"name": "Ann"}}'
 
 
 async def test_a_pydantic_dataclass_may_be_its_own_text():
