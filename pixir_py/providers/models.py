@@ -92,8 +92,9 @@ class Fallback:
 
     def _model_of(self, origin: str) -> str | Provider:
         """The model that wrote a reply of this origin, as it was given. Its price depends on that."""
-        for model in self._models:
+        for given in self._models:
             with suppress(ProviderError):
+                model = given._model_of(origin) if isinstance(given, Fallback) else given
                 if origin and getattr(self._provider(model), "origin", None) == origin:
                     return model
         return self

@@ -84,6 +84,14 @@ async def test_one_s_own_provider_in_a_fallback_counts_at_its_own_price(name, co
     assert (await conversation.run_once(agent, "go")).usage.cost == cost
 
 
+async def test_a_model_in_a_nested_fallback_has_its_own_provider_s_price(monkeypatch):
+    async with serve_model([Reply("ok", usage=Usage(1))]) as server:
+        monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+        model = Fallback(ScriptedProvider([ProviderError("Down.")]), Fallback("openai-chat:m"))
+        prices = {"openai-chat:m": Price(input=1e6, output=0), "groq:m": Price(input=2e6, output=0)}
+        assert (await conversation.run_once(Agent("a", model, prices=prices), "go")).usage.cost == 1
+
+
 async def test_a_served_reply_keeps_its_usage():
     usage = Usage(100, 20, cached_tokens=60, cache_write_tokens=30, reasoning_tokens=5, cost=0.5)
     async with serve_model([Reply("ok", usage=usage)]) as server:
