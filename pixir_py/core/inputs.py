@@ -131,8 +131,10 @@ def interrupt(tx: Transaction, number: int | None, *, clear_queue: bool) -> int 
 
 def take_and_end(tx: Transaction, error: TurnError | None = None) -> None:
     """End a turn that nobody is running, or whose owner does not answer."""
-    tx.add(e.TurnClaimed(worker=tx.worker))
     assert tx.state.turn
+    if tx.state.turn.interrupting and tx.state.owner == tx.worker:
+        return  # this worker is ending it already, and a new claim would drop what its effects have left
+    tx.add(e.TurnClaimed(worker=tx.worker))
     tx.add(*end_turn(tx.state.turn, "error" if error else "interrupted", error))
 
 

@@ -160,10 +160,10 @@ class Callbacks:
         self, function: Callable[..., T | Awaitable[T]], *args: Any, pool: ThreadPool | None = None
     ) -> T:
         """Like `call`, but raises `TimeoutError` after `Limits.callback_seconds`."""
-        with trio.move_on_after(seconds := self._limits.callback_seconds):
+        with trio.move_on_after(seconds := self._limits.callback_seconds) as timeout:
             result = await self.call(function, *args, pool=pool)
-            await trio.lowlevel.checkpoint_if_cancelled()  # a hook that swallows its cancellation has not done its work
-            return result
+            if not timeout.cancel_called:  # a hook that swallows its timeout has not done its work
+                return result
         raise TimeoutError(f"it took over {seconds:g} seconds (Limits.callback_seconds)")
 
     async def run(

@@ -382,13 +382,12 @@ class SessionTask:
     async def _append(self, tx: Transaction, *, deadline: float, live: LiveValues | None = None) -> bool:
         """Add the turn's own steps to the transaction, and store it. `False` if another worker was first."""
         run, turn = self._runner.run, tx.state.turn
-        if not (run and turn and turn.interrupting and turn.claim == run.claim):
-            self._runner.advance(tx)
-        elif any(getattr(event, "request_id", None) for event in tx.events):
-            self.poke()  # a halt is final, so it waits until this write shows that the prompt is no duplicate
-        else:
+        halts_later = False  # a halt is final, so a prompt that may be a duplicate is stored first
+        if run and turn and turn.interrupting and turn.claim == run.claim:
             run.withdrawn |= {x.id for x in pending_inputs(tx.before)} - {x.id for x in pending_inputs(tx.state)}
-            await run.halt(TurnEnded(status="interrupted"), self.worker.limits.cancel_seconds)
+            if not (halts_later := any(getattr(event, "request_id", None) for event in tx.events)):
+                await run.halt(TurnEnded(status="interrupted"), self.worker.limits.cancel_seconds)
+        if not halts_later:
             self._runner.advance(tx)
         if tx.is_empty:
             self._sync()
@@ -409,6 +408,8 @@ class SessionTask:
         self._sync()
         if tx.events and tx.events[-1].type == "turn_started" and tx.state.owner != self.worker.id:
             self.poke(stale=True)  # we handed a turn to a worker that may be dead
+        if halts_later:
+            await self._advance(deadline=deadline)
         return True
 
     def _deliver_mail(self, tx: Transaction, commit: Commit, live: LiveValues | None) -> None:

@@ -1,9 +1,12 @@
-import pytest
+from contextlib import suppress
 
-from pixir_py import Limits, ProviderError, SessionBusy, ToolContext, conversation, tool
+import pytest
+import trio
+
+from pixir_py import Hooks, Limits, ProviderError, SessionBusy, StoreError, ToolContext, conversation, tool
 from pixir_py.stores import MemoryStore
 from pixir_py.testing import Hang, call
-from tests.support import Gate, chatting, echo, onlooker, status, texts, timeline, together, until
+from tests.support import Flaky, Gate, chatting, echo, onlooker, status, texts, timeline, together, until
 
 
 async def test_queued_prompts_run_in_order_up_to_a_limit(store):
@@ -177,3 +180,35 @@ async def test_an_interrupting_prompt_that_proves_a_duplicate_at_its_write_stops
         ).status == "duplicate"
         gate.opened.set()
         assert (await conversation.wait(session)).text == "re: second"
+
+
+@pytest.mark.parametrize("outage", [0, 0.2, 5])
+@pytest.mark.parametrize("request_id", [None, "once"])
+async def test_what_a_tool_hands_in_at_an_interrupt_outlasts_a_hook_and_an_outage(clock, outage, request_id):
+    store, started = Flaky(MemoryStore()), trio.Event()
+
+    class Reads(Hooks):
+        async def on_result(self, ctx, call, text):
+            return None
+
+    async def come_back():
+        await trio.sleep(outage)
+        store.down = False
+
+    @tool
+    async def pay() -> str:
+        started.set()
+        with suppress(trio.Cancelled):
+            await trio.sleep_forever()
+        store.down = outage > 0
+        nursery.start_soon(come_back)
+        return "Paid."
+
+    async with chatting([call("pay"), echo], store=store, tools=[pay], hooks=[Reads()]) as (session, _):
+        async with trio.open_nursery() as nursery:
+            await conversation.send(session, "first")
+            await started.wait()
+            with suppress(StoreError if outage > 1 else ()):
+                await conversation.send(session, "second", if_busy="interrupt", request_id=request_id)
+        await conversation.wait(session)
+        assert (await texts(session))[2] == "Paid."
