@@ -95,8 +95,7 @@ async def ag_ui(access: Access, body: RunAgentInput) -> Response:
         await thread.load(back_to=None)  # A run with nothing new loads the thread.
     await give_answers(thread, answers)
 
-    queued = {Origin.of(prompt).message_id: prompt.turn for prompt in thread.transcript.queue}
-    target = queued.get(message.id if message else "") or next(reversed(thread.exchanges()), None)
+    target = thread.queued_turns().get(message.id if message else "") or next(reversed(thread.exchanges()), None)
     if start_turn:
         target = await start_turn(body.runId)
     return stream(thread, AgentView(thread, body.runId, body.messages, {x.name for x in body.tools or ()}), target)

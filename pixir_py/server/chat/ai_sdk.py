@@ -162,7 +162,7 @@ async def _take_prompt(thread: Thread, body: ChatRequest, message: UserMessage) 
 
 async def _is_lost(thread: Thread, body: ChatRequest, message: UserMessage) -> bool:
     """Whether the thread had a message that it does not know now. One whose first POST failed, it never had."""
-    if any(Origin.of(prompt).message_id == message.id for prompt in thread.transcript.queue):
+    if message.id in thread.queued_turns():
         return False
     return thread.has_none_of({x.id for x in body.earlier if x.role == "user"}) or await thread.has_had(message.id)
 

@@ -172,9 +172,13 @@ class Thread:
         exchanges = self.exchanges()
         return bool(prompt_ids and exchanges) and not any(x.message_id in prompt_ids for x in exchanges)
 
+    def queued_turns(self) -> dict[str, int | None]:
+        """By the id that a page has for each queued message: its turn."""
+        return {Origin.of(prompt).message_id: prompt.turn for prompt in self.transcript.queue}
+
     async def has_had(self, message_id: str) -> bool:
         """Whether the message was stored once, and is now queued, part of another's answer, edited away or vacuumed."""
-        if any(Origin.of(prompt).message_id == message_id for prompt in self.transcript.queue):
+        if message_id in self.queued_turns():
             return True
         # The message is newer than any answer that the page has, and the thread reaches back to one.
         oldest_turn = None if self.is_whole else min(turn for x in self.exchanges() for turn in x.turns or {0})
