@@ -114,16 +114,14 @@ def _simplify(value: object) -> object:
     if isinstance(value, enum.Enum):
         return value.value
     if hasattr(value, "model_dump") or hasattr(value, "__pydantic_serializer__"):
-        return _dumped(value)
+        return _without_private(_dumped(value), value)
     if attrs.has(cls := type(value)):
         return _public(value, attrs.fields_dict(cls))
     if dataclasses.is_dataclass(value):
         return _public(value, [field.name for field in dataclasses.fields(value)])
     if isinstance(value, msgspec.Struct):
-        config, keys = (
-            value.__struct_config__,
-            dict(zip(value.__struct_fields__, value.__struct_encode_fields__, strict=True)),
-        )
+        config = value.__struct_config__
+        keys = dict(zip(value.__struct_fields__, value.__struct_encode_fields__, strict=True))
         fields = {keys[name]: x for name, x in _public(value, keys).items() if x is not msgspec.UNSET}
         return {config.tag_field: config.tag, **fields} if config.tag_field else fields
     if isinstance(value, Mapping):
@@ -150,8 +148,8 @@ def _dumped(value: Any) -> object:
     """What pydantic makes of its model or dataclass. Serializers that mask a field may apply only to JSON."""
     dump = getattr(value, "model_dump", None) or functools.partial(value.__pydantic_serializer__.to_python, value)
     with suppress(Exception):  # it has no JSON, as with binary data or a type that pydantic does not know
-        return _without_private(dump(mode="json"), value)
-    return _without_private(dump(), value)
+        return dump(mode="json")
+    return dump()
 
 
 def _without_private(dumped: Any, value: Any) -> object:
